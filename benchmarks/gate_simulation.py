@@ -1,11 +1,13 @@
 """How often the gate blocks simulated changes, through the product's own decision code.
 
-`python -m benchmarks.gate_simulation [SUITES] [PART...]`, where a part is `power`, `adaptive` or
-`unchanged`. A figure from N suites has a standard error of at most 50/sqrt(N) points.
+`python -m benchmarks.gate_simulation [SUITES] [PART...]`, where a part is `power3` or `power5` (by
+the number of trials), `adaptive` or `unchanged`. A figure from N suites has a standard error of at
+most 50/sqrt(N) points.
 """
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -101,11 +103,13 @@ CHANGES = {
 }
 
 
-def power_table(suites):
-    print(f"% blocked with 5 trials, original -> spangate; {suites:,} suites a figure\n")
+def power_table(suites, trials):
+    print(f"% blocked with {trials} trials, original -> spangate; {suites:,} suites a figure\n")
     rows = []
     for name, change in CHANGES.items():
-        shares = [fixed(Scenario(mix=mix, **change), suites) for mix in MIXES]
+        shares = [
+            fixed(Scenario(mix=mix, trials=(trials, trials), **change), suites) for mix in MIXES
+        ]
         cells = [f"{100 * old:.1f} -> {100 * ours:.1f}" for old, ours, _ in shares]
         rows.append([name, *cells, f"{100 * shares[1][2]:.1f}"])
     print_table(["Change, cases", *MIXES, "% warned, mixed"], rows)
@@ -138,7 +142,12 @@ def unchanged_table(suites):
     print_table(["Correlation", "Trial counts", "Cases", "Scenarios", "Mean", "Worst"], rows)
 
 
-PARTS = {"power": power_table, "adaptive": adaptive_table, "unchanged": unchanged_table}
+PARTS = {
+    "power3": partial(power_table, trials=3),
+    "power5": partial(power_table, trials=5),
+    "adaptive": adaptive_table,
+    "unchanged": unchanged_table,
+}
 
 
 def main():

@@ -235,3 +235,14 @@ def test_a_case_with_no_known_baseline_is_no_pass():
 def test_senseless_limits_are_refused(limit):
     with pytest.raises(InputError):
         Policy(**limit)
+
+
+@pytest.mark.parametrize("others", [0, 47, 497])
+def test_three_cases_that_died_block_at_three_trials(others):
+    result = verdict([("3/3", "0/3")] * 3 + [("3/3", "3/3")] * others)
+    assert result.blocked and said(result.blocks, "3 cases collapsed", "c0 (3/3 -> 0/3)")
+
+
+def test_dead_cases_do_not_block_by_number_if_they_are_two_or_barely_tried():
+    assert not verdict([("3/3", "0/3")] * 2 + [("3/3", "3/3")] * 48).blocked
+    assert not verdict([("1/1", "0/1")] * 3 + [("1/1", "1/1")] * 47, min_trials=1).blocked

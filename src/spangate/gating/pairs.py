@@ -10,6 +10,7 @@ from spangate import stats
 from spangate.gating.trials import Trial
 
 COLLAPSED, FALLEN = 3, 1
+MIN_TRIALS_TO_DIE = 3
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -32,6 +33,11 @@ class Pair(Struct, frozen=True, gc=False):
     @property
     def delta(self) -> float:
         return self.c / self.nc - self.b / self.nb
+
+    @property
+    def died(self) -> bool:
+        """Whether it went from all passes to none, in three or more trials a side."""
+        return self.b == self.nb and not self.c and min(self.nb, self.nc) >= MIN_TRIALS_TO_DIE
 
     def __str__(self) -> str:
         return f"{self.case_id} ({self.b}/{self.nb} -> {self.c}/{self.nc})"

@@ -127,8 +127,9 @@ def _collapse_test(measures: Measures) -> Reasons:
     # Where no other case varies, nothing speaks against a high correlation, and that would
     # excuse even three cases going from 5/5 to 0/5. But luck that strong lifts cases too.
     stark = sum(pair.fisher_p <= STARK_P for pair in measures.fallen)
-    one_way = stark >= STARK_CASES and all(pair.delta <= 0 for pair in measures.pairs)
-    if measures.collapse_p > WARNING_COLLAPSE_P and not stark:
+    unambiguous = sum(pair.fisher_p <= STARK_P or pair.died for pair in measures.fallen)
+    one_way = unambiguous >= STARK_CASES and all(pair.delta <= 0 for pair in measures.pairs)
+    if measures.collapse_p > WARNING_COLLAPSE_P and not stark and not one_way:
         return Reasons()
     cases, p = count(len(measures.fallen), "case"), measures.collapse_p
     chance = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}"
