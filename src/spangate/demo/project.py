@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from spangate.files import write_atomically
+
 
 class Bug(NamedTuple):
     module: str
@@ -101,8 +103,8 @@ def write_project(folder: Path) -> Path:
         for path, text in _files(bug).items():
             file = folder / "fixtures" / name / path
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, encoding="utf-8")
-    (folder / "suite.yaml").write_text(suite, encoding="utf-8")
+            write_atomically(file, text.encode())
+    write_atomically(folder / "suite.yaml", suite.encode())
     return folder / "suite.yaml"
 
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.readers.text import File, read_json
 from spangate.values import Json
 
@@ -74,7 +75,7 @@ def write_stubs(file: File, stubs: Sequence[dict[str, Json]]) -> None:
     taken = {str(row["case_id"]) for row in signed}
     entries = signed + [stub for stub in stubs if stub["case_id"] not in taken]
     content = (content if isinstance(content, dict) else {}) | {"quarantine": entries}
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
 def _rows(content: Json, file: File) -> list[dict[str, Json]]:

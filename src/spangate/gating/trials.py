@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
-from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 
 from spangate.conventions import LABELS, ORIGIN
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.values import Json, as_text
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ def write_results(evaluation: Evaluation, path: File) -> None:
         )
     trials = trials_of(cards, evaluation.suite)
     refuse_repeats(trials)
-    Path(path).write_bytes(msgspec.json.Encoder().encode_lines(map(_row, trials)))
+    write_atomically(path, msgspec.json.Encoder().encode_lines(map(_row, trials)))
 
 
 def refuse_repeats(trials: Iterable[Trial]) -> None:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.redaction import default_redactor
 from spangate.runner.plan import Plan, digest
 from spangate.store import Store
@@ -85,9 +86,7 @@ class Invocation:
         self._write(replace(_read(self._file), finished=True))
 
     def _write(self, saved: _Saved) -> None:
-        draft = self._file.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(saved))
-        draft.replace(self._file)
+        write_atomically(self._file, msgspec.json.encode(saved))
 
     def run_id(self, side: str, case_id: str, trial: int) -> str:
         return digest(self.id, side, case_id, trial)

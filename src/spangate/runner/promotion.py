@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.redaction import CUT
 from spangate.runner.replay import Recorded, recording_of
 from spangate.runner.suite_file import add_case
@@ -176,4 +177,4 @@ def _write_recording(file: Path, calls: list[Recorded]) -> None:
     if file.exists():
         raise InputError("exists already", file=file, remedy="Choose another --id")
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(msgspec.json.format(msgspec.json.encode(calls)) + b"\n")
+    write_atomically(file, msgspec.json.format(msgspec.json.encode(calls)) + b"\n")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import json
 import re
-import shutil
 from pathlib import Path
 from textwrap import indent
 from typing import Any, Final
@@ -13,6 +12,7 @@ from typing import Any, Final
 import yaml
 
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.suite import Suite
 from spangate.values import Json
 
@@ -30,22 +30,20 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
     if not text.strip():
         text = '{"cases": []}\n' if file.suffix == ".json" else "cases:\n"
     mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
-    draft = file.with_name(f".{file.name}.draft")
-    try:
-        draft.write_bytes(mark + _with_case(text, case).replace("\n", newline).encode())
+
+    def validate(draft: Path) -> None:
         after = Suite.load(draft).cases
         if after[:-1] != before or after[-1].id != case["id"]:
             raise ValueError
-        if raw:
-            shutil.copymode(file, draft)
-        draft.replace(file)
+
+    try:
+        content = mark + _with_case(text, case).replace("\n", newline).encode()
+        write_atomically(file, content, validate=validate)
     except (ValueError, IndexError, yaml.YAMLError):
         remedy = "Nothing was changed. List its cases under `cases:`, or name another file"
         raise InputError(
             "a case cannot be added to this layout", file=file, remedy=remedy
         ) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _with_case(text: str, case: dict[str, Json]) -> str:

@@ -14,6 +14,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 
+from spangate.files import write_atomically
 from spangate.suite.model import Price
 
 PERIOD_NS: Final = 1800 * 10**9  # listed prices change by date, and some by the half hour
@@ -53,12 +54,12 @@ def _eras(model: str, provider: str | None) -> list[_Era]:
 
     name = sha256(ascii((edition, model, provider)).encode()).hexdigest()[:32]
     file = user_cache_path("spangate") / "prices" / f"{name}.json"
-    with suppress(OSError, ValueError):  # a file that is half written is no JSON
+    with suppress(OSError, ValueError):
         return msgspec.json.decode(file.read_bytes(), type=list[_Era])
     eras = _look_up(model, provider)
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.write_bytes(msgspec.json.encode(eras))
+        write_atomically(file, msgspec.json.encode(eras))
     return eras
 
 

@@ -9,6 +9,7 @@ import click
 
 from spangate.cli import common
 from spangate.errors import InputError
+from spangate.files import write_atomically
 from spangate.report.terminal import printable
 
 _JOB = ".github/workflows/spangate.yml"
@@ -37,7 +38,7 @@ def command(folder: Path) -> int:
     for name, source in _FILES.items():
         text = (files("spangate.runner") / "starter" / source).read_bytes()
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text.replace(b"pip install SOURCE", install.encode()))
+        write_atomically(folder / name, text.replace(b"pip install SOURCE", install.encode()))
     enter = [] if folder == Path() else [f"  cd {folder}"]
     written = [f"  {folder / name}" for name in _FILES]
     run = "  spangate run suite.yaml --agent agent:solve --trials 3 --store runs"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from spangate.alerts import Policy, find_alerts
 from spangate.conventions import ORIGIN
+from spangate.files import write_atomically
 from spangate.gating import Verdict, gate
 from spangate.gating.outputs import check_output
 from spangate.gating.sources import load_suite, select, sorted_out
@@ -80,7 +81,7 @@ def write_report(
 
         html = snapshot(Site(subject, saved=True), fetch)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(html.encode(errors="replace"))
+    write_atomically(path, html.encode(errors="replace"))
     return path
 
 
