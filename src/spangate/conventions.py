@@ -31,6 +31,7 @@ LABELS: Final = (
     "side",
     "snapshot",
     "faults",
+    "retried",
 )
 # Every attribute that gives a label, and so outlives pruning. Our own names come last, and win.
 LABEL_KEYS: Final = {
@@ -51,9 +52,13 @@ DURATION_S: Final = "spangate.duration_s"  # where the source has a duration but
 EXHAUSTED: Final = "spangate.exhausted"  # a step, time or cost limit ended the run
 ACCEPTANCE: Final = "spangate.acceptance"  # the names of the items that were due
 PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source gave a verdict but no steps
+ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
+SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
+STRAY_CALLS: Final = "spangate.stray_calls"  # tools that ran meanwhile and may have been its own
 
 # Facts on other spans.
 CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded, or gives up
+SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran, not the agent
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 

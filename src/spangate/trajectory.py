@@ -22,6 +22,7 @@ Kind = Literal[
     "user",  # a user's turn in a transcript
     "verifier",
     "mark",
+    "pause",  # a tool that did not run yet, as it awaits a person
     "finish",
     # No steps: they give the run its structure and its facts.
     "run",  # a root of ours, or the record around a transcript or a result
@@ -32,7 +33,7 @@ Kind = Literal[
     "other",
 ]
 WORK: Final = frozenset({"context", "model", "tool", "retrieval", "approval", "node"})
-STEPS: Final = WORK | {"user", "verifier", "mark", "finish"}
+STEPS: Final = WORK | {"user", "verifier", "mark", "pause", "finish"}
 
 Access = Literal["reads", "writes", "creates"]
 ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the strongest first
@@ -108,6 +109,12 @@ class Span(Struct, gc=False):
     output_digest: str | None = None
     key_id: str | None = None  # of the key behind its digests and pseudonyms
     attributes_json: str | None = None  # what no field above took, the resource's too
+
+    # True if a tool's result showed no sign of failure, False if it did or was not searched.
+    # None if there was no result, or if a stated failure decided `ok`, which then is final.
+    result_clean: bool | None = None
+    cleared_patterns: tuple[str, ...] = ()  # those that the guard found no raw argument to hold
+    suite_json: str | None = None  # on a root: what `spangate run` graded it by
 
     @property
     def input(self) -> Json:

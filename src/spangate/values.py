@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import msgspec
 
 Json: TypeAlias = Any
+
+MAX_REPR_CHARS: Final = 100_000
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -19,6 +22,20 @@ def parse(text: str | None) -> Json:
 
 def dump(value: Json) -> str:
     return _encode(value).decode()
+
+
+def python_literal(text: str) -> Json:
+    """The JSON value that Python printed as this text, or the text if it is none."""
+    if len(text) > MAX_REPR_CHARS:
+        return text
+    import ast
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a warning about an escape would quote the text
+            return _decode(_encode(ast.literal_eval(text.strip())))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def leaves(value: Json) -> Iterator[Json]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import ast
-import warnings
 from typing import Final
 
 import msgspec
 
 from spangate.redaction import plain
-from spangate.values import Json
+from spangate.values import Json, python_literal
 
 Attributes = dict[str, Json]
 
 _decode = msgspec.json.Decoder().decode
-_LONGEST_REPR: Final = 100_000
 _DEEPEST_KEY: Final = 16
 
 
@@ -40,14 +37,7 @@ def literal(value: Json) -> Json:
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
     found = decoded(value)
-    if found is not value or len(value) > _LONGEST_REPR:
-        return found
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # a warning about an escape would quote the text
-            return _decode(msgspec.json.encode(ast.literal_eval(value.strip())))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return value
+    return python_literal(value) if found is value else found
 
 
 def mapping(value: Json) -> Attributes:

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Final
 
 from spangate.dialects.decoding import Attributes, decoded, first, literal, mapping, sequence, text
-from spangate.dialects.failures import classify, error_in_result
 from spangate.dialects.langchain import unwrapped
 from spangate.dialects.messages import result_of
+from spangate.outcomes import read_result
 from spangate.trajectory import Span
 from spangate.values import Json, dump
 
@@ -55,22 +55,23 @@ def call_arguments(given: Json) -> Json:
 
 
 def _read_result(span: Span, result: Json) -> None:
-    flagged = False
+    flag = None
     if isinstance(result, dict):
         message = unwrapped(result)
         if "tool_call_id" in message and "content" in message:
             span.call_id = span.call_id or text(message["tool_call_id"])
-            result, flagged = message["content"], message.get("status") == "error"
+            # LangChain says "success" of all that did not raise.
+            result, flag = message["content"], message.get("status") == "error" or None
         elif isinstance(result.get("content"), list) and result.keys() <= _MCP_RESULT_KEYS:
-            result, flagged = result["content"], result.get("isError") is True
+            result, flag = result["content"], result.get("isError")
     result = result_of(result)
     span.output_json = dump(result)
-    error = error_in_result(result, flagged=flagged)
-    # A status may say only that it failed, where the result says how.
-    if error is not None and span.error_code in (None, "INTERNAL"):
-        code = classify(None, error)
-        if span.ok or code != "INTERNAL":
-            span.ok, span.error_code, span.error_message = False, code, error
+    if span.ok:
+        read_result(span, result, flag)
+    elif span.error_code == "INTERNAL":  # its status says that it failed; its result may say how
+        read_result(told := Span("", "", name=span.name), result, flag)
+        if told.error_code not in (None, "INTERNAL"):
+            span.error_code, span.error_message = told.error_code, told.error_message
 
 
 def offered(definitions: Json) -> str | None:

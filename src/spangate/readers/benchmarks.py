@@ -7,13 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct, field
 
 from spangate import conventions
+from spangate.outcomes import record_failure
 from spangate.readers.conversation import Conversation
 from spangate.readers.decoding import Record
-from spangate.readers.rows import Amount, Rows, Trial, fail, fingerprint
+from spangate.readers.rows import Amount, Rows, Trial, fingerprint
 from spangate.readers.times import nanoseconds
 from spangate.values import Json, as_text, dump
 
 Reader = Callable[[Record, Json], Iterator[Rows]]
+
+_LOST = {
+    "infrastructure_error": "the benchmark's infrastructure failed",
+    "user_error": "the simulated user failed",
+}
 
 
 def reader_for(keys: Mapping[str, object]) -> Reader | None:
@@ -77,7 +83,7 @@ def _tau_bench(record: Record, value: Json) -> Iterator[Rows]:
     extra = {key: item for key, item in value.items() if key not in _TauRun.__struct_fields__}
     rows.describe(extra, {conventions.REWARD: run.reward, conventions.EXHAUSTED: unscored})
     if run.info.error:
-        fail(rows.root, run.info.error)
+        record_failure(rows.root, run.info.error)
     Conversation(rows).add_all(record, run.traj)
     _expect(rows, run.info.task.actions, run.info.task.outputs)
     yield rows
@@ -152,7 +158,7 @@ def _simulation(rows: Rows, record: Record, run: _Simulation, settings: _Setting
     root.start_ns, root.end_ns = nanoseconds(run.start_time), nanoseconds(run.end_time)
     root.cost_usd = run.agent_cost or None
     if ending == "agent_error":
-        fail(root, "the simulation ended with an error of the agent")
+        record_failure(root, "the simulation ended with an error of the agent")
     rows.describe(
         {"termination_reason": ending},
         {
@@ -160,6 +166,7 @@ def _simulation(rows: Rows, record: Record, run: _Simulation, settings: _Setting
             conventions.PREFIX + "task_type": settings.environment_info.domain_name,
             conventions.REWARD: run.reward_info and run.reward_info.reward,
             conventions.DURATION_S: run.duration,
+            conventions.ERRORED: _LOST.get(ending),
             conventions.EXHAUSTED: ending in ("max_steps", "too_many_errors") or None,
         },
     )
@@ -197,6 +204,6 @@ def _agentdojo(record: Record, value: Json) -> Iterator[Rows]:
         },
     )
     if run.error:
-        fail(rows.root, as_text(run.error))
+        record_failure(rows.root, as_text(run.error))
     Conversation(rows).add_all(record, run.messages)
     yield rows

@@ -10,8 +10,8 @@ from msgspec import Struct
 from spangate.conventions import MESSAGE_NUMBER
 from spangate.dialects.messages import to_genai
 from spangate.dialects.responses import read_tokens
+from spangate.outcomes import read_logged_result
 from spangate.readers.decoding import Record
-from spangate.readers.outcomes import settle
 from spangate.readers.rows import Amount, Rows
 from spangate.readers.times import nanoseconds
 from spangate.trajectory import Span
@@ -156,11 +156,11 @@ class Conversation:
                 span.output_json = dump(part["response"])
                 if span.start_ns is not None and (self._now_ns or 0) > span.start_ns:
                     span.end_ns = self._now_ns
-                settle(span, {**keys, **part}, part["response"])
+                read_logged_result(span, {**keys, **part}, part["response"])
 
     def _asker(self, call_id: str | None, keys: Mapping[str, Json]) -> Span | None:
         waiting = self._by_id.get(call_id or "", self._in_order)
-        while waiting and waiting[0].ok is not None:
+        while waiting and waiting[0].output_json is not None:
             waiting.popleft()
         if call_id in self._by_id or (waiting and not (call_id and waiting[0].call_id)):
             return waiting.popleft() if waiting else None

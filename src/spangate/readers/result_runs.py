@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from spangate import conventions
+from spangate.outcomes import read_logged_result
 from spangate.readers.decoding import Record
-from spangate.readers.outcomes import settle
 from spangate.readers.results import Result, parse
 from spangate.readers.rows import Rows, fingerprint, optional_json
 from spangate.trajectory import Span
@@ -40,7 +40,7 @@ def _spans(result: Result, trace_id: str) -> list[Span]:
         span = rows.add("tool", call.pop("tool"), input_json=dump(call.pop("args")))
         output = call.pop("result" if "result" in call else "output", None)
         span.output_json, span.attributes_json = optional_json(output), optional_json(call or None)
-        settle(span, call, output)
+        read_logged_result(span, call, output)
     return rows.spans
 
 

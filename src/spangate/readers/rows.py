@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import msgspec
 
 from spangate import conventions
-from spangate.dialects.failures import classify
 from spangate.redaction import Redactor
 from spangate.trajectory import Kind, Span
 from spangate.values import Json, dump
@@ -113,12 +112,6 @@ def _calls_first(rows: list[Span], redactor: Redactor) -> list[Span]:
 
 def _plain_id(trace_id: str) -> str:
     return trace_id[:16]
-
-
-def fail(span: Span, message: str | None, error_type: str | None = None) -> None:
-    span.ok = False
-    span.error_message = message or error_type
-    span.error_code = classify(error_type, message)
 
 
 def optional_json(value: Json) -> str | None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from spangate.outcomes import read_logged_result
 from spangate.readers.decoding import Fields, Record
-from spangate.readers.outcomes import settle
 from spangate.readers.rows import Rows, Trial, fingerprint, optional_json, set_apart
 from spangate.readers.times import nanoseconds
 from spangate.trajectory import Span
@@ -135,5 +135,6 @@ def _spans(entries: list[_Entry], trace_id: str) -> list[Span]:
             output_json=optional_json(entry.line.output),
             attributes_json=optional_json(entry.extra or None),
         )
-        settle(span, entry.extra, entry.line.output)
+        read_logged_result(span, entry.extra, entry.line.output)
+        span.ok = span.ok is not False  # what else its text shows depends on its stage
     return rows.spans

@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from spangate import conventions
 from spangate.dialects.messages import to_genai
+from spangate.outcomes import record_failure
 from spangate.readers import benchmarks
 from spangate.readers.conversation import Conversation
 from spangate.readers.decoding import Fields, Record
-from spangate.readers.rows import Amount, Rows, Trial, fail, fingerprint, set_apart
+from spangate.readers.rows import Amount, Rows, Trial, fingerprint, set_apart
 from spangate.trajectory import Span
 from spangate.values import Json, as_text, dump
 
@@ -90,7 +91,7 @@ def _chat(record: Record, value: Json, copies: Counter[str]) -> Rows:
     rows = Rows("transcript", trace_id, as_text(case_id) or None, chat.trial)
     rows.root.session, rows.root.cost_usd = as_text(chat.session_id) or None, chat.cost_usd or None
     if chat.error:
-        fail(rows.root, as_text(chat.error))
+        record_failure(rows.root, as_text(chat.error))
     taken = {holder, *_Chat.__struct_fields__}
     rows.describe(
         {key: item for key, item in value.items() if key not in taken},

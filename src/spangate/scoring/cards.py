@@ -37,6 +37,7 @@ class Card(Struct, kw_only=True, gc=False):
     success: bool | None
     success_source: SuccessSource | None
     passed: bool | None
+    errored: str | None = None  # why the infrastructure lost this trial, which is then no evidence
     path_ok: bool | None
     findings: list[Diagnosis]
     first_deviation: Diagnosis | None = None

@@ -8,6 +8,7 @@ from spangate.analysis.examined import Examined
 from spangate.analysis.expectation import Fulfilment
 from spangate.analysis.mechanisms import mechanisms_of
 from spangate.conventions import REPLAN, TAKEOVER
+from spangate.outcomes import lost_to_infrastructure
 from spangate.rules.planning.write_before_read import WriteBeforeRead
 from spangate.rules.policy.over_budget import OverBudget
 from spangate.rules.registry import Rulebook
@@ -24,6 +25,9 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
     findings, unchecked = verdicts.diagnose(run, rules)
     acceptance = verdicts.acceptance_of(run)
     success, source = verdicts.success_of(run, acceptance)
+    errored = None if success else lost_to_infrastructure(run)
+    if errored:
+        success = source = None
 
     known, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
     work, models, marks = _sorted_out(run.steps)
@@ -48,6 +52,7 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
         success=success,
         success_source=source,
         passed=None,
+        errored=errored,
         path_ok=path.ok,
         findings=findings,
         unchecked=unchecked,

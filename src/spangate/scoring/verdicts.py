@@ -123,7 +123,11 @@ def success_of(
 
 
 def passed_of(card: Card, recorded: bool | None = None) -> bool | None:
-    if card.success is False or recorded is False or _has_error(card.findings):
+    if (
+        card.success is False
+        or (recorded is False and not card.errored)
+        or _has_error(card.findings)
+    ):
         return False
     return None if not (card.success and card.complete) or _has_error(card.unchecked) else True
 

@@ -10,10 +10,9 @@ from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from spangate.analysis.results import check_passed
-from spangate.dialects.failures import error_in_result
+from spangate.outcomes import Verdict, approval_verdict, declared_verdict, read_result
 from spangate.redaction import plain
-from spangate.tracing import losses, outcomes
+from spangate.tracing import losses
 from spangate.tracing.live import LiveSpan, current_context
 from spangate.tracing.payloads import capture
 from spangate.tracing.resources import Version, locate, version_of
@@ -170,13 +169,19 @@ class ToolCall(Call):
                 row.stale = self.run.seen.pop(self._path, self._version) != self._version
 
     def read_output(self, result: Any, value: Json) -> None:
-        if (message := error_in_result(value)) is not None:
-            outcomes.record_failure(self.row, message)
-        elif self.row.checks and not check_passed(value):
-            self.row.ok = False
+        row = self.row
+        if row.ok is False and row.result_clean is None:
+            return  # its status has been set to an error
+        row.error_code = row.error_message = None  # of an earlier `set_output`
+        flag: bool | None = isinstance(result, BaseException) or None
+        if self._version and not row.writes and _is_whole_file(value, self._version[1]):
+            flag = False  # whatever the file says, reading it worked
+        read_result(row, value, flag)
 
     def end(self, end_time: int | None = None) -> None:
         row, path, version = self.row, self._path, self._version
+        if self._items and row.output_json is None and row.ok is not False:
+            self.read_output(None, self._items[-1])  # a generator reports at its end
         if path is not None and row.writes:
             version = version_of(path)
             row.created = None if version is None else self._version is None
@@ -188,12 +193,19 @@ class ToolCall(Call):
         Call.end(self, end_time)
 
 
-class ApprovalCall(Call):
-    def read_output(self, result: Any, value: Json) -> None:
-        self.row.ok = outcomes.is_true(result, value)
+def _is_whole_file(result: Json, size: int) -> bool:
+    return type(result) is str and size in (len(result), len(result.encode()))
 
 
 class VerifierCall(Call):
     def read_output(self, result: Any, value: Json) -> None:
-        # One that forgot to return has decided nothing.
-        self.row.ok = None if result is None else outcomes.is_true(result, value)
+        self._decide(declared_verdict(value))
+
+    def _decide(self, verdict: Verdict) -> None:
+        self.row.ok = verdict.ok
+        self.row.error_message = None if verdict.ok else verdict.reason
+
+
+class ApprovalCall(VerifierCall):
+    def read_output(self, result: Any, value: Json) -> None:
+        self._decide(approval_verdict(value))

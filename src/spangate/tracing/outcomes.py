@@ -5,8 +5,7 @@ from __future__ import annotations
 from traceback import walk_tb
 from typing import Final
 
-from spangate.analysis.results import verdict_in
-from spangate.dialects.failures import classify
+from spangate.outcomes import classify, declared_verdict, is_pause
 from spangate.redaction import plain
 from spangate.trajectory import Span
 from spangate.values import Json
@@ -24,7 +23,10 @@ def record_error(span: Span, error: BaseException) -> dict[str, str]:
     if isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
         return {}  # the consumer had enough, or the program chose to end
     name = type(error).__name__
-    span.ok = False
+    if is_pause(name):
+        span.ok, span.kind = None, "pause" if span.kind == "tool" else span.kind
+        return {}
+    span.ok, span.result_clean = False, None
     span.error_message = message = plain(error).removesuffix(": ")
     if not isinstance(error, Exception | SystemExit):
         span.error_code = "CANCELLED"
@@ -50,10 +52,4 @@ def _http_status(error: BaseException) -> int | None:
 
 
 def is_true(result: object, output: Json) -> bool | None:
-    """An approval's or a verifier's answer. None where it has no truth value."""
-    if (stated := verdict_in(output)) is not None:
-        return stated
-    try:
-        return bool(result)
-    except Exception:
-        return None
+    return declared_verdict(output).ok

@@ -8,7 +8,8 @@ from functools import lru_cache
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context, attach, detach
+from opentelemetry.context import Context, attach, detach, get_current
+from opentelemetry.trace import INVALID_SPAN, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spangate.conventions import CLAIM, LABELS, PREFIX, REPLAN, TAKEOVER, UNDONE
@@ -66,8 +67,14 @@ def _resembled(name: str) -> str | None:
     return next(iter(close or get_close_matches(name, options, 1, cutoff=0.75)), None)
 
 
-def remote_context(traceparent: str) -> Context:
-    return TraceContextTextMapPropagator().extract({"traceparent": traceparent}, Context())
+def remote_context(traceparent: str, tracestate: str = "") -> Context:
+    """The current context, with its baggage, under the remote span that the headers name."""
+    here = get_current_span().get_span_context()
+    if f"-{here.trace_id:032x}-" in traceparent:  # a propagator has read the same request
+        tracestate = tracestate or here.trace_state.to_header()
+    outside = set_span_in_context(INVALID_SPAN, Context({**get_current(), RUN_KEY: None}))
+    headers = {"traceparent": traceparent, "tracestate": tracestate}
+    return TraceContextTextMapPropagator().extract(headers, outside)
 
 
 def _instant(row: Span, outer: Context, attributes: Mapping[str, Any]) -> None:
@@ -110,6 +117,7 @@ class RunHandle(Block["RunHandle"]):
         row.session = None if self._session is None else str(plain(self._session))
         row.input_json = None if self._goal is None else dump(plain(self._goal))
         self._root = root = LiveSpan(pipeline, row, outer, scope)
+        scope.always_sample = self._keep
         scope.sampled = root.sampled = self._keep or providers.samples(row, outer)
         root.set_attributes(pipeline.declared_resource | scope.labels)
         self._inner = root.inside(outer)
@@ -120,6 +128,8 @@ class RunHandle(Block["RunHandle"]):
         """Record the final answer, and whether the agent claims success: never evidence."""
         row = _row("finish", "finish")
         row.output_json = None if answer is None else dump(plain(answer))
+        if self._root is not None:  # where other back ends look for an agent's answer
+            self._root.row.output_json = row.output_json
         self._note(row, {} if success is None else {CLAIM: bool(success)})
 
     def mark(self, name: str, **details: Any) -> None:

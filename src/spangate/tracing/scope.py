@@ -56,6 +56,8 @@ class RunScope:
     trial: int | None = None
     interceptor: Interceptor | None = None
     sampled: bool = True
+    always_sample: bool = False  # no sampler may drop a span of it
+    exported_whole: bool = True  # False once the application's exporters have missed a step
     # Attributes for the first span that ends: a killed run has no root to carry them.
     labels: dict[str, Any] = field(default_factory=dict)
     folder: str | None = field(default_factory=_working_folder)

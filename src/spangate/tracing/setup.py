@@ -111,7 +111,7 @@ def _disabled() -> bool:
 
 def _start(pipeline: Pipeline) -> None:
     if traceparent := os.environ.get("TRACEPARENT"):
-        pipeline.outer_context = remote_context(traceparent)
+        pipeline.outer_context = remote_context(traceparent, os.environ.get("TRACESTATE", ""))
     earlier, state.pipeline = state.pipeline, pipeline
     providers.join()
     threads.propagate()

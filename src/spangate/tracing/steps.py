@@ -98,12 +98,13 @@ def _step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed:
     }
     tags = options.get("tags") or ()
     access, argument = _access(options)
+    answers = kind in ("approval", "verifier") or options.get("checks")
     template = Span(
         "",
         "",
         kind=kind,
         name=str(plain(name or "")),
-        ok=None if kind in ("approval", "verifier") else True,  # until it has answered
+        ok=None if answers else True,  # until it has
         dialect=DIALECT,
         scope=DIALECT,
         access=access,
@@ -132,8 +133,8 @@ def tool(target: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """An action of the agent's.
 
     `reads`, `writes` or `creates` names the argument that holds its resource. With `checks`,
-    False, an exception or a non-zero return code is a failed check. `risk="high"` calls for
-    an approval first.
+    it passes only on True, exit code 0 or a test runner's summary. `risk="high"` calls for an
+    approval first.
     """
     state.tool_accesses.add(_access(options)[0])
     return _step("tool", ToolCall, target, options, ToolOptions)
@@ -169,9 +170,9 @@ def _decorator(kind: Kind, call_type: type[Call], doc: str) -> _Decorator:
 context = _decorator("context", Call, "The building of a model's context.")
 retrieval = _decorator("retrieval", Call, "A search of documents or of memory.")
 approval = _decorator(
-    "approval", ApprovalCall, "Named after a tool. A true result grants one call of that tool."
+    "approval", ApprovalCall, "Named after a tool. True or 'yes' grants one call of that tool."
 )
-verifier = _decorator("verifier", VerifierCall, "An acceptance item: its result is true or false.")
+verifier = _decorator("verifier", VerifierCall, "An acceptance item: it returns True or False.")
 
 
 def current_step() -> StepHandle:

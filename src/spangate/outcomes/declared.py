@@ -1,0 +1,100 @@
+"""Reads the result of a verifier, a `python` check or an approval.
+
+Each has a few documented forms. Anything else is unknown: truthiness decides nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from spangate.outcomes.signs import Sign, exit_code_in, fields_of, sign_of_failure
+from spangate.redaction import plain
+from spangate.values import Json
+
+VERDICT_FORMS: Final = (
+    "return True or False, a pair (bool, reason), a finished process, or a record with a "
+    "boolean `passed`"
+)
+APPROVAL_FORMS: Final = (
+    'return True or False, a pair (bool, reason), "yes" or "no", or a record with a boolean '
+    "`approved`"
+)
+
+_PASS_FIELDS: Final = ("passed",)
+_GRANT_FIELDS: Final = ("approved", "granted", "allowed")
+# These may only say that a request went through, while the answer stands elsewhere in the record.
+_GENERAL_FIELDS: Final = ("ok", "success")
+_REASON_FIELDS: Final = ("reason", "message")
+# False is good news under these.
+_TROUBLE_FIELDS: Final = frozenset({"error", "iserror", "failed", "timedout", "truncated"})
+_YES: Final = frozenset(
+    {"yes", "y", "true", "approve", "approved", "allow", "allowed", "granted", "confirmed"}
+    | {"是", "同意", "批准"}
+)
+_NO: Final = frozenset(
+    {"no", "n", "false", "deny", "denied", "reject", "rejected", "declined", "否", "拒绝"}
+)
+
+
+class Verdict(NamedTuple):
+    """Yes, no or unknown, with the reason that was given or, if unknown, what to return."""
+
+    ok: bool | None
+    reason: str | None = None
+
+
+def declared_verdict(result: object) -> Verdict:
+    """Whether a verifier or a `python` check passed."""
+    return _explained(_read(plain(result), for_approval=False), VERDICT_FORMS)
+
+
+def approval_verdict(result: object) -> Verdict:
+    """Whether a request for approval was granted."""
+    value = plain(result)
+    if isinstance(value, str):
+        word = value.strip().rstrip(".!。！").casefold()
+        verdict = Verdict(word in _YES if word in _YES or word in _NO else None)
+    else:
+        verdict = _read(value, for_approval=True)
+    return _explained(verdict, APPROVAL_FORMS)
+
+
+def _explained(verdict: Verdict, forms: str) -> Verdict:
+    return Verdict(None, f"its result is no yes or no; {forms}") if verdict.ok is None else verdict
+
+
+def _read(value: Json, *, for_approval: bool) -> Verdict:
+    if isinstance(value, bool):
+        return Verdict(value)
+    if isinstance(value, dict):
+        fields = fields_of(value)
+        reasons = (fields.get(name) for name in _REASON_FIELDS)
+        reason = next((text for text in reasons if isinstance(text, str)), None)
+        return Verdict(_in_record(value, for_approval=for_approval), reason)
+    match value:
+        case [bool(ok), str() | None as reason]:
+            return Verdict(ok, reason)
+    return Verdict(None)
+
+
+def _in_record(record: dict[str, Json], *, for_approval: bool) -> bool | None:
+    fields, code = fields_of(record), exit_code_in(record)
+    if code or any(fields.get(name) is False for name in _PASS_FIELDS + _GRANT_FIELDS):
+        return False
+    if any(fields.get(name) is False for name in _GENERAL_FIELDS):
+        return False
+    own = [fields[n] for n in (_GRANT_FIELDS if for_approval else _PASS_FIELDS) if n in fields]
+    if own and all(answer is True for answer in own):
+        return True if sign_of_failure(record).sign < Sign.REPORT else None
+    if not any(fields.get(name) is True for name in _GENERAL_FIELDS):
+        return True if code == 0 and not own else None
+    if for_approval:
+        return True if fields.keys() <= {*_GENERAL_FIELDS} else None
+    is_disputed = own or _holds_a_no(record) or sign_of_failure(record).sign >= Sign.REPORT
+    return None if is_disputed else True
+
+
+def _holds_a_no(value: Json) -> bool:
+    if isinstance(value, dict):
+        value = [item for name, item in fields_of(value).items() if name not in _TROUBLE_FIELDS]
+    return any(map(_holds_a_no, value)) if isinstance(value, list) else value is False

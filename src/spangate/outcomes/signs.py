@@ -1,0 +1,305 @@
+"""Finds the signs of failure in what a tool returned, and says how strong they are."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+from http import HTTPStatus
+from itertools import islice
+from typing import Final, NamedTuple
+
+from spangate.lazy import regex
+from spangate.outcomes.errors import classify
+from spangate.outcomes.tool_names import words_of
+from spangate.values import Json, as_text, leaves, parse, python_literal
+
+MAX_LINE_CHARS: Final = 240  # of a result's first and last line; a report stands at either end
+MAX_ITEMS: Final = 200  # of each list and record that is searched
+MAX_DEPTH: Final = 4
+
+
+class Sign(IntEnum):
+    """How plainly a result shows that its call failed."""
+
+    NONE = 0
+    REPORT = 1  # a failure if the call made it, and data if the call fetched it
+    ERROR = 2  # the whole result is an error
+    STATED = 3  # an error flag, an exit code or an HTTP status
+
+
+class Found(NamedTuple):
+    """The strongest sign in a result, with the text and the HTTP status that show it."""
+
+    sign: Sign
+    message: str = ""
+    status: int | None = None
+
+
+_NOTHING: Final = Found(Sign.NONE)
+
+_EXIT_FIELDS: Final = ("returncode", "exitcode", "exitstatus", "rc")
+_HTTP_FIELDS: Final = ("statuscode", "httpstatus", "httpstatuscode", "status", "code")
+_ERROR_FIELDS: Final = ("error", "errors", "err", "errormessage", "errorcode", "exception")
+_STATUS_FIELDS: Final = ("status", "state", "outcome", "result")
+_TEXT_FIELDS: Final = ("message", "detail", "reason", "msg", "text")
+_WRAPPER_FIELDS: Final = ("result", "data", "body", "response", "content", "output")
+_FLAG_FIELDS: Final = {"ok": False, "success": False, "succeeded": False, "iserror": True}
+_DECIDING_FIELDS: Final = frozenset(
+    {*_EXIT_FIELDS, *_HTTP_FIELDS, *_ERROR_FIELDS, *_STATUS_FIELDS, *_FLAG_FIELDS, *_WRAPPER_FIELDS}
+    | {"failed", "failures"}
+)
+# A record with no other fields describes the call, and not something that the call found.
+_ENVELOPE_FIELDS: Final = (
+    _DECIDING_FIELDS
+    | {*_TEXT_FIELDS, "details", "type", "errortype", "requestid", "retryafter", "hint"}
+    | {"url", "command", "traceback", "meta", "structuredcontent", "jsonrpc", "value"}
+)
+_TRANSPORT_FIELDS: Final = ("headers", "stdout", "stderr")
+_FAILED: Final = frozenset({"error", "errored", "fail", "failed", "failure", "timeout", "timedout"})
+
+_EXIT_TEXT: Final = regex(
+    r"(?i)\W{0,3}(?:(?:command|process) )?(?:(?:failed|exited|finished) with (?:exit )?"
+    r"|exit[ _]?|return[ _]?)(?:code|status)\W{1,3}?(-?\d+)\b"
+)
+_HTTP_TEXT: Final = regex(r"(?i)(HTTP(?:/[\d.]+)?(?: error)?:? )?([45]\d\d)\b[ :-]*(.*)")
+_ERROR_TEXT: Final = regex(
+    r"(?i:\[?(?:tool )?(?:error|exception|fatal)\s*(?:[:!\]]|- |code\b|\d{3}\b)"
+    r"|error (?:executing|running|calling|invoking|while|occurred)\b|an error occurred\b"
+    # What frameworks tell the model of a call that they did not run.
+    r"|(?:the )?tool (?:call|execution) (?:was )?(?:denied|rejected|not approved)"
+    r"|<tool_use_error>|(?:permission|access) denied\b"
+    r"|(?:the )?(?:request|operation|connection) timed out\b"
+    r"|user rejected the tool call|unknown tool\b|\d+ validation errors?\b)"
+    r"|[\w.]{1,80}(?:Error|Exception)[:(]|(?:错误|\w{0,6}失败)[:：]"
+)
+_REPORT_TEXT: Final = regex(
+    r"(?i)\W{0,3}(?:(?:failed|unable) to \w|could(?: not|n't) \w"
+    r"|(?:[a-z]+ ){0,2}(?:fail(?:ed|ure)?|error)(?:\W*$|:))"
+)
+_TRACEBACK: Final = "Traceback (most recent call last)"
+# The first tokens of all four, so that most texts are passed over at once.
+_MAY_OPEN_A_FAILURE: Final = regex(
+    r"(?i)e(?:rror|xception|xit)|fa(?:tal|il)|unable|could|denied|reject|approved|timed|unknown"
+    r"|code|status|traceback|[45]\d\d|错误|失败"
+)
+
+_NO_TROUBLE: Final = regex(
+    r"(?i)\b(?:no|0|zero|without(?: any)?) (?:\w+ )?(?:errors?|fail\w+|issues?|problems?|warnings?"
+    r"|conflicts?)\b|\b(?:errors?|fail\w+)\W{1,3}(?:0|none|null|false)\b"
+)
+_TROUBLE: Final = regex(
+    r"(?i)(?<![\w/.-])(?:fail(?:ed|ure|s|ing)?|err(?:ors?|no)?|\w*exception|\w+error|fatal|denied"
+    r"|declined|refused|rejected|abort(?:ed)?|invalid|illegal|insufficient|exceed(?:ed|s)|expired"
+    r"|forbidden|un(?:able|authori[sz]ed|available|reachable|successful|supported|known)"
+    r"|timed[ -]out|timeout|conflict|cannot|can't|not found|no such|sorry|rolled back|killed"
+    r"|rate[ -]limit\w*|too many|bad (?:gateway|request)|went wrong|try again|segmentation fault)"
+    r"(?![\w/-]|\.\w)|失败|错误|拒绝|无法|不足|超时|不存在|❌|✗"
+)
+_NEGATION: Final = regex(
+    r"(?i)\b(?:not?|nothing|never|already|missing|required?|must|locked|blocked|skipped)\b"
+    r"|n['’]t\b|^0 (?:rows?|records?|files?|items?)\b|不|未|没"
+)
+_SENTENCE_END: Final = regex(r"[.!?]\s|[。！？]")
+_CHANGE_COUNT: Final = regex(r"affected|modified|updated|deleted|inserted|matched|rowcount")
+
+
+@lru_cache(maxsize=4096)
+def _field_name(key: str) -> str:
+    return key.replace("_", "").replace("-", "").lower()
+
+
+def fields_of(record: dict[str, Json]) -> dict[str, Json]:
+    """The record with its keys in one spelling: `exit_code` and `exitCode` are `exitcode`."""
+    return {_field_name(key): value for key, value in record.items()}
+
+
+def exit_code_in(result: Json) -> int | None:
+    """The exit code that a record or the start of a text states."""
+    if isinstance(result, str):
+        stated = _EXIT_TEXT.match(result.lstrip()[:MAX_LINE_CHARS])
+        return int(stated[1]) if stated else None
+    fields = fields_of(result) if isinstance(result, dict) else {}
+    codes = [fields[name] for name in _EXIT_FIELDS if type(fields.get(name)) is int]
+    return max(codes, key=abs) if codes else None
+
+
+def structured(result: Json) -> Json:
+    """The record or list that a text spells. Any other result is returned as it is."""
+    if not isinstance(result, str) or not result.lstrip().startswith(("{", "[{")):
+        return result
+    try:
+        return parse(result)
+    except (ValueError, RecursionError):
+        return python_literal(result)
+
+
+def sign_of_failure(result: Json, *, fetched: bool = False, depth: int = MAX_DEPTH) -> Found:
+    """The strongest sign in a result. `fetched` says that the tool only looks things up."""
+    result = structured(result)
+    if isinstance(result, str):
+        return _in_text(result.strip(), fetched)
+    if isinstance(result, dict):
+        if _DECIDING_FIELDS.isdisjoint(map(_field_name, result)):
+            return _NOTHING
+        return _in_record(result, fetched, depth)
+    match result:
+        case [{"type": "text", "text": text}, *_] if depth:
+            return sign_of_failure(text, fetched=fetched, depth=depth - 1)
+        case [False, str(reason)]:
+            return Found(Sign.REPORT, reason)
+    return _NOTHING
+
+
+def _in_text(text: str, fetched: bool) -> Found:
+    opening = text[:MAX_LINE_CHARS].partition("\n")[0]
+    if not _MAY_OPEN_A_FAILURE.search(opening, 0, 90):
+        return _NOTHING
+    if exit_code_in(opening):
+        return Found(Sign.STATED, text)
+    if (http := _HTTP_TEXT.match(opening)) and (http[1] or _is_status_line(http[2], http[3])):
+        return Found(Sign.ERROR, text, int(http[2]))
+    if _ERROR_TEXT.match(opening):
+        return Found(Sign.ERROR, text)
+    if opening.startswith(_TRACEBACK):
+        return Found(Sign.REPORT if fetched else Sign.ERROR, text)
+    if _REPORT_TEXT.match(opening) and not _NO_TROUBLE.search(opening):
+        # "Failed to print labels" may be a ticket's title; "Failed to connect: timeout" is not.
+        names_a_cause = opening == text and classify(None, text) != "INTERNAL"
+        return Found(Sign.ERROR if names_a_cause else Sign.REPORT, text)
+    return _NOTHING
+
+
+def _is_status_line(status: str, rest: str) -> bool:
+    phrases = (known.phrase.lower() for known in HTTPStatus if known == int(status))
+    return rest.lower().startswith((*phrases, "client error", "server error"))
+
+
+def _in_record(record: dict[str, Json], fetched: bool, depth: int) -> Found:
+    fields = fields_of(record)
+    own = fields.keys() - _ENVELOPE_FIELDS
+    is_envelope = not own or any(name in fields for name in _TRANSPORT_FIELDS)
+    # A float under `error` is a measurement.
+    error = next((e for n in _ERROR_FIELDS if (e := fields.get(n)) and type(e) is not float), None)
+    status = next((s for s in map(fields.get, _HTTP_FIELDS) if _is_http_error(s)), None)
+    if status and not is_envelope and status == fields.get("code"):
+        status = None  # an area code or a product's
+    told = (error, *map(fields.get, _TEXT_FIELDS))
+    message = next((each for each in told if each and not isinstance(each, int)), record)
+
+    if status or exit_code_in(record) or any(fields.get(n) is v for n, v in _FLAG_FIELDS.items()):
+        sign = Sign.STATED if is_envelope or not fetched else Sign.REPORT
+    elif error:
+        # An error that repeats an argument is still the error; a job with its error is a record.
+        is_whole = next(iter(fields)) in _ERROR_FIELDS or len(own) + ("status" in fields) <= 1
+        sign = Sign.ERROR if is_envelope or is_whole else Sign.REPORT
+    elif _has_failed_status(fields):
+        sign = Sign.ERROR if is_envelope else Sign.REPORT
+    else:
+        inner = [fields[name] for name in _WRAPPER_FIELDS if name in fields and depth]
+        found = [sign_of_failure(each, fetched=fetched, depth=depth - 1) for each in inner]
+        strongest = max(found, key=lambda each: each.sign, default=_NOTHING)
+        # Only a bare wrapper, as ADK's `{"result": ...}`, stands for what it holds.
+        if len(fields) == 1 or strongest.sign <= Sign.REPORT:
+            return strongest if is_envelope else _NOTHING
+        return strongest._replace(sign=Sign.REPORT) if is_envelope else _NOTHING
+    return Found(sign, as_text(message), status)
+
+
+def _is_http_error(status: Json) -> bool:
+    return type(status) is int and 400 <= status < 600
+
+
+def _has_failed_status(fields: dict[str, Json]) -> bool:
+    statuses = (fields.get(name) for name in _STATUS_FIELDS)
+    words = (_field_name(each) for each in statuses if isinstance(each, str) and len(each) < 12)
+    return not _FAILED.isdisjoint(words) or bool(fields.get("failed") or fields.get("failures"))
+
+
+def leaves_doubt(result: Json, tool: str, *, depth: int = MAX_DEPTH) -> bool:
+    """Whether a write's result hints at a failure."""
+    result = structured(result)
+    if isinstance(result, str):
+        return _text_leaves_doubt(result.strip(), tool)
+    if isinstance(result, dict):
+        return _record_leaves_doubt(result, tool, depth)
+    if isinstance(result, list):
+        match result:
+            case [int(code), str(), *_] | [None, str(code)] if code is not True:
+                return bool(code) and code not in range(200, 300)
+        items = result[:MAX_ITEMS] if depth else ()
+        return any(_part_leaves_doubt(item, tool, depth - 1) for item in items)
+    return result is False or (type(result) is int and result < 0)
+
+
+def without_echoes(result: Json, arguments: Json) -> Json:
+    """The result without what it only repeats, such as the title of the ticket that it made."""
+    if not isinstance(arguments, dict):
+        return result
+    result = structured(result)
+    if isinstance(result, dict):
+        return {
+            name: without_echoes(value, arguments)
+            for name, value in result.items()
+            if name not in arguments or arguments[name] != value
+        }
+    for given in islice(leaves(arguments), MAX_ITEMS) if isinstance(result, str) else ():
+        if isinstance(given, str) and " " in given.strip():
+            result = result.replace(given, "…")
+    return result
+
+
+def speaks_of_trouble(text: str) -> bool:
+    """Whether a text has a word for failure that it does not deny, as "no errors" does."""
+    return bool(_TROUBLE.search(text) and _TROUBLE.search(_NO_TROUBLE.sub("", text)))
+
+
+def _text_leaves_doubt(text: str, tool: str) -> bool:
+    first = text[:MAX_LINE_CHARS].partition("\n")[0]
+    last = text[-MAX_LINE_CHARS:].rpartition("\n")[2] if "\n" in text else ""
+    if last and _in_text(last.strip(), fetched=False).sign:
+        return True
+    if not (_TROUBLE.search(first) or _NEGATION.search(first)):
+        return False
+    # "Rejected" is what `reject_claim` is for.
+    for word in words_of(tool):
+        first = re.sub(rf"(?i)\b{word.removesuffix('y').removesuffix('e')}i?ed\b", "", first)
+    sentence = _SENTENCE_END.split(_NO_TROUBLE.sub("", first), maxsplit=1)[0]
+    return speaks_of_trouble(first) or _NEGATION.search(sentence) is not None
+
+
+def _part_leaves_doubt(part: Json, tool: str, depth: int) -> bool:
+    found = sign_of_failure(part, depth=0).sign
+    return bool(found) or leaves_doubt(part, tool, depth=depth)
+
+
+def _record_leaves_doubt(record: dict[str, Json], tool: str, depth: int) -> bool:
+    fields = fields_of(record)
+    own = fields.keys() - _ENVELOPE_FIELDS
+    stems = tuple(word[:3] for word in words_of(tool))
+    for name, value in list(fields.items())[:MAX_ITEMS]:
+        if value is False:
+            # As in `{"sent": false}`. Beside other data, a false field is usually just that.
+            is_done_flag = name.removeprefix("is").startswith(stems) and name.endswith(("ed", "nt"))
+            doubt = is_done_flag or own == {name} or name in _STATUS_FIELDS
+        elif type(value) is int:
+            doubt = value == 0 and _CHANGE_COUNT.search(name) is not None and len(own) <= 2
+        elif isinstance(value, str):
+            is_report = name in _ENVELOPE_FIELDS or name == "stderr" or name.endswith("status")
+            text = value.replace("_", " ") if name.endswith(_STATUS_FIELDS) else value
+            doubt = is_report and leaves_doubt(text, tool, depth=max(depth - 1, 0))
+        else:
+            is_nested = depth > 0 and isinstance(value, dict | list)
+            doubt = is_nested and _nested_leaves_doubt(name, value, tool, depth - 1)
+        if doubt:
+            return True
+    return False
+
+
+def _nested_leaves_doubt(name: str, value: Json, tool: str, depth: int) -> bool:
+    if name.removesuffix("s") in _WRAPPER_FIELDS:
+        return _part_leaves_doubt(value, tool, depth)
+    if value and ("error" in name or "fail" in name or "reject" in name):
+        return True
+    parts = value[:MAX_ITEMS] if isinstance(value, list) else [value]
+    return any(isinstance(part, dict) and sign_of_failure(part, depth=0).sign for part in parts)
