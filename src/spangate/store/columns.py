@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import NODEFAULT, inspect, structs
 
-from spangate.store.layout import FORMAT, FORMAT_KEY
+from spangate.store.layout import COLUMNS, FORMAT, FORMAT_KEY
 from spangate.trajectory import Span
 
 
@@ -32,7 +32,7 @@ def _arrow_type(python_type: inspect.Type) -> pa.DataType:
     raise TypeError(f"no column type for {python_type}")
 
 
-_FIELDS: Final = structs.fields(Span)
+_FIELDS: Final = [field for field in structs.fields(Span) if field.name in COLUMNS]
 DEFAULTS: Final = {f.name: None if f.default is NODEFAULT else f.default for f in _FIELDS}
 SCHEMA: Final = pa.schema(
     [(field.name, _arrow_type(inspect.type_info(field.type))) for field in _FIELDS],

@@ -130,7 +130,7 @@ def _snapshot(store: Store, scratch: Disk) -> list[Path]:
 
 
 def _define_spans(database: Any, files: list[Path]) -> None:
-    fields = msgspec.structs.fields(Span)
+    fields = [f for f in msgspec.structs.fields(Span) if f.name in layout.COLUMNS]
     types = _column_types(Span)
     rows = "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
     rows += " WHERE false"
