@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from spangate.dialects.decoding import literal
-from spangate.dialects.failures import classify, error_in_result
 from spangate.dialects.messages import as_messages, result_of
+from spangate.outcomes import read_result
 from spangate.trajectory import Span
 from spangate.values import Json, as_text, dump
 
@@ -39,10 +39,6 @@ class Part(Struct, gc=False):
     @property
     def returned(self) -> Json:
         return result_of(_value(self.response or self.result))
-
-    @property
-    def error(self) -> str | None:
-        return error_in_result(self.returned, flagged=self.is_error)
 
 
 class Message(Struct, gc=False):
@@ -118,10 +114,10 @@ def set_output(span: Span, value: Json) -> None:
 
 
 def _outcome(part: Part) -> str:
-    returned = part.returned
-    if (error := error_in_result(returned, flagged=part.is_error)) is not None:
-        return classify(None, error)
-    return "" if returned is None else "OK"
+    call = Span("", "", name=part.name or "", ok=None)
+    if (returned := part.returned) is not None or part.is_error:
+        read_result(call, returned, part.is_error)
+    return "OK" if call.ok else call.error_code or ""
 
 
 def _conformed(value: Json, role: str) -> tuple[str | None, list[Message], bool]:

@@ -174,6 +174,8 @@ def _response(holder: Attributes, content: Json) -> Attributes:
     }
     if holder.get("is_error") or holder.get("error") or holder.get("status") == "error":
         part["is_error"] = True
+    elif holder.get("is_error") is False or holder.get("error") is False:
+        part["is_error"] = False  # so what it returned is data, even if that speaks of errors
     return part
 
 

@@ -14,7 +14,7 @@ from spangate.rebuild.twins import MODEL_KEYS, TOOL_KEYS, pairs
 from spangate.trajectory import Span
 
 # A framework takes our approvals and verifiers for tools too, but those stay steps of their own.
-_PAIRED: Final = ((("model",), MODEL_KEYS), (("tool", "retrieval"), TOOL_KEYS))
+_PAIRED: Final = ((("model",), MODEL_KEYS), (("tool", "retrieval", "pause"), TOOL_KEYS))
 _FACTS: Final = (
     "model",
     "provider",
@@ -96,6 +96,9 @@ def _merged(outer: Span, inner: Span) -> Span:
     span = _filled(main, other)
     if main.ok and other.ok is False and main.dialect != NATIVE:
         span.ok, span.error_code, span.error_message = False, other.error_code, other.error_message
+        span.result_clean = other.result_clean
+    if other.kind == "pause":
+        span.kind, span.ok, span.error_code, span.error_message = "pause", None, None, None
     return span
 
 

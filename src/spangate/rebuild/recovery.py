@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from spangate.conventions import ErrorCode
 from spangate.dialects.exchange import Part, parts_of
-from spangate.dialects.failures import classify
 from spangate.dialects.native import DIALECT as NATIVE
+from spangate.outcomes import read_result
 from spangate.rebuild.requests import Ledger, Request
 from spangate.redaction import CUT
 from spangate.trajectory import Span
@@ -39,9 +39,13 @@ class Recovery:
             steps.append(row)
         decorated = any(row.dialect == NATIVE and row.kind == "tool" for row in rows)
         refused = {row.name for row in rows if row.kind == "approval" and not row.ok}
+        paused = {row.call_id or row.name for row in rows if row.kind == "pause"}
         for request in self._ledger.requests:
             # Where our decorators watch the tools, these are requests that the code turned down.
             never_ran = request.name in refused or (decorated and not request.answerer)
+            never_ran |= not (
+                request.answerer or paused.isdisjoint([request.call_id, request.name])
+            )
             if request.name and not request.tool and not never_ran:
                 steps.append(self._step_for(request))
                 requests[id(steps[-1])] = request
@@ -98,12 +102,13 @@ class Recovery:
         if part is not None and part.returned is not None:
             step.output_json, digest, step.output_cut = _payload(part.returned, cut)
             step.output_digest = step.output_digest or digest
-            code = code or ("OK" if part.error is None else classify(None, part.error))
+            if not step.output_cut or not code:
+                read_result(step, part.returned, part.is_error)
+                return
         if code == "OK":
             step.ok = True
         elif code:
             step.ok, step.error_code = False, cast(ErrorCode, code)
-            step.error_message = part.error if part else None
 
     def _result(self, request: Request) -> tuple[Part | None, bool]:
         answerer = request.answerer

@@ -82,6 +82,13 @@ def _run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     if root is not spans[0]:
         spans = [root, *[span for span in spans if span is not root]]
     facts = facts_of(root, tree)
+    if len(spans) <= (_number(facts.get(conventions.SPAN_COUNT), None) or 0) and not gaps:
+        gaps.append("some of its spans never arrived")
+    if strays := _names(facts.get(conventions.STRAY_CALLS)):
+        gaps.append(
+            f"a worker outside any run called {', '.join(strays)} meanwhile, perhaps for this run; "
+            "hand it the run's context, as ThreadPoolExecutor does"
+        )
     answer, answer_lost = answer_of(root, steps, tree)
     start_ns, duration_s = _times(root, spans)
     case_id, trial, session = _identity(spans)
@@ -134,7 +141,7 @@ def _foreign_root(tree: Tree) -> Span:
 
 def _breaks_off(steps: Sequence[Step]) -> bool:
     """With no span around the calls, only their own ending shows that the run has one."""
-    return steps[-1].kind == "tool" and steps[-1].ok is None
+    return steps[-1].kind == "tool" and steps[-1].ok is None and steps[-1].output_digest is None
 
 
 def _crashed(root: Span, steps: Sequence[Step]) -> bool:
