@@ -15,6 +15,7 @@ import msgspec
 
 from spangate.alerts.model import Alert
 from spangate.errors import InputError
+from spangate.retry_after import retry_after_s
 
 _SLACK_HOSTS: Final = ("hooks.slack.com", "hooks.slack-gov.com")
 _TIMEOUT_S: Final = 10
@@ -62,8 +63,7 @@ class Webhook:
             raise Undelivered(type(getattr(error, "reason", error)).__name__) from None
         reply.close()
         if reply.status >= 300:
-            wait = reply.headers.get("Retry-After", "")
-            wait_s = min(float(wait), _LONGEST_WAIT_S) if wait.isdecimal() else 0
+            wait_s = min(retry_after_s(reply.headers.get("Retry-After")), _LONGEST_WAIT_S)
             raise Undelivered(f"HTTP {reply.status}", wait_s)
 
     def insist(self, alert: Alert) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import Final
 
 from spangate.dialects import exchange, tools
 from spangate.dialects.decoding import Attributes, count, first, sequence, take, text
-from spangate.dialects.failures import classify
 from spangate.dialects.raw import RawSpan
 from spangate.dialects.tasks import answer_in, goal_in
 from spangate.dialects.usage import read_usage
+from spangate.outcomes import classify, is_pause
 from spangate.trajectory import Kind, Span
 from spangate.values import Json, dump
 
@@ -20,6 +19,9 @@ OUTPUT: Final = "gen_ai.output.messages"
 ARGUMENTS: Final = "gen_ai.tool.call.arguments"
 RESULT: Final = "gen_ai.tool.call.result"
 DEFINITIONS: Final = "gen_ai.tool.definitions"
+QUERY: Final = "gen_ai.retrieval.query.text"
+DOCUMENTS: Final = "gen_ai.retrieval.documents"
+FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
 # Operations of our own, for what the conventions have no word for.
 STRUCTURE: Final = "structure"
 FINISH: Final = "finish"
@@ -73,8 +75,7 @@ _SESSIONS: Final = (
     "traceloop.association.properties.session_id",
     "traceloop.association.properties.thread_id",
 )
-# LangGraph raises these to wait for a person or to hand over, and nothing has failed.
-_PAUSE: Final = re.compile("GraphInterrupt|ParentCommand")
+_DEFERRAL: Final = "pydantic_ai.tool.deferral.name"
 _CASES: Final = ("spangate.case_id", "test.case.name")
 _IDENTITY: Final = frozenset({*_SESSIONS, *_CASES, "spangate.trial"})
 
@@ -88,12 +89,13 @@ def read(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
     span.scope = raw.scope
     span.remote_parent = raw.remote_parent
     span.dropped = raw.dropped
-    if raw.failed or "error.type" in attributes or FAILURE in attributes:
+    if raw.failed or "error.type" in attributes or FAILURE in attributes or _DEFERRAL in attributes:
         _read_failure(span, raw, attributes)
     if kind == "model":
         _read_model(span, attributes)
     elif kind == "tool" or kind == "retrieval":
-        arguments, result = take(attributes, ARGUMENTS, INPUT), take(attributes, RESULT, OUTPUT)
+        arguments = take(attributes, QUERY, ARGUMENTS, INPUT)
+        result = take(attributes, DOCUMENTS, RESULT, OUTPUT)
         tools.read(span, attributes, arguments, result)
     elif kind != "other" or (operation and (raw.parent_id is None or raw.remote_parent)):
         _read_task(span, attributes)
@@ -121,6 +123,8 @@ def _implied_operation(attributes: Attributes) -> str | None:
     """The earliest conventions named no operation."""
     if "gen_ai.tool.name" in attributes:
         return "execute_tool"
+    if QUERY in attributes or DOCUMENTS in attributes:
+        return "retrieval"
     if "gen_ai.request.model" in attributes or "gen_ai.response.model" in attributes:
         return "chat"
     # pydantic-ai, before it took up `invoke_agent`.
@@ -133,8 +137,8 @@ def _read_failure(span: Span, raw: RawSpan, attributes: Attributes) -> None:
     told = text(attributes.pop(FAILURE, None))
     message = text(thrown.get("exception.message")) or raw.status_message or told
     status = count(first(attributes, "http.response.status_code", "http.status_code"))
-    if _PAUSE.search(f"{error_type} {message}", 0, 100):
-        span.ok = None
+    if is_pause(error_type) or is_pause(message) or _DEFERRAL in attributes:
+        span.ok, span.kind = None, "pause" if span.kind == "tool" else span.kind
     elif raw.failed or error_type or told:
         span.ok = False
         span.error_code = classify(error_type, message, status)
@@ -155,7 +159,7 @@ def _read_model(span: Span, attributes: Attributes) -> None:
         exchange.set_output(span, messages)
     if (definitions := pop(DEFINITIONS, None)) is not None:
         span.schema_json = tools.offered(definitions)
-    reasons = pop("gen_ai.response.finish_reasons", None)
+    reasons = pop(FINISH_REASONS, None)
     blank = not span.asked_ids and '"content"' not in (span.output_json or "")
     if reasons and blank and _asks_for_tools(reasons):
         span.asked_ids = span.asked_names = ("",)

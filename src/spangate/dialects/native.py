@@ -1,39 +1,45 @@
 """Our own spans as OpenTelemetry attributes, both ways, so that a collector between loses nothing.
 
-A field takes its GenAI name where the conventions have one.
+A field takes its GenAI name where the conventions have one. Content whose standard form differs
+from ours is sent in both: the one for other back ends, the other to be read back exactly.
 """
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
-from typing import Final, get_type_hints
+from functools import cache
+from typing import Final, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, fields
 
 from spangate.conventions import PREFIX
-from spangate.dialects.decoding import mapping, take
-from spangate.dialects.raw import RawSpan
+from spangate.dialects import genai, standard
+from spangate.dialects.decoding import mapping, sequence, take
+from spangate.dialects.raw import Event, RawSpan
 from spangate.trajectory import Span
-from spangate.values import Json, dump
+from spangate.values import Json, as_text, dump
 
 DIALECT: Final = "spangate"
 EVENTS: Final = PREFIX + "events"
+LINK: Final = "link"  # the name of an event that stands for a link
+TRACE_STATE: Final = PREFIX + "trace_state"
 
 _STEP: Final = PREFIX + "step."
 _NESTED: Final = _STEP + "attributes"  # JSON, for the values that an attribute cannot hold
 _UNDECIDED: Final = _STEP + "undecided"  # an approval or a verifier that gave no answer
-_OPERATION: Final = "gen_ai.operation.name"
 _OPERATIONS: Final = {
     "run": "invoke_agent",
     "model": "chat",
     "tool": "execute_tool",
     "retrieval": "retrieval",
+    "finish": genai.FINISH,
 }
 _NAME_KEYS: Final = {"run": "gen_ai.agent.name", "tool": "gen_ai.tool.name"}
 _PAYLOAD_KEYS: Final = {
-    "model": ("gen_ai.input.messages", "gen_ai.output.messages"),
-    "tool": ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"),
+    "model": (genai.INPUT, genai.OUTPUT),
+    "tool": (genai.ARGUMENTS, genai.RESULT),
 }
 _OWN_PAYLOAD_KEYS: Final = (_STEP + "input", _STEP + "output")
 _RENAMED: Final = {
@@ -53,7 +59,7 @@ _RENAMED: Final = {
 }
 _CARRIED_OTHERWISE: Final = frozenset(
     {"trace_id", "span_id", "parent_id", "start_ns", "end_ns", "ok", "error_message"}
-    | {"dialect", "scope", "dropped", "input_json", "output_json", "attributes_json"}
+    | {"dialect", "scope", "input_json", "output_json", "attributes_json"}
 )
 # For each field, in order: its attribute, or None.
 _KEYS: Final = tuple(
@@ -62,6 +68,16 @@ _KEYS: Final = tuple(
 )
 _FIELDS: Final = {key: f for key, f in zip(_KEYS, Span.__struct_fields__, strict=True) if key}
 _BLANK: Final = astuple(Span("", ""))
+_LINK_IDS: Final = re.compile("[0-9a-f]{32} [0-9a-f]{16}")
+
+
+class Link(NamedTuple):
+    """A reference from one of our spans to a span of another trace."""
+
+    trace_id: str
+    span_id: str
+    trace_state: str
+    attributes: dict[str, Json]
 
 
 def span_name(span: Span) -> str:
@@ -76,26 +92,44 @@ def to_attributes(span: Span) -> dict[str, Json]:
     """All but the span's ids, times and status."""
     attributes = _flattened(span) if span.attributes_json else {}
     for key, value, blank in zip(_KEYS, astuple(span), _BLANK, strict=True):
-        if value is not blank and key and value != blank:
+        # From the queue on disk, an empty tuple comes back as a list.
+        if value is not blank and key and value != blank and value != []:
             attributes[key] = value
     kind = span.kind
     if kind in _OPERATIONS:
-        attributes[_OPERATION] = _OPERATIONS[kind]
+        attributes[genai.OPERATION] = _OPERATIONS[kind]
     if kind in _NAME_KEYS:
         attributes[_NAME_KEYS[kind]] = span.name
     if span.ok is None:
         attributes[_UNDECIDED] = True
-    input_key, output_key = _PAYLOAD_KEYS.get(kind, _OWN_PAYLOAD_KEYS)
-    if span.input_json is not None:
-        attributes[input_key] = span.input_json
-    if span.output_json is not None:
-        attributes[output_key] = span.output_json
+    attributes.update(standard.content_attributes(span))
+    keys, payloads = _PAYLOAD_KEYS.get(kind, _OWN_PAYLOAD_KEYS), (span.input_json, span.output_json)
+    for key, own_key, payload in zip(keys, _OWN_PAYLOAD_KEYS, payloads, strict=True):
+        if payload is not None and attributes.setdefault(key, payload) != payload:
+            attributes[own_key] = payload
     return attributes
+
+
+def events_and_links(span: Span) -> tuple[list[Event], list[Link]]:
+    """Return what `add_event` and `add_link` recorded, as far as the span's tier has kept it."""
+    events, links = [], []
+    for event in filter(None, map(mapping, sequence(span.attributes.get(EVENTS)))):
+        name, given = as_text(event.get("name")), mapping(event.get("attributes"))
+        values = {k: v if _fits(v) else as_text(v) for k, v in given.items() if v is not None}
+        if name == LINK and _LINK_IDS.fullmatch(f"{given.get('trace_id')} {given.get('span_id')}"):
+            ids = values.pop("trace_id"), values.pop("span_id")
+            links.append(Link(*ids, as_text(values.pop("trace_state", None)), values))
+        else:
+            time_ns = event.get("time_ns")
+            is_time = type(time_ns) is int and 0 < time_ns < 2**63
+            events.append(Event(name, values, time_ns if is_time else span.end_ns))
+    return events, links
 
 
 def _flattened(span: Span) -> dict[str, Json]:
     attributes = dict(span.attributes)
-    nested = {key: attributes.pop(key) for key in list(attributes) if not _fits(attributes[key])}
+    apart = [key for key, value in attributes.items() if key in standard.KEYS or not _fits(value)]
+    nested = {key: attributes.pop(key) for key in apart}
     return attributes | {_NESTED: dump(nested)} if nested else attributes
 
 
@@ -111,34 +145,43 @@ def recognises(raw: RawSpan) -> bool:
 
 def read(raw: RawSpan) -> Span:
     attributes = dict(raw.attributes)
-    span = _typed({field: attributes.pop(k) for k, field in _FIELDS.items() if k in attributes})
+    given = ((field, attributes.pop(key, None)) for key, field in _FIELDS.items())
+    span = _typed({field: value for field, value in given if value is not None})
     span.trace_id, span.span_id, span.parent_id = raw.trace_id, raw.span_id, raw.parent_id
     span.start_ns, span.end_ns = raw.start_ns, raw.end_ns
-    span.dialect, span.scope, span.dropped = DIALECT, DIALECT, raw.dropped
+    span.dialect = span.scope = DIALECT
+    span.dropped |= raw.dropped
     span.ok = None if take(attributes, _UNDECIDED) else not raw.failed
     span.error_message = raw.status_message or None
-    take(attributes, _OPERATION, _NAME_KEYS.get(span.kind, _OPERATION))
+    take(attributes, genai.OPERATION, _NAME_KEYS.get(span.kind, genai.OPERATION))
+    own_input, own_output = _OWN_PAYLOAD_KEYS
     input_key, output_key = _PAYLOAD_KEYS.get(span.kind, _OWN_PAYLOAD_KEYS)
-    span.input_json, input_broken = _payload(take(attributes, input_key))
-    span.output_json, output_broken = _payload(take(attributes, output_key))
+    span.input_json, input_broken = _payload(take(attributes, own_input, input_key))
+    span.output_json, output_broken = _payload(take(attributes, own_output, output_key))
     span.input_cut |= input_broken
     span.output_cut |= output_broken
+    take(attributes, *standard.KEYS)
     nested = mapping(take(attributes, _NESTED))
     if rest := {**raw.resource, **attributes, **nested}:
         span.attributes_json = dump(rest)
     return span
 
 
-def _typed(fields: dict[str, Json]) -> Span:
+def _typed(values: dict[str, Json]) -> Span:
     """Anyone can send these attributes, so a value of the wrong type is left out."""
     try:
-        return msgspec.convert({"trace_id": "", "span_id": "", **fields}, Span, strict=False)
+        return msgspec.convert({"trace_id": "", "span_id": "", **values}, Span, strict=False)
     except msgspec.ValidationError:
-        span, types = Span("", ""), get_type_hints(Span)
-        for field, value in fields.items():
+        span, types = Span("", ""), _field_types()
+        for field, value in values.items():
             with suppress(msgspec.ValidationError):
                 setattr(span, field, msgspec.convert(value, types[field], strict=False))
         return span
+
+
+@cache
+def _field_types() -> dict[str, Json]:
+    return {field.name: field.type for field in fields(Span)}
 
 
 def _payload(value: Json) -> tuple[str | None, bool]:

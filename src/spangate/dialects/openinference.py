@@ -28,7 +28,7 @@ _NAMES: Final = {
     "llm.model_name": "gen_ai.response.model",
     "llm.provider": "gen_ai.provider.name",
     "llm.system": "gen_ai.system",
-    "llm.finish_reason": "gen_ai.response.finish_reasons",
+    "llm.finish_reason": genai.FINISH_REASONS,
     "llm.token_count.prompt": usage.INPUT_TOKENS,
     "llm.token_count.completion": usage.OUTPUT_TOKENS,
     "llm.token_count.total": usage.TOTAL_TOKENS,
@@ -40,7 +40,7 @@ _NAMES: Final = {
 }
 _HIDDEN: Final = "__REDACTED__"
 _RESPONSE_ID: Final = re.compile(r'"id": ?"((?:chatcmpl-|cmpl-|resp_|msg_|gen-)[\w-]+)"')
-_BULK: Final = ("llm.prompts", "llm.prompt_template.", "embedding.embeddings.", "reranker.")
+_BULK: Final = ("llm.prompt_template.", "embedding.embeddings.", "reranker.")
 
 
 def translate(raw: RawSpan, attributes: Attributes) -> None:
@@ -52,8 +52,7 @@ def translate(raw: RawSpan, attributes: Attributes) -> None:
     given, returned = attributes.pop("input.value", None), attributes.pop("output.value", None)
     parameters = take(attributes, "llm.invocation_parameters")
     take(attributes, "input.mime_type", "output.mime_type")
-    sent = _unwrapped(take_list(attributes, "llm.input_messages."), "message")
-    received = _unwrapped(take_list(attributes, "llm.output_messages."), "message")
+    sent, received = _sent(attributes), _received(attributes)
     offered = _unwrapped(_unwrapped(take_list(attributes, "llm.tools."), "tool"), "json_schema")
     documents = _unwrapped(take_list(attributes, "retrieval.documents."), "document")
     operation = attributes[genai.OPERATION] = _operation(kind, raw, attributes)
@@ -70,6 +69,31 @@ def translate(raw: RawSpan, attributes: Attributes) -> None:
     else:
         offer(attributes, genai.INPUT, given)
         offer(attributes, genai.OUTPUT, documents or returned)
+
+
+def _sent(attributes: Attributes) -> list[Json]:
+    """The messages of a chat, or the prompts of a text completion."""
+    prompts = _unwrapped(_unwrapped(take_list(attributes, "llm.prompts."), "prompt"), "text")
+    # The earlier form, a list of texts, is LangChain's rendering of what `input.value` holds.
+    take(attributes, "llm.prompts")
+    messages = _messages(attributes, "llm.input_messages.")
+    return messages or [{"role": "user", "content": prompt} for prompt in prompts]
+
+
+def _received(attributes: Attributes) -> list[Json]:
+    """The messages of a chat, or the choices of a text completion."""
+    choices = _unwrapped(_unwrapped(take_list(attributes, "llm.choices."), "completion"), "text")
+    messages = _messages(attributes, "llm.output_messages.")
+    return messages or [{"role": "assistant", "content": choice} for choice in choices]
+
+
+def _messages(attributes: Attributes, prefix: str) -> list[Json]:
+    messages = _unwrapped(take_list(attributes, prefix), "message")
+    for message in messages:
+        if isinstance(message, dict) and (name := message.get("function_call_name")):
+            arguments = message.get("function_call_arguments_json")
+            message["function_call"] = {"name": name, "arguments": arguments}
+    return messages
 
 
 def _unwrapped(items: list[Json], key: str) -> list[Json]:

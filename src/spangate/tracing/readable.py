@@ -14,6 +14,7 @@ from opentelemetry.trace import Link, Status, StatusCode
 
 from spangate.dialects.decoding import decoded
 from spangate.dialects.raw import Event, RawSpan
+from spangate.dialects.standard import valid_after_cut
 from spangate.redaction import Redactor, plain, summarise
 from spangate.redaction.tiers import SUMMARY_LIMIT
 from spangate.values import Json, dump, parse
@@ -59,6 +60,11 @@ def _summary(value: Json) -> Json:
     return parse(summarise(dump(value))[0])
 
 
+def _attribute_summary(key: str, value: Json) -> Json:
+    summary = _summary(value)
+    return value if summary == value else valid_after_cut(key, summary)
+
+
 def redacted(span: ReadableSpan, redactor: Redactor, *, cut: bool = True) -> ReadableSpan:
     def text(words: object) -> str:
         clean = redactor.text(str(plain(words)))
@@ -66,7 +72,9 @@ def redacted(span: ReadableSpan, redactor: Redactor, *, cut: bool = True) -> Rea
 
     def values(attributes: Mapping[str, object] | None) -> dict[str, Json]:
         clean: dict[str, Json] = redactor.value(_plain(attributes))
-        return {key: _summary(value) for key, value in clean.items()} if cut else clean
+        return (
+            {key: _attribute_summary(key, value) for key, value in clean.items()} if cut else clean
+        )
 
     # In these containers, what the span's limits dropped is still counted.
     attributes = BoundedAttributes(attributes=values(span.attributes))

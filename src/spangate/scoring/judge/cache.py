@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import msgspec
 from platformdirs import user_cache_path
 
+from spangate.files import write_atomically
 from spangate.scoring.judge.questions import PROMPT_VERSION, Question, Reply
 
 
@@ -28,9 +28,7 @@ class Cache:
     def put(self, question: Question, reply: Reply) -> None:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=self._folder, delete=False) as draft:  # made owner-only
-                draft.write(msgspec.json.encode(reply))
-            Path(draft.name).replace(self._file(question))
+            write_atomically(self._file(question), msgspec.json.encode(reply), private=True)
         except OSError as error:
             if not self._warned:
                 self._warned = True
