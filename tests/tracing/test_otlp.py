@@ -1,20 +1,27 @@
 import os
 import ssl
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 
 import grpc
 import msgspec
 import pytest
+from google.rpc import error_details_pb2, status_pb2
+from opentelemetry import baggage, context, propagate, trace
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 import spangate
 from spangate.dialects import normalise
 from spangate.errors import InputError
 from spangate.readers.otlp import traces_from_protobuf
+from spangate.retry_after import MAX_WAIT_S, retry_after_s
 from spangate.tracing import losses
-from spangate.tracing.otlp import spool
+from spangate.tracing.otlp import spool, transports
 from spangate.tracing.otlp.destination import find_destination
+from spangate.tracing.otlp.replies import Refused, Unavailable
+from spangate.tracing.storing import at_tier
 from tests.support import program
 
 
@@ -41,17 +48,24 @@ def test_a_span_comes_through_a_collector_as_it_is_in_the_store(store, collector
             raise OSError("broken")
         with spangate.verifier("undecided"):
             pass
-        run.finish(success=False)
+        with spangate.model("long", input=[{"role": "user", "content": "hi " * 99}] * 99) as step:
+            step.set_attribute("input.value", "the user's own")
+            step.add_event("retry", {"attempt": 2})
+        run.finish({"total": 3}, success=False)
     assert spangate.flush()
     raws = [raw for body in collector.bodies for raw in traces_from_protobuf(body)]
     assert {raw.name for raw in raws} == {
-        *("run", "tool.read", "model.m", "retrieval.search", "verifier.undecided", "run.finish")
+        *("run", "tool.read", "model.m", "retrieval.search", "verifier.undecided", "run.finish"),
+        "model.long",
     }
     assert raws[0].attributes["gen_ai.operation.name"] == "execute_tool"
     assert raws[0].attributes["gen_ai.tool.name"] == "read"
     for raw in raws:
+        assert not {None, ()} & {
+            tuple(v) if type(v) is list else v for v in raw.attributes.values()
+        }
         received = normalise(msgspec.structs.replace(raw, resource={}))
-        original = store[received.name]
+        original = at_tier(store[received.name], "summary")
         assert received.attributes == original.attributes
         assert (
             msgspec.structs.replace(received, attributes_json=original.attributes_json) == original
@@ -97,6 +111,8 @@ def test_the_standard_settings_are_honoured(store, collector, monkeypatch, compr
         ({"TRACES_ENDPOINT": "https://h/in", "TIMEOUT": 2500}, "https://h/in", False, 2.5),
         ({"ENDPOINT": "http://h:4317"}, "http://h:4317", True, 10),
         ({"ENDPOINT": "h:9", "PROTOCOL": "GRPC", "INSECURE": "True"}, "http://h:9", True, 10),
+        ({"ENDPOINT": "dns:///h:4317"}, "https://h:4317", True, 10),
+        ({"ENDPOINT": "unix:///run/otlp.sock"}, "unix:///run/otlp.sock", True, 10),
     ],
 )
 def test_how_an_endpoint_is_read(monkeypatch, variables, url, grpc, timeout_s):
@@ -106,13 +122,182 @@ def test_how_an_endpoint_is_read(monkeypatch, variables, url, grpc, timeout_s):
 
 
 @pytest.mark.parametrize(
-    "variables", [{"PROTOCOL": "smtp"}, {"TIMEOUT": "soon"}, {"ENDPOINT": "ftp://me:hunter2@h"}]
+    ("name", "value"),
+    [
+        ("COMPRESSION", "zstd"),
+        ("TIMEOUT", "10s"),
+        ("TIMEOUT", "nan"),
+        ("TIMEOUT", "-5"),
+        ("PROTOCOL", "http"),
+        ("INSECURE", "1"),
+        ("TRACES_ENDPOINT", "ftp://me:hunter2@h"),
+        ("TRACES_ENDPOINT", "http://h:port"),
+        ("HEADERS", "Bearer hunter2"),
+        ("HEADERS", "key=hunter2%0D%0Aother: 1"),
+    ],
 )
-def test_a_wrong_setting_is_refused_without_being_quoted(monkeypatch, variables):
-    set_variables(monkeypatch, **{"ENDPOINT": "http://127.0.0.1:4318"} | variables)
-    with pytest.raises(InputError, match="OTLP") as caught:
-        find_destination(None)
+def test_a_value_that_is_not_recognised_is_ignored_with_a_warning(monkeypatch, caplog, name, value):
+    set_variables(monkeypatch, ENDPOINT="127.0.0.1:4318")
+    without = find_destination(None)
+    set_variables(monkeypatch, **{name: value})
+    assert find_destination(None) == without
+    assert "Ignoring" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_the_general_setting_stands_in_for_a_wrong_one_for_traces(monkeypatch):
+    set_variables(monkeypatch, ENDPOINT="http://h", COMPRESSION="GZip", TRACES_COMPRESSION="zstd")
+    assert find_destination(None).compression == "gzip"
+
+
+def test_a_wrong_endpoint_in_code_is_refused_without_being_quoted():
+    with pytest.raises(InputError, match="OTLP endpoint must be a URL") as caught:
+        spangate.configure(otlp="ftp://me:hunter2@h")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("exporters", "sends", "warns"),
+    [
+        ("", True, False),
+        ("console, OTLP", True, False),
+        ("otlp_proto_http", True, False),
+        ("otpl", True, True),
+        ("console", False, False),
+        ("NONE", False, False),
+        ("zipkin,otpl", False, True),
+    ],
+)
+def test_only_the_otlp_exporter_sends(monkeypatch, caplog, exporters, sends, warns):
+    set_variables(monkeypatch, ENDPOINT="http://127.0.0.1:4318")
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporters)
+    assert (find_destination(None) is not None, bool(caplog.text)) == (sends, warns)
+    assert find_destination("http://127.0.0.1:4318")
+
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+
+
+def test_links_events_and_trace_state_are_sent_as_such(collector):
+    spangate.configure(otlp=collector.listen().url)
+    headers = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "shop=eu,ot=th:8"}
+    token = context.attach(propagate.extract(headers))
+    with spangate.run(), spangate.tool("pay") as step:
+        step.add_event("retry", {"attempt": 2, "to": "ann@example.com"}, timestamp=17)
+        step.record_exception(KeyError("card"))
+        state = trace.TraceState([("queue", "3")])
+        step.add_link(trace.SpanContext(0xABC, 0xDEF, True, trace_state=state), {"why": "batch"})
+    context.detach(token)
+    assert spangate.flush()
+
+    tool, root = collector.messages()
+    assert tool.trace_state == root.trace_state == headers["tracestate"]
+    assert (tool.flags, root.flags) == (0x101, 0x301)  # sampled, and whether the parent is remote
+    retry, exception = tool.events
+    assert (retry.name, retry.time_unix_nano) == ("retry", 17)
+    assert retry.attributes[0].value.int_value == 2
+    described = {each.key: each.value.string_value for each in exception.attributes}
+    assert described == {"exception.type": "KeyError", "exception.message": "'card'"}
+    (link,) = tool.links
+    assert (int(link.trace_id.hex(), 16), int(link.span_id.hex(), 16)) == (0xABC, 0xDEF)
+    assert (link.trace_state, [each.key for each in link.attributes]) == ("queue=3", ["why"])
+    assert b"ann@" not in collector.content()
+
+
+def test_a_run_under_a_traceparent_passes_baggage_and_trace_state_on(stored):
+    incoming = {
+        "traceparent": f"00-{TRACE}-{PARENT}-01",
+        "tracestate": "a=1",
+        "baggage": "plan=pro",
+    }
+    token, outgoing = context.attach(propagate.extract(incoming)), {}
+    with spangate.run(traceparent=incoming["traceparent"]):
+        assert baggage.get_baggage("plan") == "pro"
+        propagate.inject(outgoing)
+    context.detach(token)
+    assert outgoing == incoming | {"traceparent": f"00-{TRACE}-{stored['run'].span_id}-01"}
+
+
+@pytest.mark.parametrize(
+    ("header", "wait_s"),
+    [("7", 7), (" 1.5", 1.5), ("9" * 400, MAX_WAIT_S), ("Sun, 06 Nov 1994 08:49:37 GMT", 0)]
+    + [(junk, 0) for junk in (None, "", "-3", "nan", "soon", "Sun, 06 Nov 99999999999 08:49 GMT")],
+)
+def test_how_retry_after_is_read(header, wait_s):
+    assert retry_after_s(header) == wait_s
+
+
+def test_not_even_a_flush_sends_before_the_date_in_retry_after(collector):
+    collector.statuses = [429]
+    collector.reply_headers = {"Retry-After": formatdate(time.time() + 600, usegmt=True)}
+    spangate.configure(otlp=collector.listen().url)
+    read()
+    assert not any([spangate.flush(), spangate.flush(), spangate.flush()])
+    assert (len(collector.requests), losses.total()) == (1, 0)
+
+
+def test_a_flush_sits_out_a_short_wait(collector):
+    collector.statuses, collector.reply_headers = [503], {"Retry-After": "1"}
+    spangate.configure(otlp=collector.listen().url)
+    read()
+    assert spangate.flush() or spangate.flush()
+    assert len(collector.spans()) == 1
+
+
+@pytest.fixture
+def grpc_at_a_socket(request):
+    """Start a gRPC collector whose `export(context)` handles each call, and give its target."""
+
+    def start(export):
+        class Service(trace_service_pb2_grpc.TraceServiceServicer):
+            def Export(self, request, context):
+                export(context)
+                return trace_service_pb2.ExportTraceServiceResponse()
+
+        server = grpc.server(ThreadPoolExecutor(1))
+        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Service(), server)
+        server.add_insecure_port("unix:otlp.sock")
+        server.start()
+        request.addfinalizer(lambda: server.stop(0))
+        return "unix:otlp.sock"
+
+    return start
+
+
+def test_grpc_over_a_unix_socket(grpc_at_a_socket, monkeypatch):
+    calls = []
+    set_variables(monkeypatch, ENDPOINT=grpc_at_a_socket(calls.append))
+    spangate.configure()
+    read()
+    assert spangate.flush()
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "trailer", "wait_s"),
+    [
+        ("UNAVAILABLE", "grpc-status-details-bin", 90.5),
+        ("RESOURCE_EXHAUSTED", "grpc-status-details-bin", 90.5),
+        ("RESOURCE_EXHAUSTED", "google.rpc.retryinfo-bin", 90.5),
+        ("UNAVAILABLE", "other-bin", 0),
+        ("RESOURCE_EXHAUSTED", "other-bin", None),  # too large, so never again
+    ],
+)
+def test_grpc_waits_as_retry_info_says(grpc_at_a_socket, code, trailer, wait_s):
+    code, info = grpc.StatusCode[code], error_details_pb2.RetryInfo()
+    info.retry_delay.FromMilliseconds(90_500)
+    status = status_pb2.Status(code=code.value[0], message="later")
+    status.details.add().Pack(info)
+
+    def export(context):
+        told = status if trailer == "grpc-status-details-bin" else info
+        context.set_trailing_metadata([(trailer, told.SerializeToString())])
+        context.abort(code, "later")
+
+    send = transports.connect(find_destination(grpc_at_a_socket(export)))
+    with pytest.raises(Refused if wait_s is None else Unavailable) as caught:
+        send(b"")
+    assert getattr(caught.value, "wait_s", None) == wait_s
 
 
 @pytest.fixture

@@ -171,3 +171,87 @@ def test_a_collector_that_the_application_sends_to_gets_each_span_once(collector
     assert spangate.flush()
     provider.shutdown()
     assert sorted(span.name for span in collector.spans()) == ["framework", "run", "tool.echo"]
+
+
+def test_an_exporter_for_another_path_on_the_same_host_does_not_silence_ours(collector):
+    spangate.configure(otlp=collector.listen().url)
+    trace.set_tracer_provider(provider_with(OTLPSpanExporter(f"{collector.url}/other/v1/traces")))
+    echo()
+    assert spangate.flush()
+    assert sorted(path for path, _ in collector.requests) == ["/other/v1/traces", "/v1/traces"]
+
+
+def test_the_applications_exporters_get_our_events_and_links(stored):
+    memory = InMemorySpanExporter()
+    trace.set_tracer_provider(provider_with(memory))
+    with spangate.tool("pay") as step:
+        step.add_event("retry", {"to": SECRET, "nested": {"a": 1}}, timestamp=17)
+        step.add_link(trace.SpanContext(0xABC, 0xDEF, True), {"why": "batch"})
+    (span,) = memory.get_finished_spans()
+    assert [(e.name, e.timestamp, e.attributes["nested"]) for e in span.events] == [
+        ("retry", 17, '{"a":1}')
+    ]
+    assert [(k.context.span_id, dict(k.attributes)) for k in span.links] == [
+        (0xDEF, {"why": "batch"})
+    ]
+    assert SECRET not in span.to_json()
+
+
+def test_a_provider_that_replaces_its_default_processor_keeps_it(stored):
+    class LikePhoenix(TracerProvider):
+        def add_span_processor(self, processor):
+            self.shutdown()
+            super().add_span_processor(processor)
+
+    provider, memory = LikePhoenix(shutdown_on_exit=False), InMemorySpanExporter()
+    TracerProvider.add_span_processor(provider, SimpleSpanProcessor(memory))
+    trace.set_tracer_provider(provider)
+    echo()
+    assert len(memory.get_finished_spans()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "removal"),
+    [
+        ("_TRACER_PROVIDER", "trace.__class__ = without('_TRACER_PROVIDER')"),
+        ("_set_tracer_provider", "trace.__class__ = without('_set_tracer_provider')"),
+        ("_SUPPRESS_INSTRUMENTATION_KEY", "del context._SUPPRESS_INSTRUMENTATION_KEY"),
+        ("_agnosticcontextmanager", "sys.modules['opentelemetry.util._decorator'] = None"),
+        ("_active_span_processor", "hide(provider, '_active_span_processor')"),
+        ("_span_processors", "hide(provider._active_span_processor, '_span_processors')"),
+        ("_endpoint", "hide(exporter, '_endpoint')"),
+    ],
+)
+def test_tracing_goes_on_without_a_private_name(script, store, collector, name, removal):
+    body = f"""
+        def hiding(base, name):
+            def read(self, wanted):
+                if wanted == name and sys._getframe(1).f_globals["__name__"].startswith("spangate"):
+                    raise AttributeError(name)
+                return base.__getattribute__(self, wanted)
+            members = {{"__getattribute__": read, "__module__": base.__module__}}
+            return type(base.__name__, (base,), members)
+
+        def without(name): return hiding(type(sys), name)
+        def hide(owner, name): owner.__class__ = hiding(type(owner), name)
+
+        from opentelemetry import context, trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider, export
+
+        provider, exporter = TracerProvider(), OTLPSpanExporter()
+        provider.add_span_processor(export.SimpleSpanProcessor(exporter))
+        for module in [each for each in sys.modules if each.startswith("spangate")]:
+            del sys.modules[module]
+        {removal}
+        import spangate
+        spangate.configure("runs")
+        trace.set_tracer_provider(provider)
+        with spangate.run(), provider.get_tracer("framework").start_as_current_span("plan"):
+            spangate.tool("step")(print)()
+        spangate.flush()
+    """
+    done = script(body, OTEL_EXPORTER_OTLP_ENDPOINT=collector.listen().url)
+    assert (done.returncode, done.stderr.count(f"has no {name},")) == (0, 1), done.stderr
+    assert [span.name for span in store.all()] == ["run", "plan", "step"]
+    assert {span.name for span in collector.spans()} == {"run", "plan", "tool.step"}

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import logging
 from copy import copy
-from typing import Any, Final
+from typing import Final
 from weakref import WeakSet
 
+from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider, _Span
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from spangate.dialects import native
-from spangate.tracing import state
+from spangate.tracing import internals, state
 from spangate.tracing.foreign import OUR_SCOPE, ForeignSpans
 from spangate.tracing.live import LiveSpan
+from spangate.tracing.sampling import exporter_behind, keep_runs_whole
+from spangate.tracing.scope import RunScope
 from spangate.trajectory import Span
 
 _NO_LIMITS: Final = SpanLimits(
@@ -28,32 +32,49 @@ _NO_LIMITS: Final = SpanLimits(
 _listened_to: Final[WeakSet[TracerProvider]] = WeakSet()
 
 
+class _SdkSpan(sdk.Span):
+    """The SDK lets only its subclasses be made without a tracer."""
+
+
 class Twin:
     """One of our spans as the SDK's. Only what has passed the redactor is put on it."""
 
-    def __init__(self, span: _Span) -> None:
-        self._span = span
+    def __init__(self, span: sdk.Span, run: RunScope | None) -> None:
+        self._span, self._run = span, run
 
     def end(self, row: Span) -> None:
-        self._span.update_name(native.span_name(row))
-        self._span.set_attributes(native.to_attributes(row))
+        """Fill in the SDK's span from the finished row, and hand it to the exporters."""
+        span = self._span
+        if row.kind == "run" and self._run and not self._run.exported_whole:
+            row = replace(row, dropped=True)
+        span.update_name(native.span_name(row))
+        span.set_attributes(native.to_attributes(row))
+        events, links = native.events_and_links(row)
+        for event in events:
+            span.add_event(event.name, event.attributes, event.time_ns)
+        for link in links:
+            ids = int(link.trace_id, 16), int(link.span_id, 16)
+            trace_state = trace.TraceState.from_header([link.trace_state])
+            span.add_link(trace.SpanContext(*ids, True, trace_state=trace_state), link.attributes)
         if row.ok is False:
-            self._span.set_status(trace.StatusCode.ERROR, row.error_message)
-        self._span.end(row.end_ns)
+            span.set_status(trace.StatusCode.ERROR, row.error_message)
+        span.end(row.end_ns)
 
 
 class Application:
-    def __init__(self, provider: TracerProvider) -> None:
+    """The application's tracer provider, and the processor that feeds all of its exporters."""
+
+    def __init__(self, provider: TracerProvider, processor: sdk.SpanProcessor) -> None:
         self.provider, self.sampler, self.resource = provider, provider.sampler, provider.resource
-        self._processor = provider._active_span_processor
+        self._processor = processor
         self._inspected: object = None
-        self._endpoints = ""
+        self._endpoints: set[str | None] = set()
 
     def start_twin(self, live: LiveSpan, outer: Context) -> Twin:
         """Made by hand, so that the provider's sampler, ids and limits leave it as it is."""
         row = copy(live.row)
         row.name = live.pipeline.redactor.text(row.name)
-        span = _Span(
+        span = _SdkSpan(
             name=native.span_name(row),
             context=live.get_span_context(),
             parent=live.parent.get_span_context() if row.parent_id else None,
@@ -63,28 +84,22 @@ class Application:
             instrumentation_scope=OUR_SCOPE,
         )
         span.start(row.start_ns, outer)
-        return Twin(span)
-
-    def _processors(self) -> Any:
-        return getattr(self._processor, "_span_processors", (self._processor,))
+        return Twin(span, live.run)
 
     def flush(self, timeout_s: float) -> bool:
-        others = (p for p in self._processors() if not isinstance(p, ForeignSpans))
+        """Flush the provider's own processors, and return whether all of them succeeded."""
+        processors = internals.processors_in(self._processor)
+        others = (each for each in processors if not isinstance(each, ForeignSpans))
         millis = max(int(timeout_s * 1000), 0)
         return False not in [processor.force_flush(millis) for processor in others]
 
-    def sends_to(self, address: str) -> bool:
-        """Whether one of the provider's exporters is OpenTelemetry's own, for this collector."""
-        processors = self._processors()
+    def sends_to(self, endpoint: str) -> bool:
+        """Whether one of the provider's exporters is OpenTelemetry's own, for this endpoint."""
+        processors = internals.processors_in(self._processor)
         if processors is not self._inspected:
-            exporters = (getattr(processor, "span_exporter", None) for processor in processors)
-            self._endpoints = " ".join(
-                f"//{getattr(exporter, '_endpoint', '')}/"
-                for exporter in (getattr(outer, "wrapped", outer) for outer in exporters)
-                if type(exporter).__module__.startswith("opentelemetry.exporter.otlp")
-            )
+            self._endpoints = {internals.endpoint_of(exporter_behind(each)) for each in processors}
             self._inspected = processors
-        return f"//{address}/" in self._endpoints
+        return endpoint in self._endpoints
 
 
 def adopt(provider: trace.TracerProvider) -> Application | None:
@@ -92,7 +107,8 @@ def adopt(provider: trace.TracerProvider) -> Application | None:
     inner = getattr(provider, "provider", provider)
     if isinstance(inner, TracerProvider):
         _listen_to(inner)
-        return Application(inner)
+        processor = internals.joint_processor(inner)
+        return Application(inner, processor or sdk.SpanProcessor())
     if not isinstance(provider, trace.NoOpTracerProvider):
         logging.getLogger("spangate").warning(
             "The tracer provider is a %s, not the OpenTelemetry SDK's, so no spans are exchanged.",
@@ -104,7 +120,9 @@ def adopt(provider: trace.TracerProvider) -> Application | None:
 def _listen_to(provider: TracerProvider) -> None:
     if provider not in _listened_to:
         _listened_to.add(provider)
-        provider.add_span_processor(ForeignSpans())
+        # Not the subclass's method: Phoenix's shuts its own exporter down to make room.
+        TracerProvider.add_span_processor(provider, ForeignSpans())
+        keep_runs_whole()
 
 
 class _PrivateIds(IdGenerator):

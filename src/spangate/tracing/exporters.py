@@ -13,6 +13,7 @@ from spangate.redaction import Redactor, default_redactor
 from spangate.tracing import losses, setup, state
 from spangate.tracing.foreign import first_time, is_ours, to_row
 from spangate.tracing.readable import redacted
+from spangate.tracing.sampling import StoresSpans, keep_runs_whole
 from spangate.tracing.storing import StoreWriter, Tier, seal_all
 
 
@@ -21,7 +22,7 @@ def _current(redactor: Redactor | None) -> Redactor:
     return redactor or (state.pipeline.redactor if state.pipeline else default_redactor())
 
 
-class ParquetSpanExporter(SpanExporter):
+class ParquetSpanExporter(SpanExporter, StoresSpans):
     """Redacts spans of any instrumentation and writes them to a store.
 
     Making one also switches the decorators on, so `configure` is optional beside it.
@@ -37,6 +38,7 @@ class ParquetSpanExporter(SpanExporter):
         self._writer = StoreWriter(store, setup.checked_tier("payloads", payloads))
         self._redactor = redactor
         setup.ensure_started(redactor)
+        keep_runs_whole()
 
     def _shared(self) -> StoreWriter | None:
         """The configured store, if it is this one. Our own spans are in it already."""
@@ -84,7 +86,8 @@ class RedactingSpanExporter(SpanExporter):
         clean = []
         for span in spans:
             try:
-                clean.append(redacted(span, _current(self._redactor), cut=self._cut))
+                cut = self._cut and not is_ours(span)  # ours are summaries already
+                clean.append(redacted(span, _current(self._redactor), cut=cut))
             except Exception as fault:
                 losses.count("spans not redacted, so not exported", fault)
         return self.wrapped.export(clean)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Final
 
 from opentelemetry import trace
 from opentelemetry.context import Context, get_current
-from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags, TraceState
 
-from spangate.dialects.native import EVENTS
+from spangate.dialects.native import EVENTS, LINK, TRACE_STATE
 from spangate.redaction import plain
 from spangate.tracing import losses, outcomes, providers, state, threads
 from spangate.tracing.scope import RunScope
@@ -45,6 +45,7 @@ class LiveSpan(trace.Span):
     is_ours = True  # `isinstance` is slow on an abstract class's heirs
     _twin: Twin | None = None
     _attributes: dict[str, Any] | None = None
+    _trace_state = ""  # the W3C header of the nearest span above that is not ours
     _ended = False
 
     def __init__(
@@ -73,12 +74,19 @@ class LiveSpan(trace.Span):
         row = self.row
         if getattr(parent, "is_ours", False) is True:
             row.trace_id, row.parent_id = parent.row.trace_id, parent.row.span_id
+            if parent._trace_state:
+                self._keep_trace_state(parent._trace_state)
             return bool(parent.sampled)
         if not (ids := parent.get_span_context()).is_valid:
             return None
         row.trace_id, row.parent_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
         row.remote_parent = ids.is_remote
+        if ids.trace_state:
+            self._keep_trace_state(ids.trace_state.to_header())
         return bool(ids.trace_flags.sampled)
+
+    def _keep_trace_state(self, header: str) -> None:
+        self._trace_state, self._attributes = header, {TRACE_STATE: header}
 
     def inside(self, outer: Context) -> Context:
         """The context for the code that this span covers."""
@@ -121,15 +129,12 @@ class LiveSpan(trace.Span):
             losses.count("spans not recorded", fault)
 
     def get_span_context(self) -> SpanContext:
-        above = self.parent
-        while isinstance(above, LiveSpan):
-            above = above.parent
         return SpanContext(
             int(self.row.trace_id, 16),
             int(self.row.span_id, 16),
             is_remote=False,
             trace_flags=TraceFlags(TraceFlags.SAMPLED if self.sampled else TraceFlags.DEFAULT),
-            trace_state=above and above.get_span_context().trace_state,
+            trace_state=TraceState.from_header([self._trace_state]),
         )
 
     def is_recording(self) -> bool:
@@ -153,7 +158,9 @@ class LiveSpan(trace.Span):
 
     def add_link(self, context: SpanContext, attributes: Mapping[str, Any] | None = None) -> None:
         ids = {"trace_id": f"{context.trace_id:032x}", "span_id": f"{context.span_id:016x}"}
-        self.add_event("link", {**ids, **(attributes or {})})
+        if context.trace_state:
+            ids["trace_state"] = context.trace_state.to_header()
+        self.add_event(LINK, {**(attributes or {}), **ids})
 
     def update_name(self, name: str) -> None:
         self.row.name = str(plain(name))
@@ -171,4 +178,7 @@ class LiveSpan(trace.Span):
         timestamp: int | None = None,
         escaped: bool = False,
     ) -> None:
-        self.add_event("exception", {"exception": exception, **(attributes or {})}, timestamp)
+        name = type(exception).__name__
+        message = plain(exception).removeprefix(f"{name}: ")
+        described = {"exception.type": name, "exception.message": message}
+        self.add_event("exception", {**described, **(attributes or {})}, timestamp)

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.util._decorator import _agnosticcontextmanager
 
 from spangate.dialects.native import span_name
-from spangate.tracing import losses
+from spangate.tracing import internals, losses
 from spangate.trajectory import Span
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def join() -> None:
     _watch_for_provider()
     provider = trace.get_tracer_provider()
     if type(provider) is trace.ProxyTracerProvider:
-        trace._TRACER_PROVIDER = _StandIn()
+        internals.set_replaceable_provider(_StandIn())
     elif not isinstance(provider, _StandIn):
         _adopt(provider)
 
@@ -53,16 +52,13 @@ def _adopt(provider: trace.TracerProvider) -> None:
 
 @cache
 def _watch_for_provider() -> None:
-    set_provider = trace._set_tracer_provider
-
-    def set_and_join(*args: Any, **kwargs: Any) -> None:
-        set_provider(*args, **kwargs)
+    def join_safely() -> None:
         try:
             join()
         except Exception as fault:
             losses.count("tracer providers not joined", fault)
 
-    trace._set_tracer_provider = set_and_join
+    internals.after_provider_is_set(join_safely)
 
 
 def samples(row: Span, outer: Context) -> bool:
@@ -116,7 +112,7 @@ class _LateTracer(trace.Tracer):
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
         return self._tracer().start_span(*args, **kwargs)
 
-    @_agnosticcontextmanager
+    @internals.span_context_manager
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
         with self._tracer().start_as_current_span(*args, **kwargs) as span:
             yield span

@@ -16,9 +16,8 @@ from weakref import WeakSet
 
 import msgspec
 from msgspec.structs import astuple
-from opentelemetry import context
 
-from spangate.tracing import losses
+from spangate.tracing import internals, losses
 from spangate.tracing.otlp.destination import Destination
 from spangate.tracing.otlp.replies import Refused, Unavailable
 from spangate.tracing.otlp.spool import MOST_BYTES, Spool
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 INTERVAL_S: Final = 0.25
 LONGEST_BACKOFF_S: Final = 4.0
-LONGEST_RETRY_AFTER_S: Final = 60.0
 # At exit, a collector that has taken nothing for this long is left. One that is taking a
 # backlog gets longer.
 EXIT_PATIENCE_S: Final = 1.5
@@ -62,6 +60,7 @@ class Sender:
         self._asked = self._answered = 0  # flushes
         self._failing = False
         self._progress_at = 0.0
+        self._not_before = 0.0  # the end of the wait that the collector has asked for
 
     def _after_fork(self) -> None:
         self._spool.after_fork()
@@ -108,10 +107,10 @@ class Sender:
                 # Another process may be in the middle of sending one of our files.
                 if self._answered >= ticket and (self._failing or not any(map(Path.exists, files))):
                     break
-                left = min(deadline, self._progress_at + patience_s) - time.monotonic()
-                if left <= 0:
+                until, now = min(deadline, self._progress_at + patience_s), time.monotonic()
+                if until <= max(now, self._not_before):
                     break
-                self._changed.wait(left)
+                self._changed.wait(until - now)
         return not any(map(Path.exists, files))
 
     def settle(self, ticket: int) -> None:
@@ -123,25 +122,26 @@ class Sender:
         self._wake.set()
 
     def _work(self) -> None:
-        # Instrumented HTTP clients must not trace the sending of traces.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        internals.suppress_instrumentation()
         with suppress(OSError):
             self._spool.expire()
-        pause = INTERVAL_S
+        pause = backoff = INTERVAL_S
         while True:
             self._wake.wait(pause)
             self._wake.clear()
             if self._stopped:
                 return
+            if (pause := self._not_before - time.monotonic()) > 0:
+                continue  # not even a flush may cut that wait short
             ticket = self._asked
             try:
                 self._send_all()
-                self._failing, pause = False, INTERVAL_S
+                self._failing, backoff = False, INTERVAL_S
             except Exception as error:
-                self._failing = True
-                asked = min(getattr(error, "wait_s", 0), LONGEST_RETRY_AFTER_S)
-                pause = max(min(2 * pause, LONGEST_BACKOFF_S), asked)
+                self._failing, backoff = True, min(2 * backoff, LONGEST_BACKOFF_S)
+                self._not_before = time.monotonic() + getattr(error, "wait_s", 0)
                 self._warn(str(error) if isinstance(error, Unavailable) else type(error).__name__)
+            pause = backoff
             with self._changed:
                 self._answered = ticket
                 self._changed.notify_all()

@@ -6,17 +6,18 @@ import base64
 import gzip
 import ssl
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 from urllib import request
 from urllib.parse import unquote, urlsplit
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from spangate.retry_after import MAX_WAIT_S, retry_after_s
 from spangate.tracing.otlp.destination import Destination
 from spangate.tracing.otlp.replies import Refused, Unavailable
 
@@ -70,8 +71,8 @@ def _http(destination: Destination) -> Transport:
         except (OSError, HTTPException) as error:
             raise Unavailable(type(getattr(error, "reason", error)).__name__) from None
         if reply.status in _PASSING_STATUSES:
-            wait = reply.headers.get("retry-after", "")
-            raise Unavailable(f"HTTP {reply.status}", int(wait) if wait.isdecimal() else 0)
+            wait_s = retry_after_s(reply.headers.get("retry-after"))
+            raise Unavailable(f"HTTP {reply.status}", wait_s)
         if reply.status >= 300:
             raise Refused(f"HTTP {reply.status}")
         return content
@@ -97,11 +98,24 @@ def _grpc(destination: Destination) -> Transport:
             return bytes(export(body, timeout=destination.timeout_s, metadata=destination.headers))
         except grpc.RpcError as error:
             code = error.code().name
+            wait_s = _retry_delay_s(dict(error.trailing_metadata() or ()))
             # It stands both for "slow down", which comes with a time, and for "too large".
-            told_to_wait = code == "RESOURCE_EXHAUSTED" and any(
-                key.endswith("-bin") for key, _ in error.trailing_metadata() or ()
-            )
-            passing = told_to_wait or code in _PASSING_CODES
-            raise (Unavailable if passing else Refused)(f"gRPC {code}") from None
+            if code in _PASSING_CODES or (code == "RESOURCE_EXHAUSTED" and wait_s is not None):
+                raise Unavailable(f"gRPC {code}", min(wait_s or 0, MAX_WAIT_S)) from None
+            raise Refused(f"gRPC {code}") from None
 
     return call
+
+
+def _retry_delay_s(trailers: Mapping[str, Any]) -> float | None:
+    """The wait in a gRPC error's RetryInfo, or None if it has none."""
+    from google.rpc.error_details_pb2 import RetryInfo
+    from google.rpc.status_pb2 import Status
+
+    # OTLP puts it among the status's details. Some servers give it a trailer of its own.
+    with suppress(DecodeError):
+        details = Status.FromString(trailers.get("grpc-status-details-bin", b"")).details
+        listed = (detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR))
+        if (encoded := next(listed, trailers.get("google.rpc.retryinfo-bin"))) is not None:
+            return float(RetryInfo.FromString(encoded).retry_delay.ToNanoseconds() / 1e9)
+    return None
