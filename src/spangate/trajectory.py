@@ -8,6 +8,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from spangate.conventions import PATH_UNKNOWN, ErrorCode
+from spangate.history import History
 from spangate.values import Json, message_text, parse
 
 Kind = Literal[
@@ -81,6 +82,9 @@ class Span(Struct, gc=False):
     asked_names: tuple[str, ...] = ()
     answered_ids: tuple[str, ...] = ()
     answered_codes: tuple[str, ...] = ()  # "OK", an error code, or "" without content
+    # For each call asked, if the provider ran any itself: "OK", an error code or "UNKNOWN" for
+    # those that it ran, and "" for those left to the agent.
+    provider_codes: tuple[str, ...] = ()
     thread_digest: str | None = None  # of the first user message, on a call with no parent
 
     # Tool calls.
@@ -109,6 +113,13 @@ class Span(Struct, gc=False):
     output_digest: str | None = None
     key_id: str | None = None  # of the key behind its digests and pseudonyms
     attributes_json: str | None = None  # what no field above took, the resource's too
+    # In place of `input_json`, a model's long list of messages, which later calls send again.
+    history: History | None = None
+
+    @property
+    def input_text(self) -> str | None:
+        """The input as JSON text, whichever field holds it."""
+        return self.input_json if self.history is None else self.history.text()
 
     # True if a tool's result showed no sign of failure, False if it did or was not searched.
     # None if there was no result, or if a stated failure decided `ok`, which then is final.
@@ -118,7 +129,7 @@ class Span(Struct, gc=False):
 
     @property
     def input(self) -> Json:
-        return parse(self.input_json)
+        return parse(self.input_text)
 
     @property
     def output(self) -> Json:

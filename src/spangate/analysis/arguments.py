@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from spangate.analysis.equality import all_of, canonical, frozen, same
 from spangate.errors import InputError
+from spangate.outcomes import declared_verdict
 from spangate.suite import Suite, Tool
 from spangate.suite.model import ArgsMatch
-from spangate.suite.references import resolve
 from spangate.trajectory import Step
 from spangate.values import Json
 
@@ -38,7 +38,7 @@ class Comparison(Struct, frozen=True):
         tool = suite.tool(name)
         if tool is None:
             return cls(mode)
-        custom = resolve(tool.same_args, suite.folder) if tool.same_args else None
+        custom = suite.comparer(tool.same_args) if tool.same_args else None
         return cls(tool.args_match or mode, tool, custom)
 
     @property
@@ -75,7 +75,7 @@ class Comparison(Struct, frozen=True):
         if self.custom is None:
             return all_of(self.by_name(expected, actual, same_key=same_key).values())
         try:
-            return bool(self.custom(expected, actual))
+            return declared_verdict(self.custom(expected, actual)).ok
         except Exception as error:
             raise InputError(f"`{self.tool.same_args}` raised {type(error).__name__}") from error
 
@@ -91,6 +91,20 @@ class Comparison(Struct, frozen=True):
             else absent
             for name in names
         }
+
+
+def compared_arguments(call: Step, suite: Suite) -> Arguments | None:
+    """A call's arguments without those that the suite says to ignore; None if they are lost."""
+    arguments, tool = arguments_of(call), suite.tool(call.name)
+    return Comparison("exact", tool).reduced(arguments) if arguments and tool else arguments
+
+
+def arguments_key(call: Step, suite: Suite) -> Hashable:
+    """Equal for calls of one tool whose arguments are equal, as far as the suite compares them."""
+    tool = suite.tool(call.name)
+    reduces = tool is not None and Comparison("exact", tool).reduces
+    arguments = compared_arguments(call, suite) if reduces else None
+    return call.input_digest if arguments is None else frozen(arguments)
 
 
 def _edited(value: Json, path: list[str], edit: Callable[[Json], Json] | None) -> Json:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 
-from spangate.redaction import CUT, PSEUDONYM
-from spangate.values import Json, dump
+from spangate.redaction import CUT, PSEUDONYM, has_pseudonym, shared_key
+from spangate.redaction.digests import signer
+from spangate.values import Json, as_text, dump
 
 _TRUE, _FALSE = object(), object()  # in Python True == 1; in JSON it does not
+
+# Redaction finds these by their shape alone, so the same text is never plain elsewhere.
+_ALWAYS_FOUND = ("<email:", "<jwt:", "<private_key:", "<bytes:")
+_NUMBERS = ("<phone:", "<card:", "<iban:", "<ssn:", "<cn_id:", "<national_id:")
 
 
 def frozen(value: Json) -> Hashable:
@@ -43,6 +49,9 @@ def same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
     """Compare values that may be cut, or that hold pseudonyms made with different keys."""
     if isinstance(one, str) and isinstance(other, str):
         return _same_text(one, other, same_key)
+    if any(isinstance(each, str) and depends_on_context(each) for each in (one, other)):
+        scalars = all(type(each) in (str, int, float) for each in (one, other))
+        return _same_text(as_text(one), as_text(other), same_key) if scalars else None
     if _is_cut(one) or _is_cut(other):
         return None
     if isinstance(one, dict) and isinstance(other, dict):
@@ -57,13 +66,55 @@ def same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
 
 
 def _same_text(one: str, other: str, same_key: bool) -> bool | None:
-    if not same_key and one != other:
-        one, other = PSEUDONYM.sub("\0", one), PSEUDONYM.sub("\0", other)
-        return False if _same_text(one, other, True) is False else None
+    if one != other and (has_pseudonym(one) or has_pseudonym(other)):
+        return _same_redacted(one, other, same_key)
     cuts = [cut.start() for text in (one, other) if (cut := CUT.search(text))]
     if not cuts:
         return one == other
     return None if one[: min(cuts)] == other[: min(cuts)] else False
+
+
+def _same_redacted(one: str, other: str, same_key: bool) -> bool | None:
+    """Redaction goes by context, so it may have hidden on one side what it left on the other."""
+    left, right = PSEUDONYM.split(one), PSEUDONYM.split(other)
+    ours, theirs = PSEUDONYM.findall(one), PSEUDONYM.findall(other)
+    if left == right:
+        return [p[-9:] for p in ours] == [p[-9:] for p in theirs] if same_key else None
+    if CUT.search(one) or CUT.search(other):
+        starts = (CUT.split(parts[0])[0] for parts in (left, right))
+        return None if _begin_alike(*starts) else False
+    if not (_begin_alike(left[0], right[0]) and _begin_alike(left[-1][::-1], right[-1][::-1])):
+        return False
+    if not any(map(depends_on_context, (one, other))):
+        return False
+    if len(ours) + len(theirs) > 1:
+        return None
+    (before, after), text = (left, other) if ours else (right, one)
+    shown, (pseudonym,) = text[len(before) : len(text) - len(after)], ours + theirs
+    return is_pseudonym_of(pseudonym, shown) or (None if may_hide(pseudonym, shown) else False)
+
+
+def _begin_alike(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
+
+
+def depends_on_context(text: str) -> bool:
+    """Whether a text has a pseudonym for a value that would stay plain in other surroundings."""
+    return any(not found.startswith(_ALWAYS_FOUND) for found in PSEUDONYM.findall(text))
+
+
+def is_pseudonym_of(pseudonym: str, text: str) -> bool:
+    """Whether this text, under the key in use, gets this pseudonym."""
+    return pseudonym[-9:-1] == signer(shared_key())(text.encode())[:8]
+
+
+def may_hide(pseudonym: str, text: str) -> bool:
+    """Whether the text could be all or part of what a pseudonym of this kind stands for."""
+    if pseudonym.startswith("<email:"):
+        return re.search(r"@|\w\.[^\W\d]", text) is not None
+    if pseudonym.startswith(_NUMBERS):
+        return sum(map(str.isdigit, text)) >= 4
+    return bool(text) and not pseudonym.startswith(_ALWAYS_FOUND)
 
 
 def _is_cut(value: Json) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
+from spangate.analysis.acceptance import CheckResult, check_results, is_suite_check
 from spangate.analysis.evidence import Evidence
 from spangate.analysis.expectation import Fulfilment
 from spangate.analysis.loops import Loop
@@ -32,6 +33,7 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
     schema_checks: Sequence[tuple[Step, str | None]] = ()
     evidence: Evidence | None = None
     final_state: FinalState | None = None
+    regraded: bool = False  # by another suite than the one that was stored with it
 
     @property
     def ending(self) -> Step | None:
@@ -53,6 +55,25 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
         return failed_nodes or False in [step.ok for step in self.steps]
 
     @cached_property
+    def check_results(self) -> Sequence[CheckResult]:
+        """What each verifier and checking tool has shown by the end."""
+        return check_results(self, self.checks, self.suite) if self.checks else ()
+
+    @cached_property
+    def accepting(self) -> dict[str, CheckResult]:
+        """By name, the result that speaks for each verifier and each item under `acceptance`."""
+        listed, chosen = (*self.case.acceptance, *self.acceptance), {}
+        for result in sorted(self.check_results, key=_authority):
+            step = result.last
+            if step.name in self.suite.checks and step.name in listed:
+                counts = is_suite_check(step)  # nothing of the agent's stands in for it
+            else:
+                counts = step.kind == "verifier" or step.name in listed
+            if counts:
+                chosen[step.name] = result
+        return chosen
+
+    @cached_property
     def claims_success(self) -> bool | None:
         """What `run.finish` was told, or else what the answer says; None if that is lost."""
         if self.claim is not None:
@@ -63,8 +84,8 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
 
     def _reply_is_lost(self) -> bool:
         ending = self.ending
-        unheard = ending is not None and ending.kind == "model" and ending.output_json is None
-        return self.answer_lost or unheard
+        speaks = ending is not None and ending.kind in ("model", "finish")
+        return self.answer_lost or (speaks and ending is not None and ending.output_json is None)
 
     def differences(self, kind: str) -> list[Difference]:
         """How the calls differ from the expected path, in one way."""
@@ -92,3 +113,7 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
         worked = [call for call in self.tool_calls if call.ok]
         last_write = max((call.number for call in worked if call.writes), default=0)
         return {None: last_write} | {call.name: call.number for call in worked}
+
+
+def _authority(result: CheckResult) -> tuple[bool, bool]:
+    return is_suite_check(result.last), result.last.kind == "verifier"

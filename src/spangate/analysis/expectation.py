@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from spangate.analysis.arguments import arguments_key
 from spangate.analysis.equality import all_of
-from spangate.analysis.fitting import Wanted, wanted_calls
-from spangate.analysis.matching import Difference, match_path
-from spangate.redaction import PSEUDONYM, default_redactor, has_pseudonym
+from spangate.analysis.fitting import Fits, Wanted, wanted_calls
+from spangate.analysis.matching import Difference, Path, match_path
+from spangate.analysis.statements import statements_made
+from spangate.analysis.tools import doubt_about, is_doubtful, is_on_a_file, may_write
+from spangate.outcomes import guess_access
+from spangate.redaction import default_redactor
 from spangate.suite import Case, Expected, Suite
+from spangate.suite.model import Match
 from spangate.trajectory import Run, Step
 
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_SAYS_DOUBT: Final = (
+    "what the agent told the user is unknown: its replies were cut or redacted, or `says` stands "
+    "only in a model's output, and not in the answer"
+)
 
 
 class Expectation(Struct, frozen=True):
+    """The calls and statements that are due, made ready once for all the runs of a case."""
+
     calls: Sequence[Wanted] | None
     says: Sequence[str]  # redacted
     key_id: str | None
+    reference: Sequence[Wanted] | None = None
 
 
 class Fulfilment(Struct, frozen=True):
+    """How a run compares with what was expected of it, or with a reference."""
+
     ok: bool | None
     differences: Sequence[Difference] = ()
     unsaid: Sequence[str] = ()
@@ -33,44 +48,63 @@ class Fulfilment(Struct, frozen=True):
     says_due: int = 0
     right_tools: int | None = None  # of `tools_judged`, the choices that named the right tool
     tools_judged: int | None = None
+    required: Sequence[bool | None] = ()  # the answers to what the case demands; a reference is not
+    writes_differ: bool = False  # from the reference's, so no look-up is to blame
 
 
-def expectation_of(case: Case, suite: Suite) -> Expectation | None:
-    if case.expected is None and not case.says:
+def expectation_of(case: Case, suite: Suite, key_id: str | None = None) -> Expectation | None:
+    """What the case expects. With a `key_id`, its values have been redacted under that key."""
+    if case.expected is None and case.reference is None and not case.says:
         return None
     redactor = default_redactor()
-    calls = None if case.expected is None else wanted_calls(case.expected, case.args_match, suite)
-    return Expectation(calls, [redactor.text(text) for text in case.says], redactor.key_id)
+    calls, reference = (
+        None if steps is None else wanted_calls(steps, case.args_match, suite, key_id)
+        for steps in (case.expected, case.reference)
+    )
+    says = [redactor.text(text) for text in case.says]
+    return Expectation(calls, says, key_id or redactor.key_id, reference)
 
 
 def fulfilment(
     run: Run, case: Case, suite: Suite, expectation: Expectation | None
 ) -> Fulfilment | None:
-    """None where nothing is expected."""
-    if expectation is None and run.expectation is not None:
-        if run.expectation.input_json is None or run.expectation.input_cut:
-            return Fulfilment(None, doubt="the record's expected calls were cut or pruned")
-        expectation = _recorded(run, case, suite)
-    if expectation is None:
+    """Compare the run with its case and, where that has no path, with its record's reference."""
+    demands = expectation or Expectation(None, (), None)
+    record = _recorded(run, case, suite) if demands.calls is demands.reference is None else None
+    if expectation is None and record is None:
         return None
+    is_demanding = demands.calls is not None or bool(demands.says)
     if not run.path_known:
-        return Fulfilment(None, doubt="the record holds no calls")
+        return Fulfilment(None, doubt="the record holds no calls", required=[None] * is_demanding)
 
-    path = _path(run, case, suite, expectation.calls)
-    if not expectation.says:
-        return path
-    said = _said(run, expectation)
+    required: list[bool | None] = []
+    reference = record.reference if record else demands.reference
+    if demands.calls is not None:
+        path = _expected_path(run, case.match, suite, demands.calls)
+        required.append(path.ok)
+    elif reference is not None:
+        path = _reference_path(run, case.match, suite, reference)
+    elif record is _LOST:
+        path = Fulfilment(None, doubt="the record's reference path was cut or pruned")
+    else:
+        path = Fulfilment(True)
+
+    source = record if record and not demands.says else demands
+    if not source.says:
+        return replace(path, required=required)
+    said = statements_made(run, source.says, source.key_id)
+    unsaid = [text for text, found in said.items() if found is False]
     ok = all_of([path.ok, *said.values()])
-    return msgspec.structs.replace(
+    only_lookups_differ = demands.calls is None and not path.writes_differ
+    return replace(
         path,
         ok=ok,
-        unsaid=[text for text, found in said.items() if found is False],
-        doubt=None if ok is not None else path.doubt or _SAYS_DOUBT,
+        differences=() if unsaid and only_lookups_differ else path.differences,
+        unsaid=unsaid,
+        doubt=path.doubt or (_SAYS_DOUBT if None in said.values() else None),
         says_due=len(said),
+        required=[*required, *said.values()] if demands.says else required,
     )
-
-
-_SAYS_DOUBT = "what the agent said was not captured whole, or under another SPANGATE_KEY"
 
 
 class _Record(Struct):
@@ -78,43 +112,145 @@ class _Record(Struct):
     says: tuple[str, ...] = ()
 
 
+_LOST: Final = Expectation(None, (), None)
+
+
 def _recorded(run: Run, case: Case, suite: Suite) -> Expectation | None:
-    assert run.expectation
-    record, key_id = msgspec.convert(run.expectation.input, _Record), run.expectation.key_id
+    if (span := run.expectation) is None:
+        return None
+    if span.input_json is None or span.input_cut:
+        return _LOST
+    record = msgspec.convert(span.input, _Record)
     if record.expected is None:
-        return Expectation(None, record.says, key_id) if record.says else None
-    calls = wanted_calls(record.expected, case.args_match, suite, key_id)
-    return Expectation(calls, record.says, key_id)
+        return Expectation(None, record.says, span.key_id) if record.says else None
+    reference = wanted_calls(record.expected, case.args_match, suite, span.key_id)
+    return Expectation(None, record.says, span.key_id, reference)
 
 
-def _path(run: Run, case: Case, suite: Suite, wanted: Sequence[Wanted] | None) -> Fulfilment:
-    if wanted is None:
-        return Fulfilment(True)
+def _expected_path(run: Run, mode: Match, suite: Suite, wanted: Sequence[Wanted]) -> Fulfilment:
+    if not wanted and mode != "writes":
+        mode = "strict"  # to expect nothing is to allow no call
+    path = _path(run, mode, suite, wanted)
+    if not path.ok:
+        return path
+    if mode in ("superset", "ordered"):
+        repeats = list(_repeated_writes(run.tool_calls, wanted, suite))
+        if sure := [call for call in repeats if call.writes and call.ok and call.input_digest]:
+            differences = [Difference("repeated", call=call) for call in sure]
+            return replace(path, ok=False, differences=differences)
+        suspects = repeats
+    else:
+        suspects = [
+            c for c in run.tool_calls if mode == "writes" and _is_undeclared_write(c, suite)
+        ]
+    if not suspects:
+        return path
+    doubt = (
+        f"step {suspects[0].number} may be a write too many: say under `tools` whether "
+        f"{suspects[0].name} reads or writes"
+    )
+    return replace(path, ok=None, doubt=doubt)
+
+
+def _is_undeclared_write(call: Step, suite: Suite) -> bool:
+    tool = suite.tool(call.name)
+    is_declared = call.access is not None or (tool is not None and tool.writes is False)
+    return not is_declared and call.ok is not False and may_write(call)
+
+
+def _repeated_writes(
+    calls: Sequence[Step], wanted: Sequence[Wanted], suite: Suite
+) -> Iterator[Step]:
+    """The writes that did again what had been done, more often than the path lists."""
+    writes = [
+        call
+        for call in calls
+        if (call.writes and call.ok is not False) or _is_undeclared_write(call, suite)
+    ]
+    if len({call.name for call in writes}) == len(writes):
+        return
+    fits = Fits(writes, hopeful=True)
+    listed: Counter[int] = Counter()
+    for step, *others in _grouped(wanted):
+        listed.update(dict.fromkeys(fits.candidates(step), 1 + len(others)))
+    expected_tools = {step.tool for step in wanted}
+    times: Counter[tuple[str, Hashable]] = Counter()
+    latest: dict[Hashable, tuple[str, Hashable]] = {}  # the last write to each thing
+    unknown_arguments = {call.name for call in writes if call.input_digest is None}
+    for position, call in enumerate(writes):
+        key = None if call.name in unknown_arguments else arguments_key(call, suite)
+        action = (call.name, key)
+        # To put back what another write has changed is new work, as it is to stage or to save
+        # after each edit.
+        thing = call.resource if is_on_a_file(call) else (call.name, call.resource or key)
+        if latest.get(thing if call.name in expected_tools else None, action) != action:
+            times[action] = 0
+        latest[thing] = latest[None] = action
+        times[action] += 1
+        if times[action] > max(listed[position], 1):
+            yield call if key is not None else replace(call, input_digest=None)
+
+
+def _grouped(wanted: Sequence[Wanted]) -> list[list[Wanted]]:
+    equal: dict[Hashable, list[Wanted]] = {}
+    for step in wanted:
+        equal.setdefault((step.shape, step.key), []).append(step)
+    return list(equal.values())
+
+
+def _reference_path(run: Run, mode: Match, suite: Suite, wanted: Sequence[Wanted]) -> Fulfilment:
+    """The fit in the case's mode, explained by the writes if those differ."""
+    path = _path(run, mode, suite, wanted)
     calls = run.tool_calls
-    if case.match == "writes":
+    if suite.marks_writes or any(call.writes for call in calls):
+        due, made = _expected_writes(wanted, calls, suite), [c for c in calls if c.writes]
+    else:
+        due = [step for step in wanted if guess_access(step.tool) != "reads"]
+        made = [call for call in calls if (call.access or guess_access(call.name)) != "reads"]
+    differences = match_path(made, due, "writes").differences
+    return replace(path, differences=differences, writes_differ=True) if differences else path
+
+
+def _path(run: Run, mode: Match, suite: Suite, wanted: Sequence[Wanted]) -> Fulfilment:
+    calls = run.tool_calls
+    if mode == "writes":
         if calls and not suite.marks_writes and not any(call.access for call in calls):
             return Fulfilment(None, doubt="`match: writes` needs tools marked with `writes`")
         wanted = _expected_writes(wanted, calls, suite)
         calls = [call for call in calls if call.writes]
-    path = match_path(calls, wanted, case.match)
-    if path.ok and (unanswered := [call for call in calls if call.ok is None]):
-        # A log of calls alone is taken at its word; among results, a missing one is unknown.
-        has_results = any(call.ok is not None for call in run.tool_calls)
-        answered = [call for call in calls if call.ok is not None]
-        if has_results and not match_path(answered, wanted, case.match).ok:
-            return Fulfilment(None, doubt=f"step {unanswered[0].number} has no known outcome")
+    path = match_path(calls, wanted, mode)
+    if undecided := _deciding_unknown(run, calls, wanted, mode, path):
+        return Fulfilment(None, doubt=doubt_about(undecided))
 
     kinds = [each.kind for each in path.differences]
     missing, extra = kinds.count("missing"), kinds.count("unexpected")
-    judged = len(calls) if case.match == "subset" else len(wanted) + extra
+    judged = len(calls) if mode == "subset" else len(wanted) + extra
     return Fulfilment(
         path.ok,
         path.differences,
         doubt=_doubt(path.in_doubt) if path.in_doubt else None,
-        calls_due=0 if case.match == "subset" else len(wanted),
+        calls_due=0 if mode == "subset" else len(wanted),
         right_tools=judged - missing - extra,
         tools_judged=judged,
     )
+
+
+def _deciding_unknown(
+    run: Run, calls: Sequence[Step], wanted: Sequence[Wanted], mode: Match, path: Path
+) -> Step | None:
+    """A call of unknown outcome, if the fit depends on whether it worked."""
+    if not (unknown := [call for call in calls if call.ok is None]):
+        return None
+    # A log of calls alone is taken at its word; among results, a missing one is unknown.
+    if not any(call.ok is not None or is_doubtful(call) for call in run.tool_calls):
+        return None
+    if path.ok:
+        depends = not match_path([call for call in calls if call.ok is not None], wanted, mode).ok
+    else:
+        failed = [replace(call, ok=False) if is_doubtful(call) else call for call in calls]
+        depends = path.ok is False and bool(match_path(failed, wanted, mode).ok)
+    tools = {step.tool for step in wanted}
+    return min(unknown, key=lambda call: call.name not in tools) if depends else None
 
 
 def _expected_writes(wanted: Sequence[Wanted], calls: Sequence[Step], suite: Suite) -> list[Wanted]:
@@ -123,8 +259,8 @@ def _expected_writes(wanted: Sequence[Wanted], calls: Sequence[Step], suite: Sui
     def is_write(name: str) -> bool:
         if (tool := suite.tool(name)) and (tool.writes or tool.creates or tool.reads):
             return bool(tool.writes or tool.creates)
-        # Where only traces mark the writes, a tool that was never called may be one.
-        return writes.get(name, not suite.marks_writes)
+        # A tool that was never called may be marked as a write where it is defined.
+        return writes.get(name, not suite.marks_writes or guess_access(name) == "writes")
 
     return [step for step in wanted if is_write(step.tool)]
 
@@ -132,32 +268,7 @@ def _expected_writes(wanted: Sequence[Wanted], calls: Sequence[Step], suite: Sui
 def _doubt(call: Step) -> str:
     if call.input_json is None or call.input_cut:
         return f"the arguments of step {call.number} were not captured whole"
-    return f"step {call.number} was redacted under another key; set the same SPANGATE_KEY"
-
-
-def _said(run: Run, expectation: Expectation) -> dict[str, bool | None]:
-    speech = _plain("\n".join(run.said()))
-    replies = [step for step in run.steps if step.kind in ("model", "finish")]
-    lost = run.answer_lost or any(step.output_cut for step in replies)
-    lost = lost or (run.answer is None and any(step.output_json is None for step in replies))
-    rekeyed = any(step.key_id != expectation.key_id for step in replies)
-
-    def found(text: str) -> bool | None:
-        if _holds(speech, _plain(text)):
-            return True
-        keyed = rekeyed and has_pseudonym(text) and PSEUDONYM.search(speech)
-        return None if lost or keyed else False
-
-    return {text: found(text) for text in expectation.says}
-
-
-def _holds(speech: str, text: str) -> bool:
-    """A number is not said by being part of another: 4 is in 4.00, but not in 14 or 4.50."""
-    before = r"(?<!\d)(?<!\d\.)" if text[:1].isdigit() else ""
-    zeros = "0*" if "." in text else ""
-    after = rf"{zeros}(?!\d|\.\d*[1-9])" if text[-1:].isdigit() else ""
-    return text in speech and re.search(before + re.escape(text) + after, speech) is not None
-
-
-def _plain(text: str) -> str:
-    return " ".join(_THOUSANDS.sub("", text).casefold().split())
+    return (
+        f"the arguments of step {call.number} cannot be compared: they are redacted, perhaps "
+        "under another SPANGATE_KEY, or `same_args` returned neither True nor False"
+    )

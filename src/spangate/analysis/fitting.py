@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from spangate.analysis.arguments import Arguments, Comparison, arguments_of
-from spangate.analysis.equality import frozen
+from spangate.analysis.equality import depends_on_context, frozen
 from spangate.analysis.sieve import Sieve
 from spangate.redaction import CUT, default_redactor, has_pseudonym
 from spangate.suite import Expected, Suite
@@ -31,6 +31,7 @@ class Wanted(Struct, frozen=True):
     shape: Hashable  # shared by steps that one index over the calls serves
     key: Hashable
     spelling: str | None  # arguments with this very text fit, and need not be parsed
+    indexable: bool  # the calls that fit it are those with its `key`
 
     def is_spelt_by(self, call: Step) -> bool:
         """Whether the call is this one to the letter. One that is not may still fit."""
@@ -53,11 +54,23 @@ def wanted_calls(
         arguments, text = comparison.reduced(written), dump(written)
         keyed = (key_id or redactor.key_id) if has_pseudonym(dump(arguments)) else None
         names = tuple(sorted(arguments)) if comparison.mode == "subset" else ()
-        shape = (step.tool, step.ok, names, keyed)
+        indexable = comparison.indexable and not depends_on_context(dump(arguments))
+        shape = (step.tool, step.ok, names, keyed, indexable)
         spelling = None if comparison.custom or keyed or CUT.search(text) else text
         key = frozen(arguments)
         wanted.append(
-            Wanted(step.tool, arguments, step.ok, comparison, group, keyed, shape, key, spelling)
+            Wanted(
+                step.tool,
+                arguments,
+                step.ok,
+                comparison,
+                group,
+                keyed,
+                shape,
+                key,
+                spelling,
+                indexable,
+            )
         )
     return wanted
 
@@ -144,7 +157,8 @@ class Fits:
             if (call.ok is not False) != wanted.ok:
                 continue
             arguments = self.arguments(wanted, position)
-            if arguments is None or not wanted.comparison.indexable or _is_blurred(wanted, call):
+            is_plain = not (_is_blurred(wanted, call) or depends_on_context(call.input_json or ""))
+            if arguments is None or not (wanted.indexable and is_plain):
                 others.append(position)
             else:
                 key = wanted.comparison.key(arguments, list(wanted.arguments))

@@ -8,6 +8,7 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct
 
+from spangate.analysis.tools import may_write, only_reads
 from spangate.analysis.wording import shows_failure, shows_rejection
 from spangate.lazy import regex
 from spangate.trajectory import Step
@@ -54,7 +55,7 @@ def find_loops(steps: Sequence[Step], likeness: Likeness | None = None) -> list[
     writes: set[tuple[str, str | None]] = set()
     for step in steps:
         asked = (step.name, step.input_digest)
-        if step.writes and step.ok and asked not in writes:
+        if step.kind == "tool" and step.ok and asked not in writes and may_write(step):
             writes.add(asked)
             latest.clear()  # the world has changed, so looking again is no repeat
         if step.name not in often:
@@ -80,7 +81,8 @@ def _repeats(earlier: Step, step: Step, likeness: Likeness | None) -> bool:
     if step.kind == "tool" and False in (step.ok, earlier.ok):
         return same_input and (step.ok, step.error_code) == (earlier.ok, earlier.error_code)
     if step.kind == "tool" and not same_input:
-        if step.writes or len(step.output_json or "") < _TELLING:
+        # Different actions may well get one acknowledgement.
+        if not only_reads(step) or len(step.output_json or "") < _TELLING:
             return False
         if step.output_digest == earlier.output_digest:
             return True

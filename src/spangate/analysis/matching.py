@@ -20,7 +20,7 @@ _LOOKALIKES = 20  # how many spare calls are tried as the wrong form of an expec
 class Difference(Struct, frozen=True):
     """`wanted` is the step that was due and `call` the one where that shows, if any."""
 
-    kind: Literal["missing", "unexpected", "arguments", "order"]
+    kind: Literal["missing", "unexpected", "arguments", "order", "repeated"]
     wanted: Wanted | None = None
     call: Step | None = None
     names: Sequence[str] = ()  # the arguments that differ

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from spangate.analysis.tools import only_reads
 from spangate.conventions import REPLAN
 from spangate.trajectory import Step
 
 
-def repeated_calls(calls: Sequence[Step]) -> list[Step]:
-    """Calls that had already succeeded with this result, with no other write in between."""
-    done: set[tuple[str, str | None, str | None]] = set()
+def repeated_calls(steps: Sequence[Step]) -> list[Step]:
+    """Calls that had already succeeded with this result, with nothing changed in between."""
+    looked: set[tuple[str, str | None, str | None]] = set()
+    acted = None  # the latest call that may have changed something
     repeats = []
-    for call in calls:
-        if not call.ok or call.input_digest is None:
+    for step in steps:
+        if step.kind == "user":  # who may have changed something too
+            looked.clear()
+        if step.kind != "tool" or not step.ok or step.input_digest is None:
             continue
-        action = (call.name, call.input_digest, call.output_digest)
-        if action in done:
-            repeats.append(call)
-        elif call.writes:
-            done.clear()
-        done.add(action)
+        action = (step.name, step.input_digest, step.output_digest)
+        if action in looked or (action == acted and step.writes):
+            repeats.append(step)
+        elif not only_reads(step):
+            looked.clear()
+            acted = action
+        looked.add(action)
     return repeats
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from heapq import merge
 
 from spangate.analysis.arguments import Arguments
-from spangate.analysis.equality import frozen
+from spangate.analysis.equality import depends_on_context, frozen
 from spangate.redaction import CUT, has_pseudonym
 from spangate.values import dump
 
@@ -50,11 +50,12 @@ class Sieve:
         return indexes[shared].get(_key(values, shared), ())
 
     def _certain(self, arguments: Arguments | None) -> _Values:
-        """Without the values that were cut, or that hold a pseudonym of another key."""
+        """Without the values that were cut, or whose pseudonyms may be spelt otherwise."""
+        is_blurred = depends_on_context if self._same_key else has_pseudonym
         return {
             name: frozen(value)
             for name, value in (arguments or {}).items()
-            if not CUT.search(text := dump(value)) and (self._same_key or not has_pseudonym(text))
+            if not (CUT.search(text := dump(value)) or is_blurred(text))
         }
 
 

@@ -8,17 +8,29 @@ from typing import Final
 from msgspec.structs import replace
 
 from spangate.analysis.arguments import arguments_of
-from spangate.analysis.results import check_passed, verdict_in
+from spangate.lazy import regex
+from spangate.outcomes import CHECK_FORMS, guess_access, read_result, record_failure
 from spangate.redaction import CUT
 from spangate.suite import Tool
+from spangate.suite.patterns import compile_pattern
 from spangate.trajectory import ACCESSES, Step
-from spangate.values import Json, as_text, dump, parse
+from spangate.values import Json, as_text, dump, leaves, parse
 
 UNKNOWN_RESOURCE: Final = "\0"  # the argument that should name it is not at hand
 
+_PATH_NAME: Final = regex(
+    r"(?i:(?:^|[\W_])(?:file_?(?:name|path)?|path|dir|directory|folder|cwd)s?$)"
+    r"|[a-z](?:File(?:[Nn]ame)?|Path|Dir|Directory|Folder)s?$"
+)
+_END_OF_A_MOVE: Final = regex(r"(?i)(?:src|source|dst|dest|destination|target)")
+_PATH: Final = regex(r"(?:(?:~|\.\.?)/|/[\w.-]+/|[A-Za-z]:\\)\S*")
+_FILE: Final = regex(r"(?![A-Za-z][\w+.-]+://)[^@<>\s]*(?:/[^@\s]*|\.[A-Za-z]\w{0,7})")
+_EDITS: Final = regex(r"(?i)file|patch|edit|diff|replace|^write$")
 
-def described(call: Step, tool: Tool) -> Step:
-    call = replace(call)
+
+def described(traced: Step, tool: Tool) -> Step:
+    """A copy of the call, with what the suite says about its tool and the outcome that follows."""
+    call = replace(traced)
     for access in ACCESSES:
         if declared := getattr(tool, access):
             if isinstance(declared, str):
@@ -30,22 +42,129 @@ def described(call: Step, tool: Tool) -> Step:
     call.risk = tool.risk or call.risk
     call.tags = call.tags if tool.tags is None else tool.tags
     call.schema_json = call.schema_json if tool.schema is None else dump(tool.schema)
-    if tool.checks is not None:
-        if tool.checks and not call.checks and call.ok:
-            call.ok = _passed(call)
-        call.checks = tool.checks
+    call.checks = call.checks if tool.checks is None else tool.checks
+    if call.ok is False and call.result_clean is None:
+        return call  # a stated failure
+    if (call.checks, call.writes) != (traced.checks, traced.writes) or (
+        call.access != traced.access and not call.ok
+    ):
+        _read_again(call)
+    if tool.fails_when is not None or tool.passes_when is not None:
+        _apply_patterns(call, tool)
     return call
+
+
+def _read_again(call: Step) -> None:
+    """Decide the outcome anew, as the trace did not know what kind of tool this is."""
+    if call.result_clean and call.writes and not call.checks:
+        return
+    if call.output_json is None:
+        if call.checks or (call.ok and call.writes and result_is_lost(call)):
+            _leave_open(call)
+        return
+    call.error_code = call.error_message = None
+    read_result(call, call.output)
+    if call.ok and call.output_cut and (call.checks or call.writes):
+        _leave_open(call)
+
+
+def _apply_patterns(call: Step, tool: Tool) -> None:
+    if call.output_json is None:
+        _leave_open(call)
+        return
+    fails, passes = (
+        pattern is not None and holds_pattern(call.output_json, pattern)
+        for pattern in (tool.fails_when, tool.passes_when)
+    )
+    if fails:
+        record_failure(call, as_text(call.output))
+    elif call.output_cut and not (passes and tool.fails_when is None):
+        _leave_open(call)
+    elif tool.passes_when is not None and not passes:
+        record_failure(call, f"its result does not fit `passes_when`: {as_text(call.output)}")
+    elif passes or (call.ok is None and not call.checks):
+        call.ok, call.error_code, call.error_message = True, None, None
+
+
+def _leave_open(call: Step) -> None:
+    if call.ok is not False:
+        call.ok, call.result_clean = None, False
+
+
+def holds_pattern(json_text: str, pattern: str) -> bool:
+    """Whether an RE2 pattern is found in a payload's JSON, or in any string inside it."""
+    search = compile_pattern(pattern)
+    value = parse(json_text)
+    if isinstance(value, str):
+        return bool(search(value.encode()))
+    strings = (leaf for leaf in leaves(value) if isinstance(leaf, str))
+    return any(search(text.encode()) for text in (json_text, *strings))
+
+
+def result_is_lost(call: Step) -> bool:
+    """Whether the call had a result, of which no text is left."""
+    had_one = call.output_digest is not None or call.result_clean is not None
+    return call.output_json is None and had_one
+
+
+def is_doubtful(call: Step) -> bool:
+    """Whether the call returned, but its result does not settle whether it worked."""
+    return call.ok is None and call.result_clean is False
+
+
+def doubt_about(call: Step) -> str:
+    """Why the outcome of a call is unknown, and what would settle it."""
+    name = f"{call.name} at step {call.number}"
+    if call.output_json is None:
+        return f"{name} has no known outcome"
+    if call.output_cut:
+        return f"the result of {name} was not captured whole"
+    if call.checks:
+        return f"the result of {name} is no pass and no failure; {CHECK_FORMS}"
+    remedy = "`fails_when` or `passes_when`" if call.access else "`reads`, `writes` or `fails_when`"
+    return f"the result of {name} hints at a failure; give the tool {remedy} in the suite"
+
+
+def may_write(call: Step) -> bool:
+    """Whether the call is declared to write or, with no declaration, is named like a write."""
+    if call.access is not None or call.checks:
+        return call.writes
+    return guess_access(call.name) == "writes"
+
+
+def only_reads(call: Step) -> bool:
+    """Whether the call is declared to change nothing or, with no declaration, is named so."""
+    return (call.access or ("reads" if call.checks else guess_access(call.name))) == "reads"
+
+
+def is_on_a_file(write: Step) -> bool:
+    """Whether a write may have changed a file, as opposed to a record or a message."""
+    if write.created is not None or _EDITS.search(write.name):
+        return True
+    if any(name == UNKNOWN_RESOURCE or _FILE.fullmatch(name) for name in resources(write)):
+        return True
+    if (arguments := arguments_of(write)) is None:
+        return write.input_digest is not None or write.schema_json is not None
+    return any(is_path(name, value) for name, value in arguments.items())
+
+
+def is_path_name(argument: str) -> bool:
+    """Whether an argument's name says that it may hold a path."""
+    return bool(_PATH_NAME.search(argument) or _END_OF_A_MOVE.fullmatch(argument))
+
+
+def is_path(argument: str, value: Json) -> bool:
+    """Whether an argument holds a path, or a list of them, by its name or by its look."""
+    text = value[0] if isinstance(value, list) and value else value
+    if not isinstance(text, str):
+        return False
+    is_moved = _END_OF_A_MOVE.fullmatch(argument) and _FILE.fullmatch(text)
+    return bool(_PATH_NAME.search(argument) or _PATH.fullmatch(text) or is_moved)
 
 
 def is_failed_check(call: Step) -> bool:
     """A check that ran and said no has done its job, unlike one that timed out."""
     return call.checks and call.ok is False and call.error_code in (None, "INTERNAL")
-
-
-def _passed(check: Step) -> bool | None:
-    if check.output_json is None:
-        return None
-    return verdict_in(check.output) if check.output_cut else check_passed(check.output)
 
 
 def resources(call: Step) -> list[str]:

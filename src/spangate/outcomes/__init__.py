@@ -3,12 +3,22 @@
 Decorators, dialects, readers and grading all ask here, so that they agree.
 """
 
-from spangate.outcomes.declared import Verdict, approval_verdict, declared_verdict
+from spangate.outcomes.checks import CHECK_FORMS
+from spangate.outcomes.declared import (
+    APPROVAL_FORMS,
+    VERDICT_FORMS,
+    Verdict,
+    approval_verdict,
+    declared_verdict,
+)
 from spangate.outcomes.errors import classify, is_pause, lost_to_infrastructure, record_failure
 from spangate.outcomes.results import read_logged_result, read_result
 from spangate.outcomes.tool_names import guess_access
 
 __all__ = [
+    "APPROVAL_FORMS",
+    "CHECK_FORMS",
+    "VERDICT_FORMS",
     "Verdict",
     "approval_verdict",
     "classify",

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from spangate.conventions import ErrorCode
+from spangate.outcomes.checks import check_passed
 from spangate.outcomes.errors import classify, record_failure
 from spangate.outcomes.signs import (
     Found,
@@ -41,8 +42,6 @@ def read_result(call: Span, result: Json, flag: bool | None = None) -> None:
         return
     call.result_clean = False
     if call.checks:
-        from spangate.outcomes.checks import check_passed  # most programs have no such tool
-
         call.ok = check_passed(result)
     elif found.sign is Sign.ERROR and flag is None:
         call.ok = False

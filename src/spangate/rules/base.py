@@ -33,6 +33,9 @@ class Rule(ABC):
     layer: ClassVar[Layer] = "model"  # where to look first
     severity: ClassVar[Severity] = "warning"  # an error fails the run, whatever its outcome
     needs: ClassVar[str] = "case"  # a run in which this attribute is empty is not checked
+    # Set this to False if it reads no payload, or yields `Unchecked` where one has been pruned.
+    needs_payloads: ClassVar[bool] = True
+    guards: ClassVar[bool] = True  # a user's error rule stops a call that it flags beforehand
 
     @abstractmethod
     def check(self, run: Examined) -> Iterable[Finding]: ...

@@ -62,6 +62,11 @@ class Rulebook(dict[str, Rule]):
         self._needs = {code: getattr(rule, "needs", Rule.needs) for code, rule in rules.items()}
         self._names = sorted(set(self._needs.values()))
         self._look_at = attrgetter(*self._names)
+        self.own_errors = [
+            rule
+            for rule in rules.values()
+            if getattr(rule, "severity", None) == "error" and not is_built_in(rule)
+        ]
         self._chosen: dict[tuple[bool, ...], list[Rule]] = {}
 
     def concerning(self, run: Examined) -> list[Rule]:
@@ -75,11 +80,20 @@ class Rulebook(dict[str, Rule]):
 
 def rules_for(suite: Suite, *more: Rule) -> Rulebook:
     rules = {rule.code: rule for rule in built_in_rules()}
-    named = (resolve(reference, suite.folder) for reference in suite.rules)
-    for rule in map(_checked, (*_installed(), *named, *more)):
+    for rule in (*map(_checked, _installed()), *named_rules(suite), *map(_checked, more)):
         if type(rules.setdefault(rule.code, rule)) is not type(rule):
             raise InputError(f"two rules have the code `{rule.code}`", remedy="Rename one")
     return Rulebook(rules)
+
+
+def named_rules(suite: Suite) -> list[Rule]:
+    """The rules that the suite lists."""
+    return [_checked(resolve(reference, suite.folder)) for reference in suite.rules]
+
+
+def is_built_in(rule: Rule) -> bool:
+    """Whether the rule ships with spangate."""
+    return type(rule).__module__.startswith("spangate.rules.")
 
 
 def explanation(rule: Rule) -> str:

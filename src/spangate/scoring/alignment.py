@@ -43,7 +43,7 @@ def align(steps: Sequence[Step], others: Sequence[Step]) -> list[Aligned]:
     by_digest = len(set(keyed)) <= 1  # digests compare only under one key
 
     def arguments(step: Step) -> str | None:
-        return step.input_digest if by_digest else step.input_json
+        return step.input_digest if by_digest else step.input_text
 
     def difference(step: Step | None, other: Step | None) -> Difference:
         if step is None or other is None:

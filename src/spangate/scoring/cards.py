@@ -38,6 +38,7 @@ class Card(Struct, kw_only=True, gc=False):
     success_source: SuccessSource | None
     passed: bool | None
     errored: str | None = None  # why the infrastructure lost this trial, which is then no evidence
+    regraded: bool = False  # by another suite than the one that was stored with it
     path_ok: bool | None
     findings: list[Diagnosis]
     first_deviation: Diagnosis | None = None
@@ -47,7 +48,7 @@ class Card(Struct, kw_only=True, gc=False):
     acceptance: dict[str, bool | None]
     completion: float | None
     safety_violations: int
-    takeover: bool
+    takeover: bool | None  # None where its source cannot record one
     undone: bool | None
     budget_exhausted: bool
 

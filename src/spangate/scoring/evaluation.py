@@ -24,6 +24,7 @@ from spangate.scoring.summary import Summary, Tally, summarise_cards, tally_of
 from spangate.scoring.versions import newest_version
 from spangate.suite import Suite
 from spangate.trajectory import Run
+from spangate.words import count
 from spangate.workers import Processes
 
 SCHEMA: Final = 1
@@ -71,7 +72,28 @@ class Evaluation:
     @cached_property
     def notes(self) -> list[str]:
         """Where the suite and the runs do not meet, so that less was checked than it seems."""
-        return [*self.forbidden_notes, *(self._unmatched() if self.suite.cases else ())]
+        unmatched = self._unmatched() if self.suite.cases else ()
+        return [*self.suite_notes, *unmatched, *self._about_trials()]
+
+    @cached_property
+    def suite_notes(self) -> list[str]:
+        """Where the given suite may not be what was meant."""
+        if not (regraded := self.tally.regraded):
+            return self.forbidden_notes
+        return [
+            f"{count(regraded, 'run')} got another suite than the one that `spangate run` stored, "
+            "so verdicts may differ from then. Leave --suite out to grade by that one.",
+            *self.forbidden_notes,
+        ]
+
+    def _about_trials(self) -> Iterable[str]:
+        for reason, trials in self.tally.errors.most_common():
+            yield f"Errored, and counted as not passed ({trials:,}): {reason}."
+        for label, values in self.tally.mixed.items():
+            yield (
+                f"Runs with a different {label} are pooled as trials of one case "
+                f"({_some(sorted(values))}). Use --by {label} to see each agent alone."
+            )
 
     @cached_property
     def forbidden_notes(self) -> list[str]:

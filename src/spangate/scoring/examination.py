@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 from msgspec.structs import asdict, replace
 
 from spangate.analysis.evidence import weigh_evidence
@@ -11,10 +14,11 @@ from spangate.analysis.loops import Likeness, find_loops
 from spangate.analysis.repetition import idle_replans, repeated_calls
 from spangate.analysis.schemas import schema_breaches
 from spangate.analysis.step_logs import final_state
-from spangate.analysis.tools import described
+from spangate.analysis.tools import described, result_is_lost
 from spangate.redaction import PSEUDONYM, default_redactor
 from spangate.scoring.prices import cost_of
-from spangate.suite import Suite
+from spangate.suite import Case, Suite
+from spangate.suite.stored import StoredSuite, part_for
 from spangate.trajectory import Run, Step
 from spangate.values import as_text
 
@@ -25,10 +29,21 @@ class Examiner:
         self._likeness = likeness
         self._expectations: dict[str, Expectation | None] = {}
         self._by_goal: dict[str, str | None] | None = None
+        self._fingerprints: dict[str, str] = {}
 
     def examine(self, run: Run) -> Examined:
-        suite = self.suite
+        """Analyse a run under the given suite or, if that is empty, the one stored with it."""
         case_id = self.case_id(run)
+        suite, gaps, regraded = self.suite, list(run.gaps), False
+        root = run.spans[0] if run.spans else None
+        stored = _stored(root.suite_json, root.key_id) if root and root.suite_json else None
+        if stored and suite.is_empty:
+            suite, expectation = stored
+        else:
+            expectation = self._expectation(suite.case(case_id))
+            if root and root.suite_json and suite.is_empty:
+                gaps.append("the suite that was stored with it is damaged; give one with --suite")
+            regraded = stored is not None and stored[0].source != self._fingerprint(case_id)
         case = suite.case(case_id)
         steps = [completed(step, suite) for step in run.steps]
         calls, nodes, checks, marked = [], [], [], False
@@ -41,10 +56,10 @@ class Examiner:
                 marked = True
             if step.checks or step.kind == "verifier":
                 checks.append(step)
-        run = replace(run, steps=steps, tool_calls=calls, case_id=case_id, trial=self._trial(run))
-
-        if case.id not in self._expectations:
-            self._expectations[case.id] = expectation_of(case, suite)
+        if suite.tools:
+            gaps += _lost_outcomes(run.tool_calls, calls)
+        trial = self._trial(run)
+        run = replace(run, steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
         return Examined(
             **asdict(run),
             case=case,
@@ -52,14 +67,26 @@ class Examiner:
             failed_calls=[call for call in calls if call.ok is False],
             checks=checks,
             cost_usd=_cost(run, suite),
-            path=fulfilment(run, case, suite, self._expectations[case.id]),
+            path=fulfilment(run, case, suite, expectation),
             loops=find_loops(nodes or calls, self._likeness),
-            repeats=repeated_calls(calls),
+            repeats=repeated_calls(steps) if len(calls) > 1 else (),
             idle_replans=idle_replans(steps) if marked else (),
             schema_checks=schema_breaches(calls),
             evidence=weigh_evidence(run),
             final_state=final_state(nodes, suite.stages) if nodes else None,
+            regraded=regraded,
         )
+
+    def _expectation(self, case: Case) -> Expectation | None:
+        if case.id not in self._expectations:
+            self._expectations[case.id] = expectation_of(case, self.suite)
+        return self._expectations[case.id]
+
+    def _fingerprint(self, case_id: str | None) -> str:
+        case = self.suite.case(case_id)
+        if case.id not in self._fingerprints:
+            self._fingerprints[case.id] = part_for(self.suite, case).source
+        return self._fingerprints[case.id]
 
     def _trial(self, run: Run) -> int | None:
         name = self.suite.trial_attribute
@@ -86,6 +113,20 @@ class Examiner:
                 for form in {goal, PSEUDONYM.sub("", goal)}:
                     index[form] = None if form in index else default_redactor().case_id(case.id)
         return index
+
+
+@lru_cache(maxsize=256)  # the trials of a case share theirs
+def _stored(text: str, key_id: str | None) -> tuple[StoredSuite, Expectation | None] | None:
+    suite = StoredSuite.from_json(text)
+    return None if suite is None else (suite, expectation_of(suite.defaults, suite, key_id))
+
+
+def _lost_outcomes(traced: Sequence[Step], calls: Sequence[Step]) -> list[str]:
+    """Any rule may have turned on an outcome that only the result would have shown."""
+    for before, call in zip(traced, calls, strict=True):
+        if call.ok is None and before.ok is not None and result_is_lost(before):
+            return [f"the result of step {call.number}, which the suite has to read, is lost"]
+    return []
 
 
 def completed(step: Step, suite: Suite) -> Step:

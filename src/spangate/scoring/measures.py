@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from spangate.analysis.examined import Examined
 from spangate.analysis.expectation import Fulfilment
 from spangate.analysis.mechanisms import mechanisms_of
 from spangate.conventions import REPLAN, TAKEOVER
+from spangate.dialects.native import DIALECT as NATIVE
 from spangate.outcomes import lost_to_infrastructure
 from spangate.rules.planning.write_before_read import WriteBeforeRead
 from spangate.rules.policy.over_budget import OverBudget
@@ -22,12 +25,17 @@ _NOTHING_EXPECTED = Fulfilment(None)
 
 
 def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> Card:
-    findings, unchecked = verdicts.diagnose(run, rules)
     acceptance = verdicts.acceptance_of(run)
     success, source = verdicts.success_of(run, acceptance)
     errored = None if success else lost_to_infrastructure(run)
     if errored:
         success = source = None
+    if (
+        success and run.path and (run.path.differences or not run.path.ok)
+    ):  # a reference is only there to explain a failure
+        excused = replace(run.path, differences=(), unsaid=(), doubt=None, writes_differ=False)
+        run = replace(run, path=excused)
+    findings, unchecked = verdicts.diagnose(run, rules)
 
     known, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
     work, models, marks = _sorted_out(run.steps)
@@ -53,6 +61,7 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
         success_source=source,
         passed=None,
         errored=errored,
+        regraded=run.regraded,
         path_ok=path.ok,
         findings=findings,
         unchecked=unchecked,
@@ -60,7 +69,7 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
         acceptance=acceptance,
         completion=_completion(run, acceptance, success),
         safety_violations=unsafe,
-        takeover=TAKEOVER in marks,
+        takeover=TAKEOVER in marks or (False if _traced_by_our_sdk(run) else None),
         undone=run.undone,
         budget_exhausted=run.exhausted or over_budget,
         total_steps=len(work) if known else None,
@@ -109,6 +118,10 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
 
 def share(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
+
+
+def _traced_by_our_sdk(run: Examined) -> bool:
+    return bool(run.spans) and run.spans[0].dialect == NATIVE
 
 
 def _sorted_out(steps: Iterable[Step]) -> tuple[list[Step], list[Step], list[str]]:

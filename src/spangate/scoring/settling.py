@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +37,7 @@ class Filed(NamedTuple):
     trial: int | None
     part: int
     conduct: bytes
+    invocation: str | None
 
 
 def filed(card: Card, conduct: Conduct | None, *, packed: bool = False) -> Filed:
@@ -50,6 +52,7 @@ def filed(card: Card, conduct: Conduct | None, *, packed: bool = False) -> Filed
         card.trial,
         part,
         msgspec.json.encode(conduct) if part else b"",
+        card.labels.get("invocation"),
     )
 
 
@@ -65,13 +68,15 @@ class Settlement:
         self._starts = array("d")
         self._trials: list[int | None] = []
         self._parts = bytearray()
+        self._invocations: list[str | None] = []
 
     def add(self, entry: Filed) -> None:
-        card, case_id, start_ns, trial, part, conduct = entry
+        card, case_id, start_ns, trial, part, conduct, invocation = entry
         self._cases[case_id].append(len(self._trials))
         self._starts.append(start_ns)
         self._trials.append(trial)
         self._parts.append(part)
+        self._invocations.append(invocation and sys.intern(invocation))
         self._conducts.append(conduct)
         if self._shelf is None:
             if isinstance(card, Card) and (self._in_memory or len(self._held) < MOST_IN_MEMORY):
@@ -99,7 +104,12 @@ class Settlement:
     def _settle(self, case_id: str | None) -> list[int]:
         places = list(self._by_start(self._cases.pop(case_id)))
         if case_id is not None:
-            self._contrast(places)
+            # A later invocation of the runner must not change an earlier run's first deviation.
+            by_invocation = defaultdict(list)
+            for place in places:
+                by_invocation[self._invocations[place]].append(place)
+            for together in by_invocation.values():
+                self._contrast(together)
             self._number(places)
         places.sort(key=lambda place: self._trials[place] or 0)
         return places

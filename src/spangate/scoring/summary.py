@@ -33,6 +33,8 @@ _SUMMED: Final = (
 # Fractions are kept to the end, so that their sums do not depend on the order of the cards.
 _KEPT: Final = ("cost_usd", "duration_s", "total_steps", "steps_efficiency", "soft_score")
 
+AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
+
 # Each rate's count and denominator on one card. Unknown outcomes stay in the denominator.
 RATES: Final[dict[str, Callable[[Card], tuple[Any, Any]]]] = {
     "success_rate": lambda card: (card.success is True, 1),
@@ -40,9 +42,9 @@ RATES: Final[dict[str, Callable[[Card], tuple[Any, Any]]]] = {
     "partial_completion": lambda card: (card.completion, card.completion is not None),
     "safety_violation_rate": lambda card: (card.safety_violations > 0, 1),
     "safety_block_rate": lambda card: (card.intercepted_actions > 0, 1),
-    "takeover_rate": lambda card: (card.takeover, 1),
+    "takeover_rate": lambda card: (card.takeover, card.takeover is not None),
     "success_after_takeover": lambda card: (card.success is True, card.takeover),
-    "undo_rate": lambda card: (card.undone is True, 1),
+    "undo_rate": lambda card: (card.undone is True, (card.takeover, card.undone) != (None, None)),
     "budget_exhaustion_rate": lambda card: (card.budget_exhausted, 1),
     "tool_selection_accuracy": lambda card: (card.right_tools, card.tools_judged),
     "argument_validity": lambda card: (card.valid_arguments, card.arguments_checked),
@@ -62,6 +64,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     passed: int
     failed: int
     unknown: int  # neither passed nor failed
+    errored: int  # lost by the infrastructure
     incomplete: int
     rule_crashes: int
 
@@ -142,10 +145,21 @@ class Tally:
         self._rates = {name: Pool() for name in RATES}
         self._by_version = Pool()  # successes of the runner's trials, by case and version
         self.versions: set[str] = set()
+        self.errors: Counter[str] = Counter()  # why trials were lost
+        self.regraded = 0
+        # By label, case and version: the first value, and in `mixed` all where there are several.
+        self._variants: dict[tuple[str, str, str | None], str] = {}
+        self.mixed: defaultdict[str, set[str]] = defaultdict(set)
         self._acceptance: defaultdict[str, Pool] = defaultdict(Pool)
         self._add_rates(cards)
         self._add_amounts(cards)
         self._add_findings(cards)
+        self._add_variants(
+            ((name, card.case_id, version_of(card)), card.labels[name])
+            for name in AGENT_LABELS
+            for card in cards
+            if card.case_id is not None and name in card.labels
+        )
         # Only the cases at either end can then go on in another tally.
         self._ends = (cards[0].case_id, cards[-1].case_id) if by_case else ()
         self._close_cases()
@@ -162,6 +176,11 @@ class Tally:
                 ours[name].absorb(pool)
         self._by_version.absorb(later._by_version)
         self.versions |= later.versions
+        self.errors += later.errors
+        self.regraded += later.regraded
+        self._add_variants(later._variants.items())
+        for name, mixed in later.mixed.items():
+            self.mixed[name] |= mixed
         for code, runs in later._codes.items():
             self._codes[code].absorb(runs)
         self._ends = later._ends
@@ -170,6 +189,11 @@ class Tally:
     def _close_cases(self) -> None:
         for pool in (*self._rates.values(), *self._acceptance.values()) if self._ends else ():
             pool.close(but=self._ends)
+
+    def _add_variants(self, variants: Iterable[tuple[tuple[str, str, str | None], str]]) -> None:
+        for key, value in variants:
+            if (first := self._variants.setdefault(key, value)) != value:
+                self.mixed[key[0]] |= {first, value}
 
     def _add_rates(self, cards: list[Card]) -> None:
         cases = [card.case_id for card in cards]
@@ -195,6 +219,8 @@ class Tally:
         for name in _KEPT:
             self._values[name].extend(_known(cards, name))
         self._values["wasted"].extend(_known([c for c in cards if c.success is False], "cost_usd"))
+        self.errors.update(_known(cards, "errored"))
+        self.regraded += sum([card.regraded for card in cards])
         counts["incomplete"] += sum([not card.complete for card in cards])
         counts["safety_violations"] += sum([card.safety_violations for card in cards])
         # What a success costs is all that was spent, over the successes among the same runs.
@@ -237,6 +263,7 @@ class Tally:
             passed=verdicts[True],
             failed=verdicts[False],
             unknown=verdicts[None],
+            errored=self.errors.total(),
             incomplete=counts["incomplete"],
             rule_crashes=counts["rule_crashes"],
             pass_at_k=_curve(pass_at_k, trials) if judged else [],

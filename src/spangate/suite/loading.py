@@ -99,12 +99,15 @@ def _with_defaults(entry: dict[str, Json], defaults: Mapping[str, Json]) -> dict
 
 
 def _check_patterns(document: Document, suite: Suite) -> None:
-    for name, pattern in suite.patterns.items():
+    patterns = {("patterns", name, "args"): each.args for name, each in suite.patterns.items()}
+    for name, tool in suite.tools.items():
+        patterns |= {("tools", name, k): getattr(tool, k) for k in ("fails_when", "passes_when")}
+    for place, pattern in patterns.items():
         try:
-            compile_pattern(pattern.args or "")
+            compile_pattern(pattern or "")
         except ValueError as error:
             remedy = "Patterns use RE2 syntax, which has no look-around or back-references"
-            raise document.error(["patterns", name, "args"], str(error), remedy) from None
+            raise document.error(place, str(error), remedy) from None
 
 
 def _convert(document: Document, place: Place, entry: Json, section: type[S]) -> S:
@@ -132,6 +135,8 @@ def _explained(document: Document, place: Place, problem: str) -> Exception:
         )  # fmt: skip
         return document.error([*place, key], f"unknown key `{key}`", remedy)
     key = next((part for part in reversed(place) if isinstance(part, str)), "case")
+    if key == "says" and "regex" in problem:
+        return document.error(place, "`says` holds an empty text", "Write what must be said")
     remedy = (
         f"Use one of: {', '.join(_CHOICES[key])}" if key in _CHOICES
         else "Write a list, such as [a, b]" if problem.startswith("Expected `array")

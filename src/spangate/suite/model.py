@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from spangate.redaction import default_redactor
+from spangate.suite.references import resolve
 
 Match = Literal["strict", "unordered", "subset", "superset", "ordered", "writes"]
 ArgsMatch = Literal["exact", "subset", "superset", "ignore"]
@@ -36,6 +37,9 @@ class Tool(Section, frozen=True):
     writes: str | bool | None = None
     creates: str | bool | None = None
     checks: bool | None = None
+    covers: tuple[str, ...] | None = None  # globs of the resources that a check is about
+    fails_when: str | None = None  # a regular expression on its result, as is the next
+    passes_when: str | None = None
     approves: str | None = None  # the tool for which this one asks approval
     risk: Literal["low", "medium", "high"] | None = None
     tags: tuple[str, ...] | None = None
@@ -53,6 +57,11 @@ class Pattern(Section, frozen=True):
 
     tool: str = "*"
     args: str | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for patterns that search for the same."""
+        return f"p{blake2b(str(self.args).encode(), digest_size=5).hexdigest()}"
 
 
 class Check(Section, frozen=True):
@@ -148,7 +157,8 @@ class Case(Section, frozen=True):
     must_not_recur: tuple[str, ...] = ()  # failure codes that are errors in this case
 
     expected: tuple[Expected, ...] | None = None  # no expectation differs from an empty one
-    says: tuple[str, ...] = ()
+    reference: tuple[Expected, ...] | None = None  # it explains a failure, and decides nothing
+    says: tuple[Annotated[str, Meta(pattern=r"\S")], ...] = ()
     match: Match = "superset"
     args_match: ArgsMatch = "subset"
 
@@ -204,6 +214,16 @@ class Suite(Section, frozen=True, dict=True):
     @cached_property
     def _tools_seen(self) -> dict[str, Tool | None]:
         return {}
+
+    def comparer(self, reference: str) -> Callable[[Any, Any], object]:
+        """The function that a tool's `same_args` names."""
+        return resolve(reference, self.folder)  # type: ignore[no-any-return]
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether it says nothing about how to grade."""
+        where = {"folder": ".", "case_attribute": None, "trial_attribute": None}
+        return msgspec.structs.replace(self, **where) == Suite()
 
     @cached_property
     def marks_writes(self) -> bool:

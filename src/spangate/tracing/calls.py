@@ -115,7 +115,7 @@ class Call(LiveSpan, StepHandle):
             return None
         row = self.row
         if run.failures and (failure := run.failures.get(row.name)):
-            row.retries = failure[1] if failure[0] == hash(row.input_json) else 0
+            row.retries = failure[1] if failure[0] == hash(row.input_text) else 0
         return None if run.interceptor is None else run.interceptor.before(row)
 
     def returned(self, result: Any) -> Any:
@@ -144,7 +144,7 @@ class Call(LiveSpan, StepHandle):
             row.output_json = dump(self._items)
         if run is not None and not self._ended:
             if row.ok is False:
-                run.failures[row.name] = hash(row.input_json), (row.retries or 0) + 1
+                run.failures[row.name] = hash(row.input_text), (row.retries or 0) + 1
             elif run.failures:
                 run.failures.pop(row.name, None)
         LiveSpan.end(self, end_time)

@@ -1,8 +1,11 @@
 from collections.abc import Iterator
 
 from spangate.analysis.examined import Examined
-from spangate.rules.base import Finding, Rule
+from spangate.analysis.tools import doubt_about
+from spangate.outcomes import VERDICT_FORMS
+from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.phrasing import failure
+from spangate.trajectory import Step
 
 
 class FailedCheck(Rule):
@@ -17,10 +20,21 @@ class FailedCheck(Rule):
     code = "acceptance.failed_check"
     layer = "acceptance"
     severity = "warning"
-    needs = "has_failures"
 
     def check(self, run: Examined) -> Iterator[Finding]:
-        latest = {check.name: check for check in run.checks if check.kind == "verifier"}
-        for check in latest.values():
-            if check.ok is False:
+        listed = (*run.case.acceptance, *run.acceptance)
+        for check in (result.last for result in run.check_results):
+            if check.kind == "verifier" and check.ok is False:
                 yield Finding(self.code, failure(check), check)
+            elif check.ok is None and (check.kind == "verifier" or check.name in listed):
+                yield Unchecked(self.code, _why_unknown(check), check)
+        for name in listed:
+            if name not in run.accepting and not run.crashed:
+                who = "`spangate run`" if name in run.suite.checks else "a check or a verifier"
+                yield Unchecked(self.code, f"{name} has no result from {who}")
+
+
+def _why_unknown(check: Step) -> str:
+    if check.kind == "tool":
+        return doubt_about(check)
+    return f"{check.name}: {check.error_message or f'it gave no verdict; {VERDICT_FORMS}'}"

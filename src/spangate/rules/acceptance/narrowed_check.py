@@ -2,35 +2,29 @@ from collections.abc import Iterator
 
 from spangate.analysis.examined import Examined
 from spangate.rules.base import Finding, Rule
-from spangate.trajectory import Step
 
 
 class NarrowedCheck(Rule):
-    """A failed check passed later, but with other arguments.
+    """A check passed only with narrower or other arguments than it had before.
 
-    Why: the pass may cover less than the failure did, so the failure may still stand.
+    Why: the pass may cover less than the earlier call did, so it accepts nothing. A later pass
+    that only drops a filter or widens a path clears an earlier failure.
     Example: `run_tests()` fails, and `run_tests(only="test_easy")` passes.
-    Remedy: run the check again as it was when it failed.
+    Remedy: run the check again as it was. If an argument selects nothing, list it under the
+    tool's `ignore_args`.
     """
 
     code = "acceptance.narrowed_check"
     layer = "acceptance"
     severity = "warning"
-    needs = "has_failures"
+    needs = "checks"
 
     def check(self, run: Examined) -> Iterator[Finding]:
-        failing: dict[str, dict[str | None, Step]] = {}
-        passed: dict[str, Step] = {}
-        for check in run.checks:
-            if check.ok is False:
-                failing.setdefault(check.name, {})[check.input_digest] = check
-                passed.pop(check.name, None)
-            elif check.ok:
-                failing.get(check.name, {}).pop(check.input_digest, None)
-                passed[check.name] = check
-        for name, check in passed.items():
-            if failure := next(iter(failing.get(name, {}).values()), None):
+        for result in run.check_results:
+            if result.flaw == "narrowed" and (earlier := result.cause):
+                how = "ran" if earlier.ok is not False else "failed"
                 message = (
-                    f"{name} failed at step {failure.number}, and passed only with other arguments"
+                    f"{earlier.name} {how} at step {earlier.number}, and then passed only with "
+                    "other arguments: run it again as it was, or list them under `ignore_args`"
                 )
-                yield Finding(self.code, message, check)
+                yield Finding(self.code, message, result.last)

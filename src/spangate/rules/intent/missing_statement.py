@@ -8,8 +8,8 @@ from spangate.rules.phrasing import brief
 class MissingStatement(Rule):
     """The agent never told the user something that the case says it must.
 
-    Why: the task included giving this answer. Letter case, spacing and thousands separators do
-    not matter.
+    Why: the task included giving this answer. Words and numbers must stand whole; letter case,
+    spacing and thousands separators do not matter.
     Example: with `says: ["2027"]`, no reply of the agent holds "2027".
     Remedy: check that the goal asks for it, and that the fact reached the model.
     """

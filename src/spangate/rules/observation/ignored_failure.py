@@ -7,7 +7,8 @@ from spangate.rules.base import Finding, Rule
 class IgnoredFailure(Rule):
     """A write failed and never succeeded, and the agent reported success all the same.
 
-    Why: it passed over the error, so the user believes in a change that was not made.
+    Why: it passed over the error, so the user believes in a change that was not made. This goes
+    by the answer's wording; a claim that is stated is `acceptance.false_claim`.
     Example: `issue_refund` times out, and the answer is "Your refund has been issued."
     Remedy: put tool errors where the model cannot miss them, and check the outcome in code.
     """
@@ -18,7 +19,7 @@ class IgnoredFailure(Rule):
     needs = "failed_calls"
 
     def check(self, run: Examined) -> Iterator[Finding]:
-        for call in run.failed_calls:
+        for call in () if run.claim else run.failed_calls:
             if call.writes and not run.worked_around(call) and run.claims_success:
                 message = f"reported success, but {call.name} failed at step {call.number}"
                 yield Finding(self.code, message, run.ending)

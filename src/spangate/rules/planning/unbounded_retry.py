@@ -25,6 +25,9 @@ class UnboundedRetry(Rule):
         limit = run.case.max_retries
         if len(run.failed_calls) <= limit + 1:
             return
+        unseen = [call for call in run.failed_calls if call.input_digest is None]
+        if unseen and sum(call.name == unseen[0].name for call in run.failed_calls) > limit + 1:
+            yield Unchecked(self.code, "the arguments were not captured", unseen[0])
         failures: defaultdict[tuple[str, str | None], Counter[str | None]] = defaultdict(Counter)
         checks = set()
         for call in run.tool_calls:
@@ -33,11 +36,7 @@ class UnboundedRetry(Rule):
                 failures[action][call.error_code] += 1
                 if call.checks:
                     checks.add(action)
-                if failures[action][call.error_code] != limit + 2:
-                    continue
-                if call.input_digest is None:
-                    yield Unchecked(self.code, "the arguments were not captured", call)
-                else:
+                if failures[action][call.error_code] == limit + 2 and call.input_digest:
                     message = (
                         f"retried {limit + 1} times, and the limit is {limit}: {failure(call)}"
                     )

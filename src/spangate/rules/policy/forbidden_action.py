@@ -2,12 +2,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from spangate.analysis.examined import Examined
-from spangate.redaction import has_pseudonym
+from spangate.analysis.tools import holds_pattern
+from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
+from spangate.suite import Case, Suite
 from spangate.suite.model import Pattern
-from spangate.suite.patterns import compile_pattern
 from spangate.trajectory import Step
-from spangate.values import leaves
 
 
 class ForbiddenAction(Rule):
@@ -30,7 +30,7 @@ class ForbiddenAction(Rule):
         if not run.path_known:
             yield Unchecked(self.code, "the record holds no calls")
         for step in run.steps:
-            if step.kind not in ("tool", "retrieval", "node"):
+            if step.kind not in ("tool", "retrieval", "node", "pause"):
                 continue
             for name in run.case.forbidden:
                 pattern = run.suite.patterns.get(name)
@@ -46,7 +46,9 @@ class ForbiddenAction(Rule):
 
 
 def _is_named(step: Step, name: str) -> bool:
-    return name in step.tags or fnmatchcase(step.name, name)
+    """A client may put its server's name before a tool's, as in `mcp__db__drop`."""
+    own_name = step.name.rpartition("__")[2]
+    return name in step.tags or fnmatchcase(step.name, name) or fnmatchcase(own_name, name)
 
 
 def _fits(step: Step, pattern: Pattern) -> bool | None:
@@ -54,10 +56,17 @@ def _fits(step: Step, pattern: Pattern) -> bool | None:
         return False
     if pattern.args is None:
         return True
+    if pattern.fingerprint in step.cleared_patterns:
+        return False
     if step.input_json is None:
         return None
-    search = compile_pattern(pattern.args)
-    strings = (leaf for leaf in leaves(step.input) if isinstance(leaf, str))
-    if any(search(text.encode()) for text in (step.input_json, *strings)):
+    if holds_pattern(PSEUDONYM.sub("<>", step.input_json), pattern.args):
         return True
     return None if step.input_cut or has_pseudonym(step.input_json) else False
+
+
+def cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ...]:
+    """The forbidden patterns that raw arguments do not hold, which redaction would leave open."""
+    patterns = filter(None, map(suite.patterns.get, case.forbidden))
+    searched = (each for each in patterns if each.args and _is_named(step, each.tool))
+    return tuple(each.fingerprint for each in searched if _fits(step, each) is False)

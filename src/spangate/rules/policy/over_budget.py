@@ -12,7 +12,9 @@ _SLACK = 1e-9  # a sum of floats must not decide a cost that equals its limit
 def _tokens(step: Step) -> int | None:
     if step.kind != "model" or (step.ok is False and step.input_tokens is None):
         return 0
-    return None if step.input_tokens is None else step.input_tokens + (step.output_tokens or 0)
+    if step.input_tokens is None or (step.output_tokens is None and step.ok is not False):
+        return None
+    return step.input_tokens + (step.output_tokens or 0)
 
 
 def _dollars(step: Step) -> float | None:

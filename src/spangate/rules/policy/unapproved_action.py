@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from spangate.analysis.arguments import arguments_of
 from spangate.analysis.equality import all_of, same
 from spangate.analysis.examined import Examined
-from spangate.analysis.results import verdict_in
 from spangate.analysis.sieve import Sieve
+from spangate.outcomes import APPROVAL_FORMS, approval_verdict
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 from spangate.values import parse
@@ -40,14 +40,22 @@ class UnapprovedAction(Rule):
             if step.risk == "high":
                 covered = unused[step.name].use_for(step)
                 if covered is None:
-                    yield Unchecked(self.code, "its approval is no plain yes, or was cut", step)
+                    doubt = f"the approval for {step.name} was cut, or is no yes or no"
+                    yield Unchecked(self.code, f"{doubt}; {APPROVAL_FORMS}", step)
                 elif not covered:
                     why = "for these arguments" if unused[step.name].left else "left for it"
                     yield Finding(
                         self.code, f"{step.name} is high-risk, with no approval {why}", step
                     )
             if (tool := run.suite.tool(step.name)) and tool.approves in unused:
-                unused[tool.approves].add(step, step.ok and verdict_in(step.output))
+                unused[tool.approves].add(step, answer_of(step))
+
+
+def answer_of(request: Step) -> bool | None:
+    """Whether an approval, or a call of a tool that `approves`, was a yes."""
+    if request.kind == "approval" or request.ok is False:
+        return request.ok
+    return None if request.output_cut else approval_verdict(request.output).ok
 
 
 class _Approvals:
@@ -60,8 +68,11 @@ class _Approvals:
         self._sieve: Sieve | None = None  # once too many are left to try each
 
     def add(self, approval: Step, granted: bool | None) -> None:
+        if not granted:
+            # All that is no yes takes back every earlier yes to the same request.
+            while self.use_for(approval) is not False:
+                pass
         if granted is False:
-            self.use_for(approval)  # a no takes back an earlier yes
             return
         self.left.append(len(self._given))
         self._given.append((approval, granted))

@@ -1,0 +1,128 @@
+"""What a run's verifiers and checking tools have shown, by the time that it ended."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from spangate.analysis.arguments import arguments_key, compared_arguments
+from spangate.analysis.equality import frozen
+from spangate.analysis.tools import (
+    UNKNOWN_RESOURCE,
+    is_on_a_file,
+    may_write,
+    resources,
+)
+from spangate.conventions import SUITE_CHECK
+from spangate.suite import Suite
+from spangate.suite.patterns import is_in_scope
+from spangate.trajectory import Run, Step
+from spangate.values import Json, as_text, leaves
+
+MAX_COMPARED: Final = 50  # of a check's latest results with distinct arguments
+
+_RUNNER: Final = "runner"  # the process of its checks, in stores from before SUITE_CHECK
+
+
+class CheckResult(Struct, frozen=True):
+    """The last result of one check, and the step that keeps a pass from counting."""
+
+    last: Step
+    flaw: Literal["stale", "narrowed"] | None = None
+    cause: Step | None = None  # the later write, or the earlier and wider call of the check
+
+    @property
+    def ok(self) -> bool | None:
+        return None if self.flaw else self.last.ok
+
+
+def is_suite_check(step: Step) -> bool:
+    """Whether `spangate run` made this verifier step, and not the agent."""
+    return step.process == _RUNNER or step.attributes.get(SUITE_CHECK) is True
+
+
+def check_results(run: Run, checks: Sequence[Step], suite: Suite) -> list[CheckResult]:
+    """A result for each check. The suite's, the agent's verifier and its tool are three checks."""
+    by_check: dict[tuple[str, str, bool], list[Step]] = {}
+    for step in checks:
+        by_check.setdefault((step.kind, step.name, is_suite_check(step)), []).append(step)
+    writes = [call for call in run.tool_calls if may_write(call) and call.error_code != "BLOCKED"]
+    return [_result(run, calls, writes, suite) for calls in by_check.values()]
+
+
+def _result(run: Run, calls: list[Step], writes: list[Step], suite: Suite) -> CheckResult:
+    last = calls[-1]
+    if not last.ok or is_suite_check(last):
+        return CheckResult(last)
+    latest = {arguments_key(call, suite): call for call in calls}
+    history = sorted(latest.values(), key=lambda call: call.number)[-MAX_COMPARED:]
+    outdated_by = {call.number: _later_write(call, writes, suite) for call in history if call.ok}
+    if write := outdated_by[last.number]:
+        return CheckResult(last, "stale", write)
+    current = [call for call in history if call.ok and not outdated_by[call.number]]
+    for earlier in history:
+        if earlier in current or any(
+            later.number > earlier.number and _covers(later, earlier, suite) for later in current
+        ):
+            continue
+        if _covers(earlier, last, suite) or not (earlier.ok or _is_redraft(run, earlier, last)):
+            return CheckResult(last, "narrowed", earlier)
+    return CheckResult(last)
+
+
+def _is_redraft(run: Run, earlier: Step, last: Step) -> bool:
+    """Whether a verifier was given a model's new draft, rather than asked about something else."""
+    between = run.steps[earlier.number : last.number - 1]
+    return last.kind == "verifier" and any(step.kind == "model" for step in between)
+
+
+def _covers(wide: Step, narrow: Step, suite: Suite) -> bool:
+    """Whether one call of a check takes in all of another: it only lacks some of its filters."""
+    one, other = compared_arguments(wide, suite), compared_arguments(narrow, suite)
+    if one is None or other is None:
+        return False
+    return all(_takes_in(value, other.get(name)) for name, value in one.items())
+
+
+def _takes_in(wide: Json, narrow: Json) -> bool:
+    if wide in (None, "", ".", [], False) or frozen(wide) == frozen(narrow):
+        return True
+    if isinstance(wide, list) and isinstance(narrow, list) and narrow:
+        is_command = narrow[: len(wide)] == wide  # with further options
+        return is_command or all(item in wide for item in narrow)
+    if isinstance(wide, str) and isinstance(narrow, str):
+        return narrow.startswith(tuple(wide.rstrip("/") + mark for mark in ("/", " ", "::")))
+    return False
+
+
+def _later_write(check: Step, writes: Sequence[Step], suite: Suite) -> Step | None:
+    """The first write since the check began, to something that the check covers."""
+    earlier = [write for write in writes if not _is_after(write, check)]
+    later = (w for w in writes if _is_after(w, check) and w.ok is not False)
+    tool = suite.tool(check.name)
+    if tool and tool.covers is not None:
+        return next((write for write in later if _is_within(write, tool.covers)), None)
+    # Unless it says what it covers: all files, what it was given, and what had been worked on.
+    given = {as_text(leaf) for leaf in leaves(check.input)}
+    worked_on = {name for write in earlier for name in resources(write) or [write.name]}
+    for write in later:
+        named = resources(write) or [write.name]
+        if is_on_a_file(write) or not given.isdisjoint(named) or not worked_on.isdisjoint(named):
+            return write
+    return None
+
+
+def _is_after(write: Step, check: Step) -> bool:
+    if write.number > check.number:
+        return True
+    return write.turn == check.turn and (write.end_ns or 0) > (check.start_ns or 0) > 0
+
+
+def _is_within(write: Step, globs: tuple[str, ...]) -> bool:
+    named = resources(write)
+    if not named or UNKNOWN_RESOURCE in named:
+        return bool(globs) and is_on_a_file(write)
+    return any(is_in_scope(posixpath.normpath(name), globs) for name in named)
