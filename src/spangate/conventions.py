@@ -54,6 +54,7 @@ ACCEPTANCE: Final = "spangate.acceptance"  # the names of the items that were du
 PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source gave a verdict but no steps
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
+FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 STRAY_CALLS: Final = "spangate.stray_calls"  # tools that ran meanwhile and may have been its own
 
 # Facts on other spans.

@@ -5,7 +5,6 @@ from opentelemetry.propagate import inject
 
 import spangate
 from spangate.conventions import CLAIM, UNDONE
-from spangate.tracing.runs import join_run
 from spangate.tracing.scope import Interceptor, Supplied
 
 
@@ -88,16 +87,6 @@ def test_context_crosses_processes_by_traceparent(stored, script):
     (loaded,) = spangate.load(stored.folder)
     assert (loaded.run_id, loaded.complete) == (run.run_id, True)
     assert [step.name for step in loaded.steps] == ["spawn", "step"]
-
-
-def test_steps_can_be_added_to_a_run_that_has_ended(stored):
-    with spangate.run("case", run_id="chosen") as run:
-        echo("a")
-    with join_run("chosen", run.traceparent):
-        spangate.verifier("tests")(lambda: True)()
-    (loaded,) = spangate.load(stored.folder)
-    assert (loaded.run_id, loaded.complete, len(loaded.steps)) == ("chosen", True, 2)
-    assert stored["tests"].parent_id == stored["case"].span_id
 
 
 def test_a_sampler_keeps_or_drops_whole_runs(store, monkeypatch):

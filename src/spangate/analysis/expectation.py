@@ -138,16 +138,18 @@ def _expected_path(run: Run, mode: Match, suite: Suite, wanted: Sequence[Wanted]
         if sure := [call for call in repeats if call.writes and call.ok and call.input_digest]:
             differences = [Difference("repeated", call=call) for call in sure]
             return replace(path, ok=False, differences=differences)
-        suspects = repeats
+        suspects = [call.name for call in repeats]
+    elif mode == "writes":
+        calls = run.tool_calls
+        uncalled = {step.tool for step in wanted} - {call.name for call in calls}
+        suspects = [call.name for call in calls if _is_undeclared_write(call, suite)]
+        suspects += sorted(n for n in uncalled if not suite.tool(n) and guess_access(n) != "reads")
     else:
-        suspects = [
-            c for c in run.tool_calls if mode == "writes" and _is_undeclared_write(c, suite)
-        ]
+        suspects = []
     if not suspects:
         return path
     doubt = (
-        f"step {suspects[0].number} may be a write too many: say under `tools` whether "
-        f"{suspects[0].name} reads or writes"
+        f"the path does not fit if {suspects[0]} writes: say under `tools` if it reads or writes"
     )
     return replace(path, ok=None, doubt=doubt)
 
@@ -259,8 +261,8 @@ def _expected_writes(wanted: Sequence[Wanted], calls: Sequence[Step], suite: Sui
     def is_write(name: str) -> bool:
         if (tool := suite.tool(name)) and (tool.writes or tool.creates or tool.reads):
             return bool(tool.writes or tool.creates)
-        # A tool that was never called may be marked as a write where it is defined.
-        return writes.get(name, not suite.marks_writes or guess_access(name) == "writes")
+        # Where only traces mark the writes, a tool that was never called may be one.
+        return writes.get(name, not suite.marks_writes)
 
     return [step for step in wanted if is_write(step.tool)]
 

@@ -82,4 +82,5 @@ def read_logged_result(call: Span, keys: Mapping[str, Json], result: Json) -> No
         error_type = as_text(keys.get("code") or keys.get("error_code")) or status
         record_failure(call, message, error_type or None)
     else:
-        read_result(call, result, False if keys.get("is_error") is False else None)
+        says_no_error = keys.get("is_error") is False or keys.get("error", "") is None
+        read_result(call, result, False if says_no_error else None)

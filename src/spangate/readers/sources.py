@@ -6,12 +6,15 @@ import codecs
 import glob
 import logging
 import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 from spangate.errors import InputError
-from spangate.readers.text import STDIN, File, is_regular, opened
+from spangate.readers.text import STDIN, File, RepeatedFile, is_regular, opened
 
 _DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".atif"})
 _NAMES_SHOWN = 3
@@ -19,6 +22,8 @@ _NAMES_SHOWN = 3
 
 Claim = Callable[[str], str | None]
 Sift = Callable[[Sequence[str]], Iterable[bool]]
+
+MAX_TRIAL_BYTES = 2**24  # larger files that are equal are copies, not trials
 
 
 def may_hold_runs(files: Iterable[str]) -> list[bool]:
@@ -40,7 +45,23 @@ def expand(
             is_plain = name not in ("", ".", "..") and not os.path.islink(file)  # noqa: PTH114
             real = os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(file)  # noqa: PTH118
             files.setdefault(real, file)
-    return list(files.values())
+    return _with_repeats_numbered(list(files.values()))
+
+
+def _with_repeats_numbered(files: list[str]) -> list[str]:
+    by_size = defaultdict(list)
+    for position, file in enumerate(files if len(files) > 1 else ()):
+        if is_regular(file):
+            by_size[os.stat(file).st_size].append(position)  # noqa: PTH116
+    for size, positions in by_size.items():
+        seen: Counter[bytes] = Counter()
+        for position in positions if len(positions) > 1 and size <= MAX_TRIAL_BYTES else ():
+            with suppress(OSError), open(files[position], "rb") as stream:  # noqa: PTH123
+                seen[content := sha256(stream.read()).digest()] += 1
+                if seen[content] > 1:
+                    files[position] = repeat = RepeatedFile(files[position])
+                    repeat.number = seen[content]
+    return files
 
 
 def _files(source: str, claim: Claim, sift: Sift) -> list[str]:

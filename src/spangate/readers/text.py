@@ -38,6 +38,12 @@ def read_json(file: File) -> Json:
     return Record(fspath(file), 1, text.encode()).value()
 
 
+class RepeatedFile(str):
+    """The name of a file that has the very same bytes as an earlier one among the sources."""
+
+    number: int  # among those equal files, from 1
+
+
 class Source:
     """The bytes of a file, unpacked and within the limits, whose start can be looked at first."""
 

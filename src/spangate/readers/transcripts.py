@@ -16,6 +16,7 @@ from spangate.readers import benchmarks
 from spangate.readers.conversation import Conversation
 from spangate.readers.decoding import Fields, Record
 from spangate.readers.rows import Amount, Rows, Trial, fingerprint, set_apart
+from spangate.readers.text import RepeatedFile
 from spangate.trajectory import Span
 from spangate.values import Json, as_text, dump
 
@@ -85,9 +86,13 @@ def _chat(record: Record, value: Json, copies: Counter[str]) -> Rows:
         raise record.error("this record holds no list of messages", remedy)
     chat = record.convert(value, _Chat, "transcript")
     trace_id = fingerprint(value)
-    if not any(key in value for key in _IDENTIFIERS):
-        trace_id = set_apart(trace_id, copies)
     case_id = chat.task_id if chat.case_id is None else chat.case_id
+    if not any(key in value for key in _IDENTIFIERS):
+        # With a file for each trial, and no number or time in it, equal trials make equal files.
+        is_timed = b'"timestamp"' in record.data
+        if isinstance(record.file, RepeatedFile) and case_id is not None and not is_timed:
+            trace_id = fingerprint([trace_id, "file", record.file.number])
+        trace_id = set_apart(trace_id, copies)
     rows = Rows("transcript", trace_id, as_text(case_id) or None, chat.trial)
     rows.root.session, rows.root.cost_usd = as_text(chat.session_id) or None, chat.cost_usd or None
     if chat.error:

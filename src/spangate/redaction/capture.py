@@ -19,6 +19,8 @@ from os import PathLike, fspath
 from types import MappingProxyType, MemberDescriptorType
 from typing import Any, Final
 
+from spangate.redaction.digests import signer
+from spangate.redaction.keys import shared_key
 from spangate.redaction.markers import DROPPED, cut_items
 from spangate.values import Json, as_text
 
@@ -124,7 +126,12 @@ def _decoded(data: bytes | bytearray | memoryview) -> str:
     try:
         return str(data, "utf-8")
     except UnicodeDecodeError:
-        return f"<{len(data)} bytes>"
+        return f"{_binary_pseudonym(bytes(data))} ({len(data)} bytes)"
+
+
+def _binary_pseudonym(data: bytes) -> str:
+    """Stands in for data that is not kept, so that different data still differs."""
+    return f"<bytes:{signer(shared_key())(data)[:8]}>"
 
 
 _SCALARS: Final[tuple[tuple[Any, Callable[[Any], object]], ...]] = (
@@ -147,7 +154,9 @@ def _contents(value: Any, kind: type) -> object:
     if package in _PRINTABLE or kind.__name__.endswith(("Url", "URL", "Dsn")):
         return str(value)
     if package == "numpy":
-        return value.tolist() if value.size <= MOST_VALUES else f"<array of shape {value.shape}>"
+        if value.size <= MOST_VALUES:
+            return value.tolist()
+        return f"{_binary_pseudonym(value.tobytes())} (array of shape {value.shape})"
     if issubclass(kind, (type, type(sys), Iterator)) or package == "builtins":
         return f"<{kind.__name__}>"
     if getattr(kind, "__pydantic_root_model__", False):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from spangate.errors import Blocked
 from spangate.outcomes import Verdict, approval_verdict, declared_verdict, read_result
 from spangate.redaction import plain
-from spangate.tracing import losses
+from spangate.tracing import losses, state
 from spangate.tracing.live import LiveSpan, current_context
 from spangate.tracing.payloads import capture
 from spangate.tracing.resources import Version, locate, version_of
@@ -43,6 +45,10 @@ class StepSpec:
     def start(self, pipeline: Pipeline) -> tuple[Call, Context]:
         """A running step, and the context for its code."""
         outer = current_context(pipeline)
+        if not outer and len(open_runs := state.open_runs.copy()) == 1:
+            # A worker that is older than the run has no context, and only one run to work for.
+            ((run, inside),) = open_runs.items()
+            outer = outer if run.thread == get_ident() else inside
         call = self.call_type(pipeline, structs.replace(self.template), outer)
         call.spec = self
         return call, call.inside(outer)
@@ -110,13 +116,29 @@ class Call(LiveSpan, StepHandle):
 
     def begin(self) -> Supplied | None:
         """Just before the step's code. This raises only what the run's interceptor does."""
-        run = self.run
+        row, run = self.row, self.run
+        if run not in state.open_runs and state.open_runs and row.kind == "tool":
+            self._ask_open_runs()
         if run is None:
-            return None
-        row = self.row
+            return None if state.outer_guard is None else state.outer_guard.before(row)
         if run.failures and (failure := run.failures.get(row.name)):
             row.retries = failure[1] if failure[0] == hash(row.input_text) else 0
         return None if run.interceptor is None else run.interceptor.before(row)
+
+    def _ask_open_runs(self) -> None:
+        """Nothing says which of them this call is for, so each may stop it, and none is whole."""
+        has_own_guard = bool(self.run.interceptor if self.run else state.outer_guard)
+        for run in list(state.open_runs):
+            if self.run is not None and self.run.run_id == run.run_id:
+                continue
+            if self.parent is None:
+                run.strays.add(self.row.name)
+            try:
+                if run.interceptor is not None:
+                    run.interceptor.before_stray(self.row, has_own_guard=has_own_guard)
+            except Blocked:
+                run.strays.add(self.row.name)
+                raise
 
     def returned(self, result: Any) -> Any:
         """End with a result, and return what the caller gets."""
@@ -147,6 +169,8 @@ class Call(LiveSpan, StepHandle):
                 run.failures[row.name] = hash(row.input_text), (row.retries or 0) + 1
             elif run.failures:
                 run.failures.pop(row.name, None)
+        elif state.outer_guard is not None and not self._ended:
+            state.outer_guard.ended(row)
         LiveSpan.end(self, end_time)
 
 
@@ -156,6 +180,7 @@ class ToolCall(Call):
 
     def read_input(self, value: Json) -> None:
         row, argument, signature = self.row, self.spec.resource_argument, self.spec.signature
+        row.cleared_patterns = ()  # a block may set its input after the guard has looked
         if signature is not None:
             row.schema_json = signature.schema_json
         if argument is not None and isinstance(value, dict):

@@ -9,8 +9,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
-from typing import Final
+from typing import Final, NoReturn
 
 from msgspec.structs import astuple, replace
 
@@ -18,16 +17,18 @@ from spangate.analysis.examined import Examined
 from spangate.errors import Blocked, BudgetExceeded
 from spangate.redaction import default_redactor
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.rules.policy.forbidden_action import ForbiddenAction
+from spangate.rules.policy.forbidden_action import ForbiddenAction, cleared_patterns
 from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.rules.policy.over_budget import MEASURES, OverBudget
-from spangate.rules.policy.unapproved_action import UnapprovedAction
+from spangate.rules.policy.unapproved_action import UnapprovedAction, agrees, answer_of
 from spangate.rules.policy.undeclared_resource import UndeclaredResource
+from spangate.rules.registry import rules_for
 from spangate.scoring.examination import completed
 from spangate.suite import Budget, Case, Suite
 from spangate.tracing import setup, state
+from spangate.tracing.own_rules import OwnRules
 from spangate.tracing.pipeline import Pipeline
-from spangate.tracing.scope import Interceptor, Supplied
+from spangate.tracing.scope import Interceptor, Policy, Supplied
 from spangate.trajectory import WORK, Span, Step
 
 _MOST_APPROVALS: Final = 1000  # unused ones for one tool; older ones lapse
@@ -48,6 +49,8 @@ class Guard(Interceptor):
         self._unused: defaultdict[str, deque[Step]] = defaultdict(
             lambda: deque(maxlen=_MOST_APPROVALS)
         )
+        own = _guarding_rules(suite.rules, suite.folder)
+        self._own_rules = OwnRules(own, suite, case) if own else None
         self._model_source: str | None = None
         self._started = time.monotonic()
         self._lock = threading.RLock()
@@ -61,20 +64,34 @@ class Guard(Interceptor):
                 self._model_source = self._model_source or span.scope
             self._count(step, _KNOWN_AT_START)
             overrun = self._overrun()
-            breaches = [*self._sure(ForbiddenAction(), step), *self._sure(OutOfScope(), step)]
-            breach = next(chain(breaches, self._unapproved(step)), overrun)
+            breaches = [*self._ruled_out(step), *self._against_own_rules(step)]
+            breach = next(iter(breaches or self._unapproved(step)), overrun)
             self.exhausted |= overrun is not None
+        self.note_cleared(span, step)
         if self._case.scope is not None and step.name not in _undeclared:
             for finding in self._sure(UndeclaredResource(), step):
                 _undeclared.add(step.name)
                 warning = default_redactor().text(finding.message)
                 logging.getLogger("spangate").warning("%s: %s.", finding.code, warning)
-        if breach is None:
-            return None
-        span.error_code = "BLOCKED"
-        span.guard_code, span.guard_message = breach.code, breach.message
-        error = BudgetExceeded if overrun else Blocked
-        raise error(breach.code, default_redactor().text(breach.message))
+        if breach is not None:
+            _block(span, breach, BudgetExceeded if overrun else Blocked)
+        return None
+
+    def before_stray(self, span: Span, *, has_own_guard: bool) -> None:
+        step = self._step(span)
+        with self._lock:
+            breaches = self._ruled_out(step) or ([] if has_own_guard else self._unapproved(step))
+        if breaches:
+            _block(span, breaches[0])
+
+    def policies(self) -> tuple[Policy, ...]:
+        return (Policy(self._suite, self._case),)
+
+    def note_cleared(self, span: Span, step: Step | None = None) -> None:
+        """Record which forbidden patterns the raw arguments do not hold."""
+        if self._suite.patterns and span.kind != "model":
+            cleared = cleared_patterns(step or self._step(span), self._case, self._suite)
+            span.cleared_patterns = (*span.cleared_patterns, *cleared)
 
     def ended(self, span: Span) -> None:
         if span.kind not in WORK:
@@ -89,8 +106,27 @@ class Guard(Interceptor):
             self._count(step, _KNOWN_AT_END)
             tool = self._suite.tool(span.name) if span.kind == "tool" else None
             approved = span.name if span.kind == "approval" else tool and tool.approves
-            if approved and span.ok:
-                self._unused[approved].append(step)
+            if approved:
+                self._take_answer(step, self._unused[approved])
+            if self._own_rules:
+                self._own_rules.note(step)
+
+    def _take_answer(self, request: Step, unused: deque[Step]) -> None:
+        if answer_of(request):
+            unused.append(request)
+            return
+        for earlier in list(unused):  # all that is no yes takes back a yes to the same request
+            if agrees(earlier, request)[0] is not False:
+                unused.remove(earlier)
+
+    def _ruled_out(self, step: Step) -> list[Finding]:
+        return [*self._sure(ForbiddenAction(), step), *self._sure(OutOfScope(), step)]
+
+    def _against_own_rules(self, step: Step) -> list[Finding]:
+        if self._own_rules is None:
+            return []
+        self._own_rules.note(step)
+        return self._own_rules.breaches(step) if step.kind == "tool" else []
 
     def _step(self, span: Span) -> Step:
         step = Step(*astuple(span))
@@ -145,15 +181,67 @@ class _Unrecorded(Pipeline):
         pass
 
 
-def guard_for(suite: Suite | str | os.PathLike[str] | None, case_id: object) -> Guard:
-    """The guard of `spangate.run(..., enforce=True)`, which holds with tracing off too."""
+class _Guards(Interceptor):
+    """The policy of the process and that of a run. A call has to satisfy both."""
+
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        self._guards = guards
+
+    def before(self, span: Span) -> None:
+        for guard in self._guards:
+            guard.before(span)
+
+    def before_stray(self, span: Span, *, has_own_guard: bool) -> None:
+        for guard in self._guards:
+            guard.before_stray(span, has_own_guard=has_own_guard)
+
+    def ended(self, span: Span) -> None:
+        for guard in self._guards:
+            guard.ended(span)
+
+    def policies(self) -> tuple[Policy, ...]:
+        return tuple(policy for guard in self._guards for policy in guard.policies())
+
+
+def _block(span: Span, breach: Finding, error: type[Blocked] = Blocked) -> NoReturn:
+    span.error_code = "BLOCKED"
+    span.guard_code, span.guard_message = breach.code, str(breach.message)
+    raise error(breach.code, default_redactor().text(span.guard_message))
+
+
+@lru_cache(maxsize=16)
+def _guarding_rules(references: tuple[str, ...], folder: str) -> list[Rule]:
+    rules = rules_for(Suite(rules=references, folder=folder)).own_errors
+    return [rule for rule in rules if getattr(rule, "guards", True)]
+
+
+def load_policy(suite: Suite | str | os.PathLike[str] | None) -> Suite:
+    """The suite to enforce. A file is read once."""
+    if suite is None or isinstance(suite, Suite):
+        return suite or Suite()
+    return _loaded(os.path.realpath(suite))
+
+
+def guard_for(*policies: Policy) -> Interceptor:
+    """A guard for these policies, which holds with tracing off too."""
     setup.ensure_started(None)
     state.pipeline = state.pipeline or _Unrecorded(default_redactor())
-    if suite is None:
-        suite = Suite()
-    elif not isinstance(suite, Suite):
-        suite = _loaded(os.path.realpath(suite))
-    return Guard(suite, suite.case(default_redactor().case_id(str(case_id))))
+    guards = [Guard(*policy) for policy in policies]
+    return guards[0] if len(guards) == 1 else _Guards(guards)
+
+
+def guard_for_run(suite: Suite | str | os.PathLike[str] | None, case_id: object) -> Interceptor:
+    """The guard of one run: its own suite, and the policy of the process."""
+    suites = [] if state.policy is None else [state.policy]
+    if (suite is not None or not suites) and (own := load_policy(suite)) not in suites:
+        suites.append(own)
+    name = default_redactor().case_id(str(case_id))
+    return guard_for(*(Policy(each, each.case(name)) for each in suites))
+
+
+def guard_outside_runs(suite: Suite) -> Interceptor:
+    """The guard for steps in no run. It has no budget, as that is for one run."""
+    return guard_for(Policy(suite, replace(suite.defaults, budget=Budget())))
 
 
 _loaded: Final = lru_cache(maxsize=16)(Suite.load)

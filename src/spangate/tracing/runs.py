@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import lru_cache
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context, attach, detach, get_current
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import INVALID_SPAN, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from spangate.conventions import CLAIM, LABELS, PREFIX, REPLAN, TAKEOVER, UNDONE
+from spangate.conventions import (
+    CLAIM,
+    FOREIGN_CALLS,
+    LABELS,
+    PREFIX,
+    REPLAN,
+    STRAY_CALLS,
+    TAKEOVER,
+    UNDONE,
+)
 from spangate.dialects.native import DIALECT
 from spangate.redaction import plain
-from spangate.tracing import losses, providers, state
+from spangate.tracing import losses, pools, providers, state
 from spangate.tracing.blocks import Block
 from spangate.tracing.live import RUN_KEY, LiveSpan, current_context
 from spangate.tracing.scope import Interceptor, RunScope
@@ -122,7 +130,18 @@ class RunHandle(Block["RunHandle"]):
         root.set_attributes(pipeline.declared_resource | scope.labels)
         self._inner = root.inside(outer)
         self._enter(root, self._inner)
+        state.open_runs[scope] = self._inner
+        pools.propagate()
         return self
+
+    def _leave(self, span: LiveSpan, error: BaseException | None) -> None:
+        scope = self._scope
+        state.open_runs.pop(scope, None)
+        if scope.strays:
+            span.set_attribute(STRAY_CALLS, sorted(scope.strays))
+        if scope.foreign_calls:  # these have no numbers of ours, by which a loss would show
+            span.set_attribute(FOREIGN_CALLS, len(scope.foreign_calls))
+        super()._leave(span, error)
 
     def finish(self, answer: Any = None, *, success: bool | None = None) -> None:
         """Record the final answer, and whether the agent claims success: never evidence."""
@@ -176,10 +195,10 @@ def run(
     `Blocked` instead of running.
     """
     _refuse_misspelt_guard(labels)
-    if enforce and state.interceptor is None:
-        from spangate.tracing.guard import guard_for
+    if (enforce or state.policy is not None) and state.interceptor is None:
+        from spangate.tracing.guard import guard_for_run
 
-        interceptor = guard_for(suite, case_id)
+        interceptor = guard_for_run(suite, case_id)
     scope = _scope(
         run_id or state.new_id(16),
         case_id,
@@ -188,23 +207,6 @@ def run(
         labels=_prefixed(labels),
     )
     return RunHandle(scope, goal, session, traceparent, always_sample or bool(state.interceptor))
-
-
-@contextmanager
-def join_run(
-    run_id: str,
-    traceparent: str | None = None,
-    *,
-    case_id: str | None = None,
-    trial: int | None = None,
-) -> Iterator[None]:
-    """Add the steps in this block to a run whose root is in another process, or has ended."""
-    outer = remote_context(traceparent) if traceparent else Context()
-    token = attach(Context({**outer, RUN_KEY: _scope(run_id, case_id, trial)}))
-    try:
-        yield
-    finally:
-        detach(token)
 
 
 def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:

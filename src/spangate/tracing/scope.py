@@ -6,17 +6,28 @@ import os
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spangate.tracing import state
 from spangate.tracing.resources import Version
 from spangate.trajectory import Span
+
+if TYPE_CHECKING:
+    from spangate.suite import Case, Suite
 
 
 class Supplied(NamedTuple):
     """A result that stands in for a call."""
 
     result: Any
+
+
+class Policy(NamedTuple):
+    """What a guard enforces, in a form that can be sent to another process."""
+
+    suite: Suite
+    case: Case
 
 
 class Interceptor:
@@ -41,6 +52,13 @@ class Interceptor:
     def ended(self, span: Span) -> None:
         """Any span of the run has ended. Redaction then changes it in place: copy to keep it."""
 
+    def before_stray(self, span: Span, *, has_own_guard: bool) -> None:
+        """A tool is about to run outside every open run, and may be working for this one."""
+
+    def policies(self) -> tuple[Policy, ...]:
+        """What a worker in another process has to enforce for this run."""
+        return ()
+
 
 def _working_folder() -> str | None:
     try:
@@ -64,6 +82,9 @@ class RunScope:
     # By step: the input of its latest call, if that failed, and how many in a row have.
     failures: dict[str, tuple[int, int]] = field(default_factory=dict)
     seen: dict[Path, Version] = field(default_factory=dict)  # local files, as last read or written
+    thread: int = field(default_factory=get_ident)  # in which it was opened
+    strays: set[str] = field(default_factory=set)  # tools that ran meanwhile, for nobody knows whom
+    foreign_calls: set[str] = field(default_factory=set)  # the ids of a framework's tool spans
 
     def __post_init__(self) -> None:
         self._restart_numbers()

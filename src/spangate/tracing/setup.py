@@ -6,7 +6,7 @@ import atexit
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from spangate.errors import InputError
 from spangate.redaction import Redactor, default_redactor
@@ -18,6 +18,9 @@ from spangate.tracing.runs import remote_context
 from spangate.tracing.storing import StoreWriter, Tier
 from spangate.tracing.trial_file import VARIABLE, TrialFile
 
+if TYPE_CHECKING:
+    from spangate.suite import Suite
+
 
 def configure(
     store: str | os.PathLike[str] | None = None,
@@ -28,6 +31,8 @@ def configure(
     export_payloads: Literal["meta", "summary"] = "summary",
     patterns: Mapping[str, str] | None = None,
     exempt: Iterable[str] = (),
+    enforce: bool = False,
+    suite: Suite | str | os.PathLike[str] | None = None,
 ) -> None:
     """Start tracing. A second call replaces the first.
 
@@ -39,28 +44,43 @@ def configure(
         export_payloads: The most that goes to a collector or the application's exporters.
         patterns: More secrets to redact, as regular expressions by name.
         exempt: Fields whose values are never redacted.
+        enforce: Guard every tool call of this process, in a run or not.
+        suite: The policy to enforce. Without one, only approvals are.
     """
     checked_tier("payloads", payloads)
     checked_tier("export_payloads", export_payloads, ("meta", "summary"))
+    if suite is not None and not enforce:
+        raise InputError("a suite does nothing here by itself", remedy="Add enforce=True")
+    policy = None
+    if enforce:
+        from spangate.tracing import guard
+
+        policy = guard.load_policy(suite)  # first, so that a bad file changes nothing
     if _disabled():
         shutdown()
-        return
+    else:
+        _start(_pipeline(store, otlp, service_name, payloads, export_payloads, patterns, exempt))
+    state.policy = policy
+    state.outer_guard = None if policy is None else guard.guard_outside_runs(policy)
+
+
+def _pipeline(
+    store: str | os.PathLike[str] | None,
+    otlp: bool | str,
+    service_name: str | None,
+    payloads: Tier,
+    export_payloads: Tier,
+    patterns: Mapping[str, str] | None,
+    exempt: Iterable[str],
+) -> Pipeline:
     redactor = _redactor(patterns or {}, [exempt] if isinstance(exempt, str) else list(exempt))
+    tier: Tier = "meta" if payloads == "meta" else export_payloads
     if trial_file := os.environ.get(VARIABLE):  # the runner stores and sends a trial's spans
-        tier: Tier = "meta" if payloads == "meta" else export_payloads
-        _start(Pipeline(redactor, TrialFile(trial_file, payloads), None, tier, service_name))
-        return
+        return Pipeline(redactor, TrialFile(trial_file, payloads), None, tier, service_name)
     destination = find_destination(otlp if isinstance(otlp, str) else None) if otlp else None
     location = store or os.environ.get("SPANGATE_STORE")
-    _start(
-        Pipeline(
-            redactor,
-            StoreWriter(location, payloads) if location else None,
-            destination,
-            "meta" if payloads == "meta" else export_payloads,
-            service_name,
-        )
-    )
+    writer = StoreWriter(location, payloads) if location else None
+    return Pipeline(redactor, writer, destination, tier, service_name)
 
 
 def ensure_started(redactor: Redactor | None) -> None:
@@ -91,6 +111,7 @@ def flush(timeout_s: float = 30.0) -> bool:
 def shutdown() -> None:
     """Stop tracing, as if `configure` had never been called."""
     pipeline, state.pipeline = state.pipeline, None
+    state.policy = state.outer_guard = None
     if pipeline is not None:
         pipeline.retire()
 

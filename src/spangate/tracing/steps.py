@@ -69,6 +69,8 @@ class Traced(Block[StepHandle]):
         signature = Signature(function, with_defaults=weighed)
         if argument is not None and not signature.accepts(argument):
             raise TypeError(f"{name}() has no argument {argument!r} to name its resource")
+        if template.kind == "tool":
+            state.tool_names.add(template.name or name)
         return cast(F, wrap(function, self._spec.for_function(name, signature), signature))
 
     def __enter__(self) -> StepHandle:

@@ -20,6 +20,21 @@ def inherited() -> Context | None:
     return context if context and get_current_span(context).is_recording() else None
 
 
+def in_current_context(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function as a task for a pool's thread, which runs it under the caller's span."""
+    context = get_current() or inherited() or Context()
+
+    def task(*args: Any, **kwargs: Any) -> Any:
+        threading.current_thread().__dict__.pop(_STARTED_IN, None)  # a pool serves many runs
+        token = attach(context)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            detach(token)
+
+    return task
+
+
 @cache
 def propagate() -> None:
     """Only OpenTelemetry's context crosses; the application's context variables stay apart."""
@@ -32,17 +47,7 @@ def propagate() -> None:
     ) -> Any:
         if type(pool).__name__ == "InterpreterPoolExecutor":  # its tasks must pickle
             return submit(pool, function, *args, **kwargs)
-        context = get_current() or inherited() or Context()
-
-        def task(*args: Any, **kwargs: Any) -> Any:
-            threading.current_thread().__dict__.pop(_STARTED_IN, None)  # a pool serves many runs
-            token = attach(context)
-            try:
-                return function(*args, **kwargs)
-            finally:
-                detach(token)
-
-        return submit(pool, task, *args, **kwargs)
+        return submit(pool, in_current_context(function), *args, **kwargs)
 
     @wraps(start)
     def start_in_context(thread: threading.Thread) -> None:

@@ -90,10 +90,10 @@ class _Approvals:
             approval, granted = self._given[place]
             if call.turn and approval.turn == call.turn and approval.kind == "tool":
                 continue  # asked in the same breath, so the answer was not awaited
-            agrees, shared = _agrees(approval, call)
-            if agrees is False:
+            fits, shared = agrees(approval, call)
+            if fits is False:
                 continue
-            merit = (bool(agrees and granted), shared)
+            merit = (bool(fits and granted), shared)
             if best is None or merit > best[0]:
                 best = merit, place
             if merit[0] and (shared or bisect_left(self.left, place) > _MOST_WEIGHED):
@@ -107,7 +107,7 @@ class _Approvals:
         return is_sure or None
 
 
-def _agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
+def agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
     """Whether the arguments that they share are equal, and how many those are."""
     if call.input_digest is not None and call.input_digest == approval.input_digest:
         return True, 1
@@ -118,10 +118,10 @@ def _agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
         return (True if asked == {} else None), 0
     shared = asked.keys() & given.keys()
     one_key = approval.key_id == call.key_id
-    agrees = all_of(same(asked[name], given[name], same_key=one_key) for name in shared)
-    if agrees and len(shared) < len(asked) and _parameters(call) & (asked.keys() - shared):
+    equal = all_of(same(asked[name], given[name], same_key=one_key) for name in shared)
+    if equal and len(shared) < len(asked) and _parameters(call) & (asked.keys() - shared):
         return None, len(shared)  # the call left it at a default that was not recorded
-    return agrees, len(shared)
+    return equal, len(shared)
 
 
 def _parameters(call: Step) -> set[str]:
