@@ -1,8 +1,11 @@
 """Live grading and upkeep, step by step on a clock of the test's own."""
 
+import random
 import time
 
 import pytest
+from msgspec.structs import replace
+from prometheus_client.parser import text_string_to_metric_families
 
 import spangate
 from benchmarks import corpus
@@ -11,6 +14,8 @@ from spangate.readers import read
 from spangate.rebuild.erasing import erasure
 from spangate.redaction import default_redactor
 from spangate.server.live import Live
+from spangate.server.metrics import Metrics
+from spangate.server.older_cards import OlderCards
 from spangate.server.upkeep import Retention, Upkeep
 from spangate.store import Store
 from spangate.store.pruning import prune
@@ -26,13 +31,21 @@ class Scene:
 
     def restart(self, **options):
         self.live = Live(self.store, clock=lambda: self.now, **options)
+        self.metrics = Metrics(self.live)
         self.live.refresh()
 
     def after(self, seconds, spans=()):
         self.now += seconds
         self.journal.extend(admitted(spans))
+        while self.live.step(self.metrics.graded):
+            pass
         self.live.refresh()
         return self.live.cards()
+
+    def counted(self, name, **labels):
+        families = text_string_to_metric_families(self.metrics.text().decode())
+        samples = [s for family in families for s in family.samples if s.name == f"spangate_{name}"]
+        return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
 
 @pytest.fixture
@@ -69,9 +82,9 @@ def test_a_run_that_arrives_while_the_store_is_loading_is_news_and_no_other_is(s
     scene.after(0, run_spans(NOW))
     live, spans, news = Live(scene.store, clock=lambda: NOW), run_spans(NOW), []
     scene.journal.extend(admitted(spans))
-    while live.step(lambda card, former: news.append((card.run_id, former))):
+    while live.step(lambda card, replaced: news.append((card.run_id, replaced))):
         pass
-    assert (news, len(live.cards())) == ([(spans[0]["traceId"], None)], 2)
+    assert (news, len(live.cards())) == ([(spans[0]["traceId"], [])], 2)
 
 
 def test_a_late_span_regrades_its_run_after_a_seal(scene):
@@ -96,6 +109,53 @@ def test_traces_that_turn_out_to_be_one_run_leave_one_card(scene, name):
         scene.after(0)
         scene.after(61)
     assert scene.live.cards() == spangate.evaluate(scene.store.location).runs
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_late_span_counts_once_after_its_card_has_left_memory(scene, restart):
+    scene.restart(most_runs=2)
+    tool, verifier, *ending = run_spans(NOW - 100, lies=True)
+    scene.after(0, [tool, *ending])
+    scene.after(0, [span for n in range(4) for span in run_spans(NOW - n)])
+    if restart:
+        scene.restart(most_runs=2)
+    calls = scene.counted("tool_calls_total")
+    for late in ([verifier], [verifier, tool]):
+        scene.after(1, late)
+        assert scene.counted("runs_total") == scene.counted("run_steps_count") == 5 * (not restart)
+        assert scene.counted("tool_calls_total") == calls
+        assert scene.counted("verdicts_total", verdict="failed") == 1
+        assert scene.live.alerts == find_alerts(spangate.evaluate(scene.store.location).runs) != []
+
+
+@pytest.mark.parametrize("most_runs", [1, 3, 100])
+def test_counters_do_not_depend_on_the_order_in_which_spans_arrive(scene, most_runs):
+    scene.restart(most_runs=most_runs)
+    spans = [span for n in range(6) for span in run_spans(NOW - n, steps=3, lies=n % 2)]
+    for span in random.Random(most_runs).sample(spans * 2, 2 * len(spans)):
+        scene.after(0, [span])
+        scene.after(61)
+    cards = spangate.evaluate(scene.store.location).runs
+    assert scene.counted("runs_total") == len(cards) == 6
+    assert scene.counted("tool_calls_total") == sum(sum(c.calls_by_tool.values()) for c in cards)
+    assert scene.counted("verdicts_total", verdict="failed") == 3
+
+
+def test_what_a_late_span_takes_back_is_taken_off_the_next_rise(scene):
+    [passed] = scene.after(0, run_spans(NOW))
+    failed = replace(passed, passed=False)
+    scene.metrics.graded(failed, [passed])
+    scene.after(0, run_spans(NOW))
+    assert scene.counted("runs_total") == scene.counted("verdicts_total") == 2
+
+
+def test_a_late_span_of_a_run_that_has_been_forgotten_counts_no_run(scene, monkeypatch):
+    monkeypatch.setattr(OlderCards.__init__, "__defaults__", (2,))
+    runs = [run_spans(NOW - 100 + n) for n in range(6)]
+    scene.restart(most_runs=1)
+    for run in (*runs, runs[0][:1], run_spans(NOW)):
+        scene.after(0, run)
+    assert scene.counted("runs_total") == 7
 
 
 def test_it_holds_the_newest_runs_and_alerts_on_all(scene):

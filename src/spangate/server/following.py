@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -55,8 +55,8 @@ class Follower:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    def look(self, now: float, graded: Container[str]) -> list[Run]:
-        """The runs to grade now. One that was `graded` before waits for nothing."""
+    def look(self, now: float, was_graded: Callable[[str], bool]) -> list[Run]:
+        """The runs to grade now. One that was graded before waits for nothing."""
         for trace_id in self._tail.new_traces():
             waiting = self._waiting.setdefault(trace_id, _Waiting(now, now))
             waiting.heard, waiting.has_news = now, True
@@ -74,7 +74,7 @@ class Follower:
         ready, done, unfinished = [], set(due), set()
         for run in runs:
             traces = {span.trace_id for span in run.spans} & self._waiting.keys()
-            if run.run_id in graded or self._is_ripe(run, now, traces):
+            if was_graded(run.run_id) or self._is_ripe(run, now, traces):
                 ready.append(run)
                 done |= traces
             else:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from copy import copy
 from itertools import count, takewhile
 from typing import Final
@@ -18,6 +18,7 @@ from spangate.rebuild.loading import Finder, Piece, pieces_of
 from spangate.scoring.cards import Card
 from spangate.scoring.grading import Graded, Grader, settled
 from spangate.server.following import Follower
+from spangate.server.older_cards import OlderCards
 from spangate.store import Store
 from spangate.suite import Suite
 from spangate.trajectory import Run
@@ -26,11 +27,11 @@ MOST_RUNS: Final = 10_000
 QUIET_S: Final = 60.0
 _ALERTS_SHARE: Final = 0.02  # of the time, at most, goes into checking them
 
-OnGraded = Callable[[Card, Card | None], None]  # a card, and the one that it replaces
+OnGraded = Callable[[Card, list[Card]], None]  # a card, and those that it replaces
 
 
 class Live:
-    """Holds the cards of the newest `most_runs` runs; older ones live on as counts in alerts.
+    """Holds the cards of the newest `most_runs` runs; older ones still count in alerts.
 
     `version` changes whenever `cards()`, `alerts` or `loading` does. `loading` is true while the
     store is first being graded, the newest runs first. `partial` says that the store holds
@@ -59,6 +60,7 @@ class Live:
         self._settled: tuple[int, list[Card]] = (0, [])
         self._follower: Follower
         self._backlog: Generator[Piece]
+        self._older: OlderCards
         self._reset()
 
     def cards(self) -> list[Card]:
@@ -93,15 +95,16 @@ class Live:
             pass
         self._check_alerts()
 
-    def step(self, on_graded: OnGraded = lambda card, former: None) -> bool:
+    def step(self, on_graded: OnGraded = lambda card, replaced: None) -> bool:
         """Grade what is new, and a piece of the backlog. True if more is due at once."""
         if self._outdated:
+            self._older.close()
             self._reset()
         # In this order, so that a run which has just arrived counts as new and not as stored.
         stored = self._next_piece() if self.loading else None
-        self._grade(self._follower.look(self._clock(), self._held), on_graded)
+        self._grade(self._follower.look(self._clock(), self._was_graded), on_graded)
         if stored is not None:
-            unseen = (run for run in stored if run.run_id not in self._held)
+            unseen = (run for run in stored if not self._was_graded(run.run_id))
             self._grade([run for run in unseen if not self._follower.defer(run, self._clock())])
         elif self.loading:
             self._backlog.close()
@@ -118,7 +121,7 @@ class Live:
 
     def _reset(self) -> None:
         self._follower = Follower(self.store, self._quiet_s)
-        self._backlog = _newest_first(self.store)
+        self._backlog, self._older = _newest_first(self.store), OlderCards()
         self._watch = Watch(self.policy, self.suite, int(self._clock() * 1e9))
         with self._lock:
             self._held, self.loading, self.partial = {}, True, False
@@ -136,38 +139,58 @@ class Live:
             return None
         runs = list(piece.runs())
         newest = max((run.start_ns or 0 for run in runs), default=0)
-        return None if self.partial and 0 < newest < self._watch.horizon_ns else runs
+        if self.partial and 0 < newest < self._watch.horizon_ns:
+            self._older.forgotten_ns = max(self._older.forgotten_ns, newest)
+            return None
+        return runs
+
+    def _was_graded(self, run_id: str) -> bool:
+        return run_id in self._held or run_id in self._older
 
     def _grade(self, runs: list[Run], on_graded: OnGraded | None = None) -> None:
+        """Without `on_graded`, the runs are from the backlog."""
         if not runs:
             return
         graded = {each.card.run_id: each for each in self._grader.grade(runs)}
         with self._lock:
-            former = {name: self._held.pop(name).card for name in self._former_names(runs)}
+            others = {run.run_id: self._former_names(run) - graded.keys() for run in runs}
+            replaced = {name: self._take_cards({name, *others[name]}) for name in graded}
             self._held.update(graded)
+            leaving = []
             if len(self._held) > self.most_runs:
                 by_age = sorted(self._held.items(), key=lambda item: item[1].card.start_ns or 0)
                 self._held, self.partial = dict(by_age[-self.most_runs :]), True
+                leaving = [each.card for _, each in by_age[: -self.most_runs]]
             self.version += 1
-        # A run with no time would fall into the latest window anew at each restart.
-        for card in former.values():
-            if card.start_ns:
-                self._watch.remove(card)
         for name, each in graded.items():
-            if each.card.start_ns:
-                self._watch.add(each.card)
-            if on_graded:
-                on_graded(each.card, former.get(name))
+            is_forgotten = 0 < (each.card.start_ns or 0) <= self._older.forgotten_ns
+            if not (on_graded and is_forgotten):  # or else it may have been counted before
+                self._count(each.card, replaced[name], on_graded)
+        self._older.add(leaving, int(self._clock() * 1e9))
 
-    def _former_names(self, runs: Iterable[Run]) -> set[str]:
+    def _count(self, card: Card, replaced: list[Card], on_graded: OnGraded | None) -> None:
+        # A run with no time would fall into the latest window anew at each restart.
+        for former in replaced:
+            if former.start_ns:
+                self._watch.remove(former)
+        if card.start_ns:
+            self._watch.add(card)
+        if on_graded:
+            on_graded(card, replaced)
+
+    def _take_cards(self, names: set[str]) -> list[Card]:
+        return [
+            self._held.pop(name).card if name in self._held else self._older.pop(name)
+            for name in filter(self._was_graded, names)
+        ]
+
+    def _former_names(self, run: Run) -> set[str]:
         """A late span can join two runs or part one, and a foreign run is named by its trace."""
-        names = set()
-        for run in runs:
-            names.add(run.run_id)
-            for trace_id in {span.trace_id for span in run.spans}:
-                parts = (f"{trace_id}-{number}" for number in count(1))
-                names.update([trace_id], takewhile(self._held.__contains__, parts))
-        return names & self._held.keys()
+        names: set[str] = set()
+        for trace_id in {span.trace_id for span in run.spans}:
+            parts = (f"{trace_id}-{number}" for number in count(1))
+            names.update([trace_id], takewhile(self._was_graded, parts))
+        return names
 
     def _check_alerts(self) -> None:
         started = time.monotonic()

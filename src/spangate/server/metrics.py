@@ -58,6 +58,7 @@ class Metrics(Collector):
         self._live = live
         self._registry = registry = CollectorRegistry()
         self._task_type, self._tool = _Values(), _Values()
+        self._excess: dict[tuple[Any, ...], float] = defaultdict(float)  # counted, then taken back
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -113,20 +114,29 @@ class Metrics(Collector):
         finally:
             self._effort.labels(job).inc(time.thread_time() - started)
 
-    def graded(self, card: Card, former: Card | None) -> None:
-        """A counter cannot fall, so a run that is graded again adds what it has gained."""
-        counted = self._amounts(former) if former else {}
-        for series, amount in self._amounts(card).items():
-            if (gain := amount - counted.get(series, 0)) > 0:
-                _series(*series).inc(gain)
+    def graded(self, card: Card, replaced: list[Card]) -> None:
+        """Count a run in place of its earlier cards.
+
+        A counter cannot fall. What a late span takes back, such as a pass, is taken off its next
+        rise instead, so that no run stays counted twice.
+        """
+        # For the earlier cards too: a run whose label came late must not count under both.
         task_type = self._task_type(card.labels.get("task_type"))
-        if not former and card.total_steps is not None:
+        for former in replaced:
+            for series, amount in self._amounts(former, task_type).items():
+                self._excess[series] += amount
+        for series, amount in self._amounts(card, task_type).items():
+            gain = amount - self._excess.pop(series, 0)
+            if gain > 0:
+                _series(*series).inc(gain)
+            elif gain < 0:
+                self._excess[series] = -gain
+        if not replaced and card.total_steps is not None:
             self._steps.labels(task_type).observe(card.total_steps)
-        if not former and card.duration_s is not None:
+        if not replaced and card.duration_s is not None:
             self._duration.labels(task_type).observe(card.duration_s)
 
-    def _amounts(self, card: Card) -> dict[tuple[Any, ...], float]:
-        task_type = self._task_type(card.labels.get("task_type"))
+    def _amounts(self, card: Card, task_type: str) -> dict[tuple[Any, ...], float]:
         verdict = "passed" if card.passed else "failed"
         amounts: dict[tuple[Any, ...], float] = defaultdict(float)
         amounts[self._runs, task_type] = 1
