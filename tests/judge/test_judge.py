@@ -201,6 +201,71 @@ def test_an_endpoint_that_keeps_failing_is_left_alone(server):
     assert "hunter2" not in repr(report)
 
 
+@pytest.mark.parametrize(
+    "busy", [(429, "{}"), (429, "{}", ("retry-after-ms", "600")), (503, "", ("Retry-After", "1"))]
+)
+def test_a_rate_limit_is_waited_out(server, busy):
+    server.script = lambda request: busy if len(server.requests) <= 9 else says("pass")(request)
+    evaluation = evaluate([unchecked_run(f"{n}") for n in range(40)], judge="m")
+    report = evaluation.judge
+    assert (evaluation.summary.passed, report.calls, report.failed_calls) == (40, 40, 0)
+    assert len(server.requests) == 49
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (429, '{"error": {"code": "insufficient_quota"}}'),
+        (429, "{}", ("Retry-After", "121")),
+        (429, "{}", ("Retry-After", "Fri, 31 Dec 2100 23:59:59 GMT")),
+        (429, "{}", ("retry-after-ms", "121000")),
+    ],
+)
+def test_a_limit_that_will_not_pass_in_time_is_not_waited_for(server, refusal):
+    server.script = lambda _: refusal
+    assert evaluate(unchecked_run(), judge="m").judge.failed_calls == len(server.requests) == 1
+
+
+def test_an_endpoint_that_stays_busy_is_left_alone(server):
+    server.script = lambda _: (429, "{}")
+    judge = Judge("m", concurrency=1, timeout_s=1.4)
+    report = evaluate([unchecked_run()] * 25, judge=judge).judge
+    assert (report.failed_calls, report.skipped_calls) == (20, 5)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+@pytest.mark.parametrize(("key", "header"), [("own", "own"), ("eyJ.a.token", None)])
+def test_an_azure_url_keeps_its_query(server, monkeypatch, ending, key, header):
+    monkeypatch.setenv("SPANGATE_JUDGE_KEY", key)
+    server.script = says("pass")
+    url = f"{server.url}/deployments/d{ending}?api-version=2024-10-21"
+    assert evaluate(unchecked_run(), judge=Judge("m", url)).runs[0].success is True
+    assert server.path == "/v1/deployments/d/chat/completions?api-version=2024-10-21"
+    assert (server.azure_key, server.authorization) == (header, f"Bearer {key}")
+
+
+@pytest.mark.parametrize(
+    ("words", "read", "whole"),
+    [
+        (1500, 5000, True),
+        (1500, 0, True),
+        (10, 1, True),
+        (1500, 2050, False),  # half of a context of 4096, and two
+        (1100, 4096, False),
+        (1100, 4095, False),
+    ],
+)
+def test_a_verdict_on_a_prompt_that_was_cut_is_no_verdict(server, words, read, whole):
+    choice = {"message": {"content": '{"verdict": "pass"}'}}
+    body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": read}})
+    server.script = lambda _: (200, body)
+    runs = [run_of(*(call("read", "word " * words, page=n) for n in range(3))) for _ in range(22)]
+    evaluation = evaluate(runs, judge=Judge("m", concurrency=1))
+    assert {card.success for card in evaluation.runs} == {whole or None}
+    assert evaluation.judge.skipped_calls == 0
+    assert ("cut the prompt short" in str(evaluation.judge.errors)) is not whole
+
+
 def test_a_missing_or_malformed_endpoint_is_bad_input(server, monkeypatch):
     with pytest.raises(InputError, match="no http or https address"):
         evaluate(unchecked_run(), judge=Judge("m", server.url.removeprefix("http://")))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
+import threading
+import time
 from typing import Any, Final
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 import openai
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.scoring.judge.questions import JudgeError, Question
+from spangate.retry_after import retry_after_s
+from spangate.scoring.judge.questions import JudgeError, PromptCutError, Question
 from spangate.scoring.judge.settings import Judge
 
 _OPENAI: Final = "https://api.openai.com/v1"
@@ -21,6 +25,12 @@ _HINTS: Final = {
     404: " (check the model's name, and whether the URL should end in /v1)",
     429: " (a rate limit or quota)",
 }
+_BUSY: Final = (429, 503, 529)  # the model did no work, and will later
+_FIRST_WAIT_S: Final = 0.5
+MAX_BACKOFF_S: Final = 16.0
+# Tokenizers part text at least at words, numbers and runs of punctuation.
+_SMALLEST_TOKEN: Final = re.compile(r"[\u3040-\ud7af]{1,4}|[^\W\d_]{1,16}|\d{1,8}|[^\w\s]{2,64}")
+_SMALLEST_CONTEXT: Final = 1024
 
 
 class _Message(Struct):
@@ -31,8 +41,13 @@ class _Choice(Struct):
     message: _Message
 
 
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+
+
 class _Completion(Struct):
     choices: list[_Choice]
+    usage: _Usage | None = None
 
 
 class Endpoint:
@@ -46,18 +61,34 @@ class Endpoint:
         self._model = judge.model
         self._refused: set[str] = set()
         key = _key_for(self.url)
-        # Without retries, so that a run never costs more than two calls.
+        base_url, _, query = self.url.partition("?")
+        parameters = dict(parse_qsl(query))
+        # Azure takes a key in a header of its own, and only an Entra token, a JWT, as a bearer's.
+        is_azure_key = "api-version" in parameters and not (key or "").startswith("eyJ")
         self._client = openai.OpenAI(
-            base_url=self.url, api_key=key or "none", timeout=judge.timeout_s, max_retries=0
+            base_url=base_url.rstrip("/").removesuffix("/chat/completions"),
+            api_key=key or "none",
+            default_query=parameters,
+            default_headers={"api-key": key} if key and is_azure_key else None,
+            timeout=judge.timeout_s,
+            max_retries=0,  # its own would repeat calls that timed out, which may be billed
         )
+        self._patience_s = judge.timeout_s
+        self._busy_since: float | None = None
+        self._resume_at = 0.0
+        self._closed = threading.Event()
 
     def close(self) -> None:
+        """End the connections, and the wait of any call for a rate limit."""
+        self._closed.set()
         self._client.close()
 
     def complete(self, question: Question) -> str:
+        """Return the model's reply, or raise JudgeError."""
         try:
-            body = self._send(question)
-            return msgspec.json.decode(body, type=_Completion).choices[0].message.content
+            completion = msgspec.json.decode(self._send_when_free(question), type=_Completion)
+            _require_whole_prompt(question, completion.usage)
+            return completion.choices[0].message.content
         except openai.APIStatusError as error:
             status = error.status_code
             raise JudgeError(f"HTTP {status}{_HINTS.get(status, '')}") from None
@@ -67,6 +98,27 @@ class Endpoint:
             raise JudgeError("the endpoint cannot be reached") from None
         except (ValueError, msgspec.DecodeError, IndexError, RecursionError):
             raise JudgeError("the reply is no chat completion with text") from None
+
+    def _send_when_free(self, question: Question) -> bytes:
+        """A busy endpoint holds back all threads, until it has taken no call for `timeout_s`."""
+        backoff_s = _FIRST_WAIT_S
+        while not self._closed.wait(max(self._resume_at - time.monotonic(), 0)):
+            try:
+                body = self._send(question)
+            except openai.APIStatusError as error:
+                if error.status_code not in _BUSY or error.code == "insufficient_quota":
+                    raise
+                now = time.monotonic()
+                since = self._busy_since = self._busy_since or now
+                resume_at = now + max(_asked_wait_s(error), backoff_s)
+                if resume_at > since + self._patience_s:
+                    raise
+                self._resume_at = max(self._resume_at, resume_at)
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+            else:
+                self._busy_since = None
+                return body
+        raise JudgeError("the evaluation was stopped")
 
     def _send(self, question: Question) -> bytes:
         """Some models refuse a temperature and some servers a schema; they are asked without."""
@@ -87,6 +139,26 @@ class Endpoint:
         return response.http_response.content
 
 
+def _asked_wait_s(error: openai.APIStatusError) -> float:
+    headers = error.response.headers
+    in_ms = headers.get("retry-after-ms", "")  # OpenAI's and Azure's, which is more exact
+    return int(in_ms[:9]) / 1000 if in_ms.isdecimal() else retry_after_s(headers.get("retry-after"))
+
+
+def _require_whole_prompt(question: Question, usage: _Usage | None) -> None:
+    """Ollama cuts a prompt to the model's context, and only its count of tokens shows that."""
+    if usage is None or not (read := usage.prompt_tokens):
+        return
+    sent = sum(len(_SMALLEST_TOKEN.findall(each["content"])) for each in question.messages())
+    # A slight cut hides within that lower bound, but leaves exactly a context's worth.
+    fills_a_context = read > _SMALLEST_CONTEXT and (read.bit_count() == 1 or read & (read + 1) == 0)
+    if fills_a_context or (sent > _SMALLEST_CONTEXT and read < sent):
+        raise PromptCutError(
+            "the endpoint cut the prompt short (give the model a longer context, "
+            "in Ollama with OLLAMA_CONTEXT_LENGTH)"
+        )
+
+
 def _key_for(url: str) -> str | None:
     """OpenAI's key goes only where the user's other programs send it."""
     homes = (_OPENAI, os.environ.get("OPENAI_BASE_URL", ""))
@@ -95,7 +167,7 @@ def _key_for(url: str) -> str | None:
 
 
 def _origin(url: str) -> list[str]:
-    return url.strip().lower().split("/")[:3]
+    return url.strip().lower().partition("?")[0].split("/")[:3]
 
 
 def _without_credentials(url: str) -> str:

@@ -15,7 +15,7 @@ from spangate.scoring.grading import Graded
 from spangate.scoring.judge import questions
 from spangate.scoring.judge.cache import Cache
 from spangate.scoring.judge.dossier import Dossier
-from spangate.scoring.judge.questions import JudgeError, Question, Reply
+from spangate.scoring.judge.questions import JudgeError, PromptCutError, Question, Reply
 from spangate.scoring.judge.settings import Judge, JudgeReport
 
 _PATIENCE: Final = 20  # calls in a row that the endpoint may fail before it is left alone
@@ -83,7 +83,7 @@ class Hearing:
             reply = question.read(text)
         except JudgeError as error:
             with self._lock:
-                self._failures_in_a_row += 1
+                self._failures_in_a_row += not isinstance(error, PromptCutError)
                 report.failed_calls += 1
                 report.errors[str(error)] = report.errors.get(str(error), 0) + 1
             return None

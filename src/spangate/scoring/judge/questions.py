@@ -46,6 +46,10 @@ class JudgeError(Exception):
     """A call gave no usable reply. The message quotes nothing that the endpoint sent."""
 
 
+class PromptCutError(JudgeError):
+    """The endpoint works, but its model read only a part of this question."""
+
+
 class Reply(Struct, frozen=True):
     verdict: str
     reason: str = ""
