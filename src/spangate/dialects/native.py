@@ -60,6 +60,7 @@ _RENAMED: Final = {
 _CARRIED_OTHERWISE: Final = frozenset(
     {"trace_id", "span_id", "parent_id", "start_ns", "end_ns", "ok", "error_message"}
     | {"dialect", "scope", "input_json", "output_json", "attributes_json"}
+    | {"history"}
 )
 # For each field, in order: its attribute, or None.
 _KEYS: Final = tuple(

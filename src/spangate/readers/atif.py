@@ -1,17 +1,30 @@
-"""ATIF, Harbor's Agent Trajectory Interchange Format."""
+"""ATIF, Harbor's Agent Trajectory Interchange Format.
+
+A trajectory may go on in another file, and may keep its sub-agents' in files of their own.
+"""
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Final
 
 from msgspec import Struct, field
 
 from spangate import conventions
+from spangate.errors import InputError
 from spangate.readers.conversation import Conversation
 from spangate.readers.decoding import Fields, Record
+from spangate.readers.records import records as records_in
 from spangate.readers.rows import Amount, Rows, fingerprint
+from spangate.readers.text import HEAD_BYTES, is_regular, opened
 from spangate.trajectory import Span
 from spangate.values import Json
+
+_ERROR_FLAGS: Final = ("is_error", "tool_result_is_error")
 
 
 class _Call(Struct):
@@ -22,6 +35,7 @@ class _Call(Struct):
 
 class _Reference(Struct):
     trajectory_id: str | None = None
+    trajectory_path: str | None = None
 
 
 class _Result(Struct):
@@ -44,7 +58,12 @@ class _Step(Struct):
     tool_calls: list[_Call] | None = None
     observation: _Observation | None = None
     metrics: dict[str, Json] | None = None
+    extra: dict[str, Json] | None = None
     is_copied_context: bool | None = None  # history that an earlier trajectory has as well
+
+    @property
+    def results(self) -> list[_Result]:
+        return self.observation.results if self.observation else []
 
 
 class _Agent(Struct):
@@ -65,6 +84,7 @@ class _Trajectory(Struct):
     final_metrics: _Totals | None = None
     extra: dict[str, Json] | None = None
     subagent_trajectories: list[_Trajectory] | None = None
+    continued_trajectory_ref: str | None = None
 
 
 def recognises(record: Record, fields: Fields) -> bool:
@@ -72,41 +92,141 @@ def recognises(record: Record, fields: Fields) -> bool:
 
 
 def read(records: Iterable[Record]) -> Iterator[Span]:
+    """Yield the spans of each trajectory, with those of the files that it refers to."""
     for record in records:
         value = record.value()
         trajectory = record.convert(value, _Trajectory, "ATIF trajectory")
-        rows = Rows("atif", fingerprint(value))
+        linked = _linked_files(record, trajectory)
+        others = [other.value() for other, _ in linked.values()]
+        rows = Rows("atif", fingerprint([value, *others] if others else value))
         root, agent = rows.root, trajectory.agent
         root.name, root.version, root.session = agent.name, agent.version, trajectory.session_id
-        root.cost_usd = (trajectory.final_metrics or _Totals()).total_cost_usd or None
         rows.describe(trajectory.extra or {}, {conventions.PREFIX + "model": agent.model_name})
-        _add(rows, record, trajectory, root)
+        _Steps(rows, linked).add_agent(record, trajectory, root)
         yield from rows.spans
 
 
-def _add(rows: Rows, record: Record, trajectory: _Trajectory, agent: Span) -> None:
-    conversation = Conversation(rows, trajectory.agent.model_name, agent)
-    subagents = trajectory.subagent_trajectories or []
-    waiting = {
-        subagent.trajectory_id or place: subagent for place, subagent in enumerate(subagents)
-    }
+def without_linked_files(files: list[str]) -> list[str]:
+    """Leave out the files that are read as part of a trajectory in another of them."""
+    linked: set[Path] = set()
+    for file in files:
+        # A file that cannot be read is refused, by name, when its turn comes.
+        with suppress(InputError, OSError, RecursionError):
+            if _may_be_atif(file) and Path(file).resolve() not in linked:
+                linked.update(*(_linked_files(*each) for each in _trajectories_in(file)))
+    return [file for file in files if Path(file).resolve() not in linked] if linked else files
 
-    def delegate(subagent: _Trajectory) -> None:
-        _add(rows, record, subagent, rows.add("agent", subagent.agent.name, agent))
 
-    for number, step in enumerate(trajectory.steps, 1):
-        if step.is_copied_context:
-            continue
-        conversation.add(record, _message(step), number)
-        for result in step.observation.results if step.observation else ():
-            if step.tool_calls or result.source_call_id:
-                conversation.add(record, _tool_message(result, step), number)
-            for reference in result.subagent_trajectory_ref or ():
-                if subagent := waiting.pop(reference.trajectory_id or "", None):
-                    delegate(subagent)
-    for subagent in waiting.values():
-        delegate(subagent)
-    conversation.finish()
+def _may_be_atif(file: str) -> bool:
+    if not is_regular(file):  # a pipe can be read only once
+        return False
+    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 - of 100,000 files
+        head = stream.read(HEAD_BYTES)
+    if head.startswith(b"\x1f\x8b"):
+        with opened(file) as source:
+            head = source.head
+    return b'"ATIF' in head
+
+
+def _trajectories_in(file: str | Path) -> Iterator[tuple[Record, _Trajectory]]:
+    with opened(file) as source:
+        for record in records_in(source):
+            yield record, record.convert(record.value(), _Trajectory, "ATIF trajectory")
+
+
+def _linked_files(record: Record, head: _Trajectory) -> dict[Path, tuple[Record, _Trajectory]]:
+    """All the other files that belong to a trajectory, each read once however they refer."""
+    own = Path(record.file or "").resolve()
+    linked: dict[Path, tuple[Record, _Trajectory]] = {}
+    pending = [(record, head)]
+    while pending:
+        record, trajectory = pending.pop()
+        pending += [(record, embedded) for embedded in trajectory.subagent_trajectories or ()]
+        for reference in _references_in(trajectory):
+            file = _file_named(reference, record)
+            is_new = file is not None and file != own and file not in linked
+            if file and is_new and (found := next(_trajectories_in(file), None)):
+                linked[file] = found
+                pending.append(found)
+    return linked
+
+
+def _references_in(trajectory: _Trajectory) -> Iterator[str | None]:
+    yield trajectory.continued_trajectory_ref
+    for step in trajectory.steps:
+        for result in step.results:
+            yield from (each.trajectory_path for each in result.subagent_trajectory_ref or ())
+
+
+def _file_named(reference: str | None, referrer: Record) -> Path | None:
+    """A reference is input like any other, so it reaches no file outside its own folder."""
+    if not (reference and referrer.file and is_regular(referrer.file)):
+        return None
+    folder = Path(referrer.file).resolve().parent
+    path = PurePosixPath(reference.replace("\\", "/"))
+    # An absolute path is usually that of the container in which the agent ran.
+    with suppress(OSError, ValueError):
+        file = Path(os.path.realpath(folder / (path.name if path.is_absolute() else path)))
+        if file.is_relative_to(folder) and file.is_file():
+            return file
+    return None
+
+
+class _Steps:
+    """Adds the steps of one run's agents to its rows, and each linked file's only once."""
+
+    def __init__(self, rows: Rows, linked: dict[Path, tuple[Record, _Trajectory]]) -> None:
+        self._rows, self._unread, self._linked = rows, dict(linked), linked.keys()
+
+    def add_agent(self, record: Record, trajectory: _Trajectory, agent: Span) -> None:
+        conversation = Conversation(self._rows, trajectory.agent.model_name, agent)
+        while True:
+            self._add_steps(conversation, record, trajectory, agent)
+            if agent is self._rows.root:  # a continuation's total includes what came before
+                totals = trajectory.final_metrics or _Totals()
+                agent.cost_usd = totals.total_cost_usd or agent.cost_usd
+            reference = trajectory.continued_trajectory_ref
+            if not (reference and (continued := self._take(reference, record))):
+                break
+            record, trajectory = continued
+        conversation.finish()
+
+    def _add_steps(
+        self, conversation: Conversation, record: Record, trajectory: _Trajectory, agent: Span
+    ) -> None:
+        subagents = trajectory.subagent_trajectories or []
+        embedded = {each.trajectory_id or place: each for place, each in enumerate(subagents)}
+        waiting = dict(embedded)
+
+        def delegate(source: Record, subagent: _Trajectory) -> None:
+            self.add_agent(source, subagent, self._rows.add("agent", subagent.agent.name, agent))
+
+        for number, step in enumerate(trajectory.steps, 1):
+            if step.is_copied_context:
+                continue
+            conversation.add(record, _message(step), number)
+            for result in step.results:
+                if step.tool_calls or result.source_call_id:
+                    conversation.add(record, _tool_message(result, step), number)
+                for reference in result.subagent_trajectory_ref or ():
+                    if reference.trajectory_id not in embedded:
+                        if found := self._take(reference.trajectory_path, record):
+                            delegate(*found)
+                    elif subagent := waiting.pop(reference.trajectory_id, None):
+                        delegate(record, subagent)
+        for subagent in waiting.values():
+            delegate(record, subagent)
+
+    def _take(self, reference: str | None, referrer: Record) -> tuple[Record, _Trajectory] | None:
+        file = _file_named(reference, referrer)
+        if file in self._linked:
+            return self._unread.pop(file, None)
+        self._rows.root.dropped = True
+        logging.getLogger("spangate").warning(
+            "%s: the run is incomplete, as a trajectory that it refers to is not in its folder",
+            referrer.file,
+        )
+        return None
 
 
 def _message(step: _Step) -> Json:
@@ -125,12 +245,16 @@ def _message(step: _Step) -> Json:
 
 
 def _tool_message(result: _Result, step: _Step) -> Json:
-    extra = result.extra or {}
+    # Where a step has one call, Harbor may put what it knows of the result on the step.
+    of_step = step.extra if len(step.tool_calls or ()) == 1 else None
+    extra = {**(of_step or {}), **(result.extra or {})}
+    flags = [result.is_error, *map(extra.get, _ERROR_FLAGS)]
+    stated = [flag for flag in flags if flag is not None]
     return {
         "role": "tool",
         "tool_call_id": result.source_call_id,
         "content": result.content,
         "timestamp": step.timestamp,
-        "is_error": result.is_error or extra.get("is_error"),
+        "is_error": any(stated) if stated else None,
         "status": extra.get("status"),
     }

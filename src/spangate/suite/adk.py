@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Final
 
 from spangate.errors import InputError
 from spangate.values import Json
+
+# ADK makes these calls itself, to ask the client, and leaves them out of its own evaluation.
+_FRAMEWORK_CALLS: Final = ("adk_request_confirmation", "adk_request_credential")
 
 
 def is_eval_set(content: Json) -> bool:
@@ -38,7 +42,8 @@ def _case(case: Json) -> Json:
 def _calls(data: Json) -> list[Json]:
     events = _get(data, "invocation_events") or []
     parts = [part for event in events for part in (event.get("content") or {}).get("parts") or []]
-    return _get(data, "tool_uses") or [call for p in parts if (call := _get(p, "function_call"))]
+    calls = _get(data, "tool_uses") or [call for p in parts if (call := _get(p, "function_call"))]
+    return [call for call in calls if call["name"] not in _FRAMEWORK_CALLS]
 
 
 def _get(record: Json, key: str) -> Json:
