@@ -9,8 +9,9 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from spangate.dialects.decoding import literal
+from spangate.dialects.decoding import literal, mapping
 from spangate.dialects.messages import as_messages, result_of
+from spangate.dialects.responses import read_failure
 from spangate.outcomes import read_result
 from spangate.trajectory import Span
 from spangate.values import Json, as_text, dump
@@ -27,6 +28,7 @@ class Part(Struct, gc=False):
     result: msgspec.Raw = msgspec.Raw()
     is_error: bool | None = None
     content: msgspec.Raw = msgspec.Raw()
+    builtin: bool | None = None  # a call that the provider runs itself
 
     @property
     def text(self) -> str:
@@ -52,7 +54,8 @@ class _CutMessage(Struct, gc=False):
 
 
 _OPENING: Final = re.compile(r'[\[{\s]+"(role|parts|content|messages|id)":')
-_role: Final = attrgetter("role")
+_SERVER_PARTS: Final = frozenset({"server_tool_call", "server_tool_call_response"})
+_type: Final = attrgetter("type")
 _decode_any = msgspec.json.Decoder().decode
 _decode = msgspec.json.Decoder(list[Message]).decode
 _decode_cut = msgspec.json.Decoder(list[_CutMessage | str]).decode
@@ -90,6 +93,21 @@ def parts_of(stored: str | None, kind: str) -> list[Part]:
     return [part for message in messages_in(stored) for part in message.parts if part.type == kind]
 
 
+def calls_in(messages: list[Message]) -> list[tuple[Part, Part | None]]:
+    """Return the tool calls in a response, each with its result if that is in it too."""
+    calls: list[tuple[Part, Part | None]] = []
+    waiting: dict[str | None, list[int]] = {}  # by id, which Gemini may leave out
+    for message in messages:
+        for part in message.parts:
+            if part.type == "tool_call":
+                waiting.setdefault(part.id, []).append(len(calls))
+                calls.append((part, None))
+            elif part.type == "tool_call_response" and waiting.get(part.id):
+                position = waiting[part.id].pop()
+                calls[position] = calls[position][0], part
+    return calls
+
+
 def set_input(span: Span, value: Json) -> None:
     span.input_json, messages, span.input_cut = _conformed(value, "user")
     results: list[Part] = []
@@ -104,11 +122,17 @@ def set_input(span: Span, value: Json) -> None:
 
 
 def set_output(span: Span, value: Json) -> None:
+    if isinstance(value, dict) or (isinstance(value, str) and value.startswith("{")):
+        read_failure(span, mapping(value))
     span.output_json, messages, span.output_cut = _conformed(value, "assistant")
-    calls = [part for message in messages for part in message.parts if part.type == "tool_call"]
-    if calls:
-        span.asked_ids = tuple([call.id or "" for call in calls])
-        span.asked_names = tuple([call.name or "" for call in calls])
+    if calls := calls_in(messages):
+        span.asked_ids = tuple([call.id or "" for call, _ in calls])
+        span.asked_names = tuple([call.name or "" for call, _ in calls])
+        codes = [
+            (result and _outcome(result)) or ("UNKNOWN" if result or call.builtin else "")
+            for call, result in calls
+        ]
+        span.provider_codes = tuple(codes) if any(codes) else ()
     elif span.output_cut and "tool_call" in value:
         span.asked_ids = span.asked_names = ("",)
 
@@ -120,12 +144,17 @@ def _outcome(part: Part) -> str:
     return "OK" if call.ok else call.error_code or ""
 
 
+def _is_conformed(message: Message) -> bool:
+    """Gemini's form has roles and parts too, and GenAI has two forms of a tool call."""
+    return message.role != "model" and _SERVER_PARTS.isdisjoint(map(_type, message.parts))
+
+
 def _conformed(value: Json, role: str) -> tuple[str | None, list[Message], bool]:
     """The messages as text and as objects, and whether they were lost to a length limit."""
     if isinstance(value, str):
         try:
             messages = _decode(value)
-            if "model" not in map(_role, messages):  # Gemini's form has roles and parts too
+            if all(map(_is_conformed, messages)):
                 return (value if messages else None), messages, False
         except ValueError:
             if _OPENING.match(value) and literal(value) is value:

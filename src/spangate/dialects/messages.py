@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Final
 
 from spangate.dialects.decoding import Attributes, decoded, first, literal, mapping, sequence, text
@@ -23,6 +23,17 @@ _TEXT_BLOCK_KEYS: Final = frozenset(
     {"type", "text", "content", "annotations", "id", "meta", "_meta"}
 )
 _KNOWN_ROLES: Final = frozenset({*_ROLES, *_ROLES.values()})
+# Items of OpenAI's Responses API that are tool calls or results, but are not named like one.
+_ITEM_KINDS: Final = {
+    "program": "program_call",
+    "program_output": "program_call_output",
+    "tool_search_output": "tool_search_call_output",
+}
+# The fields of such a call that are not its arguments.
+_ITEM_ENVELOPE: Final = frozenset(
+    {"type", "id", "call_id", "status", "execution", "caller", "created_by", "fingerprint"}
+    | {"output", "outputs", "result", "results", "error"}
+)
 # Where requests, responses and graph states keep their messages.
 _HOLDERS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
 
@@ -30,7 +41,9 @@ _HOLDERS: Final = ("messages", "contents", "choices", "candidates", "generations
 def to_genai(messages: Json) -> list[Json]:
     """Convert a list of messages, one message, or a request or response that holds some."""
     if isinstance(messages, dict):
-        held = first(messages, *_HOLDERS) if "role" not in messages else None
+        # A tool's call or result has an `output` too.
+        is_message = "role" in messages or "_call" in str(messages.get("type"))
+        held = None if is_message else first(messages, *_HOLDERS)
         if isinstance(held, (list, dict)):
             return to_genai(held)
         return [message] if (message := _message(messages)) else []
@@ -80,7 +93,10 @@ def _message(message: Attributes) -> Attributes | None:
         # A choice, a candidate or a generation around the message.
         for inner in (message.get("message"), message.get("content")):
             if isinstance(inner, dict):
-                return _message(inner if "lc" in inner else {"role": "assistant", **inner})
+                found = _message(inner if "lc" in inner else {"role": "assistant", **inner})
+                return found and _with_grounding(found, message)
+        if searches := _grounding(message):
+            return {"role": "assistant", "parts": searches}
         if item := _response_item(message):
             return item
         if str(message.get("type")).removesuffix("MessageChunk").lower() not in _KNOWN_ROLES:
@@ -92,6 +108,41 @@ def _message(message: Attributes) -> Attributes | None:
         return {"role": role, "parts": _tool_message_parts(message, content)}
     parts = _parts(content) or _parts(message.get("refusal"))
     return {"role": role, "parts": parts + _listed_calls(message, parts)}
+
+
+def _with_grounding(message: Attributes, candidate: Attributes) -> Attributes:
+    told = {part["name"] for part in message["parts"] if part["type"] == "tool_call"}
+    return message | {"parts": _grounding(candidate, told) + message["parts"]}
+
+
+def _grounding(candidate: Attributes, told: Container[str] = ()) -> list[Json]:
+    """The searches and fetches that Gemini reports beside a candidate, as calls and results."""
+    grounding = mapping(first(candidate, "grounding_metadata", "groundingMetadata"))
+    context = mapping(first(candidate, "url_context_metadata", "urlContextMetadata"))
+    if not (grounding or context):
+        return []
+    sources = sequence(first(grounding, "grounding_chunks", "groundingChunks"))
+    kinds = {kind for source in sources for kind, value in mapping(source).items() if value}
+    queries = [
+        *sequence(first(grounding, "web_search_queries", "webSearchQueries")),
+        *sequence(first(grounding, "image_search_queries", "imageSearchQueries")),
+    ]
+    retrievals = sequence(first(grounding, "retrieval_queries", "retrievalQueries"))
+    pages = sequence(first(context, "url_metadata", "urlMetadata"))
+    urls = [first(mapping(page), "retrieved_url", "retrievedUrl") for page in pages]
+    retrieved = retrievals or kinds & {"retrieved_context", "retrievedContext"}
+    tools: tuple[tuple[str, object, Json, Json], ...] = (
+        ("google_search", queries or ("web" in kinds and not urls), {"queries": queries}, sources),
+        ("google_maps", "maps" in kinds, {}, sources),
+        ("file_search", retrieved and "maps" not in kinds, {"queries": retrievals}, sources),
+        ("url_context", urls, {"urls": urls}, pages),
+    )
+    return [
+        part
+        for name, ran, arguments, result in tools
+        if ran and name not in told
+        for part in (_provider_call({"name": name, "args": arguments}), _response({}, result))
+    ]
 
 
 def _listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
@@ -113,21 +164,52 @@ def _tool_message_parts(message: Attributes, content: Json) -> list[Json]:
 def _response_item(item: Attributes) -> Attributes | None:
     """An item of OpenAI's Responses API, which has no role."""
     kind = str(item.get("type"))
+    kind = _ITEM_KINDS.get(kind, kind)
     if kind.endswith("_call_output"):
-        return {"role": "tool", "parts": [_response(item, item.get("output"))]}
+        return {"role": "tool", "parts": [_item_result(item)]}
     if kind in ("function_call", "custom_tool_call"):
         return {"role": "assistant", "parts": [_call(item)]}
-    if kind.endswith("_call") and kind != "tool_call":
-        call = _call({"name": kind.removesuffix("_call"), "input": item.get("action"), **item})
-        # With a `call_id` it is the caller who runs it, and the result comes as another item.
-        ran = [] if "call_id" in item else [_response(item, first(item, "output", "status"))]
-        return {"role": "assistant", "parts": [call, *ran]}
-    return None
+    if kind.startswith("server_tool_call"):
+        return {"role": "assistant", "parts": [_part(item)]}
+    if not kind.endswith("_call") or kind == "tool_call":
+        return None
+    arguments = first(item, "arguments", "input", "operation") or mapping(item.get("action"))
+    arguments = arguments or {
+        key: value for key, value in item.items() if key not in _ITEM_ENVELOPE and value is not None
+    }
+    call = item | {"name": item.get("name") or kind.removesuffix("_call"), "arguments": arguments}
+    if item.get("call_id") is None:  # the provider ran it, and the result is in the same item
+        return {"role": "assistant", "parts": [_provider_call(call), _item_result(item)]}
+    hosted = (
+        item.get("execution") == "server"
+        or kind == "program_call"
+        or mapping(item.get("environment")).get("type") == "container_reference"
+    )
+    return {"role": "assistant", "parts": [_provider_call(call) if hosted else _call(call)]}
+
+
+def _item_result(item: Attributes) -> Attributes:
+    """Without content the status stands in. A call that did not end has no result."""
+    status = item.get("status")
+    content = item.get("error") or first(item, "output", "outputs", "results", "tools")
+    if content is None and item.get("type") == "program_output":  # an image's is bulk
+        content = item.get("result")
+    if content is None and status in ("completed", "failed"):
+        content = status
+    return _response(item | {"is_error": status == "failed" or None}, content)
 
 
 def _parts(content: Json) -> list[Json]:
     blocks = content if isinstance(content, (list, tuple)) else [content]
-    return [part for block in blocks if (part := _part(block))]
+    parts = []
+    for block in blocks:
+        part = _part(block)
+        # LangChain passes on the items of OpenAI's own tools as blocks of a message.
+        if part and len(part) == 1 and (item := _response_item(block)):
+            parts += item["parts"]
+        elif part:
+            parts.append(part)
+    return parts
 
 
 def _part(block: Json) -> Attributes | None:
@@ -137,6 +219,10 @@ def _part(block: Json) -> Attributes | None:
         if isinstance(block.get(key), dict):
             return convert(block[key])
     kind = text(block.get("type"))
+    if kind in ("server_tool_call", "server_tool_use", "mcp_tool_use"):
+        return _provider_call(block)
+    if kind == "server_tool_call_response":
+        return _response(block, first(block, kind, "response"))
     if kind in ("tool_call", "tool-call", "function_call") or str(kind).endswith("tool_use"):
         return _call(block)
     if kind in ("tool_call_response", "tool-result") or str(kind).endswith("tool_result"):
@@ -154,15 +240,43 @@ def _part(block: Json) -> Attributes | None:
 
 def _call(call: Attributes) -> Attributes:
     call = mapping(call.get("tool_call")) or call
-    function = call.get("function")
+    function = first(call, "function", "custom")
     named = function if isinstance(function, dict) else call
-    arguments = first(named, "arguments", "args", "input")
-    return {
+    arguments = first(named, "arguments", "args", "input", "server_tool_call")
+    part: Attributes = {
         "type": "tool_call",
-        "id": text(first(call, "call_id", "toolCallId", "toolUseId", "id")),
+        "id": text(first(call, "call_id", "toolCallId", "toolUseId", "id", "tool_use_id")),
         "name": text(first(named, "name", "toolName") or function),
         "arguments": {} if arguments == "" else literal(arguments),
     }
+    if first(call, "builtin", "providerExecuted") is True or call.get("type") == "server_tool_use":
+        part["builtin"] = True
+    return part
+
+
+def _provider_call(call: Attributes) -> Attributes:
+    """A call of a tool that the provider runs itself, within the response."""
+    return _call(call) | {"builtin": True}
+
+
+def _keyed_call(call: Attributes) -> Attributes:
+    """Gemini's, which names one of its own tools by a type, or else OpenInference's."""
+    kind = text(first(call, "tool_type", "toolType"))
+    if kind is None:
+        return _call(call)
+    name = "google_search" if kind.startswith("GOOGLE_SEARCH") else kind.lower()
+    return _provider_call(call | {"name": name})
+
+
+def _code_call(code: Attributes) -> Attributes:
+    arguments = {"code": code.get("code"), "language": code.get("language")}
+    return _provider_call({"id": code.get("id"), "name": "code_execution", "args": arguments})
+
+
+def _code_result(result: Attributes) -> Attributes:
+    outcome = result.get("outcome")
+    failed = outcome in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+    return _response(result | {"is_error": failed or None}, result.get("output") or outcome)
 
 
 def _response(holder: Attributes, content: Json) -> Attributes:
@@ -172,7 +286,9 @@ def _response(holder: Attributes, content: Json) -> Attributes:
         "id": text(call_id or holder.get("id")),
         "response": result_of(content),
     }
-    if holder.get("is_error") or holder.get("error") or holder.get("status") == "error":
+    # Anthropic's own tools fail with a block such as `web_search_tool_result_error`.
+    refused = isinstance(content, dict) and str(content.get("type")).endswith("_tool_result_error")
+    if refused or holder.get("is_error") or holder.get("error") or holder.get("status") == "error":
         part["is_error"] = True
     elif holder.get("is_error") is False or holder.get("error") is False:
         part["is_error"] = False  # so what it returned is data, even if that speaks of errors
@@ -188,7 +304,14 @@ _KEYED_BLOCKS: Final[dict[str, Callable[[Attributes], Attributes | None]]] = {
     "function_call": _call,
     "functionCall": _call,
     "toolUse": _call,
-    "tool_call": _call,
+    "tool_call": _keyed_call,
+    "toolCall": _keyed_call,
+    "executable_code": _code_call,
+    "executableCode": _code_call,
+    "code_execution_result": _code_result,
+    "codeExecutionResult": _code_result,
+    "tool_response": _keyed_response,
+    "toolResponse": _keyed_response,
     "function_response": _keyed_response,
     "functionResponse": _keyed_response,
     "toolResult": _keyed_response,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from spangate.dialects.decoding import count, first, mapping, text
+from spangate.outcomes import record_failure
 from spangate.trajectory import Span
-from spangate.values import Json
+from spangate.values import Json, as_text
 
 
 def read_response(span: Span, response: dict[str, Json]) -> None:
     """Fill in what the response tells and the span does not have yet."""
+    read_failure(span, response)
     usage = mapping(first(response, "usage", "usage_metadata", "usageMetadata"))
     provider = _provider(response)
     if provider is None and not usage:
@@ -21,6 +23,14 @@ def read_response(span: Span, response: dict[str, Json]) -> None:
     read_tokens(span, usage)
     if span.cost_usd is None and type(usage.get("cost")) in (int, float):  # some gateways add it
         span.cost_usd = float(usage["cost"])
+
+
+def read_failure(span: Span, response: dict[str, Json]) -> None:
+    """Fail the span if its response says that it failed, as a provider may under a 200."""
+    error, status = response.get("error"), response.get("status")
+    if (error or status in ("failed", "cancelled")) and span.ok and _provider(response):
+        said = [mapping(error).get(key) for key in ("code", "type", "message")]
+        record_failure(span, ": ".join(map(str, filter(None, said))) or as_text(error or status))
 
 
 def read_tokens(span: Span, usage: dict[str, Json]) -> None:

@@ -41,6 +41,9 @@ def _with_logs(call: Span, logs: list[Span]) -> Span:
     if not any(call.asked_names) and any(log.asked_ids for log in logs):
         call.asked_ids = tuple(asked for log in logs for asked in log.asked_ids)
         call.asked_names = tuple(name for log in logs for name in log.asked_names)
+        call.provider_codes = tuple(
+            code for log in logs for code in log.provider_codes or [""] * len(log.asked_ids)
+        )
     call.thread_digest = call.thread_digest or next(
         (log.thread_digest for log in logs if log.thread_digest), None
     )

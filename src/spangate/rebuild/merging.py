@@ -125,6 +125,12 @@ def _with_content(span: Span, other: Span) -> Span:
         span.output_digest = other.output_digest
     if other.asked_ids and not any(span.asked_names):
         span.asked_ids, span.asked_names = other.asked_ids, other.asked_names
+    if other.provider_codes and other.asked_ids == span.asked_ids:
+        span.provider_codes = other.provider_codes
+    elif other.provider_codes and not span.provider_codes:  # only one account shows those calls
+        span.asked_ids, span.asked_names = other.asked_ids, other.asked_names
+        span.provider_codes, span.output_json = other.provider_codes, other.output_json
+        span.output_cut, span.output_digest = other.output_cut, other.output_digest
     if other.answered_ids and not any(span.answered_codes):
         span.answered_ids, span.answered_codes = other.answered_ids, other.answered_codes
     return span

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spangate.conventions import ErrorCode
-from spangate.dialects.exchange import Part, parts_of
+from spangate.dialects.exchange import Part, calls_in, messages_in, parts_of
 from spangate.dialects.native import DIALECT as NATIVE
 from spangate.outcomes import read_result
 from spangate.rebuild.requests import Ledger, Request
@@ -26,7 +26,7 @@ class Recovery:
         self._ledger = ledger
         self._spans = spans
         self._results: dict[int, list[Part]] = {}
-        self._own_results: dict[int, dict[str | None, Part]] = {}
+        self._own_results: dict[int, list[Part | None]] = {}
         self._delegates: dict[str, list[Span]] | None = None
 
     def applied_to(self, rows: list[Span]) -> tuple[list[Span], dict[int, Request]]:
@@ -46,7 +46,7 @@ class Recovery:
             never_ran |= not (
                 request.answerer or paused.isdisjoint([request.call_id, request.name])
             )
-            if request.name and not request.tool and not never_ran:
+            if request.name and not request.tool and (request.by_provider or not never_ran):
                 steps.append(self._step_for(request))
                 requests[id(steps[-1])] = request
         return steps, requests
@@ -115,9 +115,11 @@ class Recovery:
         if answerer is None:  # a provider's own tool has its result in the same response
             asker = request.asker
             if id(asker) not in self._own_results:
-                own = parts_of(asker.output_json, "tool_call_response")
-                self._own_results[id(asker)] = {part.id: part for part in own}
-            return self._own_results[id(asker)].get(request.call_id), asker.output_cut
+                calls = calls_in(messages_in(asker.output_json))
+                whole = len(calls) == len(asker.asked_ids)
+                self._own_results[id(asker)] = [result for _, result in calls] if whole else []
+            own = self._own_results[id(asker)]
+            return (own[request.position] if own else None), asker.output_cut
         if id(answerer) not in self._results:
             new = parts_of(answerer.input_json, "tool_call_response")[-len(answerer.answered_ids) :]
             whole = tuple(part.id or "" for part in new) == answerer.answered_ids

@@ -30,7 +30,19 @@ class Request(Struct, gc=False):
     @property
     def code(self) -> str:
         """ "OK" or an error code, or "" if the outcome is unknown."""
-        return self.answerer.answered_codes[self.answer_position] if self.answerer else ""
+        if self.answerer:
+            return self.answerer.answered_codes[self.answer_position]
+        return self._provider_code.replace("UNKNOWN", "")
+
+    @property
+    def by_provider(self) -> bool:
+        """Whether the provider ran the tool itself, so that the agent's code never saw the call."""
+        return bool(self._provider_code)
+
+    @property
+    def _provider_code(self) -> str:
+        codes = self.asker.provider_codes
+        return codes[self.position] if self.position < len(codes) else ""
 
 
 # Stacks of requests, with the latest model's first request on top.
@@ -99,8 +111,12 @@ class Ledger:
                 if not (self._answer(step, position, waiting) or asked_before or tools_ran):
                     self.unasked_results = True
             for new in reversed(asked.get(id(step), ())):
-                by_id = ("id", new.call_id), ("result", new.call_id)
-                for key in (*by_id, ("name", _plain(new.name)), _ANY_CALL, _ANY_RESULT):
+                keys = [("id", new.call_id), ("result", new.call_id)]
+                if not new.by_provider:
+                    keys += ("name", _plain(new.name)), _ANY_CALL, _ANY_RESULT
+                elif not new.call_id:  # only an id can tie the provider's own call to anything
+                    continue
+                for key in keys:
                     waiting[key].append(new)
 
     def _request_for(self, tool: Span, waiting: _Waiting) -> Request | None:
