@@ -29,6 +29,7 @@ class Collector(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies, self.requests = [], []
         self.statuses = []  # for the next requests; after them, 200
+        self.reply_headers = {}
         self._listening = False
 
     def listen(self):
@@ -78,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.bodies.append(body)
         self.send_response(status)
         self.send_header("content-length", "0")
+        for name, value in self.server.reply_headers.items():
+            self.send_header(name, value)
         self.end_headers()
 
     def log_message(self, *args):

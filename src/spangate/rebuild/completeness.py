@@ -26,7 +26,7 @@ def gaps_in(tree: Tree, root: Span) -> list[str]:
     if ours and (missing := sum(max(seen) + 1 - len(seen) for seen in numbers.values())):
         gaps.append(f"{missing} of its spans never arrived")
     if dropped:
-        gaps.append("the sender dropped attributes or events")
+        gaps.append("the sender dropped spans, attributes or events")
     return gaps
 
 

@@ -19,7 +19,7 @@ from spangate.tracing.pipeline import Pipeline
 from spangate.tracing.readable import identity, redacted, to_raw
 from spangate.tracing.scope import RunScope
 from spangate.tracing.storing import at_tier
-from spangate.trajectory import Span
+from spangate.trajectory import WORK, Span
 
 OUR_SCOPE: Final = InstrumentationScope(DIALECT)
 _REMEMBERED: Final = 50_000  # far more than a batch processor holds back
@@ -63,7 +63,10 @@ class ForeignSpans(SpanProcessor):
             run = _runs.get(identity(span))
             if run and run.interceptor and (row := normalise(to_raw(span))).kind == "model":
                 run.interceptor.ended(row)  # a framework's model calls count against the budget
-            if run.sampled if run else span.context.trace_flags.sampled:
+            sampled = span.context.trace_flags.sampled
+            if run and run.sampled and not sampled and normalise(to_raw(span)).kind in WORK:
+                run.exported_whole = False  # the application's sampler keeps it from its exporters
+            if run.sampled if run else sampled:
                 _take(pipeline, span)
             _runs.pop(identity(span), None)
         except Exception as fault:

@@ -50,7 +50,7 @@ class Pipeline:
     def sender(self) -> Sender | None:
         """None too if the application's provider already sends every span to that collector."""
         sender, application = self._sender, providers.application
-        if sender and application and application.sends_to(sender.destination.address):
+        if sender and application and application.sends_to(sender.destination.endpoint):
             return None
         return sender
 
