@@ -10,7 +10,7 @@ services:
   collector:
     <<: *service
     build: collector-config
-    image: spangate-collector:0.157.0
+    image: spangate-collector:0.165.0
     pull_policy: build
     user: "10001:10001"
     command: [--config, /etc/otelcol/collector.yaml]

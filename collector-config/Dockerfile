@@ -1,5 +1,5 @@
 # The official image has no program for a health check, and no folder that its user may write to.
-FROM otel/opentelemetry-collector-contrib:0.157.0 AS collector
+FROM otel/opentelemetry-collector-contrib:0.165.0 AS collector
 
 FROM alpine:3.22.1
 COPY --from=collector /otelcol-contrib /usr/local/bin/otelcol-contrib

@@ -29,9 +29,11 @@ exporters:
       num_consumers: 4
       # Batching here, not in the batch processor, which acknowledges spans before they are on disk.
       batch:
-        sizer: items
-        min_size: 256
-        max_size: 512
+        sizer: bytes
+        min_size: 1048576
+        # 32 MiB: under the 64 that spangate takes, and over the 20 that the receivers do. The
+        # Collector drops for good a batch that is refused, and a span that fits no batch.
+        max_size: 33554432
         flush_timeout: 200ms
 
 extensions:

@@ -9,8 +9,11 @@ processors:
       - statements:
           - keep_matching_keys(resource.attributes, "^(service|deployment|telemetry|k8s|cloud)[.]")
       - statements:
+          - delete_matching_keys(scope.attributes, ".*")
+      - statements:
           - keep_matching_keys(span.attributes, "^(gen_ai[.](operation[.]name|provider[.]name|system|agent[.]name|(request|response)[.]model|tool[.](name|call[.]id)|usage[.].*)|llm[.](model_name|token_count[.].*)|tool[.]name|(openinference|traceloop)[.]span[.]kind|error[.]type|spangate[.](task_type|prompt_version|run[.](id|trial)|step[.](kind|error_code|cost_usd)))$")
           - set(span.status.message, "")
+          - set(span.links, nil) # whole, since no statement reaches a link's attributes
       - statements:
           - keep_matching_keys(spanevent.attributes, "^exception[.]type$")
 

@@ -250,7 +250,8 @@ def test_an_azure_url_keeps_its_query(server, monkeypatch, ending, key, header):
         (1500, 5000, True),
         (1500, 0, True),
         (10, 1, True),
-        (1500, 2050, False),  # half of a context of 4096, and two
+        (1500, 3000, False),
+        (500, 2050, False),  # half of a context of 4096, and two
         (1100, 4096, False),
         (1100, 4095, False),
     ],

@@ -72,9 +72,9 @@ class Server:
 
 
 @contextmanager
-def serving(folder, *options, token=""):
+def serving(folder, *options, token="", port=0):
     store, log = folder / "store", folder / "log.txt"
-    command = [sys.executable, "-m", "spangate", "serve", store, "--port", 0, "--grpc-port", 0]
+    command = [sys.executable, "-m", "spangate", "serve", store, "--port", port, "--grpc-port", 0]
     env = os.environ | {"SPANGATE_TOKEN": token, "SPANGATE_WEBHOOK": ""}
     with log.open("w") as errors, process(*command, *options, stderr=errors, env=env) as child:
         yield Server(child, store, log, token)

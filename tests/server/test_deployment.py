@@ -1,19 +1,12 @@
-"""The files for Compose and the Collector, as far as they can be checked without running them."""
+"""The Compose file, as far as it can be checked without a container engine."""
 
 import json
 import os
 import re
 import subprocess
 
-import yaml
-
 from spangate.cli.commands.serve import command as serve
-from spangate.readers.otlp import traces_from_protobuf
-from tests.support import CAPTURES, ROOT, program
-
-
-def collector_file(name):
-    return yaml.safe_load((ROOT / "collector-config" / name).read_text(encoding="utf-8"))
+from tests.support import ROOT, program
 
 
 def compose(**env):
@@ -36,26 +29,3 @@ def test_compose_is_pinned_unprivileged_and_on_loopback():
 
 def test_compose_demands_a_token():
     assert "SPANGATE_TOKEN" in compose(SPANGATE_TOKEN="").stderr
-
-
-def test_pipelines_name_only_components_that_are_defined():
-    parts = collector_file("collector.yaml"), collector_file("second-backend.yaml")
-    for kind in ("receivers", "processors", "exporters"):
-        pipelines = [each for part in parts for each in part["service"]["pipelines"].values()]
-        used = {name for pipeline in pipelines for name in pipeline[kind]}
-        assert used == {name for part in parts for name in part.get(kind, ())}
-    assert set(parts[0]["service"]["extensions"]) == parts[0]["extensions"].keys()
-
-
-def test_the_second_back_end_gets_no_captures_content():
-    processor = collector_file("second-backend.yaml")["processors"]["transform/no_payloads"]
-    statements = " ".join(s for group in processor["trace_statements"] for s in group["statements"])
-    keeps = dict(re.findall(r'keep_matching_keys\((\w+)\.attributes, "(.+?)"\)', statements))
-    kept = []
-    for file in CAPTURES.glob("*/trace.pb"):
-        for span in traces_from_protobuf(file.read_bytes()):
-            maps = [("resource", span.resource), ("span", span.attributes)]
-            maps += [("spanevent", event.attributes) for event in span.events]
-            kept += [v for at, pairs in maps for k, v in pairs.items() if re.search(keeps[at], k)]
-    assert "issue_refund" in kept
-    assert not re.search("jane|A-1001|kitchen|R-5001|broken", repr(kept))

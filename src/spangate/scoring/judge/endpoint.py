@@ -150,9 +150,10 @@ def _require_whole_prompt(question: Question, usage: _Usage | None) -> None:
     if usage is None or not (read := usage.prompt_tokens):
         return
     sent = sum(len(_SMALLEST_TOKEN.findall(each["content"])) for each in question.messages())
-    # A slight cut hides within that lower bound, but leaves exactly a context's worth.
-    fills_a_context = read > _SMALLEST_CONTEXT and (read.bit_count() == 1 or read & (read + 1) == 0)
-    if fills_a_context or (sent > _SMALLEST_CONTEXT and read < sent):
+    # A slight cut hides within that lower bound, but leaves a telltale count: by Ollama's
+    # release, that of the whole context, one less, or half of it and two.
+    is_telltale = read > _SMALLEST_CONTEXT and any((read + n).bit_count() == 1 for n in (0, 1, -2))
+    if is_telltale or (sent > _SMALLEST_CONTEXT and read < sent):
         raise PromptCutError(
             "the endpoint cut the prompt short (give the model a longer context, "
             "in Ollama with OLLAMA_CONTEXT_LENGTH)"
