@@ -7,7 +7,7 @@ import pytest
 
 from spangate.errors import InputError
 from spangate.report import tables
-from spangate.store import Store, querying, writing
+from spangate.store import Store, layout, querying, writing
 from spangate.store.pruning import prune
 from spangate.trajectory import Span
 from tests.store.making import many_runs, run_spans, seal
@@ -28,7 +28,7 @@ def test_spans_holds_sealed_and_unsealed_spans_once_each(tmp_path):
         journal.extend(run_spans(1) + run_spans(2))
         counts = rows(store, "SELECT run_id, count(*) FROM spans GROUP BY ALL ORDER BY 1 DESC")
     assert counts == [("run-000002", 4), ("run-000001", 4)]
-    assert [row[0] for row in rows(store, "DESCRIBE spans")] == list(Span.__struct_fields__)
+    assert [row[0] for row in rows(store, "DESCRIBE spans")] == list(layout.COLUMNS)
 
 
 def test_many_small_files_give_the_same_rows(store, monkeypatch):

@@ -32,7 +32,7 @@ def values_of(field):
     return st.none() | VALUES[field.type]
 
 
-@given(st.lists(st.builds(Span, *map(values_of, columns.SCHEMA)), max_size=3))
+@given(st.lists(st.builds(Span, **{f.name: values_of(f) for f in columns.SCHEMA}), max_size=3))
 def test_any_span_comes_back_from_arrow_as_it_was(spans):
     table = columns.to_table(spans)
     table.validate(full=True)
@@ -119,11 +119,11 @@ def test_a_column_of_a_later_release_is_read_past_and_never_pruned_away(store, f
 
 def test_a_newer_format_is_refused(store, folder):
     store.add(run_spans(1))
-    rewrite(folder, lambda table: table.replace_schema_metadata({"spangate.format": "2"}))
-    with pytest.raises(InputError, match=r"\.parquet: has store format 2.*Upgrade spangate"):
+    rewrite(folder, lambda table: table.replace_schema_metadata({"spangate.format": "99"}))
+    with pytest.raises(InputError, match=r"\.parquet: has store format 99.*Upgrade spangate"):
         load(folder)
-    (folder / "_format").write_text("2\n")
-    with pytest.raises(InputError, match="has store format 2"):
+    (folder / "_format").write_text("99\n")
+    with pytest.raises(InputError, match="has store format 99"):
         Store(folder, create=True)
 
 

@@ -24,7 +24,7 @@ from spangate.dialects import (
     vercel,
 )
 from spangate.dialects.decoding import Attributes
-from spangate.dialects.exchange import messages_in
+from spangate.dialects.exchange import sent_messages
 from spangate.dialects.raw import RawLog, RawSpan
 from spangate.dialects.tasks import opening_among
 from spangate.redaction import Redactor, plain
@@ -50,6 +50,7 @@ def admit(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iterator[S
     for span in _normalised(records, redactor):
         batch.append(span)
         room -= 1000 + len(span.input_json or "") + len(span.output_json or "")
+        room -= span.history.added if span.history else 0
         if room <= 0:
             yield from [redactor.span(each) for each in batch]
             batch, room = [], _BATCH_CHARACTERS
@@ -62,7 +63,7 @@ def _normalised(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iter
         if span is None:
             continue
         if span.kind == "log" or (span.kind == "model" and span.parent_id is None):
-            opening = opening_among(messages_in(span.input_json))
+            opening = opening_among(sent_messages(span))
             span.thread_digest = redactor.digest(dump(redactor.text(opening))) if opening else None
         yield span
 

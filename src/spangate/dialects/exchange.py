@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import takewhile
 from operator import attrgetter
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
 
 from spangate.dialects.decoding import literal, mapping
-from spangate.dialects.messages import as_messages, result_of
+from spangate.dialects.message_cache import MessageCache
+from spangate.dialects.messages import as_messages, result_of, to_genai
 from spangate.dialects.responses import read_failure
+from spangate.history import MAX_PLAIN_CHARACTERS, History, items_of
 from spangate.outcomes import read_result
 from spangate.trajectory import Span
 from spangate.values import Json, as_text, dump
@@ -108,15 +113,59 @@ def calls_in(messages: list[Message]) -> list[tuple[Part, Part | None]]:
     return calls
 
 
+def sent_messages(span: Span, *, latest_first: bool = False) -> Iterator[Message]:
+    """Yield the messages of a model's input. Those of a history are decoded as they are taken."""
+    if span.history is None:
+        messages = messages_in(span.input_json)
+        yield from reversed(messages) if latest_first else messages
+    else:
+        texts = span.history.messages()
+        for text in reversed(texts) if latest_first else texts:
+            yield from messages_in(f"[{text}]")
+
+
+def results_in(latest_first: Iterable[Message]) -> Iterator[Part]:
+    """Yield the tool results in messages, from the last one backwards."""
+    for message in latest_first:
+        yield from [part for part in reversed(message.parts) if part.type == "tool_call_response"]
+
+
 def set_input(span: Span, value: Json) -> None:
-    span.input_json, messages, span.input_cut = _conformed(value, "user")
-    results: list[Part] = []
-    for message in reversed(messages):
-        if message.role == "assistant":
-            break
-        results += [part for part in reversed(message.parts) if part.type == "tool_call_response"]
-    if results:
-        results.reverse()
+    """Set a model's input from what an instrumentation recorded: messages, or text of any form."""
+    if not _set_long_input(span, value):
+        span.input_json, messages, span.input_cut = _conformed(value, "user")
+        _note_results(span, reversed(messages))
+
+
+def set_messages(span: Span, items: list[Any], opening: Iterable[Json] = ()) -> bool:
+    """Set a model's input to `opening` and then these messages, which may be objects.
+
+    Return False, and set nothing, if there is no message among the items.
+    """
+    is_pair = len(items) == 2 and type(items[0]) is str  # a role and its content
+    messages = _given.messages([items] if is_pair else items)
+    return bool(messages) and _set_texts(span, _given.messages(opening) + messages)
+
+
+def _set_long_input(span: Span, value: Json) -> bool:
+    if isinstance(value, str) and len(value) > MAX_PLAIN_CHARACTERS:
+        with suppress(ValueError, RecursionError):  # it was only skimmed so far
+            return _set_texts(span, _recorded.messages(items_of(value)))
+    return isinstance(value, list) and len(value) > 2 and set_messages(span, value)
+
+
+def _set_texts(span: Span, messages: list[str]) -> bool:
+    if not messages:
+        return False
+    span.input_json = History.of(messages).text()
+    _note_results(span, sent_messages(span, latest_first=True))
+    return True
+
+
+def _note_results(span: Span, latest_first: Iterable[Message]) -> None:
+    """Note those that came since the model last spoke."""
+    new = takewhile(lambda message: message.role != "assistant", latest_first)
+    if results := list(results_in(new))[::-1]:
         span.answered_ids = tuple([part.id or "" for part in results])
         span.answered_codes = tuple([_outcome(part) for part in results])
 
@@ -147,6 +196,18 @@ def _outcome(part: Part) -> str:
 def _is_conformed(message: Message) -> bool:
     """Gemini's form has roles and parts too, and GenAI has two forms of a tool call."""
     return message.role != "model" and _SERVER_PARTS.isdisjoint(map(_type, message.parts))
+
+
+def _as_recorded(item: Json) -> list[Json]:
+    """A message that has the GenAI form already keeps all its fields."""
+    with suppress(ValueError):
+        if _is_conformed(*_decode(dump([item]))):
+            return [item]
+    return to_genai(item)
+
+
+_given: Final = MessageCache(to_genai)
+_recorded: Final = MessageCache(_as_recorded)
 
 
 def _conformed(value: Json, role: str) -> tuple[str | None, list[Message], bool]:

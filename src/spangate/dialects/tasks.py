@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from spangate.dialects.decoding import first, literal
@@ -33,7 +33,7 @@ def goal_among(messages: list[Message]) -> str | None:
     return goal
 
 
-def opening_among(messages: list[Message]) -> str | None:
+def opening_among(messages: Iterable[Message]) -> str | None:
     """The first thing that the user said in the whole conversation."""
     return next((_words(message.parts) for message in messages if message.role == "user"), None)
 

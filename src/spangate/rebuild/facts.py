@@ -56,7 +56,7 @@ def goal_of(root: Span, steps: Sequence[Step]) -> str | None:
         if step.kind == "user":
             return as_text(step.input) or None
         if step.kind == "model":
-            return goal_among(messages_in(step.input_json))
+            return goal_among(messages_in(step.input_text))
     return None
 
 

@@ -48,7 +48,7 @@ def _with_logs(call: Span, logs: list[Span]) -> Span:
         (log.thread_digest for log in logs if log.thread_digest), None
     )
     for side in ("input", "output"):
-        if not getattr(call, f"{side}_json"):
+        if not (getattr(call, f"{side}_json") or (side == "input" and call.history)):
             _join_payloads(call, logs, side)
     return call
 

@@ -112,11 +112,9 @@ def _filled(main: Span, other: Span) -> Span:
 
 
 def _with_content(span: Span, other: Span) -> Span:
-    if _worth(other, other.input_json) > _worth(span, span.input_json) or not (
-        span.input_json or span.input_digest
-    ):
-        span.input_json, span.input_cut = other.input_json, other.input_cut
-        span.input_digest = other.input_digest
+    if _input_worth(other) > _input_worth(span) or not (_input_worth(span) or span.input_digest):
+        span.input_json, span.history = other.input_json, other.history
+        span.input_cut, span.input_digest = other.input_cut, other.input_digest
     if span.ok is not False and (
         _worth(other, other.output_json) > _worth(span, span.output_json)
         or not (span.output_json or span.output_digest)
@@ -134,6 +132,10 @@ def _with_content(span: Span, other: Span) -> Span:
     if other.answered_ids and not any(span.answered_codes):
         span.answered_ids, span.answered_codes = other.answered_ids, other.answered_codes
     return span
+
+
+def _input_worth(span: Span) -> int:
+    return _worth(span, span.history.messages()[-1] if span.history else span.input_json)
 
 
 def _worth(span: Span, payload: str | None) -> int:

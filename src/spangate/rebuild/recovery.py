@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from hashlib import blake2b
+from itertools import islice
 from typing import Final, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from spangate.conventions import ErrorCode
-from spangate.dialects.exchange import Part, calls_in, messages_in, parts_of
+from spangate.dialects.exchange import Part, calls_in, messages_in, results_in, sent_messages
 from spangate.dialects.native import DIALECT as NATIVE
 from spangate.outcomes import read_result
 from spangate.rebuild.requests import Ledger, Request
@@ -121,7 +122,8 @@ class Recovery:
             own = self._own_results[id(asker)]
             return (own[request.position] if own else None), asker.output_cut
         if id(answerer) not in self._results:
-            new = parts_of(answerer.input_json, "tool_call_response")[-len(answerer.answered_ids) :]
+            results = results_in(sent_messages(answerer, latest_first=True))
+            new = list(islice(results, len(answerer.answered_ids)))[::-1]
             whole = tuple(part.id or "" for part in new) == answerer.answered_ids
             self._results[id(answerer)] = new if whole else []
         parts = self._results[id(answerer)]

@@ -63,7 +63,7 @@ def _groups(spans: Iterable[Span]) -> list[list[Span]]:
 
 def _richness(span: Span) -> tuple[int, int, str]:
     """Of two copies of a span, one may have been cut or pruned. Arrival must not decide."""
-    payloads = ((span.input_json, span.input_cut), (span.output_json, span.output_cut))
+    payloads = ((span.input_text, span.input_cut), (span.output_json, span.output_cut))
     whole = sum(bool(text) and not cut for text, cut in payloads)
     return whole, sum(len(text or "") for text, _ in payloads), repr(span)
 
@@ -74,6 +74,7 @@ def _run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     gaps: list[str] = []
     if root.kind == "run" and root.process is None and root.dialect != NATIVE:
         steps = recorded_steps(spans)
+        gaps = ["a part of its record is missing"] if root.dropped else []
     else:
         gaps = gaps_in(tree, root)
         steps = traced_steps(spans, tree, gaps)

@@ -11,9 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Final, NamedTuple
 
-import msgspec
-
 from spangate.errors import InputError
+from spangate.history import MessagePool
 from spangate.store import index, layout, tiers
 from spangate.store.folders import Disk
 from spangate.store.segment import Segment
@@ -67,7 +66,7 @@ def spill(folder: Path, spans: Iterable[Span]) -> list[Spill]:
         (folder / f"{segment.name}.{len(blocks)}").write_bytes(packed)
         blocks.append(index.describe(block, size))
     for segment, blocks in made:
-        (folder / segment.index_file).write_bytes(msgspec.json.encode(index.Index(blocks)))
+        (folder / segment.index_file).write_bytes(index.encode(index.Index(blocks)))
     return [segment for segment, _ in made]
 
 
@@ -83,9 +82,16 @@ class Part(NamedTuple):
         from spangate.redaction import default_redactor
 
         if self.end is None:
-            yield from readers.read(self.file, default_redactor())
+            spans = readers.read(self.file, default_redactor())
         else:
-            yield from readers.read_range(self.file, self.start, self.end, default_redactor())
+            spans = readers.read_range(self.file, self.start, self.end, default_redactor())
+        pool = MessagePool()
+        for span in spans:
+            if span.history is not None:
+                if pool.fills(pool.size, SHARE_BYTES):
+                    pool.empty()
+                span.history = pool.share(span.history.messages())
+            yield span
 
 
 class Share(NamedTuple):

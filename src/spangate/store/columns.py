@@ -32,25 +32,23 @@ def _arrow_type(python_type: inspect.Type) -> pa.DataType:
     raise TypeError(f"no column type for {python_type}")
 
 
-_FIELDS: Final = [field for field in structs.fields(Span) if field.name in COLUMNS]
+_FIELDS: Final = structs.fields(Span)
 DEFAULTS: Final = {f.name: None if f.default is NODEFAULT else f.default for f in _FIELDS}
 SCHEMA: Final = pa.schema(
-    [(field.name, _arrow_type(inspect.type_info(field.type))) for field in _FIELDS],
+    [
+        (field.name, _arrow_type(inspect.type_info(field.type)))
+        for field in _FIELDS
+        if field.name in COLUMNS
+    ],
     metadata={FORMAT_KEY: str(FORMAT)},
 )
 
 
 def to_table(spans: Sequence[Span]) -> pa.Table:
-    return (
-        from_rows(map(structs.astuple, spans), SCHEMA)
-        if spans
-        else pa.Table.from_batches([], SCHEMA)
-    )
-
-
-def from_rows(rows: Iterable[Sequence[Any]], schema: pa.Schema) -> pa.Table:
-    columns = map(to_array, zip(*rows, strict=True), schema.types)
-    return pa.Table.from_arrays(list(columns), schema=schema)
+    """Return a table with a row for each span."""
+    values = dict(zip(DEFAULTS, zip(*map(structs.astuple, spans), strict=True), strict=False))
+    arrays = [to_array(values.get(field.name, ()), field.type) for field in SCHEMA]
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
 def to_spans(table: pa.Table) -> list[Span]:
@@ -99,6 +97,10 @@ def _from_buffers(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     nulls = values.count(None)
     if nulls == len(values):
         return pa.nulls(nulls, kind)
+    if pa.types.is_dictionary(kind):
+        numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+        indices = to_array([numbers[value] for value in values], kind.index_type)
+        return pa.DictionaryArray.from_arrays(indices, to_array(list(numbers), kind.value_type))
     children = None
     if pa.types.is_string(kind):
         texts = [b"" if value is None else value.encode() for value in values]
@@ -110,8 +112,8 @@ def _from_buffers(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     elif pa.types.is_boolean(kind):
         data = [_bits(values)]
     else:
-        numbers = [value or 0 for value in values] if nulls else values
-        data = [array("q" if pa.types.is_integer(kind) else "d", numbers)]
+        filled = [value or 0 for value in values] if nulls else values
+        data = [array("q" if pa.types.is_integer(kind) else "d", filled)]
     valid = pa.py_buffer(_bits([value is not None for value in values])) if nulls else None
     buffers = [valid, *map(pa.py_buffer, data)]
     return pa.Array.from_buffers(kind, len(values), buffers, nulls, children=children)

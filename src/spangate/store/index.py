@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Final
 
 import msgspec
 
+from spangate.store.checksums import checked_line, damaged, is_intact
 from spangate.trajectory import Span
 
 
@@ -49,12 +51,27 @@ class Index(msgspec.Struct):
 NO_CASES: Final = b"[]]"  # how an entry ends that names none
 NO_ENTRIES: Final = msgspec.Raw(b"[]")
 decode_entries: Final = msgspec.json.Decoder(list[Entry]).decode
-decode: Final = msgspec.json.Decoder(Index).decode
+_decode: Final = msgspec.json.Decoder(tuple[int, Index]).decode
+_decode_format_1: Final = msgspec.json.Decoder(Index).decode
+
+
+def encode(index: Index) -> bytes:
+    """Return the content of an index file."""
+    return checked_line(msgspec.json.encode(index))
+
+
+def decode(content: bytes, file: str) -> Index:
+    """Return the index that a file holds. A damaged one raises an InputError."""
+    with suppress(ValueError):
+        return _decode(content)[1] if is_intact(content) else _decode_format_1(content)
+    raise damaged(file, "Delete it: an index only saves time")
 
 
 def size_of(span: Span) -> int:
     """About the bytes that a span takes in a table."""
     texts = len(span.input_json or "") + len(span.output_json or "")
+    if span.history is not None:
+        texts += span.history.added
     return 400 + texts + len(span.attributes_json or "") + len(span.error_message or "")
 
 

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -47,11 +47,17 @@ class Journal:
     def append(self, span: Span) -> None:
         self.extend((span,))
 
-    def extend(self, spans: Iterable[Span]) -> None:
-        lines = records.encode(spans)
+    def extend(self, spans: Sequence[Span]) -> None:
         with self._lock:
-            self._write(self._open() if self._descriptor is None else self._descriptor, lines)
-            if self._size >= self._seal_at_bytes:
+            descriptor = self._open() if self._descriptor is None else self._descriptor
+            self._write(descriptor, spans)
+            # A prune that erases messages first adds a line. Spans that may have relied on those
+            # messages are written again, and a reader passes over the copy that lacks them.
+            while self._encoder.pool.size and self._was_edited(descriptor):
+                self._encoder.forget()
+                self._write(descriptor, [span for span in spans if span.history])
+            limit = self._seal_at_bytes
+            if self._size >= limit and self._encoder.pool.fills(self._size, limit):
                 self._hand_over()
 
     def sync(self) -> None:
@@ -91,6 +97,7 @@ class Journal:
         self._lock = threading.RLock()  # a signal handler may trace or flush too
         self._turn = threading.Lock()
         self._size = 0
+        self._encoder = records.Encoder()
         self._warned = False
         self._unsynced: list[Path] = []
         self._timer: threading.Timer | None = None
@@ -106,28 +113,36 @@ class Journal:
                 break
             os.close(descriptor)
         self._descriptor, self._size = descriptor, 0
-        self._write(descriptor, records.HEADER)
+        self._write(descriptor, None)
         self._unsynced = [*filter(Path.exists, self._unsynced), path]
         if isinstance(self._folder, Bucket):
             self._timer = threading.Timer(UPLOAD_AFTER_S, self._hand_over)
             _start(self._timer)
         return descriptor
 
-    def _write(self, descriptor: int, lines: bytes) -> None:
+    def _write(self, descriptor: int, spans: Sequence[Span] | None) -> None:
+        """Write all of the spans or none of them; without spans, the header."""
         try:
-            if os.write(descriptor, lines) < len(lines):
+            lines = records.HEADER if spans is None else self._encoder.encode(spans)
+            if (written := os.write(descriptor, lines)) < len(lines):
+                os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - written)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
-        except OSError:
-            os.ftruncate(descriptor, self._size)
+        except BaseException:
+            self._encoder.forget()
             if not self._size:
                 self._finish_file()  # it has no header
             raise
-        self._size += len(lines)
+        self._size += written
+
+    def _was_edited(self, descriptor: int) -> bool:
+        expected, self._size = self._size, os.lseek(descriptor, 0, os.SEEK_CUR)
+        return self._size != expected
 
     def _finish_file(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
+            self._encoder.forget()
         if self._timer:
             self._timer.cancel()
 

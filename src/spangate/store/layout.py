@@ -9,9 +9,9 @@ from typing import Final
 from spangate.errors import InputError
 from spangate.trajectory import Span
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 FORMAT_KEY: Final = "spangate.format"  # in each Parquet file's metadata
-# A span's last field, its history, is kept in the full tier alone.
+# A span's history is kept in the full tier alone.
 COLUMNS: Final = tuple(field for field in Span.__struct_fields__ if field != "history")
 DAY_NS: Final = 86_400 * 10**9
 SUMMARY_DAYS: Final = 30

@@ -1,87 +1,274 @@
-"""A journal file: a header line that names the fields, then a JSON array for each span."""
+"""A journal file: a header line that names the fields, then records as `[CHECKSUM,RECORD]`.
+
+A span is an array of its fields. Its history is a list of `[THREAD,START,STOP]`, and two other
+records come before it as it needs them: `{"message": NUMBER, "text": JSON}` gives a message, and
+`{"thread": NUMBER, "at": LENGTH, "add": [NUMBER...]}` lengthens a thread. An erased span is
+`null`, and an erased message has no text. Format 1 has spans alone, and no checksums.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, Final
+from typing import IO, Any, Final, NamedTuple
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import astuple
 
+from spangate.history import History, MessagePool, Slice
 from spangate.store import layout
+from spangate.store.checksums import checked_line, damaged, is_intact
 from spangate.trajectory import Span
 
 _FIELDS: Final = list(Span.__struct_fields__)
+_HISTORY: Final = _FIELDS.index("history")
 _TUPLES: Final = [n for n, default in enumerate(astuple(Span("", ""))) if default == ()]
-_ENCODER: Final = msgspec.json.Encoder()
+_dump: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
-HEADER: Final = _ENCODER.encode({"format": layout.FORMAT, "fields": _FIELDS}) + b"\n"
+_ERASED: Final = ""  # in place of a message's text, which is never empty
+_LOST: Final = "?"  # the same for one whose line has been taken out of the file
+_REMEDY: Final = "Restore it from a copy, delete that line, or move the file out of the store"
+
+
+def _header(version: int, fields: list[str]) -> bytes:
+    content = {"format": version, "fields": fields}
+    return _dump(content | {"checksum": crc32(_dump(content))}) + b"\n"
+
+
+HEADER: Final = _header(layout.FORMAT, _FIELDS)
+
+
+class Encoder:
+    """Makes the lines of one file, in which each message is written once.
+
+    Writers that share a file need numbers that lie far apart.
+    """
+
+    def __init__(self, first_number: int = 0) -> None:
+        self.pool = MessagePool()
+        self._numbers = count(first_number)
+        self._messages: dict[str, int] = {}
+        self._threads: dict[int, tuple[list[str], int, int]] = {}  # with number and length, by id
+
+    def encode(self, spans: Iterable[Span]) -> bytes:
+        """Return the lines to append. Call `forget` if they do not reach the file."""
+        lines: list[bytes] = []
+        for span in spans:
+            row = astuple(span)
+            if span.history is not None:
+                shared = self.pool.share(span.history.messages()).slices
+                slices = [(self._thread(thread, lines), *bounds) for thread, *bounds in shared]
+                row = (*row[:_HISTORY], slices, *row[_HISTORY + 1 :])
+            lines.append(checked_line(_dump(row)))
+        return b"".join(lines)
+
+    def forget(self) -> None:
+        """Refer to nothing that was written so far."""
+        self.pool.empty()
+        self._messages, self._threads = {}, {}
+
+    def _thread(self, thread: Any, lines: list[bytes]) -> int:
+        _, number, written = self._threads.get(id(thread)) or (thread, next(self._numbers), 0)
+        if written < len(thread):
+            added = [self._message(text, lines) for text in thread[written:]]
+            lines.append(checked_line(_dump({"thread": number, "at": written, "add": added})))
+            self._threads[id(thread)] = thread, number, len(thread)
+        return number
+
+    def _message(self, text: str, lines: list[bytes]) -> int:
+        if (number := self._messages.get(text)) is None:
+            number = self._messages[text] = next(self._numbers)
+            lines.append(checked_line(_dump({"message": number, "text": text})))
+        return number
+
+
+class _Record(NamedTuple):
+    offset: int
+    length: int
+    content: Span | dict[str, Any]  # a span, or a message
+
+
+class Reader:
+    """Reads a journal, each time from where it last stopped."""
+
+    def __init__(self, journal: Path, *, skip_damage: bool = False) -> None:
+        self.offset = 0
+        self.checked = True  # its lines have checksums
+        self.fields = _FIELDS
+        self._journal, self._skip_damage = journal, skip_damage
+        self._lines = 0
+        self._messages: dict[int, str] = {}
+        self._threads: dict[int, list[str]] = {}
+        self._added = 0
+        self._has_holes = False
+
+    def spans(self) -> list[Span]:
+        """Return the spans that are new. A damaged journal raises an InputError."""
+        return [content for _, _, content in self.records() if isinstance(content, Span)]
+
+    def records(self) -> Iterator[_Record]:
+        """Yield the spans and messages that are new, each with its place in the file."""
+        for pause_s in (0.01, 0.1, None):
+            if (yield from self._until_damage()):
+                return
+            if pause_s:
+                time.sleep(pause_s)  # a prune may be in the middle of erasing the line
+        raise damaged(self._journal, _REMEDY, self._lines + 1)
+
+    def _until_damage(self) -> Generator[_Record, None, bool]:
+        """Says whether it got to the end, where a line may be torn or still being written."""
+        with self._journal.open("rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                offset = self.offset
+                is_valid = self._is_valid if offset else self._read_header
+                if not line.endswith(b"\n"):  # unless that byte itself is the damage
+                    return not (offset and self.checked and is_valid(line[:-1] + b"\n"))
+                valid = is_valid(line)
+                if not (valid or self._skip_damage):
+                    return False
+                self.offset += len(line)
+                self._lines += 1
+                if offset and valid and (content := self._content(line)):
+                    yield _Record(offset, len(line), content)
+        return True
+
+    def _read_header(self, line: bytes) -> bool:
+        try:
+            header = _decode(line)
+            version, fields = header["format"], header["fields"]
+        except (ValueError, TypeError, KeyError):
+            return False
+        if "checksum" in header and line != _header(version, fields):
+            return False
+        layout.check_format(version, self._journal)
+        self.checked, self.fields = version != 1, fields
+        return "checksum" in header or version == 1
+
+    def _is_valid(self, line: bytes) -> bool:
+        return is_intact(line) if self.checked else True
+
+    def _content(self, line: bytes) -> Span | dict[str, Any] | None:
+        if not self.checked:
+            try:
+                return self._span(_decode(line))
+            except (ValueError, TypeError, IndexError):
+                return None  # blanked, or never written out before a power cut
+        record = _decode(line)[1]
+        if not isinstance(record, dict):
+            return record and self._span(record)
+        if "thread" in record:
+            self._lengthen(record["thread"], record["at"], record["add"])
+            return None
+        text = self._messages[record["message"]] = record.get("text", _ERASED)
+        self._added += len(text)
+        return record
+
+    def _lengthen(self, number: int, at: int, added: list[int]) -> None:
+        thread = self._threads[number] = self._threads.get(number, []) if at else []
+        more = [_LOST] * (at - len(thread)) + [self._messages.get(n, _LOST) for n in added]
+        self._has_holes |= _LOST in more or _ERASED in more
+        thread += more
+
+    def _span(self, row: list[Any]) -> Span | None:
+        if self.fields != _FIELDS:  # it is another release's
+            known = {n: value for n, value in zip(self.fields, row, strict=True) if n in _FIELDS}
+            row = list(astuple(Span(**known)))
+        for position in _TUPLES:
+            row[position] = tuple(row[position] or ())
+        span = Span(*row)
+        return span if row[_HISTORY] is None else self._with_history(span, row[_HISTORY])
+
+    def _with_history(self, span: Span, bounds: list[list[int]]) -> Span | None:
+        slices = [Slice(self._threads.get(n, []), start, stop) for n, start, stop in bounds]
+        span.history, self._added = History(slices, self._added), 0
+        messages = span.history.messages() if self._has_holes else []
+        if _ERASED in messages:
+            return None  # its writer had not yet seen the erasure, and has written it again since
+        if _LOST in messages or any(stop > len(thread) for thread, _, stop in slices):
+            span.history, span.input_cut = None, True
+        return span
 
 
 def encode(spans: Iterable[Span]) -> bytes:
-    return _ENCODER.encode_lines(map(astuple, spans))
+    """Return lines that depend on no earlier ones."""
+    return Encoder().encode(spans)
 
 
 def journals_in(workspace: Path) -> list[Path]:
+    """Return the journals in a folder, the oldest first."""
     return sorted(workspace.glob(f"*{layout.JOURNAL_SUFFIX}"))
 
 
-def read(journal: Path, start: int = 0) -> tuple[list[Span], int]:
-    """The spans from byte `start` on, and the byte at which to go on next time."""
-    spans = []
-    for offset, line, span in _records(journal, start):
-        spans.append(span)
-        start = offset + len(line)
-    return spans, start
+def read(journal: Path, start: int = 0, *, skip_damage: bool = False) -> tuple[list[Span], int]:
+    """Return the spans in a journal, and the number of bytes that they took."""
+    reader = Reader(journal, skip_damage=skip_damage)
+    return [
+        content
+        for offset, _, content in reader.records()
+        if offset >= start and isinstance(content, Span)
+    ], reader.offset
 
 
 def edit(journal: Path, change: Callable[[Span], Span | None]) -> None:
-    """Shorten or blank records where they lie, which is safe while their writer appends."""
+    """Erase or shorten spans, and erase the messages that no span is left to need.
+
+    This is safe while the journal's writer appends. `change` may take a history, but not add one.
+    """
     with suppress(FileNotFoundError), journal.open("r+b", buffering=0) as file:
-        for offset, line, span in _records(journal):
-            if (changed := change(span)) != span:
-                record = b"" if changed is None else encode([changed]).rstrip()
-                if len(record) < len(line):
-                    file.seek(offset)
-                    file.write(record.ljust(len(line) - 1))
+        reader = Reader(journal)
+        messages: list[tuple[_Record, dict[str, Any]]] = []
+        kept: list[History] = []
+        any_dropped = False
+
+        def read_on() -> None:
+            nonlocal any_dropped
+            for record in list(reader.records()):
+                if not isinstance(span := record.content, Span):
+                    messages.append((record, span))
+                    continue
+                changed = change(span)
+                if changed and changed.history:
+                    kept.append(changed.history)
+                elif changed != span:
+                    any_dropped |= span.history is not None
+                    _replace(file, journal, record, changed, reader)
+
+        read_on()
+        if any_dropped or (messages and not kept):
+            # The writer notices a line that is not its own, and then relies on no earlier message.
+            _append(journal, checked_line(b"null"))
+            known = len(messages)
+            read_on()
+            needed = set().union(*(history.messages() for history in kept))
+            for record, message in messages[:known]:
+                if "text" in message and message["text"] not in needed:
+                    file.seek(record.offset)
+                    file.write(checked_line(_dump({"message": message["message"]}), record.length))
         os.fsync(file.fileno())
 
 
-def _records(journal: Path, start: int = 0) -> Iterator[tuple[int, bytes, Span]]:
-    with journal.open("rb") as file:
-        try:
-            header = _decode(file.readline())
-        except msgspec.DecodeError:
-            return  # its writer has not got that far
-        layout.check_format(header.get("format"), journal)
-        to_span = _span if header["fields"] == _FIELDS else _span_by_name(header["fields"])
-        offset = file.seek(max(start, file.tell()))
-        for line in file:
-            if not line.endswith(b"\n"):
-                return  # torn by a kill, or still being written
-            try:
-                span = to_span(_decode(line))
-            except (ValueError, TypeError, IndexError):
-                pass  # blanked, or never written out before a power cut
-            else:
-                yield offset, line, span
-            offset += len(line)
+def _replace(
+    file: IO[bytes], journal: Path, record: _Record, span: Span | None, reader: Reader
+) -> None:
+    row = _dump(span and [getattr(span, field, None) for field in reader.fields])
+    if reader.checked:
+        line = checked_line(row, record.length)
+    else:
+        line = (row if span else b"").ljust(record.length - 1) + b"\n"
+    if len(line) > record.length:  # a summary is longer than the history that it stands for
+        _append(journal, line)
+        _replace(file, journal, record, None, reader)
+    else:
+        file.seek(record.offset)
+        file.write(line)
 
 
-def _span(row: list[Any]) -> Span:
-    for position in _TUPLES:
-        row[position] = tuple(row[position] or ())
-    return Span(*row)
-
-
-def _span_by_name(names: list[str]) -> Callable[[list[Any]], Span]:
-    """For a journal of another release, whose spans may have other fields."""
-
-    def convert(row: list[Any]) -> Span:
-        known = {name: value for name, value in zip(names, row, strict=True) if name in _FIELDS}
-        return _span(list(astuple(Span(**known))))
-
-    return convert
+def _append(journal: Path, line: bytes) -> None:
+    with journal.open("ab", buffering=0) as file:
+        file.write(line)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from spangate.store import records
+from spangate.store.checksums import DamagedFile
 from spangate.store.folders import Bucket, Folder, folder_at
 from spangate.store.locks import locked, try_lock
 from spangate.store.segment import Segment, segments_in
@@ -59,6 +60,7 @@ def _main(after_s: float) -> None:
 
 def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
     """Seal the journals whose writers closed them or died. Say whether the time was enough."""
+    damage = None
     for journal in reversed(records.journals_in(folder.workspace)):
         if time.monotonic() > deadline:
             return False
@@ -74,9 +76,14 @@ def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
                 _seal(journal, folder)
                 if sys.platform != "win32":  # which deletes no open file
                     journal.unlink()
+        except DamagedFile as error:  # it stays as it is, and must not hold up the others
+            damage = error
+            continue
         finally:
             os.close(descriptor)
         journal.unlink(missing_ok=True)
+    if damage:
+        raise damage
     return True
 
 
@@ -90,6 +97,9 @@ def _seal(journal: Path, folder: Folder) -> None:
 
     recent = segments_in(folder)[-_RECENT_SEGMENTS:] if (journal.parent / _RESENDS).exists() else []
     if spans := identities.identities_in(recent, like=spans).unseen(spans):
+        if any(span.history for span in spans):  # a conversation's calls belong in one row group
+            order = {trace: n for n, trace in enumerate(dict.fromkeys(s.trace_id for s in spans))}
+            spans.sort(key=lambda span: order[span.trace_id])
         writer = writing.Writer(segment)
         writer.index.journal_bytes = length
         writer.add(map(tiers.split, spans))

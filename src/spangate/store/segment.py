@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-import msgspec
-
 from spangate.store import index, layout
 from spangate.store.folders import Folder
 from spangate.trajectory import Span
@@ -46,14 +44,15 @@ class Segment:
 
     def read_index(self) -> index.Index:
         try:
-            return index.decode(self.folder.read(self.index_file))
-        except (FileNotFoundError, msgspec.DecodeError):
+            content = self.folder.read(self.index_file)
+        except FileNotFoundError:
             from spangate.store.reading import Reader
 
             # The index only saves time: a Parquet file that was copied alone works too.
             with Reader(self) as reader:
                 blocks = map(reader.spans, range(reader.blocks))
                 return index.Index([index.describe(b, sum(map(index.size_of, b))) for b in blocks])
+        return index.decode(content, f"{self.folder}/{self.index_file}")
 
     def exists(self) -> bool:
         try:

@@ -15,7 +15,7 @@ class Tail:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._segments: set[str] = set()
-        self._offsets: dict[str, int] = {}
+        self._readers: dict[str, records.Reader] = {}
 
     def new_traces(self) -> set[str]:
         """All at first. None is ever missed; after a seal or a merge, one may come again."""
@@ -24,8 +24,8 @@ class Tail:
             name = journal.stem
             if name not in self._segments:
                 with suppress(FileNotFoundError, PermissionError):
-                    spans, self._offsets[name] = records.read(journal, self._offsets.get(name, 0))
-                    traces.update(span.trace_id for span in spans)
+                    reader = self._readers.setdefault(name, records.Reader(journal))
+                    traces.update(span.trace_id for span in reader.spans())
         known = frozenset(self._segments)
         for found in scan(self._store.folder, lambda s: self._news(s, known), self._segments):
             traces.update(found)
@@ -33,9 +33,10 @@ class Tail:
 
     def _news(self, segment: Segment, known: frozenset[str]) -> list[str]:
         index = segment.read_index()
-        offset = self._offsets.pop(segment.name, None)
+        reader = self._readers.pop(segment.name, None)
+        offset = reader and reader.offset
         for name in index.replaces:
-            self._offsets.pop(name, None)
+            self._readers.pop(name, None)
         if index.journal_bytes == offset or (index.replaces and known.issuperset(index.replaces)):
             return []
         return [entry.trace_id for block in index.blocks for entry in block.entries]

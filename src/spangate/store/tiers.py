@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from copy import copy
+from itertools import accumulate, takewhile
 from typing import Final
 
 from spangate import conventions
+from spangate.history import History, joined
 from spangate.redaction import summarise
+from spangate.redaction.markers import cut_items
+from spangate.redaction.tiers import SUMMARY_LIMIT, shorten
 from spangate.trajectory import Span
 from spangate.values import Json, dump, parse
 
@@ -20,9 +25,12 @@ FULL_COLUMNS: Final = (
     "input_cut",
     "output_cut",
 )
-FullRow = tuple[str | None, str | None, str | None, str | None, bool | None, bool | None]
+# Those columns, and then the span's history.
+FullRow = tuple[
+    str | None, str | None, str | None, str | None, bool | None, bool | None, History | None
+]
 Row = tuple[Span, FullRow]
-NOTHING_CUT: Final[FullRow] = (None,) * 6
+NOTHING_CUT: Final[FullRow] = (None,) * 7
 
 _FACTS: Final = frozenset(
     [*conventions.LABEL_KEYS]
@@ -37,7 +45,7 @@ _IDENTIFIER: Final = re.compile(r"[!-~]{0,64}")
 
 def split(span: Span) -> Row:
     """A span's summary tier, and the whole of each text that the summary cuts."""
-    input_json = _shorter(span.input_json)
+    input_json = _summary_of(span.history) if span.history else _shorter(span.input_json)
     output_json = _shorter(span.output_json)
     attributes = _shorter_attributes(span.attributes_json)
     message = span.error_message and _shorter(dump(span.error_message))
@@ -45,7 +53,7 @@ def split(span: Span) -> Row:
         return span, NOTHING_CUT
     summary = copy(span)
     if input_json:
-        summary.input_json, summary.input_cut = input_json, True
+        summary.input_json, summary.input_cut, summary.history = input_json, True, None
     if output_json:
         summary.output_json, summary.output_cut = output_json, True
     if attributes:
@@ -59,18 +67,34 @@ def split(span: Span) -> Row:
         span.error_message if message else None,
         span.input_cut if input_json else None,
         span.output_cut if output_json else None,
+        span.history,
     )
 
 
 def meta(span: Span) -> Span:
     """A span without its prose. Digests, labels, facts, numbers and identifiers stay."""
     bare = copy(span)
-    bare.input_json = bare.output_json = bare.error_message = None
+    bare.input_json = bare.output_json = bare.error_message = bare.history = None
     if span.attributes_json:
         kept = {k: v for k, v in span.attributes.items() if k in _FACTS or _is_plain(v)}
         if len(kept) < len(span.attributes):
             bare.attributes_json = dump(kept) if kept else None
     return bare
+
+
+def _summary_of(history: History) -> str:
+    """A summary keeps only the two ends of a list, so the rest need not be parsed."""
+    messages = history.messages()
+    head, tail = _reach(messages), _reach(reversed(messages))
+    if (middle := len(messages) - head - tail) > 0:
+        messages[head:-tail] = [dump(cut_items(1))] * middle
+    return shorten(joined(messages), SUMMARY_LIMIT)
+
+
+def _reach(messages: Iterable[str]) -> int:
+    """How many of these a summary could keep at most, and one more."""
+    sizes = accumulate(min(len(message), SUMMARY_LIMIT // 4) for message in messages)
+    return sum(1 for _ in takewhile(lambda size: size <= SUMMARY_LIMIT, sizes)) + 1
 
 
 def _shorter(json_text: str | None) -> str | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Final
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spangate.store import columns, index, layout, tiers
+from spangate.history import MessagePool
+from spangate.store import checksums, columns, full_tier, index, layout, tiers
 from spangate.store.folders import Folder
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
@@ -17,9 +17,6 @@ from spangate.trajectory import Span
 BLOCK_BYTES: Final = 4 * 2**20  # a row group, in memory: the least that a reader must decode
 SEGMENT_BYTES: Final = 64 * 2**20
 
-FULL_SCHEMA: Final = pa.schema(
-    map(columns.SCHEMA.field, tiers.FULL_COLUMNS), metadata=columns.SCHEMA.metadata
-)
 _TIMES: Final = ("start_ns", "end_ns")
 _MOSTLY_DISTINCT: Final = ("span_id", "input_json", "output_json", "input_digest", "output_digest")
 _OPTIONS: Final = {
@@ -32,22 +29,49 @@ _OPTIONS: Final = {
 
 
 def blocks_of(rows: Iterable[tiers.Row]) -> Iterator[tuple[list[tiers.Row], int]]:
-    """Row groups and their sizes. They end between two traces, where that comes soon."""
+    """Row groups and their sizes. They end between two traces, where that comes soon.
+
+    The histories in each share their messages with one another, and with no other row group.
+    """
     block: list[tiers.Row] = []
-    size = 0
+    size, pool = 0, MessagePool()
     for row in rows:
         span, whole = row
-        if size >= BLOCK_BYTES and (
-            span.trace_id != block[-1][0].trace_id or size >= 2 * BLOCK_BYTES
-        ):
-            yield block, size
-            block, size = [], 0
-        block.append(row)
+        if size >= BLOCK_BYTES:
+            between_traces = span.trace_id != block[-1][0].trace_id
+            if pool.fills(size, BLOCK_BYTES if between_traces else 2 * BLOCK_BYTES):
+                yield block, size
+                block, size = [], 0
+                pool.empty()
         size += index.size_of(span)
         if whole is not tiers.NOTHING_CUT:
             size += sum(len(text) for text in whole if isinstance(text, str))
+            if whole[-1] is not None:
+                history = pool.share(whole[-1].messages())
+                row, size = (span, (*whole[:-1], history)), size + history.added
+        block.append(row)
     if block:
         yield block, size
+
+
+class _File:
+    """A Parquet file in memory, with a row group for each table."""
+
+    def __init__(self, schema: pa.Schema, options: Mapping[str, Any]) -> None:
+        self._buffer = pa.BufferOutputStream()
+        self._parquet = pq.ParquetWriter(self._buffer, schema, **options)
+        self._row_groups = 0
+
+    def add(self, table: pa.Table) -> None:
+        self._parquet.write_table(table, row_group_size=table.num_rows)
+        self._row_groups += 1
+
+    def finish(self) -> memoryview:
+        self._parquet.add_key_value_metadata(checksums.placeholder(self._row_groups))
+        self._parquet.close()
+        content = bytearray(self._buffer.getvalue())
+        checksums.fill_in(content, self._parquet.writer.metadata)
+        return memoryview(content)
 
 
 class Writer:
@@ -58,8 +82,7 @@ class Writer:
         self.index = index.Index([])
         self._full: list[pa.Table] = []
         self._has_full = False
-        self._buffer = pa.BufferOutputStream()
-        self._parquet = pq.ParquetWriter(self._buffer, columns.SCHEMA, **_OPTIONS)
+        self._summary = _File(columns.SCHEMA, _OPTIONS)
 
     @property
     def size(self) -> int:
@@ -71,28 +94,22 @@ class Writer:
 
     def add_block(self, rows: list[tiers.Row], size: int) -> None:
         summaries, wholes = zip(*rows, strict=True)
-        self._parquet.write_table(columns.to_table(summaries))
+        self._summary.add(columns.to_table(summaries))
         # Row for row beside the summaries, so that a reader needs no join.
-        self._full.append(columns.from_rows(wholes, FULL_SCHEMA))
+        self._full.append(full_tier.to_table(rows, sum(table.num_rows for table in self._full)))
         self._has_full |= wholes.count(tiers.NOTHING_CUT) < len(wholes)
         self.index.blocks.append(index.describe(summaries, size))
 
     def publish(self) -> None:
         """The spans' file comes last: a segment exists from the moment that it does."""
         segment, folder = self.segment, self.segment.folder
-        self._parquet.close()
         if self._has_full:
-            folder.write(segment.full_file, self._full_tier(), private=True)
-        folder.write(segment.index_file, msgspec.json.encode(self.index))
-        folder.write(segment.spans_file, memoryview(self._buffer.getvalue()))
-
-    def _full_tier(self) -> memoryview:
-        buffer = pa.BufferOutputStream()
-        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        with pq.ParquetWriter(buffer, FULL_SCHEMA, compression="zstd", **options) as parquet:
+            full = _File(full_tier.SCHEMA, full_tier.OPTIONS)
             for table in self._full:
-                parquet.write_table(table)
-        return memoryview(buffer.getvalue())
+                full.add(table)
+            folder.write(segment.full_file, full.finish(), private=True)
+        folder.write(segment.index_file, index.encode(self.index))
+        folder.write(segment.spans_file, self._summary.finish())
 
 
 def write(folder: Folder, spans: Iterable[Span]) -> list[Segment]:

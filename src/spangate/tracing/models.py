@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from spangate.dialects import exchange
@@ -19,11 +20,33 @@ from spangate.values import Json, dump
 class ModelCall(Call):
     _assembly: Assembly | None = None
 
+    def set_input(self, value: Any) -> None:
+        # Messages are read where they lie, which spares copying the whole history on every call.
+        with suppress(Exception):  # the general way counts what it loses
+            if type(value) in (dict, list) and self._read_messages(value):
+                return
+        self.row.history = None
+        super().set_input(value)
+
     def read_input(self, value: Json) -> None:
+        self._read_messages(value)
+
+    def _read_messages(self, value: Any) -> bool:
+        """Take the messages among a call's arguments, after its system prompt, if there are any."""
         arguments = value if isinstance(value, dict) else {"messages": value}
-        self.row.model = self.row.model or text(arguments.get("model"))
-        if messages := _conversation(arguments):
-            exchange.set_input(self.row, dump(messages))
+        self.row.model = self.row.model or text(plain(arguments.get("model")))
+        prompt = first(arguments, "messages", "contents", "input", "prompt")
+        if type(prompt) is str:
+            lists = [[{"role": "user", "content": prompt}]]
+        elif prompt is None or type(prompt) in (list, dict, int, float, bool):
+            lists = [each for each in (prompt, *arguments.values()) if type(each) is list]
+        else:
+            return False  # its plain form may be a list or a string
+        system = plain(first(arguments, "system", "instructions")) or mapping(
+            plain(arguments.get("config"))
+        ).get("system_instruction")
+        opening = [{"role": "system", "content": system}] if system else []
+        return any(exchange.set_messages(self.row, items, opening) for items in lists)
 
     def read_output(self, result: Any, value: Json) -> None:
         if isinstance(value, dict):
@@ -51,19 +74,3 @@ class ModelCall(Call):
         if assembly and self.row.output_json is None and (response := assembly.response()):
             self.set_output(response)
         super().end(end_time)
-
-
-def _conversation(arguments: dict[str, Json]) -> list[Json]:
-    """The messages among a call's arguments, after its system prompt."""
-    prompt = first(arguments, "messages", "contents", "input", "prompt")
-    if isinstance(prompt, str):
-        messages = to_genai({"role": "user", "content": prompt})
-    else:
-        lists = (value for value in (prompt, *arguments.values()) if isinstance(value, list))
-        messages = next(filter(None, map(to_genai, lists)), [])
-    system = first(arguments, "system", "instructions") or mapping(arguments.get("config")).get(
-        "system_instruction"
-    )
-    if messages and system:
-        return to_genai({"role": "system", "content": system}) + messages
-    return messages

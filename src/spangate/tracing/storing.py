@@ -7,7 +7,10 @@ import os
 from typing import Final, Literal
 from weakref import WeakSet
 
+from msgspec.structs import replace
+
 from spangate.errors import InputError
+from spangate.redaction.tiers import FULL_LIMIT, shorten
 from spangate.store import Journal, Store, tiers
 from spangate.tracing import losses
 from spangate.trajectory import Span
@@ -23,9 +26,20 @@ def seal_all() -> bool:
 
 
 def at_tier(span: Span, tier: Tier) -> Span:
-    if tier == "full":
+    """Return what a tier keeps of a span, with its input as text, as it is sent elsewhere."""
+    if tier != "full":
+        return tiers.split(span)[0] if tier == "summary" else tiers.meta(span)
+    if span.history is None:
         return span
-    return tiers.split(span)[0] if tier == "summary" else tiers.meta(span)
+    text = span.history.text()
+    if len(text) > FULL_LIMIT:
+        return replace(span, input_json=shorten(text, FULL_LIMIT), input_cut=True, history=None)
+    return replace(span, input_json=text, history=None)
+
+
+def to_store(span: Span, tier: Tier) -> Span:
+    """Return what a store keeps of a span at a tier. Its history stays as it is."""
+    return span if tier == "full" else at_tier(span, tier)
 
 
 class StoreWriter:
@@ -46,7 +60,7 @@ class StoreWriter:
 
     def add(self, span: Span) -> bool:
         try:
-            (self._journal or self._open()).append(at_tier(span, self._tier))
+            (self._journal or self._open()).append(to_store(span, self._tier))
         except Exception as fault:
             losses.count("spans not stored", fault)
             return False

@@ -1,0 +1,134 @@
+"""Redacts each message of a conversation once, however many model calls send it again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Final
+
+from spangate.history import MAX_PLAIN_CHARACTERS, History, MessagePool, joined, split
+from spangate.trajectory import Span
+
+MAX_REMEMBERED_BYTES: Final = 64 * 2**20
+_MAX_BATCH_CHARACTERS: Final = 2**20  # well under the size at which a payload is cut
+_MAX_CONTEXT: Final = 32  # earlier messages that are redacted along with a new one
+_ENTRY_BYTES: Final = 200
+
+# A message is known by the one before it too, which may have asked for a secret.
+_Key = tuple[str, str]
+_Redacted = tuple[str, str]  # its text and digest
+
+
+class HistoryRedactor:
+    """Takes a model call with a long input, and leaves its messages in `history`, redacted.
+
+    What it remembers holds only for a run that knows the same secrets. So a secret that turns up
+    late goes from the whole history too, and no run misses one that another has found.
+    """
+
+    def __init__(
+        self,
+        redact: Callable[[Span], Span],
+        known_secrets: Callable[[Span], Hashable],
+        sign: Callable[[bytes], str],
+    ) -> None:
+        self._redact, self._known_secrets, self._sign = redact, known_secrets, sign
+        self._remembered: dict[Hashable, dict[_Key, _Redacted]] = {}
+        self._room = MAX_REMEMBERED_BYTES
+
+    def span(self, span: Span) -> Span:
+        """Redact a model call in place. An input that is no list of messages stays text."""
+        text = span.input_json
+        if span.history is not None:
+            raw = span.history.messages()
+        else:
+            raw = split(text) if text and len(text) > MAX_PLAIN_CHARACTERS else []
+        if not raw:
+            return self._redact(span)
+        span.history = span.input_json = None
+        redacted = self._messages(raw, span)
+        if redacted:
+            known = self._known_secrets(span)
+            self._redact(span)
+            if self._known_secrets(span) != known:  # the reply has shown a secret
+                redacted = self._messages(raw, span)
+        if not redacted:
+            span.input_json = joined(raw)
+            return self._redact(span)
+        texts, digests = zip(*redacted, strict=True)
+        span.history = History.of(list(texts))
+        span.input_digest = span.input_digest or self._sign("".join(digests).encode())
+        return span
+
+    def _messages(self, raw: list[str], span: Span) -> list[_Redacted]:
+        """Nothing if redaction cannot keep them apart, as when it has to cut or drop one."""
+        keys = list(zip(["", *raw], raw, strict=False))
+        if self._room < 0:
+            self._remembered, self._room = {}, MAX_REMEMBERED_BYTES
+        while True:
+            known = self._known_secrets(span)
+            remembered = self._remembered.setdefault(known, {})
+            found = list(map(remembered.get, keys))
+            new: dict[_Key, _Redacted] = {}
+            for batch in _batches(raw, found):
+                texts = self._batch([raw[position] for position in batch], span)
+                if len(texts) != len(batch):
+                    return []
+                for position, text in zip(batch, texts, strict=True):
+                    if found[position] is None:
+                        text = raw[position] if text == raw[position] else text  # one copy
+                        found[position] = new[keys[position]] = text, self._sign(text.encode())
+                        self._room -= len(text) + _ENTRY_BYTES
+            if self._known_secrets(span) == known:
+                remembered |= new
+                return list(filter(None, found))
+
+    def _batch(self, messages: list[str], span: Span) -> list[str]:
+        text = joined(messages)
+        part = Span(span.trace_id, span.span_id, kind="model", run_id=span.run_id, input_json=text)
+        part.session, part.input_digest = span.session, "unused"
+        self._redact(part)
+        if part.input_json == text:
+            return messages
+        return [] if part.input_cut else split(part.input_json or "")
+
+
+def messages_of(spans: Iterable[Span]) -> list[str]:
+    """Return the messages in the histories of spans, as JSON texts, each once."""
+    messages: dict[str, None] = {}
+    for span in spans:
+        if span.history is not None:
+            messages.update(dict.fromkeys(span.history.messages()))
+    return list(messages)
+
+
+def change_messages(spans: Sequence[Span], change: Callable[[str], str]) -> None:
+    """Change the JSON text of each message in the histories of spans, calling once for each."""
+    changed = {old: new for old in messages_of(spans) if (new := change(old)) != old}
+    pool = MessagePool()
+    for span in spans if changed else ():
+        if span.history is not None:
+            messages = span.history.messages()
+            span.history = pool.share(list(map(changed.get, messages, messages)))
+
+
+def _batches(raw: list[str], found: list[_Redacted | None]) -> Iterator[list[int]]:
+    """The positions of the new messages, each after the rest of its turn."""
+    batch: list[int] = []
+    size, last = 0, -1
+    for position in [n for n, redacted in enumerate(found) if redacted is None]:
+        start = position
+        while start > max(last + 1, position - _MAX_CONTEXT) and not _opens_turn(raw[start]):
+            start -= 1
+        added = sum(map(len, raw[start : position + 1]))
+        most = _MAX_BATCH_CHARACTERS * (1 if _opens_turn(raw[start]) else 3)
+        if batch and size + added > most:
+            yield batch
+            batch, size = [], 0
+        batch += range(start, position + 1)
+        size, last = size + added, position
+    if batch:
+        yield batch
+
+
+def _opens_turn(message: str) -> bool:
+    return '"assistant"' in message
