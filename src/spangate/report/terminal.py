@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from unicodedata import east_asian_width
 
 UNKNOWN = "?"
+# Ends each colour code of our own. No text of a user's can know it, so none passes for one.
+STYLE_MARK = f";{int.from_bytes(os.urandom(8), 'big')}m"
+
+
+def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
+    """Return the text in colour, by the only escapes that a command's output lets through."""
+    import click
+
+    before, after = click.style("\0", fg=fg, bold=bold).replace("m", STYLE_MARK).split("\0")
+    return before + text + after
 
 
 def printable(text: str) -> str:
