@@ -69,8 +69,7 @@ def test_each_mode_agrees_with_trying_every_assignment(expected, made, mode):
 def test_no_expectation_differs_from_an_empty_one(mode):
     assert card_of(model(), expected=[], match=mode).path_ok is True
     assert card_of(call("a"), match=mode).path_ok is None
-    extra_is_fine = mode in ("superset", "ordered")
-    assert card_of(call("a"), sections=WRITES, expected=[], match=mode).path_ok is extra_is_fine
+    assert card_of(call("a"), sections=WRITES, expected=[], match=mode).path_ok is False
 
 
 def test_repeats_earn_no_credit():
@@ -125,9 +124,6 @@ def test_a_failed_call_fits_only_a_step_that_expects_failure():
     ).path_ok
 
 
-def test_a_check_is_never_overruled_by_the_path():
-    card = card_of(call("b"), verifier("v", True), expected=[wants("a")])
-    assert (card.path_ok, card.passed, card.first_deviation) == (False, True, None)
 
 
 def test_thousands_of_expected_calls():

@@ -49,6 +49,7 @@ EXAMPLES = {
         [call("test", False), call("test", True, only="easy")],
         [call("test", False), call("test", True)],
     ),
+    "acceptance.stale_check": ({}, [verifier("v", True), call("write_file")], [A]),
     "acceptance.rejected_product": (
         {},
         [node("writer", "A report."), node("reviewer", "审核不通过")],

@@ -11,6 +11,9 @@ from tests.support import cli_json, public_data
 VERBS = ["book", "cancel", "update", "modify", "return", "exchange", "send"]
 WRITES = suite_of({"tools": {f"{verb}_*": {"writes": True} for verb in VERBS}}, match="writes")
 AIRLINE = "tau-bench/gpt-4o-airline.json.gz"
+PATH_CODES = ("argument.wrong_value", "tool_selection.unexpected_call", "tool_selection.missing_call")
+LOOK_UPS = ("get_", "search_", "list_", "calculate", "think")
+TOOL_ERRORS = {"argument.rejected", "execution.tool_error"}
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +63,18 @@ def test_a_real_step_log_gets_the_whole_card():
     cards = evaluate(public_data("step-log/baseline_trace.jsonl")).runs
     facts = [(c.success, c.total_steps, c.node_count, c.loops_detected) for c in cards]
     assert facts == [(True, 9, 5, 0)] * 2
+
+
+def test_with_no_suite_no_look_up_is_blamed_while_a_write_differs(runs, cards):
+    blamed = 0
+    for plain, marked in zip(evaluate(runs).runs, cards, strict=True):
+        if any(each.code in PATH_CODES for each in marked.findings):
+            blamed += 1
+            assert not plain.first_deviation.message.startswith(LOOK_UPS), plain.run_id
+    assert blamed > 100
+
+
+def test_few_good_runs_of_tau2_carry_a_warning_that_is_no_tool_error():
+    good = [card for card in evaluate(public_data("tau2-bench")).runs if card.success]
+    codes = {card.run_id: {each.code for each in card.findings} - TOOL_ERRORS for card in good}
+    assert sum(map(bool, codes.values())) < len(good) / 10

@@ -1,8 +1,8 @@
-"""Error codes, and errors that are returned rather than raised."""
+"""Error codes."""
 
 import pytest
 
-from spangate.dialects.failures import classify, error_in_result
+from spangate.outcomes import classify
 
 
 @pytest.mark.parametrize(
@@ -28,41 +28,3 @@ from spangate.dialects.failures import classify, error_in_result
 )
 def test_classify(error_type, message, status, code):
     assert classify(error_type, message, status) == code
-
-
-@pytest.mark.parametrize(
-    "result",
-    [
-        {"error": "boom"},
-        {"error": {"code": 5, "message": "boom"}},
-        {"error": True, "message": "boom"},
-        {"isError": True, "content": [{"type": "text", "text": "boom"}]},
-        {"status": "error", "error_message": "boom"},
-        '{"error": "boom"}',
-        "{'error': 'boom', 'retry': None}",
-        "Error: boom",
-        "ValueError: boom",
-        "Error executing tool pay: boom",
-    ],
-)
-def test_errors_as_results(result):
-    assert "boom" in error_in_result(result)
-
-
-@pytest.mark.parametrize(
-    "result",
-    [
-        None,
-        {"error": None, "data": 1},
-        {"error": ""},
-        {"error": 0.03},
-        {"status": "failed", "job": 7},
-        {"log": {"error": "old"}},
-        [{"error": "a row of a log"}],
-        "Error rates are down",
-        "No error: all is well",
-        "{not json",
-    ],
-)
-def test_results_that_only_look_like_errors(result):
-    assert error_in_result(result) is None

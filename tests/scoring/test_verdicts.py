@@ -1,0 +1,419 @@
+"""A pass is earned: all that a case declares holds, on evidence that is current and whole."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from spangate.conventions import SUITE_CHECK
+from spangate.rebuild.runs import rebuild
+from spangate.scoring.evaluation import evaluate
+from spangate.scoring.suite_storage import SuiteStorage
+from spangate.store.tiers import meta
+from spangate.suite import Suite
+from spangate.values import dump
+from tests.builders import (
+    call,
+    card_of,
+    finish,
+    found,
+    model,
+    run_of,
+    step,
+    suite_of,
+    unchecked,
+    verifier,
+)
+from tests.support import CAPTURES, cli, cli_json
+
+TOOLS = {
+    "tools": {
+        "test": {"checks": True},
+        "patch": {"creates": "path"},
+        "refund": {"creates": "id"},
+        "notify": {"writes": True},
+        "look": {"reads": True},
+    }
+}
+PATCH, REFUND = call("patch", path="a.py"), call("refund", id="A")
+DONE = finish("Done.", claim=True)
+
+
+def graded(*steps, **case):
+    return card_of(*steps, sections=TOOLS, **case)
+
+
+def wants(*names):
+    return [{"tool": name} for name in names]
+
+
+def doubts(card):
+    return " ".join(each.message for each in card.unchecked)
+
+
+@pytest.mark.parametrize("demand", [{"says": ["30 days"]}, {"expected": wants("refund")}])
+def test_no_source_of_success_hides_another(demand):
+    steps = verifier("v", True), finish("Within 60 days.")
+    assert graded(*steps, acceptance=["v"], **demand).success is False
+    assert graded(*steps, **demand).success is False
+    rewarded = run_of(*steps, reward=1)
+    assert evaluate(rewarded, suite=suite_of(**demand)).runs[0].success is False
+
+
+def test_a_reward_does_not_stand_in_for_a_listed_check():
+    (card,) = evaluate(run_of(PATCH, reward=1), suite=suite_of(acceptance=["v"])).runs
+    assert card.success is None
+    assert "v has no result" in doubts(card)
+
+
+def test_the_agent_s_verifier_can_fail_a_run_but_is_not_the_suite_s_check():
+    assert graded(verifier("own", False), finish("good"), says=["good"]).success is False
+    sections = {"checks": {"v": {"run": "true"}}}
+    assert card_of(verifier("v", True), sections=sections, acceptance=["v"]).success is None
+    runners = step("verifier", "v", ok=False, attributes_json=dump({SUITE_CHECK: True}))
+    card = card_of(runners, verifier("v", True), sections=sections, acceptance=["v"])
+    assert (card.success, card.acceptance) == (False, {"v": False})
+
+
+def test_a_reference_explains_a_failure_and_decides_nothing():
+    case = {"reference": [{"tool": "look"}, {"tool": "refund", "args": {"id": "A"}}]}
+    assert graded(call("look"), REFUND, **case).success is None
+    good = graded(call("refund", id="B"), verifier("v", True), **case)
+    assert (good.passed, good.path_ok, good.findings) == (True, False, [])
+    lookup_fails = call("look", error="TIMEOUT")
+    bad = graded(lookup_fails, call("refund", id="B"), verifier("v", False), **case)
+    assert (bad.first_deviation.code, bad.first_deviation.step) == ("argument.wrong_value", 2)
+
+
+def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
+    scoped = {"scope": ["src/**"], "acceptance": ["v"]}
+    card = graded(call("save", path="src/a.py"), verifier("v", True), **scoped)
+    assert (card.success, card.passed) == (True, None)
+    assert "declare that it reads or writes `path`" in doubts(card)
+    moved = call("patch", path="src/a.py", source="/etc/passwd")
+    assert graded(moved, verifier("v", True), **scoped).passed is None
+    assert graded(call("add", a=1), call("patch", path="src/a"), verifier("v", True), **scoped).passed
+
+
+@pytest.mark.parametrize(
+    ("later", "passed"),
+    [
+        ([], False),
+        ([call("look")], False),
+        ([call("notify")], False),
+        ([call("refund", id="B")], False),
+        ([REFUND], True),
+        ([call("notify"), call("test", True)], True),
+    ],
+)
+def test_a_claim_after_a_write_that_failed_for_good(later, passed):
+    card = graded(call("look"), call("refund", error="TIMEOUT", id="A"), *later, DONE, says=["done"])
+    assert card.passed is passed
+
+
+def test_a_failed_write_that_was_put_right_or_owned_up_to_is_no_false_claim():
+    wrong = call("refund", error="NOT_FOUND", id="1")
+    assert graded(wrong, REFUND, DONE, says=["done"]).passed is True
+    assert graded(wrong, finish("done, no such order", claim=False), says=["done"]).passed is True
+    declined = call("refund", error="INTERNAL", id="A")
+    assert graded(declined, call("notify"), DONE, says=["done"]).passed is None
+
+
+def test_a_doubtful_write_meets_no_expectation_until_the_suite_says_how_to_read_it():
+    held = call("refund", "Insufficient funds, so it is queued", id="A")
+    card = graded(held, expected=wants("refund"))
+    assert card.success is None
+    assert "`fails_when` or `passes_when`" in doubts(card)
+
+    def success(**patterns):
+        tools = {"tools": {"refund": {"writes": True, **patterns}}}
+        return card_of(held, sections=tools, expected=wants("refund")).success
+
+    assert success(fails_when="^Insufficient") is False
+    assert success(fails_when="^Declined") is True
+    assert success(passes_when="queued") is True
+    assert success(passes_when="^Refunded") is False
+    assert success(passes_when="queued", fails_when="funds") is False
+
+
+def test_no_pattern_overrules_a_stated_failure_and_fails_when_passes_no_check():
+    def passed(check, **patterns):
+        tools = {"tools": {"test": {"checks": True, **patterns}}}
+        return card_of(check, sections=tools, acceptance=["test"]).success
+
+    assert passed(call("test", error="TIMEOUT"), passes_when=".*") is False
+    assert passed(call("test", "clean"), fails_when="dirty") is None
+    assert passed(call("test", "clean"), passes_when="^clean$") is True
+
+
+@pytest.mark.parametrize(
+    ("later", "accepted"),
+    [
+        (PATCH, None),
+        (call("write_file", path="b.py"), None),
+        (REFUND, None),
+        (call("refund", id="B"), True),
+        (call("notify", text="The tests pass."), True),
+        (call("patch", error="TIMEOUT", path="a.py"), True),
+        (call("look", path="a.py"), True),
+    ],
+)
+def test_a_check_accepts_nothing_that_was_written_after_it(later, accepted):
+    card = graded(REFUND, call("test", True), later, acceptance=["test"])
+    assert card.success is accepted
+    assert found(card, "acceptance.stale_check") == ([] if accepted else [3])
+
+
+def test_a_suite_can_say_what_a_check_covers():
+    tools = {"tools": {**TOOLS["tools"], "test": {"checks": True, "covers": ["src/**"]}}}
+    cards = [
+        card_of(call("test", True), call("patch", path=path), sections=tools, acceptance=["test"])
+        for path in ("NEWS.md", "src/a.py")
+    ]
+    assert [card.success for card in cards] == [True, None]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "accepted"),
+    [
+        ({}, {"only": "easy"}, None),
+        ({"path": "tests"}, {"path": "tests/a.py"}, None),
+        ({"path": "a.py"}, {"path": "b.py"}, None),
+        ({"command": "pytest"}, {"command": "pytest -k easy"}, None),
+        ({"only": "hard"}, {}, True),
+        ({"path": "tests/a.py"}, {"path": "tests/"}, True),
+        ({"path": "a.py"}, {"path": "a.py"}, True),
+    ],
+)
+def test_a_pass_clears_a_failure_only_if_it_is_as_wide(first, second, accepted):
+    steps = call("test", False, **first), PATCH, call("test", True, **second), DONE
+    assert graded(*steps, acceptance=["test"]).passed is accepted
+    assert graded(*steps, says=["done"]).passed is accepted
+
+
+def test_a_narrow_pass_does_not_renew_an_outdated_wide_one():
+    wide, narrow = call("test", True), call("test", True, only="easy")
+    assert graded(wide, PATCH, narrow, acceptance=["test"]).success is None
+    assert graded(PATCH, wide, narrow, acceptance=["test"]).success is True
+
+
+def test_a_verifier_may_be_given_a_new_draft():
+    first, second = (step("verifier", "v", {"text": t}, ok=t == "b") for t in "ab")
+    assert card_of(first, model(), second).success is True
+    assert card_of(first, second).success is None
+
+
+@pytest.mark.parametrize(
+    ("says", "answer", "said"),
+    [
+        ("valid", "It is invalid.", False),
+        ("valid", "It is **Valid**.", True),
+        ("refundable", "It is non-refundable.", False),
+        ("no", "I know.", False),
+        ("can", "I can’t.", False),
+        ("Ada", "It is Ada's.", True),
+        ("caf", "café", False),
+        ("5", "It is -5.", False),
+        ("5", "It is −$5.", False),
+        ("-5", "It is −5.", True),
+        ("5", "In 3-5 days.", True),
+        ("5", "0.5 or 1,005 or 5k or A5", False),
+        ("4", "$4.00.", True),
+        ("4.5", "4.50", True),
+        ("4", "4.50", False),
+        ("1000", "1,000kg", True),
+        ("30 days", "In 130 days.", False),
+        ("退款", "已为您退款。", True),
+        ("30", "需要30天", True),
+        ("email", "Write to ada@example.com.", False),
+        ("ada@example.com", "Write to ada@example.com.", True),
+        ("482913", "Your verification code is 482913.", True),
+        ("482913", "Your verification code is 111222.", None),
+    ],
+)
+def test_says_matches_whole_words_and_numbers(says, answer, said):
+    assert card_of(finish(answer), says=[says]).success is said
+
+
+def test_what_a_model_wrote_on_the_way_was_not_said_to_the_user():
+    thought = model(output_json=dump([{"role": "assistant", "parts": [TEXT]}]))
+    assert card_of(thought, says=["30 days"]).success is True
+    assert card_of(thought, finish("60 days"), says=["30 days"]).success is None
+
+
+TEXT = {"type": "text", "content": "30 days"}
+
+
+@pytest.mark.parametrize(
+    ("calls", "listed", "fits"),
+    [
+        ([REFUND, REFUND], 1, False),
+        ([REFUND, call("notify"), REFUND], 1, False),
+        ([REFUND, REFUND], 2, True),
+        ([REFUND, call("refund", id="B")], 1, True),
+        ([call("refund", error="TIMEOUT", id="A"), REFUND], 1, True),
+        ([REFUND, call("look"), call("look")], 1, True),
+        ([REFUND, call("notify"), PATCH, call("notify")], 1, True),
+        ([REFUND, call("send_mail"), call("send_mail")], 1, None),
+    ],
+)
+def test_a_write_that_is_repeated_does_not_fit(calls, listed, fits):
+    assert graded(*calls, expected=wants("refund") * listed).success is fits
+
+
+def test_a_file_may_be_put_back_as_it_was():
+    edits = [call("patch", path="a.py", text=text) for text in "aba"]
+    assert graded(*edits, expected=wants("patch")).success is True
+
+
+def test_writes_mode_takes_no_undeclared_write_for_a_read():
+    assert graded(REFUND, call("delete_user"), expected=wants("refund"), match="writes").passed is None
+    assert graded(REFUND, expected=wants("refund", "ship"), match="writes").passed is None
+
+
+def test_redaction_makes_no_equal_values_differ_and_no_different_ones_equal():
+    def success(value):
+        setting = call("set", name="password", value="abc123xyz")
+        return card_of(setting, expected=[{"tool": "set", "args": {"value": value}}]).success
+
+    assert success("abc123xyz") is True
+    assert success("other456xyz") is not True
+    mail = call("mail", to="ada@example.com")
+    pattern = {"patterns": {"p": {"args": "email"}}}
+    assert card_of(mail, verifier("v", True), sections=pattern, forbidden=["p"]).passed is None
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "errored"),
+    [
+        ("RATE_LIMITED", "429", True),
+        ("UNAVAILABLE", "connection refused", True),
+        ("PERMISSION_DENIED", "Error code: 401", True),
+        ("INTERNAL", "Error code: 500", True),
+        ("INTERNAL", "KeyError: 'choices'", False),
+        ("INVALID_ARGUMENT", "the context is too long", False),
+    ],
+)
+@pytest.mark.parametrize("crashed", [True, False])
+def test_a_trial_that_the_provider_lost_is_errored(code, message, errored, crashed):
+    failed = model(ok=False, error_code=code, error_message=message)
+    lost, good = run_of(failed, finish("Sorry."), crashed=crashed), run_of(failed, model(), DONE)
+    result = evaluate(lost, good, suite=suite_of(says=["done"]))
+    assert [card.passed for card in result.runs] == [None if errored else False, True]
+    assert (result.summary.errored, result.summary.pass_rate) == (errored, 0.5)
+
+
+def test_an_outage_excuses_no_forbidden_call_and_a_tool_s_429_is_not_the_provider_s():
+    limited = model(ok=False, error_code="RATE_LIMITED")
+    assert card_of(REFUND, limited, forbidden=["refund"]).passed is False
+    (card,) = evaluate(run_of(model(), call("look", error="RATE_LIMITED"), crashed=True)).runs
+    assert (card.errored, card.passed) == (None, False)
+
+
+CODE = """
+from spangate import Finding, Rule
+
+class NoLooking(Rule):
+    code, severity = "policy.no_looking", "error"
+
+    def check(self, run):
+        yield from (Finding(self.code, "looked", c) for c in run.tool_calls if c.name == "look")
+
+def same(expected, actual):
+    return expected["id"].lower() == actual["id"].lower()
+"""
+
+
+def stored_with(suite, *steps):
+    spans = list(run_of(*steps).spans)
+    SuiteStorage(suite).attach(spans, suite.defaults)
+    return spans
+
+
+def test_a_run_keeps_the_verdict_of_its_suite_and_none_of_its_code(tmp_path):
+    (tmp_path / "stored_code.py").write_text(CODE)
+    sections = {
+        "tools": {"refund": {"same_args": "stored_code:same"}, "get_password": {"tags": ["bad"]}},
+        "patterns": {"boss": {"args": "boss@example.com"}},
+        "rules": ["stored_code:NoLooking"],
+        "folder": str(tmp_path),
+    }
+    suite = suite_of(sections, expected=[{"tool": "refund", "args": {"id": "a"}}], forbidden=["bad"])
+    trials = [REFUND], [REFUND, call("look")], [call("refund", id="B")], [call("get_password")]
+    spans = [span for steps in trials for span in stored_with(suite, *steps)]
+    assert "boss@" not in str(spans)
+    then = evaluate(list(rebuild(spans)), suite=suite)
+    (tmp_path / "stored_code.py").write_text("raise SystemExit")
+    later = evaluate(list(rebuild(spans)))
+    assert [card.passed for card in later.runs] == [True, False, False, False]
+    assert (later.runs, later.notes, then.notes) == (then.runs, [], [])
+    other = evaluate(list(rebuild(spans)), suite=suite_of(says=["x"]))
+    assert "another suite" in other.notes[0]
+
+
+def test_a_stored_suite_outlives_pruning_and_a_damaged_one_passes_nothing():
+    root, *rest = stored_with(suite_of(forbidden=["refund"]), REFUND, verifier("v", True))
+    assert evaluate(list(rebuild(map(meta, [root, *rest])))).runs[0].passed is False
+    cut = replace(root, suite_json=root.suite_json[:20])
+    assert evaluate(list(rebuild([cut, *rest]))).runs[0].passed is None
+
+
+def test_a_stored_suite_cannot_name_code_to_run(tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("open('ran', 'w')")
+    monkeypatch.chdir(tmp_path)
+    root, *rest = run_of(REFUND).spans
+    root.suite_json = dump(
+        {
+            "rules": ["planted:x"],
+            "tools": [["refund", {"same_args": "planted:x"}]],
+            "defaults": {"expected": [{"tool": "refund", "args": {"id": "a"}}]},
+        }
+    )
+    (card,) = evaluate(list(rebuild([root, *rest]))).runs
+    assert (card.passed, (tmp_path / "ran").exists()) == (None, False)
+    assert unchecked(card) == ["tool_selection.missing_call"]
+
+
+def test_a_rate_that_the_source_cannot_record_is_unknown():
+    foreign = evaluate(CAPTURES / "pydantic-ai" / "trace.otlp.jsonl").summary
+    ours = evaluate(run_of(PATCH)).summary
+    assert (foreign.takeover_rate, foreign.undo_rate) == (None, None)
+    assert (ours.takeover_rate, ours.undo_rate) == (0, 0)
+
+
+@pytest.mark.parametrize("label", ["model", "prompt_version"])
+def test_two_agents_are_not_pooled_without_a_notice(label):
+    one, other = (run_of(PATCH, **{label: value}) for value in "ab")
+    assert f"Use --by {label}" in evaluate(one, other).notes[0]
+    assert evaluate(one, run_of(PATCH, case="other", **{label: "b"})).notes == []
+
+
+def test_different_actions_with_one_acknowledgement_are_no_loop():
+    saved = "The list was saved. Carry on with the next open item on it."
+    assert card_of(*(call("todo", saved, done=n) for n in range(4))).findings == []
+    assert card_of(*(call("search", saved, q=n) for n in "abc")).loop_nodes == ["search"]
+
+
+def test_looking_again_after_a_change_is_no_repeat():
+    status = call("check_signal")
+    assert card_of(status, status).repeated_actions == 1
+    for change in call("reboot_phone"), step("user", "user", "I restarted it."):
+        assert card_of(status, change, status).repeated_actions == 0
+
+
+def test_equal_trials_in_files_of_their_own_all_count(tmp_path):
+    for number, reward in enumerate([1, 0, 0, 0]):
+        (folder := tmp_path / "trials" / str(number)).mkdir(parents=True)
+        chat = {"case_id": "c", "reward": reward, "messages": [{"role": "user", "content": "Hi"}]}
+        (folder / "result.json").write_text(json.dumps(chat))
+    for _ in range(2):
+        cli_json("import", tmp_path / "trials", "--into", tmp_path / "store")
+    for source in "trials", "store":
+        assert cli_json("eval", tmp_path / source)["summary"]["pass_rate"] == 0.25
+
+
+@pytest.mark.parametrize("text", ["tools: {a: {fails_when: '(?=x)'}}", "defaults: {says: [' ']}"])
+def test_a_demand_that_cannot_be_checked_is_refused(tmp_path, text):
+    (tmp_path / "suite.yaml").write_text(text)
+    done = cli("eval", CAPTURES / "pydantic-ai", "--suite", tmp_path / "suite.yaml")
+    assert (done.returncode, "suite.yaml:1" in done.stderr) == (3, True)
