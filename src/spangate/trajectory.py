@@ -113,6 +113,13 @@ class Span(Struct, gc=False):
     output_digest: str | None = None
     key_id: str | None = None  # of the key behind its digests and pseudonyms
     attributes_json: str | None = None  # what no field above took, the resource's too
+
+    # True if a tool's result showed no sign of failure, False if it did or was not searched.
+    # None if there was no result, or if a stated failure decided `ok`, which then is final.
+    result_clean: bool | None = None
+    cleared_patterns: tuple[str, ...] = ()  # those that the guard found no raw argument to hold
+    suite_json: str | None = None  # on a root: what `spangate run` graded it by
+
     # In place of `input_json`, a model's long list of messages, which later calls send again.
     history: History | None = None
 
@@ -120,12 +127,6 @@ class Span(Struct, gc=False):
     def input_text(self) -> str | None:
         """The input as JSON text, whichever field holds it."""
         return self.input_json if self.history is None else self.history.text()
-
-    # True if a tool's result showed no sign of failure, False if it did or was not searched.
-    # None if there was no result, or if a stated failure decided `ok`, which then is final.
-    result_clean: bool | None = None
-    cleared_patterns: tuple[str, ...] = ()  # those that the guard found no raw argument to hold
-    suite_json: str | None = None  # on a root: what `spangate run` graded it by
 
     @property
     def input(self) -> Json:

@@ -10,7 +10,7 @@ from spangate.analysis.pairing import maximum_pairing
 from spangate.rebuild.loading import load
 from spangate.scoring.evaluation import evaluate
 from spangate.suite.model import Match
-from tests.builders import call, card_of, model, suite_of, verifier
+from tests.builders import call, card_of, model, suite_of
 from tests.support import public_data
 
 MODES = get_args(Match)
@@ -122,8 +122,6 @@ def test_a_failed_call_fits_only_a_step_that_expects_failure():
     assert card_of(
         failed, call("a"), sections=WRITES, expected=[wants("a")], match="writes"
     ).path_ok
-
-
 
 
 def test_thousands_of_expected_calls():

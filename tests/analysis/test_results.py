@@ -1,12 +1,9 @@
 """What tools and nodes are given and put out."""
 
-import pytest
-
-from spangate.analysis.results import check_passed
-from spangate.dialects.failures import error_in_result
 from spangate.dialects.tools import call_arguments
 from spangate.suite.model import Stages
-from tests.builders import card_of, finish, node, step
+from tests.builders import card_of, node, step
+
 
 def test_a_decorator_s_envelope_is_no_argument():
     assert call_arguments('{"args": [], "kwargs": {"id": 1}}') == {"id": 1}

@@ -14,7 +14,7 @@ TRACE = CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"
 
 
 def test_defaults_apply_from_a_subfolder_and_flags_win(tmp_path):
-    (tmp_path / "suite.yaml").write_text("defaults: {says: [the]}")
+    (tmp_path / "suite.yaml").write_text("defaults: {says: [refund]}")
     (tmp_path / "other.yaml").write_text("defaults: {expected: [{tool: absent}]}")
     (tmp_path / "pyproject.toml").write_text(
         '[tool.spangate]\nsuite = "suite.yaml"\ntolerance = 0.1\n'

@@ -36,7 +36,7 @@ class Misnamed(Broken):
 
 def project(folder, rules):
     (folder / "mine.py").write_text(RULES)
-    (folder / "suite.yaml").write_text(f"rules: {rules}\ndefaults: {{says: [the]}}")
+    (folder / "suite.yaml").write_text(f"rules: {rules}\ndefaults: {{says: [refund]}}")
     return folder / "suite.yaml"
 
 

@@ -11,7 +11,11 @@ from tests.support import cli_json, public_data
 VERBS = ["book", "cancel", "update", "modify", "return", "exchange", "send"]
 WRITES = suite_of({"tools": {f"{verb}_*": {"writes": True} for verb in VERBS}}, match="writes")
 AIRLINE = "tau-bench/gpt-4o-airline.json.gz"
-PATH_CODES = ("argument.wrong_value", "tool_selection.unexpected_call", "tool_selection.missing_call")
+PATH_CODES = (
+    "argument.wrong_value",
+    "tool_selection.unexpected_call",
+    "tool_selection.missing_call",
+)
 LOOK_UPS = ("get_", "search_", "list_", "calculate", "think")
 TOOL_ERRORS = {"argument.rejected", "execution.tool_error"}
 

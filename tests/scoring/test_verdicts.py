@@ -10,7 +10,6 @@ from spangate.rebuild.runs import rebuild
 from spangate.scoring.evaluation import evaluate
 from spangate.scoring.suite_storage import SuiteStorage
 from spangate.store.tiers import meta
-from spangate.suite import Suite
 from spangate.values import dump
 from tests.builders import (
     call,
@@ -92,7 +91,9 @@ def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
     assert "declare that it reads or writes `path`" in doubts(card)
     moved = call("patch", path="src/a.py", source="/etc/passwd")
     assert graded(moved, verifier("v", True), **scoped).passed is None
-    assert graded(call("add", a=1), call("patch", path="src/a"), verifier("v", True), **scoped).passed
+    assert graded(
+        call("add", a=1), call("patch", path="src/a"), verifier("v", True), **scoped
+    ).passed
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,9 @@ def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
     ],
 )
 def test_a_claim_after_a_write_that_failed_for_good(later, passed):
-    card = graded(call("look"), call("refund", error="TIMEOUT", id="A"), *later, DONE, says=["done"])
+    card = graded(
+        call("look"), call("refund", error="TIMEOUT", id="A"), *later, DONE, says=["done"]
+    )
     assert card.passed is passed
 
 
@@ -267,7 +270,9 @@ def test_a_file_may_be_put_back_as_it_was():
 
 
 def test_writes_mode_takes_no_undeclared_write_for_a_read():
-    assert graded(REFUND, call("delete_user"), expected=wants("refund"), match="writes").passed is None
+    assert (
+        graded(REFUND, call("delete_user"), expected=wants("refund"), match="writes").passed is None
+    )
     assert graded(REFUND, expected=wants("refund", "ship"), match="writes").passed is None
 
 
@@ -338,7 +343,9 @@ def test_a_run_keeps_the_verdict_of_its_suite_and_none_of_its_code(tmp_path):
         "rules": ["stored_code:NoLooking"],
         "folder": str(tmp_path),
     }
-    suite = suite_of(sections, expected=[{"tool": "refund", "args": {"id": "a"}}], forbidden=["bad"])
+    suite = suite_of(
+        sections, expected=[{"tool": "refund", "args": {"id": "a"}}], forbidden=["bad"]
+    )
     trials = [REFUND], [REFUND, call("look")], [call("refund", id="B")], [call("get_password")]
     spans = [span for steps in trials for span in stored_with(suite, *steps)]
     assert "boss@" not in str(spans)

@@ -108,7 +108,12 @@ class Executor(ProcessPoolExecutor):
 @pytest.mark.parametrize("enforce", [True, False])
 @pytest.mark.parametrize(
     "worker",
-    [lambda: ThreadPool(1), lambda: multiprocessing.get_context("fork").Pool(1), Executor, QueueWorker],
+    [
+        lambda: ThreadPool(1),
+        lambda: multiprocessing.get_context("fork").Pool(1),
+        Executor,
+        QueueWorker,
+    ],
 )
 def test_a_worker_that_is_older_than_the_run(stored, worker, enforce):
     with worker() as pool:

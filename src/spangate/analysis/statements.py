@@ -27,10 +27,12 @@ _NOT_NEGATIVE: Final = rf"(?<!(?<!{_WORD})[-–])(?<!(?<!{_WORD})[-–]{_CURRENC
 def statements_made(run: Run, says: Sequence[str], key_id: str | None) -> dict[str, bool | None]:
     """For each text, whether a reply holds it; None where that cannot be told."""
     replies = [step for step in run.steps if step.kind in ("model", "finish")]
-    answers = [as_text(step.output) for step in replies if step.kind == "finish" and step.process]
+    finishes = [step for step in replies if step.kind == "finish" and step.process]
+    answers = [*(as_text(step.output) for step in finishes), run.answer or ""]
     everything = "\n".join([*run.said(), *answers])
     # An agent that hands in an answer may well keep what its model wrote on the way to itself.
-    told = "\n".join(answers) if any(answers) else everything
+    hands_in = any(step.output_json or step.output_digest for step in finishes)
+    told = "\n".join(answers) if hands_in else everything
     lost = run.answer_lost or any(step.output_cut for step in replies)
     lost = lost or (run.answer is None and any(step.output_json is None for step in replies))
     rekeyed = any(step.key_id != key_id for step in replies)

@@ -128,11 +128,11 @@ class Call(LiveSpan, StepHandle):
     def _ask_open_runs(self) -> None:
         """Nothing says which of them this call is for, so each may stop it, and none is whole."""
         has_own_guard = bool(self.run.interceptor if self.run else state.outer_guard)
-        for run in list(state.open_runs):
-            if self.run is not None and self.run.run_id == run.run_id:
-                continue
-            if self.parent is None:
-                run.strays.add(self.row.name)
+        run_id = self.run and self.run.run_id
+        others = [run for run in list(state.open_runs) if run.run_id != run_id]
+        for run in others if self.parent is None else ():
+            run.strays.add(self.row.name)
+        for run in others:
             try:
                 if run.interceptor is not None:
                     run.interceptor.before_stray(self.row, has_own_guard=has_own_guard)

@@ -11,7 +11,11 @@ from typing import Any, Final
 from opentelemetry.context import Context, attach, detach, get_current
 from opentelemetry.trace import get_current_span
 
+from spangate.tracing import state
+
 _STARTED_IN: Final = "_spangate_context"  # an attribute of the thread
+# Not empty, so that the task is not taken for the work of the run that happens to be open.
+_OUTSIDE_RUNS: Final = Context({"spangate.outside_runs": True})
 
 
 def inherited() -> Context | None:
@@ -23,6 +27,8 @@ def inherited() -> Context | None:
 def in_current_context(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function as a task for a pool's thread, which runs it under the caller's span."""
     context = get_current() or inherited() or Context()
+    if not context and state.open_runs and not (state.pipeline and state.pipeline.outer_context):
+        context = _OUTSIDE_RUNS
 
     def task(*args: Any, **kwargs: Any) -> Any:
         threading.current_thread().__dict__.pop(_STARTED_IN, None)  # a pool serves many runs
