@@ -32,15 +32,14 @@ class _Journals(Inputs):
 
     def __init__(self, store: Store) -> None:
         super().__init__([store])
-        self._read: dict[Path, tuple[list[Span], int]] = {}
+        self._read: dict[Path, tuple[list[Span], records.Reader]] = {}
 
     def in_memory(self) -> list[Span]:
         before, self._read = self._read, {}
         for journal in records.journals_in(self.stores[0].folder.workspace):
-            spans, offset = before.get(journal, ([], 0))
+            spans, reader = before.get(journal) or ([], records.Reader(journal))
             with suppress(FileNotFoundError, PermissionError):
-                new, offset = records.read(journal, offset)
-                self._read[journal] = spans + new, offset
+                self._read[journal] = spans + reader.spans(), reader
         return [span for spans, _ in self._read.values() for span in spans]
 
 
