@@ -4,6 +4,7 @@ import time
 
 import duckdb
 
+from spangate.history import History
 from spangate.trajectory import Span
 from spangate.values import dump
 
@@ -45,6 +46,23 @@ def run_spans(number, *, steps=3, days_old=0, tenant="acme", trace=None, output=
         *calls,
         Span(span_id=root, kind="run", sequence=0, attributes_json=facts, **times, **shared),
     ]
+
+
+def message(words):
+    return dump({"role": "user", "parts": [{"type": "text", "content": words}]})
+
+
+SYSTEM = message("A prompt that all chats share. " * 80)
+
+
+def chat_spans(number, *, turns, first=0, **options):
+    """A run of model calls, each of which is sent all the messages so far."""
+    *calls, root = run_spans(number, steps=turns, **options)
+    said = [message(f"<chat {number}, turn {turn}>") for turn in range(turns)]
+    for turn, call in enumerate(calls, 1):
+        call.kind, call.input_json = "model", None
+        call.history = History.of([SYSTEM, *said[:turn]])
+    return [*calls[first:], root]
 
 
 def many_runs(count, **options):

@@ -10,7 +10,7 @@ from spangate.report import tables
 from spangate.store import Store, layout, querying, writing
 from spangate.store.pruning import prune
 from spangate.trajectory import Span
-from tests.store.making import many_runs, run_spans, seal
+from tests.store.making import LONG, contents, many_runs, run_spans, seal
 from tests.support import cli, cli_json
 
 
@@ -74,6 +74,46 @@ def test_runs_holds_the_cards(store, folder):
 def test_a_bad_query_is_bad_input(store, sql):
     with pytest.raises(InputError):
         rows(store, sql)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "FROM read_text('{outside}')",
+        "FROM '{outside}'",
+        "FROM glob('{outside.parent}/*')",
+        "FROM read_blob('{store}/_full/*')",
+        "FROM read_text(current_setting('temp_directory') || '/../../../../../..{outside}')",
+        "COPY (SELECT 1) TO '{outside}'",
+        "COPY (SELECT 1) TO '{store}/x.parquet'",
+        "COPY (SELECT 1) TO '{file}' (USE_TMP_FILE false)",
+        "WITH x AS (COPY (SELECT 1) TO '{file}' (USE_TMP_FILE false)) FROM x",
+        "EXPLAIN ANALYZE COPY (SELECT 1) TO '{outside}'",
+        "ATTACH '{store}/other.db'; SELECT 1",
+        "EXPORT DATABASE '{store}'; SELECT 1",
+        "SET enable_external_access = true; FROM read_text('{outside}')",
+        "SET allowed_paths = ['{outside}']; FROM read_text('{outside}')",
+        "SET log_query_path = '{outside}'; SELECT 1",
+        "PRAGMA enable_profiling; SET profiling_output = '{outside}'; SELECT 1",
+        "LOAD '{outside}'; SELECT 1",
+    ],
+)
+def test_a_query_reaches_no_file(store, folder, tmp_path, sql):
+    store.add(run_spans(1, output=LONG))
+    outside = tmp_path / "outside.csv"
+    outside.write_text("canary\n")
+    before = contents(tmp_path)
+    with pytest.raises(InputError):
+        rows(store, sql.format(outside=outside, store=folder, file=next(folder.glob("*.parquet"))))
+    assert contents(tmp_path) == before
+
+
+def test_a_query_may_prepare_its_own_tables_and_macros(store, tmp_path, monkeypatch):
+    (scratch := tmp_path / "it's [odd]").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    store.add(run_spans(1))
+    sql = "CREATE MACRO f(n) AS 2 * n; CREATE TABLE t AS FROM spans; SELECT f(count(*)) FROM t"
+    assert rows(store, sql) == [(8,)]
 
 
 def test_the_table_shows_text_as_text(store, folder):

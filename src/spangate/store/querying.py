@@ -17,8 +17,10 @@ from msgspec import inspect
 from spangate.errors import InputError
 from spangate.store import layout
 from spangate.store.folders import Disk
+from spangate.store.reading import check_copy
 from spangate.store.segment import Segment, scan
 from spangate.store.store import Store
+from spangate.store.writing import write
 from spangate.trajectory import Span
 
 _MANY_FILES: Final = 200
@@ -47,17 +49,36 @@ class Result(NamedTuple):
 
 @contextmanager
 def query(store: Store, sql: str, **views: Callable[[], View]) -> Iterator[Result]:
-    """Run a query over `spans` and `views`. Its rows can be read inside the block."""
-    with TemporaryDirectory(prefix="spangate-") as scratch:
+    """Run a query over `spans` and `views`. Its rows can be read inside the block.
+
+    DuckDB can write any file that it can read, even within a SELECT. So it gets copies, in a
+    temporary folder, and can reach nothing else.
+    """
+    with TemporaryDirectory(prefix="spangate-") as name:
+        scratch = Path(name).resolve()
         settings: Any = {
+            "allow_persistent_secrets": False,
             "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(Path(scratch, "spill")),
+            "temp_directory": str(scratch / "spill"),
         }
         with duckdb.connect(config=settings) as database:
             try:
-                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-                yield _answer(database, store, sql, views.copy(), Path(scratch))
+                database.execute(f"""
+                    SET TimeZone = 'UTC';
+                    SET enable_progress_bar = false;
+                    SET allowed_directories = [{_quoted(str(scratch))}, {_pattern(scratch)}];
+                    SET enable_external_access = false;
+                    SET lock_configuration = true;
+                """)
+                _define_spans(database, _snapshot(store, Disk(scratch)))
+                yield _answer(database, sql, views.copy(), scratch)
+            except duckdb.PermissionException:
+                raise InputError(
+                    "a query cannot read or write files or load extensions",
+                    remedy="Save its rows with --output csv, or give DuckDB itself STORE/*.parquet",
+                ) from None
             except duckdb.Error as error:
                 names = " and ".join(["spans", *views])
                 hint = f"\nThe tables are {names}; `DESCRIBE spans` lists the columns."
@@ -65,24 +86,15 @@ def query(store: Store, sql: str, **views: Callable[[], View]) -> Iterator[Resul
                 raise InputError(f"{error}{hint if lost else ''}") from None
 
 
-def _answer(
-    database: Any, store: Store, sql: str, views: dict[str, Callable[[], View]], scratch: Path
-) -> Result:
-    files: list[Path] = []
+def _answer(database: Any, sql: str, views: dict[str, Callable[[], View]], scratch: Path) -> Result:
     while True:
         try:
-            files = files or _snapshot(store, Disk(scratch))
-            _define_spans(database, files)
             return _run(database, sql)
         except duckdb.CatalogException as error:
             missing = (n for n in views if f"with name {n} does not exist" in str(error).lower())
             if (name := next(missing, None)) is None:
                 raise
             _define(database, name, views.pop(name)(), scratch / f"{name}.jsonl")
-        except duckdb.Error:
-            if all(file.exists() for file in files):
-                raise
-            files = []  # a merge took one away
 
 
 def _run(database: Any, sql: str) -> Result:
@@ -94,7 +106,7 @@ def _run(database: Any, sql: str) -> Result:
         f"#{number}::VARCHAR" if "TIME ZONE" in str(kind) else f"#{number}"
         for number, kind in enumerate(relation.types, 1)
     ]
-    # Into a table first, so that no file is needed any more once the first row is printed.
+    # Into a table first, so that any error comes before the first row is printed.
     database.execute('DROP TABLE IF EXISTS "the result"')
     relation.project(", ".join(cells)).create('"the result"')
     cursor = database.execute('FROM "the result"')
@@ -103,30 +115,22 @@ def _run(database: Any, sql: str) -> Result:
 
 
 def _snapshot(store: Store, scratch: Disk) -> list[Path]:
-    """Local Parquet files that hold every span. DuckDB would download an extension for S3."""
-
-    def local(segment: Segment) -> Path:
-        if isinstance(segment.folder, Disk):
-            return segment.folder.root / segment.spans_file
-        path = scratch.root / segment.spans_file
-        path.write_bytes(segment.folder.read(segment.spans_file))
-        return path
-
+    """Checked copies of the store's Parquet files, and further files for its other spans."""
     files: list[Path] = []
 
     def unless_listed(segment: Segment) -> list[Span]:
         # DuckDB holds 200 KB for each file, so that thousands of small ones are merged first.
         if len(files) >= _MANY_FILES and segment.folder.size(segment.spans_file) < _SMALL_BYTES:
             return list(segment.spans())
-        files.append(local(segment))
+        copy = scratch.root / f"{len(files):08}{layout.SPANS_SUFFIX}"
+        copy.write_bytes(segment.folder.read(segment.spans_file))
+        check_copy(copy, str(segment))
+        files.append(copy)
         return []
 
     spans = chain(store.unsealed(), chain.from_iterable(scan(store.folder, unless_listed)))
-    if (first := next(spans, None)) is not None:
-        from spangate.store.writing import write
-
-        files.extend(map(local, write(scratch, chain([first], spans))))
-    return files
+    written = write(scratch, spans)
+    return files + [scratch.root / segment.spans_file for segment in written]
 
 
 def _define_spans(database: Any, files: list[Path]) -> None:
@@ -135,12 +139,11 @@ def _define_spans(database: Any, files: list[Path]) -> None:
     rows = "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
     rows += " WHERE false"
     if files:
-        listed = f"[{', '.join(_quoted(glob.escape(str(file))) for file in files)}]"
-        _check_formats(database, listed)
+        listed = f"[{', '.join(map(_pattern, files))}]"
         stored = f"read_parquet({listed}, union_by_name = true, hive_partitioning = false, "
         stored += "filename = true, file_row_number = true)"
         database.execute(f"""
-            CREATE OR REPLACE TEMP TABLE "repeated rows" AS
+            CREATE TEMP TABLE "repeated rows" AS
             SELECT filename, file_row_number FROM {stored}
             WHERE hash(trace_id, span_id) IN
                 (SELECT hash(trace_id, span_id) FROM {stored} GROUP BY ALL HAVING count(*) > 1)
@@ -155,16 +158,7 @@ def _define_spans(database: Any, files: list[Path]) -> None:
         else f'"{f.name}"'
         for f in fields
     )
-    database.execute(f"CREATE OR REPLACE TEMP VIEW spans AS SELECT {columns} FROM ({rows})")
-
-
-def _check_formats(database: Any, listed: str) -> None:
-    versions = database.sql(f"""
-        SELECT decode(value), any_value(file_name) FROM parquet_kv_metadata({listed})
-        WHERE key = {_quoted(layout.FORMAT_KEY)} GROUP BY ALL
-    """)
-    for version, file in versions.fetchall():
-        layout.check_format(version, file)
+    database.execute(f"CREATE TEMP VIEW spans AS SELECT {columns} FROM ({rows})")
 
 
 def _define(database: Any, name: str, view: View, file: Path) -> None:
@@ -175,7 +169,7 @@ def _define(database: Any, name: str, view: View, file: Path) -> None:
         f"{_quoted(n)}: {_quoted(t)}" for n, t in _column_types(view.row_type).items()
     )
     database.execute(f"""
-        CREATE TEMP VIEW {name} AS FROM read_json({_quoted(glob.escape(str(file)))},
+        CREATE TEMP VIEW {name} AS FROM read_json({_pattern(file)},
             format = 'newline_delimited', columns = {{{types}}}, maximum_object_size = 268435456)
     """)
 
@@ -203,6 +197,10 @@ def _sql_type(python_type: inspect.Type) -> str:
             )
             return f"STRUCT({members})"
     return _SCALARS.get(type(python_type), "JSON")
+
+
+def _pattern(file: Path) -> str:
+    return _quoted(glob.escape(str(file)))
 
 
 def _quoted(text: str) -> str:

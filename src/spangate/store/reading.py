@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -89,10 +90,6 @@ class Reader:
         """The meta and summary tiers of a row group; all columns unless some are named."""
         return self._summary.table(block, names)
 
-    def check(self) -> None:
-        """Check all of the spans' file, for a reader other than this one."""
-        self._summary.check()
-
     def spans(
         self,
         block: int,
@@ -157,6 +154,12 @@ class Reader:
     def _open(self, name: str) -> _File:
         folder = self._segment.folder
         return _File(self._files.enter_context(folder.open(name)), f"{folder}/{name}")
+
+
+def check_copy(copy: Path, original: str) -> None:
+    """Check all of a Parquet file that another library is to read. An error names the original."""
+    with pa.OSFile(str(copy)) as file:
+        _File(file, original).check()
 
 
 def _take(table: Any, rows: list[int] | None) -> Any:

@@ -93,7 +93,7 @@ class Store:
             disk.root.mkdir(parents=True, exist_ok=True)
             disk.write(layout.MARKER, f"{layout.FORMAT}\n".encode())
         if marker.exists():
-            layout.check_format(marker.read_text("utf-8-sig", "replace").strip(), self.location)
+            layout.check_format(marker.read_text("utf-8-sig", "replace").strip(), marker)
         elif not self.segments():
             raise InputError(
                 "is not a store" if disk.root.exists() else "no such store",
