@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Final
 
@@ -83,7 +83,7 @@ def _run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     if root is not spans[0]:
         spans = [root, *[span for span in spans if span is not root]]
     facts = facts_of(root, tree)
-    if len(spans) <= (_number(facts.get(conventions.SPAN_COUNT), None) or 0) and not gaps:
+    if not gaps and _fewer_than_counted(spans, facts):
         gaps.append("some of its spans never arrived")
     if strays := _names(facts.get(conventions.STRAY_CALLS)):
         gaps.append(
@@ -120,6 +120,15 @@ def _run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         acceptance=_names(facts.get(conventions.ACCEPTANCE)),
         expectation=_first_of(spans, "expectation") if "expectation" in kinds else None,
     )
+
+
+def _fewer_than_counted(spans: Sequence[Span], facts: Mapping[str, Json]) -> bool:
+    """A root says how many spans its run had, and how many were a framework's tool calls."""
+    if len(spans) <= (_number(facts.get(conventions.SPAN_COUNT), None) or 0):
+        return True
+    counted = _number(facts.get(conventions.FOREIGN_CALLS), None)
+    unnumbered = (span for span in spans if span.kind == "tool" and span.sequence is None)
+    return counted is not None and len(list(unnumbered)) < counted
 
 
 def _first_of(spans: Sequence[Span], kind: str) -> Span:

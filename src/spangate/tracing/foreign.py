@@ -33,10 +33,17 @@ def is_ours(span: ReadableSpan) -> bool:
 
 
 def to_row(span: ReadableSpan, redactor: Redactor) -> Span:
+    return redactor.span(_claimed(span))
+
+
+def _claimed(span: ReadableSpan) -> Span:
+    """Its run counts a framework's tool calls, so that the loss of one shows."""
     row = normalise(to_raw(span))
     if run := _runs.get(identity(span)):
         run.claim(row)
-    return redactor.span(row)
+        if row.kind == "tool":
+            run.foreign_calls.add(row.span_id)
+    return row
 
 
 def first_time(span: ReadableSpan) -> bool:
@@ -86,4 +93,6 @@ def _take(pipeline: Pipeline, span: ReadableSpan) -> None:
     else:
         from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+        if pipeline.store is None and identity(span) in _runs:
+            _claimed(span)
         pipeline.send(encode_spans([redacted(span, pipeline.redactor)]).SerializeToString())
