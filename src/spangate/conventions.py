@@ -32,6 +32,7 @@ LABELS: Final = (
     "snapshot",
     "faults",
     "retried",
+    "fingerprints",
 )
 # Every attribute that gives a label, and so outlives pruning. Our own names come last, and win.
 LABEL_KEYS: Final = {
@@ -42,6 +43,7 @@ LABEL_KEYS: Final = {
     "gen_ai.prompt.version": "prompt_version",
     **{PREFIX + label: label for label in LABELS},
 }
+AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
 ORIGIN: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
 
 # Facts on a run's root.

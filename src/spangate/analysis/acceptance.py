@@ -59,17 +59,21 @@ def _result(run: Run, calls: list[Step], writes: list[Step], suite: Suite) -> Ch
         return CheckResult(last)
     latest = {arguments_key(call, suite): call for call in calls}
     history = sorted(latest.values(), key=lambda call: call.number)[-MAX_COMPARED:]
-    outdated_by = {call.number: _later_write(call, writes, suite) for call in history if call.ok}
-    if write := outdated_by[last.number]:
+    passes = [call for call in history if call.ok]
+
+    def is_renewed(call: Step, by: Sequence[Step]) -> bool:
+        return any(later.number > call.number and _covers(later, call, suite) for later in by)
+
+    for call in history:
+        if not (call.ok or is_renewed(call, passes) or _is_redraft(run, call, last)):
+            return CheckResult(last, "narrowed", call)
+    if write := _later_write(last, writes, suite):
         return CheckResult(last, "stale", write)
-    current = [call for call in history if call.ok and not outdated_by[call.number]]
-    for earlier in history:
-        if earlier in current or any(
-            later.number > earlier.number and _covers(later, earlier, suite) for later in current
-        ):
-            continue
-        if _covers(earlier, last, suite) or not (earlier.ok or _is_redraft(run, earlier, last)):
-            return CheckResult(last, "narrowed", earlier)
+    current = [call for call in passes if not _later_write(call, writes, suite)]
+    for call in passes:
+        is_wider = call not in current and _covers(call, last, suite) is not False
+        if is_wider and not is_renewed(call, current):
+            return CheckResult(last, "narrowed", call)
     return CheckResult(last)
 
 
@@ -79,11 +83,11 @@ def _is_redraft(run: Run, earlier: Step, last: Step) -> bool:
     return last.kind == "verifier" and any(step.kind == "model" for step in between)
 
 
-def _covers(wide: Step, narrow: Step, suite: Suite) -> bool:
+def _covers(wide: Step, narrow: Step, suite: Suite) -> bool | None:
     """Whether one call of a check takes in all of another: it only lacks some of its filters."""
     one, other = compared_arguments(wide, suite), compared_arguments(narrow, suite)
     if one is None or other is None:
-        return False
+        return None
     return all(_takes_in(value, other.get(name)) for name, value in one.items())
 
 

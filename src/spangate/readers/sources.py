@@ -45,12 +45,16 @@ def expand(
             is_plain = name not in ("", ".", "..") and not os.path.islink(file)  # noqa: PTH114
             real = os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(file)  # noqa: PTH118
             files.setdefault(real, file)
-    return _with_repeats_numbered(list(files.values()))
+    if len(files) == 1:
+        return list(files.values())
+    from spangate.readers.atif import without_linked_files
+
+    return _with_repeats_numbered(without_linked_files(list(files.values())))
 
 
 def _with_repeats_numbered(files: list[str]) -> list[str]:
     by_size = defaultdict(list)
-    for position, file in enumerate(files if len(files) > 1 else ()):
+    for position, file in enumerate(files):
         if is_regular(file):
             by_size[os.stat(file).st_size].append(position)  # noqa: PTH116
     for size, positions in by_size.items():

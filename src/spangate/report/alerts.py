@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-import click
-
-from spangate.report.terminal import printable
+from spangate.report.terminal import printable, style
 from spangate.words import count
 
 if TYPE_CHECKING:
@@ -25,11 +23,11 @@ def alerts_lines(
 ) -> list[str]:
     verdict = f"WARN: {count(len(alerts), 'alert')}" if alerts else "No alerts"
     lines = [
-        click.style(verdict, fg="yellow" if alerts else "green", bold=True)
+        style(verdict, fg="yellow" if alerts else "green", bold=True)
         + f" on {count(recent, 'run')} in the window, against {earlier:,} in the baseline"
     ]
     for alert in alerts:
-        lines += ["", f"{click.style(alert.code, bold=True)}: {printable(alert.message)}"]
+        lines += ["", f"{style(alert.code, bold=True)}: {printable(alert.message)}"]
         lines += [f"  {alert.advice}", f"  {printable(_examples(alert))}"]
     if alerts:
         lines += ["", "`spangate show SRC RUN_ID` prints a run's timeline."]

@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from spangate.conventions import AGENT_LABELS
 from spangate.scoring.cards import Card
 from spangate.scoring.deck import Deck, map_hands
 from spangate.scoring.failures import Failure, Showings
@@ -32,8 +33,6 @@ _SUMMED: Final = (
 )
 # Fractions are kept to the end, so that their sums do not depend on the order of the cards.
 _KEPT: Final = ("cost_usd", "duration_s", "total_steps", "steps_efficiency", "soft_score")
-
-AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
 
 # Each rate's count and denominator on one card. Unknown outcomes stay in the denominator.
 RATES: Final[dict[str, Callable[[Card], tuple[Any, Any]]]] = {

@@ -85,4 +85,5 @@ def command(
     else:
         verdict = [f"BLOCK: {pass_rate:.1%} passed, under {min_pass_rate:.1%}"] if missed else []
         common.print_lines([*verdict, *evaluation_lines(evaluation)])
-    return common.BLOCK if missed else 0
+    unjudged = evaluation.judge is not None and evaluation.judge.failed_calls > 0
+    return common.BLOCK if missed else common.WARNING if unjudged else 0
