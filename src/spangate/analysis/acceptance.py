@@ -10,12 +10,8 @@ from msgspec import Struct
 
 from spangate.analysis.arguments import arguments_key, compared_arguments
 from spangate.analysis.equality import frozen
-from spangate.analysis.tools import (
-    UNKNOWN_RESOURCE,
-    is_on_a_file,
-    may_write,
-    resources,
-)
+from spangate.analysis.resources import UNKNOWN_RESOURCE, is_on_a_file, resources
+from spangate.analysis.tools import may_write
 from spangate.conventions import SUITE_CHECK
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope

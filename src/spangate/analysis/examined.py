@@ -10,6 +10,7 @@ from spangate.analysis.evidence import Evidence
 from spangate.analysis.expectation import Fulfilment
 from spangate.analysis.loops import Loop
 from spangate.analysis.matching import Difference
+from spangate.analysis.resources import undeclared_path
 from spangate.analysis.step_logs import FinalState
 from spangate.analysis.tools import is_failed_check
 from spangate.analysis.wording import claims_success
@@ -53,6 +54,14 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
         """Whether any step failed, by its status or, in a step log, by its text."""
         failed_nodes = self.final_state is not None and bool(self.final_state.failures)
         return failed_nodes or False in [step.ok for step in self.steps]
+
+    @cached_property
+    def unseen_paths(self) -> Sequence[tuple[Step, str]]:
+        """The calls with a path that the case's scope does not see, each with that argument."""
+        if (scope := self.case.scope) is None:
+            return ()
+        found = ((call, undeclared_path(call, scope, self.suite)) for call in self.tool_calls)
+        return [(call, name) for call, name in found if name is not None]
 
     @cached_property
     def check_results(self) -> Sequence[CheckResult]:

@@ -14,8 +14,9 @@ from spangate.analysis.arguments import arguments_key
 from spangate.analysis.equality import all_of
 from spangate.analysis.fitting import Fits, Wanted, wanted_calls
 from spangate.analysis.matching import Difference, Path, match_path
+from spangate.analysis.resources import is_on_a_file
 from spangate.analysis.statements import statements_made
-from spangate.analysis.tools import doubt_about, is_doubtful, is_on_a_file, may_write
+from spangate.analysis.tools import doubt_about, is_doubtful, may_write
 from spangate.outcomes import guess_access
 from spangate.redaction import default_redactor
 from spangate.suite import Case, Expected, Suite

@@ -2,30 +2,14 @@
 
 from __future__ import annotations
 
-import posixpath
-from typing import Final
-
 from msgspec.structs import replace
 
-from spangate.analysis.arguments import arguments_of
-from spangate.lazy import regex
+from spangate.analysis.resources import resource_named_by
 from spangate.outcomes import CHECK_FORMS, guess_access, read_result, record_failure
-from spangate.redaction import CUT
 from spangate.suite import Tool
 from spangate.suite.patterns import compile_pattern
 from spangate.trajectory import ACCESSES, Step
-from spangate.values import Json, as_text, dump, leaves, parse
-
-UNKNOWN_RESOURCE: Final = "\0"  # the argument that should name it is not at hand
-
-_PATH_NAME: Final = regex(
-    r"(?i:(?:^|[\W_])(?:file_?(?:name|path)?|path|dir|directory|folder|cwd)s?$)"
-    r"|[a-z](?:File(?:[Nn]ame)?|Path|Dir|Directory|Folder)s?$"
-)
-_END_OF_A_MOVE: Final = regex(r"(?i)(?:src|source|dst|dest|destination|target)")
-_PATH: Final = regex(r"(?:(?:~|\.\.?)/|/[\w.-]+/|[A-Za-z]:\\)\S*")
-_FILE: Final = regex(r"(?![A-Za-z][\w+.-]+://)[^@<>\s]*(?:/[^@\s]*|\.[A-Za-z]\w{0,7})")
-_EDITS: Final = regex(r"(?i)file|patch|edit|diff|replace|^write$")
+from spangate.values import as_text, dump, leaves, parse
 
 
 def described(traced: Step, tool: Tool) -> Step:
@@ -34,7 +18,7 @@ def described(traced: Step, tool: Tool) -> Step:
     for access in ACCESSES:
         if declared := getattr(tool, access):
             if isinstance(declared, str):
-                call.resource = _resource(call, declared)
+                call.resource = resource_named_by(call, declared)
             call.access = access
             break
         if declared is False and call.access == access:
@@ -137,69 +121,6 @@ def only_reads(call: Step) -> bool:
     return (call.access or ("reads" if call.checks else guess_access(call.name))) == "reads"
 
 
-def is_on_a_file(write: Step) -> bool:
-    """Whether a write may have changed a file, as opposed to a record or a message."""
-    if write.created is not None or _EDITS.search(write.name):
-        return True
-    if any(name == UNKNOWN_RESOURCE or _FILE.fullmatch(name) for name in resources(write)):
-        return True
-    if (arguments := arguments_of(write)) is None:
-        return write.input_digest is not None or write.schema_json is not None
-    return any(is_path(name, value) for name, value in arguments.items())
-
-
-def is_path_name(argument: str) -> bool:
-    """Whether an argument's name says that it may hold a path."""
-    return bool(_PATH_NAME.search(argument) or _END_OF_A_MOVE.fullmatch(argument))
-
-
-def is_path(argument: str, value: Json) -> bool:
-    """Whether an argument holds a path, or a list of them, by its name or by its look."""
-    text = value[0] if isinstance(value, list) and value else value
-    if not isinstance(text, str):
-        return False
-    is_moved = _END_OF_A_MOVE.fullmatch(argument) and _FILE.fullmatch(text)
-    return bool(_PATH_NAME.search(argument) or _PATH.fullmatch(text) or is_moved)
-
-
 def is_failed_check(call: Step) -> bool:
     """A check that ran and said no has done its job, unlike one that timed out."""
     return call.checks and call.ok is False and call.error_code in (None, "INTERNAL")
-
-
-def resources(call: Step) -> list[str]:
-    """The resources that a call names. An argument may list several."""
-    if call.resource is None:
-        return []
-    if call.resource.startswith('["') and call.resource.endswith('"]'):
-        try:
-            return [_normalised(item) for item in parse(call.resource)]
-        except ValueError:
-            pass  # a name that only looks like a list
-    return [call.resource]
-
-
-def _resource(call: Step, argument: str) -> str | None:
-    arguments = arguments_of(call)
-    if arguments is None:
-        return call.resource or UNKNOWN_RESOURCE
-    if call.resource is not None:
-        # The traced process could resolve links, so its name is better, if for this argument.
-        others = (value for name, value in arguments.items() if name != argument)
-        if all(_normalised(value) != call.resource for value in others):
-            return call.resource
-    value: Json = arguments
-    for name in [argument] if argument in arguments else argument.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    if value is None:  # a call that failed for lack of it has touched nothing
-        return None if call.ok is False and not call.input_cut else UNKNOWN_RESOURCE
-    if call.input_cut and CUT.search(as_text(value)):
-        return UNKNOWN_RESOURCE
-    if isinstance(value, list):
-        return dump([_normalised(item) for item in value]) if value else None
-    return _normalised(value)
-
-
-def _normalised(value: Json) -> str:
-    text = as_text(value)
-    return text if "://" in text or not text else posixpath.normpath(text.replace("\\", "/"))

@@ -9,6 +9,7 @@ from spangate.lazy import regex
 from spangate.outcomes.declared import declared_verdict
 from spangate.outcomes.signs import (
     MAX_DEPTH,
+    MAX_REMARK_CHARS,
     Sign,
     exit_code_in,
     fields_of,
@@ -27,7 +28,6 @@ _OUTPUT_FIELDS: Final = ("stdout", "stderr", "output", "content", "text", "resul
 _COLOUR: Final = regex(r"\x1b\[[\d;?]*[A-Za-z]")
 _LOG_LEVEL: Final = regex(r"\[(?:INFO|WARNING|ERROR)\] ")
 MAX_SUMMARY_CHARS: Final = 200
-MAX_REMARK_CHARS: Final = 80
 
 # A line that is nothing but counts: pytest, Jest, Vitest, Mocha, Playwright, Bun, Deno, RSpec,
 # Minitest, ExUnit, cargo, Gradle and CTest; then Maven, .NET and Node, which put the word first.
@@ -115,7 +115,7 @@ def _summary(output: str) -> bool | None:
     """What the summaries of test runners in this output say. One failure outweighs all passes."""
     passed, unittest_ran = False, 0
     for raw in output.splitlines():
-        line = _LOG_LEVEL.sub("", raw[: MAX_SUMMARY_CHARS + 1]).strip("= \t")
+        line = _LOG_LEVEL.sub("", raw.strip("= \t")[: MAX_SUMMARY_CHARS + 1])
         if ran := _UNITTEST_RAN.fullmatch(line):
             unittest_ran = int(ran[1])
         if unittest_ran and (ok := _UNITTEST_OK.fullmatch(line)):

@@ -24,6 +24,7 @@ _PASS_FIELDS: Final = ("passed",)
 _GRANT_FIELDS: Final = ("approved", "granted", "allowed")
 # These may only say that a request went through, while the answer stands elsewhere in the record.
 _GENERAL_FIELDS: Final = ("ok", "success")
+_ANSWER_FIELDS: Final = frozenset(_PASS_FIELDS + _GRANT_FIELDS + _GENERAL_FIELDS)
 _REASON_FIELDS: Final = ("reason", "message")
 # False is good news under these.
 _TROUBLE_FIELDS: Final = frozenset({"error", "iserror", "failed", "timedout", "truncated"})
@@ -79,9 +80,7 @@ def _read(value: Json, *, for_approval: bool) -> Verdict:
 
 def _in_record(record: dict[str, Json], *, for_approval: bool) -> bool | None:
     fields, code = fields_of(record), exit_code_in(record)
-    if code or any(fields.get(name) is False for name in _PASS_FIELDS + _GRANT_FIELDS):
-        return False
-    if any(fields.get(name) is False for name in _GENERAL_FIELDS):
+    if code or any(fields[name] is False for name in _ANSWER_FIELDS.intersection(fields)):
         return False
     own = [fields[n] for n in (_GRANT_FIELDS if for_approval else _PASS_FIELDS) if n in fields]
     if own and all(answer is True for answer in own):

@@ -9,6 +9,7 @@ from spangate.conventions import ErrorCode
 from spangate.outcomes.checks import check_passed
 from spangate.outcomes.errors import classify, record_failure
 from spangate.outcomes.signs import (
+    MAX_REMARK_CHARS,
     Found,
     Sign,
     exit_code_in,
@@ -20,8 +21,6 @@ from spangate.outcomes.signs import (
 from spangate.outcomes.tool_names import guess_access
 from spangate.trajectory import Span
 from spangate.values import Json, as_text
-
-MAX_REMARK_CHARS: Final = 80  # in a longer text, a word such as "error" is likelier its subject
 
 _FAILED: Final = frozenset(
     {"error", "errored", "failed", "failure", "timeout", "denied", "blocked", "rejected"}

@@ -15,6 +15,7 @@ from spangate.outcomes.tool_names import words_of
 from spangate.values import Json, as_text, leaves, parse, python_literal
 
 MAX_LINE_CHARS: Final = 240  # of a result's first and last line; a report stands at either end
+MAX_REMARK_CHARS: Final = 80  # further into a text, a word such as "not" is likelier its content
 MAX_ITEMS: Final = 200  # of each list and record that is searched
 MAX_DEPTH: Final = 4
 
@@ -88,16 +89,23 @@ _NO_TROUBLE: Final = regex(
     r"(?i)\b(?:no|0|zero|without(?: any)?) (?:\w+ )?(?:errors?|fail\w+|issues?|problems?|warnings?"
     r"|conflicts?)\b|\b(?:errors?|fail\w+)\W{1,3}(?:0|none|null|false)\b"
 )
-_TROUBLE: Final = regex(
-    r"(?i)(?<![\w/.-])(?:fail(?:ed|ure|s|ing)?|err(?:ors?|no)?|\w*exception|\w+error|fatal|denied"
-    r"|declined|refused|rejected|abort(?:ed)?|invalid|illegal|insufficient|exceed(?:ed|s)|expired"
-    r"|forbidden|un(?:able|authori[sz]ed|available|reachable|successful|supported|known)"
-    r"|timed[ -]out|timeout|conflict|cannot|can't|not found|no such|sorry|rolled back|killed"
-    r"|rate[ -]limit\w*|too many|bad (?:gateway|request)|went wrong|try again|segmentation fault)"
-    r"(?![\w/-]|\.\w)|失败|错误|拒绝|无法|不足|超时|不存在|❌|✗"
+# Whole words, so that a file name such as errors.py is none. These are for lower-case text.
+_WORD: Final = regex(r"[a-z'][\w/'-]*(?:\.\w+)*")
+_TROUBLE_WORDS: Final = frozenset(
+    """
+    abort aborted can't cannot conflict declined denied err errno errors exceeded exceeds expired
+    fail failed failing fails failure fatal forbidden illegal insufficient invalid killed
+    rate-limited refused rejected sorry timed-out timeout unable unauthorised unauthorized
+    unavailable unknown unreachable unsuccessful unsupported
+    """.split()  # noqa: SIM905
+)
+_TROUBLE_PHRASES: Final = (
+    *("timed out", "not found", "no such", "rolled back", "rate limit", "too many", "bad gateway"),
+    *("bad request", "went wrong", "try again", "segmentation fault"),
+    *("失败", "错误", "拒绝", "无法", "不足", "超时", "不存在", "❌", "✗"),
 )
 _NEGATION: Final = regex(
-    r"(?i)\b(?:not?|nothing|never|already|missing|required?|must|locked|blocked|skipped)\b"
+    r"\b(?:not?|nothing|never|already|missing|required?|must|locked|blocked|skipped)\b"
     r"|n['’]t\b|^0 (?:rows?|records?|files?|items?)\b|不|未|没"
 )
 _SENTENCE_END: Final = regex(r"[.!?]\s|[。！？]")
@@ -119,8 +127,8 @@ def exit_code_in(result: Json) -> int | None:
     if isinstance(result, str):
         stated = _EXIT_TEXT.match(result.lstrip()[:MAX_LINE_CHARS])
         return int(stated[1]) if stated else None
-    fields = fields_of(result) if isinstance(result, dict) else {}
-    codes = [fields[name] for name in _EXIT_FIELDS if type(fields.get(name)) is int]
+    items = result.items() if isinstance(result, dict) else ()
+    codes = [code for key, code in items if type(code) is int and _field_name(key) in _EXIT_FIELDS]
     return max(codes, key=abs) if codes else None
 
 
@@ -251,21 +259,30 @@ def without_echoes(result: Json, arguments: Json) -> Json:
 
 def speaks_of_trouble(text: str) -> bool:
     """Whether a text has a word for failure that it does not deny, as "no errors" does."""
-    return bool(_TROUBLE.search(text) and _TROUBLE.search(_NO_TROUBLE.sub("", text)))
+    text = text.lower()
+    return _names_trouble(text) and _names_trouble(_NO_TROUBLE.sub("", text))
+
+
+def _names_trouble(text: str) -> bool:
+    words = _WORD.findall(text)
+    if not _TROUBLE_WORDS.isdisjoint(words) or any(map(text.__contains__, _TROUBLE_PHRASES)):
+        return True
+    endings = ("error", "exception")
+    return any(map(text.__contains__, endings)) and any(word.endswith(endings) for word in words)
 
 
 def _text_leaves_doubt(text: str, tool: str) -> bool:
-    first = text[:MAX_LINE_CHARS].partition("\n")[0]
+    first = text[:MAX_LINE_CHARS].partition("\n")[0].lower()
     last = text[-MAX_LINE_CHARS:].rpartition("\n")[2] if "\n" in text else ""
     if last and _in_text(last.strip(), fetched=False).sign:
         return True
-    if not (_TROUBLE.search(first) or _NEGATION.search(first)):
+    if not (_names_trouble(first) or _NEGATION.search(first[:MAX_REMARK_CHARS])):
         return False
     # "Rejected" is what `reject_claim` is for.
     for word in words_of(tool):
         first = re.sub(rf"(?i)\b{word.removesuffix('y').removesuffix('e')}i?ed\b", "", first)
     sentence = _SENTENCE_END.split(_NO_TROUBLE.sub("", first), maxsplit=1)[0]
-    return speaks_of_trouble(first) or _NEGATION.search(sentence) is not None
+    return speaks_of_trouble(first) or _NEGATION.search(sentence[:MAX_REMARK_CHARS]) is not None
 
 
 def _part_leaves_doubt(part: Json, tool: str, depth: int) -> bool:

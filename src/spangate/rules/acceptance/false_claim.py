@@ -1,14 +1,8 @@
 from collections.abc import Iterator, Sequence
 
 from spangate.analysis.examined import Examined
-from spangate.analysis.tools import (
-    UNKNOWN_RESOURCE,
-    doubt_about,
-    is_doubtful,
-    is_on_a_file,
-    may_write,
-    resources,
-)
+from spangate.analysis.resources import UNKNOWN_RESOURCE, is_on_a_file, resources
+from spangate.analysis.tools import doubt_about, is_doubtful, may_write
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from spangate.analysis.examined import Examined
-from spangate.analysis.tools import UNKNOWN_RESOURCE, resources
+from spangate.analysis.resources import UNKNOWN_RESOURCE, resources
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 

@@ -2,10 +2,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from spangate.analysis.examined import Examined
-from spangate.analysis.tools import UNKNOWN_RESOURCE, resources
+from spangate.analysis.resources import UNKNOWN_RESOURCE, resources
 from spangate.redaction import CUT, PSEUDONYM
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.rules.policy.undeclared_resource import unchecked_path, undeclared_path
+from spangate.rules.policy.undeclared_resource import unchecked_path
 from spangate.suite.patterns import is_in_scope
 
 
@@ -27,10 +27,10 @@ class OutOfScope(Rule):
             return
         if not run.path_known:
             yield Unchecked(self.code, "the record holds no calls")
+        for call, name in run.unseen_paths:
+            lost = f"the arguments of {call.name} are lost, and may hold a path"
+            yield Unchecked(self.code, unchecked_path(call, name) if name else lost, call)
         for step in run.steps:
-            if step.kind == "tool" and (name := undeclared_path(step, run)) is not None:
-                lost = f"the arguments of {step.name} are lost, and may hold a path"
-                yield Unchecked(self.code, unchecked_path(step, name) if name else lost, step)
             for resource in () if step.resource is None else resources(step):
                 if resource == UNKNOWN_RESOURCE:
                     yield Unchecked(self.code, "its resource is not in the trace", step)
