@@ -15,10 +15,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from opentelemetry.trace import get_current_span
 
-from spangate.analysis.results import check_passed
 from spangate.conventions import ErrorCode
-from spangate.dialects.failures import error_in_result
 from spangate.errors import InputError
+from spangate.outcomes import approval_verdict, read_result
 from spangate.redaction import PSEUDONYM, Redactor, default_redactor
 from spangate.redaction.digests import canonical
 from spangate.scoring.examination import completed
@@ -84,9 +83,11 @@ def _result_tells(step: Step) -> bool:
     """Whether its result, served again, would fail it. A framework's note of an error may not."""
     if step.output_json is None:
         return step.output_digest is not None  # pruned, so that nothing can be served
-    if step.kind == "tool" and error_in_result(step.output) is not None:
-        return True
-    return (step.checks or step.kind == "approval") and not check_passed(step.output)
+    if step.kind == "approval":
+        return not approval_verdict(step.output).ok
+    again = Span("", "", name=step.name, access=step.access, checks=step.checks)
+    read_result(again, step.output)
+    return step.kind == "tool" and again.ok is False
 
 
 def read_recording(file: Path) -> list[Recorded]:
