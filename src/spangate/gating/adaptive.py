@@ -14,14 +14,15 @@ recording again what is already stored.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterable, Sequence
+import re
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from random import Random
 from typing import Final, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating.decision import Sides, forbidden
+from spangate.gating.decision import Listed, Sides, forbidden
 from spangate.gating.measures import Measures, suite_z
 from spangate.gating.pairs import Pair, pair_up
 from spangate.gating.policy import Policy
@@ -51,6 +52,8 @@ MOST_RETESTS: Final = 15
 CONFIRMING_STAKE: Final = 200  # times the number of suspects: at most 0.5% false blocks in all
 CLEARING_STAKE: Final = 1 / 3
 
+_INVOCATION: Final = r"\d{8}-r[0-9a-f]{8}"  # as the runner names them
+
 
 class Request(NamedTuple):
     """A trial to run. Each case's trials are numbered from 1, alike on both sides."""
@@ -61,6 +64,31 @@ class Request(NamedTuple):
 
 
 Batches = Generator[list[Request], None, None]
+
+
+def is_one_comparison(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
+    """Whether these are the two sides of one `spangate run --against`."""
+    origins = [
+        {(trial.labels.get("invocation"), trial.labels.get("side")) for trial in trials}
+        for trials in (baseline, candidate)
+    ]
+    name = baseline[0].labels.get("invocation", "") if baseline else ""
+    return origins == [{(name, side)} for side in SIDES] and bool(re.fullmatch(_INVOCATION, name))
+
+
+def decide_again(
+    baseline: Sequence[Trial], candidate: Sequence[Trial], policy: Policy, listed: Listed
+) -> Verdict:
+    """The verdict of a stored `run --against`, whose trials the fixed tests would misjudge."""
+    outcomes = {
+        Request(trial.case_id, side, trial.trial or 0): trial
+        for side, trials in zip(SIDES, (baseline, candidate), strict=True)
+        for trial in trials
+    }
+    critical = {trial.case_id for trial in outcomes.values() if trial.critical}
+    gate = AdaptiveGate({request.case_id for request in outcomes}, critical=critical, policy=policy)
+    gate.replay(outcomes)
+    return gate.verdict("an interruption, a cost cap or another suite", listed)
 
 
 class AdaptiveGate:
@@ -82,6 +110,7 @@ class AdaptiveGate:
             raise InputError("no case was evaluated: the suite has none outside quarantine")
 
         self._outcomes: dict[Request, Trial] = {}
+        self._unasked: dict[Request, Trial] = {}  # replayed, but run under another suite or policy
         self._retests: set[Request] = set()  # chosen for looking bad, so kept out of the rates
         self._stakes: dict[str, float] = {}  # of the suspects that are not cleared
         self._confirmed: list[str] = []
@@ -106,17 +135,27 @@ class AdaptiveGate:
         if not self._pending:
             self._pending = dict.fromkeys(next(self._batches, ()))
 
-    def verdict(self, stopped_by: str = "an interruption") -> Verdict:
+    def replay(self, outcomes: Mapping[Request, Trial]) -> None:
+        """Record finished trials for as long as they are the ones that the gate asks for."""
+        while batch := [request for request in self._pending if request in outcomes]:
+            for request in batch:
+                self.record(request, outcomes[request])
+        self._unasked = {r: trial for r, trial in outcomes.items() if r not in self._outcomes}
+
+    def verdict(self, stopped_by: str = "an interruption", listed: Listed | None = None) -> Verdict:
         """The verdict so far. With requests still pending it names `stopped_by`, and is no PASS."""
         counted_trials: dict[Side, list[Trial]] = {side: [] for side in SIDES}
-        retested = []
-        for request, outcome in sorted(self._outcomes.items()):
-            if request not in self._retests:
+        uncounted = []
+        for request, outcome in sorted((self._outcomes | self._unasked).items()):
+            if request not in self._retests and request not in self._unasked:
                 counted_trials[request.side].append(outcome)
             elif request.side == "candidate":
-                retested.append(outcome)
+                uncounted.append(outcome)
         sides = Sides(counted_trials["baseline"], counted_trials["candidate"], self._policy)
-        return sides.conclude(self._tests, forbidden(retested) + self._progress(stopped_by))
+        reasons = self._progress(stopped_by)
+        if not self._pending:
+            reasons += sides.coverage(listed or {})
+        return sides.conclude(self._tests, reasons, uncounted)
 
     def _procedure(self) -> Batches:
         for batch in self._rounds():
@@ -164,11 +203,11 @@ class AdaptiveGate:
 
     def _winnings(self, case_id: str) -> float:
         before, after = (
-            self._outcomes[Request(case_id, side, self._asked[case_id])].passed for side in SIDES
+            self._outcomes[Request(case_id, side, self._asked[case_id])] for side in SIDES
         )
-        if before is None:
+        if before.passed is None or after.errored:
             return 1
-        return 0.5 if before == bool(after) else 3 if before else 0
+        return 0.5 if before.passed == bool(after.passed) else 3 if before.passed else 0
 
     def _round(self, case_ids: Iterable[str]) -> list[Request]:
         """Each case once a side, shuffled so that drift over time favours neither."""
@@ -210,7 +249,8 @@ class AdaptiveGate:
             retests = (
                 f", {len(self._retests):,} of them to retest suspects" if self._retests else ""
             )
-            return Reasons(notes=[f"decided after {ran}{retests}"])
+            unused = f"; {len(self._unasked):,} more were not needed" if self._unasked else ""
+            return Reasons(notes=[f"decided after {ran}{retests}{unused}"])
         stopped = f"stopped by {stopped_by} after {ran}"
         if self.trials_run < len(self._asked) * len(SIDES) * OPENING_ROUNDS:
             return Reasons(

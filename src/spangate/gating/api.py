@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from spangate.gating.adaptive import OPENING_ROUNDS, decide_again, is_one_comparison
 from spangate.gating.decision import decide
 from spangate.gating.policy import MAX_COST_INCREASE, MIN_TRIALS, TOLERANCE, Policy
 from spangate.gating.quarantine import read_quarantine
-from spangate.gating.sources import Sources, Where, load_side, load_suite, load_trials
+from spangate.gating.sources import Sources, Where, load_side, load_suite
 from spangate.gating.verdict import Verdict
 from spangate.readers.text import File
 
@@ -47,7 +48,11 @@ def gate(
         today=today or date.today(),
     )
     loaded = load_suite(suite)
-    before = load_trials(baseline, loaded, baseline_where or {}, "baseline")
+    before, earlier = load_side(baseline, loaded, baseline_where or {}, "baseline")
     after, notes = load_side(candidate, loaded, candidate_where or {}, "candidate")
-    verdict = decide(before, after, policy)
-    return replace(verdict, notes=[*notes, *verdict.notes])
+    listing = loaded or getattr(candidate, "suite", None)
+    listed = {name: case.critical for name, case in listing.by_id.items()} if listing else {}
+    is_adaptive = is_one_comparison(before, after) and min_trials <= OPENING_ROUNDS
+    verdict = (decide_again if is_adaptive else decide)(before, after, policy, listed)
+    regraded = [f"baseline: {note}" for note in earlier if note not in notes and "--suite" in note]
+    return replace(verdict, notes=[*notes, *regraded, *verdict.notes])

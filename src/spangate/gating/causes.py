@@ -32,8 +32,9 @@ def by_layer(trial: Trial) -> Blame:
 
 
 def causes(baseline: Cases, candidate: Cases, blame: Callable[[Trial], Blame]) -> list[Cause]:
-    """Split the rise in the failure rate by first deviation. Empty if no trial has a code."""
-    if not any(trial.codes for trials in (*baseline, *candidate) for trial in trials):
+    """Split the rise in the failure rate by first deviation. Empty if nothing tells them apart."""
+    has_unknown = any(trial.passed is None for trials in candidate for trial in trials)
+    if not (has_unknown or any(t.codes for trials in (*baseline, *candidate) for t in trials)):
         return []
     before = shares([[blame(t) for t in trials if t.passed is not None] for trials in baseline])
     after = shares([[blame(t) for t in trials] for trials in candidate])

@@ -8,28 +8,36 @@ from typing import Final
 
 from spangate.errors import InputError
 from spangate.gating.causes import by_code, by_layer, case_change, causes
+from spangate.gating.errored import Losses
 from spangate.gating.measures import McNemar, Measures, measure
 from spangate.gating.pairs import Pair, pair_up
 from spangate.gating.policy import TOLERANCE, Policy
 from spangate.gating.quarantine import review
 from spangate.gating.reasons import Reasons, judge, names, points
 from spangate.gating.records import audit
-from spangate.gating.trials import FORBIDDEN, SETUP, Trial, by_case
+from spangate.gating.trials import FORBIDDEN, SETUP, Trial, by_case, pooling_notes
 from spangate.gating.verdict import Power, Totals, Verdict, rounded
 from spangate.words import count
 
 Tests = Callable[[Measures, Policy], Reasons]
+Listed = Mapping[str, bool]  # whether each case of the suite is critical
 
+_CRASHED: Final = "execution.aborted"
 _DOUBTS_SHOWN: Final = 2
 
 
-def decide(baseline: Iterable[Trial], candidate: Iterable[Trial], policy: Policy) -> Verdict:
+def decide(
+    baseline: Iterable[Trial],
+    candidate: Iterable[Trial],
+    policy: Policy,
+    listed: Listed | None = None,
+) -> Verdict:
     """The gate for trials that have already been run."""
     sides = Sides(baseline, candidate, policy)
-    gated = [pair.case_id for pair in sides.gated]
-    records = audit("baseline", sides.baseline, gated, policy.min_trials)
-    records += audit("candidate", sides.candidate, gated, policy.min_trials)
-    return sides.conclude(judge, records + sides.coverage())
+    gated, records = [pair.case_id for pair in sides.gated], Reasons()
+    for side, cases in sides.recorded.items() if gated else ():
+        records += audit(side, cases, gated, policy.min_trials)
+    return sides.conclude(judge, records + sides.coverage(listed or {}))
 
 
 def forbidden(candidate: Iterable[Trial]) -> Reasons:
@@ -43,38 +51,59 @@ class Sides:
     """Baseline and candidate, paired by case."""
 
     def __init__(self, baseline: Iterable[Trial], candidate: Iterable[Trial], policy: Policy):
-        self.baseline, self.candidate, self.policy = by_case(baseline), by_case(candidate), policy
-        both = (*_flat(self.baseline), *_flat(self.candidate))
-        critical = {trial.case_id for trial in both if trial.critical}
+        before, after, self.policy = by_case(baseline), by_case(candidate), policy
+        self.recorded = {"baseline": before, "candidate": after}  # with the errored trials
+        self.baseline, self.candidate = (
+            by_case(trial for trial in _flat(cases) if not trial.errored)
+            for cases in (before, after)
+        )
+        critical = {trial.case_id for trial in (*_flat(before), *_flat(after)) if trial.critical}
         self.quarantine = review(policy.quarantine, critical, policy.today)
-        self.missing = [case_id for case_id in self.baseline if case_id not in self.candidate]
+        self.missing = [case_id for case_id in before if case_id not in after]
         self.pairs = self._pair(self.candidate)
         self.gated = self._ungate(self.pairs)
-        if not self.gated:
-            raise InputError(f"no case was evaluated: {self._why_none()}")
+        self._compared = [c for c in before if c in after and c not in self.quarantine.held]
+        self._losses = Losses(before, after, self._compared, policy)
 
-    def coverage(self) -> Reasons:
-        """Cases that only one side ran."""
+    def coverage(self, listed: Listed) -> Reasons:
+        """Cases that only one side ran, and those that the suite lists and neither ran."""
         reasons = Reasons()
+        before, after = self.recorded.values()
+        found = reasons.notes if self.policy.allow_missing else reasons.blocks
         if self.missing:
-            found = reasons.notes if self.policy.allow_missing else reasons.blocks
             amount = count(len(self.missing), "baseline case")
             found.append(f"{amount} missing from the candidate: {names(self.missing)}")
-        if new := [case_id for case_id in self.candidate if case_id not in self.baseline]:
+        if new := [case_id for case_id in after if case_id not in before]:
             reasons.notes.append(f"{count(len(new), 'new case')} not gated: {names(new)}")
+        idle = [case_id for case_id in listed if case_id not in before and case_id not in after]
+        if critical := [case_id for case_id in idle if listed[case_id]]:
+            found.append(f"{count(len(critical), 'critical case')} never ran: {names(critical)}")
+        if others := [case_id for case_id in idle if not listed[case_id]]:
+            amount = count(len(others), "case")
+            reasons.notes.append(f"not checked: {amount} of the suite never ran: {names(others)}")
         return reasons
 
-    def conclude(self, tests: Tests, more: Reasons) -> Verdict:
-        """Apply the statistical `tests`, and all that does not depend on how trials were run."""
+    def conclude(self, tests: Tests, more: Reasons, uncounted: Sequence[Trial] = ()) -> Verdict:
+        """Apply the statistical `tests`, and all that does not depend on how trials were run.
+
+        The candidate's `uncounted` trials can only block, by a forbidden action. Without such a
+        block, having too little evidence is an `InputError`.
+        """
+        certain = forbidden([*_flat(self.recorded["candidate"]), *uncounted])
+        if problem := self._why_undecidable():
+            if not certain.blocks:
+                raise InputError(problem)
+            certain.warnings.append(problem)
         measures = measure(self.gated)
-        tested = tests(measures, self.policy)
-        certain = forbidden(_flat(self.candidate)) + self._quarantine(tested) + more
+        tested = Reasons() if problem else tests(measures, self.policy)
+        certain += self._quarantine(tested) + more
         if tested.blocks and not certain.blocks and self._unknown_alone(tests):
             tested.blocks.append(
                 "unknown trials alone cause this block: without them nothing would. "
                 "Mend what kept them from being graded, then gate again"
             )
-        reasons = certain + tested + self._unknown() + self._setup()
+        reasons = certain + tested + self._losses.reasons() + self._unknown() + self._setup()
+        reasons += self._unchecked(is_blocked=bool(reasons.blocks))
         power = _power(measures, self.policy)
         flips, interval, cost = measures.mcnemar, measures.ci95, measures.cost_change
         before, after = (
@@ -88,8 +117,8 @@ class Sides:
             gated_cases=len(self.gated),
             quarantined=sorted(self.quarantine.held),
             missing_cases=self.missing,
-            baseline=_totals(before, [(p.b, p.nb) for p in self.gated]),
-            candidate=_totals(after, [(p.c, p.nc) for p in self.gated]),
+            baseline=_totals(before, [(p.b, p.nb) for p in self.gated], self._errored("baseline")),
+            candidate=_totals(after, [(p.c, p.nc) for p in self.gated], self._errored("candidate")),
             mean_delta=rounded(measures.mean_delta, 4),
             ci95=interval and (rounded(interval[0], 4), rounded(interval[1], 4)),
             mcnemar=McNemar(flips.pass_to_fail, flips.fail_to_pass, round(flips.p_value, 4)),
@@ -109,10 +138,54 @@ class Sides:
     def _ungate(self, pairs: list[Pair]) -> list[Pair]:
         return [pair for pair in pairs if pair.case_id not in self.quarantine.held]
 
+    def _errored(self, side: str) -> int:
+        return sum(bool(t.errored) for name in self._compared for t in self.recorded[side][name])
+
+    def _why_undecidable(self) -> str | None:
+        if lost := self._losses.too_little_left():
+            return f"too little is left to decide, as {lost}. Mend that, and run again"
+        if not self.gated:
+            return f"no case was evaluated: {self._why_none()}"
+        if any(pair.b or pair.c for pair in self.gated):
+            return None
+        trials = [trial for pair in self.gated for trial in self.candidate[pair.case_id]]
+        usual = Counter(t.doubt or next(iter(t.codes), None) for t in trials).most_common(1)[0][0]
+        example = f" (mostly {usual})" if usual else ""
+        return (
+            f"neither side passed any trial{example}, so nothing was compared. "
+            "See that the agent can run and that the suite can be passed"
+        )
+
+    def _unchecked(self, *, is_blocked: bool) -> Reasons:
+        """What a verdict on these trials cannot tell."""
+        reasons, unknown_costs = Reasons(), []
+        if self.gated and not any(pair.b for pair in self.gated):
+            before = [trial for pair in self.gated for trial in self.baseline[pair.case_id]]
+            if all(_CRASHED in trial.codes for trial in before):
+                reasons.warnings.append(
+                    "the baseline crashed in every trial, so no drop could show"
+                )
+            else:
+                reasons.notes.append("the baseline passed no trial, so no drop could show")
+        for side, cases in (("baseline", self.baseline), ("candidate", self.candidate)):
+            trials = [trial for pair in self.gated for trial in cases[pair.case_id]]
+            reasons.notes += pooling_notes(trials, side)
+            if unpriced := sum(trial.cost_usd is None for trial in trials):
+                share = "all" if unpriced == len(trials) else f"{unpriced:,}"
+                unknown_costs.append(f"{share} of the {side}'s trials")
+        is_costed = any(
+            t.cost_usd is not None for side in self.recorded.values() for t in _flat(side)
+        )
+        if unknown_costs and (is_costed or not is_blocked):
+            reasons.notes.append(
+                f"not checked: the cost of {' and '.join(unknown_costs)} is unknown"
+            )
+        return reasons
+
     def _why_none(self) -> str:
         if self.pairs:
             return "every case that both sides ran is in quarantine"
-        if len(self.missing) < len(self.baseline):
+        if len(self.missing) < len(self.recorded["baseline"]):
             return "no baseline trial has a known verdict. Give a suite that can grade them"
         return "the baseline and the candidate have no case in common"
 
@@ -178,10 +251,10 @@ class Sides:
         return reasons
 
 
-def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]]) -> Totals:
+def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]], errored: int) -> Totals:
     outcomes = Counter(trial.passed for trials in cases for trial in trials)
-    rate = sum(passes / trials for passes, trials in counts) / len(counts)
-    return Totals(outcomes.total(), outcomes[True], outcomes[None], round(rate, 4))
+    rate = sum(passes / trials for passes, trials in counts) / (len(counts) or 1)
+    return Totals(outcomes.total(), outcomes[True], outcomes[None], round(rate, 4), errored)
 
 
 def _power(measures: Measures, policy: Policy) -> Power:

@@ -9,9 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.gating.trials import Trial, by_case
+from spangate.gating.errored import error_causes
+from spangate.gating.reasons import names
+from spangate.gating.trials import Trial, by_case, pooling_notes
 from spangate.stats import pass_at_k, pass_hat_k, wilson
 from spangate.values import Json
+from spangate.words import count
 
 Stability = Literal["INSUFFICIENT_TRIALS", "STABLE_PASS", "STABLE_FAIL", "FLAKY"]
 
@@ -23,6 +26,7 @@ class CaseStability(Struct, frozen=True, kw_only=True):
     trials: int
     passed: int
     unknown: int  # among `trials`, and never among `passed`
+    errored: int  # lost to the infrastructure, and not among `trials`
     stability: Stability
     critical: bool
     pass_rate: float
@@ -36,6 +40,7 @@ class Flakes(Struct, frozen=True, kw_only=True):
     min_trials: int
     cases: Sequence[CaseStability]
     failures_by_trial: dict[int, int]
+    notes: Sequence[str] = ()
 
     def of(self, *classes: Stability) -> list[CaseStability]:
         return [case for case in self.cases if case.stability in classes]
@@ -86,6 +91,7 @@ class Flakes(Struct, frozen=True, kw_only=True):
             "flaky": len(flaky),
             "insufficient": len(self.cases) - len(classified),
             "unknown_trials": sum(case.unknown for case in self.cases),
+            "errored_trials": sum(case.errored for case in self.cases),
             "flake_rate": _mean(case.stability == "FLAKY" for case in classified),
             f"mean_pass@{self.k}": _mean(case.pass_at_k for case in classified),
             f"mean_pass^{self.k}": _mean(case.pass_hat_k for case in classified),
@@ -101,15 +107,17 @@ class Flakes(Struct, frozen=True, kw_only=True):
             "trial_order_warning": self.order_warning,
             "critical_flaky_must_fix": self.must_fix,
             "quarantine_candidates": self.stubs,
+            "notes": self.notes,
             "cases": [
                 {
                     "case_id": case.case_id,
                     "trials": case.trials,
                     "passed": case.passed,
                     "unknown": case.unknown,
+                    "errored": case.errored,
                     "class": case.stability,
                     "critical": case.critical,
-                    "pass_rate": _rate(case.pass_rate),
+                    "pass_rate": _rate(case.pass_rate) if case.trials else None,
                     "wilson_95": [_rate(end) for end in case.wilson_95],
                     f"pass@{self.k}": _rate(case.pass_at_k),
                     f"pass^{self.k}": _rate(case.pass_hat_k),
@@ -119,32 +127,43 @@ class Flakes(Struct, frozen=True, kw_only=True):
         }
 
 
-def find_flakes(trials: Sequence[Trial], *, k: int = 3, min_trials: int = 3) -> Flakes:
+def find_flakes(
+    trials: Sequence[Trial], *, k: int = 3, min_trials: int = 3, notes: Sequence[str] = ()
+) -> Flakes:
+    """Classify each case by its trials, the errored ones aside."""
     if not trials:
         raise InputError("no case was evaluated: there are no trials")
-    failures = Counter(trial.trial for trial in trials if not trial.passed)
+    notes = [*notes, *pooling_notes(trials)]
+    if lost := [trial.name for trial in trials if trial.errored]:
+        if len(lost) == len(trials):
+            raise InputError(f"no case was evaluated: every trial errored: {error_causes(trials)}")
+        amount = count(len(lost), "errored trial")
+        notes.append(f"{amount} left out, {error_causes(trials)}: {names(lost)}")
+    failures = Counter(trial.trial for trial in trials if not (trial.passed or trial.errored))
     numbers = sorted({trial.trial for trial in trials if trial.trial is not None})
     return Flakes(
         k=k,
         min_trials=min_trials,
         cases=[_classify(own, k, min_trials) for own in by_case(trials).values()],
         failures_by_trial={number: failures[number] for number in numbers},
+        notes=notes,
     )
 
 
 def _classify(trials: Sequence[Trial], k: int, min_trials: int) -> CaseStability:
-    outcomes = Counter(trial.passed for trial in trials)
-    n, c, unknown = len(trials), outcomes[True], outcomes[None]
+    outcomes = Counter(trial.passed for trial in trials if not trial.errored)
+    n, c, unknown = outcomes.total(), outcomes[True], outcomes[None]
     stability: Stability = "STABLE_PASS" if c == n else "FLAKY" if c else "STABLE_FAIL"
     return CaseStability(
         case_id=trials[0].case_id,
         trials=n,
         passed=c,
         unknown=unknown,
+        errored=len(trials) - n,
         stability="INSUFFICIENT_TRIALS" if n - unknown < min_trials else stability,
         critical=any(trial.critical for trial in trials),
-        pass_rate=c / n,
-        wilson_95=wilson(c, n),
+        pass_rate=c / n if n else 0,
+        wilson_95=wilson(c, n) if n else (0, 1),
         pass_at_k=pass_at_k(n, c, k),
         pass_hat_k=pass_hat_k(n, c, k),
     )

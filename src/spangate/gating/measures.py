@@ -38,9 +38,11 @@ class Measures(Struct, frozen=True, kw_only=True):
 
     def detectable_drop(self) -> float:
         """The drop that this suite would find 80% of the time."""
-        return min(1.0, max(self._reach()))
+        return min(1.0, max(self._reach())) if self.pairs else 1.0
 
     def cases_to_detect(self, drop: float) -> int:
+        if not self.pairs:
+            return 0
         spread, floor = self._reach()
         return ceil(len(self.pairs) * max((spread / drop) ** 2, floor / drop))
 
@@ -54,7 +56,7 @@ class Measures(Struct, frozen=True, kw_only=True):
 def measure(pairs: Sequence[Pair]) -> Measures:
     n = len(pairs)
     deltas = [pair.delta for pair in pairs]
-    mean = sum(deltas) / n
+    mean = sum(deltas) / n if n else 0.0
     sd, interval = 0.0, None
     if n > 1:
         sd = sqrt(sum((delta - mean) ** 2 for delta in deltas) / (n - 1))

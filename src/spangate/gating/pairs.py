@@ -53,8 +53,9 @@ def pair_up(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> Pair | Non
     """Count one case's trials; None if a side has none that count.
 
     An unknown trial never helps the candidate: it is a failure there, and it is left out of
-    the baseline, where a failure would lower the bar.
+    the baseline, where a failure would lower the bar. An errored trial is left out of both.
     """
+    baseline, candidate = ([t for t in side if not t.errored] for side in (baseline, candidate))
     known = [trial.passed for trial in baseline if trial.passed is not None]
     if not known or not candidate:
         return None

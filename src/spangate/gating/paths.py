@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,17 +12,21 @@ from spangate.analysis.examined import Examined
 from spangate.analysis.expectation import Expectation, fulfilment
 from spangate.analysis.fitting import wanted_calls
 from spangate.analysis.matching import Difference
+from spangate.conventions import ERRORED
 from spangate.errors import InputError
 from spangate.gating.reasons import names
 from spangate.gating.sources import Where, select, sorted_out
 from spangate.gating.trials import NO_CASE, trial_of_row
+from spangate.outcomes import lost_to_infrastructure
+from spangate.readers.result_runs import read_call
 from spangate.readers.results import Result, read_results
 from spangate.readers.text import File
 from spangate.rules import Unchecked
 from spangate.rules.policy.forbidden_action import ForbiddenAction
 from spangate.suite import Case, Suite
-from spangate.trajectory import Run, Step
-from spangate.values import dump
+from spangate.suite.stored import StoredSuite
+from spangate.trajectory import Run, Span, Step
+from spangate.values import Json, dump
 from spangate.words import count
 
 EXIT_CODES = {"ALL_MATCH": 0, "DEVIATIONS": 2, "FORBIDDEN_TOOL_CALLED": 4}
@@ -62,6 +66,7 @@ class PathReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def check_sources(
     sources: Iterable[File], suite: Suite, where: Where, *, is_spec: bool
 ) -> PathReport:
+    """Check the runs against `suite` or, if that is empty, against the one stored with each."""
     runs: list[Examined] = []
     with sorted_out(sources) as (results, traces):
         for file in results if is_spec else ():
@@ -72,11 +77,19 @@ def check_sources(
 
             runs += map(Examiner(suite).examine, load(*recorded))
     runs = select(runs, where)
+    if suite.is_empty and not any(isinstance(run.suite, StoredSuite) for run in runs):
+        raise InputError(
+            "no case was evaluated: none is given, and no suite is stored with these runs",
+            remedy="Give --spec or --suite",
+        )
     report = check_paths(runs, suite)
     if is_spec:  # which has no way to define a name
         return report
     met = ((name for call in run.tool_calls for name in (call.name, *call.tags)) for run in runs)
-    return replace(report, notes=suite.forbidden_notes(met))
+    notes = suite.forbidden_notes(met)
+    if regraded := sum(run.regraded for run in runs):
+        notes.append(f"{count(regraded, 'run')} got another suite than `spangate run` stored.")
+    return replace(report, notes=notes)
 
 
 def examine_rows(
@@ -84,26 +97,23 @@ def examine_rows(
 ) -> Iterator[Examined]:
     """Just enough of a run for this check, without the cost of rebuilding one."""
     expectations = {
-        case.id: Expectation(
-            wanted_calls(case.expected or (), case.args_match, suite, _RAW), (), None
-        )
+        case.id: Expectation(wanted_calls(case.expected, case.args_match, suite, _RAW), (), None)
         for case in suite.cases
+        if case.expected is not None
     }
     for row in rows:
         case, expectation = suite.case(row.case_id), expectations.get(row.case_id)
-        if expectation and row.trajectory is None:
+        if row.case_id in suite.by_id and row.trajectory is None:
             remedy = 'Write it as [{"tool": "search", "args": {"query": "shoes"}}].'
             raise InputError("the row has no `trajectory`", file=file, line=row.line, remedy=remedy)
-        calls = [
-            Step("", "", None, "tool", call["tool"], input_json=dump(call["args"]), number=number)
-            for number, call in enumerate(row.trajectory or (), 1)
-        ]
+        calls = [_step(call, number) for number, call in enumerate(row.trajectory or (), 1)]
         trial = trial_of_row(row, labels)
         run = Run(run_id="", steps=calls, tool_calls=calls)
         yield Examined(
             run_id=trial.run_id or "",
             steps=calls,
             tool_calls=calls,
+            spans=[_lost_root(row.errored)] if row.errored else (),
             case_id=row.case_id,
             trial=row.trial,
             labels=trial.labels,
@@ -113,12 +123,23 @@ def examine_rows(
         )
 
 
+def _lost_root(reason: str) -> Span:
+    return Span("", "", kind="run", attributes_json=dump({ERRORED: reason}))
+
+
+def _step(call: Mapping[str, Json], number: int) -> Step:
+    step = Step("", "", None, "tool", call["tool"], number=number)
+    read_call(step, call)
+    step.input_digest = step.input_json  # raw text serves as its own digest
+    return step
+
+
 def check_paths(runs: Iterable[Examined], suite: Suite) -> PathReport:
     trials, unknown = [], set()
     has_defaults = suite.defaults != Case()
     for run in runs:
         case_id = run.case_id or NO_CASE
-        if case_id in suite.by_id or has_defaults:
+        if case_id in suite.by_id or has_defaults or isinstance(run.suite, StoredSuite):
             found = list(deviations(run))
             trials.append(CheckedTrial(case_id, run.trial, not found, found, run.run_id or None))
         else:
@@ -152,9 +173,14 @@ def deviations(run: Examined) -> Iterator[Deviation]:
     calls, limit = len(run.tool_calls), run.case.budget.max_calls
     if limit is not None and calls > limit:
         yield Deviation("TOO_MANY_CALLS", f"{count(calls, 'call')}; the limit is {limit}")
-    if path := run.path:
+    path = run.path
+    if path and not path.ok and (lost := lost_to_infrastructure(run)):
+        doubts.append(f"the trial errored: {lost}")
+    elif path:
         if run.case.match != "strict":
-            yield from _unordered(path.differences, run.case.match)
+            # To expect nothing is to allow no call, in any mode.
+            mode = "unordered" if run.case.expected == () else run.case.match
+            yield from _unordered(path.differences, mode)
         elif path.differences:
             yield from _strict(path.differences, calls, path.calls_due)
         if path.unsaid:
@@ -182,6 +208,9 @@ def _unordered(differences: Sequence[Difference], mode: str) -> Iterator[Deviati
         if each.kind == "order" and each.call and each.wanted:
             early = f"{each.call.name} comes too early, before {each.wanted.tool}"
             yield Deviation("ORDER", f"step {each.call.number}: {early}")
+            continue
+        if each.kind == "repeated" and each.call:
+            extra.append(f"{each.call.name} again")
             continue
         if each.wanted and mode != "subset":
             missing.append(_tool(each, each.wanted.tool))

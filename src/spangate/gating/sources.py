@@ -48,16 +48,10 @@ def load_suite(suite: Suite | File | None) -> Suite | None:
     return Suite.load(suite)
 
 
-def load_trials(
-    sources: Sources, suite: Suite | None, where: Where, side: str | None = None
-) -> list[Trial]:
-    return load_side(sources, suite, where, side)[0]
-
-
 def load_side(
     sources: Sources, suite: Suite | None, where: Where, side: str | None
 ) -> tuple[list[Trial], list[str]]:
-    """The trials, and the notes on what is forbidden. An `Evaluation` keeps its own verdicts."""
+    """The trials, and the notes on the suite. An `Evaluation` keeps its own verdicts."""
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
     if isinstance(sources, Iterable):
@@ -76,7 +70,7 @@ def load_side(
         ]
     trials = select(trials, where, side)
     refuse_repeats(trials)
-    return trials, [] if evaluation is None else evaluation.forbidden_notes
+    return trials, [] if evaluation is None else evaluation.suite_notes
 
 
 def select(items: list[L], where: Where, side: str | None = None) -> list[L]:

@@ -47,9 +47,11 @@ def _case(case_id: str, content: Json, file: File) -> Case:
         entry = msgspec.convert(content, Entry)
     except msgspec.ValidationError as error:
         raise _explained(str(error), case_id, file) from None
+    # In these modes a spec that lists no call allows any, where a suite would allow none.
+    is_open = not entry.expected and entry.match in ("superset", "ordered")
     return Case(
         id=case_id,
-        expected=entry.expected,
+        expected=None if is_open else entry.expected,
         match=entry.match,
         args_match=entry.args_match,
         forbidden=entry.forbidden,

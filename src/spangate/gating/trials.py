@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Final
 
@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from spangate.readers.text import File
     from spangate.scoring.cards import Card
     from spangate.scoring.evaluation import Evaluation
-    from spangate.suite import Suite
+    from spangate.suite import Case, Suite
 
 SETUP: Final = ("suite", "snapshot", "budget")
+AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
 FORBIDDEN: Final = "policy.forbidden_action"
 NO_CASE: Final = "(no case)"
+MAX_VALUES_SHOWN: Final = 5
 
 _log = logging.getLogger("spangate")
 
@@ -44,6 +46,12 @@ class Trial(Struct, frozen=True, gc=False):
     setup: Mapping[str, str] = {}  # fingerprints of the SETUP that it ran under
     labels: Mapping[str, str] = {}
     doubt: str | None = None  # why `passed` is unknown; a results file does not keep it
+    errored: str | None = None  # why the infrastructure lost it; `passed` is then None
+
+    @property
+    def retried(self) -> bool:
+        """Whether the infrastructure lost an earlier attempt at it."""
+        return "retried" in self.labels
 
     @property
     def name(self) -> str:
@@ -56,6 +64,21 @@ def by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     for trial in trials:
         cases.setdefault(trial.case_id, []).append(trial)
     return dict(sorted(cases.items()))
+
+
+def pooling_notes(trials: Sequence[Trial], side: str | None = None) -> list[str]:
+    """A notice for each way in which these are trials of more than one agent."""
+    option, whose = (f"--{side}-where", f"the {side}'s") if side else ("--where", "the")
+    notes = []
+    for label in AGENT_LABELS:
+        values = sorted({trial.labels[label] for trial in trials if label in trial.labels})
+        if len(values) > 1:
+            shown = ", ".join(values[:MAX_VALUES_SHOWN]) + ", …" * (len(values) > MAX_VALUES_SHOWN)
+            notes.append(
+                f"{whose} trials are of {len(values)} {label.replace('_', ' ')}s ({shown}), and "
+                f"are pooled as one agent's. Choose one with {option} {label}=VALUE"
+            )
+    return notes
 
 
 def trial_of(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
@@ -75,7 +98,8 @@ def trial_of(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         {finding.code: finding.layer for finding in failures},
         {**(setup or {}), **recorded},
         card.labels,
-        _doubt(card) if card.passed is None else None,
+        _doubt(card) if card.passed is None and not card.errored else None,
+        card.errored if card.passed is None else None,
     )
 
 
@@ -100,29 +124,37 @@ def trials_of(cards: Sequence[Card], suite: Suite) -> list[Trial]:
         )
     if strays:
         _log.warning("Left out of the pass rates, for want of a case id: %d of the runs.", strays)
-    setups = _setups(suite, {card.case_id for card in cards})
-    trials = (trial_of(card, setups[card.case_id]) for card in cards)
+    setup_of = _setups(suite)
+    setups = {name: setup_of(suite.case(name)) for name in {card.case_id for card in cards}}
+
+    def setup(card: Card) -> dict[str, str]:
+        if suite.is_empty and (stored := card.labels.get("fingerprints")):
+            return dict(zip(SETUP, stored.split(","), strict=False))
+        return setups[card.case_id]
+
+    trials = (trial_of(card, setup(card)) for card in cards)
     return [trial for trial in trials if trial.case_id != NO_CASE or FORBIDDEN in trial.codes]
 
 
 def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
-    """Of a row that another tool wrote, only `labels` and a run id are read beyond the usual."""
+    """Of a row that another tool wrote, only `labels`, a run id and `errored` are added."""
     extra = row.extra
     if not extra:
         return Trial(row.case_id, row.trial, row.passed, row.cost_usd, row.critical)
     setup, run_id = _texts(extra.get("setup")), extra.get("run_id")
     if ours := all(name in setup for name in SETUP):
-        labels = (*labels, *ORIGIN)
+        labels = (*labels, *ORIGIN, "retried")
     return Trial(
         row.case_id,
         row.trial,
-        row.passed,
+        None if row.errored else row.passed,
         row.cost_usd,
         row.critical,
         run_id if isinstance(run_id, str) else None,
         _texts(extra.get("codes")),
         setup if ours else {},
-        {name: as_text(extra[name]) for name in labels if name in extra},
+        {name: as_text(extra[name]) for name in (*labels, *AGENT_LABELS) if name in extra},
+        errored=row.errored,
     )
 
 
@@ -155,22 +187,31 @@ def _row(trial: Trial) -> dict[str, Json]:
     row: dict[str, Json] = {"case_id": trial.case_id, "trial": trial.trial, "passed": trial.passed}
     if trial.cost_usd is not None:
         row["cost_usd"] = trial.cost_usd
+    if trial.errored:
+        row["errored"] = trial.errored
     row |= {"critical": trial.critical, "run_id": trial.run_id, "codes": trial.codes}
     labels = {name: trial.labels[name] for name in LABELS if name in trial.labels}
+    labels.pop("fingerprints", None)  # `setup` holds them
     return row | {"setup": trial.setup} | labels
 
 
-def _setups(suite: Suite, case_ids: Iterable[str | None]) -> dict[str | None, dict[str, str]]:
+def fingerprint_labels(suite: Suite, cases: Iterable[Case]) -> dict[str, str]:
+    """By case id, the label from which a run's set-up is known when no suite is given."""
+    setup_of = _setups(suite)
+    return {case.id: ",".join(setup_of(case).values()) for case in cases}
+
+
+def _setups(suite: Suite) -> Callable[[Case], dict[str, str]]:
     """By case, so that adding one case does not put the baseline of the others in doubt."""
     shared = replace(suite, cases=(), defaults=type(suite.defaults)()).fingerprint
-    setups = {}
-    for case_id in case_ids:
-        case = suite.case(case_id)
+
+    def setup_of(case: Case) -> dict[str, str]:
         content = msgspec.to_builtins(case)
         budget, snapshot = content.pop("budget", None), content.pop("initial_snapshot", None)
         parts = ([shared, content], snapshot, budget)
-        setups[case_id] = dict(zip(SETUP, map(_fingerprint, parts), strict=True))
-    return setups
+        return dict(zip(SETUP, map(_fingerprint, parts), strict=True))
+
+    return setup_of
 
 
 def _fingerprint(value: Json) -> str:

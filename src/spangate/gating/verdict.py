@@ -44,6 +44,7 @@ class Totals(Struct, frozen=True):
     passed: int
     unknown: int
     pass_rate: float  # the mean over cases
+    errored: int = 0  # left out, so not among `trials`
 
 
 class Power(Struct, frozen=True):

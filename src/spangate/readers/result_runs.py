@@ -33,15 +33,22 @@ def _spans(result: Result, trace_id: str) -> list[Span]:
         conventions.RECORDED_PASS: result.passed,
         conventions.CRITICAL: result.critical or None,
         conventions.DURATION_S: _duration_s(result.extra),
+        conventions.ERRORED: result.errored,
         conventions.PATH_UNKNOWN: result.trajectory is None or None,
     }
     rows.describe(result.extra, facts)
     for call in result.trajectory or ():
-        span = rows.add("tool", call.pop("tool"), input_json=dump(call.pop("args")))
-        output = call.pop("result" if "result" in call else "output", None)
-        span.output_json, span.attributes_json = optional_json(output), optional_json(call or None)
-        read_logged_result(span, call, output)
+        read_call(rows.add("tool", call["tool"]), call)
     return rows.spans
+
+
+def read_call(span: Span, call: Mapping[str, Json]) -> None:
+    """Fill a tool's span from one call of a row's `trajectory`."""
+    rest = {key: value for key, value in call.items() if key not in ("tool", "args")}
+    output = rest.pop("result" if "result" in rest else "output", None)
+    span.input_json = dump(call["args"])
+    span.output_json, span.attributes_json = optional_json(output), optional_json(rest or None)
+    read_logged_result(span, rest, output)
 
 
 def _duration_s(extra: Mapping[str, Json]) -> float | None:

@@ -32,6 +32,12 @@ class Result(Struct, gc=False):
     line: int
     extra: dict[str, Json]
 
+    @property
+    def errored(self) -> str | None:
+        """Why the infrastructure lost this trial, if the row says so and did not pass."""
+        reason = self.extra.get("errored")
+        return reason if reason and isinstance(reason, str) and not self.passed else None
+
 
 def read_results(file: File) -> list[Result]:
     with opened(file) as source:

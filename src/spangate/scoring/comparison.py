@@ -5,8 +5,9 @@ from __future__ import annotations
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count
 from math import fsum, inf, sqrt
+from operator import and_
 from statistics import fmean, variance
 from typing import Final, TypeAlias
 
@@ -19,6 +20,7 @@ from spangate.scoring.summary import Summary, summarise_cards
 from spangate.stats import t_quantile
 
 UNEXPLAINED: Final = "unexplained"  # failed, with no finding to say where
+_UNKNOWN_CAUSE: Final = ("unknown", "unknown")
 _MEASURES: Final = ("success", "passed", "total_steps", "cost_usd")
 
 Units: TypeAlias = Sequence[int]
@@ -93,6 +95,7 @@ class _Side:
         self._sums = {name: (array("d", zeros), array("d", zeros)) for name in _MEASURES}
         self._failures: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("I"))
         self._units = array("I")
+        self._trials = Counter[int]()  # without the errored ones
         numbers = count()
         for position, card in enumerate(cards):
             if card.case_id is None:
@@ -101,6 +104,9 @@ class _Side:
                 unit = self.cases[card.case_id] = next(numbers)
             self._units.append(unit)
             self.oldest_ns = min(self.oldest_ns, card.start_ns or 0)
+            if card.errored and card.passed is None:
+                continue
+            self._trials[unit] += 1
             for name, (totals, known) in self._sums.items():
                 if (value := getattr(card, name)) is not None:
                     totals[unit] += value
@@ -109,27 +115,35 @@ class _Side:
                 first = card.first_deviation
                 cause = (first.code, first.layer) if first else (UNEXPLAINED, UNEXPLAINED)
                 self._failures[cause].append(position)
-        self._trials = Counter(self._units)
+            elif card.passed is None:
+                self._failures[_UNKNOWN_CAUSE].append(position)
 
     def means(self, name: str, units: Units, *, of_all: bool) -> list[float | None]:
         """Of the trials that have a value or, `of_all`, with the others counted as 0."""
         totals, known = self._sums[name]
         if of_all:
-            return [totals[unit] / self._trials[unit] for unit in units]
+            return [totals[unit] / n if (n := self._trials[unit]) else None for unit in units]
         return [totals[unit] / known[unit] if known[unit] else None for unit in units]
 
     def is_judged(self, units: Units) -> bool:
         return any(map(self._sums["success"][1].__getitem__, units))
 
-    def causes(self, units: Units, by_layer: bool) -> dict[tuple[str, str], tuple[float, str]]:
+    def counted(self, unit: int, *, of_all: bool) -> float:
+        """How many of its trials count: those with a verdict or, `of_all`, the unknown too."""
+        return self._trials[unit] if of_all else self._sums["passed"][1][unit]
+
+    def causes(
+        self, units: Units, by_layer: bool, *, of_all: bool
+    ) -> dict[tuple[str, str], tuple[float, str]]:
         """The share of runs that failed first with each, and one of them. Units weigh the same."""
         chosen, found = set(units), defaultdict[tuple[str, str], list[int]](list)
         for (code, layer), positions in self._failures.items():
-            if ours := [position for position in positions if self._units[position] in chosen]:
+            ours = [position for position in positions if self._units[position] in chosen]
+            if ours and (of_all or (code, layer) != _UNKNOWN_CAUSE):
                 found[layer if by_layer else code, layer] += ours
         return {
             cause: (
-                fsum(1 / self._trials[self._units[position]] for position in positions)
+                fsum(1 / self.counted(self._units[at], of_all=of_all) for at in positions)
                 / len(units),
                 self._cards[min(positions)].run_id,
             )
@@ -146,13 +160,23 @@ def _contrast(reference: _Side, side: _Side, value: str) -> Contrast:
     ]
     judged = any(each.is_judged(units) for each, units in both)
 
-    def change(name: str, of_all: bool = False) -> Change:
-        before, after = (each.means(name, units, of_all=of_all) for each, units in both)
+    def change(name: str, is_verdict: bool = False) -> Change:
+        """As in the gate, an unknown verdict is a failure, but is left out of the reference."""
+        before, after = (
+            each.means(name, units, of_all=is_verdict and each is side) for each, units in both
+        )
         return _change(before, after, paired)
+
+    old_units, new_units = (units for _, units in both)
+    has_old = [reference.counted(unit, of_all=False) > 0 for unit in old_units]
+    has_new = [side.counted(unit, of_all=judged) > 0 for unit in new_units]
+    if paired and any(usable := list(map(and_, has_old, has_new))):
+        has_old = has_new = usable
 
     def causes(by_layer: bool) -> list[Cause]:
         """The change in failure rate, split by first deviation."""
-        before, after = (each.causes(units, by_layer) for each, units in both)
+        before = reference.causes(list(compress(old_units, has_old)), by_layer, of_all=False)
+        after = side.causes(list(compress(new_units, has_new)), by_layer, of_all=judged)
         listed = []
         for cause in before | after:
             (old, _), (new, example) = (each.get(cause, (0, None)) for each in (before, after))
@@ -163,8 +187,8 @@ def _contrast(reference: _Side, side: _Side, value: str) -> Contrast:
         value=value,
         summary=side.summary,
         paired_cases=len(shared) if paired else 0,
-        success=change("success", of_all=judged),
-        passed=change("passed", of_all=judged),
+        success=change("success", judged),
+        passed=change("passed", judged),
         steps=change("total_steps"),
         cost_usd=change("cost_usd"),
         by_code=causes(by_layer=False),

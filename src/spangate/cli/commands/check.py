@@ -42,11 +42,13 @@ def command(
     if spec and suite:
         raise click.UsageError("Give --spec or --suite, not both.", click.get_current_context())
     sources += results
-    verdicts.require_one(sample, [sources, spec or suite], "--results with --spec or --suite")
+    verdicts.require_one(sample, [sources, spec or suite] if sample else [sources], "--results")
     if spec:
         report = check_sources(sources, read_spec(spec), where, is_spec=True)
-    elif suite:
-        report = check_sources(sources, Suite.load(suite), where, is_spec=False)
+    elif sources:
+        report = check_sources(
+            sources, Suite.load(suite) if suite else Suite(), where, is_spec=False
+        )
     else:
         cases = suite_of(samples.SPEC)
         report = check_paths(examine_rows(samples.paths(), cases), cases)

@@ -40,7 +40,7 @@ def command(
     from spangate.gating import samples
     from spangate.gating.flakes import find_flakes
     from spangate.gating.quarantine import write_stubs
-    from spangate.gating.sources import load_suite, load_trials
+    from spangate.gating.sources import load_side, load_suite
     from spangate.report.verdicts.flakes import flakes_page
 
     sources += results
@@ -49,8 +49,9 @@ def command(
         from spangate.gating.outputs import check_output
 
         check_output(quarantine_out, "quarantine file", [*sources, suite])
-    trials = load_trials(samples.candidate() if sample else sources, load_suite(suite), where)
-    flakes = find_flakes(trials, k=k, min_trials=min_trials)
+    given = samples.candidate() if sample else sources
+    trials, notes = load_side(given, load_suite(suite), where, None)
+    flakes = find_flakes(trials, k=k, min_trials=min_trials, notes=notes)
     if quarantine_out:
         write_stubs(quarantine_out, flakes.stubs)
     verdicts.show(output, flakes.as_json(), lambda: flakes_page(flakes))

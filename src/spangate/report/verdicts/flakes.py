@@ -48,7 +48,7 @@ def flakes_page(flakes: Flakes) -> Page:
 
 
 def _notes(flakes: Flakes) -> list[str]:
-    notes = []
+    notes = list(flakes.notes)
     if unknown := [f"{case.case_id} ({case.unknown})" for case in flakes.cases if case.unknown]:
         notes.append(f"unknown trials count as failed: {names(unknown)}")
     if short := sum(case.pass_at_k is None for case in flakes.cases):

@@ -51,7 +51,8 @@ def _facts(verdict: Verdict, fell: int) -> list[tuple[str, str]]:
 
 def _passed(side: Totals) -> str:
     unknown = f" ({side.unknown:,} unknown)" if side.unknown else ""
-    return f"{side.passed:,}/{side.trials:,}{unknown}"
+    errored = f" ({side.errored:,} more errored)" if side.errored else ""
+    return f"{side.passed:,}/{side.trials:,}{unknown}{errored}"
 
 
 def _counts(case: CaseChange) -> tuple[str, str]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from textwrap import TextWrapper
 
-from click import style
-
-from spangate.report.terminal import printable, table
+from spangate.report.terminal import printable, style, table
 from spangate.report.verdicts.page import Page, Table
 
 COLUMNS = 100

@@ -1,0 +1,131 @@
+"""Trials that the infrastructure lost: what is left to decide on, and what they could hide."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from spangate.gating.measures import measure
+from spangate.gating.pairs import Pair, pair_up
+from spangate.gating.policy import Policy
+from spangate.gating.reasons import ALPHA, SLACK, Reasons, judge, names
+from spangate.gating.trials import Trial
+from spangate.stats import fisher_p
+from spangate.words import count
+
+Cases = Mapping[str, Sequence[Trial]]
+
+
+def error_causes(trials: Iterable[Trial]) -> str:
+    """Why these trials were lost, the commonest reason first."""
+    reasons = Counter(trial.errored for trial in trials if trial.errored).most_common()
+    return names([why if len(reasons) == 1 else f"{why} ({n:,})" for why, n in reasons])
+
+
+class Losses:
+    """The errored and the retried trials of the cases that a gate compares.
+
+    An agent can raise a provider's error itself, so a loss is never taken wholly on trust.
+    """
+
+    def __init__(self, baseline: Cases, candidate: Cases, case_ids: Sequence[str], policy: Policy):
+        self._cases = {name: (baseline[name], candidate[name]) for name in case_ids}
+        self._trials = {
+            side: [trial for name in case_ids for trial in cases[name]]
+            for side, cases in (("baseline", baseline), ("candidate", candidate))
+        }
+        self._policy = policy
+        self._lost_cases = [
+            name
+            for name, sides in self._cases.items()
+            if any(all(trial.errored for trial in trials) for trials in sides)
+        ]
+
+    def too_little_left(self) -> str | None:
+        """Why no verdict can rest on the remaining trials, or None if one can."""
+        causes = error_causes(trial for trials in self._trials.values() for trial in trials)
+        for side, trials in self._trials.items():
+            if 2 * (lost := sum(map(_is_errored, trials))) > len(trials):
+                return f"{lost:,} of the {side}'s {count(len(trials), 'trial')} errored: {causes}"
+        lost_cases = set(self._lost_cases)
+        if not lost_cases:
+            return None
+        is_critical = any(t.critical for name in lost_cases for s in self._cases[name] for t in s)
+        if (
+            is_critical
+            or 2 * len(lost_cases) > len(self._cases)
+            or self._would_block(lambda trial: trial.case_id in lost_cases and _is_errored(trial))
+        ):
+            return f"every trial of {names(self._lost_cases)} errored on one side or both: {causes}"
+        return None
+
+    def reasons(self) -> Reasons:
+        """A note on each side's losses, and a warning if they may hide a difference."""
+        reasons = Reasons()
+        for side, trials in self._trials.items():
+            if lost := [trial.name for trial in trials if trial.errored]:
+                amount = count(len(lost), f"errored {side} trial")
+                reasons.notes.append(f"{amount} left out, {error_causes(trials)}: {names(lost)}")
+            if again := [trial.name for trial in trials if trial.retried and not trial.errored]:
+                amount = count(len(again), f"{side} trial")
+                reasons.notes.append(f"{amount} ran again after a provider's error: {names(again)}")
+        if not reasons.notes:
+            return reasons
+        if self._lost_cases:
+            reasons.warnings.append(
+                f"not gated, as every trial of a side errored: {names(self._lost_cases)}"
+            )
+        if warning := self._one_sided() or self._hidden_drop():
+            reasons.warnings.append(f"{warning}. Run both sides again when the provider is well")
+        return reasons
+
+    def _one_sided(self) -> str | None:
+        before, after = self._trials.values()
+        b, c = (sum(map(_is_errored, trials)) for trials in (before, after))
+        uneven = min(
+            fisher_p(b, len(before), c, len(after)), fisher_p(c, len(after), b, len(before))
+        )
+        if (b or c) and (not (b and c) or uneven <= ALPHA / 2):
+            return (
+                f"errored trials fall on one side: {c:,} of the candidate's and {b:,} of the "
+                f"baseline's ({error_causes([*before, *after])})"
+            )
+        b, c = (sum(map(_was_lost_once, trials)) for trials in (before, after))
+        if fisher_p(c, len(after), b, len(before)) <= ALPHA:
+            return (
+                f"provider errors fall on one side: {c:,} of the candidate's trials and {b:,} of "
+                "the baseline's had to be tried again"
+            )
+        return None
+
+    def _hidden_drop(self) -> str | None:
+        left, failed = self._pairs(lambda _: False), self._pairs(_is_errored)
+        drop, worst = (-measure(pairs).mean_delta for pairs in (left, failed))
+        is_hidden = worst > drop + SLACK and worst >= self._policy.tolerance - SLACK
+        if is_hidden or self._would_block(_was_lost_once):
+            return "had the trials that met a provider's error failed, the candidate would be worse"
+        return None
+
+    def _would_block(self, fails: Callable[[Trial], bool]) -> bool:
+        """Whether only counting these trials as failed, on both sides, makes a block."""
+        left, failed = (
+            judge(measure(self._pairs(each)), self._policy) for each in (lambda _: False, fails)
+        )
+        return bool(failed.blocks and not left.blocks)
+
+    def _pairs(self, fails: Callable[[Trial], bool]) -> list[Pair]:
+        def counted(trials: Sequence[Trial]) -> list[Trial]:
+            return [replace(t, passed=False, errored=None) if fails(t) else t for t in trials]
+
+        pairs = (pair_up(*map(counted, sides)) for sides in self._cases.values())
+        return [pair for pair in pairs if pair]
+
+
+def _is_errored(trial: Trial) -> bool:
+    return trial.errored is not None
+
+
+def _was_lost_once(trial: Trial) -> bool:
+    return trial.retried or _is_errored(trial)
