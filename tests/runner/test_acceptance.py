@@ -147,5 +147,5 @@ def test_a_change_is_seen_although_size_and_time_are_kept(copies):
 def test_a_mistyped_check_command_is_named(project):
     project.agent("def solve(task): return 'done'")
     project.suite({"id": "a", "acceptance": ["tests"]}, checks={"tests": {"run": "pyton -V"}})
-    (line,) = [line for line in project.attempt().stdout.splitlines() if "pyton" in line]
+    line = [line for line in project.attempt().stdout.splitlines() if "pyton" in line][-1]
     assert "`tests`" in line and "not found" in line

@@ -105,12 +105,12 @@ def test_the_loop_from_an_incident_to_a_passing_gate(incident):
     assert gated["verdict"] == "PASS"
 
 
-def test_a_promoted_case_takes_a_warning_that_follows_an_outside_failure(incident):
+def test_a_promoted_case_takes_the_claim_that_follows_an_outside_failure(incident):
     project = incident
     project.write("suite.yaml", "tools: {refund: {checks: false, writes: true}}")
     project.cli("promote", "production", "--suite", "suite.yaml", "--id", "x")
     (case,) = Suite.load(project.folder / "suite.yaml").cases
-    assert case.must_not_recur == ("observation.ignored_failure",)
+    assert case.must_not_recur == ("acceptance.false_claim",)
     passed = [project.cards(agent=f"agent:{name}")["x"]["passed"] for name in ("buggy", "mended")]
     assert passed == [False, True]
 
@@ -133,7 +133,7 @@ def test_a_failed_call_with_an_output_is_replayed_as_a_failure(name):
 
 def test_what_cannot_be_replayed_is_a_clear_error(incident):
     project = incident
-    project.suite({"id": "a", "goal": "Refund ann@example.com", "expected": []})
+    project.suite({"id": "a", "goal": "Refund ann@example.com", "says": ["bank"]})
     replay = ["--replay", "production#incident"]
     assert project.cards(*replay, agent="agent:mended")["a"]["passed"] is True
     assert "refund: a call with these arguments was not recorded" in project.refusal(

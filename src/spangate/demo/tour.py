@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
 
-from click import style
-
 from spangate.demo.project import BUGS, HEADER, write_project
 from spangate.errors import InputError
 from spangate.rebuild.loading import find_run
 from spangate.report.html import write_report
-from spangate.report.terminal import printable
+from spangate.report.terminal import printable, style
 from spangate.report.timeline import timeline_lines
 from spangate.report.verdicts import render
 from spangate.report.verdicts.gate import gate_page

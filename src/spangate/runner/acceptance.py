@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import time_ns
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.runner import workspace
 from spangate.runner.jobs import Job, TrialFolder
 from spangate.runner.processes import describe_exit
+from spangate.runner.protection import ownership, shows_no_passed_test
 from spangate.runner.record import Record
 from spangate.suite import Check
 from spangate.suite.patterns import matches_glob
@@ -32,13 +33,23 @@ _NAMES_SHOWN: Final = 5
 Launch = Callable[[Sequence[str], float], int | None]
 
 
+class PythonCheck(NamedTuple):
+    """A `python` check as it was before any agent ran."""
+
+    source: str
+    digests: dict[str, str]  # of its module, and of those that it imports
+
+
 @dataclass(frozen=True)
 class Acceptance:
+    """Runs one trial's checks."""
+
     job: Job
     folder: TrialFolder
     snapshot: Path | None
     record: Record
     launch: Launch  # a command, or without one the folder's job, within a time limit
+    python_checks: Mapping[str, PythonCheck]
 
     def decide(self, checks: Mapping[str, Check]) -> None:
         case = self.job.suite.defaults
@@ -46,24 +57,44 @@ class Acceptance:
         if case.scope is not None or SCOPE_CHECK in case.acceptance:
             self._check_scope(("**",) if case.scope is None else case.scope)
         for name in due:
-            workspace.reclaim(self.folder.workspace)
-            workspace.restore(self.snapshot, self.folder.workspace, checks[name].restore)
-            self._run(checks[name], self.record.verifier(name))
+            self._run_protected(checks[name], self.record.verifier(name))
+
+    def _run_protected(self, check: Check, span: Span) -> None:
+        """With its own files as in the snapshot. Where unclear files decide, it is unknown."""
+        folder = self.folder.workspace
+        workspace.reclaim(folder)
+        workspace.restore(self.snapshot, folder, check.restore)
+        text = self.python_checks[check.python].source if check.python else check.run or ""
+        own, unclear = ownership(
+            text, check.restore, self.job.suite.defaults, self.snapshot, folder
+        )
+        with workspace.undone(self.snapshot, folder, own):
+            self._run(check, span)
+            if span.ok and unclear:
+                with workspace.undone(self.snapshot, folder, unclear):
+                    self._run(check, span)
+                if not span.ok:
+                    first = dump(_some(unclear[:1]))
+                    span.ok, span.error_code = None, None
+                    span.error_message = (
+                        f"it passes only with the agent's {_some(unclear)}. Under its `restore`, "
+                        f'list {first} if it belongs to the check, or "!{first[1:]} to keep it'
+                    )
+        if span.ok is False and own:
+            put_back = f"the agent's changes to {_some(own)} were undone first"
+            span.error_message = "; ".join(filter(None, [span.error_message, put_back]))
 
     def _check_scope(self, scope: Sequence[str]) -> None:
         workspace.reclaim(self.folder.workspace)
         strays = [
-            os.fsencode(name).decode(errors="replace")
+            name
             for name in workspace.changes(self.snapshot, self.folder.workspace)
             if not workspace.is_cache(name) and not any(matches_glob(name, g) for g in scope)
         ]
         if strays:
-            more = f" and {len(strays) - _NAMES_SHOWN} more" if len(strays) > _NAMES_SHOWN else ""
             span = self.record.verifier(SCOPE_CHECK)
             span.ok, span.guard_code = False, OutOfScope.code
-            span.error_message = span.guard_message = (
-                f"changed outside the scope: {', '.join(strays[:_NAMES_SHOWN])}{more}"
-            )
+            span.error_message = span.guard_message = f"changed outside the scope: {_some(strays)}"
         elif self.job.suite.defaults.acceptance:  # alone, it would pass an agent that did nothing
             self.record.verifier(SCOPE_CHECK)
 
@@ -74,7 +105,10 @@ class Acceptance:
             span.ok = None if code in _NOT_FOUND else code == 0
             span.error_message = describe_exit(code) if code else None
         else:
-            job = replace(self.job, command=None, check=check.python, answer=self.record.answer())
+            digests, answer = self.python_checks[check.python or ""].digests, self.record.answer()
+            job = replace(
+                self.job, command=None, check=check.python, answer=answer, check_digests=digests
+            )
             self.folder.assign(job)
             code, ending = self.launch((), check.timeout_s), self.folder.read_ending()
             if ending and ending.refusal:
@@ -85,8 +119,19 @@ class Acceptance:
             span.ok, span.error_code = False, "TIMEOUT"
             span.error_message = f"took over {check.timeout_s:g} s"
         span.end_ns = max(time_ns(), span.start_ns or 0)
-        if printed := default_redactor().text(self.folder.read_log())[-_OUTPUT_KEPT:]:
+        log = self.folder.read_log()
+        if span.ok and check.run and shows_no_passed_test(check.run, log):
+            span.ok = None
+            span.error_message = (
+                "it exited with code 0, but its test runner reported no passed test"
+            )
+        if printed := default_redactor().text(log)[-_OUTPUT_KEPT:]:
             span.output_json = dump(printed)
             if not span.ok:
                 last = printed.splitlines()[-1][:200]
                 span.error_message = ": ".join(filter(None, [span.error_message, last]))
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return os.fsencode(", ".join(names[:_NAMES_SHOWN])).decode(errors="replace") + more

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Final
@@ -22,7 +23,7 @@ CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries b
 
 _NOT_INHERITED: Final = (
     "OTEL_SDK_DISABLED",
-    "OTEL_TRACES_SAMPLER",
+    "OTEL_TRACES_SAMPLER_ARG",
     "SPANGATE_STORE",
     "SPANGATE_TRIAL_FILE",
     "TRACEPARENT",
@@ -42,27 +43,62 @@ def agents_of(plan: Plan) -> dict[str, str | None]:
 def open_benches(
     suite: Suite, plan: Plan, scratch: Path, slots: int, keeps_output: bool, cleanup: ExitStack
 ) -> dict[str, Bench]:
-    """Import each side's agent in a process of its own, as they may share modules' names."""
+    """Import each side's agent, and the suite's checks, in processes of their own."""
     sandbox, environment = Sandbox() if plan.sandbox else None, _environment(plan)
+    servers: list[ForkServer] = []
+
+    def start(preload: Preload, environment: dict[str, str], home: Path) -> Launcher:
+        launcher: Launcher = Spawner(environment)
+        if CAN_FORK:
+            if sandbox:  # even the import must happen inside
+                preload, home = Preload(None, [], str(scratch)), Path()
+            servers.append(launcher := ForkServer(preload, environment, slots, home))
+        cleanup.callback(launcher.close)
+        return launcher
+
+    guards, home = {}, plan.home("candidate")
+    if plan.home("baseline") != home:
+        from spangate.runner.checkouts import import_guards
+
+        guards = import_guards(home, plan.home("baseline"), scratch)
+    functions = plan.python_checks(suite)
+    checker = None
+    if functions or guards:  # so that no agent's import can alter a check
+        checks = [(reference, suite.folder) for reference in functions]
+        checker = start(Preload(None, [], str(scratch), checks), environment, home)
     benches = {}
     for side, agent in agents_of(plan).items():
-        launcher: Launcher = Spawner(environment)
-        if CAN_FORK and sandbox:  # even its import must happen inside
-            launcher = ForkServer(Preload(None, [], str(scratch)), environment, slots, Path())
-        elif CAN_FORK:
-            preload = Preload(agent, _modules(suite, plan, agent), str(scratch))
-            launcher = ForkServer(preload, environment, slots, plan.home(side))
-        cleanup.callback(launcher.close)
-        benches[side] = Bench(launcher, scratch, suite.checks, plan.timeout, sandbox, keeps_output)
-    for bench in benches.values():
-        if isinstance(bench.launcher, ForkServer):
-            bench.launcher.wait_until_ready()
-    return benches
+        guard, home = guards.get(side), plan.home(side)
+        preload = Preload(agent, _modules(suite, plan, agent), str(scratch))
+        launcher = start(
+            preload, guard.environment(environment, home) if guard else environment, home
+        )
+        benches[side] = Bench(
+            launcher,
+            checker or launcher,
+            scratch,
+            suite.checks,
+            plan.timeout,
+            sandbox,
+            keeps_output,
+            guard,
+        )
+    try:
+        for server in servers:
+            server.wait_until_ready()
+    finally:
+        for guard in guards.values():
+            guard.verify()
+    loaded = {
+        reference: benches["candidate"].load_check(reference, suite) for reference in functions
+    }
+    return {side: replace(bench, python_checks=loaded) for side, bench in benches.items()}
 
 
 def _environment(plan: Plan) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
     environment["SPANGATE_KEY"] = shared_key()
+    environment["OTEL_TRACES_SAMPLER"] = "always_on"
     environment.setdefault("PYTHONUNBUFFERED", "1")  # for the last words of one that dies
     environment.setdefault("PYTHONHASHSEED", str(plan.seed % 2**32))
     # So that `python` in a check is the one that has the project's packages.

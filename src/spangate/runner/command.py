@@ -47,7 +47,9 @@ def run_command(job: Job, folder: TrialFolder, task: Task) -> Ending:
         answer, claim = _answer(printed.read(_LONGEST_ANSWER).decode(errors="replace").strip())
     if code:
         return Ending(error=f"the command {describe_exit(code)}")
-    has_finished = any(span.kind == "finish" for span in records.read(folder.spans)[0])
+    has_finished = any(
+        span.kind == "finish" for span in records.read(folder.spans, skip_damage=True)[0]
+    )
     if not has_finished and (answer or claim is not None):
         finish = Span(job.run_id, state.new_id(8), job.root_id, "finish", "finish")
         finish.start_ns = finish.end_ns = time_ns()

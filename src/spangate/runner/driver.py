@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Final
+from heapq import heappop, heappush
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,12 +25,22 @@ from spangate.runner.outlet import Outlet
 from spangate.runner.setting import Setting
 from spangate.runner.spending import Ledger
 from spangate.runner.trials import Outcome
+from spangate.scoring.cards import Card
 from spangate.scoring.evaluation import Evaluation
 from spangate.scoring.grading import Graded, Grader, settled
+from spangate.scoring.suite_storage import SuiteStorage
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
 JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
+RETRY_WAITS_S: Final = (1, 4)  # before each new attempt at a trial that the infrastructure lost
+
+
+class _Attempt(NamedTuple):
+    due: float  # on the monotonic clock
+    place: int
+    request: Request
+    lost: int  # how many earlier attempts the infrastructure lost
 
 
 @dataclass(frozen=True)
@@ -76,22 +87,24 @@ class Driver:
             self._outlet = cleanup.enter_context(Outlet(self.invocation.store))
             self._pool = cleanup.enter_context(ThreadPoolExecutor(self._slots))
             cleanup.callback(self._setting.stop)  # or the pool would wait for running trials
-            self._grader = Grader(self.suite)
+            self._grader, self._storage = Grader(self.suite), SuiteStorage(self.suite)
             self._ledger = Ledger(self.invocation.ledger)
             if plan.max_cost is not None:
                 self.invocation.ledger.touch()
             self._setting.start(self._slots, self.keeps_output, cluster)
-            verdict, unfinished = self._compare() if plan.against else (None, self._run_all())
+            unfinished = self._compare() if plan.against else self._run_all()
             if not unfinished:
                 self.invocation.finish()
         if not self._graded:
             raise InputError("no trial fits within --max-cost", remedy="Raise it, and add --resume")
-        candidate = self._evaluation("candidate")
+        # Both sides together, as any later command that reads the store settles them.
+        cards = settled(self._graded.values())
+        candidate = self._evaluation(cards, "candidate")
         return Results(
             self.invocation.id,
             candidate,
-            self._evaluation("baseline") if plan.against else None,
-            verdict,
+            self._evaluation(cards, "baseline") if plan.against else None,
+            self._verdict() if plan.against else None,
             unfinished,
             list(self._notices(candidate)),
             list(self._errors),
@@ -103,41 +116,78 @@ class Driver:
         requests = [Request(name, "candidate", n) for n in numbers for name in self._cases]
         return len(requests) - sum(1 for _ in self._complete(requests))
 
-    def _compare(self) -> tuple[Verdict, int]:
-        gate = AdaptiveGate(
+    def _gate(self) -> AdaptiveGate:
+        return AdaptiveGate(
             self._cases,
             critical=[case.id for case in self._cases.values() if case.critical],
             seed=self.invocation.plan.seed,
             policy=self.policy,
         )
+
+    def _compare(self) -> int:
+        """Run the trials that the gate asks for, and return how many were left undone."""
+        gate = self._gate()
         while batch := gate.pending():
             done = list(self._complete(batch))
             for request in done:
                 gate.record(request, trial_of(self._graded[request].card))
             if len(done) < len(batch):
-                return gate.verdict(stopped_by="--max-cost"), len(batch) - len(done)
-        return gate.verdict(), 0
+                return len(batch) - len(done)
+        return 0
+
+    def _verdict(self) -> Verdict:
+        """From the settled cards, since settling can change a run's first deviation."""
+        gate = self._gate()
+        gate.replay({request: trial_of(each.card) for request, each in self._graded.items()})
+        # A case that --case left out is named, but does not block: the user chose that.
+        listed = dict.fromkeys(self.suite.by_id, False)
+        try:
+            return gate.verdict("--max-cost", listed)
+        except InputError as error:
+            where = f"The runs are in {self.invocation.store} as invocation {self.invocation.id}"
+            raise InputError(". ".join([str(error), *self._errors]), remedy=where) from None
 
     def _complete(self, requests: Sequence[Request]) -> Iterator[Request]:
         """Each request that has an outcome, from the store or from a new trial."""
         ids = {r: self.invocation.run_id(r.side, r.case_id, r.trial) for r in requests}
         stored = self.invocation.stored(list(ids.values())) if self.resuming else {}
-        waiting = deque(request for request in requests if ids[request] not in stored)
         for request in requests:
             if run := stored.get(ids[request]):
-                yield self._grade(request, run)
-        running: dict[Future[Outcome], tuple[Request, Job]] = {}
+                yield self._note(request, run, self._grade(run))
+        # A heap by the time at which each is due, so that the waits before retries overlap.
+        waiting = [_Attempt(0, n, r, 0) for n, r in enumerate(requests) if ids[r] not in stored]
+        running: dict[Future[Outcome], tuple[_Attempt, Job]] = {}
         while True:
-            while waiting and len(running) < self._slots and self._affordable(len(running)):
-                request = waiting.popleft()
-                job, work = self._setting.trial(self._cases[request.case_id], *request[1:])
-                running[self._pool.submit(work)] = request, job
+            pause = None
+            while waiting and len(running) < self._room() and self._affordable(len(running)):
+                if (left := waiting[0].due - time.monotonic()) > 0:
+                    pause = left
+                    break
+                attempt = heappop(waiting)
+                case_id, side, number = attempt.request
+                job, work = self._setting.trial(self._cases[case_id], side, number, attempt.lost)
+                running[self._pool.submit(work)] = attempt, job
             if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                request, job = running.pop(future)
-                if not (outcome := future.result()).ending.capped:
-                    yield self._keep(request, job, outcome)
+                if pause is None:
+                    return
+                time.sleep(pause)
+            for future in wait(running, pause, return_when=FIRST_COMPLETED).done:
+                attempt, job = running.pop(future)
+                if (outcome := future.result()).ending.capped:
+                    continue
+                self._storage.attach(outcome.spans, job.suite.defaults)
+                run = next(rebuild(outcome.spans))
+                graded = self._grade(run)
+                if trial_of(graded.card).errored and attempt.lost < len(RETRY_WAITS_S):
+                    due = time.monotonic() + RETRY_WAITS_S[attempt.lost]
+                    heappush(waiting, attempt._replace(due=due, lost=attempt.lost + 1))
+                else:
+                    self._keep(attempt.request, job, outcome, run, graded.card)
+                    yield self._note(attempt.request, run, graded, outcome.printed)
+
+    def _room(self) -> int:
+        """How many may run at once. One runs alone until it shows that the tools are wrapped."""
+        return 1 if self._setting.needs_tools and not self._graded else self._slots
 
     def _affordable(self, running: int) -> bool:
         """If it and those running each cost as much as the dearest so far. The first runs alone."""
@@ -147,11 +197,8 @@ class Driver:
             return not running and self._ledger.total() < cap
         return round(self._ledger.total() + (running + 1) * self._dearest, 9) <= cap
 
-    def _keep(self, request: Request, job: Job, outcome: Outcome) -> Request:
+    def _keep(self, request: Request, job: Job, outcome: Outcome, run: Run, card: Card) -> None:
         self._outlet.put(outcome.spans)
-        run = next(rebuild(outcome.spans))
-        self._grade(request, run, outcome.printed)
-        card = self._graded[request].card
         if outcome.ending.unreplayable and request.side == "candidate":
             self._errors[f"{card.case_id}: {outcome.ending.error}"] = None
         answered = (step.kind == "model" and step.ok for step in run.steps)
@@ -165,23 +212,28 @@ class Driver:
             self._unguarded |= all(
                 span.dialect != DIALECT for span in outcome.spans if span.kind == "tool"
             )
-        return request
 
-    def _grade(self, request: Request, run: Run, printed: str = "") -> Request:
-        self._graded[request] = graded = next(self._grader.grade([run]))
+    def _grade(self, run: Run) -> Graded:
+        """Grade an attempt and count what it cost, whether or not it is kept."""
+        graded = next(self._grader.grade([run]))
+        if not graded.card.errored:
+            self._dearest = max(self._dearest or 0, graded.card.cost_usd or 0)
+        if self.invocation.plan.max_cost is not None:
+            self._ledger.note(run.spans[0].span_id, graded.card.cost_usd or 0)
+        return graded
+
+    def _note(self, request: Request, run: Run, graded: Graded, printed: str = "") -> Request:
+        self._graded[request] = graded
         for step in run.steps:
             if step.kind == "verifier" and step.ok is None and step.error_message:
                 self._undecided.setdefault(step.name, step.error_message)
-        self._dearest = max(self._dearest or 0, graded.card.cost_usd or 0)
-        if self.invocation.plan.max_cost is not None:
-            self._ledger.note(run.spans[0].span_id, graded.card.cost_usd or 0)
         if self.on_trial:
             self.on_trial(request, printed)
         return request
 
-    def _evaluation(self, side: str) -> Evaluation:
-        graded = [each for request, each in self._graded.items() if request.side == side]
-        return Evaluation(settled(graded), replace(self.suite, cases=tuple(self._cases.values())))
+    def _evaluation(self, cards: Sequence[Card], side: str) -> Evaluation:
+        own = [card for card in cards if card.labels.get("side") == side]
+        return Evaluation(own, replace(self.suite, cases=tuple(self._cases.values())))
 
     def _notices(self, candidate: Evaluation) -> Iterator[str]:
         for name in self._setting.undecided():
@@ -189,6 +241,11 @@ class Driver:
                 yield f"`{name}` has no entry under `checks` and no verifier: success is unknown."
         for name, why in self._undecided.items():
             yield f"The check `{name}` gave no result, so success is unknown: {why}"
+        if changed := self._setting.changed_checks():
+            yield (
+                f"{', '.join(changed)} changed while the trials ran. The checks ran as they were "
+                "before; if you did not edit it, an agent did."
+            )
         if self._unguarded:
             yield (
                 "The guard could stop nothing, as the tools are not wrapped in @spangate.tool; "

@@ -17,7 +17,7 @@ from msgspec import Struct
 from spangate.errors import InputError
 from spangate.runner.processes import Launch, Stopped, describe_exit, kill_group
 
-_LONGEST_IMPORT_S: Final = 300
+MAX_IMPORT_S: Final = 300
 _LAST_WAIT_S: Final = 5
 
 
@@ -27,6 +27,7 @@ class Preload(Struct, frozen=True):
     agent: str | None
     modules: list[str]
     scratch: str  # it removes this folder if the runner is killed
+    checks: list[tuple[str, str]] = []  # each with the folder in which it is looked for
 
 
 class ForkServer:
@@ -53,16 +54,17 @@ class ForkServer:
             each.close()
             self._free.put((ours, ours.makefile("rb")))
         self._sockets[0].sendall(msgspec.json.encode(preload) + b"\n")
-        self._agent, self._ready, self._closed = preload.agent, False, False
+        self._agent = preload.agent or ", ".join(check for check, _ in preload.checks)
+        self._ready = self._closed = False
 
     def wait_until_ready(self) -> None:
         first = self._sockets[0]
-        first.settimeout(_LONGEST_IMPORT_S)
+        first.settimeout(MAX_IMPORT_S)
         try:
             with first.makefile("rb") as replies:
                 reply = replies.readline()
         except TimeoutError:
-            raise InputError(f"importing `{self._agent}` took over {_LONGEST_IMPORT_S} s") from None
+            raise InputError(f"importing `{self._agent}` took over {MAX_IMPORT_S} s") from None
         first.settimeout(None)
         if not reply:
             ended = describe_exit(self._process.wait())

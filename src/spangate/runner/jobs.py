@@ -27,6 +27,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: str | None = None
     check: str | None = None
     answer: str | None = None  # the agent's, for a check
+    load_only: bool = False  # see that the check can be called, and tell its source
+    check_digests: dict[str, str] = {}  # of the check's modules, before any agent ran
 
     home: str  # where the command was started, and modules are found
     suite: Suite  # with this trial's case as its `defaults`
@@ -35,6 +37,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     run_id: str
     root_id: str
     enforce: bool = True
+    has_import_hook: bool = False  # with --against-in
     needs_tools: str | None = None  # the feature that was asked for and takes wrapped tools
     fault: FaultKind | None = None
     recording: str | None = None
@@ -57,7 +60,9 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     error: str | None = None  # why the trial failed, where no exception of the agent's says so
     unreplayable: bool = False
     capped: bool = False  # --max-cost cut it short, so it says nothing about the agent
+    cause: str | None = None  # the exception from which the agent's own was raised
     passed: bool | None = None  # a check's verdict
+    source: str = ""  # a check's, if it was only loaded
 
 
 class TrialFolder:

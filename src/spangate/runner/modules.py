@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from spangate.runner.plan import digest
@@ -13,7 +13,7 @@ from spangate.runner.plan import digest
 
 def source_digests(reference: str, home: Path) -> dict[str, str]:
     """By path within `home`: the module that `reference` names, and all that it leads to."""
-    roots = [home, *_import_roots(home)]
+    roots = [home, home / "src", *_import_roots(home)]
     name = reference.rpartition(":")[0].removesuffix(".py").replace("/", ".")
     waiting = [file for root in roots for file in _files(root, name)]
     digests: dict[str, str] = {}
@@ -27,6 +27,22 @@ def source_digests(reference: str, home: Path) -> dict[str, str]:
             for root in file.parents[level - 1 : level] if level else roots:
                 waiting += _files(root, name)
     return digests
+
+
+def wraps_tools(reference: str, home: Path) -> bool:
+    """Whether any of those modules uses `spangate.tool`, perhaps only once the agent runs."""
+    for name in source_digests(reference, home):
+        nodes = list(_nodes((home / name).read_bytes()))
+        aliases = {
+            n.asname or n.name for n in nodes if isinstance(n, ast.alias) and n.name == "spangate"
+        }
+        for node in nodes:
+            match node:
+                case ast.Attribute(ast.Name(owner), "tool") if owner in aliases:
+                    return True
+                case ast.ImportFrom("spangate", names) if "tool" in [each.name for each in names]:
+                    return True
+    return False
 
 
 def _import_roots(home: Path) -> Iterator[Path]:
@@ -45,14 +61,17 @@ def _files(folder: Path, name: str) -> Iterator[Path]:
 
 def _imports(source: bytes) -> Iterator[tuple[int, str]]:
     """Each with its number of leading dots. Those inside functions count too."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # whoever imports it reports that
-        return
-    for node in ast.walk(tree):
+    for node in _nodes(source):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ((node.level, f"{node.module or ''}.{alias.name}") for alias in node.names)
+
+
+def _nodes(source: bytes) -> Iterable[ast.AST]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):  # whoever imports it reports that
+        return ()

@@ -57,6 +57,11 @@ class Plan(Struct, frozen=True, kw_only=True):
             chosen |= found
         return [case for case in suite.cases if case.id in chosen]
 
+    def python_checks(self, suite: Suite) -> list[str]:
+        """The functions, as MODULE:FUNCTION, that check the chosen cases."""
+        names = {name for case in self.cases(suite) for name in case.acceptance}
+        return sorted({c.python for name, c in suite.checks.items() if c.python and name in names})
+
     def needs_tools(self, case: Case) -> str | None:
         """The feature, if any, that works only on tools that are wrapped."""
         if self.faults or case.faults:

@@ -19,6 +19,7 @@ from spangate.scoring.cards import Card
 from spangate.scoring.evaluation import evaluate
 from spangate.suite import Case, Suite
 from spangate.suite.model import Fault
+from spangate.suite.stored import StoredSuite
 from spangate.trajectory import Run
 from spangate.values import Json
 
@@ -71,21 +72,22 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
     recording = Path(_RECORDINGS, re.sub(r"[^\w-]", "_", case_id) + ".json") if calls else None
     codes = _codes(card)
     entry = _entry(run, card, suite, case_id, codes, recording)
-    origin = suite.case(card.case_id)
+    origin = _origin(run, card, suite)
     is_open = not origin.acceptance and origin.expected is None and not origin.says
     recorded = _recorded_expectation(run) if is_open else {}
     reached: dict[str, Json] = {}
     if is_open and not recorded:
         is_served = recording is not None and not origin.initial_snapshot
-        reached["expected"] = _situation(run, card, is_served)
-        reached |= {} if origin.match == "superset" else {"match": "superset"}
+        if situation := _situation(run, card, is_served):  # an empty list would allow no call
+            reached["expected"] = situation
+            reached |= {} if origin.match == "superset" else {"match": "superset"}
     entry |= recorded
     if _would_fail(run, entry | reached, suite):
         entry |= reached
-        if reached and not reached["expected"]:
+        if is_open and not recorded and not reached:
             notes.append(
-                "An agent that does nothing passes this case: give it `acceptance`, `expected` "
-                "or `says`."
+                "No agent can pass this case yet, as nothing decides its success: give it "
+                "`acceptance`, `expected` or `says`."
             )
     else:
         notes.append(
@@ -101,6 +103,17 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
             (Path(suite.folder) / recording).unlink()
         raise
     return Promotion(case_id, codes, recording, len(calls), notes)
+
+
+def _origin(run: Run, card: Card, suite: Suite) -> Case:
+    """The case that the run was graded by. A stored one comes without its checks and patterns."""
+    text = run.spans[0].suite_json if run.spans and suite.is_empty else None
+    if not (stored := text and StoredSuite.from_json(text)):
+        return suite.case(card.case_id)
+    case = stored.defaults
+    forbidden = tuple(name for name in case.forbidden if name not in stored.patterns)
+    acceptance = tuple(name for name in case.acceptance if name not in stored.checks)
+    return replace(case, forbidden=forbidden, acceptance=acceptance)
 
 
 def _codes(card: Card) -> list[str]:
@@ -134,7 +147,7 @@ def _entry(
     run: Run, card: Card, suite: Suite, case_id: str, codes: list[str], recording: Path | None
 ) -> dict[str, Json]:
     """With what its own case said beyond the defaults, so that it is judged as the run was."""
-    origin = suite.case(card.case_id)
+    origin = _origin(run, card, suite)
     said, defaults = (asdict(case) for case in (origin, suite.defaults))
     entry: dict[str, Json] = {"id": case_id, "goal": None}
     entry |= {key: value for key, value in said.items() if value != defaults[key]}

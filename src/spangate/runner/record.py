@@ -6,8 +6,19 @@ from collections.abc import Iterable, Mapping
 from time import time_ns
 from typing import Final
 
-from spangate.conventions import ACCEPTANCE, EXHAUSTED, LABEL_KEYS, PREFIX, ErrorCode
+from spangate.conventions import (
+    ACCEPTANCE,
+    ERRORED,
+    EXHAUSTED,
+    LABEL_KEYS,
+    ORIGIN,
+    PREFIX,
+    RECORDED_PASS,
+    SPAN_COUNT,
+    SUITE_CHECK,
+)
 from spangate.dialects.native import DIALECT
+from spangate.outcomes import classify
 from spangate.rebuild.runs import rebuild
 from spangate.redaction import default_redactor
 from spangate.rules.policy.over_budget import OverBudget
@@ -16,7 +27,13 @@ from spangate.tracing import state
 from spangate.trajectory import Kind, Span
 from spangate.values import Json, dump
 
+MAX_WRAPPER_CHARS: Final = 200  # so that a cause stands within the part of a message that is read
+
 _PROCESS: Final = "runner"
+# These decide a verdict, so an agent may not set them on its own spans.
+_RESERVED: Final = frozenset(
+    {SUITE_CHECK, RECORDED_PASS, ERRORED, *(PREFIX + name for name in (*ORIGIN, "retried"))}
+)
 
 
 class Record:
@@ -38,6 +55,11 @@ class Record:
     def crashed(self) -> bool:
         return self._root.ok is False
 
+    @property
+    def error(self) -> str | None:
+        """What the agent crashed with, if it did."""
+        return self._root.error_message
+
     def answer(self) -> str | None:
         self._mend()
         return next(rebuild([self._root, *self._steps])).answer
@@ -47,6 +69,7 @@ class Record:
         self._root.end_ns = time_ns()
         # A step's last record replaces the one from when it began.
         for span in {(span.trace_id, span.span_id): span for span in written}.values():
+            _strip_reserved(span)
             if span.kind == "run":
                 self._absorb(span)
             else:
@@ -57,27 +80,39 @@ class Record:
         if any(span.guard_code == OverBudget.code for span in self._steps):
             self._facts[EXHAUSTED] = True
 
-    def fail(self, message: str, code: ErrorCode = "INTERNAL") -> None:
+    def fail(self, message: str, *, timed_out: bool = False) -> None:
+        """The agent's process ended badly, with no exception that its own run recorded."""
         root = self._root
-        root.ok, root.error_code, root.error_message = False, code, message
-        if code == "TIMEOUT":
+        root.ok, root.error_message = False, message
+        root.error_code = "TIMEOUT" if timed_out else classify(None, message.partition(": ")[2])
+        if timed_out:
             self._facts[EXHAUSTED] = True
         for span in self._steps:
             if span.process and span.end_ns is None:
-                span.error_code = "TIMEOUT" if code == "TIMEOUT" else span.error_code
+                span.error_code = "TIMEOUT" if timed_out else span.error_code
                 span.error_message = message
+
+    def add_cause(self, cause: str) -> None:
+        """Name the exception behind the agent's own, unless a step has recorded it."""
+        root = self._root
+        if root.error_message and cause not in [span.error_message for span in self._steps]:
+            root.error_message = f"{root.error_message[:MAX_WRAPPER_CHARS]} (caused by {cause})"
+            if root.error_code == "INTERNAL":
+                root.error_code = classify(None, cause)
 
     def verifier(self, name: str) -> Span:
         """Begin one. It stands after all that the agent did, whatever the agent's clock said."""
         span = self._span("verifier", name, state.new_id(8), self._root.span_id)
         latest = max((each.start_ns or 0 for each in (*self._steps, *self._verifiers)), default=0)
         span.start_ns = span.end_ns = max(span.start_ns or 0, latest + 1)
+        span.attributes_json = dump({SUITE_CHECK: True})
         self._verifiers.append(span)
         return span
 
     def spans(self) -> list[Span]:
         """Redacted, and with the root last: a run whose root is stored is stored whole."""
         root, redactor = self._root, default_redactor()
+        self._facts[SPAN_COUNT] = len(self._verifiers) + sum(s.kind != "log" for s in self._steps)
         root.attributes_json = dump(self._facts)
         ours = [*self._verifiers, root]
         for number, span in enumerate(ours):
@@ -133,3 +168,12 @@ class Record:
             dialect=DIALECT,
             scope=DIALECT,
         )
+
+
+def _strip_reserved(span: Span) -> None:
+    span.suite_json = None
+    if span.process == _PROCESS:
+        span.process = f"agent-{_PROCESS}"
+    attributes = span.attributes
+    if not _RESERVED.isdisjoint(attributes):
+        span.attributes_json = dump({k: v for k, v in attributes.items() if k not in _RESERVED})

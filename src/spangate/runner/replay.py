@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 from collections import defaultdict, deque
 from copy import copy
 from fnmatch import fnmatchcase
@@ -28,6 +29,7 @@ from spangate.trajectory import Run, Span, Step
 from spangate.values import dump
 
 _KINDS: Final = ("tool", "approval", "retrieval")
+_BINARY: Final = rb"<bytes[^ ]* \((\d+) bytes\)"  # older recordings hold only the length
 _ERRORS: Final[dict[ErrorCode | None, type[Exception]]] = {
     "TIMEOUT": TimeoutError,
     "RATE_LIMITED": ConnectionError,
@@ -118,6 +120,7 @@ class Replay(Interceptor):
             return None
         # Through the door, which knows the passwords of this run's earlier calls.
         spellings = _spellings(_redactor().span(copy(span)).input_json or "{}")
+        spellings += (re.sub(_BINARY, rb"<\1 bytes>", spellings[-1]),)
         queue = next(filter(None, (self._calls[span.kind, span.name, s] for s in spellings)), None)
         if queue is None and span.kind != "tool" and span.name not in self._lost:
             return None  # a mended agent may ask for an approval that the incident lacked
@@ -159,7 +162,7 @@ def _redactor() -> Redactor:
     return state.pipeline.redactor if state.pipeline else default_redactor()
 
 
-def _spellings(arguments: str) -> tuple[bytes, bytes]:
+def _spellings(arguments: str) -> tuple[bytes, ...]:
     """As recorded here, and as under any key, where only the kinds of secrets can be compared."""
     redacted = _redactor().json(arguments)
     keyless = PSEUDONYM.sub(lambda found: found[0].partition(":")[0], redacted)

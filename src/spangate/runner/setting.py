@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spangate.errors import InputError
+from spangate.gating.trials import fingerprint_labels
 from spangate.runner.acceptance import SCOPE_CHECK
 from spangate.runner.benches import agents_of, make_scratch, open_benches
 from spangate.runner.invocations import Invocation
@@ -32,6 +33,8 @@ class Setting:
         self._suite, self._invocation, self._cleanup = suite, invocation, cleanup
         self._plan = plan = invocation.plan
         self.cases = plan.cases(suite)
+        self.needs_tools = any(map(plan.needs_tools, self.cases))
+        self._fingerprints = fingerprint_labels(suite, self.cases)
         self._places = {case.id: place for place, case in enumerate(self.cases)}
         self._refuse_what_cannot_work()
         self._scratch = make_scratch(cleanup)
@@ -39,6 +42,7 @@ class Setting:
         self._recordings = self._copy_recordings()
         self._agents = agents_of(plan)
         self._homes = {side: plan.home(side) for side in self._agents}
+        self._checks_at_start = self._check_digests()
         self._benches: Mapping[str, Bench | RemoteBench] = {}
 
     def start(self, slots: int, keeps_output: bool, cluster: Cluster | None) -> None:
@@ -64,7 +68,10 @@ class Setting:
         for bench in self._benches.values():
             bench.close()
 
-    def trial(self, case: Case, side: str, number: int) -> tuple[Job, Callable[[], Outcome]]:
+    def trial(
+        self, case: Case, side: str, number: int, lost: int
+    ) -> tuple[Job, Callable[[], Outcome]]:
+        """An attempt at a trial, of which the infrastructure has `lost` so many before."""
         plan, invocation = self._plan, self._invocation
         job = Job(
             agent=self._agents[side],
@@ -76,6 +83,7 @@ class Setting:
             run_id=invocation.run_id(side, case.id, number),
             root_id=state.new_id(8),
             enforce=plan.enforce is not False,
+            has_import_hook=plan.home("baseline") != plan.home("candidate"),
             needs_tools=plan.needs_tools(case),
             fault=plan.fault_of(self._places[case.id], number),
             recording=self._recordings.get(case.id),
@@ -89,6 +97,8 @@ class Setting:
             "side": side,
             "snapshot": snapshot and f"files-{snapshot.digest}",
             "faults": ",".join(filter(None, faults)),
+            "fingerprints": self._fingerprints[case.id],
+            "retried": str(lost) if lost else None,
             "task_type": case.task_type,
             "difficulty": case.difficulty,
         }
@@ -103,6 +113,16 @@ class Setting:
                     f"{feature} needs tools wrapped in @spangate.tool, and --command has none",
                     remedy="Run the agent with --agent",
                 )
+
+    def changed_checks(self) -> list[str]:
+        """The modules of `python` checks that are no longer as they were at the start."""
+        now = self._check_digests()
+        return [name for name, digest in self._checks_at_start.items() if now.get(name) != digest]
+
+    def _check_digests(self) -> dict[str, str]:
+        folder = Path(self._suite.folder).resolve()
+        modules = (source_digests(each, folder) for each in self._plan.python_checks(self._suite))
+        return {name: digest for digests in modules for name, digest in digests.items()}
 
     def undecided(self) -> list[str]:
         """Acceptance items that only a verifier in the agent could decide."""

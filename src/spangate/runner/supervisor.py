@@ -10,10 +10,9 @@ from spangate.runner.faults import Injector
 from spangate.runner.jobs import Ending, Job
 from spangate.runner.replay import Replay, Unreplayable
 from spangate.runner.spending import Ledger
-from spangate.suite import Case
 from spangate.tracing import state
 from spangate.tracing.guard import Guard
-from spangate.tracing.scope import Interceptor, Supplied
+from spangate.tracing.scope import Interceptor, Policy, Supplied
 from spangate.trajectory import WORK, Span
 
 _LONGEST_NOTED_INPUT: Final = 10_000
@@ -23,8 +22,7 @@ class Supervisor(Interceptor):
     def __init__(self, job: Job, leave: Callable[[Ending], NoReturn]) -> None:
         self.finished = False
         self._job, self._leave = job, leave
-        case = job.suite.defaults if job.enforce else Case()
-        self._guard = Guard(job.suite, case, priced=job.cap is not None)
+        self._guard = Guard(job.suite, job.suite.defaults, priced=job.cap is not None)
         self._faults = Injector(job) if job.fault or job.listed_faults else Interceptor()
         self._replay = Replay(job.recording, job.suite) if job.recording else Interceptor()
         self._ledger = Ledger(job.cap.ledger) if job.cap else None
@@ -35,11 +33,20 @@ class Supervisor(Interceptor):
         note_start(span)
         if self._job.enforce:
             self._guard.before(span)
+        elif span.kind in WORK:
+            self._guard.note_cleared(span)
         self._faults.before(span)
         try:
             return self._replay.before(span)
         except Unreplayable as error:  # which the agent must not take for a failure of its tool
             self._leave(Ending(error=str(error), unreplayable=True))
+
+    def before_stray(self, span: Span, *, has_own_guard: bool) -> None:
+        if self._job.enforce:
+            self._guard.before_stray(span, has_own_guard=has_own_guard)
+
+    def policies(self) -> tuple[Policy, ...]:
+        return self._guard.policies() if self._job.enforce else ()
 
     def arguments(self, span: Span, args: Any, kwargs: Any) -> tuple[Any, Any]:
         return self._faults.arguments(span, args, kwargs)

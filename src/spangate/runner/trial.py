@@ -18,14 +18,16 @@ from opentelemetry.context import get_current
 from opentelemetry.trace import get_current_span
 
 from spangate.errors import BudgetExceeded, InputError
+from spangate.outcomes import declared_verdict
 from spangate.redaction import default_redactor, plain
+from spangate.runner import python_checks
 from spangate.runner.jobs import Ending, Job, TrialFolder
+from spangate.runner.modules import source_digests, wraps_tools
 from spangate.runner.supervisor import Supervisor, note_start
 from spangate.runner.task import Task
 from spangate.suite.references import resolve
 from spangate.tracing import providers, runs, setup, state
 from spangate.tracing.live import LiveSpan
-from spangate.tracing.outcomes import is_true
 from spangate.tracing.trial_file import VARIABLE, TrialFile
 
 _FLUSH_S: Final = 5.0
@@ -49,6 +51,15 @@ def load_agent(reference: str) -> Callable[[Task], Any]:
     return agent
 
 
+@cache
+def load_check(reference: str, folder: str) -> Callable[..., Any]:
+    """Import a `python` check, and refuse one that could not be called."""
+    os.environ[VARIABLE] = os.devnull  # a `configure` in its module must open no store
+    check: Callable[..., Any] = _load(reference, folder)
+    python_checks.validate(reference, check)
+    return check
+
+
 def _load(reference: str, folder: str) -> Any:
     try:
         return resolve(reference, folder)
@@ -68,17 +79,30 @@ def main(root: str) -> NoReturn:
     job = folder.read_job()
     leave = partial(_leave, folder, os.getpid())
     try:
+        if job.has_import_hook and job.check is None:
+            _prepare_imports(job)
         if job.command is not None:
             from spangate.runner.command import run_command
 
             leave(run_command(job, folder, _task(job, folder)))
         elif job.check is not None:
-            leave(_run_check(job, folder, _load(job.check, job.suite.folder)))
+            leave(_run_check(job, folder, job.check))
         else:
             os.environ[VARIABLE] = str(folder.spans)
             leave(_run_agent(job, folder, load_agent(job.agent or ""), leave))
     except InputError as error:
         leave(Ending(refusal=str(error)))
+
+
+def _prepare_imports(job: Job) -> None:
+    from spangate.runner import checkouts
+
+    checkouts.require_hook()
+    suite = job.suite
+    comparers = [tool.same_args for tool in suite.tools.values() if tool.same_args]
+    with checkouts.suite_imports():
+        for reference in (*suite.rules, *comparers):
+            resolve(reference, suite.folder)
 
 
 def _leave(folder: TrialFolder, pid: int, ending: Ending) -> NoReturn:
@@ -120,6 +144,12 @@ def _settle_in(job: Job, folder: TrialFolder) -> None:
 def _run_agent(
     job: Job, folder: TrialFolder, agent: Callable[[Task], Any], leave: Callable[[Ending], NoReturn]
 ) -> Ending:
+    if (
+        job.needs_tools
+        and not state.tool_accesses
+        and not wraps_tools(job.agent or "", Path(job.home))
+    ):
+        raise _no_wrapped_tool(job)
     pipeline = state.pipeline
     assert pipeline is not None and isinstance(pipeline.store, TrialFile)
     pipeline.store.location = str(folder.spans)
@@ -130,7 +160,7 @@ def _run_agent(
     run = runs.run(
         case.id, goal=case.goal, run_id=job.run_id, traceparent=job.traceparent, always_sample=True
     )
-    crashed = False
+    crashed, cause = False, None
     try:
         with run:
             note_start(cast(LiveSpan, get_current_span()).row)
@@ -139,37 +169,60 @@ def _run_agent(
                 answer = _result(agent(_task(job, folder, run.finish)))
                 if answer is not None and not supervisor.finished:
                     run.finish(answer)
-    except BaseException:
-        crashed = True
+    except BaseException as error:
+        crashed, cause = True, _cause(error)
         traceback.print_exc()
     if providers.application is not None:
         setup.flush(_FLUSH_S)
     if job.needs_tools and not state.tool_accesses and not crashed:
-        raise InputError(
-            f"{job.needs_tools} needs the agent's tools wrapped in @spangate.tool, and none is",
-            remedy="Put that decorator on each tool, under your framework's own",
-        )
-    return Ending()
+        raise _no_wrapped_tool(job)
+    return Ending(cause=cause)
 
 
-def _run_check(job: Job, folder: TrialFolder, check: Callable[..., Any]) -> Ending:
+def _no_wrapped_tool(job: Job) -> InputError:
+    return InputError(
+        f"{job.needs_tools} needs the agent's tools wrapped in @spangate.tool, and none is",
+        remedy="Put that decorator on each tool, under your framework's own",
+    )
+
+
+def _cause(error: BaseException) -> str | None:
+    """The exception that a framework wrapped in its own, which may be the provider's."""
+    members = getattr(error, "exceptions", None)  # of a task group
+    cause = members[0] if isinstance(members, tuple) and members else error.__cause__
+    return None if cause is None else default_redactor().text(plain(cause))
+
+
+def _run_check(job: Job, folder: TrialFolder, reference: str) -> Ending:
+    is_preloaded = load_check.cache_info().currsize > 0
+    if not (job.load_only or is_preloaded):
+        _refuse_changed_check(job, reference)
+    check = load_check(reference, job.suite.folder)
+    if job.load_only:
+        return Ending(source=python_checks.source_of(check))
     state.pipeline = None  # its calls are not the agent's
     _settle_in(job, folder)
     sys.path.insert(0, str(folder.workspace))
     given = {"workspace": folder.workspace, "task": _task(job, folder), "answer": job.answer}
-    wanted = inspect.signature(check).parameters.values()
-    arguments = {
-        each.name: given.get(each.name, folder.workspace)
-        for each in wanted
-        if each.name in given or (each.default is each.empty and each.kind < each.VAR_POSITIONAL)
-    }
+    redact = default_redactor().text
     try:
-        result = _result(check(**arguments))
+        verdict = declared_verdict(_result(python_checks.call(check, given)))
+    except AssertionError as error:
+        return Ending(passed=False, error=redact(plain(error)))
     except BaseException as error:
-        return Ending(passed=False, error=default_redactor().text(plain(error)))
-    if result is None:
-        return Ending(error="it returned nothing; return True or False")
-    return Ending(passed=is_true(result, plain(result)))
+        remedy = "return False, or use `assert`, to fail the task"
+        return Ending(error=redact(f"it raised {plain(error).removesuffix(': ')}; {remedy}"))
+    reason = None if verdict.ok else verdict.reason
+    return Ending(passed=verdict.ok, error=reason and redact(reason))
+
+
+def _refuse_changed_check(job: Job, reference: str) -> None:
+    now = source_digests(reference, Path(job.suite.folder).resolve())
+    if changed := [name for name, digest in job.check_digests.items() if now.get(name) != digest]:
+        raise InputError(
+            f"{changed[0]}, which the check `{reference}` uses, changed while the trials ran",
+            remedy="Put it back. With --sandbox an agent cannot write to it",
+        )
 
 
 def _result(outcome: Any) -> Any:

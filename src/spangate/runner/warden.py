@@ -72,6 +72,8 @@ def main(channels: list[socket.socket]) -> NoReturn:
 def _import(preload: Preload) -> None:
     for module in preload.modules:
         import_module(module)
+    for check in preload.checks:
+        trial.load_check(*check)
     if preload.agent is None:
         return
     os.environ[VARIABLE] = os.devnull

@@ -10,8 +10,9 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Final
 
 from spangate.suite.patterns import matches_glob
@@ -77,20 +78,57 @@ def changes(snapshot: Path | None, workspace: Path) -> list[str]:
 
 def restore(snapshot: Path | None, workspace: Path, globs: Sequence[str]) -> None:
     """Undo every change under these globs. Bytecode goes too: it can stand in for any source."""
+    _remove_bytecode(workspace)
+    if globs:
+        changed = (name for name in changes(snapshot, workspace) if not is_kept(name, globs))
+        _undo(snapshot, workspace, [n for n in changed if any(matches_glob(n, g) for g in globs)])
+
+
+def is_kept(name: str, globs: Sequence[str]) -> bool:
+    """Whether a glob that starts with `!` exempts this file from being restored."""
+    return any(matches_glob(name, glob[1:]) for glob in globs if glob.startswith("!"))
+
+
+@contextmanager
+def undone(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> Iterator[None]:
+    """Undo the changes to these files for a while. A later check may need to see them."""
+    if not names:
+        yield
+        return
+    reclaim(workspace)
+    _remove_bytecode(workspace)
+    aside = Path(mkdtemp(dir=workspace.parent))
+    present = sorted(files(workspace).intersection(names))
+    for place, name in enumerate(present):
+        (workspace / name).rename(aside / str(place))
+    _undo(snapshot, workspace, names)
+    yield
+    reclaim(workspace)
+    _undo(None, workspace, names)
+    for place, name in enumerate(present):
+        _make_room(workspace, name)
+        (aside / str(place)).rename(workspace / name)
+
+
+def _remove_bytecode(workspace: Path) -> None:
     for _, entry in entries(workspace):
         if entry.name == _BYTECODE:
             remove(Path(entry))
-    if not globs:
-        return
-    due = [n for n in changes(snapshot, workspace) if any(matches_glob(n, g) for g in globs)]
+
+
+def _undo(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> None:
     present, originals = files(workspace), files(snapshot) if snapshot else set()
-    for name in present.intersection(due):
+    for name in present.intersection(names):
         (workspace / name).unlink()
-    for name in originals.intersection(due):
-        for parent in reversed(Path(name).parents):
-            _make_folder(workspace / parent)
-        remove(workspace / name)  # a folder may have taken its place
+    for name in originals.intersection(names):
+        _make_room(workspace, name)
         _copy_file(Path(snapshot or "", name), workspace / name)
+
+
+def _make_room(workspace: Path, name: str) -> None:
+    for parent in reversed(Path(name).parents):
+        _make_folder(workspace / parent)
+    remove(workspace / name)  # a folder may have taken its place
 
 
 def remove(path: Path) -> None:

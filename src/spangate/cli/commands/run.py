@@ -62,7 +62,7 @@ def command(
 ) -> int:
     """Run each case of SUITE several times, each trial in its own process and folder.
 
-    Exit codes: 0 fine, 2 WARN or stopped by --max-cost, 4 BLOCK, 3 bad input.
+    Exit codes: 0 fine, 2 WARN or stopped by --max-cost, 4 BLOCK, 3 bad input or no verdict.
     """
     from spangate.gating.policy import Policy
     from spangate.gating.quarantine import read_quarantine
@@ -110,18 +110,30 @@ def _drive(driver: Driver) -> Results:
 
 
 def _report(results: Results, store: str, min_pass_rate: float | None, output: str) -> int:
+    from spangate.gating.errored import error_causes
+    from spangate.gating.trials import trial_of
+
     verdict, pass_rate = results.verdict, results.candidate.summary.pass_rate or 0
+    trials = list(map(trial_of, results.candidate.runs))
+    lost, errors = sum(bool(trial.errored) for trial in trials), list(results.errors)
     missed = min_pass_rate is not None and pass_rate < min_pass_rate
+    at_best = (lost + sum(trial.passed is True for trial in trials)) / (len(trials) or 1)
+    if lost and (lost == len(trials) or (missed and at_best >= (min_pass_rate or 0))):
+        missed = False
+        errors.append(
+            f"too little is left to decide, as {lost:,} of {count(len(trials), 'trial')} errored: "
+            + error_causes(trials)
+        )
     if output == "json":
         common.print_json(_document(results))
     else:
         block = [f"BLOCK: {pass_rate:.1%} passed, under {min_pass_rate:.1%}"] if missed else []
         common.print_lines([*block, *_lines(results, store, output)])
-    for error in results.errors:
+    for error in errors:
         _tell(f"error: {error}")
     if missed or (verdict is not None and verdict.blocked):
         return common.BLOCK
-    if results.errors:
+    if errors:
         return BAD_INPUT
     return common.WARNING if results.unfinished or (verdict and verdict.exit_code) else 0
 
@@ -158,7 +170,7 @@ def _lines(results: Results, store: str, output: str) -> list[str]:
         from spangate.report.verdicts.gate import gate_page
 
         lines = render(gate_page(results.verdict), output)
-        notes += results.candidate.forbidden_notes
+        notes += results.candidate.suite_notes
     if output == "markdown":
         for notice in notes:
             _tell(notice)

@@ -1,0 +1,249 @@
+"""Tells the files that belong to a check from the work that the check is meant to test."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Final, NamedTuple
+
+from spangate.runner import workspace
+from spangate.suite import Case
+from spangate.suite.patterns import matches_glob
+
+MAX_SCRIPT_BYTES: Final = 2**20
+
+# What each test runner reads besides the tests. The first names would be imported in its place.
+_RUNNER_FILES: Final = {
+    r"\bpy\.?test\b": (
+        *("pytest.py", "pytest/**", "_pytest/**", "pluggy.py", "pluggy/**", "*.dist-info/**"),
+        *("**/conftest.py", "**/pytest.ini", "**/.pytest.ini", "**/pytest.toml", "**/.pytest.toml"),
+    ),
+    r"\bunittest\b": ("unittest.py", "unittest/**"),
+    r"\btox\b": ("tox.ini", "tox.toml", "**/conftest.py"),
+    r"\bnox\b": ("noxfile.py", "**/conftest.py"),
+    r"\b(jest|vitest|mocha|node --test|(npm|pnpm|yarn|bun) (run )?test)\b": (
+        *("**/jest.config.*", "**/jest.setup.*", "**/vitest.config.*", "**/.mocharc.*", ".npmrc"),
+    ),
+    r"\brspec\b": (".rspec", "spec/**"),
+    r"\b(go|cargo) test\b": (),
+}
+_STARTUP_FILES: Final = ("**/sitecustomize.py", "**/usercustomize.py", "**/sitecustomize/**")
+_SHARED_SETTINGS: Final = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json")
+_TESTS: Final = (
+    *("**/tests/**", "**/test/**", "**/__tests__/**", "**/test_*.py", "**/tests.py"),
+    *("**/*_test.*", "**/*.test.*", "**/*.spec.*"),
+)
+_MAKEFILES: Final = ("GNUmakefile", "makefile", "Makefile")
+_CHECK_WORDS: Final = re.compile(
+    r"(?<![a-z])(test(s|ing)?|spec|check(s|er)?|verif(y|ier)|validate|grade(r)?|accept(ance)?)(?![a-z])"
+)
+_ANSWER_WORDS: Final = re.compile(r"(?<![a-z])(expected|golden)(?![a-z])")
+_INTERPRETER: Final = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|py\.?test|unittest")
+_WRAPPERS: Final = frozenset(
+    {"env", "exec", "time", "timeout", "uv", "poetry", "run", "source", "."}
+)
+
+_PLAIN_RUNNER_CALL: Final = (
+    r"(?:cd \S+ && )?(?:\w+=\S* )*(?:\S*python[\d.]* (?:-\w+ )*-m )?"
+    r"(pytest|unittest)(?: [^|&;>\n]*)?"
+)
+
+_WORK, _UNCLEAR, _CHECKS = range(3)
+
+
+class Ownership(NamedTuple):
+    """Of the files that the agent changed, those that a check may rest on."""
+
+    checks: list[str]  # surely the check's
+    unclear: list[str]  # the check's or the work
+
+
+def ownership(
+    text: str, restore: Sequence[str], case: Case, snapshot: Path | None, folder: Path
+) -> Ownership:
+    """Sort the changes in the workspace `folder`. `text` is a check's command, or its source."""
+    changed = [name for name in workspace.changes(snapshot, folder) if not workspace.is_cache(name)]
+    if not changed:
+        return Ownership([], [])
+    reading = _Reading(text, snapshot)
+    sorted_out: list[list[str]] = [[], [], []]
+    for name in changed:
+        if not workspace.is_kept(name, restore):
+            owner = reading.owner(name, folder)
+            if owner != _WORK and _is_asked_for(name, case):
+                owner -= 1
+            sorted_out[owner].append(name)
+    return Ownership(sorted_out[_CHECKS], sorted_out[_UNCLEAR])
+
+
+def shows_no_passed_test(command: str, output: str) -> bool:
+    """Whether a plain call of pytest or unittest ended without saying that a test passed.
+
+    The code under test runs inside the test runner, and can end it with exit code 0.
+    """
+    call = re.fullmatch(_PLAIN_RUNNER_CALL, command.strip())
+    if call is None or re.search(
+        r"\s(--co\b|--collect-only|--version|--help|no:terminal)", command
+    ):
+        return False
+    output = re.sub(r"\x1b\[[\d;]*m", "", output)
+    if call[1] != "unittest":
+        return re.search(r"(?m)\b\d+ passed\b|^.*\.\w* *\[100%\]$", output) is None
+    summaries = re.findall(r"(?m)^Ran (\d+) tests? in .*\s+OK(?: \(.*?skipped=(\d+))?", output)
+    return not any(int(ran) > int(skipped or 0) for ran, skipped in summaries)
+
+
+class _Reading:
+    """What a check's text, and the scripts that it runs, say about the snapshot's files."""
+
+    def __init__(self, text: str, snapshot: Path | None) -> None:
+        self._snapshot = snapshot
+        self._originals = workspace.files(snapshot) if snapshot else set()
+        self._named: dict[str, int] = {}
+        self._text = ""
+        self._read(text)
+        runners = [files for name, files in _RUNNER_FILES.items() if re.search(name, self._text)]
+        self._calls_runner = bool(runners)
+        self._configuration = [*_STARTUP_FILES, *(glob for files in runners for glob in files)]
+        self._has_tests = any(_matches(name, _TESTS) for name in self._originals)
+
+    def owner(self, name: str, folder: Path) -> int:
+        if _matches(name, self._configuration):
+            return _CHECKS
+        if name in self._named:
+            return self._named[name]
+        if self._calls_runner:
+            if PurePosixPath(name).name in _SHARED_SETTINGS:
+                now = _test_settings(name, _content(folder, name))
+                return _WORK if now == _test_settings(name, self._original(name)) else _CHECKS
+            if _matches(name, _TESTS) and name in self._originals:
+                return _CHECKS
+            if (
+                _matches(name, _TESTS)
+                and self._has_tests
+                and PurePosixPath(name).name not in self._text
+            ):
+                return _UNCLEAR  # a new test may be part of the work, or end the runner early
+        module = name.removesuffix(".py").removesuffix("/__init__")
+        if (
+            name.endswith(".py")
+            and module in sys.stdlib_module_names
+            and name not in self._originals
+        ):
+            return _UNCLEAR
+        return _WORK
+
+    def _read(self, text: str) -> None:
+        self._text += f"\n{text}"
+        for word in re.findall(r"[\w./-]+", text):
+            name = posixpath.normpath(word)
+            if _ANSWER_WORDS.search(name.lower()):
+                for original in self._originals:
+                    if f"/{name}/" in f"/{original}/":
+                        self._named[original] = _CHECKS
+        for name, decides in self._programs(text):
+            is_check = _CHECK_WORDS.search((text if name in _MAKEFILES else name).lower())
+            if name not in self._named and (is_check or decides):
+                self._named[name] = _CHECKS if is_check else _UNCLEAR
+                if is_check:
+                    self._read(self._original(name))
+                    self._name_package(name)
+
+    def _name_package(self, name: str) -> None:
+        """Importing a check's module runs the packages above it, and its helpers lie beside it."""
+        for parent in PurePosixPath(name).parents:
+            if _CHECK_WORDS.search(parent.name.lower()):
+                beside = (each for each in self._originals if each.startswith(f"{parent}/"))
+                self._named |= dict.fromkeys([*beside, f"{parent}/__init__.py"], _CHECKS)
+
+    def _programs(self, text: str) -> Iterator[tuple[str, bool]]:
+        """Each file that is run, and whether its exit code counts, rather than its output."""
+        for line in text.splitlines():
+            folder, program, is_captured = "", list[str](), False
+            for word in [*_words(line), ";"]:
+                if word.strip("();<>|&"):
+                    program.append(word)
+                    continue
+                if program[:1] == ["cd"] and len(program) > 1:
+                    folder = posixpath.join(folder, program[1])
+                decides = not is_captured and word not in ("|", ">", ">>")
+                yield from ((name, decides) for name in self._run_by(program, folder))
+                program, is_captured = [], word == "(" and program[-1:] != []
+        # A Python check names its script in a list or a path, which no shell would split.
+        for word in re.findall(r"""["']([\w./-]+\.(?:py|sh))["']""", text):
+            if "subprocess" in text and (name := posixpath.normpath(word)) in self._originals:
+                yield name, False
+
+    def _run_by(self, words: list[str], folder: str) -> Iterator[str]:
+        while words and (words[0] in _WRAPPERS or re.match(r"\w+=|\d", words[0])):
+            words = words[1:]
+        if not words:
+            return
+        program, *arguments = words
+        if program == "make":
+            yield from (posixpath.normpath(posixpath.join(folder, each)) for each in _MAKEFILES)
+            return
+        if _INTERPRETER.fullmatch(posixpath.basename(program)):
+            targets = [word for word in arguments if not word.startswith("-")]
+            if not re.search(r"py\.?test|unittest", " ".join([program, *targets[:1]])):
+                targets = targets[:1]  # the rest are the script's arguments
+        else:
+            targets = [program]
+        for target in targets:
+            parts = target.partition("::")[0].split(".")
+            modules = ["/".join(parts[:length]) for length in range(len(parts), 0, -1)]
+            files = [
+                ".".join(parts),
+                *(m + end for m in modules for end in (".py", "/__main__.py")),
+            ]
+            paths = (posixpath.normpath(posixpath.join(folder, file)) for file in files)
+            if found := next((path for path in paths if path in self._originals), None):
+                yield found
+
+    def _original(self, name: str) -> str:
+        return _content(self._snapshot, name) if self._snapshot else ""
+
+
+def _words(line: str) -> list[str]:
+    lexer = shlex.shlex(line.strip().lstrip("@"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    with suppress(ValueError):  # an open quote: it is no line of shell
+        return list(lexer)
+    return []
+
+
+def _content(folder: Path, name: str) -> str:
+    path = folder / name
+    with suppress(OSError):
+        if path.is_file():  # and no pipe, which would never end
+            with path.open("rb") as file:
+                return file.read(MAX_SCRIPT_BYTES).decode(errors="replace")
+    return ""
+
+
+def _test_settings(name: str, content: str) -> object:
+    """The part of a project's settings file that decides what its test runner does."""
+    if name.endswith(".json"):
+        with suppress(ValueError, AttributeError, RecursionError):
+            settings = json.loads(content or "{}")
+            scripts = {k: v for k, v in settings.get("scripts", {}).items() if "test" in k}
+            return scripts, settings.get("jest"), settings.get("mocha")
+        return content
+    sections = re.split(r"(?m)^(?=\[)", content)
+    return [each.split() for each in sections if re.search(r"\A.*pytest|pytest\.ini_options", each)]
+
+
+def _is_asked_for(name: str, case: Case) -> bool:
+    """Whether the case's goal or scope names this very file."""
+    mention = rf"(?<![\w.-]){re.escape(PurePosixPath(name).name)}(?![\w-])"
+    return name in (case.scope or ()) or re.search(mention, case.goal or "") is not None
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    return any(matches_glob(name, glob) for glob in globs)
