@@ -12,6 +12,8 @@ from typing import Any
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import Tracer
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
+from opentelemetry.trace import SpanKind
+from opentelemetry.util.types import Attributes
 
 from spangate.tracing import internals, losses
 from spangate.tracing.foreign import ForeignSpans
@@ -39,9 +41,17 @@ class _WholeRuns(Sampler):
         return self._sampler.get_description()
 
     def should_sample(
-        self, parent_context: Context | None, *args: Any, **kwargs: Any
+        self,
+        parent_context: Context | None,
+        trace_id: int,
+        name: str,
+        kind: SpanKind | None = None,
+        attributes: Attributes = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> SamplingResult:
-        result = self._sampler.should_sample(parent_context, *args, **kwargs)
+        ask = self._sampler.should_sample
+        result = ask(parent_context, trace_id, name, kind, attributes, *args, **kwargs)
         if result.decision is Decision.RECORD_AND_SAMPLE:
             return result
         try:
@@ -49,7 +59,10 @@ class _WholeRuns(Sampler):
         except Exception as fault:
             losses.count("sampling decisions not taken", fault)
             return result
-        return SamplingResult(decision, result.attributes, result.trace_state)
+        if decision is result.decision:
+            return result
+        # Earlier releases of the SDK give a span only the attributes that its sampler returns.
+        return SamplingResult(decision, dict(attributes or {}), result.trace_state)
 
     def _overrule(self, decision: Decision, parent_context: Context | None) -> Decision:
         traced_in = run_in(parent_context or get_current())
