@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-oldest lint bench
 
 install: .venv/.test
 
@@ -21,6 +21,17 @@ demo: .venv/.product
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses auto
+
+# The tests that lean on OpenTelemetry or openai, with the oldest releases that pyproject.toml allows.
+.venv/oldest/.test: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[judge]' hypothesis pytest \
+		$$(grep -oE '(opentelemetry-[a-z-]+|openai)>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	@touch $@
+
+test-oldest: .venv/oldest/.test
+	.venv/oldest/bin/pytest --quiet tests/judge/test_judge.py \
+		$(patsubst %,tests/tracing/test_%.py,concurrency otlp providers runs sampling)
 
 lint: install
 	$(BIN)/ruff check .
