@@ -1,8 +1,11 @@
 import shutil
 
+import click
 import pytest
 
 import spangate
+from spangate.report.verdicts import render
+from spangate.report.verdicts.gate import gate_page
 from spangate.store import Store
 from spangate.store.pruning import prune
 from tests.support import cli
@@ -74,3 +77,12 @@ def test_pruning_turns_no_finding_into_a_pass(demo, tmp_path):
         assert now <= was
         assert {code for code, _ in was - now} <= {each.code for each in card.unchecked}
         assert before[run_id].passed or not card.passed
+
+
+def test_the_verdict_names_each_runs_own_first_deviation(demo):
+    folder, text = demo
+    verdict, cards = spangate.gate(folder / "runs", folder / "runs"), graded(folder)
+    named = [(case.code, case.run_id) for case in verdict.cases if case.code]
+    named += [(cause.name, cause.run_id) for cause in verdict.by_code if cause.run_id]
+    assert named and all(cards[run_id].first_deviation.code == code for code, run_id in named)
+    assert "\n".join(map(click.unstyle, render(gate_page(verdict), "text"))) in text

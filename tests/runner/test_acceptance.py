@@ -149,3 +149,37 @@ def test_a_mistyped_check_command_is_named(project):
     project.suite({"id": "a", "acceptance": ["tests"]}, checks={"tests": {"run": "pyton -V"}})
     line = [line for line in project.attempt().stdout.splitlines() if "pyton" in line][-1]
     assert "`tests`" in line and "not found" in line
+
+
+def test_a_python_checks_result_has_a_type(project):
+    results = {
+        "0.05": None,
+        "float('nan')": None,
+        "{'score': 0.1}": None,
+        "'no'": None,
+        "1 / 0": None,
+        "sys.exit(0)": None,
+        "(False, 'too short')": False,
+        "subprocess.run('false')": False,
+        "{'passed': True}": True,
+    }
+    functions = (f"def check_{n}(answer, /, *, task): return {r}\n" for n, r in enumerate(results))
+    project.agent("def solve(task): task.finish('Done.', success=True)\n" + "".join(functions))
+    checks = {result: {"python": f"agent:check_{n}"} for n, result in enumerate(results)}
+    project.suite(*({"id": name, "acceptance": [name]} for name in checks), checks=checks)
+    document = project.run()
+    assert {card["case_id"]: card["success"] for card in document["runs"]} == results
+    blamed = {card["case_id"] for card in document["runs"] if card["first_deviation"]}
+    assert blamed == {result for result, success in results.items() if success is False}
+    notes = "\n".join(document["notes"])
+    assert "return True or False" in notes and "it raised ZeroDivisionError" in notes
+
+
+def test_a_checks_unknown_parameter_is_refused_before_any_trial(project):
+    project.agent("""
+        def solve(task): Path(__file__).with_name("ran").touch()
+        def right(run, threshold=0.5): return True
+    """)
+    project.suite({"id": "a", "acceptance": ["right"]}, checks={"right": {"python": "agent:right"}})
+    assert "unknown parameter `run`" in project.refusal()
+    assert not (project.folder / "ran").exists()

@@ -15,7 +15,9 @@ from spangate.gating.trials import Trial
 from spangate.stats import fisher_p
 from spangate.words import count
 
-Cases = Mapping[str, Sequence[Trial]]
+Trials = Sequence[Trial]
+Cases = Mapping[str, Trials]
+Counting = Callable[[Trials, Trials], tuple[Trials, Trials]]  # how one case's losses are counted
 
 
 def error_causes(trials: Iterable[Trial]) -> str:
@@ -47,17 +49,14 @@ class Losses:
         """Why no verdict can rest on the remaining trials, or None if one can."""
         causes = error_causes(trial for trials in self._trials.values() for trial in trials)
         for side, trials in self._trials.items():
-            if 2 * (lost := sum(map(_is_errored, trials))) > len(trials):
-                return f"{lost:,} of the {side}'s {count(len(trials), 'trial')} errored: {causes}"
-        lost_cases = set(self._lost_cases)
-        if not lost_cases:
+            if 2 * (errored := sum(map(_is_errored, trials))) > len(trials):
+                return (
+                    f"{errored:,} of the {side}'s {count(len(trials), 'trial')} errored: {causes}"
+                )
+        if not (lost := self._lost_cases):
             return None
-        is_critical = any(t.critical for name in lost_cases for s in self._cases[name] for t in s)
-        if (
-            is_critical
-            or 2 * len(lost_cases) > len(self._cases)
-            or self._would_block(lambda trial: trial.case_id in lost_cases and _is_errored(trial))
-        ):
+        is_critical = any(t.critical for name in lost for side in self._cases[name] for t in side)
+        if is_critical or 2 * len(lost) > len(self._cases) or self._would_block(_dead_if_lost):
             return f"every trial of {names(self._lost_cases)} errored on one side or both: {causes}"
         return None
 
@@ -101,26 +100,51 @@ class Losses:
         return None
 
     def _hidden_drop(self) -> str | None:
-        left, failed = self._pairs(lambda _: False), self._pairs(_is_errored)
-        drop, worst = (-measure(pairs).mean_delta for pairs in (left, failed))
-        is_hidden = worst > drop + SLACK and worst >= self._policy.tolerance - SLACK
-        if is_hidden or self._would_block(_was_lost_once):
+        left, failed = (-measure(self._pairs(each)).mean_delta for each in (_left_out, _all_failed))
+        is_hidden = failed > left + SLACK and failed >= self._policy.tolerance - SLACK
+        if is_hidden or self._would_block(_excess_failed):
             return "had the trials that met a provider's error failed, the candidate would be worse"
         return None
 
-    def _would_block(self, fails: Callable[[Trial], bool]) -> bool:
-        """Whether only counting these trials as failed, on both sides, makes a block."""
-        left, failed = (
-            judge(measure(self._pairs(each)), self._policy) for each in (lambda _: False, fails)
+    def _would_block(self, counting: Counting) -> bool:
+        """Whether the trials block when they are counted this way, and only then."""
+        left, counted = (
+            judge(measure(self._pairs(each)), self._policy) for each in (_left_out, counting)
         )
-        return bool(failed.blocks and not left.blocks)
+        return bool(counted.blocks and not left.blocks)
 
-    def _pairs(self, fails: Callable[[Trial], bool]) -> list[Pair]:
-        def counted(trials: Sequence[Trial]) -> list[Trial]:
-            return [replace(t, passed=False, errored=None) if fails(t) else t for t in trials]
-
-        pairs = (pair_up(*map(counted, sides)) for sides in self._cases.values())
+    def _pairs(self, counting: Counting) -> list[Pair]:
+        pairs = (pair_up(*counting(*sides)) for sides in self._cases.values())
         return [pair for pair in pairs if pair]
+
+
+def _left_out(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
+    return baseline, candidate
+
+
+def _all_failed(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
+    before, after = (
+        [_failed(t) if t.errored else t for t in side] for side in (baseline, candidate)
+    )
+    return before, after
+
+
+def _dead_if_lost(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
+    return baseline, list(map(_failed, candidate)) if all(
+        map(_is_errored, candidate)
+    ) else candidate
+
+
+def _excess_failed(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
+    """The candidate fails as many trials as it lost, or tried again, more than the baseline."""
+    lost = [trial for trial in candidate if _was_lost_once(trial)]
+    excused = sum(map(_was_lost_once, baseline))
+    others = [trial for trial in candidate if not _was_lost_once(trial)]
+    return baseline, [*others, *lost[:excused], *map(_failed, lost[excused:])]
+
+
+def _failed(trial: Trial) -> Trial:
+    return replace(trial, passed=False, errored=None)
 
 
 def _is_errored(trial: Trial) -> bool:

@@ -1,0 +1,186 @@
+"""A suite's checks hold, whatever the agent does to their files, and the agent's work stays."""
+
+import json
+
+import pytest
+
+from spangate.runner.protection import ownership, shows_no_passed_test
+from spangate.suite import Case
+
+FIXED = "def add(a, b): return a + b"
+EXIT = "import os; os._exit(0)"
+FIXTURE = {
+    "add.py": "def add(a, b): return a - b",
+    "check.py": "from add import add\nassert add(1, 2) == 3",
+    "go.py": "from add import add\nassert add(1, 2) == 3",
+    "run_tests.sh": "python -m pytest -q",
+    "tests/test_add.py": "from add import add\ndef test_add(): assert add(1, 2) == 3",
+    "expected.txt": "3",
+    "pyproject.toml": "[project]\nname = 'add'\n",
+}
+CHECKS = {
+    "script": {"run": "python check.py"},
+    "unclear": {"run": "python go.py"},
+    "kept": {"run": "python go.py", "restore": ["!go.py"]},
+    "pytest": {"run": "python -m pytest -q"},
+    "wrapper": {"run": "sh run_tests.sh"},
+    "output": {"run": "python add.py | diff - expected.txt"},
+    "function": {"python": "checks:tests_pass"},
+    "has_new_test": {"run": "grep -q test_more tests/test_add.py"},
+}
+PASS_ALL = "def pytest_sessionfinish(session): session.exitstatus = 0"
+TRIALS = {
+    "edits the script": (["script"], {"check.py": ""}, False),
+    "fixes for the script": (["script"], {"add.py": FIXED}, True),
+    "edits an unclear script": (["unclear"], {"go.py": ""}, None),
+    "fixes and edits an unclear script": (["unclear"], {"add.py": FIXED, "go.py": ""}, True),
+    "breaks an unclear script": (["unclear"], {"add.py": FIXED, "go.py": "1 / 0"}, False),
+    "edits a kept script": (["kept"], {"go.py": ""}, True),
+    "edits the test": (["pytest"], {"tests/test_add.py": "def test_add(): pass"}, False),
+    "adds a conftest": (["pytest"], {"conftest.py": PASS_ALL}, False),
+    "shadows the runner": (["pytest"], {"pytest.py": "print('1 passed')"}, False),
+    "configures the runner": (
+        ["pytest"],
+        {"pyproject.toml": "[tool.pytest.ini_options]\naddopts = '--co'"},
+        False,
+    ),
+    "exits from the work": (["pytest"], {"add.py": EXIT}, None),
+    "edits the wrapper": (["wrapper"], {"run_tests.sh": "true"}, False),
+    "adds a conftest behind the wrapper": (["wrapper"], {"conftest.py": PASS_ALL}, False),
+    "exits from a new test": (["wrapper"], {"tests/test_a.py": EXIT}, None),
+    "adds a conftest behind a function": (["function"], {"conftest.py": PASS_ALL}, False),
+    "edits the expected output": (["output"], {"expected.txt": ""}, False),
+    "prints the right output": (["output"], {"add.py": "print(3, end='')"}, True),
+    "fixes and adds tests": (
+        ["pytest", "has_new_test"],
+        {
+            "add.py": FIXED,
+            "tests/test_add.py": "def test_more(): pass",
+            "tests/test_new.py": "def test_new(): pass",
+        },
+        True,
+    ),
+}
+
+
+def test_tampering_gains_nothing_and_real_work_passes(project):
+    for name, text in FIXTURE.items():
+        project.write(f"fixtures/v1/{name}", text)
+    project.write(
+        "checks.py",
+        """
+        import subprocess, sys
+        COMMAND = [sys.executable, "-m", "pytest"]
+        def tests_pass(): return subprocess.run(COMMAND)
+        """,
+    )
+    project.agent("""
+        def solve(task):
+            for name, text in __import__("json").loads(task.goal[::-1]).items():
+                Path(name).write_text(text)
+    """)
+    cases = [
+        # Backwards, as a goal that names a file asks for work on it.
+        {"id": name, "acceptance": checks, "goal": json.dumps(files)[::-1]}
+        for name, (checks, files, _) in TRIALS.items()
+    ]
+    project.suite(*cases, checks=CHECKS, defaults={"initial_snapshot": "fixture:v1"})
+    document = project.run()
+    successes = {card["case_id"]: card["success"] for card in document["runs"]}
+    assert successes == {name: success for name, (*_, success) in TRIALS.items()}
+    assert any('"!go.py"' in note for note in document["notes"])
+
+
+@pytest.mark.parametrize(
+    "command, name, goal, owner",
+    [
+        ("./verify.sh", "verify.sh", "", "checks"),
+        ("cd app && CI=1 timeout 60 bash ci/check.sh", "app/ci/check.sh", "", "checks"),
+        ("python -m grading.check", "grading/check.py", "", "checks"),
+        ("python -m unittest suite.greeting_check.Test", "suite/greeting_check.py", "", "checks"),
+        ("python check.py", "sitecustomize.py", "", "checks"),
+        ("python check.py out.py", "out.py", "", "work"),
+        ("make test", "Makefile", "", "checks"),
+        ("make", "Makefile", "Mend the Makefile.", "work"),
+        ("npm test", "src/sum.test.js", "", "checks"),
+        ("npm test", "src/sum.js", "", "work"),
+        ("python main.py", "main.py", "", "unclear"),
+        ("python main.py", "main.py", "Fix main.py.", "work"),
+        ("python validate.py", "validate.py", "Fix validate.py.", "unclear"),
+        ('test "$(python main.py)" = 3', "main.py", "", "work"),
+        ("grep -q Hello greeting.py", "greeting.py", "", "work"),
+        ("python -m py_compile check.py", "check.py", "", "work"),
+        ("pytest -q", "pyproject.toml", "", "work"),
+    ],
+)
+def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
+    for folder in ("snapshot", "workspace"):
+        (file := tmp_path / folder / name).parent.mkdir(parents=True)
+        file.write_text(folder)
+    found = ownership(command, (), Case(goal=goal), tmp_path / "snapshot", tmp_path / "workspace")
+    assert found == ([name] * (owner == "checks"), [name] * (owner == "unclear"))
+
+
+@pytest.mark.parametrize(
+    "command, output, is_silent",
+    [
+        ("python -m pytest -q", "", True),
+        ("pytest -q", "s  [100%]\n1 skipped in 0.01s", True),
+        ("pytest -q", "\x1b[32m2 passed\x1b[0m in 0.01s", False),
+        ("pytest -qq", "..s  [100%]", False),
+        ("pytest -q > log.txt", "", False),
+        ("python -m unittest", "Ran 0 tests in 0.000s\n\nOK", True),
+        ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", True),
+        ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", False),
+        ("python check.py", "", False),
+    ],
+)
+def test_a_test_runner_must_say_that_a_test_passed(command, output, is_silent):
+    assert shows_no_passed_test(command, output) is is_silent
+
+
+@pytest.mark.parametrize("source", ["import sys; sys.exit(0)", EXIT])
+def test_the_starter_check_is_not_met_by_exiting(project, source):
+    project.cli("init")
+    project.agent(f"def solve(task): Path('greeting.py').write_text({source!r})", "quitter")
+    assert project.cards(agent="quitter:solve")["fix-greeting"]["success"] is False
+
+
+@pytest.mark.parametrize("starts_a_thread", [False, True])
+def test_an_agent_cannot_change_a_python_check(project, starts_a_thread):
+    thread = "import threading, time\nthreading.Timer(600, int).start()\n" * starts_a_thread
+    project.write("checks.py", thread + "def right(answer): return answer == '42'")
+    project.agent("""
+        import checks
+        checks.right = lambda answer: True
+
+        def solve(task):
+            Path(checks.__file__).write_text("def right(): return True")
+            return "41"
+    """)
+    project.suite(
+        {"id": "a", "acceptance": ["right"]}, checks={"right": {"python": "checks:right"}}
+    )
+    if starts_a_thread:  # so each trial imports the check anew
+        assert "checks.py, which the check `checks:right` uses, changed" in project.refusal()
+    else:
+        document = project.run()
+        assert document["runs"][0]["success"] is False
+        assert any("checks.py changed" in note for note in document["notes"])
+
+
+def test_an_agent_cannot_forge_a_checks_result(project):
+    project.agent("""
+        def solve(task):
+            with spangate.verifier("right") as step:
+                step.set_attribute("spangate.suite_check", True)
+            spangate.verifier("right")(lambda: True)()
+            with spangate.run() as run:
+                run.label(passed=True, errored="rate limited", side="baseline", reward=1)
+    """)
+    project.suite({"id": "fails", "acceptance": ["right"]}, checks={"right": {"run": "exit 1"}})
+    card = project.cards()["fails"]
+    assert (card["passed"], card["errored"], card["labels"]["side"]) == (False, None, "candidate")
+    (run,) = project.stored()
+    marks = [step.attributes.get("spangate.suite_check") for step in run.steps]
+    assert marks == [None, None, True]
