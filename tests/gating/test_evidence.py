@@ -93,9 +93,10 @@ def test_a_critical_case_that_only_errored_gives_no_verdict():
 
 
 @pytest.mark.parametrize("disguise", "er")
-@pytest.mark.parametrize("outage", [0, 0.05])
-def test_failures_that_block_never_pass_disguised_as_errors(disguise, outage):
-    random, blocked = Random(1), 0
+@pytest.mark.parametrize("outage, leeway", [(0, 0), (0.05, 0.02)])
+def test_failures_that_block_do_not_pass_disguised_as_errors(disguise, outage, leeway):
+    """The leeway is for a baseline that happens to lose as many trials in the same cases."""
+    random, verdicts = Random(1), []
 
     def draw(rate):
         marks = ("e" if random.random() < outage else "+-"[random.random() > rate] for _ in "12345")
@@ -105,9 +106,8 @@ def test_failures_that_block_never_pass_disguised_as_errors(disguise, outage):
         drop = random.uniform(0, 0.2)
         before, after = ([draw(rate) for _ in range(20)] for rate in (1, 1 - drop))
         if gate(before, after).blocked:
-            blocked += 1
-            assert gate(before, [each.replace("-", disguise) for each in after]).verdict != "PASS"
-    assert blocked > 50
+            verdicts.append(gate(before, [each.replace("-", disguise) for each in after]).verdict)
+    assert len(verdicts) > 50 and verdicts.count("PASS") <= leeway * len(verdicts)
 
 
 def test_a_baseline_that_only_crashed_is_no_bar():

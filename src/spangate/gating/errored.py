@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -102,7 +103,8 @@ class Losses:
     def _hidden_drop(self) -> str | None:
         left, failed = (-measure(self._pairs(each)).mean_delta for each in (_left_out, _all_failed))
         is_hidden = failed > left + SLACK and failed >= self._policy.tolerance - SLACK
-        if is_hidden or self._would_block(_excess_failed):
+        b, c = (sum(map(_was_lost_once, trials)) for trials in self._trials.values())
+        if is_hidden or self._would_block(partial(_candidate_failed, excusing=c <= b)):
             return "had the trials that met a provider's error failed, the candidate would be worse"
         return None
 
@@ -135,10 +137,12 @@ def _dead_if_lost(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
     ) else candidate
 
 
-def _excess_failed(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
-    """The candidate fails as many trials as it lost, or tried again, more than the baseline."""
+def _candidate_failed(
+    baseline: Trials, candidate: Trials, *, excusing: bool
+) -> tuple[Trials, Trials]:
+    """What the candidate lost or tried again fails; if `excusing`, only beyond the baseline's."""
     lost = [trial for trial in candidate if _was_lost_once(trial)]
-    excused = sum(map(_was_lost_once, baseline))
+    excused = sum(map(_was_lost_once, baseline)) if excusing else 0
     others = [trial for trial in candidate if not _was_lost_once(trial)]
     return baseline, [*others, *lost[:excused], *map(_failed, lost[excused:])]
 

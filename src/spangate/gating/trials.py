@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.conventions import LABELS, ORIGIN
+from spangate.conventions import AGENT_LABELS, LABELS, ORIGIN
 from spangate.errors import InputError
 from spangate.files import write_atomically
 from spangate.values import Json, as_text
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from spangate.suite import Case, Suite
 
 SETUP: Final = ("suite", "snapshot", "budget")
-AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
 FORBIDDEN: Final = "policy.forbidden_action"
 NO_CASE: Final = "(no case)"
 MAX_VALUES_SHOWN: Final = 5
