@@ -13,7 +13,7 @@ import numpy
 import pydantic
 import pytest
 
-from spangate.redaction import CUT, plain
+from spangate.redaction import CUT, PSEUDONYM, plain
 from spangate.values import dump
 
 
@@ -58,8 +58,8 @@ class Unprintable(Exception):
 
 CASES = [
     (
-        {(1, 2): {"b", "a"}, None: b"hi", 3: b"\xff"},
-        {"[1,2]": ["a", "b"], "null": "hi", "3": "<1 bytes>"},
+        {(1, 2): {"b", "a"}, None: b"hi", 3: 4},
+        {"[1,2]": ["a", "b"], "null": "hi", "3": 4},
     ),
     ([float("nan"), float("-inf"), 10**5000], ["nan", "-inf", "<int of 16610 bits>"]),
     ({"cut \ud83d": "cut \ud83d"}, {"cut \ufffd": "cut \ufffd"}),
@@ -110,3 +110,8 @@ def test_a_snapshot_outlives_a_change():
     snapshot = plain(arguments)
     arguments["paths"].append("b")
     assert snapshot == {"paths": ["a"]}
+
+
+def test_bytes_that_are_no_text_get_a_pseudonym_of_their_own():
+    assert PSEUDONYM.sub("@@", plain(b"\xff")) == "@@ (1 bytes)"
+    assert plain(b"\xff") == plain(bytearray(b"\xff")) != plain(b"\xfe")

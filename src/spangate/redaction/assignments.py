@@ -1,190 +1,417 @@
-"""Secrets that follow a telling name in text: `NAME=value`, `name: value`, `--name value`."""
+"""Reads the value that is bound to a telling name: assigned to it, labelled by it or under it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
-from typing import Any, Final, NamedTuple
+from collections.abc import Iterator
+from typing import Final, NamedTuple
 
 from spangate.lazy import regex
-from spangate.redaction.names import ENDING, Telling, is_token, scheme_length, telling
-from spangate.redaction.shapes import BLANK, QUOTE, SPACE, Find
-
-# For RE2. Group 1 joins a name to its value.
-ASSIGNMENT: Final = (
-    rf"{ENDING}("
-    rf"(?:{QUOTE},?|{SPACE}){SPACE}*{QUOTE}?value{QUOTE}?{BLANK}*[:=]"  # name: ..., value: ...
-    rf"|: ?(?:str|string|String) ="
-    rf"|\]?{QUOTE}?\]?\*{{0,2}}{BLANK}*(?::=|=>|[:=]|：|是|为)(?:\*\*)?"
-    rf"|{QUOTE}{SPACE}*[:,}}]"
-    rf"|>| (?:is|was|to):? | {QUOTE}| [^\s\d]*\d)"
+from spangate.redaction.appearance import is_identifier, is_ordinary, is_random, stands_out
+from spangate.redaction.names import (
+    BACKUP_CODES,
+    PHRASE,
+    Telling,
+    is_descriptive,
+    scheme_length,
+    telling,
+    words_of,
 )
-# A flag's value may be a plain word, which the last branch above does not reach.
-FLAG: Final = r"--(?:[a-z]+-)*(?:password|passphrase|secret|token|api-key)( )"
+from spangate.redaction.shapes import Range
 
-# Matched against the reversed text. "API key" and "phone number" are names of two words.
-_NAME: Final = regex(rb"(?:(?:yek|nekot|rebmun|edoc|esarhp) )?[\w.\x80-\xff-]*", re.IGNORECASE)
-_OPENING: Final = regex(rb"""[ \t]*(?:[\[(]\s{0,40})?[bfru]?(\\{0,7}["'`]|\xe2\x80\x9c)""")
+MAX_AFTER: Final = 160  # bytes after a name in which a value counts as near
+MAX_BEFORE: Final = 80
+MAX_MANIFEST: Final = 16_384
+
+# Indentation, a line number, a diff's sign, a bullet or a keyword.
+_LINE_PREFIX: Final = regex(
+    rb"(?:[\w./-]*[:-]?\d+(?:[:\t-]|\xe2\x86\x92))?[\s+>*#\"'-]*(?:(?i:export|set|env|arg) )?"
+)
+
+
+class Mention(NamedTuple):
+    """A telling name where it stands in a text."""
+
+    text: bytes
+    start: int
+    end: int
+    name: str
+    verdict: Telling
+    before: bytes  # on its line
+
+    @property
+    def starts_line(self) -> bool:
+        """Whether the name is the first thing that its line says."""
+        return _LINE_PREFIX.fullmatch(self.before) is not None
+
+    def string(self, start: int, end: int) -> str:
+        """Return a range of the text."""
+        return self.text[start:end].decode(errors="replace")
+
+
+def end_of(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
+    """Return where a pattern's match at `position` ends, or `position` if there is none."""
+    match = pattern.match(text, position)
+    return match.end() if match else position
+
+
+# ---- name = value
+
+_QUOTE: Final = rb"""(?:\\{0,7}["'`])"""
+JOINT: Final = regex(
+    rb"\]?%s?\]?\*{0,2}(?:"
+    % _QUOTE
+    + rb"(?:\??: ?| )(?:&?'?[\w.]{0,12}(?i:str|string)\]?\??(?: \| None)?|\[\]) ?=(?!=)"  # a type
+    rb"|[ \t]{0,40}(?::=|=>|[?:]?=(?!=)|<-|:-(?=\S)|:(?![:?])|\xef\xbc\x9a"
+    rb"|\xe6\x98\xaf|\xe4\xb8\xba)"
+    rb"(?:\*\*(?= ))?)"
+)
+# YAML's anchors and tags, and wrappers that leave a string what it is.
+_LEAD_IN: Final = regex(
+    rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!\w{1,12} )?"
+    rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|Optional\.of"
+    rb"|str)\((?=b?[\"']))?"
+)
+_OPENING: Final = regex(
+    rb"(?:\[\s{0,40}|\(\s{1,40})?[bfruN@]?"
+    rb"(\"\"\"|'''|%s|\xe2\x80[\x9c\x98]|\xe3\x80\x8c|<!\[CDATA\[)" % _QUOTE
+)
+_CLOSERS: Final = {
+    "“".encode(): "”|“".encode(),
+    "‘".encode(): "’|‘".encode(),
+    "「".encode(): "」|「".encode(),
+    b"<![CDATA[": rb"\]\]>|<!\[",
+}
 _NEXT_ITEM: Final = regex(rb""",\s{0,40}(\\{0,7}["'])(?![\w-]{1,64}\\*["']\s*:)""")
-_BLANKS: Final = regex(rb"[ \t]*")
-_BARE: Final = rb"""(?:[^\s"'`&,;<\\\x80-\xff]|[\xc3-\xc9][\x80-\xbf]|\\(?![\\"'])|%s)""" % (
+_NEW_VALUE: Final = regex(rb""" [-=]> (["'])""")  # a plan or a log shows both old and new
+_BARE: Final = (
+    rb"""(?:[^\s"'`&,;<\\\x80-\xff]|[\xc3-\xdf][\x80-\xbf]|\xc2[\xa1-\xaa]|\xe2\x82\xac"""
+    rb"""|\\(?![\\"'])"""
     # Delimiters that delimit nothing.
-    rb"""[&,;<']{1,3}(?![\w.-]{1,64}[=:])(?=[A-Za-z0-9!@#$%^*])"""
+    rb"""|[&,;<']{1,3}(?![\w.-]{1,64}[=:]|br\b)(?=[A-Za-z0-9!@#$%^*]))"""
 )
 _BARE_START: Final = regex(_BARE + b"{1,128}")
 _BARE_REST: Final = regex(_BARE + b"*")
+_LAST_ON_LINE: Final = regex(
+    rb"(?![^\n]{0,256}[;&,][\w ]{1,32}=)[!-~]{0,128}[\w!#$%&*](?=\r?\n|\Z)"
+)
+_MORE_WORDS: Final = regex(rb"(?: [A-Za-z\d][\w!@#$%^&*'-]{0,40}){1,24}(?=[ \t]*(?:\r?\n|\Z| #))")
 _COOKIES: Final = regex(rb"""[\w.-]{1,64}=[^\s;"'\\<]+(?:; ?[\w.-]{1,64}=[^\s;"'\\<]*)*""")
-_NUMBER: Final = regex(rb"(?:\+?\d|\(\+?\d{1,5}\))(?:[ ().-]{0,2}\d){3,18}[Xx]?\b")
-_NOT_A_STRING: Final = regex(r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s")  # as in input("Password: ")
+_NOT_A_STRING: Final = regex(
+    r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$|\{\w*\}.*\{|\{\w+\("
+)  # input("Password: ")
 _EXPRESSION: Final = regex(
-    r"_*(?:[A-Za-z][a-z]+|[A-Z]{2,})(?:[A-Z][a-z]+)*(?:[_.][\w.]*)?[(\[]|[\w.]+\(\)"
-    r"|[a-z]+\.[a-z_]+\(|[(\[{=|><:]|https?://"
+    r"_[A-Z]\w*\(|[*&!]{0,2}(?:_*(?:[A-Za-z][a-z]+|[A-Z]{2,})(?:[A-Z][a-z]+)*"
+    r"(?:(?:[_.]|::|->)[\w.:]*)?[(\[]"
+    r"|[\w.]+\((?:\)|[a-z_]+[,)])|[a-z]\[|[a-z]\w*"
+    r"(?:\??\.[A-Za-z_]\w*)+[(\[{]|[a-z_]\w*\((?:[a-z_.]+[,)]|$))"
+    r"|[(\[{=|><:\\]|https?://|\$\w+(?:->|[\[{(])|[*&$@][a-z_][A-Za-z_.]*[,;)]*$"
     r"|(?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\."
 )
-_SENTENCE_GOES_ON: Final = regex(rb",? (?!and )(?:I|[a-z]+)\b(?![:=])")
 _IDENTIFIER: Final = regex(r"[A-Za-z_][A-Za-z_.]*")
-_ORDINARY_WORDS: Final = """
+_MEMBER: Final = regex(
+    r"[*&$@!]*[A-Za-z_]\w*(?:(?:\.|->|::)[A-Za-z_][A-Za-z_]*\d{0,3})+\W*|.*[(\[{]"
+)
+_SENTENCE_GOES_ON: Final = regex(rb",? (?!and )(?:I|[a-z]+)\b(?![:=])")
+_FUNCTION_WORDS: Final = """
     a an the this that these those it its is are was be not and or if in on of to for from with
     as at by you your my our their his her we i please enter use see must should can cannot will
-    do does what which when how new old same any all some one only at least await lambda yield
+    do does what which when how used has have no else
+"""
+_OTHER_WORDS: Final = """
+    new old same any all some one only least await lambda yield function async typeof return
     bytes int bool boolean number text object secretstr varchar char value field user empty
     wrong incorrect correct valid changed updated reset set too very never always keep click
-    type failed error success ok unknown default passwd pwd token
+    type failed error success ok unknown default passwd pwd token password passphrase secret
+    credential credentials
 """
-_ORDINARY: Final = frozenset(_ORDINARY_WORDS.split())
-_UNLIKE_WORDS: Final = regex(r"[\d!@#$%^*]|[a-z][A-Z]{2,}[a-z]|[a-z][A-Z][a-z]?[A-Z]")
-_MEASURE: Final = regex(r"\d+(?:\.\d+)+|\d{4}-\d\d-\d\d.*|\d+-[a-z]+|[A-Za-z][a-z]+[!*]+")
-_BINDING: Final = (b":", b"=", b">", *(mark.encode() for mark in "：是为"))
+_GRAMMAR: Final = frozenset(_FUNCTION_WORDS.split())
+_ORDINARY: Final = _GRAMMAR | frozenset(_OTHER_WORDS.split())
 
 
-class _Label(NamedTuple):
-    name: str
-    joint: bytes  # what stands between the name and the value
-    verdict: Telling
-
-    @property
-    def binds(self) -> bool:
-        """False in a sentence or a tuple, where the name may be no more than a word."""
-        return self.name.startswith("--") or self.joint.rstrip(b"* ").endswith(_BINDING)
-
-    @property
-    def sets_variable(self) -> bool:
-        return self.joint == b"=" and self.name.isupper()
+def assigned(mention: Mention) -> list[Range]:
+    """The value after `name =`, `name:` or `--name`."""
+    text = mention.text
+    if joint := JOINT.match(text, mention.end):
+        return value_at(mention, joint.end(), joint[0])
+    is_option = mention.name.startswith("-") or mention.before.endswith(b"ENV ")
+    if is_option and text[mention.end : mention.end + 1] == b" ":
+        return value_at(mention, mention.end + 1, b" ")
+    return []
 
 
-def assigned(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator[Find]:
-    """The secrets behind the names that `regexp`, a compiled ASSIGNMENT or FLAG, finds."""
-    position = 0
-    while match := regexp.search(text, position):
-        name_end, position = match.span(1)
-        joint = text[name_end:position]
-        if joint[:1] == b" " and not joint.endswith((b" ", *_BINDING)):
-            position = name_end + 1  # only a space joins them; the rest was the value
-        backwards = _NAME.match(text[max(name_end - 64, 0) : name_end][::-1])
-        name = backwards[0][::-1].decode(errors="ignore") if backwards else ""
-        if name in exempt or (verdict := telling(name)) is None:
-            continue
-        label = _Label(name, joint, verdict)
-        if opening := _OPENING.match(text, position):
-            ranges = _quoted(text, opening, label)
-        else:
-            ranges = _bare(text, position, label)
-        for start, end in ranges:
-            yield Find(start, end, verdict.kind)
-            position = end
+def value_at(mention: Mention, position: int, joint: bytes) -> list[Range]:
+    start = end_of(_LEAD_IN, mention.text, position)
+    if opening := _OPENING.match(mention.text, start):
+        return list(_quoted(mention, opening))
+    if mention.verdict.spelling:
+        return []  # `_near` reads these, with or without a joint
+    start += scheme_length(mention.string(start, start + 16))
+    if mention.name.lower().endswith("cookie") and (cookies := _COOKIES.match(mention.text, start)):
+        return [cookies.span()]
+    return _bare(mention, start, joint, is_apart=joint == b"=" and start > position)
 
 
-def _quoted(
-    text: bytes, opening: re.Match[bytes] | None, label: _Label
-) -> Iterator[tuple[int, int]]:
-    is_list = opening is not None and b"[" in opening[0]
-    is_plain = label.binds or (label.verdict.certain and not label.joint.endswith((b",", b"}")))
+def _quoted(mention: Mention, opening: re.Match[bytes] | None) -> Iterator[Range]:
+    is_list = opening is not None and opening[0].startswith(b"[")
     while opening:
         start = opening.end()
-        end = _closing(text, start, opening[1])
-        value = text[start:end].decode(errors="replace")
+        end = _closing(mention.text, start, opening[1])
+        value = mention.string(start, end)
+        if len(opening[1]) > 2 and value.strip():  # these may span lines
+            lead = len(value) - len(value.lstrip(" \r\n"))
+            start, end = start + lead, start + len(mention.text[start:end].rstrip())
+            value = value.strip()
         skip = scheme_length(value)
-        fits = label.verdict.accepts(value[skip:]) and (is_plain or _stands_out(value))
-        if fits and not _NOT_A_STRING.match(value) and text[start + skip : end].strip(b"<\xff>"):
+        if mention.verdict.accepts(value[skip:]) and not _is_about_a_secret(value, mention):
             yield start + skip, end
-        opening = _NEXT_ITEM.match(text, end + len(opening[1])) if is_list else None
+        opening = (_NEXT_ITEM if is_list else _NEW_VALUE).match(mention.text, end + len(opening[1]))
+
+
+def _is_about_a_secret(value: str, mention: Mention) -> bool:
+    """Whether a string is a prompt, a message, or the name under which a secret is kept."""
+    if _NOT_A_STRING.match(value) or value.endswith((":", ": ")):
+        return True
+    if len(value) > MAX_BEFORE or " " in value:
+        return (
+            not mention.verdict.spelling and len(_GRAMMAR.intersection(value.lower().split())) > 1
+        )
+    if any(map(str.isdigit, value)) or not telling(value):
+        return False
+    words = words_of(value)
+    return (value.isupper() and len(words) > 1) or set(words) <= {"x", *words_of(mention.name)}
 
 
 def _closing(text: bytes, start: int, quote: bytes) -> int:
     """Where a quoted value ends: at a quote that is escaped as deeply as the one that opened it."""
-    closer = "”|“".encode() if quote == "“".encode() else re.escape(quote)
-    ending = rb"(?<!\\)(?:\\{%d})*?(?=%s)|(?=\n)|\Z" % (2 * len(quote), closer)
+    closer = _CLOSERS.get(quote) or re.escape(quote)
+    if quote == b"'":
+        closer = rb"(?<!\w')'(?!'\w)"  # SQL doubles a quote inside a string
+    line_end = b"" if quote in (b'"""', b"'''", b"<![CDATA[") else rb"|(?=\r?\n)"
+    ending = rb"(?<!\\)(?:\\{%d})*?(?=%s)%s|\Z" % (2 * len(quote), closer, line_end)
     match = re.compile(ending).search(text, start)
     return match.end() if match else start
 
 
-def _bare(text: bytes, position: int, label: _Label) -> Iterator[tuple[int, int]]:
-    if label.joint.endswith((b",", b"}")):
-        return
-    blanks = _BLANKS.match(text, position)
-    start = blanks.end() if blanks else position
-    is_apart = label.joint == b"=" and start > position  # NAME= may have been left empty
-    start += scheme_length(text[start : start + 16].decode(errors="replace"))
-    if label.verdict.kind != "secret":
-        if (number := _NUMBER.match(text, start)) and label.verdict.accepts(number[0].decode()):
-            yield number.span()
-    elif label.name.lower().endswith("cookie") and (cookies := _COOKIES.match(text, start)):
-        yield cookies.span()
+def _bare(mention: Mention, start: int, joint: bytes, is_apart: bool) -> list[Range]:
     # Judged by its start alone, so that a long run of rejected names is not read again and again.
-    elif (head := _BARE_START.match(text, start)) and _is_secret(head, label, is_apart):
-        whole = _BARE_REST.match(text, start) or head
-        yield start, start + len(_trimmed(whole[0], label))
+    text = mention.text
+    head = _BARE_START.match(text, start)
+    if head is None:
+        return []
+    end = start + len(trimmed(head[0]))
+    value = mention.string(start, end)
+    if mention.verdict.certain and joint != b" " and (words := _passphrase(mention, start, joint)):
+        return [words]
+    if not mention.verdict.accepts(value):
+        return []
+    if not (joint == b"=" and mention.name.isupper() and not is_apart):
+        if _EXPRESSION.match(mention.string(*head.span())) and not _is_punctuated_password(value):
+            return []
+        if is_apart and not (stands_out(value) and "=" not in value.rstrip("=")):
+            return []  # `NAME=` may have been left empty
+        if _is_code_or_prose(mention, value, joint, text[end : end + 24]):
+            return []
+    end = start + len(trimmed(text[start : end_of(_BARE_REST, text, start)]))
+    if mention.starts_line and not mention.before.endswith((b'"', b"'")):
+        end = max(end, end_of(_LAST_ON_LINE, text, start))
+    return [(start, end)]
 
 
-def _is_secret(head: re.Match[bytes], label: _Label, is_apart: bool) -> bool:
-    trimmed = _trimmed(head[0], label)
-    value = trimmed.decode(errors="replace")
-    if not label.verdict.accepts(value):
+def _is_punctuated_password(value: str) -> bool:
+    """True of `[x9Q2mP7k` and `Xk(9q2mP`, whose bracket opens nothing."""
+    if any(mark in value for mark in ")]}=/") or value[-1] in "([{" or value.count(":") > 1:
         return False
-    if label.sets_variable and not is_apart:
-        return True
-    if _EXPRESSION.match(head[0].decode(errors="replace")):
-        return False
-    if is_apart:
-        return _stands_out(value) and "=" not in value.rstrip("=")
-    if not label.binds:
-        is_stated = label.verdict.certain or label.joint.startswith(b" is")
-        return _stands_out(value) and (is_stated or len(value) >= 20)
-    end = head.start() + len(trimmed)
-    return not _is_code_or_prose(value, label, head.string[end : end + 24])
+    return is_random(re.sub(r"[(\[{|><:]", "", value)) and not re.search(r"[a-z]{4}[(\[{]", value)
 
 
-def _stands_out(value: str) -> bool:
-    is_mixed = _UNLIKE_WORDS.search(value) is not None
-    return is_mixed and is_token(value) and not _MEASURE.fullmatch(value)
+def _passphrase(mention: Mention, start: int, joint: bytes) -> Range | None:
+    """Several words that fill a line of a settings file."""
+    first = end_of(_BARE_START, mention.text, start)
+    more = _MORE_WORDS.match(mention.text, first)
+    if more is None or not mention.starts_line:
+        return None
+    words = mention.string(start, more.end()).split()
+    if _ORDINARY.intersection(word.lower() for word in words[1:]) or words[0].lower() in _GRAMMAR:
+        return None
+    if not re.fullmatch(r"[\w!@#$%^&*-]+", words[0]) or not mention.verdict.accepts(words[0]):
+        return None
+    if joint == b"=" and (len(words) < 3 or stands_out(words[0])):
+        # `PASSWORD=x command` runs a command.
+        return (start, more.end()) if any(map(stands_out, words[1:])) else None
+    is_prose = words[0].istitle() and not any(map(stands_out, words))
+    return None if is_prose else (start, more.end())
 
 
-def _trimmed(value: bytes, label: _Label) -> bytes:
+def trimmed(value: bytes) -> bytes:
     """Without the punctuation of the sentence or the brackets around it."""
     closers = bytes(close for open_, close in (b"()", b"[]", b"{}") if open_ not in value)
-    return value.rstrip(b".:" + closers + (b"" if label.binds else b"?"))
+    return value.rstrip(b".:" + closers)
 
 
-def _is_code_or_prose(value: str, label: _Label, after: bytes) -> bool:
-    if value.startswith("-") and label.name.startswith("--"):
-        return True
-    if label.joint == b">":
-        return not after.startswith(b"</")
-    if not _IDENTIFIER.fullmatch(value):
+def _is_code_or_prose(mention: Mention, value: str, joint: bytes, after: bytes) -> bool:
+    if joint == b" " and (value.startswith("-") or value.isupper() or len(value) < 4):
+        return not stands_out(value) or value.startswith("--")
+    if value.isdigit():
+        return len(value) < 3
+    if not _IDENTIFIER.fullmatch(value) and not is_identifier(value):
+        return is_ordinary(value) and not mention.starts_line
+    if is_random(value):
         return False
-    if value.lower() in _ORDINARY or label.name.lower().endswith(value.lower()):
+    if value.lower() in _ORDINARY or mention.name.lower().endswith(value.lower()):
         return True
-    if b"=" not in label.joint:
-        is_sentence = (value.istitle() or value == "API") and _SENTENCE_GOES_ON.match(
-            after
-        ) is not None
-        is_variable = after.startswith((b",", b")", b"}")) and _names_a_secret(value)
-        return is_sentence or is_variable or after.startswith((b" |", b" ="))
-    if label.joint == b"=" and not after.startswith((b",", b")")):
+    if _is_used_as_variable(mention, value):
+        return True
+    if joint == b" ":
+        return not _GRAMMAR.isdisjoint(after.decode("latin-1").partition("\n")[0].split())
+    if (
+        joint == b"="
+        and not after.startswith((b",", b")"))
+        and not ("_" in value and telling(value))
+    ):
         return False  # a shell, a query or a connection string
-    return len(value) < 6 or "_" in value or "." in value
+    is_variable = "_" in value or "." in value or not (value.islower() or value.istitle())
+    if b"=" in joint:
+        is_statement = after.startswith((b";", b" ")) or not mention.starts_line
+        return len(value) < 6 or is_variable or (joint != b"=" and is_statement)
+    if after.startswith((b",", b")", b"}", b";", b" }", b" |", b" =", b" ?", b" &", b" {", b"<")):
+        return is_variable or not value.islower() or len(value) < 8
+    return _SENTENCE_GOES_ON.match(after) is not None
 
 
-def _names_a_secret(identifier: str) -> bool:
-    """True of `db_password` and `apiKey`, and not of `supersecret`."""
-    return not (identifier.isalpha() and identifier.islower()) and telling(identifier) is not None
+def _is_used_as_variable(mention: Mention, word: str) -> bool:
+    if mention.name.startswith(("self.", "this.", "_")):
+        return True
+    around = mention.text[max(mention.start - 1000, 0) : mention.end + 200]
+    uses = around.split(word.encode())[1:]
+    return len(uses) > 1 and any(use.startswith((b" =", b" :=", b": ", b"(", b"[")) for use in uses)
+
+
+# ---- <name>value</name>, and name=NAME value=VALUE
+
+_ELEMENT: Final = regex(
+    rb"(?: [^<>]{0,200}[^<>/])?>\s{0,80}(?:(?=<!\[CDATA\[)|([^<>\n]{1,4096})\s{0,80}</)"
+)
+_VALUE_FIELD: Final = regex(
+    rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
+    rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
+    rb"|<(?:value|string)>" % _QUOTE
+)
+_VALUE_BEFORE: Final = regex(
+    rb"""(?i)\bvalue["']?[ ]?[:=][ ]?(?=["'][^<>{}\n]{1,200}\Z|[^\n]+\n +name: \Z)"""
+)
+_AS_A_LABEL: Final = regex(
+    rb"""(?i)(?:(?:name|key|id|type|label|selector|field|element|placeholder|for|variable|output)"""
+    rb"""\\*["']?[ \t]*[:=> ]|secret set)[ \t]*\\*["']?[\w/#.\[=' -]{0,40}\Z"""
+)
+_NEXT_RECORD: Final = regex(
+    rb"(?i)[}]|/>|\n\s*- |\n\n|\bname[\"']?\s?[:=>]\s*[\"']?\w+[\"']?\s*[,\n<]"
+)
+_SECOND_ARGUMENT: Final = regex(
+    rb"\]?%s\]?, ?(?=[bu]?%s[^\n]{1,200}?%s[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
+)
+_SETTER: Final = regex(
+    rb"(?i)(?:env|environ\.get|fetch|define|put|set\w{0,12}|fill|type"
+    rb"|add\w{0,9}header)\(\s?\\*[\"'][^\"']{0,30}\Z"
+)
+
+
+def labelled(mention: Mention) -> list[Range]:
+    """The value of the element, the record or the call that the name labels."""
+    text, before = mention.text, mention.before
+    if re.search(rb"<(?:\w+:)?\Z", before) and (element := _ELEMENT.match(text, mention.end)):
+        if element[1] is None:
+            return value_at(mention, element.end(), b">")
+        end = element.start(1) + len(element[1].rstrip())
+        fits = mention.verdict.accepts(mention.string(element.start(1), end))
+        return [(element.start(1), end)] if fits else []
+    second = _SECOND_ARGUMENT.match(text, mention.end)
+    if second and (_SETTER.search(before) or mention.name.startswith("--")):
+        ranges = value_at(mention, second.end(), b",")
+        return [each for each in ranges if not mention.string(*each).startswith("-")]
+    if not _AS_A_LABEL.search(before):
+        return []
+    field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
+    if field and not _NEXT_RECORD.search(text, mention.end, field.start()):
+        return value_at(mention, field.end(), b":")
+    field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)
+    return value_at(mention, field.end(), b":") if field else []
+
+
+# ---- name:
+#        value
+
+_BLOCK_OPENING: Final = regex(
+    rb"""(?:[ \w()'-]{0,60}(?=:)|["'\]*]{0,3})[ \t]{0,40}(?:[:=]|\xef\xbc\x9a)?\*{0,2}[ \t]{0,9}"""
+    rb"""(?:(?P<scalar>[|>][+-]?|<<[-~]?["']?[A-Z]{2,12}["']?)|[\[{\\]|"""
+    rb"""(?<=[ =])\()?[ \t]{0,9}\r?\n"""
+)
+_DATA: Final = regex(rb"(?m)^ *(?:stringData|data):\r?\n")
+_BLOCK_LINE: Final = regex(
+    rb"""(?P<indent>[ \t+]*)(?P<bullet>(?:[-*>]|\xe2\x80\xa2|\d\d?[.)]) +)?"""
+    rb"""(?:["']?(?P<key>[\w.-]{1,64})["']?[ \t]*(?::[ \t]+|=>?[ \t]*(?=[^\s=])))?"""
+    rb"""(?P<quote>["'`]?)(?P<value>[^\n]*?)(?P=quote),?[ \t\r]{0,9}(?:\n|\Z)"""
+)
+
+
+def block(mention: Mention) -> tuple[list[Range], int]:
+    """The values in the lines that belong to the name, and where those lines end."""
+    text, verdict = mention.text, mention.verdict
+    if mention.name == "Secret" and mention.before.endswith(b"kind: "):
+        return _kubernetes_data(mention)
+    opening = _BLOCK_OPENING.match(text, mention.end)
+    if opening is None or verdict in (PHRASE, BACKUP_CODES):
+        return [], 0
+    before = mention.before
+    is_section = before.startswith(b"[") and opening[0].startswith(b"]")
+    has_fields = is_section or mention.starts_line or b"{" in opening[0]
+    depth = -1 if is_section else len(before) - len(before.lstrip(b" \t+-"))
+    lines = list(_lines_under(text, opening.end(), depth))
+    if not lines:
+        return [], 0
+    if opening["scalar"] and verdict.certain:
+        return [(lines[0].end("indent"), lines[-1].end("value"))], lines[-1].end()
+    ranges = []
+    for line in lines:
+        value = mention.string(*line.span("value"))
+        if line["key"] and (not has_fields or is_descriptive(line["key"].decode())):
+            continue
+        is_only = len(lines) == 1 and mention.starts_line and not (line["key"] or line["bullet"])
+        is_word = is_only and value.isalpha() and value.islower() and value not in _ORDINARY
+        test = verdict.accepts if is_word or opening["scalar"] else verdict.linked
+        if test(value) and (line["quote"] or not is_code(value)):
+            ranges.append(line.span("value"))
+    return ranges, lines[-1].end()
+
+
+def _kubernetes_data(mention: Mention) -> tuple[list[Range], int]:
+    """Every value of a Secret, whose `data` may stand above its `kind`."""
+    text, depth = mention.text, len(mention.before) - len(b"kind: ")
+    first = max(mention.start - MAX_MANIFEST, 0)
+    start = max(
+        text.rfind(b"\n---", first, mention.start),
+        text.rfind(b"apiVersion:", first, mention.start),
+        first,
+    )
+    end = text.find(b"apiVersion:", mention.end, mention.end + MAX_MANIFEST)
+    end = mention.end + MAX_MANIFEST if end < 0 else end
+    ranges = [
+        line.span("value")
+        for data in _DATA.finditer(text, start, end)
+        for line in _lines_under(text, data.end(), depth)
+        if len(line["value"]) > 2 and mention.verdict.accepts(mention.string(*line.span("value")))
+    ]
+    return ranges, max(ranges[-1][1], end) if ranges else end
+
+
+def _lines_under(text: bytes, position: int, depth: int) -> Iterator[re.Match[bytes]]:
+    while position < len(text) and (line := _BLOCK_LINE.match(text, position)):
+        is_inside = len(line["indent"]) > depth or (line["bullet"] and len(line["indent"]) == depth)
+        if not is_inside or not line[0].strip() or (depth < 0 and line[0].startswith(b"[")):
+            return
+        yield line
+        position = line.end()
+
+
+def is_code(value: str) -> bool:
+    return _EXPRESSION.match(value) is not None or _MEMBER.fullmatch(value) is not None

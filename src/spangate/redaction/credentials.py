@@ -6,8 +6,8 @@ import re
 from base64 import b64decode
 from typing import Final
 
-from spangate.redaction.names import is_placeholder, is_token
-from spangate.redaction.shapes import BLANK, QUOTE, SPACE, START, Shape
+from spangate.redaction.appearance import is_opaque, is_placeholder, is_random, is_token
+from spangate.redaction.shapes import BLANK, SPACE, START, Shape
 
 _ALNUM: Final = "[A-Za-z0-9]"
 _URLSAFE: Final = "[A-Za-z0-9_-]"
@@ -46,9 +46,9 @@ _SHORT_PREFIXES: Final = (
 _FIXED_KEYS: Final = {
     rf"(?:SK|key-|fc-){_HEX}{{32}}\b": rf"(?:SK|key-|fc-){_HEX}{{8}}",  # Twilio, Mailgun, Firecrawl
     rf"{_HEX}{{32}}-us\d{{1,2}}\b": r"-us\d",  # Mailchimp
-    rf"{_HEX}{{32}}\.{_ALNUM}{{16}}\b": rf"{_HEX}\.{_ALNUM}{{16}}\b",  # Zhipu
-    rf"re_{_ALNUM}{{8}}_{_ALNUM}{{24}}\b": rf"re_{_ALNUM}{{8}}_{_ALNUM}{{24}}",  # Resend
-    rf"[MNO][DTjz]{_ALNUM}{{22,24}}\.[\w-]{{6}}\.[\w-]{{27,}}": r"\.[\w-]{6}\.[\w-]{27}",  # Discord
+    rf"{_HEX}{{32}}\.{_ALNUM}{{16}}\b": rf"{_HEX}{{8}}\.{_ALNUM}{{4}}",  # Zhipu
+    rf"re_{_ALNUM}{{8}}_{_ALNUM}{{24}}\b": rf"(?:\b|\\[bfnrt])re_{_ALNUM}{{8}}_",  # Resend
+    rf"[MNO][DTjz]{_ALNUM}{{22,24}}\.[\w-]{{6}}\.[\w-]{{27,}}": r"[MNO][DTjz]\w{9}",  # Discord
     rf"{_ALNUM}{{3}}[78]Q~[\w.~-]{{31,34}}": "[78]Q~",  # Microsoft Entra
 }
 
@@ -70,6 +70,16 @@ def _random(text: bytes, start: int, end: int) -> int | None:
 
 def _password(text: bytes, start: int, end: int) -> int | None:
     return None if is_placeholder(text[start:end].decode(errors="replace")) else end
+
+
+def _opaque(text: bytes, start: int, end: int) -> int | None:
+    return end if is_opaque(text[start:end].decode()) else None
+
+
+def _session(text: bytes, start: int, end: int) -> int | None:
+    """Logs name sessions by UUIDs, which open nothing."""
+    is_log = _UUID_END.search(text[start:end]) and text[start - 5 : start] != b"code="
+    return end if is_random(text[start:end].decode()) and not is_log else None
 
 
 def _bearer(text: bytes, start: int, end: int) -> int | None:
@@ -108,7 +118,8 @@ CREDENTIALS: Final = (
     Shape(
         "secret",
         r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
-        r"|open\.feishu\.cn/open-apis/bot/v2/hook)/([\w/-]{20,})",
+        r"|open\.feishu\.cn/open-apis/bot/v2/hook|webhook\.office\.com/webhookb2"
+        r"|hooks\.zapier\.com/hooks/catch)/([\w/@-]{12,})",
     ),
     Shape(
         "secret",
@@ -117,20 +128,44 @@ CREDENTIALS: Final = (
         r"""(?:@[^\s"@/?,;':]*|@[^\s"@.,;':]+)*)@[\w\[<$%{]""",
         _password,
     ),
-    Shape("secret", r"""\w:([^\s"@:]+)@(?:tcp|unix)\(""", _password),  # Go's MySQL driver
+    Shape(
+        "secret", r"""\w:([^\s"@:]+)@(?:tcp|unix)\(""", _password, hint=r"@(?:tcp|unix)\("
+    ),  # Go's MySQL driver
     Shape("secret", r"""jdbc:oracle:\w+:\w+/([^\s"@]+)@""", _password),
+    Shape("secret", r"://([\w.~%-]{16,})(?::x-oauth-basic|:)?@[\w\[]", _opaque),  # a token as user
+    # Files whose fields go by position: PostgreSQL's passwords, `.netrc` and cookie jars.
     Shape(
         "secret",
-        r"""(?:curl|wget) (?:[^\n]{0,200}? )?(?:-u ?|--user[ =])["']?[\w.@+-]+:([^\s"']+)""",
+        r"""(?:^|[\s"']|\\n)[\w.*-]+:"""
+        r"""(?:\d{4,5}|\*):[A-Za-z_*][\w-]*:[A-Za-z_*][\w.@-]*:([^\s"]+)""",
         _password,
-        hint=rf" (?:-u ?|--user[ =]){QUOTE}?[\w.@+-]+:",
+        hint=r":(?:\d{4,5}|\*):[A-Za-z_*][\w-]*:[A-Za-z_*][\w.@-]*:",
     ),
     Shape(
         "secret",
-        r"""(?:(?:mysql|mariadb)\w* (?:[^\n|;&]{0,200}? )?-p|sshpass -p ?"""
-        r"""|redis-cli [^\n]{0,80}?-a |docker login [^\n]{0,80}?-p )["']?([^\s"']+)""",
+        rf"(?:machine{SPACE}+\S+|default){SPACE}+login{SPACE}+\S+{SPACE}+password{SPACE}+(\S+)",
         _password,
-        hint=r"(?:mysql|mariadb)\w* (?:\S+ )*-p|sshpass -p|redis-cli |docker login ",
+        hint=rf"login{SPACE}",
+    ),
+    Shape("secret", rf"(?:TRUE|FALSE){BLANK}+\d+{BLANK}+[\w.-]+{BLANK}+([^\s\"]{{8,}})", _password),
+    # A password's hash can be cracked.
+    Shape(
+        "secret",
+        r"(\$(?:2[abxy]\$\d\d|[156y7]|apr1|argon2(?:id?|d)|scrypt|pbkdf2[\w-]*)\$[\w./+=,$-]{16,}"
+        r"|\$[PH]\$[\w./]{31}|pbkdf2[_:]sha\d+[$:][\w./+=$]{20,}|\{S?SHA\d*\}[\w+/]{20,}=*"
+        r"|SCRAM-SHA-256\$[\w+/=:$]{20,})",
+    ),
+    Shape(
+        "secret",
+        r"(?:[?&#](?:code|ticket|otp|invite|magic)|(?:\b|_|\\[nrt])"
+        r"(?i:session|sess|sid))=([\w%+/=.~:-]{12,}[\w=])",
+        _session,
+    ),
+    Shape(
+        "secret",
+        r"/(?:reset|verify|confirm|activate|magic|invite|webhook|hook)[\w-]*/"
+        r"(?:[\w-]{1,8}/)?([\w-]{20,})",
+        _opaque,
     ),
     Shape("secret", r"[?&](?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=-]{16,})", _random),
     Shape("secret", rf"(?i:bearer)(?:{BLANK}|\+)+([\w.~+/|:-]{{5,}}[\w+/-]=*)", _bearer),

@@ -1,54 +1,137 @@
-"""Passwords that were arguments, and come back with no name beside them later in the run."""
+"""Secrets that were found once, and come back elsewhere with no name beside them."""
 
 from __future__ import annotations
 
 import re
+from base64 import b64encode
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Final, TypeVar
+from urllib.parse import quote, unquote
 
+from spangate.lazy import regex
+from spangate.redaction.appearance import is_identifier, is_ordinary, is_password_like, stands_out
+from spangate.redaction.escapes import base64_text
 from spangate.redaction.markers import PSEUDONYM
-from spangate.values import Json, leaves
+from spangate.redaction.scrubber import Scrubber
+from spangate.values import Json, dump
+
+MAX_SECRETS: Final = 512  # spellings that are taken from one span
+_LENGTHS: Final = range(6, 4097)
 
 T = TypeVar("T")
+Secrets = Mapping[str, str]  # each spelling, with its pseudonym
 
-_MOST: Final = 32
-_LENGTHS: Final = range(6, 257)
-_ESCAPABLE: Final = re.compile(r"[^A-Za-z0-9_.-]")
+_ESCAPABLE: Final = regex(r"[^A-Za-z0-9_.-]")
+_PART: Final = regex(r"[^\s=:;,]+=*(?![^\s:;,])")
+_WORD: Final = regex(r"""[^\s"'`,;<>()\[\]{}\\]{6,256}""")
 
 
-def named_secrets(raw: Json, redacted: Json) -> dict[str, str]:
-    """The strings that were secret by their key alone, each with its pseudonym."""
-    pairs = zip(leaves(raw), leaves(redacted), strict=False)
+def found_in(redacted: Iterable[str | None], scrubber: Scrubber) -> dict[str, str]:
+    """Return the secrets behind the pseudonyms in texts, unless their shape gives them away."""
+    pseudonyms = dict.fromkeys(each for text in redacted for each in PSEUDONYM.findall(text or ""))
+    secrets: dict[str, str] = {}
+    for pseudonym in reversed(pseudonyms):
+        raw = scrubber.secret(pseudonym)
+        if raw is None or len(raw) not in _LENGTHS:
+            continue
+        secret = raw.decode(errors="replace")
+        for spelling, shown in _spellings(secret, pseudonym, scrubber):
+            # Looked for after redaction, which may have taken a part of it already.
+            if not PSEUDONYM.fullmatch(left := scrubber.text(spelling)):
+                secrets[spelling] = secrets[left] = shown
+        if len(secrets) >= MAX_SECRETS:
+            break
+    return secrets
+
+
+def _spellings(secret: str, pseudonym: str, scrubber: Scrubber) -> Iterator[tuple[str, str]]:
+    """The secret as it may be repeated: escaped, encoded, decoded, or a part such as a cookie."""
+    yield secret, pseudonym
+    if not is_distinctive(secret) or not pseudonym.startswith("<secret:"):
+        return
+    for escaped in (dump(secret)[1:-1], quote(secret, safe="")):
+        yield escaped, pseudonym
+    others = [b64encode(secret.encode()).decode(), unquote(secret)]
+    decoded = base64_text(secret.encode()) if len(secret) % 4 == 0 else None
+    parts = _PART.findall(decoded.decode(errors="replace") if decoded else secret)
+    for other in (*others, *filter(is_password_like, parts[:8])):
+        if other != secret:
+            yield other, scrubber.pseudonym("secret", other.encode())
+
+
+def recovered(
+    texts: Iterable[str], pseudonyms: Container[str], scrubber: Scrubber
+) -> dict[str, str]:
+    """Return the words of some texts that have one of these pseudonyms.
+
+    This finds a secret that another process redacted, from nothing but its keyed hash.
+    """
+    words = {word.rstrip(".:?") for text in texts for word in _WORD.findall(text)}
+    words |= {word.rpartition(joint)[2] for word in words for joint in "=:" if joint in word}
+    named = ((word, scrubber.pseudonym("secret", word.encode())) for word in words)
     return latest(
-        {
-            before: after
-            for before, after in pairs
-            if isinstance(before, str)
-            and before != after
-            and len(before) in _LENGTHS
-            and str(after).startswith("<secret:")
-            and PSEUDONYM.fullmatch(after)
-        }
+        {word: shown for word, shown in named if shown in pseudonyms and stands_out(word)}
     )
 
 
-def latest(entries: dict[str, T], most: int = _MOST) -> dict[str, T]:
-    return dict(list(entries.items())[-most:])
+def is_distinctive(value: str) -> bool:
+    """Return whether a secret can be told from ordinary text: `postgres` has to stay a word."""
+    if value.isdigit():
+        return len(value.rstrip("0")) >= 5
+    if value.isalpha() and value.islower():
+        return len(value) >= 16
+    if is_identifier(value) and not any(map(str.isdigit, value)):
+        return False
+    is_number = sum(map(str.isdigit, value)) >= 7
+    is_phrase = len(value) >= 16 and value.count(" ") + value.count("-") >= 2
+    return stands_out(value) or is_number or (is_phrase and not is_ordinary(value))
 
 
-def may_echo(json_text: str, secrets: dict[str, str]) -> bool:
-    """Told without parsing, by the longest piece of each that no encoder escapes."""
-    return any(max(_ESCAPABLE.split(secret), key=len) in json_text for secret in secrets)
+def distinctive(secrets: Secrets) -> dict[str, str]:
+    """Return those of the secrets that can be told from ordinary text."""
+    return {secret: shown for secret, shown in secrets.items() if is_distinctive(secret)}
 
 
-def without_echoes(value: Json, secrets: dict[str, str]) -> Json:
+def latest(entries: dict[str, T], most: int = MAX_SECRETS) -> dict[str, T]:
+    """Return the last entries of a dict."""
+    return entries if len(entries) <= most else dict(list(entries.items())[-most:])
+
+
+def echoed_in(json_text: str, secrets: Secrets) -> dict[str, str]:
+    """Return the secrets that JSON may hold, told by the longest piece that no encoder escapes."""
+    return {secret: shown for secret, shown in secrets.items() if _plain_piece(secret) in json_text}
+
+
+@lru_cache(maxsize=4096)
+def _plain_piece(secret: str) -> str:
+    return max(_ESCAPABLE.split(secret), key=len)
+
+
+def without_echoes(value: Json, secrets: Secrets, exempt: Container[str] = ()) -> Json:
+    """Return a value with pseudonyms wherever it repeats one of the secrets."""
     if isinstance(value, dict):
-        return {name: without_echoes(item, secrets) for name, item in value.items()}
+        return {
+            without_echoes(name, secrets): item
+            if name in exempt
+            else without_echoes(item, secrets, exempt)
+            for name, item in value.items()
+        }
     if isinstance(value, list):
-        return [without_echoes(item, secrets) for item in value]
+        return [without_echoes(item, secrets, exempt) for item in value]
+    if type(value) is int:
+        return secrets.get(str(value), value)
     if not isinstance(value, str):
         return value
     echoed = sorted((secret for secret in secrets if secret in value), key=len, reverse=True)
     if not echoed:
         return value
-    pattern = "|".join([PSEUDONYM.pattern, *map(re.escape, echoed)])
+    pattern = "|".join([*map(_whole, echoed), PSEUDONYM.pattern])
     return re.sub(pattern, lambda match: secrets.get(match[0], match[0]), value)
+
+
+def _whole(secret: str) -> str:
+    """A number must not be taken out of a longer one, or out of a hash."""
+    if secret.isdigit():
+        return rf"{secret}(?<![\da-f.]{secret})(?![\da-f]|\.\d)"
+    return re.escape(secret)

@@ -6,7 +6,8 @@ import os
 import re
 from typing import Final
 
-from spangate.redaction.names import is_placeholder, telling
+from spangate.redaction.appearance import is_placeholder
+from spangate.redaction.names import telling
 
 _SECRET_NAME: Final = re.compile(
     r"SECRET|PASSW|CREDENTIAL|API_?KEY|(?:^|_)(?:TOKEN|KEY|PASS|PAT)(?:_|$)|_PWD$|_AUTH$"
@@ -26,7 +27,7 @@ def environment_secrets() -> frozenset[str]:
             values.add(url[1])
         elif _is_secret_name(name.upper()) and not _PATH.fullmatch(value):
             values.add(value.strip())
-    return frozenset(filter(is_distinctive, values))
+    return frozenset(filter(_is_distinctive, values))
 
 
 def _is_secret_name(name: str) -> bool:
@@ -35,7 +36,7 @@ def _is_secret_name(name: str) -> bool:
     return not name.endswith(("_KEY", "_TOKEN")) or telling(name) is not None
 
 
-def is_distinctive(value: str) -> bool:
+def _is_distinctive(value: str) -> bool:
     """A password such as `postgres` cannot be told from the word, which has to stay."""
     is_word = value.isalpha() and (value.islower() or value.istitle())
     shortest = 12 if is_word else 8 if value.isdigit() else 6

@@ -12,27 +12,41 @@ from weakref import WeakSet
 import re2
 
 from spangate.errors import InputError
-from spangate.redaction.assignments import ASSIGNMENT, FLAG, assigned
+from spangate.redaction import escapes
+from spangate.redaction.appearance import is_password_like
+from spangate.redaction.commands import COMMANDS
 from spangate.redaction.credentials import CREDENTIALS
-from spangate.redaction.escapes import (
-    BACKSLASHED,
-    BACKSLASHED_OR_WIDE,
-    HIDING,
-    NARROW,
-    PERCENT_ENCODED,
-    Decoded,
-)
+from spangate.redaction.escapes import NARROW, Decoded
 from spangate.redaction.markers import CUT, KIND, PSEUDONYM
+from spangate.redaction.mentions import MENTIONS
 from spangate.redaction.personal import PERSONAL
 from spangate.redaction.shapes import Find, Shape
+
+MAX_BASE64_DEPTH: Final = 3
 
 _OPTIONS: Final = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.max_mem = 32 << 20
 
-_MARKER: Final = re.compile(f"{PSEUDONYM.pattern}|{CUT.pattern}".encode())
-_ASSIGNMENTS: Final = (Shape("secret", ASSIGNMENT), Shape("secret", FLAG))
-_ESCAPE: Final = Shape("", HIDING)
+_MARKERS: Final = (re.compile(PSEUDONYM.pattern.encode()), re.compile(CUT.pattern.encode()))
+# Decoded in this order, each from the result of the one before.
+_LAYERS: Final = (
+    escapes.BACKSLASHES,
+    escapes.TERMINAL_COLOURS,
+    escapes.HTML_ESCAPES,
+    escapes.WIDE_OR_INVISIBLE,
+)
+# A JSON list of strings, across which a secret may be split. One of two would need a digit.
+_STRING: Final = r"""(?:[^"\\]|\\.)*"""
+_LIST: Final = rf"""\[\s*"{_STRING}",\s*"{_STRING}(?:\d|",\s*")"""
+# The first places in what `scan` returns tell of encodings, and find nothing themselves.
+_SIGNS: Final = (
+    *(layer.hint for layer in _LAYERS),
+    escapes.PERCENT.hint,
+    escapes.BASE64_TEXT,
+    _LIST,
+)
+_PERCENT, _BASE64, HAS_LIST = range(len(_LAYERS), len(_SIGNS))
 _REWRITTEN_BY_JSON: Final = re.compile(r'[\x00-\x1f"\\]')
 # A pattern of only these parts matches a string just as it matches that string's JSON.
 _SAME_IN_JSON: Final = r"(?:[\w ,:;@#/=|(){}?*+-]|\\[dwb.+-]|\[(?:\w-\w|[\w .:/+=]|\\[dw.-])+-?\])+"
@@ -62,10 +76,10 @@ def users_shape(name: str, pattern: str) -> Shape:
 
 
 def _exact_shape(value: str) -> Shape:
-    spellings = {
-        value,
-        Decoded(value.encode(errors="replace"), BACKSLASHED_OR_WIDE).text.decode(errors="replace"),
-    }
+    decoded = value.encode(errors="replace")
+    for layer in _LAYERS:
+        decoded = Decoded(decoded, layer).text
+    spellings = {value, decoded.decode(errors="replace")}
     pattern = "|".join(
         re2.escape(spelling.encode(errors="replace")).decode() for spelling in spellings
     )
@@ -82,8 +96,9 @@ class Finder:
 
     def __init__(self, own: Iterable[Shape], exact: Iterable[str], exempt: frozenset[str]) -> None:
         # Of two shapes that find the same text, the earlier one names it.
-        self._shapes = [*own, *PERSONAL, *CREDENTIALS, *map(_exact_shape, exact)]
-        self._shapes += [*_ASSIGNMENTS, _ESCAPE]
+        self._shapes = [Shape("", sign) for sign in _SIGNS]
+        self._shapes += [*own, *PERSONAL, *CREDENTIALS, *COMMANDS, *map(_exact_shape, exact)]
+        self._shapes += MENTIONS
         self._exempt = exempt
         self.reset()
         _FINDERS.add(self)
@@ -102,44 +117,76 @@ class Finder:
 
     def replace(self, text: bytes, seen: list[int], mask: Callable[[str, bytes], bytes]) -> bytes:
         """The text with `mask(kind, secret)` for each secret; `seen` is what `scan` said of it."""
-        view = _without_markers(text)
-        escape = BACKSLASHED_OR_WIDE if b"\xef\xbc" in view else BACKSLASHED
-        unescaped = Decoded(view, escape) if b"\\" in view or escape is not BACKSLASHED else None
-        view = unescaped.text if unescaped else view
-        finds = self._finds(view, seen if view == text else self.scan(view))
-        spelled = self._percent_encoded(view) if b"%" in view else {}
-        if spelled:
-            finds = [find for find in finds if not _starts_in_escape(view, find)] + [*spelled]
         pieces = []
         done = 0
+        for (start, end, kind), secret in self.secrets(text, seen):
+            pieces += [text[done:start], mask(kind, secret)]
+            done = end
+        return b"".join([*pieces, text[done:]])
+
+    def secrets(
+        self, text: bytes, seen: list[int] | None, depth: int = 0
+    ) -> Iterator[tuple[Find, bytes]]:
+        """Yield in order where each secret stands, with its decoded spelling."""
+        view, layers = _without_markers(text), []
+        for sign, encoding in enumerate(_LAYERS):
+            if sign in (seen or ()) or (encoding is escapes.BACKSLASHES and b"\\" in view):
+                layers.append(Decoded(view, encoding))
+                if layers[-1].text != view:
+                    view = layers[-1].text
+                    seen = self.scan(view)
+        seen = seen or []
+        finds = self._finds(view, seen)
+        spelled = dict(self._percent_encoded(view)) if _PERCENT in seen else {}
+        if spelled:
+            finds = [find for find in finds if not _starts_in_escape(view, find)] + [*spelled]
+        if _BASE64 in seen and depth < MAX_BASE64_DEPTH:
+            finds += self._base64_encoded(view, depth)
         for find in _merged(_without_hosts(view, finds)):
-            start, end = map(unescaped.origin, find[:2]) if unescaped else find[:2]
+            start, end = find[:2]
+            for layer in reversed(layers):
+                start, end = layer.origin(start, end)
             secret = view[find.start : find.end]
             if b"\xff" in secret:
                 secret = text[start:end]
             elif find.kind != "secret":  # a password's `%41` may be meant as it stands
                 secret = spelled.get(find, secret)
-            pieces += [text[done:start], mask(find.kind, secret)]
-            done = end
-        return b"".join([*pieces, text[done:]])
+            yield Find(start, end, find.kind), secret
 
-    def _percent_encoded(self, text: bytes) -> dict[Find, bytes]:
-        """What decoding brings to light, each with its decoded spelling."""
-        decoded = Decoded(text, PERCENT_ENCODED)
-        if decoded.text == text:
-            return {}
-        return {
-            Find(decoded.origin(start), decoded.origin(end), kind): decoded.text[start:end]
-            for start, end, kind in self._finds(decoded.text, self.scan(decoded.text))
-        }
+    def _percent_encoded(self, text: bytes) -> Iterator[tuple[Find, bytes]]:
+        """What decoding brings to light in each line, with its decoded spelling."""
+        line_end = 0
+        while escape := escapes.PERCENT.escape.search(text, line_end):
+            offset = text.rfind(b"\n", 0, escape.start()) + 1
+            line_end = text.find(b"\n", escape.end()) + 1 or len(text)
+            line = Decoded(text[offset:line_end], escapes.PERCENT)
+            for find in _without_hosts(
+                line.text, self._finds(line.text, self.scan(line.text) or [])
+            ):
+                start, end = line.origin(find.start, find.end)
+                yield (
+                    Find(offset + start, offset + end, find.kind),
+                    line.text[find.start : find.end],
+                )
 
-    def _finds(self, text: bytes, seen: list[int] | None) -> list[Find]:
+    def _base64_encoded(self, text: bytes, depth: int) -> Iterator[Find]:
+        """Each run of base64 whose text holds a secret, whole."""
+        regexp, end = self._regexp(escapes.BASE64_TEXT), 0
+        while match := regexp.search(text, end):
+            start = match.start(1)
+            end, content = escapes.base64_run(text, start)
+            if content and (
+                _is_login(content) or any(self.secrets(content, self.scan(content), depth + 1))
+            ):
+                yield Find(start, end, "secret")
+
+    def _finds(self, text: bytes, seen: list[int]) -> list[Find]:
         finds: list[Find] = []
-        for index in sorted(seen or ()):
+        for index in sorted(seen):
             shape = self._shapes[index]
-            if shape in _ASSIGNMENTS:
-                finds += assigned(self._regexp(shape.pattern), text, self._exempt)
-            elif shape is not _ESCAPE:
+            if shape.read:
+                finds += shape.read(self._regexp(shape.pattern), text, self._exempt)
+            elif index >= len(_SIGNS):
                 finds += _matches(shape, self._regexp(shape.pattern), text)
         return finds
 
@@ -149,11 +196,17 @@ class Finder:
         return self._compiled[pattern]
 
 
+def _is_login(text: bytes) -> bool:
+    """True of `user:password`, as HTTP's basic scheme and Docker's settings encode it."""
+    user, _, password = text.decode(errors="replace").strip().partition(":")
+    return user.islower() and ":" not in password and is_password_like(password)
+
+
 def _without_markers(text: bytes) -> bytes:
     """Markers filled with a byte that is not UTF-8, so that no pattern matches inside one."""
-    if b">" not in text and b"[cut" not in text:
-        return text
-    return _MARKER.sub(lambda marker: b"<" + b"\xff" * (len(marker[0]) - 2) + b">", text)
+    for pattern in _MARKERS:  # apart, because a search for one first byte is much faster
+        text = pattern.sub(lambda marker: b"<" + b"\xff" * (len(marker[0]) - 2) + b">", text)
+    return text
 
 
 def _without_hosts(text: bytes, finds: list[Find]) -> list[Find]:
@@ -184,7 +237,7 @@ def _matches(shape: Shape, regexp: Any, text: bytes) -> Iterator[Find]:
 def _starts_in_escape(text: bytes, find: Find) -> bool:
     """As `20ada@example.com` does in `to%20ada@example.com`."""
     is_loose = find.kind == "email" and find.start > 0
-    return is_loose and PERCENT_ENCODED.match(text, find.start - 1) is not None
+    return is_loose and escapes.PERCENT.escape.match(text, find.start - 1) is not None
 
 
 def _merged(finds: list[Find]) -> list[Find]:

@@ -1,138 +1,321 @@
-"""Telling names: which field names give a secret away, and which values then count as one."""
+"""Telling names: which names give a secret away, and which values then count as one."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Final, NamedTuple
 
-from spangate.redaction.markers import CUT, PSEUDONYM
-
-# `_` stands for any separator or none, so that `api_key` covers `X-Api-Key` and `apiKey`.
-_ALWAYS: Final = (
-    "pass_words?|passwd|pass_phrase|passcode|passwort|secrets?|credentials?|authorization|cvv|cvc"
-    "|(?:api|access|private|secret|signing|encryption|master|account|subscription|auth|license)_keys?"
-    "|(?:access|refresh|auth|api|bearer|session|security|private)_tokens?|seed_phrase"
-    "|密码|密碼|口令|密钥|秘钥|私钥|令牌|パスワード"
-)
-_IF_TOKEN: Final = "token|cookies?|jwt|pwd|(?:github|gitlab|gh|devops|ado)_pat"
-_WHOLE_WORDS: Final = "auth|pass|pw|pin|otp"  # these also end harmless words
-_CODE: Final = "(?:verification|security|one_time|sms|2fa|mfa)_code|验证码|驗證碼|校验码"
-_PHONE: Final = "(?:tele|cell)?phone|mobile|msisdn|tel|fax"
-_PHONE_IN_CHINESE: Final = "电话号?码?|手机号?码?"
-_SSN: Final = "ssn|social_security"
-_CARD: Final = "card_(?:number|num|no)|卡号"
-_NATIONAL_ID: Final = "id_card|national_id|身份证号?码?"
-_SUFFIX: Final = (
-    r"(?:_\d{1,2}|_(?:value|string|str|text|hash|confirm|confirmation|base|b64|base64|header"
-    r"|prod|production|dev|staging|test|live|new|old|raw|plain|numbers?|num|no|code))?"
+from spangate.lazy import regex
+from spangate.redaction.appearance import (
+    is_hash_or_id,
+    is_opaque,
+    is_password_like,
+    is_placeholder,
+    is_random,
+    is_token,
+    stands_out,
 )
 
-# What every telling name ends with, for RE2.
-ENDING: Final = (
-    "(?:(?i:{anywhere})|(?:^|[^A-Za-z]|\\\\[bfnrt])(?i:{alone})|[ _.-](?i:key)"
-    "|[a-z](?:K(?i:ey)|A(?i:uth)|P(?i:ass|w|in)|O(?i:tp)|T(?i:el)|F(?i:ax)))(?i:{suffix})_*"
-).format(
-    anywhere="|".join(
-        [_ALWAYS, _IF_TOKEN, _CODE, "phone|mobile", _PHONE_IN_CHINESE, _SSN, _CARD, _NATIONAL_ID]
-    ).replace("_", "[ _.-]?"),
-    alone=f"{_WHOLE_WORDS}|{_PHONE}",
-    suffix=_SUFFIX.replace("_", "[ _.-]?"),
-)
+MAX_NAME: Final = 80
 
-_HARMLESS: Final = (
-    r"^(?:has|is|use|uses|needs|requires?|show|include|allow|with)_"
-    r"|(?:page|next|prev|previous|continuation|pagination|cursor|sync|resume|idempotency|request"
-    r"|client|cancel|cancellation|progress|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last"
-    r"|per|input|output|max|num|total)_?token$"
-    r"|(?:public|publishable|cache|sort|primary|foreign|partition|idempotency|object|s3|routing"
-    r"|hash|range|row|unique|lookup|project|issue|file|dedup|group|index|trace|span)_?keys?$"
-)
-_SCHEME: Final = re.compile(r"(?i)(?:bearer|basic|token|digest|negotiate|bot|api-?key|key) +")
-_PLACEHOLDER: Final = (
-    r"(?i)[\W_]{0,3}|[*•.xX#-]+|\$\{.*\}?|\$\(.*|(?-i:\$[A-Z_]+|\$[a-z]+_[a-z_]+|%[A-Z_]+%)"
-    r"|\{\{.*|\{[\w.\[\]'\"]*\}|%(?:\(\w+\))?s|<[a-z _-]+>"
-    r"|\[?(?:redacted|filtered|masked|hidden)\]?"
-    r"|your[_ -][a-z_ -]+|none|null|nil|undefined|true|false|yes|no|n/a|unset|not set|required"
-    r"|optional|missing|invalid|expired|approved|denied|granted|pending|include|same-origin|omit"
-    r"|str|string|bearer|basic"
-)
+Test = Callable[[str], bool]
 
 
 class Telling(NamedTuple):
-    """What a name says of its value."""
+    """What a name says of a value, by how close the two stand."""
 
     kind: str
-    accepts: Callable[[str], bool]
+    accepts: Test  # a value that is assigned to the name
+    linked: Test  # one that a sentence, a block or a call ties to it
+    nearby: Test  # one that only stands near it
     certain: bool = False  # even a plain word is a secret here
+    spelling: re.Pattern[bytes] | None = None  # of values that may hold spaces, such as numbers
 
 
-def is_placeholder(value: str) -> bool:
-    """Whether a value only stands in for a secret: `***`, `${TOKEN}`, `none`, a marker of ours."""
-    if PSEUDONYM.fullmatch(value) or CUT.match(value):
+def _never(_value: str) -> bool:
+    return False
+
+
+def _is_long_random(value: str) -> bool:
+    return len(value) >= 12 and is_random(value)
+
+
+def _is_unlike_an_id(value: str) -> bool:
+    return is_password_like(value) and not is_hash_or_id(value) and not value.isalpha()
+
+
+def _is_filled(value: str) -> bool:
+    return not is_placeholder(value)
+
+
+def _is_keylike(value: str) -> bool:
+    if is_opaque(value) or (is_password_like(value) and re.search("[!#$%^&*]", value)):
         return True
-    return len(value) < 100 and re.fullmatch(_PLACEHOLDER, value) is not None
+    return len(value) >= 12 and is_random(value) and not is_hash_or_id(value)
 
 
-def is_token(value: str) -> bool:
-    """Whether a value could be a token: one piece that is neither a word nor a path."""
-    if len(value) < 6 or not value.isascii() or value.startswith(("/", "~/", "./", "http", "<")):
-        return False
-    if " " in value:
-        return re.match(r"[\w.-]{1,64}=\S", value) is not None  # a list of cookies
-    is_word = re.fullmatch(r"#[0-9a-f]{6}|[a-z]{1,15}|[A-Z_]{1,24}|(?:[A-Z][a-z]{2,15})+", value)
-    return not is_word and value[1:3] != ":\\" and not is_placeholder(value)
-
-
-def _is_opaque(value: str) -> bool:
-    if value.isalpha() or not re.fullmatch(r"[A-Za-z0-9+/=_-]{16,}", value):
-        return False
-    return any(not run.isalpha() and not run.isdigit() for run in re.findall(r"[^\W_]{12,}", value))
-
-
-def _digits(least: int, most: int) -> Callable[[str], bool]:
-    def accepts(value: str) -> bool:
-        if not re.fullmatch(r"[\d ()+./xX-]{1,32}", value):
-            return False
-        return least <= sum(map(str.isdigit, value)) <= most
-
-    return accepts
-
-
-SECRET: Final = Telling("secret", lambda value: not is_placeholder(value), certain=True)
-TOKEN: Final = Telling("secret", is_token)
-_TELLINGS: Final = (
-    (_ALWAYS, SECRET),
-    ("(?:db|smtp|mysql|admin|user|root|redis|mail)_(?:pass|pwd|pw)", SECRET),
-    (rf"{_CODE}|\b(?:pin|otp)", Telling("secret", _digits(4, 8))),
-    (rf"{_IF_TOKEN}|\b(?:{_WHOLE_WORDS})", TOKEN),
-    (r"(?<=\s)key", Telling("secret", _is_opaque)),
-    (rf"{_PHONE_IN_CHINESE}|\b(?:{_PHONE})", Telling("phone", _digits(7, 17))),
-    (_SSN, Telling("ssn", _digits(9, 9))),
-    (_CARD, Telling("card", _digits(12, 19))),
-    (_NATIONAL_ID, Telling("national_id", _digits(8, 18))),
+_NUMBER: Final = regex(
+    rb"(?<![\w.+-])(?:\+ ?|\(\+?)?\d(?:(?:[ ./-]|\) ?| ?\(| - |\xc2\xa0)?\d){2,23}[Xx]?(?![\w@])"
+)
+_DOCUMENT: Final = regex(
+    rb"(?<![\w.-])(?:[A-Z]{1,5}[ -]){0,2}[A-Za-z]{0,9}\d[A-Za-z\d]{0,30}"
+    rb"(?:[ ./-]{1,2}[A-Z]{0,4}\d[A-Z\d]{0,12}){0,7}(?:[ -][A-Z]\b(?! [a-z]))?(?![\w@])"
+)
+_CODE: Final = regex(
+    rb"(?<![\w.-])(?:\d{3,4}(?: \d{3,4}){1,2}|[A-Z]{0,5}-?\d[A-Z\d-]{2,11})(?![\w@])"
+)
+_BACKUP_CODE: Final = regex(
+    rb"(?<![\w-])(?:\d{4} \d{4}|[A-Za-z\d]{3,8}(?:-[A-Za-z\d]{3,8}){1,7}"
+    rb"|(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{6,32})(?![\w-])"
+)
+_PHRASE_WORD: Final = rb"(?!(?:the|and|for|your|with|are|not|from)\b)[a-z]{3,8}\b"
+_PHRASE: Final = regex(
+    rb"\b%s(?:[\s,\"'-]{1,12}(?:\d\d?[.):] {0,3})?%s){11,24}" % (_PHRASE_WORD, _PHRASE_WORD)
+)
+_DATE: Final = regex(
+    r"(?:19|20)\d\d[/.-]\d\d?[/.-]\d\d?(?: \d\d)?|\d\d?[/.-]\d\d?[/.-](?:19|20)\d\d"
 )
 
 
-@lru_cache(maxsize=4096)
+def _spelled(kind: str, spelling: re.Pattern[bytes], digits: range) -> Telling:
+    def accepts(value: str) -> bool:
+        if not spelling.fullmatch(value.strip().encode()) or _DATE.fullmatch(value):
+            return False
+        return sum(map(str.isdigit, value)) in digits
+
+    return Telling(kind, accepts, accepts, _never, spelling=spelling)
+
+
+SECRET: Final = Telling("secret", _is_filled, stands_out, is_password_like, certain=True)
+LIKELY: Final = Telling("secret", stands_out, stands_out, is_password_like)
+TOKEN: Final = Telling("secret", is_token, is_password_like, _is_long_random)
+KEY: Final = Telling("secret", _is_keylike, _is_keylike, _never)
+# Words such as "login" name no value, but say that a password may be near.
+HINT: Final = Telling("secret", _never, _is_unlike_an_id, _is_unlike_an_id)
+PHRASE: Final = _spelled("secret", _PHRASE, range(50))
+BACKUP_CODES: Final = _spelled("secret", _BACKUP_CODE, range(65))
+_ONE_TIME_CODE: Final = _spelled("secret", _CODE, range(3, 13))
+_PIN: Final = _spelled("secret", _CODE, range(4, 13))
+_PHONE: Final = _spelled("phone", _NUMBER, range(7, 18))
+_SSN: Final = _spelled("ssn", _NUMBER, range(9, 16))
+_CARD: Final = _spelled("card", _NUMBER, range(12, 20))
+_BANK: Final = _spelled("bank_account", _DOCUMENT, range(6, 35))
+_IDENTITY: Final = _spelled("national_id", _DOCUMENT, range(4, 25))
+
+
+def _each(firsts: str, lasts: str) -> str:
+    return " ".join(f"{first}_{last}" for first in firsts.split() for last in lasts.split())
+
+
+# `_` stands for any separator or none, so that `api_key` covers `X-Api-Key` and `apiKey`.
+# Each row has terms that count inside any word, and terms that count only as whole words.
+_VOCABULARY: Final = (
+    (
+        SECRET,
+        (
+            "pass_words? passwd pass_phrase pass_code secrets? credentials? authorization",
+            _each("api access private priv secret signing encryption master account", "keys?"),
+            _each("subscription auth license licence shared hmac recovery unseal stream", "keys?"),
+            _each("access refresh auth api bearer session security private", "tokens?"),
+            _each("db smtp mysql admin user root redis mail ftp store key bind require", r"pass\b"),
+            _each("db mysql admin user root bind", r"pwd?\b"),
+            "masterauth passwort kennwort mot_de_passe contrase[nñ]a palavra_passe wachtwoord",
+            "l[oö]senord adgangskode passord salasana",
+            "has[lł]o jelsz[oó] şifre kata_sandi m[aậ]t_kh[aẩ]u",
+            "парол[ьяею] κωδικός סיסמה كلمة_المرور كلمة_السر رمز_عبور पासवर्ड รหัสผ่าน",
+            "密码 密碼 口令 密钥 秘钥 私钥 令牌 パスワード 暗証番号 비밀_번호 암호",
+        ),
+        "psk senha heslo parola sifre",
+    ),
+    (LIKELY, ("secure_string community_string",), "creds pwd pw pass pswd mdp clave"),
+    (
+        TOKEN,
+        ("token cookies? sess_id jsessionid", _each("github gitlab gh devops ado", r"pat\b")),
+        "auth jwt salt pepper sessionid csrf xsrf hmac totp",
+    ),
+    (KEY, (), "keys?"),
+    (PHRASE, ("mnemonic wallet_seed 助记词", _each("seed recovery backup", "phrase words")), ""),
+    (BACKUP_CODES, (_each("backup recovery scratch", "codes?"),), ""),
+    (
+        _ONE_TIME_CODE,
+        (
+            _each("verification security one_time sms 2_fa mfa auth authentication", "code"),
+            _each("authenticator access login reset door factor", "code"),
+            "验证码 驗證碼 校验码",
+        ),
+        "cv[vc]",
+    ),
+    (_PIN, (), "pin otp"),
+    (
+        _PHONE,
+        (
+            "telephone cellphone msisdn whatsapp tel[eé]fon[eo]? téléphone телефон contact_number",
+            "callback_number 电话号?码? 電話番?号? 手机号?码? 전화번?호?",
+        ),
+        "phones? mobile tel fax celular m[oó]vil",
+    ),
+    (_SSN, ("social_security",), "ssn"),
+    (_CARD, (r"card_num(?:ber)? card_no\b credit_card debit_card cc_num(?:ber)? 卡号",), ""),
+    (
+        _BANK,
+        (
+            _each("account routing transit", r"num(?:ber)? no\b"),
+            "bank_account sort_code kontonummer 银行账号 口座番号",
+        ),
+        "iban bban clabe bsb aba acct",
+    ),
+    (
+        _IDENTITY,
+        (
+            _each("national tax taxpayer government citizen vat", "id(?:entity|entification)?"),
+            _each("id tax vat license licence nhs medicare insurance pan", r"number no\b"),
+            "id_card passport national_insurance driver'?_s?_licen[cs]e driving_licen[cs]e",
+            "aadhaa?r personnummer codice_fiscale steuer_id steuernummer 身份证号?码? 护照号?码?",
+        ),
+        "itin ein tin nino cpf cnpj dni nif curp pesel bsn nric tfn",
+    ),
+    (
+        HINT,
+        (_each("log logged sign signed", r"in\b"), r"authenticated?\b user_name get_connection"),
+        "mysqli sensitive",
+    ),
+)
+# Too common in code and prose to look at unless a value seems to follow.
+_COMMON: Final = ("pass", "keys?")
+
+
+def _any_of(terms: Iterable[str]) -> str:
+    """Sorted, so that RE2 shares their beginnings, which halves the time to warm up."""
+    return "|".join(sorted(terms)).replace("_", "[ _.-]?").replace(r"\b", "")
+
+
+def _whole_words(terms: list[str], edge: str) -> str:
+    """An RE2 pattern for terms that stand apart, or begin with a capital as in `userPin`."""
+    capitalised = _any_of(f"{term[0].upper()}(?i:{term[1:]})" for term in terms)
+    return rf"(?:(?:{edge})(?i:{_any_of(terms)})|[a-z\d](?:{capitalised}))"
+
+
+def mention_patterns(edge: str) -> tuple[str, str, str]:
+    """Return RE2 patterns that between them match part of every telling name.
+
+    The part is the first group, if there is one. `edge` matches where a word may begin.
+    """
+    anywhere = {term for _, lines, _ in _VOCABULARY for term in " ".join(lines).split()}
+    alone = [term for *_, terms in _VOCABULARY for term in terms.split() if term not in _COMMON]
+    return (
+        rf"(?i:{_any_of(anywhere - {'token'})})|[A-Z]_KEY\b"  # `tokens` are counts
+        rf"|(?:(?i:token)|{_whole_words(alone, edge)})(?:\b|[_\d]|[A-Z][a-z])",
+        rf"""({_whole_words(["pass"], edge)})"""
+        r"""(?:_|[\\"'*]* ?[:=,;|>)]|\\*["']|\t|\\t|  | \S*\d| is )|[_,;|\t]((?i:pass))\b""",
+        rf"({_whole_words(['keys?'], edge)})(?:[_-][A-Za-z_]+|[A-Z][a-z]+)?\d?[^\w.(]+"
+        r"(?:(?:is|value|base64|hex|n|data)\W+)*[A-Za-z+/_#-]{0,24}\d[\w+/=!#-]{2}",
+    )
+
+
+# A word that may follow the term without changing what the name means.
+_SUFFIX: Final = regex(
+    r"(?: ?(?:\d+|value|string|str|text|hash|confirm|confirmation|base|b 64|header|prod|production"
+    r"|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again|repeat))*"
+)
+_DESCRIPTIVE_WORDS: Final = """
+    type kind title description format pattern regex ref required name user username
+    login id uid uuid sid arn status state url uri link endpoint host port path dir file
+    filename domain region scope provider method mode scheme label message msg
+    error version database at date time timestamp expires expiry expiration ttl timeout
+    age lifetime count length len size limit usage used budget cost price index offset
+    policy strength hint prompt placeholder field prefix algorithm alg class model enabled
+    changed updated created attempts address symbol namespace commit sha digest fingerprint
+    checksum etag request trace span order ticket email issuer audience last build job run
+"""
+_DESCRIPTIVE: Final = frozenset(_DESCRIPTIVE_WORDS.split())
+_FILE_ENDING: Final = regex(
+    r"\.(?:[ch]|py|go|[cm]?js|tsx?|rb|rs|java|php|sh|md|txt|json|ya?ml|html)\Z"
+)
+_QUESTION: Final = regex(r"(?:has|is|use|uses|needs|requires?|show|include|allow|no|forgot) ")
+_HARMLESS: Final = regex(
+    r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|resume|idempotency|request"
+    r"|^client|cancel|cancellation|progress|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last"
+    r"|per|input|output|max|num|total) ?token$"
+    r"|(?:public|pub|publishable|cache|sort|primary|foreign|partition|idempotency"
+    r"|object|s 3|routing"
+    r"|hash|range|row|unique|lookup|project|issue|file|dedup|group|index|trace|span|host) ?keys?$"
+    r"|^keys?$"
+)
+_WORD_BREAK: Final = regex(
+    r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z])(?=\d)|[\x00-&(-/:-@\[-`{-~]+"
+)
+_FORM_WORDS: Final = regex(
+    r"(?i)input|field|text ?box|\bbox\b|\b(?:name|id|type|label|placeholder)\b"
+)
+_SCHEME: Final = regex(r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|ssws|bot|api-?key|key) +")
+
+
+def words_of(name: str) -> list[str]:
+    """Return the words of a name in lower case, whatever joins them."""
+    return _WORD_BREAK.sub(" ", name[-MAX_NAME:]).lower().split()
+
+
+@lru_cache(maxsize=8192)
 def telling(name: str) -> Telling | None:
-    """What a field's, a variable's or a header's name says of its value, if anything."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[ .\[\]-]", "_", name[-64:]).lower().strip("_")
-    match = _endings().search(words.replace("_", " "))
-    if match is None or re.search(_HARMLESS, words):
+    """Return what the name of a field, a variable or a header says of its value, if anything."""
+    words = " ".join(words_of(name))
+    matches = list(_terms().finditer(words))
+    if matches and matches[-1].end() - matches[-1].start() < 5 and is_random(name):
+        return None  # a few letters that happen to spell a term
+    # The last term says most, as in `password_reset_token`, but a weak one yields: `secret_key_2`.
+    for match in reversed(matches):
+        verdict = _VOCABULARY[(match.lastindex or 0) - 1][0]
+        if _HARMLESS.search(words[: match.end()]) or (verdict is HINT and match != matches[0]):
+            continue
+        if _FILE_ENDING.search(name):
+            return HINT
+        suffix = _SUFFIX.match(words, match.end())
+        if suffix and suffix.end() == len(words):
+            return LIKELY if verdict is SECRET and _QUESTION.match(words) else verdict
+        if inner := _with_more_words(verdict, words[match.end() :]):
+            return inner
+    return None
+
+
+def _with_more_words(verdict: Telling, rest: str) -> Telling | None:
+    """What a term says when other words follow it, as in `PASSWORD_ADMIN` or `token_count`."""
+    if rest[0].isascii() and rest[0] != " ":
+        return None  # part of a longer word, as in `secretary`
+    if any(map(is_descriptive, rest.split())):
         return None
-    return _TELLINGS[(match.lastindex or 0) - 1][1]
+    if verdict is TOKEN:
+        return TOKEN._replace(accepts=is_password_like)
+    return LIKELY if verdict is SECRET else verdict
 
 
 @cache
-def _endings() -> re.Pattern[str]:
-    """The longest ending wins, as it starts first: `access token` over `token`."""
-    endings = "|".join(f"({ending})" for ending, _ in _TELLINGS)
-    return re.compile(f"(?:{endings}){_SUFFIX}$".replace("_", " ?"))
+def _terms() -> re.Pattern[str]:
+    """A group for each row. The longest term wins, as it starts first: `access token`."""
+    rows = (
+        "|".join(
+            [*" ".join(lines).split(), *(rf"(?<![a-z]){term}(?![a-z])" for term in alone.split())]
+        )
+        for _, lines, alone in _VOCABULARY
+    )
+    return re.compile("|".join(f"({row})" for row in rows).replace("_", " ?"))
+
+
+def telling_field(label: str) -> Telling | None:
+    """Return what a label, a selector or a description of a form field says of what it holds."""
+    verdict = telling(_FORM_WORDS.sub(" ", label[-MAX_NAME:]))
+    return None if verdict is HINT else verdict
+
+
+@lru_cache(maxsize=4096)
+def is_descriptive(name: str) -> bool:
+    """Return whether a name is of something about a secret, such as its `type` or its `user`."""
+    words = words_of(name)
+    return bool(words) and not _DESCRIPTIVE.isdisjoint((words[-1], words[-1].removesuffix("s")))
 
 
 def scheme_length(value: str) -> int:
-    """The length of a leading `Bearer ` or the like, which is no part of the secret."""
+    """Return the length of a leading `Bearer ` or the like, which is no part of the secret."""
     scheme = _SCHEME.match(value)
     return scheme.end() if scheme else 0

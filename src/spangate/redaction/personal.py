@@ -6,6 +6,7 @@ import re
 from typing import Final
 
 from spangate.lazy import regex
+from spangate.redaction.phones import is_phone_number
 from spangate.redaction.shapes import START, Shape
 
 _LOCAL: Final = r"[\w.+-]"
@@ -24,6 +25,13 @@ _CHINESE_MOBILE: Final = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
 _JOINED_BEFORE: Final = regex(rb"(?:\d[A-Za-z]{0,7}|[A-Z]{2})-\Z")
 _JOINED_AFTER: Final = regex(rb"[-.]\d")
 _NOT_A_PHONE: Final = regex(rb"\+(?:\d+\.\d+\Z|\d{4}-\d\d-\d\d|\d+\.\d+ |\d{1,3}(?: 000)+\Z)")
+_AMONG_NUMBERS: Final = regex(
+    rb"(?:[\d$#=*/+-]|\xe2\x82\xac|\xc2\xa3|\b[0-9A-Fa-f]{2})[ ,:]{0,8}\Z|[\[{]\Z"
+)
+_IN_A_SENTENCE: Final = regex(rb"\b(?:on|at|au|al|unter|op|call|me|us) \Z")
+_QUANTITY: Final = regex(
+    rb"[ ,:]{1,8}\d| ?(?:%|\xe2\x82\xac|[A-Z]{2,3}\b|(?:bytes|km|kr|rows|people|euros?)\b)"
+)
 _REFERENCE: Final = (
     r"(?i)(?:(?:(?<![a-z])(?:order|invoice|tracking|ticket|transaction|serial|sku|runs?|jobs?|build"
     r"|size|bytes|memory|duration|elapsed|timestamp|count|total|amount|ns|ms)|订单|单号)"
@@ -87,6 +95,18 @@ def _national(text: bytes, start: int, end: int) -> int | None:
     if among_numbers or not 10 <= len(digits) <= 12:
         return None
     return _unchecked_number(text, start, end)
+
+
+def _dialled(text: bytes, start: int, end: int) -> int | None:
+    """Grouped digits that stand among words, and that some country's numbering plan knows."""
+    if _AMONG_NUMBERS.search(text, max(start - 12, 0), start) or _QUANTITY.match(text, end):
+        return None
+    before = text[max(start - 32, 0) : start]
+    if is_reference(before) or not _unchecked_number(text, start, end):
+        return None
+    if text[start:end].isdigit() and not _IN_A_SENTENCE.search(before):
+        return None  # ids with leading zeros are as common
+    return end if is_phone_number(text[start:end].decode()) else None
 
 
 def _card(text: bytes, start: int, end: int) -> int | None:
@@ -168,10 +188,18 @@ PERSONAL: Final = (
     ),
     Shape(
         "phone",
-        rf"(?:{START}(?i:(?:tele)?phone|mobile|tel|fax|whatsapp|(?:call|text|reach) (?:me|us))"
-        r"(?i: number| no)?\.?(?i: is| at| on)? |(?:电话|手机)(?:号码?)?[是为]? ?)"
+        rf"{_NUMBER}((?:\d{{1,4}} ?)?\(\d{{1,5}}\) ?\d{{2,5}}(?:[ -]?\d{{2,5}}){{1,3}}"
+        rf"|(?:\d{{1,2}}[ -])?\d{{2,5}}(?:[ -]\d{{2,5}}){{2,4}}|\d{{3,6}}[ /-]\d{{5,9}}"
+        rf"|0[1-9]\d{{8,9}}"
+        rf"|0[1-9][ /-]\d{{7,8}}|00[1-9]\d{{8,13}}){_END}",
+        _dialled,
+        hint=r"\d\) ?\d\d|\d\d \d\d+ \d\d|\d\d-\d{3,5}-\d\d"
+        r"|\d{3}[ /-]\d{5}|(?:\b|\\[nrt])0\d[ /-]?\d{7}",
+    ),
+    Shape(
+        "phone",
+        rf"(?:{START}(?i:(?:call|text|reach|ring|contact)(?:ed)? (?:me|us|him|her|them)(?: back)?"
+        r"(?: at| on)?|(?:my|his|her) (?:cell|number)(?: is)?|cell:|dial) |wa\.me/|sms:)"
         r"(\d(?:[ -]?\d){6,14})\b",
     ),
-    Shape("secret", r"(?:验证码|驗證碼|校验码)(?:[是为為:： 【]|\[)*(\d{4,8})\b"),
-    Shape("ssn", r"(?i:ssn|social security(?: number)?)(?: is)? (\d{9})\b"),
 )

@@ -5,27 +5,32 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
-from functools import cache, cached_property
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from operator import attrgetter
 from time import monotonic
 from typing import Final
 
+from spangate.redaction import echoes
 from spangate.redaction.capture import plain, well_formed
 from spangate.redaction.digests import canonical, signer
-from spangate.redaction.echoes import latest, may_echo, named_secrets, without_echoes
-from spangate.redaction.environment import environment_secrets, is_distinctive
+from spangate.redaction.echoes import Secrets, without_echoes
+from spangate.redaction.environment import environment_secrets
 from spangate.redaction.finder import Finder, users_shape
+from spangate.redaction.histories import HistoryRedactor, change_messages, messages_of
 from spangate.redaction.keys import shared_key
-from spangate.redaction.markers import DROPPED
+from spangate.redaction.markers import DROPPED, PSEUDONYM
+from spangate.redaction.names import telling
+from spangate.redaction.records import asked_for, loosely
 from spangate.redaction.scrubber import Scrubber
 from spangate.redaction.tiers import FULL_LIMIT, clip, shorten
 from spangate.trajectory import Span
-from spangate.values import Json, dump, parse
+from spangate.values import Json, dump, leaves
 
 _IDS: Final = ("trace_id", "span_id", "parent_id", "run_id", "process")
-_DOCUMENTS: Final = ("output_json", "attributes_json", "schema_json")
-_APART: Final = ("input_json", "case_id")
+_DOCUMENTS: Final = tuple(field for field in Span.__annotations__ if field.endswith("_json"))
+_APART: Final = ("case_id",)
+_MESSAGES: Final = ("error_message", "guard_message", "resource")  # texts that may quote a payload
 _OURS: Final = ("dialect", "input_digest", "output_digest", "thread_digest", "key_id")
 # Whatever is left, so that a new field of `Span` is redacted without anyone thinking of it.
 _TEXTS: Final = tuple(
@@ -37,12 +42,16 @@ _LISTS: Final = tuple(
     field for field, annotation in Span.__annotations__.items() if annotation == "tuple[str, ...]"
 )
 _all_lists: Final = attrgetter(*_LISTS)
+_all_documents: Final = attrgetter(*_DOCUMENTS, *_MESSAGES)
 _all_short: Final = attrgetter(*_IDS, *_TEXTS, "case_id")
 _all_text: Final = attrgetter(*_IDS, *_TEXTS, *_DOCUMENTS, *_APART)
 _HEX_ID: Final = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
 _LONG: Final = 8192  # past this, scanning a span twice costs more than taking it field by field
 _ENVIRONMENT_AGE_S: Final = 1.0
-_MOST_RUNS: Final = 256  # whose secret arguments are remembered
+MAX_RUNS: Final = 256  # whose secrets are remembered
+MAX_RUN_SECRETS: Final = 2048  # spellings; each secret has up to a handful
+MAX_ARGUMENTS: Final = 32
+MAX_ANSWER: Final = 65_536  # characters of a result that may be all one secret
 
 
 class Redactor:
@@ -67,30 +76,35 @@ class Redactor:
         self._by_run: dict[str, dict[str, str]] = {}  # those that can be told from any word
         self._exact = environment_secrets()
         self._scrubber = self._new_scrubber()
+        self._histories = HistoryRedactor(self._span, self.known_secrets, self._sign)
         self._variables, self._fresh_until = len(os.environ), monotonic() + _ENVIRONMENT_AGE_S
 
     def text(self, text: str) -> str:
+        """Return a text with pseudonyms for its secrets."""
         try:
-            return self._current().text(text)
+            redacted = self._current().text(text)
+            if redacted != text and (secrets := self._repeatable(redacted)):
+                redacted = without_echoes(redacted, secrets)
+            return redacted
         except Exception as error:
             return _dropped(type(error).__name__)
 
     def value(self, value: Json) -> Json:
+        """Return a JSON value with pseudonyms for its secrets."""
         try:
-            return self._current().value(value)
+            redacted = self._current().value(value)
+            if redacted != value and (secrets := self._repeatable(dump(redacted))):
+                redacted = without_echoes(redacted, secrets, self._exempt)
+            return redacted
         except Exception as error:
             return _dropped(type(error).__name__)
 
     def json(self, json_text: str) -> str:
         """Text with nothing to redact comes back as it is; anything else as valid JSON."""
-        try:
-            scrubber = self._current()
-            try:
-                return scrubber.json(json_text)
-            except (ValueError, RecursionError):
-                return dump(scrubber.value(_lenient_parse(json_text)))
-        except Exception as error:
-            return dump(_dropped(type(error).__name__))
+        redacted = self._json(json_text)
+        if redacted == json_text:
+            return json_text
+        return self._json_without(redacted, self._repeatable(redacted))
 
     def case_id(self, case_id: str) -> str:
         """As `text`, but with no key, so that cases pair across machines."""
@@ -105,40 +119,96 @@ class Redactor:
 
     def span(self, span: Span) -> Span:
         """Redact every text of a span in place, cap its payloads and set their digests."""
+        has_messages = span.kind == "model" or span.history
+        return self._histories.span(span) if has_messages else self._span(span)
+
+    def remove_repeats(self, spans: Sequence[Span]) -> None:
+        """Take each secret that redacted spans found out of all the spans of its run, in place.
+
+        A span is redacted knowing only those before it. This goes back over the earlier ones.
+        """
+        runs: dict[str, list[Span]] = {}
+        for span in spans:
+            runs.setdefault(_run_of(span), []).append(span)
+        for run, members in runs.items():
+            if secrets := self._by_run.get(run, {}) | self._recovered(members):
+                change_messages(members, partial(self._json_without, secrets=secrets))
+                for span in members:
+                    self._remove_late(span, secrets)
+
+    def known_secrets(self, span: Span) -> Hashable:
+        """Return a value that changes whenever the secrets known for this span's run do."""
+        self._current()
+        return self._exact, frozenset(self._by_run.get(_run_of(span), ()))
+
+    def _span(self, span: Span) -> Span:
         suspect = self._may_hold_secrets(_all_text(span), span)
-        if self._arguments and span.error_message:
-            self._remove_echoes(span, self._arguments, ("attributes_json",))
-        if self._by_run and (secrets := self._by_run.get(span.run_id or span.trace_id)):
-            self._remove_echoes(span, secrets, ("input_json", "output_json", "attributes_json"))
         if suspect:
             self._redact(span)
+        if self._arguments and span.error_message:
+            self._remove_echoes(span, self._arguments, ("attributes_json",))
+        if self._by_run and (secrets := self._by_run.get(_run_of(span))):
+            self._remove_echoes(span, secrets.copy(), _DOCUMENTS)
+        self._set_digests(span)
+        if suspect:
+            _cap(span)
+        span.key_id = span.key_id or self.key_id
+        return span
+
+    def _json(self, json_text: str) -> str:
+        try:
+            scrubber = self._current()
+            try:
+                return scrubber.json(json_text)
+            except (ValueError, RecursionError):
+                return dump(scrubber.value(_lenient_parse(json_text)))
+        except Exception as error:
+            return dump(_dropped(type(error).__name__))
+
+    def _set_digests(self, span: Span) -> None:
         # Nobody compares a model's messages as values, and they are most of all text.
         spell = str.encode if span.kind == "model" else canonical
         if span.input_json is not None:
             span.input_digest = span.input_digest or self._sign(spell(span.input_json))
         if span.output_json is not None:
             span.output_digest = span.output_digest or self._sign(spell(span.output_json))
-        if suspect:
-            _cap(span)
-        span.key_id = span.key_id or self.key_id
-        return span
 
     def _redact(self, span: Span) -> None:
-        if arguments := span.input_json:
-            span.input_json = self.json(arguments)
-            if span.kind != "model" and span.input_json != arguments:
-                self._learn(span, arguments)
+        raw = _all_documents(span)
         for field in _DOCUMENTS:
             if text := getattr(span, field):
-                setattr(span, field, self.json(text))
+                setattr(span, field, self._json(text))
         _forget_dropped(span)
+        if span.kind == "tool":
+            self._redact_what_was_asked(span)
         if self._may_hold_secrets(_all_short(span), span):
             self._redact_fields(span)
+        changed = [new for old, new in zip(raw, _all_documents(span), strict=True) if new != old]
+        if changed:
+            self._learn(span, changed)
+
+    def _redact_what_was_asked(self, span: Span) -> None:
+        """The result of `get_secret()`, and the value given to `set_password()`."""
+        for field in ("output_json", "input_json"):
+            text = getattr(span, field)
+            if not text or len(text) > MAX_ANSWER:
+                continue
+            try:
+                if field == "input_json":
+                    verdict = (named := telling(span.name)) and loosely(named)
+                else:
+                    verdict = None if span.ok is False else asked_for(span.name, span.input_json)
+                if verdict:
+                    value = _lenient_parse(text)
+                    if (redacted := self._scrubber.answer(value, verdict)) != value:
+                        setattr(span, field, dump(redacted))
+            except Exception as error:
+                setattr(span, field, dump(_dropped(type(error).__name__)))
 
     def _may_hold_secrets(self, texts: tuple[str | None, ...], span: Span) -> bool:
         try:
             joined = "\n".join(filter(None, sum(_all_lists(span), texts)))
-            return len(joined) > _LONG or bool(self._current().finder.scan(joined.encode()))
+            return len(joined) > _LONG or self._current().may_hold_secrets(joined.encode())
         except Exception:  # taken field by field, only what is at fault is dropped
             return True
 
@@ -156,30 +226,68 @@ class Redactor:
             if texts := getattr(span, field):
                 setattr(span, field, tuple(map(self.text, texts)))
 
-    def _learn(self, span: Span, raw_arguments: str) -> None:
-        if "<secret:" not in (span.input_json or ""):
-            return
-        try:
-            secrets = named_secrets(parse(raw_arguments), span.input)
-        except (ValueError, RecursionError):
-            return
-        if secrets:
-            self._arguments = latest(self._arguments | secrets)
-            self._remove_echoes(span, secrets, ("output_json", "attributes_json"))
-        if distinctive := {raw: shown for raw, shown in secrets.items() if is_distinctive(raw)}:
-            run = span.run_id or span.trace_id
-            known = latest(self._by_run.get(run, {}) | distinctive)
-            self._by_run = latest(self._by_run | {run: known}, _MOST_RUNS)
+    def _repeatable(self, redacted: str) -> Secrets:
+        return echoes.distinctive(echoes.found_in([redacted], self._scrubber))
 
-    def _remove_echoes(self, span: Span, secrets: dict[str, str], fields: Iterable[str]) -> None:
-        span.error_message = without_echoes(span.error_message, secrets)
-        span.guard_message = without_echoes(span.guard_message, secrets)
-        span.resource = without_echoes(span.resource, secrets)
+    def _learn(self, span: Span, redacted: list[str | None]) -> None:
+        secrets = echoes.found_in(redacted, self._scrubber)
+        if not secrets:
+            return
+        if span.kind != "model" and span.input_json:
+            # Even a plain word goes from the result of the call that took it, and from errors.
+            taken = {raw: shown for raw, shown in secrets.items() if shown in span.input_json}
+            self._arguments = echoes.latest(self._arguments | taken, MAX_ARGUMENTS)
+            self._remove_echoes(span, taken, ("output_json", "attributes_json"))
+        if distinctive := echoes.distinctive(secrets):
+            self._remember(_run_of(span), distinctive)
+
+    def _remember(self, run: str, secrets: Secrets) -> None:
+        # No lock, which a fork could inherit held: each of these steps is atomic.
+        known = self._by_run.setdefault(run, {})
+        if len(known) < MAX_RUN_SECRETS:
+            known.update(secrets)
+        for old in list(self._by_run)[:-MAX_RUNS]:
+            self._by_run.pop(old, None)
+
+    def _recovered(self, spans: list[Span]) -> dict[str, str]:
+        """The secrets of spans that another process redacted, where one is still in the clear."""
+        texts = [text for span in spans for text in _all_documents(span) if text]
+        texts += messages_of(spans)
+        marked = (text for text in texts if "<secret:" in text)
+        pseudonyms = {each for text in marked for each in PSEUDONYM.findall(text)}
+        pseudonyms -= set(self._by_run.get(_run_of(spans[0]), {}).copy().values())
+        if not any(each.startswith("<secret:") for each in pseudonyms):
+            return {}
+        strings = {
+            leaf for text in texts for leaf in leaves(_lenient_parse(text)) if type(leaf) is str
+        }
+        return echoes.recovered(strings, pseudonyms, self._scrubber)
+
+    def _remove_late(self, span: Span, secrets: Secrets) -> None:
+        before = span.input_json, span.output_json
+        self._remove_echoes(span, secrets, _DOCUMENTS)
+        if span.input_json != before[0] and not span.input_cut:
+            span.input_digest = None
+        if span.output_json != before[1] and not span.output_cut:
+            span.output_digest = None
+        self._set_digests(span)
+
+    def _remove_echoes(self, span: Span, secrets: Secrets, fields: Iterable[str]) -> None:
+        for field in _MESSAGES:
+            setattr(span, field, without_echoes(getattr(span, field), secrets))
         for field in fields:
-            if (text := getattr(span, field)) and may_echo(text, secrets):
-                value = _lenient_parse(text)
-                if (cleaned := without_echoes(value, secrets)) != value:
-                    setattr(span, field, dump(cleaned))
+            if text := getattr(span, field):
+                setattr(span, field, self._json_without(text, secrets))
+
+    def _json_without(self, json_text: str, secrets: Secrets) -> str:
+        try:
+            if not (echoed := echoes.echoed_in(json_text, secrets)):
+                return json_text
+            value = _lenient_parse(json_text)
+            cleaned = without_echoes(value, echoed, self._exempt)
+            return json_text if cleaned == value else dump(cleaned)
+        except Exception as error:
+            return dump(_dropped(type(error).__name__))
 
     def _new_scrubber(self) -> Scrubber:
         return Scrubber(Finder(self._shapes, self._exact, self._exempt), self._exempt, self._sign)
@@ -197,6 +305,10 @@ class Redactor:
                 self._scrubber = self._new_scrubber()
             self._variables, self._fresh_until = variables, monotonic() + _ENVIRONMENT_AGE_S
         return self._scrubber
+
+
+def _run_of(span: Span) -> str:
+    return span.run_id or span.trace_id
 
 
 def _lenient_parse(text: str) -> Json:

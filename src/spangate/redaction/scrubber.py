@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Final
 
 import msgspec
 
+from spangate.redaction import records
+from spangate.redaction.appearance import is_password_like, is_random
 from spangate.redaction.capture import well_formed
-from spangate.redaction.finder import Finder
+from spangate.redaction.finder import HAS_LIST, Finder
 from spangate.redaction.markers import DROPPED, PSEUDONYM
-from spangate.redaction.names import TOKEN, Telling, scheme_length, telling
+from spangate.redaction.names import (
+    HINT,
+    PHRASE,
+    SECRET,
+    TOKEN,
+    Telling,
+    is_descriptive,
+    scheme_length,
+    telling,
+)
 from spangate.redaction.personal import is_reference
+from spangate.redaction.shapes import Find
 from spangate.values import Json, dump
 
-_MOST_ROUNDS: Final = 6
-_MEMORY: Final = 4_000_000  # characters of remembered strings
+MAX_ROUNDS: Final = 6
+MAX_REMEMBERED: Final = 4_000_000  # characters of strings whose redaction is kept
 _SHORTEST_NUMBER: Final = 10**10  # no shorter number has a telling shape
+_KEY_KINDS: Final = ("api_key", "jwt", "private_key")
 
-# Under a telling key these describe the secret, as a schema or a login does, and do not hold it.
-_DESCRIPTIVE: Final = (
-    r"(?i)(?:type|title|description|format|pattern|\$ref|required|name|user|login|id|status|state"
-    r"|url|uri|host|port|path|domain|region|scopes?|provider|method|scheme|label|message|error"
-    r"|version|database|_at|expires|expiry)$"
-)
 # Floats stay as they were written.
 _parse: Final = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
+_BETWEEN_STRINGS: Final = re.compile(rb'",\s*"')
 
 
 class Scrubber:
+    """Redacts one text or value at a time, and can say what a recent pseudonym stands for."""
+
     def __init__(
         self, finder: Finder, exempt: frozenset[str], sign: Callable[[bytes], str]
     ) -> None:
@@ -40,21 +52,34 @@ class Scrubber:
         # Agents replay their history in every model call, so most strings have been here before.
         self._known: dict[str, str] = {}
         self._plain_names: set[str] = set()
-        self._spare = _MEMORY
+        # By pseudonym. The older ones serve the document during which the newer were begun.
+        self._secrets: dict[str, bytes] = {}
+        self._older_secrets: dict[str, bytes] = {}
+        self._spare = MAX_REMEMBERED
+
+    def may_hold_secrets(self, text: bytes) -> bool:
+        """Return False if a text, or the JSON that it spells, is certainly clean."""
+        scan = self.finder.scan
+        seen = scan(text)
+        if seen != [HAS_LIST]:
+            return bool(seen)
+        pieces = _BETWEEN_STRINGS.split(text)
+        return scan(b"\n".join([b"".join(pieces), b" ".join(pieces)])) not in (None, [HAS_LIST])
 
     def text(self, text: str) -> str:
+        """Return a text with pseudonyms for its secrets."""
         known = self._known.get(text)
         if known is None:
-            known = self._text(text if text.isascii() else well_formed(text))
-            self._make_room(text)
-            self._known[text] = known
+            self._make_room(len(text))
+            known = self._known[text] = self._text(text if text.isascii() else well_formed(text))
         return known
 
     def json(self, json_text: str) -> str:
-        """Raises a ValueError if it has to parse the text and cannot."""
-        return self._document(json_text) if self.finder.scan(json_text.encode()) else json_text
+        """Return redacted JSON. Raises a ValueError if it has to parse the text and cannot."""
+        return self._document(json_text) if self.may_hold_secrets(json_text.encode()) else json_text
 
     def value(self, value: Json, under: Telling | None = None) -> Json:
+        """Return a redacted value. `under` is what the name above it says."""
         if isinstance(value, str):
             return self._named(value, under) if under else self.text(value)
         if isinstance(value, dict):
@@ -67,25 +92,61 @@ class Scrubber:
             return value if redacted == digits else redacted
         return value
 
-    def _make_room(self, text: str) -> None:
-        self._spare -= len(text) + 100
-        if self._spare < 0:
-            self._known, self._plain_names, self._spare = {}, set(), _MEMORY
+    def answer(self, value: Json, verdict: Telling) -> Json:
+        """Return a tool's result, or its arguments, without the secret that it is all about."""
+        if isinstance(value, dict):
+            return {
+                name: self.answer(item, verdict)
+                if records.is_result_field(name) and name not in self._exempt
+                else item
+                for name, item in value.items()
+            }
+        if isinstance(value, list):
+            loose = (
+                verdict
+                if verdict.spelling or len(value) == 1
+                else HINT._replace(accepts=verdict.nearby)
+            )
+            return [self.answer(item, loose) for item in value]
+        if not isinstance(value, str):
+            return self.value(value, verdict) if verdict.spelling else value
+        lines = value.split("\n")
+        if len(lines) > 8 or (any(" " in line.strip() for line in lines) and not verdict.spelling):
+            return value
+        return "\n".join(self._named(line, verdict) if line else line for line in lines)
 
-    def _pseudonym(self, kind: str, secret: bytes) -> bytes:
-        return f"<{kind}:{self._sign(secret)[:8]}>".encode()
+    def pseudonym(self, kind: str, secret: bytes) -> str:
+        """Return the pseudonym of a secret."""
+        return f"<{kind}:{self._sign(secret)[:8]}>"
+
+    def secret(self, pseudonym: str) -> bytes | None:
+        """Return what a pseudonym stands for, if it was given out lately."""
+        return self._secrets.get(pseudonym) or self._older_secrets.get(pseudonym)
+
+    def _make_room(self, size: int) -> None:
+        self._spare -= size + 100
+        if self._spare < 0:
+            self._known, self._plain_names, self._spare = {}, set(), MAX_REMEMBERED
+            self._secrets, self._older_secrets = {}, self._secrets
+
+    def _mask(self, kind: str, secret: bytes) -> bytes:
+        pseudonym = self.pseudonym(kind, secret)
+        if kind != "email" and pseudonym not in self._secrets:
+            self._spare -= len(secret) + 100
+            self._secrets[pseudonym] = secret
+        return pseudonym.encode()
 
     def _text(self, text: str) -> str:
         data = original = text.encode()
         # A pseudonym can uncover a neighbour that was joined to its secret, so go on until stable.
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             seen = self.finder.scan(data)
             if seen and data is original and data.lstrip()[:1] in (b"{", b"[", b'"'):
                 try:
                     return self._document(text)
                 except ValueError:
                     pass  # it only began like JSON
-            redacted = self.finder.replace(data, seen, self._pseudonym) if seen else data
+            redacted = self.finder.replace(data, seen, self._mask) if seen else data
             if redacted == data:
                 return text if data is original else data.decode(errors="replace")
             data = redacted
@@ -104,65 +165,173 @@ class Scrubber:
         return msgspec.json.format(compact, indent=len(indented[1]) if indented else 0)
 
     def _array(self, items: Sequence[Json], under: Telling | None) -> Json:
+        if len(items) > 1 and not under:
+            if all(isinstance(item, str) for item in items):
+                return self._strings(items)
+            if isinstance(items[0], (list, tuple)) and len(items[0]) > 1:
+                return [self.value(items[0]), *self._rows(items[1:], items[0], is_named=False)]
+        if under is PHRASE and len(items) >= 12:
+            under = SECRET
+        return [self.value(item, under) for item in items]
+
+    def _rows(self, rows: Sequence[Json], header: Json, is_named: bool) -> list[Json]:
+        """Rows under a header. One that is not named as such may be a pair of name and value."""
+        columns = records.columns_of(header, self._exempt)
+        if not is_named and len(header) == 2 and 0 in columns:
+            columns = {0: records.loosely(columns[0])}
+        return [
+            [self.value(cell, columns.get(place)) for place, cell in enumerate(row)]
+            if columns and isinstance(row, (list, tuple)) and len(row) == len(header)
+            else self.value(row)
+            for row in rows
+        ]
+
+    def _strings(self, items: Sequence[str]) -> list[str]:
+        """Strings that may be one thing: a header, a command line, a file's lines or a stream."""
+        if len(items) == 2 and (verdict := telling(items[0])) and _is_header_value(items[1]):
+            return [
+                self.text(items[0]),
+                self._named(items[1], verdict if verdict.spelling else TOKEN),
+            ]
+        pieces = [well_formed(item).encode() for item in items]
+        if any(piece[:1].isspace() or piece[-1:].isspace() for piece in pieces):
+            is_lines = not any(b"\n" in piece for piece in pieces) and _mostly_indented(pieces)
+            pieces = self._across(pieces, b"\n" if is_lines else b"")
+        else:
+            pieces = self._across(pieces, b"", only_keys=True)
+            is_command = any(piece.startswith(b"-") and b" " not in piece for piece in pieces)
+            pieces = self._across(pieces, b" " if is_command else b"\n")
         redacted = []
-        label = ""
-        for item in items:
-            verdict = under
-            if isinstance(item, str):
-                if label.startswith("--") and not item.startswith("-"):  # a command line
-                    verdict = verdict or telling(label[-64:])
-                elif label and len(items) == 2 and any(map(str.isdigit, item[:64])):  # a header
-                    verdict = verdict or (telling(label[-64:]) and TOKEN)
-                label = item
+        option = ""
+        for piece in pieces:
+            item = piece.decode(errors="replace")
+            verdict = telling(option) if option and not item.startswith("-") else None
             redacted.append(self.value(item, verdict))
+            option = item if item.startswith("--") and "=" not in item else ""
         return redacted
+
+    def _across(self, pieces: list[bytes], joint: bytes, only_keys: bool = False) -> list[bytes]:
+        """The pieces without the secrets that show when they are joined."""
+        joined = joint.join(pieces)
+        seen = self.finder.scan(joined)
+        if not seen or any(
+            piece[:1] in (b"{", b"[") and piece[-1:] in b"}]" and len(piece) > 2 and b'"' in piece
+            for piece in pieces
+        ):
+            return pieces
+        starts = [0, *accumulate(len(piece) + len(joint) for piece in pieces)]
+        parts: list[list[bytes]] = [[] for _ in pieces]
+        done = starts[:-1]
+        for find, secret in self.finder.secrets(joined, seen):
+            places = range(bisect_right(starts, find.start) - 1, bisect_right(starts, find.end - 1))
+            if only_keys and not self._is_split_key(find, [pieces[place] for place in places]):
+                continue
+            if joint and len(places) > 1 and find.kind not in ("secret", "private_key"):
+                continue  # numbers that only happen to stand side by side
+            if joint == b" " and len(places) == 1 and b" " in pieces[places[0]]:
+                continue  # one argument, which is read whole later
+            for place in places:
+                mask = self._mask(find.kind, secret) if place == places[0] else b""
+                parts[place] += [joined[done[place] : max(find.start, done[place])], mask]
+                done[place] = find.end
+        return [
+            b"".join(part) + joined[first : start + len(piece)]
+            for part, first, start, piece in zip(parts, done, starts, pieces, strict=False)
+        ]
+
+    def _is_split_key(self, find: Find, pieces: list[bytes]) -> bool:
+        """Whether a key runs on into the next strings, which are then no items of their own."""
+        if len(pieces) < 2 or find.kind not in _KEY_KINDS:
+            return False
+        first, *rest = (piece.decode(errors="replace") for piece in pieces)
+        if any(self.text(piece) != piece for piece in rest):
+            return False
+        return self.text(first) == first or is_random("".join(rest))
 
     def _object(self, fields: dict[str, Json], under: Telling | None) -> Json:
         redacted = {}
         known, plain_names = self._known.get, self._plain_names
+        if fields.get("kind") == "Secret":  # Kubernetes
+            fields = {
+                name: self.value(value, SECRET) if name in ("data", "stringData") else value
+                for name, value in fields.items()
+            }
+        record = _Record(fields)
         for name, value in fields.items():
             if under or name not in plain_names:
                 shown = self.text(name) if isinstance(name, str) else name
-                redacted[shown] = self._field(str(name), value, fields, under)
+                redacted[shown] = self._field(str(name), value, record, under)
             elif type(value) is str:
                 redacted[name] = known(value) or self.text(value)
             else:
-                redacted[name] = self.value(value)
+                redacted[name] = self._nested(value, record)
         return redacted
 
-    def _field(
-        self, name: str, value: Json, fields: dict[str, Json], under: Telling | None
-    ) -> Json:
+    def _nested(self, value: Json, record: _Record) -> Json:
+        is_table = type(value) is list and value and type(value[0]) is list
+        if is_table and record.header and record.header is not value:
+            return self._rows(value, record.header, is_named=True)
+        return self.value(value)
+
+    def _field(self, name: str, value: Json, record: _Record, under: Telling | None) -> Json:
         if name in self._exempt:
             return value
-        verdict = telling(name[-64:])
-        if name.lower() == "value":  # as in {"name": "DB_PASSWORD", "value": ...}
-            label = next(filter(None, map(fields.get, ("name", "key", "Name", "Key"))), None)
-            if isinstance(label, str) and label in self._exempt:
+        verdict = telling(name)
+        if verdict is HINT:
+            verdict = None
+        elif verdict:
+            pass
+        elif records.may_be_labelled(name):
+            if any(label in self._exempt for label in record.labels):
                 return value
-            verdict = telling(label[-64:]) if isinstance(label, str) else None
-        elif not verdict and _is_reference_name(name[-32:]):
+            verdict = records.labelled(name, record.fields, record.labels)
+        elif _is_reference_name(name[-32:]):
             if self._is_bare_phone(value):
                 return value
-        elif not verdict and self.text(name) == name:
+        elif self.text(name) == name:
             self._plain_names.add(name)
-        if under and not verdict and type(value) is not int:
-            verdict = None if re.search(_DESCRIPTIVE, name[-16:]) else under
-        return self.value(value, verdict)
+        if under and not verdict and type(value) is not int and not is_descriptive(name):
+            verdict = under
+        if under and under.spelling and name.lower() in ("number", "no", "id", "value"):
+            verdict = under
+        return self.value(value, verdict) if verdict else self._nested(value, record)
 
     def _is_bare_phone(self, value: Json) -> bool:
         digits = str(value) if isinstance(value, (str, int)) else ""
         return digits.isdigit() and self.text(digits).startswith("<phone:")
 
     def _named(self, text: str, verdict: Telling) -> str:
-        skip = scheme_length(text)
-        scheme, secret = text[:skip], well_formed(text[skip:])
+        start, end = scheme_length(text), len(text.rstrip("\r\n"))
+        secret = well_formed(text[start:end])
         redacted = self.text(secret)
-        if PSEUDONYM.fullmatch(redacted):  # its shape names it, as it would anywhere else
-            return scheme + redacted
-        if verdict.accepts(secret) or (redacted != secret and verdict.accepts(redacted)):
-            return scheme + self._pseudonym(verdict.kind, secret.encode()).decode()
-        return self.text(text)
+        if not PSEUDONYM.fullmatch(redacted):  # or its shape names it, as it would anywhere else
+            if not (verdict.accepts(secret) or (redacted != secret and verdict.accepts(redacted))):
+                return self.text(text)
+            redacted = self._mask(verdict.kind, secret.encode()).decode()
+        return text[:start] + redacted + text[end:]
+
+
+class _Record:
+    """A JSON object, with what its fields say of each other worked out at most once."""
+
+    def __init__(self, fields: dict[str, Json]) -> None:
+        self.fields = fields
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return records.labels_of(self.fields)[:16]
+
+    @cached_property
+    def header(self) -> Json:
+        return records.header_among(self.fields)
+
+
+def _is_header_value(value: str) -> bool:
+    return any(map(str.isdigit, value[:64])) or is_password_like(value)
+
+
+def _mostly_indented(pieces: list[bytes]) -> bool:
+    return any(piece.startswith((b"  ", b"\t")) for piece in pieces)
 
 
 @lru_cache(maxsize=1024)

@@ -6,13 +6,15 @@ payload does not parse it. The pieces below see to that.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Final, NamedTuple
+from collections.abc import Callable, Container, Iterable
+from typing import Any, Final, NamedTuple
 
-START: Final = r"(?:\b|_|\\[bfnrt]|[\[;]\d{1,2}m)"  # the last is a terminal colour code
+START: Final = r"(?:\b|_|\\[bfnrt])"
 BLANK: Final = r"(?:[ \t]|\\+t)"
 SPACE: Final = r"(?:\s|\\+[nrt])"
 QUOTE: Final = r"""(?:\\*["'`])"""
+
+Range = tuple[int, int]
 
 
 class Shape(NamedTuple):
@@ -21,6 +23,8 @@ class Shape(NamedTuple):
     # Given the text and group 1's range, where the secret really ends, or None if it is none.
     confirm: Callable[[bytes, int, int], int | None] | None = None
     hint: str | None = None  # for the first scan, where the pattern will not do
+    # Given the compiled pattern, the text and the exempt names, finds the secrets in its own way.
+    read: Callable[[Any, bytes, Container[str]], Iterable[Find]] | None = None
 
 
 class Find(NamedTuple):

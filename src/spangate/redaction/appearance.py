@@ -1,0 +1,157 @@
+"""What a value looks like: a placeholder, a token, a password or something random.
+
+The farther a value stands from a name such as `password`, the stricter the test that it must pass.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from spangate.lazy import regex
+from spangate.redaction.markers import CUT, PSEUDONYM
+
+MAX_JUDGED: Final = 256  # a longer value is judged by its start
+
+_PLACEHOLDER: Final = regex(
+    r"(?i)[\W_]{0,3}|[*•●.xX#:-]+|\$\{.*\}?|\$\((?:.*\)|[a-z]+(?: .*)?)|[$#]\d"
+    r"|(?-i:\$[A-Z_]+\d?|\$[A-Z]+_[A-Z\d_]+|\$[a-z]+_[a-z_]+|%[A-Z_]+%)|\$env:\w+"
+    r"|\{\{.*|<%.*|<[a-z _-]+>|[\w-]{0,12}(?:\*{4,}|\.{3})"
+    r"|(?:[:/ \\0]{0,2}(?:#?\{[\w.\[\]'\"()! ]{0,60}\}|%(?:\(\w+\))?[sqvr])){1,4}"
+    r"|[\[(]?(?:redacted|filtered|masked|hidden|sensitive(?: value)?)[\])]?"
+    r"|(?:your|my)[_ -](?:[a-z]+[_ -])*(?:key|here)|your[_ -][a-z_ -]+"
+    r"|none|null|nil|nan|undefined|true|false|yes|no|on|off|n/a|unset|not set|required"
+    r"|optional|missing|invalid|expired|approved|denied|granted|pending|include|same-origin|omit"
+    r"|enabled|disabled|inherit|str|string|bearer|basic"
+)
+# Paths, addresses, files, dates, versions, measures, colours and constants.
+_ORDINARY: Final = regex(
+    r"(?:~|\.{1,2})?/(?:[\w.@-]+/?|[a-z_.][a-z\d_.-]*/.*|[A-Z][a-z]+/.*)|\.{1,2}/.*|[A-Za-z]:\\.*"
+    r"|[a-z][a-z+]{1,15}://.*|[au]rn:.*|(?:[a-z_.-]+\d?/)+[a-z_.-]+\d?/?"
+    r"|[\w./@-]+\.(?:[ch]|py|go|[cm]?js|tsx?|rb|rs|java|php|sh|md|rst|txt|log|json|ya?ml|toml|xml"
+    r"|html?|csv|pdf|png|pem|key|crt|p12|jks|conf|cfg|ini|env|gz|zip|so|com|org|net"
+    r"|io|dev)(?:[:#].*)?"
+    r"|\d{4}-\d\d-\d\d(?:[T_ ].*)?|\d\d?[/:]\d\d?[/:]\d{2,4}\S*|"
+    r"(?:[\w-]+[@=_-]+)?v?\d+(?:\.\d+)+\S{0,20}"
+    r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#\d+|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
+    r"|[A-Z]+\d{0,3}(?:_[A-Z]+\d{0,3}|_\d{1,3})+|[A-Za-z][a-z]+[!*]+"
+)
+# Words of the trade that have digits in them.
+_TECHNICAL: Final = regex(
+    r"(?i)(?:sha|aes|rsa|[hre]s|base|utf|u?int|float|pkcs|crc|blake|chacha|poly|win|[ex]d?|p)[_-]?"
+    r"(?:25519|1305|2048|4096|128|224|256|384|448|509|512|521|16|32|64)(?!\d)|"
+    r"(?:rfc|cve|pep)[ -]?[\d-]+"
+    r"|(?:sha-?[13]|md[45]|utf-?8|u?int8|oauth[12]|pbkdf2|argon2|pkcs#?\d+|ipv[46]|https?[23]|krb5"
+    r"|python[23]|sqlite3|boto3|fido2|auth0|latin-?1|chacha20|ssh2|pop3|b64|tls1[0-3]|sigv4)(?!\d)"
+    r"|(?<![a-z\d])(?:2fa|k8s|ec2|s3|i18n|v\d)(?![a-z\d])"
+)
+_PLAIN_WORDS: Final = regex(r"[a-z_.-]*(?:[A-Z][a-z_.-]{3,})*|[A-Z_]+")
+_RUN: Final = regex(r"[A-Za-z0-9]{4,}")
+_SEGMENT: Final = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_SYMBOL: Final = regex(r"[A-Za-z\d][!@#$%^&*?]+[A-Za-z\d]|\d[!@#$%^&*?]|[!#$%^@][A-Za-z]*\d")
+_VOWEL: Final = regex(r"(?i)[aeiou]")
+_DIGIT: Final = regex(r"\d")
+_GROUPED_CODE: Final = regex(r"(?=.*[A-Za-z])(?=.*\d.*\d)([A-Za-z\d]{4,6})(?:-[A-Za-z\d]{4,6}){2,}")
+_IDENTIFIER: Final = regex(
+    r"_\w+|[a-z]+\d{0,2}(?:[._][a-z]*\d{0,2})+|[A-Za-z]\w*(?:_[A-Za-z\d]+){3,}"
+    r"|[a-z]+\d{0,2}(?:[A-Z][a-z]*\d{0,4}){3,}|(?:[A-Z]+[a-z]+\d{0,8}){4,}|"
+    r"(?:[A-Z][a-z]+){2,}20\d{6}\w*"
+    r"|\w+(?:\.[A-Za-z_]+)+"
+)
+_CAMEL_CASE: Final = regex(r"(?:[A-Z][a-z]{2,}){3}")
+_HASH: Final = regex(r"(?:sha\d+[:-].*|[0-9a-f-]+|[0-9A-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,})")
+_OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
+
+
+def is_placeholder(value: str) -> bool:
+    """Return whether a value only stands in for a secret: `***`, `${TOKEN}`, a marker of ours."""
+    if PSEUDONYM.fullmatch(value) or CUT.match(value):
+        return True
+    return len(value) < 100 and _PLACEHOLDER.fullmatch(value) is not None
+
+
+def is_ordinary(value: str) -> bool:
+    """Return whether a value is a placeholder, a path, a date, a version or the like."""
+    return _ORDINARY.fullmatch(value[:MAX_JUDGED]) is not None or is_placeholder(value)
+
+
+def stands_out(value: str) -> bool:
+    """Return whether a value is one piece that no one would take for a word, as `hunter2`."""
+    value = value[:MAX_JUDGED]
+    if len(value) < 6 or " " in value or "\n" in value or value[0] == "<":
+        return False
+    if _PLAIN_WORDS.fullmatch(value) or is_ordinary(value):
+        return False
+    if _SYMBOL.search(value) or (_DIGIT.search(value) and _DIGIT.search(_TECHNICAL.sub("", value))):
+        return True
+    return _has_random_run(value)
+
+
+def is_identifier(value: str) -> bool:
+    """Return whether a value is spelled as names in code are, as `read_v2_header`."""
+    value = value[:64]
+    return _IDENTIFIER.fullmatch(value) is not None and not _has_random_run(
+        _TECHNICAL.sub(" ", value)
+    )
+
+
+def is_token(value: str) -> bool:
+    """Return whether a value under a name such as `token` could be one: `USDC.e` could not."""
+    if not value.isascii():
+        return False
+    if " " in value:
+        return stands_out(value.partition("; ")[0]) or "=" in value.partition(" ")[0][1:-1]
+    if len(value) >= 16 and (value.islower() or "=" in value):
+        return not is_ordinary(value)
+    return stands_out(value) or "secret" in value[1:].lower()
+
+
+def is_password_like(value: str) -> bool:
+    """Return whether a value mixes characters as passwords do, as `Summer2024` or a random one."""
+    if len(value) < 8 or not stands_out(value):
+        return False
+    rest = _TECHNICAL.sub(" ", value[:MAX_JUDGED])
+    has_both_cases = rest not in (rest.lower(), rest.upper())
+    traits = has_both_cases + bool(_DIGIT.search(rest)) + bool(_SYMBOL.search(rest))
+    return traits >= 2 or _has_random_run(rest)
+
+
+def is_random(value: str) -> bool:
+    """Return whether a machine seems to have drawn a value."""
+    value = value[:MAX_JUDGED]
+    return len(value) >= 8 and stands_out(value) and _has_random_run(_TECHNICAL.sub(" ", value))
+
+
+def is_opaque(value: str) -> bool:
+    """Return whether a value is as long and as random as a key."""
+    return _OPAQUE.fullmatch(value) is not None and is_random(value)
+
+
+def is_hash_or_id(value: str) -> bool:
+    """Return whether a random value is spelled as hashes, UUIDs and prefixed ids are."""
+    return _HASH.fullmatch(value) is not None
+
+
+def _has_random_run(value: str) -> bool:
+    short_runs = 0
+    for run in _RUN.findall(value):
+        segments = _SEGMENT.findall(run)
+        numbers = [segment for segment in segments if segment.isdigit()]
+        if len(numbers) >= 2 and len(segments) >= 4:
+            short_runs += 1
+            if len(run) >= 8 or short_runs > 1:
+                return True
+        if len(segments) >= 5 and len(run) <= (3.2 if numbers or len(run) >= 12 else 2.4) * len(
+            segments
+        ):
+            return True
+        if len(run) >= 10 and len(segments) >= 4 and _is_unspeakable(segments):
+            return True
+        is_long = len(run) >= 16 and len(segments) > 1 and sum(map(len, numbers)) >= 4
+        if is_long and not _CAMEL_CASE.search(run):
+            return True
+    return _GROUPED_CODE.fullmatch(value) is not None
+
+
+def _is_unspeakable(segments: list[str]) -> bool:
+    """Words have vowels, and so do most abbreviations."""
+    return 2 * sum(not _VOWEL.search(segment) for segment in segments) > len(segments)

@@ -1,0 +1,282 @@
+"""Finds the secrets in a column under a telling header: CSV, Markdown, HTML, SQL and printouts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from typing import Final
+
+from spangate.lazy import regex
+from spangate.redaction.appearance import is_identifier, stands_out
+from spangate.redaction.names import HINT, Telling, Test, telling
+from spangate.redaction.shapes import Find, Range
+
+MAX_HEADER: Final = 2000  # bytes on either side of the telling name
+
+Columns = dict[int, Telling]
+Table = tuple[list[Find], int]  # the secrets, and where the table ends
+
+# What has to follow a heading: the rest of its header, and the start of a row.
+_HEADINGS: Final = rb"""[\w\x80-\xff \t#()/.'"`?*%,;|-]{0,2000}"""
+_ENDS_A_CELL: Final = rb"""(?: ?[A-Za-z(#][\w().#]{0,16}){0,3}["'`*]{0,2}"""
+_IN_A_LINE: Final = regex(
+    rb"(?=%s(?: {0,80}(?:[,;|\t\r\n]|\xe2[\x94\x95])|  ))%s(?<![,;(.])\r?\n(?=[^\n]{3})"
+    % (_ENDS_A_CELL, _HEADINGS)
+)
+_IN_BRACKETS: Final = regex(
+    rb"""["'`\]]?(?:,[\w\s,"'`\[\]]{0,2000}?)?\s{0,40}[)\]]"""
+    rb"""(?i: from stdin|\s{0,40}values|[\w\s,:"']{0,24}(?:[(\[]\s{0,40}){1,2}["'\d])"""
+)
+_IN_HTML: Final = regex(_ENDS_A_CELL + rb"\s{0,40}(?:</\w{1,9}>){0,2}(?i:</t[hd]>)")
+_DELIMITERS: Final = (b"|", "│".encode(), "┃".encode(), "║".encode(), b"\t", b",", b";")
+_BARS: Final = rb"\||\xe2\x94[\x82\x83\x86]|\xe2\x95\x91"
+_HEADING: Final = regex(rb"""[\w\x80-\xff #()/.'?*%-]{0,48}""")
+_RULE: Final = regex(rb"(?:[\s|+:=~-]|\xe2[\x94\x95][\x80-\xbf])*")
+_LINE: Final = regex(rb"([^\r\n]*)\r?(?:\n|\Z)")
+_WIDE_CELL: Final = regex(r"\S+(?: \S+)*")
+_WORD: Final = regex(r"\S+")
+_ONLY_WORDS: Final = regex(rb"[\w\x80-\xff \t#()/.-]+")
+_STRING: Final = rb"""'(?:[^'\\]|''|\\.)*'|"(?:[^"\\]|""|\\.)*\""""
+_ITEM: Final = regex(
+    rb"""\s*(?:[NEbu]?(%s)[^,()\[\]]*|((?:[^,()\[\]'"]|\((?:%s|[^()'"])*\))*))([,)\]])"""
+    % (_STRING, _STRING)
+)
+_NEXT_ROW: Final = regex(rb"""[^()\[\]]{0,80}(?:[\])][^()\[\]]{0,40})?(?:[(\[]\s{0,40})?[(\[]""")
+_HTML_ROW: Final = regex(rb"(?i)<tr\b")
+_HTML_CELL: Final = regex(
+    rb"(?i)<(?:(t[dh])\b[^<>]*>(?:\s*<(?!/?t[dhr]\b)[^<>]*>)*\s*([^<]*)|/?(tr|table)\b)"
+)
+
+
+def column_secrets(text: bytes, start: int, end: int, exempt: Container[str]) -> Table:
+    """Return the secrets of the table whose header has a name at `start`, and where it ends."""
+    window = max(start - MAX_HEADER, 0)
+    if _IN_BRACKETS.match(text, end):
+        is_bracketed = text[start - 1 : start] + text[end : end + 1] == b"[]"  # SQL Server
+        opener = max(
+            text.rfind(b"(", window, start), -1 if is_bracketed else text.rfind(b"[", window, start)
+        )
+        finds, table_end = _bracketed(text, opener, exempt) if opener >= 0 else ([], 0)
+        return finds, max(table_end, end)
+    if _IN_HTML.match(text, end):
+        return _html(text, window, start, exempt)
+    rest = _IN_A_LINE.match(text, end)
+    if rest is None:
+        return [], 0
+    line_start, line_end = text.rfind(b"\n", window, start) + 1 or window, rest.end() - 1
+    header = text[line_start:line_end].rstrip()
+    delimiter = next((each for each in _DELIMITERS if each in header.lstrip(b" \t")), None)
+    if delimiter:
+        return _delimited(text, (line_start, line_start + len(header)), delimiter, exempt)
+    if _ONLY_WORDS.fullmatch(header):
+        return _aligned(text, header, line_end + 1, exempt)
+    return [], line_end
+
+
+def telling_columns(headings: Iterable[str], exempt: Container[str]) -> Columns:
+    """Return what each telling heading says of its column, by position."""
+    verdicts = (None if heading in exempt else telling(heading) for heading in headings)
+    return {place: each for place, each in enumerate(verdicts) if each and each is not HINT}
+
+
+def _columns(text: bytes, cells: list[Range], exempt: Container[str]) -> Columns:
+    """Empty unless the cells read as a header. The first may have a line number before it."""
+    headings = [text[start:end] for start, end in cells]
+    if not all(_HEADING.fullmatch(each) and not each.isdigit() for each in headings[1:]):
+        return {}
+    names = [heading.decode(errors="replace") for heading in headings]
+    if any(stands_out(name) and not re.fullmatch(r"[A-Za-z_]+\d", name) for name in names[1:]):
+        return {}
+    return telling_columns(names, exempt)
+
+
+def _row_secrets(
+    text: bytes, cells: list[Range], columns: Columns, is_sure: bool
+) -> Iterator[Find]:
+    """A plain word counts only where it `is_sure` that this is a table of data."""
+    for place, verdict in columns.items():
+        start, end = cells[place]
+        value = text[start:end].decode(errors="replace")
+        test: Test = verdict.accepts if is_sure else verdict.linked
+        if not is_sure and (is_identifier(value) or re.search(r"[a-z]\(|^{", value)):
+            continue
+        if test(value) and text[start:end].strip(b"<\xff>") and not _is_sentence(value, verdict):
+            yield Find(start, end, verdict.kind)
+
+
+def _is_sentence(value: str, verdict: Telling) -> bool:
+    return (
+        verdict.certain and re.search(r"(?i)\b(?:the|an?|of|to|is|for|if|or) ", value) is not None
+    )
+
+
+def _inside(text: bytes, start: int, end: int) -> Range:
+    """A cell without its padding and its quotes."""
+    cell = text[start:end]
+    start += len(cell) - len(cell.lstrip())
+    end = start + len(cell.strip())
+    is_quoted = end - start > 1 and text[start] == text[end - 1] and text[start] in b"\"'`"
+    return (start + 1, end - 1) if is_quoted else (start, end)
+
+
+def _split(text: bytes, line: Range, delimiter: bytes) -> list[Range]:
+    separator = delimiter if delimiter in b",;\t" else _BARS
+    pattern = re.compile(rb'(?:^|(?<=[,;\t])) ?"(?:[^"]|"")*"|(%s)' % separator)
+    cells, start = [], line[0]
+    for match in pattern.finditer(text[line[0] : line[1]]):
+        if match[1]:
+            cells.append(_inside(text, start, line[0] + match.start()))
+            start = line[0] + match.end()
+    return [*cells, _inside(text, start, line[1])]
+
+
+def _rows(text: bytes, position: int) -> Iterator[Range]:
+    """The lines from here to the next empty one, without those that only draw a rule."""
+    while (line := _LINE.match(text, position)) and line[1].strip():
+        if not _RULE.fullmatch(line[1]):
+            yield line.span(1)
+        position = line.end()
+
+
+def _delimited(text: bytes, header: Range, delimiter: bytes, exempt: Container[str]) -> Table:
+    cells = _split(text, header, delimiter)
+    columns = _columns(text, cells, exempt)
+    finds, end = list[Find](), header[1]
+    if not columns:
+        return finds, end
+    filled = [place for place, (start, stop) in enumerate(cells) if start < stop]
+    line = text[header[0] : header[1]]
+    # A name in the first of two cells more likely labels its row.
+    is_sure = len(filled) > 2 or filled[0] not in columns
+    is_sure &= not re.search(rb"[,;] |[,;]\Z|\A\s+\w+[,;]|\|\|", line) and not _follows_a_row(
+        text, header[0], delimiter, line
+    )
+    misfits = 0
+    for row in _rows(text, text.find(b"\n", header[1]) + 1):
+        row_cells = _split(text, row, delimiter)
+        if len(row_cells) > max(columns) and abs(len(row_cells) - len(cells)) <= 1 < len(row_cells):
+            finds += _row_secrets(
+                text, row_cells, columns, is_sure and len(row_cells) == len(cells)
+            )
+            misfits, end = 0, row[1]
+        elif (misfits := misfits + 1) > 2 or end == header[1]:
+            break
+    return finds, end
+
+
+def _follows_a_row(text: bytes, start: int, delimiter: bytes, line: bytes) -> bool:
+    above = text[max(start - MAX_HEADER, 0) : max(start - 1, 0)].rpartition(b"\n")[2]
+    return above.count(delimiter) == line.count(delimiter) and not _RULE.fullmatch(above)
+
+
+def _aligned(text: bytes, header: bytes, position: int, exempt: Container[str]) -> Table:
+    """Columns that spaces set apart, as pandas, `kubectl` and `column -t` print them."""
+    line = header.decode(errors="replace")
+    is_padded = "  " in line.strip()
+    headings = list((_WIDE_CELL if is_padded else _WORD).finditer(line))
+    if is_padded and len(headings) < len(line.split()) and line.islower():
+        headings = list(_WORD.finditer(line))
+    columns = telling_columns((heading[0] for heading in headings), exempt)
+    finds, end = list[Find](), position - 1
+    is_sentence = not is_padded and (len(headings) > 5 or "." in line)
+    if (
+        not columns
+        or is_sentence
+        or len(headings) < 2
+        or any(stands_out(each[0]) for each in headings)
+    ):
+        return finds, end
+    below = _LINE.match(text, position)
+    is_sure = is_padded and 0 not in columns
+    is_sure &= line.isupper() or bool(
+        below and (_RULE.fullmatch(below[1]) or below[1][:2] == b"0 ")
+    )
+    for start, stop in _rows(text, position):
+        row = text[start:stop].decode("latin-1")
+        cells = _cells_under(row, headings, is_padded)
+        if cells is None:
+            break
+        ranges = [(start + first, start + last) for first, last in cells]
+        finds += _row_secrets(text, ranges, columns, is_sure)
+        end = stop
+    return finds, end
+
+
+def _cells_under(row: str, headings: list[re.Match[str]], is_padded: bool) -> list[Range] | None:
+    for pattern in (_WIDE_CELL, _WORD):
+        cells = [cell.span() for cell in pattern.finditer(row)]
+        if len(cells) == len(headings):
+            return cells
+        if len(cells) == len(headings) + 1 and row[: cells[0][1]].isdigit():  # pandas' index
+            return cells[1:]
+    if not is_padded or "  " not in row or len(cells) > 4 * len(headings):
+        return None
+    return [
+        next((cell for cell in cells if cell[0] < each.end() and cell[1] > each.start()), (0, 0))
+        for each in headings
+    ]
+
+
+def _items(text: bytes, position: int, limit: int) -> tuple[list[Range], list[bool], int]:
+    """The items of the list that opens before `position`, whether each is a string, and its end."""
+    cells, quoted = [], []
+    while item := _ITEM.match(text, position, limit):
+        cells.append(_inside(text, *item.span(1 if item[1] else 2)))
+        quoted.append(bool(item[1]))
+        position = item.end()
+        if item[3] != b",":
+            return cells, quoted, position
+    return [], [], position
+
+
+def _bracketed(text: bytes, opener: int, exempt: Container[str]) -> Table:
+    """A list of names, and then lists as long: an `INSERT`, a `COPY` or printed rows."""
+    names = re.sub(
+        rb"\[(\w+)\]", rb'"\1"', text[opener + 1 : opener + 1 + 2 * MAX_HEADER], count=64
+    )
+    header, _, length = _items(names, 0, len(names))
+    columns = _columns(names, [(0, 0), *header], exempt)
+    columns = {place - 1: verdict for place, verdict in columns.items()}
+    finds, end = list[Find](), opener + 1 + length
+    if not columns:
+        return finds, end if header else 0
+    if copy := re.compile(rb"(?i) from stdin[^\n]{0,40}\n").match(text, end):
+        for row in _rows(text, copy.end()):
+            if len(cells := _split(text, row, b"\t")) != len(header):
+                break
+            finds += _row_secrets(text, cells, columns, is_sure=True)
+            end = row[1]
+        return finds, end
+    is_insert = re.compile(rb"(?i)\s{0,40}values").match(text, end) is not None
+    while row_start := _NEXT_ROW.match(text, end):
+        cells, quoted, row_end = _items(text, row_start.end(), row_start.end() + 16 * MAX_HEADER)
+        if len(cells) != len(header) or (len(header) < 2 and not is_insert):
+            break
+        literals = {
+            place: verdict
+            for place, verdict in columns.items()
+            if quoted[place] or text[slice(*cells[place])].isdigit()
+        }
+        finds += _row_secrets(text, cells, literals, is_insert)
+        end = row_end
+    return finds, end
+
+
+def _html(text: bytes, window: int, start: int, exempt: Container[str]) -> Table:
+    rows = [row.start() for row in _HTML_ROW.finditer(text, window, start)]
+    if not rows:
+        return [], 0
+    finds, cells, columns, width, end = list[Find](), list[Range](), None, 0, start
+    for tag in _HTML_CELL.finditer(text, rows[-1]):
+        end = tag.end()
+        if tag[1]:
+            cells.append(_inside(text, *tag.span(2)))
+            continue
+        if cells and columns is None:
+            columns, width = _columns(text, cells, exempt), len(cells)
+        elif columns and len(cells) == width:
+            finds += _row_secrets(text, cells, columns, width > 2 or 0 not in columns)
+        if columns == {} or tag[3].lower() == b"table":
+            break
+        cells = []
+    return finds, end
