@@ -79,6 +79,12 @@ def test_a_damaged_linked_file_is_refused_by_name(folder):
         spangate.load(folder / "trajectory.json")
 
 
+def test_a_linked_file_of_several_trajectories_is_refused(folder):
+    save(folder, [trajectory("a"), trajectory("b")], "trajectory.cont-2.json")
+    with pytest.raises(InputError, match=r"cont-2\.json, which must hold one trajectory"):
+        spangate.load(folder)
+
+
 @pytest.mark.parametrize("path", ["../other.json", "{}/other.json", "link.json", "s3://b/o", "\0"])
 def test_a_reference_reaches_nothing_outside_its_folder(tmp_path, path):
     inside = tmp_path / "inside"

@@ -9,6 +9,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Final
 
@@ -144,10 +145,12 @@ def _linked_files(record: Record, head: _Trajectory) -> dict[Path, tuple[Record,
         pending += [(record, embedded) for embedded in trajectory.subagent_trajectories or ()]
         for reference in _references_in(trajectory):
             file = _file_named(reference, record)
-            is_new = file is not None and file != own and file not in linked
-            if file and is_new and (found := next(_trajectories_in(file), None)):
-                linked[file] = found
-                pending.append(found)
+            if file is None or file == own or file in linked:
+                continue
+            if len(found := list(islice(_trajectories_in(file), 2))) != 1:
+                raise record.error(f"it refers to {file.name}, which must hold one trajectory")
+            linked[file] = found[0]
+            pending += found
     return linked
 
 
