@@ -153,7 +153,7 @@ class Live:
             return
         graded = {each.card.run_id: each for each in self._grader.grade(runs)}
         with self._lock:
-            others = {run.run_id: self._former_names(run) - graded.keys() for run in runs}
+            others = {run.run_id: self._former_names(run).difference(graded) for run in runs}
             replaced = {name: self._take_cards({name, *others[name]}) for name in graded}
             self._held.update(graded)
             leaving = []
