@@ -11,9 +11,8 @@ from importlib import import_module
 
 import click
 
-from spangate.cli import commands
+from spangate.cli import commands, streams
 from spangate.errors import InputError
-from spangate.report.terminal import printable
 
 BAD_INPUT = 3
 INTERRUPTED = 130
@@ -41,8 +40,11 @@ def spangate(ctx: click.Context) -> None:
 
     Start with `spangate demo`. Exit codes: 0 fine, 2 warning, 3 bad input, 4 block.
     """
+    import logging
+
     from spangate.cli.defaults import project_defaults
 
+    logging.getLogger("spangate").addFilter(streams.as_one_line)
     name = str(ctx.invoked_subcommand)
     ctx.default_map = {name: project_defaults(spangate, ctx, name)}
 
@@ -52,8 +54,7 @@ def main() -> None:
     # Commands make many small objects and few cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    streams.guard_streams()
     try:
         sys.exit(spangate.main(prog_name="spangate", standalone_mode=False))
     except click.UsageError as error:
@@ -69,7 +70,5 @@ def main() -> None:
 
 
 def _refuse(message: str) -> None:
-    print("error:", *map(printable, message.splitlines()[:1]), file=sys.stderr)
-    for line in message.splitlines()[1:]:
-        print(printable(line), file=sys.stderr)
+    print("error:", message, file=sys.stderr)
     sys.exit(BAD_INPUT)

@@ -29,7 +29,7 @@ def output(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Print text; what `click.style` added is dropped in a pipe or under NO_COLOR."""
+    """Print text; what `terminal.style` added is dropped in a pipe or under NO_COLOR."""
     click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
 
@@ -43,6 +43,7 @@ def print_json(document: object) -> None:
 def progress(noun: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yield `advance(n)`, which counts on stderr once the work has taken a second."""
     on_terminal = sys.stderr.isatty()
+    stream = sys.__stderr__ if on_terminal else sys.stderr  # the guarded one moves no cursor
     done, due, shown = 0, time.monotonic() + 1, False
 
     def advance(amount: int) -> None:
@@ -52,11 +53,11 @@ def progress(noun: str, total: int | None = None) -> Iterator[Callable[[int], No
             what, space, how = noun.partition(" ")
             what = what.removesuffix("s") if (total or done) == 1 else what
             line = f"{done:,}{f' of {total:,}' if total else ''} {what}{space}{how}"
-            print(line, end="\r" if on_terminal else "\n", file=sys.stderr, flush=True)
+            print(line, end="\r" if on_terminal else "\n", file=stream, flush=True)
             due, shown = time.monotonic() + (0.2 if on_terminal else 10), True
 
     try:
         yield advance
     finally:
         if shown and on_terminal:
-            print("\033[K", end="", file=sys.stderr, flush=True)
+            print("\033[K", end="", file=stream, flush=True)

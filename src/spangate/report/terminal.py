@@ -15,7 +15,8 @@ def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
     """Return the text in colour, by the only escapes that a command's output lets through."""
     import click
 
-    before, after = click.style("\0", fg=fg, bold=bold).replace("m", STYLE_MARK).split("\0")
+    codes = click.style("\0", fg=fg, bold=bold)  # noqa: TID251
+    before, after = codes.replace("m", STYLE_MARK).split("\0")
     return before + text + after
 
 
