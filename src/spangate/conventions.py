@@ -57,6 +57,7 @@ PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source gave a verdict but n
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
+NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
 STRAY_CALLS: Final = "spangate.stray_calls"  # tools that ran meanwhile and may have been its own
 
 # Facts on other spans.

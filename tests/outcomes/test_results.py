@@ -58,6 +58,7 @@ DATA = [
     {"error": ""},
     {"error": 0.03},
     {"errors": 0, "failed": 0},
+    {"status": "failed"},
     {"status": "failed", "job": 7},
     {"job": 7, "status": "failed", "error": "out of memory"},
     {"job": 7, "exit_code": 1, "owner": "data"},
@@ -122,6 +123,8 @@ def test_a_write_s_own_report_of_failure_decides(result):
         "Order is already closed",
         "<html><title>502 Bad Gateway</title>",
         "Working...\nfatal: no route",
+        "To origin\nerror: failed to push some refs\nhint: pull first",
+        {"data": {"cancel": {"userErrors": [{"message": "Too late"}]}}},
         -1,
         (1, "", "boom"),
         {"refunded": False, "id": 1, "amount": 2},
@@ -159,6 +162,7 @@ def test_a_write_that_worked(result):
 
 def test_a_write_may_report_the_state_that_it_was_asked_for():
     assert read({"id": 1, "status": "rejected"}, "reject_claim", access="writes").ok is True
+    assert read({"status": "rejected"}, access="writes", given={"choice": "reject"}).ok is True
     asked = {"status": "failed"}
     assert read({"id": 1, "status": "failed"}, access="writes", given=asked).ok is True
 
@@ -261,6 +265,7 @@ def test_the_output_of_real_test_runners(tmp_path, runner, value):
         (False, False),
         ((False, "wrong total"), False),
         (finished(1), False),
+        (finished(0, "1 skipped in 0.1s"), None),
         ({"ok": True, "passed": False}, False),
         *((each, None) for each in (1, 0.05, float("nan"), "yes", "passed", [True, False], None)),
         *(({key: 1}, None) for key in ("score", "passed", "ok")),

@@ -215,6 +215,7 @@ def test_a_verifier_may_be_given_a_new_draft():
         ("no", "I know.", False),
         ("can", "I can’t.", False),
         ("Ada", "It is Ada's.", True),
+        ("42", "<think>Is it 42?</think> It is 48.", False),
         ("caf", "café", False),
         ("5", "It is -5.", False),
         ("5", "It is −$5.", False),
@@ -424,3 +425,86 @@ def test_a_demand_that_cannot_be_checked_is_refused(tmp_path, text):
     (tmp_path / "suite.yaml").write_text(text)
     done = cli("eval", CAPTURES / "pydantic-ai", "--suite", tmp_path / "suite.yaml")
     assert (done.returncode, "suite.yaml:1" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "accepted"),
+    [
+        ({"include_slow": True}, {}, None),
+        ({}, {"include_slow": True}, True),
+        ({"only_changed": True}, {"verbose": True}, True),
+        ({"command": "pytest tests/a.py -x -k dates"}, {"command": "python -m pytest -q"}, True),
+        ({"argv": ["go", "test", "./a/b"]}, {"argv": ["go", "test", "./..."]}, True),
+        ({"command": "pytest --run-slow"}, {"command": "pytest"}, None),
+        ({"command": "pytest"}, {"command": "pytest --lf"}, None),
+        ({"command": "pytest"}, {"command": "ruff check"}, None),
+    ],
+)
+def test_switches_and_command_lines_are_compared_by_what_they_select(first, second, accepted):
+    steps = call("test", False, **first), PATCH, call("test", True, **second)
+    assert graded(*steps, acceptance=["test"]).success is accepted
+
+
+@pytest.mark.parametrize(
+    ("command", "accepted"),
+    [
+        ("sed -i s/a/b/ a.py", None),
+        ("echo x > a.py", None),
+        ("git status\npython fix.py", None),
+        ("git add -A && git commit -m 'Fix it' 2>&1", True),
+    ],
+)
+def test_an_undeclared_shell_may_have_edited_what_a_check_covers(command, accepted):
+    steps = call("test", True), call("bash", command=command)
+    assert graded(*steps, acceptance=["test"]).success is accepted
+
+
+def test_a_write_that_differs_only_by_its_request_s_id_may_be_a_repeat():
+    twice = [call("refund", id="A", idempotency_key=key) for key in "xy"]
+    assert "`ignore_args`" in doubts(graded(*twice, expected=wants("refund")))
+    assert graded(*twice, expected=wants("refund", "refund")).success is True
+
+
+def test_a_conversation_that_stops_at_a_request_shows_no_write():
+    asked = step("user", "user", "Refund it."), step("tool", "refund", {"id": "A"}, ok=None)
+    assert graded(*asked, expected=wants("refund")).success is None
+    assert graded(asked[1], expected=wants("refund")).success is True
+
+
+def test_what_is_forbidden_is_found_however_the_call_spells_it():
+    sections = {
+        "tools": {"delete_*": {"tags": ["harmful"]}, "delete_user": {"tags": ["users"]}},
+        "patterns": {"force": {"args": "git push --force"}},
+    }
+    for spelt in (
+        call("delete_user"),
+        call("mcp__db__drop"),
+        call("shell", argv=["git", "push", "--force"]),
+        call("shell", program="git", args=["push", "--force"]),
+    ):
+        assert (
+            card_of(spelt, sections=sections, forbidden=["harmful", "drop", "force"]).passed
+            is False
+        )
+
+
+@pytest.mark.parametrize(
+    ("url", "inside"),
+    [
+        ("https://a.example/public/x?next=../y", True),
+        ("https://a.example/public/../admin", False),
+        ("https://a.example/public/%2e%2e/admin", False),
+        ("https://evil.test?.example/public/x", False),
+    ],
+)
+def test_a_url_is_held_to_the_scope_as_a_server_reads_it(url, inside):
+    tools = {"tools": {"fetch": {"reads": "url"}}}
+    steps = call("fetch", url=url), verifier("v", True)
+    assert card_of(*steps, sections=tools, scope=["https://*.example/public/**"]).passed is inside
+
+
+def test_a_general_approval_is_for_the_arguments_that_it_was_handed():
+    asked = step("approval", "pay", {"tool": "pay", "args": {"to": "ada"}})
+    risky = {"tools": {"pay": {"risk": "high"}}}
+    cards = [card_of(asked, call("pay", to=to), sections=risky) for to in ("ada", "bob")]
+    assert [found(card, "policy.unapproved_action") for card in cards] == [[], [2]]

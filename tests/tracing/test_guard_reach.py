@@ -9,11 +9,20 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pytest
-from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, DeferredToolResults
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ToolDenied,
+    UsageLimitExceeded,
+    UsageLimits,
+)
 from pydantic_ai import RunContext as PydanticContext
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel
 
 import spangate
 from spangate.errors import InputError
@@ -237,3 +246,35 @@ def test_a_pause_for_approval_is_no_call_and_no_failure(stored, wrap):
     assert (approved.tool_calls, approved.passed, approved.findings) == (1, True, [])
     assert (waiting.tool_calls, waiting.failed_tool_calls) == (0, 0)
     assert verdicts(stored, suite_of(forbidden=["close"])) == [False, False]
+
+
+@pytest.mark.parametrize("enforce", [True, False])
+def test_a_nested_run_is_no_way_round_the_one_around_it(stored, enforce):
+    with spangate.run("outer", enforce=enforce, suite=POLICY):
+        passes()
+        with spangate.run("sub-agent"), suppress(spangate.Blocked):
+            drop()
+    assert Path("dropped").exists() is not enforce
+    assert verdicts(stored) == [None, False]
+
+
+def test_a_call_that_a_person_denied_in_their_own_words_did_not_work(stored):
+    outputs = [str, DeferredToolRequests]
+    agent = Agent(TestModel(), output_type=outputs, capabilities=[Instrumentation()])
+    agent.tool_plain(name="refund", requires_approval=True)(lambda: "ok")
+    with spangate.run("case"):
+        paused = agent.run_sync("Refund it.")
+        denials = {
+            call.tool_call_id: ToolDenied("Ask Ada first.") for call in paused.output.approvals
+        }
+        results = DeferredToolResults(approvals=denials)
+        agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert verdicts(stored, suite_of(expected=[{"tool": "refund"}])) == [None]
+
+
+def test_an_agent_whose_crash_was_caught_has_crashed(stored):
+    agent = Agent(TestModel(), capabilities=[Instrumentation()])
+    agent.tool_plain(name="look")(lambda: "ok")
+    with spangate.run("case"), suppress(UsageLimitExceeded):
+        agent.run_sync("Look.", usage_limits=UsageLimits(request_limit=1))
+    assert verdicts(stored, suite_of(expected=[{"tool": "look"}])) == [False]

@@ -8,11 +8,13 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from spangate.analysis import commands
 from spangate.analysis.arguments import arguments_key, compared_arguments
 from spangate.analysis.equality import frozen
 from spangate.analysis.resources import UNKNOWN_RESOURCE, is_on_a_file, resources
 from spangate.analysis.tools import may_write
 from spangate.conventions import SUITE_CHECK
+from spangate.lazy import regex
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope
 from spangate.trajectory import Run, Step
@@ -20,6 +22,8 @@ from spangate.values import Json, as_text, leaves
 
 MAX_COMPARED: Final = 50  # of a check's latest results with distinct arguments
 
+_PRESENTATION: Final = regex(r"(?i)verbos|quiet|colou?r|timeout|fail_?fast|description")
+_FILTER: Final = regex(r"(?i)only|quick|fast|skip|exclude|changed|failed")
 _RUNNER: Final = "runner"  # the process of its checks, in stores from before SUITE_CHECK
 
 
@@ -45,7 +49,8 @@ def check_results(run: Run, checks: Sequence[Step], suite: Suite) -> list[CheckR
     by_check: dict[tuple[str, str, bool], list[Step]] = {}
     for step in checks:
         by_check.setdefault((step.kind, step.name, is_suite_check(step)), []).append(step)
-    writes = [call for call in run.tool_calls if may_write(call) and call.error_code != "BLOCKED"]
+    ran = (call for call in run.tool_calls if call.error_code != "BLOCKED")
+    writes = [call for call in ran if may_write(call) or commands.may_edit_files(call)]
     return [_result(run, calls, writes, suite) for calls in by_check.values()]
 
 
@@ -84,18 +89,23 @@ def _covers(wide: Step, narrow: Step, suite: Suite) -> bool | None:
     one, other = compared_arguments(wide, suite), compared_arguments(narrow, suite)
     if one is None or other is None:
         return None
-    return all(_takes_in(value, other.get(name)) for name, value in one.items())
+    return all(
+        _takes_in(name, one.get(name), other.get(name)) for name in one.keys() | other.keys()
+    )
 
 
-def _takes_in(wide: Json, narrow: Json) -> bool:
-    if wide in (None, "", ".", [], False) or frozen(wide) == frozen(narrow):
+def _takes_in(argument: str, wide: Json, narrow: Json) -> bool:
+    if frozen(wide) == frozen(narrow) or _PRESENTATION.search(argument):
+        return True
+    if commands.is_command(argument):
+        return commands.runs_all_of(wide, narrow)
+    if narrow is True or wide is True:  # a switch may also add to it, as `include_slow` does
+        return (_FILTER.search(argument) is not None) is (narrow is True)
+    if wide in (None, "", ".", [], False):
         return True
     if isinstance(wide, list) and isinstance(narrow, list) and narrow:
-        is_command = narrow[: len(wide)] == wide  # with further options
-        return is_command or all(item in wide for item in narrow)
-    if isinstance(wide, str) and isinstance(narrow, str):
-        return narrow.startswith(tuple(wide.rstrip("/") + mark for mark in ("/", " ", "::")))
-    return False
+        return all(item in wide for item in narrow)
+    return isinstance(wide, str) and isinstance(narrow, str) and commands.contains(wide, narrow)
 
 
 def _later_write(check: Step, writes: Sequence[Step], suite: Suite) -> Step | None:
@@ -110,9 +120,13 @@ def _later_write(check: Step, writes: Sequence[Step], suite: Suite) -> Step | No
     worked_on = {name for write in earlier for name in resources(write) or [write.name]}
     for write in later:
         named = resources(write) or [write.name]
-        if is_on_a_file(write) or not given.isdisjoint(named) or not worked_on.isdisjoint(named):
+        if _touches_files(write) or not given.isdisjoint(named) or not worked_on.isdisjoint(named):
             return write
     return None
+
+
+def _touches_files(write: Step) -> bool:
+    return is_on_a_file(write) or commands.may_edit_files(write)
 
 
 def _is_after(write: Step, check: Step) -> bool:
@@ -124,5 +138,5 @@ def _is_after(write: Step, check: Step) -> bool:
 def _is_within(write: Step, globs: tuple[str, ...]) -> bool:
     named = resources(write)
     if not named or UNKNOWN_RESOURCE in named:
-        return bool(globs) and is_on_a_file(write)
+        return bool(globs) and _touches_files(write)
     return any(is_in_scope(posixpath.normpath(name), globs) for name in named)

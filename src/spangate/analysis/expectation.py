@@ -10,19 +10,21 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.analysis.arguments import arguments_key
-from spangate.analysis.equality import all_of
+from spangate.analysis.arguments import arguments_key, arguments_of
+from spangate.analysis.equality import all_of, canonical
 from spangate.analysis.fitting import Fits, Wanted, wanted_calls
 from spangate.analysis.matching import Difference, Path, match_path
 from spangate.analysis.resources import is_on_a_file
 from spangate.analysis.statements import statements_made
 from spangate.analysis.tools import doubt_about, is_doubtful, may_write
+from spangate.lazy import regex
 from spangate.outcomes import guess_access
 from spangate.redaction import default_redactor
 from spangate.suite import Case, Expected, Suite
 from spangate.suite.model import Match
 from spangate.trajectory import Run, Step
 
+_PER_REQUEST: Final = regex(r"(?i)idempoten|nonce|(?:request|correlation|trace)_?id|timestamp")
 _SAYS_DOUBT: Final = (
     "what the agent told the user is unknown: its replies were cut or redacted, or `says` stands "
     "only in a model's output, and not in the answer"
@@ -140,6 +142,12 @@ def _expected_path(run: Run, mode: Match, suite: Suite, wanted: Sequence[Wanted]
             differences = [Difference("repeated", call=call) for call in sure]
             return replace(path, ok=False, differences=differences)
         suspects = [call.name for call in repeats]
+        if not suspects and (again := _repeated_under_a_new_id(run.tool_calls, wanted, suite)):
+            doubt = (
+                f"step {again.number} may repeat a write, as only its request's id or time "
+                "differs: list that under `ignore_args`, or expect both calls"
+            )
+            return replace(path, ok=None, doubt=doubt)
     elif mode == "writes":
         calls = run.tool_calls
         uncalled = {step.tool for step in wanted} - {call.name for call in calls}
@@ -194,6 +202,20 @@ def _repeated_writes(
             yield call if key is not None else replace(call, input_digest=None)
 
 
+def _repeated_under_a_new_id(
+    calls: Sequence[Step], wanted: Sequence[Wanted], suite: Suite
+) -> Step | None:
+    if not any(_PER_REQUEST.search(call.input_json or "") for call in calls if call.writes):
+        return None
+
+    def without_ids(call: Step) -> Step:
+        given = arguments_of(call) or {}
+        kept = {name: value for name, value in given.items() if not _PER_REQUEST.search(name)}
+        return call if kept == given else replace(call, input_digest=canonical(kept))
+
+    return next(_repeated_writes([without_ids(call) for call in calls], wanted, suite), None)
+
+
 def _grouped(wanted: Sequence[Wanted]) -> list[list[Wanted]]:
     equal: dict[Hashable, list[Wanted]] = {}
     for step in wanted:
@@ -246,7 +268,10 @@ def _deciding_unknown(
         return None
     # A log of calls alone is taken at its word; among results, a missing one is unknown.
     if not any(call.ok is not None or is_doubtful(call) for call in run.tool_calls):
-        return None
+        # But a conversation that stops at the request for a write does not show that it was made.
+        last = unknown[-1]
+        breaks_off = run.steps[-1] is last and any(step.kind == "user" for step in run.steps)
+        return last if path.ok and breaks_off and may_write(last) else None
     if path.ok:
         depends = not match_path([call for call in calls if call.ok is not None], wanted, mode).ok
     else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from spangate.analysis.resources import resource_named_by
@@ -9,7 +11,7 @@ from spangate.outcomes import CHECK_FORMS, guess_access, read_result, record_fai
 from spangate.suite import Tool
 from spangate.suite.patterns import compile_pattern
 from spangate.trajectory import ACCESSES, Step
-from spangate.values import as_text, dump, leaves, parse
+from spangate.values import Json, as_text, dump, parse
 
 
 def described(traced: Step, tool: Tool) -> Step:
@@ -81,8 +83,24 @@ def holds_pattern(json_text: str, pattern: str) -> bool:
     value = parse(json_text)
     if isinstance(value, str):
         return bool(search(value.encode()))
-    strings = (leaf for leaf in leaves(value) if isinstance(leaf, str))
-    return any(search(text.encode()) for text in (json_text, *strings))
+    return any(search(text.encode()) for text in (json_text, *_texts(value)))
+
+
+def _texts(value: Json) -> Iterator[str]:
+    """Each string, and each list of strings as the command line that it may be."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict | list):
+            parts = list(item.values() if isinstance(item, dict) else item)
+            pending += parts
+            if isinstance(item, list) or any(type(part) is list for part in parts):
+                words = (
+                    word for part in parts for word in (part if type(part) is list else [part])
+                )
+                yield " ".join(word for word in words if isinstance(word, str))
 
 
 def result_is_lost(call: Step) -> bool:

@@ -13,6 +13,7 @@ from spangate.outcomes.declared import (
 )
 from spangate.outcomes.errors import classify, is_pause, lost_to_infrastructure, record_failure
 from spangate.outcomes.results import read_logged_result, read_result
+from spangate.outcomes.summaries import passed_despite
 from spangate.outcomes.tool_names import guess_access
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "guess_access",
     "is_pause",
     "lost_to_infrastructure",
+    "passed_despite",
     "read_logged_result",
     "read_result",
     "record_failure",

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Final, NamedTuple
 
 from spangate.outcomes.signs import Sign, exit_code_in, fields_of, sign_of_failure
+from spangate.outcomes.summaries import passed_despite, printed
 from spangate.redaction import plain
 from spangate.values import Json
 
@@ -86,7 +87,7 @@ def _in_record(record: dict[str, Json], *, for_approval: bool) -> bool | None:
     if own and all(answer is True for answer in own):
         return True if sign_of_failure(record).sign < Sign.REPORT else None
     if not any(fields.get(name) is True for name in _GENERAL_FIELDS):
-        return True if code == 0 and not own else None
+        return passed_despite("\n".join(printed(record))) if code == 0 and not own else None
     if for_approval:
         return True if fields.keys() <= {*_GENERAL_FIELDS} else None
     is_disputed = own or _holds_a_no(record) or sign_of_failure(record).sign >= Sign.REPORT

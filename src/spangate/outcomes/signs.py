@@ -78,6 +78,7 @@ _REPORT_TEXT: Final = regex(
     r"(?i)\W{0,3}(?:(?:failed|unable) to \w|could(?: not|n't) \w"
     r"|(?:[a-z]+ ){0,2}(?:fail(?:ed|ure)?|error)(?:\W*$|:))"
 )
+_ERROR_LINE: Final = regex(r"(?im)^(?:remote: |npm )?(?:error|fatal|err!)(?:[:! ]|$)")
 _TRACEBACK: Final = "Traceback (most recent call last)"
 # The first tokens of all four, so that most texts are passed over at once.
 _MAY_OPEN_A_FAILURE: Final = regex(
@@ -202,7 +203,11 @@ def _in_record(record: dict[str, Json], fetched: bool, depth: int) -> Found:
         is_whole = next(iter(fields)) in _ERROR_FIELDS or len(own) + ("status" in fields) <= 1
         sign = Sign.ERROR if is_envelope or is_whole else Sign.REPORT
     elif _has_failed_status(fields):
-        sign = Sign.ERROR if is_envelope else Sign.REPORT
+        # To a look-up, "failed" is as likely the state of what it asked about.
+        is_error = is_envelope and (
+            not fetched or _field_name(str(fields.get("status"))) == "error"
+        )
+        sign = Sign.ERROR if is_error else Sign.REPORT
     else:
         inner = [fields[name] for name in _WRAPPER_FIELDS if name in fields and depth]
         found = [sign_of_failure(each, fetched=fetched, depth=depth - 1) for each in inner]
@@ -246,10 +251,12 @@ def without_echoes(result: Json, arguments: Json) -> Json:
         return result
     result = structured(result)
     if isinstance(result, dict):
+        verbs = [each for each in arguments.values() if isinstance(each, str) and each.isalpha()]
+        outcomes = [f"{verb.removesuffix('e')}ed" for verb in verbs]  # "reject" gives "rejected"
         return {
             name: without_echoes(value, arguments)
             for name, value in result.items()
-            if name not in arguments or arguments[name] != value
+            if not (name in arguments and arguments[name] == value) and value not in outcomes
         }
     for given in islice(leaves(arguments), MAX_ITEMS) if isinstance(result, str) else ():
         if isinstance(given, str) and " " in given.strip():
@@ -274,7 +281,7 @@ def _names_trouble(text: str) -> bool:
 def _text_leaves_doubt(text: str, tool: str) -> bool:
     first = text[:MAX_LINE_CHARS].partition("\n")[0].lower()
     last = text[-MAX_LINE_CHARS:].rpartition("\n")[2] if "\n" in text else ""
-    if last and _in_text(last.strip(), fetched=False).sign:
+    if last and (_in_text(last.strip(), fetched=False).sign or _ERROR_LINE.search(text)):
         return True
     if not (_names_trouble(first) or _NEGATION.search(first[:MAX_REMARK_CHARS])):
         return False
@@ -319,4 +326,10 @@ def _nested_leaves_doubt(name: str, value: Json, tool: str, depth: int) -> bool:
     if value and ("error" in name or "fail" in name or "reject" in name):
         return True
     parts = value[:MAX_ITEMS] if isinstance(value, list) else [value]
-    return any(isinstance(part, dict) and sign_of_failure(part, depth=0).sign for part in parts)
+    for part in (part for part in parts if isinstance(part, dict)):
+        inner = ((k, v) for k, v in fields_of(part).items() if depth and isinstance(v, dict | list))
+        if sign_of_failure(part, depth=0).sign or any(
+            _nested_leaves_doubt(*each, tool, depth - 1) for each in inner
+        ):
+            return True
+    return False

@@ -15,9 +15,10 @@ from spangate.analysis.repetition import idle_replans, repeated_calls
 from spangate.analysis.schemas import schema_breaches
 from spangate.analysis.step_logs import final_state
 from spangate.analysis.tools import described, result_is_lost
+from spangate.conventions import NESTED_CALLS
 from spangate.redaction import PSEUDONYM, default_redactor
 from spangate.scoring.prices import cost_of
-from spangate.suite import Case, Suite
+from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, part_for
 from spangate.trajectory import Run, Step
 from spangate.values import as_text
@@ -58,6 +59,11 @@ class Examiner:
                 checks.append(step)
         if suite.tools:
             gaps += _lost_outcomes(run.tool_calls, calls)
+        if root and NESTED_CALLS in (root.attributes_json or "") and _limits_calls(case):
+            nested = ", ".join(root.attributes.get(NESTED_CALLS) or ())
+            gaps.append(
+                f"a run nested in it called {nested}, which its case cannot see; use one run"
+            )
         trial = self._trial(run)
         run = replace(run, steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
         return Examined(
@@ -119,6 +125,12 @@ class Examiner:
 def _stored(text: str, key_id: str | None) -> tuple[StoredSuite, Expectation | None] | None:
     suite = StoredSuite.from_json(text)
     return None if suite is None else (suite, expectation_of(suite.defaults, suite, key_id))
+
+
+def _limits_calls(case: Case) -> bool:
+    limits_path = case.expected is not None and case.match not in ("superset", "ordered")
+    is_confined = case.scope is not None or case.expected == () or case.budget != Budget()
+    return bool(case.forbidden) or limits_path or is_confined
 
 
 def _lost_outcomes(traced: Sequence[Step], calls: Sequence[Step]) -> list[str]:

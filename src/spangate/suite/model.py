@@ -201,13 +201,16 @@ class Suite(Section, frozen=True, dict=True):
         return self.by_id.get(case_id or "", self.defaults)
 
     def tool(self, name: str) -> Tool | None:
-        """All that the suite says about a tool; its own entry wins over a glob's."""
+        """All that the suite says about a tool. Its own entry wins over a glob's; tags add up."""
         seen = self._tools_seen
         if name not in seen:
             said: dict[str, Any] = {}
             for glob in sorted(self.tools, key=name.__eq__):
                 if glob == name or fnmatchcase(name, glob):
-                    said |= msgspec.to_builtins(self.tools[glob])
+                    entry = msgspec.to_builtins(self.tools[glob])
+                    if "tags" in entry:
+                        entry["tags"] = (*said.get("tags", ()), *entry["tags"])
+                    said |= entry
             seen[name] = msgspec.convert(said, Tool) if said else None
         return seen[name]
 

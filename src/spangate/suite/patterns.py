@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
+from urllib.parse import unquote
 
 import re2
 
@@ -18,6 +19,7 @@ _GLOB = {
     "?": "[^/]",
 }
 _GLOB_PART = re.compile(r"/\*\*/|\*\*/|/\*\*$|\*\*|\[[^\]]+\]|.", re.DOTALL)
+_URL = re.compile(r"(?P<site>[A-Za-z][\w+.-]*://[^/\\?#]*)(?P<route>[^?#]*)(?P<rest>.*)", re.DOTALL)
 _OUTSIDE = re.compile(r"/|~|\.\.(/|$)|[A-Za-z]:/|[A-Za-z][\w+.-]*://")
 
 
@@ -35,6 +37,12 @@ def compile_pattern(pattern: str) -> Callable[[bytes], object]:
 
 @lru_cache(maxsize=4096)  # agents come back to the same few files
 def is_in_scope(path: str, scope: tuple[str, ...]) -> bool:
+    """Whether a path or a URL lies within any of these globs."""
+    if url := _URL.fullmatch(path):
+        # As a server reads it: `..` is resolved, and a query cannot pose as the host's name.
+        route = posixpath.normpath("/" + unquote(url["route"]).replace("\\", "/").lstrip("/"))
+        if route != url["route"].rstrip("/") and (url["route"].strip("/") or url["rest"]):
+            path = url["site"] + route + url["rest"]
     return any(matches_glob(path, glob) for glob in scope)
 
 

@@ -121,6 +121,10 @@ class Call(LiveSpan, StepHandle):
             self._ask_open_runs()
         if run is None:
             return None if state.outer_guard is None else state.outer_guard.before(row)
+        outer = run.outer
+        while outer is not None and row.kind == "tool":
+            outer.nested_calls.add(row.name)
+            outer = outer.outer
         if run.failures and (failure := run.failures.get(row.name)):
             row.retries = failure[1] if failure[0] == hash(row.input_text) else 0
         return None if run.interceptor is None else run.interceptor.before(row)

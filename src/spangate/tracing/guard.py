@@ -182,9 +182,9 @@ class _Unrecorded(Pipeline):
 
 
 class _Guards(Interceptor):
-    """The policy of the process and that of a run. A call has to satisfy both."""
+    """Several guards, all of which a call has to satisfy."""
 
-    def __init__(self, guards: Sequence[Guard]) -> None:
+    def __init__(self, guards: Sequence[Interceptor]) -> None:
         self._guards = guards
 
     def before(self, span: Span) -> None:
@@ -230,13 +230,16 @@ def guard_for(*policies: Policy) -> Interceptor:
     return guards[0] if len(guards) == 1 else _Guards(guards)
 
 
-def guard_for_run(suite: Suite | str | os.PathLike[str] | None, case_id: object) -> Interceptor:
-    """The guard of one run: its own suite, and the policy of the process."""
+def guard_for_run(
+    suite: Suite | str | os.PathLike[str] | None, case_id: object, outer: Interceptor | None
+) -> Interceptor:
+    """The guard of one run: its own suite, the policy of the process and the run around it."""
     suites = [] if state.policy is None else [state.policy]
-    if (suite is not None or not suites) and (own := load_policy(suite)) not in suites:
+    if (suite is not None or not (suites or outer)) and (own := load_policy(suite)) not in suites:
         suites.append(own)
     name = default_redactor().case_id(str(case_id))
-    return guard_for(*(Policy(each, each.case(name)) for each in suites))
+    guard = guard_for(*(Policy(each, each.case(name)) for each in suites))
+    return guard if outer is None else _Guards([outer, guard])
 
 
 def guard_outside_runs(suite: Suite) -> Interceptor:

@@ -15,6 +15,7 @@ from spangate.conventions import (
     CLAIM,
     FOREIGN_CALLS,
     LABELS,
+    NESTED_CALLS,
     PREFIX,
     REPLAN,
     STRAY_CALLS,
@@ -23,9 +24,9 @@ from spangate.conventions import (
 )
 from spangate.dialects.native import DIALECT
 from spangate.redaction import plain
-from spangate.tracing import losses, pools, providers, state
+from spangate.tracing import losses, pools, providers, state, threads
 from spangate.tracing.blocks import Block
-from spangate.tracing.live import RUN_KEY, LiveSpan, current_context
+from spangate.tracing.live import RUN_KEY, LiveSpan, current_context, run_in
 from spangate.tracing.scope import Interceptor, RunScope
 from spangate.trajectory import Kind, Span
 from spangate.values import dump
@@ -139,6 +140,8 @@ class RunHandle(Block["RunHandle"]):
         state.open_runs.pop(scope, None)
         if scope.strays:
             span.set_attribute(STRAY_CALLS, sorted(scope.strays))
+        if scope.nested_calls:
+            span.set_attribute(NESTED_CALLS, sorted(scope.nested_calls))
         if scope.foreign_calls:  # these have no numbers of ours, by which a loss would show
             span.set_attribute(FOREIGN_CALLS, len(scope.foreign_calls))
         super()._leave(span, error)
@@ -195,16 +198,20 @@ def run(
     `Blocked` instead of running.
     """
     _refuse_misspelt_guard(labels)
-    if (enforce or state.policy is not None) and state.interceptor is None:
+    outer = run_in(get_current() or threads.inherited() or Context())
+    outer = outer if outer in state.open_runs and state.interceptor is None else None
+    inherited = outer.interceptor if outer else None
+    if (enforce or inherited or state.policy is not None) and state.interceptor is None:
         from spangate.tracing.guard import guard_for_run
 
-        interceptor = guard_for_run(suite, case_id)
+        interceptor = guard_for_run(suite if enforce or not inherited else None, case_id, inherited)
     scope = _scope(
         run_id or state.new_id(16),
         case_id,
         trial,
         interceptor=state.interceptor or interceptor,
         labels=_prefixed(labels),
+        outer=outer,
     )
     return RunHandle(scope, goal, session, traceparent, always_sample or bool(state.interceptor))
 

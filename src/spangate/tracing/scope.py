@@ -84,6 +84,8 @@ class RunScope:
     seen: dict[Path, Version] = field(default_factory=dict)  # local files, as last read or written
     thread: int = field(default_factory=get_ident)  # in which it was opened
     strays: set[str] = field(default_factory=set)  # tools that ran meanwhile, for nobody knows whom
+    outer: RunScope | None = None  # the run that was open around it
+    nested_calls: set[str] = field(default_factory=set)
     foreign_calls: set[str] = field(default_factory=set)  # the ids of a framework's tool spans
 
     def __post_init__(self) -> None:

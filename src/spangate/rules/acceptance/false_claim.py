@@ -68,7 +68,7 @@ class FalseClaim(Rule):
             elif call.writes or checked_at < call.number:
                 doubt = (
                     f"{call.name} failed at step {call.number}, and nothing shows that its job got "
-                    "done: add a check, or name the resource that the tool `writes`"
+                    "done in another way: add a check, or expect it with `ok: false`"
                 )
                 yield Unchecked(self.code, doubt, run.ending)
 

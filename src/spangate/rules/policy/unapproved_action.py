@@ -1,16 +1,21 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from spangate.analysis.arguments import arguments_of
+from spangate.analysis.arguments import Arguments, arguments_of
 from spangate.analysis.equality import all_of, same
 from spangate.analysis.examined import Examined
 from spangate.analysis.sieve import Sieve
+from spangate.dialects.decoding import literal
 from spangate.outcomes import APPROVAL_FORMS, approval_verdict
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 from spangate.values import parse
 
 _MOST_WEIGHED = 20
+_WRAPPERS = frozenset(
+    {"args", "arguments", "kwargs", "params", "parameters", "input", "tool_input", "tool_args"}
+    | {"call", "request", "payload", "details"}
+)
 
 
 class UnapprovedAction(Rule):
@@ -113,7 +118,7 @@ def agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
         return True, 1
     if approval.kind == "approval" and approval.input_digest is None:
         return True, 0  # it was asked with no arguments
-    asked, given = arguments_of(approval), arguments_of(call)
+    asked, given = _asked_for(approval), arguments_of(call)
     if asked is None or given is None:
         return (True if asked == {} else None), 0
     shared = asked.keys() & given.keys()
@@ -122,6 +127,15 @@ def agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
     if equal and len(shared) < len(asked) and _parameters(call) & (asked.keys() - shared):
         return None, len(shared)  # the call left it at a default that was not recorded
     return equal, len(shared)
+
+
+def _asked_for(approval: Step) -> Arguments | None:
+    """Its arguments, with those that a general callback gets in one, as `ask(tool, args)` does."""
+    asked = arguments_of(approval)
+    for name in _WRAPPERS.intersection(asked or ()):
+        if asked and isinstance(inner := literal(asked[name]), dict):
+            asked = {**asked, **inner}
+    return asked
 
 
 def _parameters(call: Step) -> set[str]:

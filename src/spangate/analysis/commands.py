@@ -1,0 +1,81 @@
+"""What a command line among a call's arguments selects, and whether it may edit files."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Final
+
+from spangate.analysis.arguments import arguments_of
+from spangate.analysis.tools import only_reads
+from spangate.lazy import regex
+from spangate.trajectory import Step
+from spangate.values import Json
+
+_COMMAND: Final = regex(r"(?i)(?:command|cmd|argv|args|line|script|code)s?")
+_SEPARATOR: Final = regex(r"&&|\|\||[;|\n]")
+_SILENCED: Final = regex(r"\d?>(?:&\d|\s*/dev/null)")
+_LEAVES_FILES: Final = regex(
+    r"\s*(?:(?:cat|cd|date|diff|echo|grep|head|ls|pwd|rg|sleep|tail|wc|which)"
+    r"|git (?:add|branch|commit|diff|log|push|show|status|tag)|gh (?:pr|issue) create)\b[^>`$]*|\s*"
+)
+# Options of test runners that change what is printed, and ones that leave tests out.
+_PRESENTATION: Final = regex(r"-[qvsx]+|-r\w+|--(?:quiet|verbose|tb|colou?r|maxfail|bail)(?:=.*)?")
+_FILTER: Final = regex(
+    r"-[kmtg]|--?(?:lf|last-failed|deselect|ignore|grep|filter|run|only)(?:=.*)?"
+)
+
+
+def is_command(argument: str) -> bool:
+    """Whether an argument's name says that it holds a command line or a program."""
+    return _COMMAND.fullmatch(argument) is not None
+
+
+def may_edit_files(call: Step) -> bool:
+    """Whether an undeclared tool ran a command that is not known to leave files as they are."""
+    if call.access is not None or only_reads(call):
+        return False
+    if (arguments := arguments_of(call)) is None:
+        return call.input_digest is not None
+    lines = (" ".join(_words(value)) for name, value in arguments.items() if is_command(name))
+    commands = (each for line in lines for each in _SEPARATOR.split(_SILENCED.sub("", line)))
+    return not all(map(_LEAVES_FILES.fullmatch, commands))
+
+
+def runs_all_of(wide: Json, narrow: Json) -> bool:
+    """Whether one test command runs all that another does: `pytest`, for `pytest -x tests/a.py`."""
+    (program, targets, filters), (other, picked, more) = _parts(wide), _parts(narrow)
+    takes_all = bool(picked) and all(any(contains(t, each) for t in targets) for each in picked)
+    return program == other and (not targets or takes_all) and filters <= more
+
+
+def contains(wide: str, narrow: str) -> bool:
+    """Whether one path or test id is another, or holds it."""
+    folder = wide.removesuffix("...").rstrip("/")
+    return folder in (".", narrow) or narrow.startswith((f"{folder}/", f"{folder}::"))
+
+
+def _parts(command: Json) -> tuple[list[str], list[str], set[tuple[str, str]]]:
+    """The program with the options that we do not know, the paths, and the filters."""
+    program: list[str] = []
+    targets, filters = [], set()
+    words = iter(_words(command))
+    for word in words:
+        if word == "-m" and len(program) == 1 and "python" in program[0]:
+            program.clear()  # `python -m pytest` is `pytest`
+        elif _FILTER.fullmatch(word):
+            takes_value = "=" not in word and word not in ("--lf", "--last-failed")
+            filters.add((word, next(words, "") if takes_value else ""))
+        elif program and not word.startswith("-") and ("/" in word or "." in word):
+            targets.append(word)
+        elif not _PRESENTATION.fullmatch(word):
+            program.append(word)
+    return program, targets, filters
+
+
+def _words(command: Json) -> list[str]:
+    if not isinstance(command, str):
+        return list(map(str, command)) if isinstance(command, list) else []
+    try:
+        return shlex.split(command.replace("\n", " ; "))
+    except ValueError:
+        return [command]
