@@ -13,7 +13,7 @@ _TRUE, _FALSE = object(), object()  # in Python True == 1; in JSON it does not
 
 # Redaction finds these by their shape alone, so the same text is never plain elsewhere.
 _ALWAYS_FOUND = ("<email:", "<jwt:", "<private_key:", "<bytes:")
-_NUMBERS = ("<phone:", "<card:", "<iban:", "<ssn:", "<cn_id:", "<national_id:")
+_NUMBERS = ("<phone:", "<card:", "<iban:", "<ssn:", "<cn_id:", "<national_id:", "<bank_account:")
 
 
 def frozen(value: Json) -> Hashable:

@@ -93,20 +93,21 @@ def redacted(spans: Iterable[Span], redactor: Redactor) -> Iterator[Span]:
     run_id, rows = "", list[Span]()
     for span in spans:
         if span.kind == "run":
-            yield from _calls_first(rows, redactor)
+            yield from _redacted_run(rows, redactor)
             rows, run_id = [], span.run_id or ""
             names = (span.case_id or "", run_id, run_id.rpartition("-")[0])
             clean = all(redactor.text(name) == name for name in names)
             run_id = run_id if clean else _plain_id(span.trace_id)
         span.run_id = run_id
         rows.append(span)
-    yield from _calls_first(rows, redactor)
+    yield from _redacted_run(rows, redactor)
 
 
-def _calls_first(rows: list[Span], redactor: Redactor) -> list[Span]:
-    """A call shows which value is a password, and then it goes from all the rest of the run."""
-    for span in sorted(rows, key=lambda span: span.kind != "tool"):
+def _redacted_run(rows: list[Span], redactor: Redactor) -> list[Span]:
+    """What any step shows to be a secret goes from the earlier ones too."""
+    for span in rows:
         redactor.span(span)
+    redactor.remove_repeats(rows)
     return rows
 
 
