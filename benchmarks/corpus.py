@@ -16,6 +16,7 @@ from pathlib import Path
 CASES = 50
 SPANS_PER_TRACE = 12
 START_NS = 1_767_225_600 * 10**9  # 2026-01-01
+VERDICTS = {"request_approval": {"approved": True}, "run_tests": {"passed": True}}
 FAULTS = (
     "planning.write_before_read",
     "policy.unapproved_action",
@@ -108,7 +109,7 @@ def trace(number, seed=0, start_ns=None):
         call_id = f"call_{chance.randbytes(8).hex()}"
         asked = {"type": "tool_call", "id": call_id, "name": tool, "arguments": arguments}
         add("chat", "gpt-4o-mini", _chat(chance, goal, _text(_words(chance, 800)), asked))
-        verdict = {"approved": True} if tool == "request_approval" else {}
+        verdict = VERDICTS.get(tool, {}) if succeeds else {}
         attributes = {
             "gen_ai.tool.name": tool,
             "gen_ai.tool.call.id": call_id,
