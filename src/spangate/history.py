@@ -48,6 +48,15 @@ class History:
         """Return all the messages as one JSON array."""
         return joined(self.messages())
 
+    def resent(self) -> int:
+        """Return about the bytes of `added` that some earlier call must have sent already."""
+        last_turn = 0
+        for message in reversed(self.messages()):
+            last_turn += len(message)
+            if opens_turn(message):
+                return max(self.added - last_turn, 0)
+        return 0
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, History) and self.messages() == other.messages()
 
@@ -135,6 +144,11 @@ def _matching(thread: list[str], start: int, messages: list[str], done: int) -> 
         else:
             most, step = length + step - 1, step // 2
     return length
+
+
+def opens_turn(message: str) -> bool:
+    """Say, without parsing it, whether a message seems to be the model's own."""
+    return '"assistant"' in message
 
 
 def joined(messages: Sequence[str]) -> str:

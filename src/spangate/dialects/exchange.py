@@ -157,7 +157,11 @@ def _set_long_input(span: Span, value: Json) -> bool:
 def _set_texts(span: Span, messages: list[str]) -> bool:
     if not messages:
         return False
-    span.input_json = History.of(messages).text()
+    history = History.of(messages)
+    if history.added > MAX_PLAIN_CHARACTERS:
+        span.input_json, span.history = None, history
+    else:
+        span.input_json, span.history = history.text(), None
     _note_results(span, sent_messages(span, latest_first=True))
     return True
 

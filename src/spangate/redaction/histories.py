@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import compress, count
+from operator import itemgetter, not_
 from typing import Final
 
-from spangate.history import MAX_PLAIN_CHARACTERS, History, MessagePool, joined, split
+from spangate.history import MAX_PLAIN_CHARACTERS, History, MessagePool, joined, opens_turn, split
 from spangate.trajectory import Span
 
 MAX_REMEMBERED_BYTES: Final = 64 * 2**20
@@ -54,20 +56,20 @@ class HistoryRedactor:
         if not redacted:
             span.input_json = joined(raw)
             return self._redact(span)
-        texts, digests = zip(*redacted, strict=True)
-        span.history = History.of(list(texts))
-        span.input_digest = span.input_digest or self._sign("".join(digests).encode())
+        span.history = History.of(list(map(itemgetter(0), redacted)))
+        digests = "".join(map(itemgetter(1), redacted))
+        span.input_digest = span.input_digest or self._sign(digests.encode())
         return span
 
     def _messages(self, raw: list[str], span: Span) -> list[_Redacted]:
         """Nothing if redaction cannot keep them apart, as when it has to cut or drop one."""
-        keys = list(zip(["", *raw], raw, strict=False))
+        before = ["", *raw]
         if self._room < 0:
             self._remembered, self._room = {}, MAX_REMEMBERED_BYTES
         while True:
             known = self._known_secrets(span)
             remembered = self._remembered.setdefault(known, {})
-            found = list(map(remembered.get, keys))
+            found = list(map(remembered.get, zip(before, raw, strict=False)))
             new: dict[_Key, _Redacted] = {}
             for batch in _batches(raw, found):
                 texts = self._batch([raw[position] for position in batch], span)
@@ -75,8 +77,9 @@ class HistoryRedactor:
                     return []
                 for position, text in zip(batch, texts, strict=True):
                     if found[position] is None:
+                        key = before[position], raw[position]
                         text = raw[position] if text == raw[position] else text  # one copy
-                        found[position] = new[keys[position]] = text, self._sign(text.encode())
+                        found[position] = new[key] = text, self._sign(text.encode())
                         self._room -= len(text) + _ENTRY_BYTES
             if self._known_secrets(span) == known:
                 remembered |= new
@@ -115,12 +118,12 @@ def _batches(raw: list[str], found: list[_Redacted | None]) -> Iterator[list[int
     """The positions of the new messages, each after the rest of its turn."""
     batch: list[int] = []
     size, last = 0, -1
-    for position in [n for n, redacted in enumerate(found) if redacted is None]:
+    for position in list(compress(count(), map(not_, found))):
         start = position
-        while start > max(last + 1, position - _MAX_CONTEXT) and not _opens_turn(raw[start]):
+        while start > max(last + 1, position - _MAX_CONTEXT) and not opens_turn(raw[start]):
             start -= 1
         added = sum(map(len, raw[start : position + 1]))
-        most = _MAX_BATCH_CHARACTERS * (1 if _opens_turn(raw[start]) else 3)
+        most = _MAX_BATCH_CHARACTERS * (1 if opens_turn(raw[start]) else 3)
         if batch and size + added > most:
             yield batch
             batch, size = [], 0
@@ -128,7 +131,3 @@ def _batches(raw: list[str], found: list[_Redacted | None]) -> Iterator[list[int
         size, last = size + added, position
     if batch:
         yield batch
-
-
-def _opens_turn(message: str) -> bool:
-    return '"assistant"' in message

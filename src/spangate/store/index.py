@@ -46,6 +46,12 @@ class Index(msgspec.Struct):
     summary_from_ns: int = 0  # spans before these times have lost the tier already
     full_from_ns: int = 0
     journal_bytes: int = 0  # the length of the journal that it was sealed from
+    histories: bool = False  # some span has one
+    resent_bytes: int = 0  # if it was sealed: of messages that earlier segments likely hold too
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
 
 
 NO_CASES: Final = b"[]]"  # how an entry ends that names none

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Final
@@ -76,8 +76,7 @@ def merge_small(store: Store) -> int:
     with store.upkeep(wait=False) as ours:
         if not ours:
             return 0
-        if rewriting.was_interrupted(store.folder):
-            rewriting.sweep(store.folder)
+        rewriting.merge_conversations(store.folder)  # which first sweeps up after any kill
         # By size class, so that a span is rewritten a few times and not at every call.
         classes = defaultdict(list)
         for segment in store.segments():
@@ -104,7 +103,10 @@ class _Job:
         for batch in rewriting.batches(outlines):
             remains = True
             if len(batch) > 1 or batch[0] in repeats or self._is_due(batch[0], outlines[batch[0]]):
+                rows: Iterable[tiers.Row]
                 rows = (row for s in batch for row in self._rows(s, repeats.get(s, {})))
+                if len(batch) > 1 and any(outlines[segment].histories for segment in batch):
+                    rows = writing.by_conversation(rows)
                 if self._dry_run:
                     remains = sum(1 for _ in rows) > 0
                 else:

@@ -14,12 +14,16 @@ from typing import Final
 
 from spangate.store import index, layout, tiers, writing
 from spangate.store.folders import Disk, Folder
+from spangate.store.identities import repeats_in
 from spangate.store.reading import Reader
 from spangate.store.sealing import sealing_lock
 from spangate.store.segment import Segment, segments_in
 
 _UNDER_WAY: Final = "replacing"  # stays behind if a kill leaves old files beside their successor
 _MOST_FILES_MERGED: Final = 5000
+_MAX_RECENT: Final = 32  # segments among which a conversation's are looked for
+_MIN_FREED_BYTES: Final = 16 * 1024
+_MAX_QUICK_BYTES: Final = 32 * 2**20  # what can be merged while a program exits
 
 
 def outlines_of(segments: Iterable[Segment]) -> dict[Segment, index.Index]:
@@ -37,7 +41,7 @@ def batches(outlines: Mapping[Segment, index.Index]) -> Iterator[list[Segment]]:
     waiting: defaultdict[int | None, list[Segment]] = defaultdict(list)
     sizes: Counter[int | None] = Counter()
     for segment, outline in outlines.items():
-        size = sum(block.size for block in outline.blocks)
+        size = outline.size
         if size >= writing.SEGMENT_BYTES // 2:
             yield [segment]
             continue
@@ -78,8 +82,32 @@ def replace(
     return writer.size > 0
 
 
-def was_interrupted(folder: Folder) -> bool:
-    return (folder.workspace / _UNDER_WAY).exists()
+def merge_conversations(folder: Folder, *, quickly: bool = False) -> None:
+    """Merge the newest segments once they hold their conversations about three times over.
+
+    A conversation that is sealed again and again, as when each turn is flushed, is whole in each
+    of its segments. The work of merging them is in proportion to the bytes that it frees.
+    """
+    if (folder.workspace / _UNDER_WAY).exists():
+        sweep(folder)
+    group: list[Segment] = []
+    size = resent = 0
+    for segment in reversed(segments_in(folder)[-_MAX_RECENT:]):
+        outline = segment.read_index()
+        if not outline.histories or any(block.timeless for block in outline.blocks):
+            continue
+        if outline.replaces and outline.size > max(writing.SEGMENT_BYTES, 2 * resent):
+            break  # it is full, and mostly of conversations that have ended
+        group.append(segment)
+        size, resent = size + outline.size, resent + outline.resent_bytes
+        if outline.replaces:
+            break
+    worthwhile = len(group) > 1 and resent >= max(_MIN_FREED_BYTES, 2 * (size - resent))
+    if worthwhile and not (quickly and size > _MAX_QUICK_BYTES):
+        group.reverse()
+        repeats = repeats_in(group)
+        rows = (row for segment in group for row in rows_of(segment, repeats.get(segment, {})))
+        replace(group, writing.by_conversation(rows), 0, 0)
 
 
 def sweep(folder: Folder) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Final
 
+from spangate.errors import InputError
 from spangate.store import records
 from spangate.store.checksums import DamagedFile
 from spangate.store.folders import Bucket, Folder, folder_at
@@ -23,6 +24,12 @@ _STORE_VARIABLE: Final = "SPANGATE_SEAL"
 def sealing_lock(folder: Folder, *, shared: bool) -> AbstractContextManager[bool]:
     """Sealers share it; whoever edits journals or sweeps up after sealers holds it alone."""
     return locked(folder.workspace / "sealing.lock", shared=shared)
+
+
+def upkeep_lock(folder: Folder, *, wait: bool) -> AbstractContextManager[bool]:
+    """The lock of whoever imports, merges or prunes. Readers and journals never wait for it."""
+    folder.workspace.mkdir(parents=True, exist_ok=True)
+    return locked(folder.workspace / "upkeep.lock", wait=wait)
 
 
 def expect_resends(folder: Folder) -> None:
@@ -60,7 +67,7 @@ def _main(after_s: float) -> None:
 
 def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
     """Seal the journals whose writers closed them or died. Say whether the time was enough."""
-    damage = None
+    damage, goes_on = None, False
     for journal in reversed(records.journals_in(folder.workspace)):
         if time.monotonic() > deadline:
             return False
@@ -73,7 +80,7 @@ def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
             if not try_lock(descriptor) or not journal.exists():
                 continue
             with sealing_lock(folder, shared=True):
-                _seal(journal, folder)
+                goes_on |= _seal(journal, folder)
                 if sys.platform != "win32":  # which deletes no open file
                     journal.unlink()
         except DamagedFile as error:  # it stays as it is, and must not hold up the others
@@ -84,23 +91,33 @@ def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
         journal.unlink(missing_ok=True)
     if damage:
         raise damage
+    # In a bucket, a merge could bring back what a prune on another machine is erasing.
+    if goes_on and not isinstance(folder, Bucket):
+        from spangate.store.rewriting import merge_conversations
+
+        with upkeep_lock(folder, wait=False) as ours, suppress(PermissionError, InputError):
+            if ours:
+                merge_conversations(folder, quickly=deadline < float("inf"))
     return True
 
 
-def _seal(journal: Path, folder: Folder) -> None:
+def _seal(journal: Path, folder: Folder) -> bool:
+    """Says whether the new segment goes on with a conversation."""
     # The segment takes the journal's name, so that sealing twice stores nothing twice.
     segment = Segment(folder, journal.stem)
     spans, length = records.read(journal)
     if not spans or segment.exists():
-        return
+        return False
     from spangate.store import identities, tiers, writing
 
     recent = segments_in(folder)[-_RECENT_SEGMENTS:] if (journal.parent / _RESENDS).exists() else []
     if spans := identities.identities_in(recent, like=spans).unseen(spans):
-        if any(span.history for span in spans):  # a conversation's calls belong in one row group
-            order = {trace: n for n, trace in enumerate(dict.fromkeys(s.trace_id for s in spans))}
-            spans.sort(key=lambda span: order[span.trace_id])
         writer = writing.Writer(segment)
         writer.index.journal_bytes = length
-        writer.add(map(tiers.split, spans))
+        histories = [span.history for span in spans if span.history]
+        writer.index.resent_bytes = sum(history.resent() for history in histories)
+        rows = map(tiers.split, spans)
+        writer.add(writing.by_conversation(rows) if histories else rows)
         writer.publish()
+        return writer.index.resent_bytes > 0
+    return False

@@ -14,8 +14,7 @@ from spangate.errors import InputError
 from spangate.store import layout, records
 from spangate.store.folders import Disk, Location, folder_at, is_remote, name_of
 from spangate.store.journal import SEAL_AT_BYTES, Journal
-from spangate.store.locks import locked
-from spangate.store.sealing import seal_finished
+from spangate.store.sealing import seal_finished, upkeep_lock
 from spangate.store.segment import Segment, scan, segments_in
 from spangate.trajectory import Span
 
@@ -81,9 +80,8 @@ class Store:
         return segments_in(self.folder)
 
     def upkeep(self, *, wait: bool = True) -> AbstractContextManager[bool]:
-        """The lock of whoever imports, merges or prunes. Readers and journals never wait for it."""
-        self.folder.workspace.mkdir(parents=True, exist_ok=True)
-        return locked(self.folder.workspace / "upkeep.lock", wait=wait)
+        """Return the lock of whoever imports, merges or prunes."""
+        return upkeep_lock(self.folder, wait=wait)
 
     def _open(self, disk: Disk, create: bool) -> None:
         marker = disk.root / layout.MARKER

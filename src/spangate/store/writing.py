@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any, Final
 
 import pyarrow as pa
@@ -54,6 +56,23 @@ def blocks_of(rows: Iterable[tiers.Row]) -> Iterator[tuple[list[tiers.Row], int]
         yield block, size
 
 
+def by_conversation(rows: Iterable[tiers.Row]) -> list[tiers.Row]:
+    """Return the rows by trace, with traces side by side if their histories open alike."""
+    traces: defaultdict[str, list[tiers.Row]] = defaultdict(list)
+    openings: dict[str, tuple[str, ...]] = {}
+    pool = MessagePool()  # so that a message from several files is held once
+    for span, whole in rows:
+        if whole[-1] is not None:
+            messages = whole[-1].messages()
+            openings.setdefault(span.trace_id, tuple(messages[:2]))
+            whole = (*whole[:-1], pool.share(messages))
+        traces[span.trace_id].append((span, whole))
+    conversations: defaultdict[object, list[tiers.Row]] = defaultdict(list)
+    for trace_id, members in traces.items():
+        conversations[openings.get(trace_id, trace_id)] += members
+    return list(chain.from_iterable(conversations.values()))
+
+
 class _File:
     """A Parquet file in memory, with a row group for each table."""
 
@@ -86,7 +105,7 @@ class Writer:
 
     @property
     def size(self) -> int:
-        return sum(block.size for block in self.index.blocks)
+        return self.index.size
 
     def add(self, rows: Iterable[tiers.Row]) -> None:
         for block in blocks_of(rows):
@@ -98,6 +117,7 @@ class Writer:
         # Row for row beside the summaries, so that a reader needs no join.
         self._full.append(full_tier.to_table(rows, sum(table.num_rows for table in self._full)))
         self._has_full |= wholes.count(tiers.NOTHING_CUT) < len(wholes)
+        self.index.histories |= any(whole[-1] for whole in wholes)
         self.index.blocks.append(index.describe(summaries, size))
 
     def publish(self) -> None:
