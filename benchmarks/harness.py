@@ -19,7 +19,9 @@ def environment(name, *requirements):
     folder, wanted = CACHE / name, "\n".join(requirements)
     stamp = folder / "requirements.txt"
     if not stamp.exists() or stamp.read_text(encoding="utf-8") != wanted:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        # The pip that comes with Python may be too old to resolve a peer's requirements.
+        venv = [sys.executable, "-m", "venv", "--clear", "--upgrade-deps", folder]
+        subprocess.run(venv, check=True, stdout=subprocess.DEVNULL)
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
         stamp.write_text(wanted, encoding="utf-8")
     return folder / "bin"

@@ -41,8 +41,13 @@ def contenders():
     yield Contender("spangate, store", "spangate", sys.executable, to_store=True)
     yield Contender("spangate, OTLP", "spangate", sys.executable)
     for name, requirements in peers.REQUIREMENTS.items():
-        python = environment(f"sdk-{name}", *requirements) / "python"
-        yield Contender(f"{name} {requirements[0].partition('==')[2]}", name, str(python))
+        title = f"{name} {requirements[0].partition('==')[2]}"
+        try:
+            python = environment(f"sdk-{name}", *requirements) / "python"
+        except subprocess.CalledProcessError:
+            print(f"{title} could not be installed, so it has no column.\n", flush=True)
+        else:
+            yield Contender(title, name, str(python))
 
 
 @contextmanager

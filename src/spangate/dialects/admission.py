@@ -52,9 +52,17 @@ def admit(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iterator[S
         room -= 1000 + len(span.input_json or "") + len(span.output_json or "")
         room -= span.history.added if span.history else 0
         if room <= 0:
-            yield from [redactor.span(each) for each in batch]
+            yield from _redacted(batch, redactor)
             batch, room = [], _BATCH_CHARACTERS
-    yield from map(redactor.span, batch)
+    yield from _redacted(batch, redactor)
+
+
+def _redacted(batch: list[Span], redactor: Redactor) -> list[Span]:
+    for span in batch:
+        redactor.span(span)
+    if len(batch) > 1:
+        redactor.remove_repeats(batch)
+    return batch
 
 
 def _normalised(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iterator[Span]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final, TypeAlias, TypeVar
 
 from spangate.errors import InputError
+from spangate.history import MAX_PLAIN_CHARACTERS, History, split
 from spangate.readers.sources import expand, may_hold_runs
 from spangate.rebuild import spilling
 from spangate.store import Store, is_store, layout
@@ -71,7 +72,15 @@ def stream(sources: Sequence[Source], workers: Processes | None = None) -> Itera
     inputs, files = resolve(sources, workers)  # now, so that a wrong name is refused at once
     in_memory = inputs.in_memory()
     stored = chain.from_iterable(inputs.scan(lambda segment: list(segment.spans())))
-    return chain(stored, in_memory, read_files(files, workers))
+    return chain(map(_with_history, chain(stored, in_memory)), read_files(files, workers))
+
+
+def _with_history(span: Span) -> Span:
+    """Format 1 has a model's messages as text, however long."""
+    text = span.input_json or ""
+    if span.kind == "model" and len(text) > MAX_PLAIN_CHARACTERS and (messages := split(text)):
+        span.input_json, span.history = None, History.of(messages)
+    return span
 
 
 def read_files(files: Sequence[str], workers: Processes | None = None) -> Iterator[Span]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from spangate.history import History, split
 from spangate.trajectory import Span
 
 
@@ -56,9 +57,17 @@ def _with_logs(call: Span, logs: list[Span]) -> Span:
 def _join_payloads(call: Span, logs: list[Span], side: str) -> None:
     texts = [text for log in logs if (text := getattr(log, f"{side}_json"))]
     digests = [digest for log in logs if (digest := getattr(log, f"{side}_digest"))]
+    if side == "input" and any(log.history for log in logs):
+        call.history, call.input_cut = _joined_history(logs), any(log.input_cut for log in logs)
+        texts = []
     lists = [text.strip()[1:-1] for text in texts if text.lstrip().startswith("[")]
     if lists:
         setattr(call, f"{side}_json", f"[{','.join(filter(None, lists))}]")
         setattr(call, f"{side}_cut", any(getattr(log, f"{side}_cut") for log in logs))
     if digests:
         setattr(call, f"{side}_digest", "".join(digests))
+
+
+def _joined_history(logs: list[Span]) -> History:
+    histories = (log.history or History.of(split(log.input_json or "")) for log in logs)
+    return History(piece for history in histories for piece in history.slices)

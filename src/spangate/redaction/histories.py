@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import itemgetter, not_
-from typing import Final
+from typing import Any, Final
 
 from spangate.history import MAX_PLAIN_CHARACTERS, History, MessagePool, joined, opens_turn, split
+from spangate.redaction.echoes import echoed_in
 from spangate.trajectory import Span
 
 MAX_REMEMBERED_BYTES: Final = 64 * 2**20
 _MAX_BATCH_CHARACTERS: Final = 2**20  # well under the size at which a payload is cut
 _MAX_CONTEXT: Final = 32  # earlier messages that are redacted along with a new one
 _ENTRY_BYTES: Final = 200
+_NONE: Final[frozenset[str]] = frozenset()
 
 # A message is known by the one before it too, which may have asked for a secret.
 _Key = tuple[str, str]
@@ -23,19 +25,19 @@ _Redacted = tuple[str, str]  # its text and digest
 class HistoryRedactor:
     """Takes a model call with a long input, and leaves its messages in `history`, redacted.
 
-    What it remembers holds only for a run that knows the same secrets. So a secret that turns up
-    late goes from the whole history too, and no run misses one that another has found.
+    A redacted message is remembered with the secrets that its run knew. So one that turns up late
+    goes from the whole history too, and no run misses a secret because another found it first.
+    `known_secrets` gives a pair: those of the environment, and the set of those of a span's run.
     """
 
     def __init__(
         self,
         redact: Callable[[Span], Span],
-        known_secrets: Callable[[Span], Hashable],
+        known_secrets: Callable[[Span], Any],
         sign: Callable[[bytes], str],
     ) -> None:
         self._redact, self._known_secrets, self._sign = redact, known_secrets, sign
-        self._remembered: dict[Hashable, dict[_Key, _Redacted]] = {}
-        self._room = MAX_REMEMBERED_BYTES
+        self._forget()
 
     def span(self, span: Span) -> Span:
         """Redact a model call in place. An input that is no list of messages stays text."""
@@ -47,13 +49,8 @@ class HistoryRedactor:
         if not raw:
             return self._redact(span)
         span.history = span.input_json = None
-        redacted = self._messages(raw, span)
-        if redacted:
-            known = self._known_secrets(span)
-            self._redact(span)
-            if self._known_secrets(span) != known:  # the reply has shown a secret
-                redacted = self._messages(raw, span)
-        if not redacted:
+        redacted = self._redact_with(span, raw)
+        if not redacted:  # redaction could not keep them apart, as when it has to cut one
             span.input_json = joined(raw)
             return self._redact(span)
         span.history = History.of(list(map(itemgetter(0), redacted)))
@@ -61,29 +58,57 @@ class HistoryRedactor:
         span.input_digest = span.input_digest or self._sign(digests.encode())
         return span
 
-    def _messages(self, raw: list[str], span: Span) -> list[_Redacted]:
-        """Nothing if redaction cannot keep them apart, as when it has to cut or drop one."""
-        before = ["", *raw]
+    def _forget(self) -> None:
+        self._remembered: dict[Hashable, dict[_Key, _Redacted]] = {}  # by the secrets known
+        self._applied: dict[str, frozenset[str]] = {}  # by run, those at its last call
+        self._room = MAX_REMEMBERED_BYTES
+
+    def _redact_with(self, span: Span, raw: list[str]) -> list[_Redacted]:
+        """Redacts the rest of the span too, since its reply may show a secret of the history."""
         if self._room < 0:
-            self._remembered, self._room = {}, MAX_REMEMBERED_BYTES
-        while True:
-            known = self._known_secrets(span)
-            remembered = self._remembered.setdefault(known, {})
-            found = list(map(remembered.get, zip(before, raw, strict=False)))
-            new: dict[_Key, _Redacted] = {}
-            for batch in _batches(raw, found):
-                texts = self._batch([raw[position] for position in batch], span)
-                if len(texts) != len(batch):
-                    return []
-                for position, text in zip(batch, texts, strict=True):
-                    if found[position] is None:
-                        key = before[position], raw[position]
-                        text = raw[position] if text == raw[position] else text  # one copy
-                        found[position] = new[key] = text, self._sign(text.encode())
-                        self._room -= len(text) + _ENTRY_BYTES
-            if self._known_secrets(span) == known:
-                remembered |= new
-                return list(filter(None, found))
+            self._forget()
+        run, before = span.run_id or span.trace_id, ["", *raw]
+        environment, secrets = self._known_secrets(span)
+        applied = self._applied.get(run, _NONE)
+        if not applied <= secrets:  # the run has forgotten some, and must find them again
+            applied = _NONE
+        remembered = self._remembered.setdefault((environment, applied), {})
+        found = list(map(remembered.get, zip(before, raw, strict=False)))
+        new = self._fill(found, raw, span)
+        self._redact(span)
+        secrets = self._known_secrets(span)[1]
+        if new is not None and secrets != applied:
+            _forget_echoes(found, secrets - applied)
+            new = None if self._fill(found, raw, span) is None else range(len(raw))
+            remembered = self._remembered.setdefault((environment, secrets), {})
+            self._applied[run] = secrets
+        if new is None:
+            return []
+        redacted = list(filter(None, found))
+        harmless = self._remembered.setdefault((environment, _NONE), {})
+        for position in new:
+            key = before[position], raw[position]
+            remembered[key] = redacted[position]
+            if redacted[position][0] == raw[position]:
+                harmless[key] = redacted[position]
+        self._room -= _ENTRY_BYTES * len(new)
+        return redacted
+
+    def _fill(
+        self, found: list[_Redacted | None], raw: list[str], span: Span
+    ) -> Sequence[int] | None:
+        """Redacts the messages that `found` lacks, and gives their positions; None if it fails."""
+        missing = list(compress(count(), map(not_, found)))
+        for batch in _batches(raw, missing):
+            texts = self._batch([raw[position] for position in batch], span)
+            if len(texts) != len(batch):
+                return None
+            for position, text in zip(batch, texts, strict=True):
+                if found[position] is None:
+                    text = raw[position] if text == raw[position] else text  # one copy
+                    found[position] = text, self._sign(text.encode())
+                    self._room -= len(text)
+        return missing
 
     def _batch(self, messages: list[str], span: Span) -> list[str]:
         text = joined(messages)
@@ -114,11 +139,19 @@ def change_messages(spans: Sequence[Span], change: Callable[[str], str]) -> None
             span.history = pool.share(list(map(changed.get, messages, messages)))
 
 
-def _batches(raw: list[str], found: list[_Redacted | None]) -> Iterator[list[int]]:
+def _forget_echoes(found: list[_Redacted | None], secrets: frozenset[str]) -> None:
+    texts = [redacted[0] if redacted else "" for redacted in found]
+    if echoed := echoed_in("".join(texts), dict.fromkeys(secrets, "")):
+        for position, text in enumerate(texts):
+            if echoed_in(text, echoed):
+                found[position] = None
+
+
+def _batches(raw: list[str], missing: list[int]) -> Iterator[list[int]]:
     """The positions of the new messages, each after the rest of its turn."""
     batch: list[int] = []
     size, last = 0, -1
-    for position in list(compress(count(), map(not_, found))):
+    for position in missing:
         start = position
         while start > max(last + 1, position - _MAX_CONTEXT) and not opens_turn(raw[start]):
             start -= 1

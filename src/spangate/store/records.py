@@ -205,14 +205,10 @@ def journals_in(workspace: Path) -> list[Path]:
     return sorted(workspace.glob(f"*{layout.JOURNAL_SUFFIX}"))
 
 
-def read(journal: Path, start: int = 0, *, skip_damage: bool = False) -> tuple[list[Span], int]:
+def read(journal: Path, *, skip_damage: bool = False) -> tuple[list[Span], int]:
     """Return the spans in a journal, and the number of bytes that they took."""
     reader = Reader(journal, skip_damage=skip_damage)
-    return [
-        content
-        for offset, _, content in reader.records()
-        if offset >= start and isinstance(content, Span)
-    ], reader.offset
+    return reader.spans(), reader.offset
 
 
 def edit(journal: Path, change: Callable[[Span], Span | None]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from spangate.errors import InputError
+from spangate.redaction import default_redactor
 from spangate.store import records
 from spangate.store.checksums import DamagedFile
 from spangate.store.folders import Bucket, Folder, folder_at
@@ -112,6 +113,10 @@ def _seal(journal: Path, folder: Folder) -> bool:
 
     recent = segments_in(folder)[-_RECENT_SEGMENTS:] if (journal.parent / _RESENDS).exists() else []
     if spans := identities.identities_in(recent, like=spans).unseen(spans):
+        # A span was redacted knowing only the secrets that its run had shown until then.
+        if b"<secret:" in journal.read_bytes():
+            with suppress(InputError):
+                default_redactor().remove_repeats(spans)
         writer = writing.Writer(segment)
         writer.index.journal_bytes = length
         histories = [span.history for span in spans if span.history]
