@@ -71,7 +71,8 @@ def test_the_summary_tier_marks_what_it_cut_and_keeps_the_rest():
     turns = [[(f"c{n}", "get", {"id": n}, "x" * 300)] for n in range(12)]
     spans = rows(loop(*turns, [("w", "put", {"text": "y" * 9000}, "saved")]))
     for row in spans[1:]:
-        row.input_json, row.input_cut = summarise(row.input_json)
+        row.input_json, row.input_cut = summarise(row.input_text)
+        row.history = None
         row.output_json, row.output_cut = summarise(row.output_json)
     *reads, write = next(rebuild(spans)).tool_calls
     assert [(call.input, call.input_cut, call.ok) for call in reads] == [

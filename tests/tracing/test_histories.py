@@ -151,7 +151,7 @@ def test_a_tool_call_is_recovered_from_a_long_history():
 def test_a_history_that_comes_as_a_log_record_joins_its_call():
     sent = [user(PROMPT), says("next"), user("More")]
     fields = {"gen_ai.input.messages": sent}
-    log = RawLog("t1", "m", 5, "gen_ai.client.inference.operation.details", attributes=fields)
+    log = RawLog("t1", "m", "gen_ai.client.inference.operation.details", None, fields)
     (step,) = the_run(model("m", None, 1, 2), log).steps
     assert (step.input, step.history is not None) == (sent, True)
 
