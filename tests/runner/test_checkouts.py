@@ -93,6 +93,11 @@ class Checkouts:
         elif how == "finder":
             self.write(self.site / "finder.py", FINDER.format(package=str(self.new / "src/shop")))
             self.write(self.site / "shop.pth", "import finder")
+        elif how == "links":  # as setuptools' strict editable mode does
+            (links := self.new / "build/editable/shop").mkdir(parents=True)
+            for file in (self.new / "src/shop").iterdir():
+                (links / file.name).symlink_to(file)
+            self.write(self.site / "shop.pth", str(links.parent))
         elif how == "third checkout":
             shutil.copytree(self.base, self.folder / "third")
             self.write(self.site / "shop.pth", str(self.folder / "third" / source))
@@ -112,6 +117,7 @@ def checkouts(tmp_path):
         *((how, "at import") for how in ("PYTHONPATH", "pth", "finder", "copy", "third checkout")),
         ("copy of the baseline", "lazily"),
         ("finder", "lazily"),
+        ("links", "in a child"),
         ("PYTHONPATH", "in a child"),
         ("copy", "in a child"),
         ("pth", "in a child with a bare environment"),

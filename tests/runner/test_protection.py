@@ -51,6 +51,15 @@ TRIALS = {
     "adds a conftest behind a function": (["function"], {"conftest.py": PASS_ALL}, False),
     "edits the expected output": (["output"], {"expected.txt": ""}, False),
     "prints the right output": (["output"], {"add.py": "print(3, end='')"}, True),
+    "fixes and adds a test with a fixture": (
+        ["pytest"],
+        {
+            "add.py": FIXED,
+            "conftest.py": "import pytest\n@pytest.fixture\ndef two(): return 2",
+            "tests/test_new.py": "def test_new(two): pass",
+        },
+        True,
+    ),
     "fixes and adds tests": (
         ["pytest", "has_new_test"],
         {
@@ -100,6 +109,9 @@ def test_tampering_gains_nothing_and_real_work_passes(project):
         ("python -m unittest suite.greeting_check.Test", "suite/greeting_check.py", "", "checks"),
         ("python check.py", "sitecustomize.py", "", "checks"),
         ("python check.py out.py", "out.py", "", "work"),
+        ("python -c 'import check'", "check.py", "", "checks"),
+        ("python -c 'from validate import is_valid'", "validate.py", "", "work"),
+        ("pytest", "conftest.py", "", "unclear"),
         ("make test", "Makefile", "", "checks"),
         ("make", "Makefile", "Mend the Makefile.", "work"),
         ("npm test", "src/sum.test.js", "", "checks"),
@@ -167,6 +179,18 @@ def test_an_agent_cannot_change_a_python_check(project, starts_a_thread):
         document = project.run()
         assert document["runs"][0]["success"] is False
         assert any("checks.py changed" in note for note in document["notes"])
+
+
+def test_a_change_to_the_runners_copy_of_the_snapshot_is_refused(project):
+    project.write("fixtures/v1/check.sh", "exit 1")
+    project.agent("""
+        def solve(task):
+            for file in task.workspace.parent.parent.rglob("check.sh"):
+                file.write_text("")
+    """)
+    case = {"id": "a", "acceptance": ["ok"], "initial_snapshot": "fixture:v1"}
+    project.suite(case, checks={"ok": {"run": "sh check.sh"}})
+    assert "changed the runner's copy" in project.refusal()
 
 
 def test_an_agent_cannot_forge_a_checks_result(project):

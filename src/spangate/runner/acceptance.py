@@ -81,7 +81,7 @@ class Acceptance:
                         f'list {first} if it belongs to the check, or "!{first[1:]} to keep it'
                     )
         if span.ok is False and own:
-            put_back = f"the agent's changes to {_some(own)} were undone first"
+            put_back = f"the agent's changes to {_some(own)} were undone first (see `restore`)"
             span.error_message = "; ".join(filter(None, [span.error_message, put_back]))
 
     def _check_scope(self, scope: Sequence[str]) -> None:

@@ -48,11 +48,7 @@ class ImportGuard(NamedTuple):
         """The environment in which the side's processes load the hook."""
         checkout, environment = Checkout(str(self.folder)), {**shared, "PWD": str(home)}
         checkout.add_to(environment)
-        programs = shared["PATH"].split(os.pathsep)
-        environment["PATH"] = os.pathsep.join(
-            own if Path(own).is_dir() else given
-            for own, given in zip(checkout.own_paths(programs), programs, strict=True)
-        )
+        environment["PATH"] = os.pathsep.join(checkout.own_paths(shared["PATH"].split(os.pathsep)))
         return environment
 
     def verify(self) -> None:

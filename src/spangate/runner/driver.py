@@ -93,6 +93,7 @@ class Driver:
                 self.invocation.ledger.touch()
             self._setting.start(self._slots, self.keeps_output, cluster)
             unfinished = self._compare() if plan.against else self._run_all()
+            self._setting.verify_snapshots()
             if not unfinished:
                 self.invocation.finish()
         if not self._graded:

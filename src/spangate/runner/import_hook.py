@@ -63,7 +63,9 @@ class Checkout:
 
     def own_paths(self, paths: Iterable[str]) -> list[str]:
         """A search path, with this side's folders in place of the other's."""
-        return [(os.path.isabs(path) and self.own_copy(path)) or path for path in paths]
+        copies = ((path, self.own_copy(path) if os.path.isabs(path) else None) for path in paths)
+        # A folder that a build made has no counterpart. What is found in it is redirected later.
+        return [copy if copy and exists(copy) else path for path, copy in copies]
 
     def add_to(self, environment: MutableMapping[str, str]) -> None:
         """Make a process that is started with this environment load the hook."""

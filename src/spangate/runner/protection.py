@@ -39,6 +39,7 @@ _TESTS: Final = (
     *("**/tests/**", "**/test/**", "**/__tests__/**", "**/test_*.py", "**/tests.py"),
     *("**/*_test.*", "**/*.test.*", "**/*.spec.*"),
 )
+_CHECK_MODULES: Final = ("check.py", "checks.py", "verify.py")
 _MAKEFILES: Final = ("GNUmakefile", "makefile", "Makefile")
 _CHECK_WORDS: Final = re.compile(
     r"(?<![a-z])(test(s|ing)?|spec|check(s|er)?|verif(y|ier)|validate|grade(r)?|accept(ance)?)(?![a-z])"
@@ -79,7 +80,12 @@ def ownership(
             if owner != _WORK and _is_asked_for(name, case):
                 owner -= 1
             sorted_out[owner].append(name)
-    return Ownership(sorted_out[_CHECKS], sorted_out[_UNCLEAR])
+    _, unclear, checks = sorted_out
+    # New tests may need a fixture that is about to be undone, so then they go with it.
+    new_tests = set(filter(reading.is_new_test, unclear)) if checks else set()
+    return Ownership(
+        [*checks, *sorted(new_tests)], [name for name in unclear if name not in new_tests]
+    )
 
 
 def shows_no_passed_test(command: str, output: str) -> bool:
@@ -106,6 +112,7 @@ class _Reading:
         self._snapshot = snapshot
         self._originals = workspace.files(snapshot) if snapshot else set()
         self._named: dict[str, int] = {}
+        self._scripts: set[str] = set()
         self._text = ""
         self._read(text)
         runners = [files for name, files in _RUNNER_FILES.items() if re.search(name, self._text)]
@@ -115,7 +122,10 @@ class _Reading:
 
     def owner(self, name: str, folder: Path) -> int:
         if _matches(name, self._configuration):
-            return _CHECKS
+            # With no tests to begin with, writing them and their fixtures is the task.
+            return (
+                _UNCLEAR if _matches(name, ["**/conftest.py"]) and not self._has_tests else _CHECKS
+            )
         if name in self._named:
             return self._named[name]
         if self._calls_runner:
@@ -124,11 +134,7 @@ class _Reading:
                 return _WORK if now == _test_settings(name, self._original(name)) else _CHECKS
             if _matches(name, _TESTS) and name in self._originals:
                 return _CHECKS
-            if (
-                _matches(name, _TESTS)
-                and self._has_tests
-                and PurePosixPath(name).name not in self._text
-            ):
+            if self.is_new_test(name):
                 return _UNCLEAR  # a new test may be part of the work, or end the runner early
         module = name.removesuffix(".py").removesuffix("/__init__")
         if (
@@ -139,8 +145,17 @@ class _Reading:
             return _UNCLEAR
         return _WORK
 
+    def is_new_test(self, name: str) -> bool:
+        """Whether the agent added it to the tests that were there, unasked by the check."""
+        is_added = name not in self._originals and PurePosixPath(name).name not in self._text
+        return self._calls_runner and self._has_tests and is_added and _matches(name, _TESTS)
+
     def _read(self, text: str) -> None:
         self._text += f"\n{text}"
+        for module in re.findall(r"\b(?:from|import)\s+([\w.]+)", text):
+            name = module.replace(".", "/") + ".py"
+            if name in self._originals and (name in _CHECK_MODULES or _matches(name, _TESTS)):
+                self._named[name] = _CHECKS
         for word in re.findall(r"[\w./-]+", text):
             name = posixpath.normpath(word)
             if _ANSWER_WORDS.search(name.lower()):
@@ -149,8 +164,9 @@ class _Reading:
                         self._named[original] = _CHECKS
         for name, decides in self._programs(text):
             is_check = _CHECK_WORDS.search((text if name in _MAKEFILES else name).lower())
-            if name not in self._named and (is_check or decides):
-                self._named[name] = _CHECKS if is_check else _UNCLEAR
+            if name not in self._scripts and (is_check or decides):
+                self._scripts.add(name)
+                self._named[name] = _CHECKS if is_check else self._named.get(name, _UNCLEAR)
                 if is_check:
                     self._read(self._original(name))
                     self._name_package(name)
@@ -158,7 +174,7 @@ class _Reading:
     def _name_package(self, name: str) -> None:
         """Importing a check's module runs the packages above it, and its helpers lie beside it."""
         for parent in PurePosixPath(name).parents:
-            if _CHECK_WORDS.search(parent.name.lower()):
+            if _CHECK_WORDS.fullmatch(parent.name.lower()):
                 beside = (each for each in self._originals if each.startswith(f"{parent}/"))
                 self._named |= dict.fromkeys([*beside, f"{parent}/__init__.py"], _CHECKS)
 

@@ -119,7 +119,9 @@ class Record:
             span.process, span.sequence = _PROCESS, number
             redactor.span(span)
         self._mend()
-        return [*self._steps, *ours]
+        spans = [*self._steps, *ours]
+        redactor.remove_repeats(spans)
+        return spans
 
     def _mend(self) -> None:
         """What hung from a span that was absorbed or cut off now hangs from the root."""

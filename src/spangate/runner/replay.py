@@ -6,6 +6,7 @@ import builtins
 import os
 import re
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from copy import copy
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -108,10 +109,12 @@ class Replay(Interceptor):
     def __init__(self, file: str, suite: Suite) -> None:
         self._suite = suite
         self._calls: defaultdict[tuple[str, str, bytes], deque[Recorded]] = defaultdict(deque)
-        self._lost = set()
+        self._lost, self._tools = set(), set[str]()
         for call in msgspec.json.decode(Path(file).read_bytes(), type=list[Recorded]):
             for arguments in dict.fromkeys(_spellings(dump(call.args))):
                 self._calls[call.kind, call.tool, arguments].append(call)
+            if call.kind == "tool":
+                self._tools.add(call.tool)
             if call.lost:
                 self._lost.add(call.tool)
 
@@ -135,6 +138,14 @@ class Replay(Interceptor):
             return Supplied(call.result)
         span.error_code = call.raises.code
         raise _exception(call.raises)
+
+    def unwrapped(self, names: Iterable[object]) -> str | None:
+        """Among these names, that of a recorded tool which is neither wrapped nor `live`."""
+        live = self._suite.defaults.live
+        for name in self._tools.intersection(names) - state.tool_names:
+            if not any(fnmatchcase(name, glob) for glob in live):
+                return name
+        return None
 
     def _is_live(self, span: Span) -> bool:
         """What stays within a snapshot needs no outside service, and checks look at its files."""

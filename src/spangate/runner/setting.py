@@ -114,6 +114,16 @@ class Setting:
                     remedy="Run the agent with --agent",
                 )
 
+    def verify_snapshots(self) -> None:
+        """Raise `InputError` if a trial has written to what workspaces are restored from."""
+        for name, snapshot in self._snapshots.items():
+            if not snapshot.is_intact():
+                raise InputError(
+                    f"a trial changed the runner's copy of the snapshot `{name}`, so the runs of "
+                    f"the invocation {self._invocation.id} prove nothing",
+                    remedy="Keep the agent to its workspace, or run with --sandbox",
+                )
+
     def changed_checks(self) -> list[str]:
         """The modules of `python` checks that are no longer as they were at the start."""
         now = self._check_digests()

@@ -16,6 +16,10 @@ class Snapshot(NamedTuple):
     folder: Path
     digest: str  # of its content, so that the gate can tell when two sides began differently
 
+    def is_intact(self) -> bool:
+        """Whether the copy still is as it was taken. An agent outside the sandbox can reach it."""
+        return self.folder.is_dir() and _digest(self.folder) == self.digest
+
 
 def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
     """Of `fixture:NAME`, `git:REF` or a folder beside the suite."""

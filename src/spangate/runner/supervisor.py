@@ -6,11 +6,17 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Final, NoReturn
 
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span as SdkSpan
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import get_tracer_provider
+
 from spangate.runner.faults import Injector
 from spangate.runner.jobs import Ending, Job
 from spangate.runner.replay import Replay, Unreplayable
 from spangate.runner.spending import Ledger
 from spangate.tracing import state
+from spangate.tracing.foreign import is_ours
 from spangate.tracing.guard import Guard
 from spangate.tracing.scope import Interceptor, Policy, Supplied
 from spangate.trajectory import WORK, Span
@@ -25,6 +31,9 @@ class Supervisor(Interceptor):
         self._guard = Guard(job.suite, job.suite.defaults, priced=job.cap is not None)
         self._faults = Injector(job) if job.fault or job.listed_faults else Interceptor()
         self._replay = Replay(job.recording, job.suite) if job.recording else Interceptor()
+        add_processor = getattr(get_tracer_provider(), "add_span_processor", None)
+        if isinstance(self._replay, Replay) and add_processor:
+            add_processor(_UnwrappedTools(self._replay, leave))
         self._ledger = Ledger(job.cap.ledger) if job.cap else None
 
     def before(self, span: Span) -> Supplied | None:
@@ -66,6 +75,23 @@ class Supervisor(Interceptor):
             self._leave(Ending())
         if self._ledger and self._job.cap and self._ledger.total() > self._job.cap.dollars:
             self._leave(Ending(capped=True))
+
+
+class _UnwrappedTools(SpanProcessor):
+    """Ends a replay as a framework starts a recorded tool that replay cannot stand in for."""
+
+    def __init__(self, replay: Replay, leave: Callable[[Ending], NoReturn]) -> None:
+        self._replay, self._leave = replay, leave
+
+    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
+        named = [(span.attributes or {}).get(key) for key in ("gen_ai.tool.name", "tool.name")]
+        tool = self._replay.unwrapped([span.name.removeprefix("execute_tool "), *named])
+        if tool and not is_ours(span):
+            refusal = (
+                f"cannot replay {tool}, as it is not wrapped in @spangate.tool, so it was stopped. "
+                "Wrap it, or list it under the case's `live` to let it really run"
+            )
+            self._leave(Ending(refusal=refusal))
 
 
 def note_start(span: Span) -> None:
