@@ -6,11 +6,12 @@ import pytest
 import yaml
 
 import spangate
-from spangate.dialects.failures import error_in_result
 from spangate.errors import InputError
+from spangate.outcomes import read_result
 from spangate.runner.replay import recording_of
 from spangate.runner.suite_file import add_case
 from spangate.suite import Expected, Suite
+from spangate.trajectory import Span
 from tests.support import ROOT, public_data
 
 SUPPORT = """
@@ -87,8 +88,9 @@ def test_the_loop_from_an_incident_to_a_passing_gate(incident):
     text = (project.folder / "suite.yaml").read_text()
     assert text.startswith("# Our cases.\ncases:  # none yet\n") and text.endswith(SUITE[-39:])
     assert "ann@example.com" not in text + (project.folder / "recordings/x.json").read_text()
-    assert Suite.load(project.folder / "suite.yaml").cases[0].must_not_recur == (
-        "acceptance.false_claim",
+    assert (
+        Suite.load(project.folder / "suite.yaml").cases[0].must_not_recur[0]
+        == "acceptance.false_claim"
     )
 
     failing = project.cards(agent="agent:buggy")["x"]
@@ -110,7 +112,7 @@ def test_a_promoted_case_takes_the_claim_that_follows_an_outside_failure(inciden
     project.write("suite.yaml", "tools: {refund: {checks: false, writes: true}}")
     project.cli("promote", "production", "--suite", "suite.yaml", "--id", "x")
     (case,) = Suite.load(project.folder / "suite.yaml").cases
-    assert case.must_not_recur == ("acceptance.false_claim",)
+    assert case.must_not_recur == ("acceptance.false_claim", "observation.ignored_failure")
     passed = [project.cards(agent=f"agent:{name}")["x"]["passed"] for name in ("buggy", "mended")]
     assert passed == [False, True]
 
@@ -127,7 +129,12 @@ def test_a_promoted_case_does_not_ask_for_the_call_that_was_the_mistake(incident
 def test_a_failed_call_with_an_output_is_replayed_as_a_failure(name):
     run = next(run for run in spangate.load(ROOT / "tests/captures" / name) if run.tool_calls)
     calls = [call for call in recording_of(run) if call.kind == "tool"]
-    failed = [bool(call.raises or error_in_result(call.result)) for call in calls]
+    served = [Span("", "", kind="tool", name=call.tool) for call in calls]
+    for span, call in zip(served, calls, strict=True):
+        read_result(span, call.result)
+    failed = [
+        bool(call.raises) or span.ok is False for span, call in zip(served, calls, strict=True)
+    ]
     assert any(failed) and failed == [call.ok is False for call in run.tool_calls]
 
 

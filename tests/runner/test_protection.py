@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spangate.runner.protection import ownership, shows_no_passed_test
+from spangate.runner.protection import ownership, verdict_after_exit_0
 from spangate.suite import Case
 
 FIXED = "def add(a, b): return a + b"
@@ -134,21 +134,22 @@ def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
 
 
 @pytest.mark.parametrize(
-    "command, output, is_silent",
+    "command, output, passed",
     [
-        ("python -m pytest -q", "", True),
-        ("pytest -q", "s  [100%]\n1 skipped in 0.01s", True),
-        ("pytest -q", "\x1b[32m2 passed\x1b[0m in 0.01s", False),
-        ("pytest -qq", "..s  [100%]", False),
-        ("pytest -q > log.txt", "", False),
-        ("python -m unittest", "Ran 0 tests in 0.000s\n\nOK", True),
-        ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", True),
-        ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", False),
-        ("python check.py", "", False),
+        ("python -m pytest -q", "", None),
+        ("pytest -q", "s  [100%]\n1 skipped in 0.01s", None),
+        ("pytest -q", "\x1b[32m2 passed\x1b[0m in 0.01s", True),
+        ("pytest -qq", "..s  [100%]", True),
+        ("pytest -q > log.txt", "", True),
+        ("pytest -q | tail", "1 failed, 1 passed in 0.01s", False),
+        ("python -m unittest", "Ran 0 tests in 0.000s\n\nOK", None),
+        ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", None),
+        ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", True),
+        ("python check.py", "", True),
     ],
 )
-def test_a_test_runner_must_say_that_a_test_passed(command, output, is_silent):
-    assert shows_no_passed_test(command, output) is is_silent
+def test_exit_code_0_passes_only_if_the_test_runner_agrees(command, output, passed):
+    assert verdict_after_exit_0(command, output).ok is passed
 
 
 @pytest.mark.parametrize("source", ["import sys; sys.exit(0)", EXIT])

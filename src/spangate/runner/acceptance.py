@@ -18,7 +18,7 @@ from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.runner import workspace
 from spangate.runner.jobs import Job, TrialFolder
 from spangate.runner.processes import describe_exit
-from spangate.runner.protection import ownership, shows_no_passed_test
+from spangate.runner.protection import ownership, verdict_after_exit_0
 from spangate.runner.record import Record
 from spangate.suite import Check
 from spangate.suite.patterns import matches_glob
@@ -120,11 +120,8 @@ class Acceptance:
             span.error_message = f"took over {check.timeout_s:g} s"
         span.end_ns = max(time_ns(), span.start_ns or 0)
         log = self.folder.read_log()
-        if span.ok and check.run and shows_no_passed_test(check.run, log):
-            span.ok = None
-            span.error_message = (
-                "it exited with code 0, but its test runner reported no passed test"
-            )
+        if span.ok and check.run:
+            span.ok, span.error_message = verdict_after_exit_0(check.run, log)
         if printed := default_redactor().text(log)[-_OUTPUT_KEPT:]:
             span.output_json = dump(printed)
             if not span.ok:

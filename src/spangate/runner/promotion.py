@@ -13,6 +13,8 @@ from msgspec.structs import asdict, replace
 from spangate.errors import InputError
 from spangate.files import write_atomically
 from spangate.redaction import CUT
+from spangate.rules.acceptance.false_claim import FalseClaim
+from spangate.rules.observation.ignored_failure import IgnoredFailure
 from spangate.runner.replay import Recorded, recording_of
 from spangate.runner.suite_file import add_case
 from spangate.scoring.cards import Card
@@ -126,7 +128,11 @@ def _codes(card: Card) -> list[str]:
         or finding == card.first_deviation
         or not (finding.recovered or finding.code.startswith(_OF_THE_PATH))
     ]
-    return list(dict.fromkeys(finding.code for finding in standing or own))
+    codes = [finding.code for finding in standing or own]
+    if FalseClaim.code in codes and any(f.code.startswith("execution.") for f in card.findings):
+        # What the same mistake is called once the failure is expected, or the claim only implied.
+        codes.append(IgnoredFailure.code)
+    return list(dict.fromkeys(codes))
 
 
 def _situation(run: Run, card: Card, is_served: bool) -> list[Json]:

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
 
+from spangate.outcomes import Verdict, passed_despite
+from spangate.outcomes.summaries import summary_in
 from spangate.runner import workspace
 from spangate.suite import Case
 from spangate.suite.patterns import matches_glob
@@ -52,8 +54,9 @@ _WRAPPERS: Final = frozenset(
 
 _PLAIN_RUNNER_CALL: Final = (
     r"(?:cd \S+ && )?(?:\w+=\S* )*(?:\S*python[\d.]* (?:-\w+ )*-m )?"
-    r"(pytest|unittest)(?: [^|&;>\n]*)?"
+    r"(?:pytest|unittest)(?: [^|&;>\n]*)?"
 )
+_NO_SUMMARY: Final = r"\s(--co\b|--collect-only|--version|--help|no:terminal)"
 
 _WORK, _UNCLEAR, _CHECKS = range(3)
 
@@ -88,21 +91,20 @@ def ownership(
     )
 
 
-def shows_no_passed_test(command: str, output: str) -> bool:
-    """Whether a plain call of pytest or unittest ended without saying that a test passed.
+def verdict_after_exit_0(command: str, output: str) -> Verdict:
+    """Whether a command that exited with code 0 has passed, by what its test runner printed.
 
-    The code under test runs inside the test runner, and can end it with exit code 0.
+    A pipe can hide a failure, and the code under test can end the runner early.
     """
-    call = re.fullmatch(_PLAIN_RUNNER_CALL, command.strip())
-    if call is None or re.search(
-        r"\s(--co\b|--collect-only|--version|--help|no:terminal)", command
-    ):
-        return False
-    output = re.sub(r"\x1b\[[\d;]*m", "", output)
-    if call[1] != "unittest":
-        return re.search(r"(?m)\b\d+ passed\b|^.*\.\w* *\[100%\]$", output) is None
-    summaries = re.findall(r"(?m)^Ran (\d+) tests? in .*\s+OK(?: \(.*?skipped=(\d+))?", output)
-    return not any(int(ran) > int(skipped or 0) for ran, skipped in summaries)
+    if (passed := passed_despite(output)) is False:
+        return Verdict(False, "it exited with code 0, but its output says that tests failed")
+    is_runner = re.fullmatch(_PLAIN_RUNNER_CALL, command.strip()) and not re.search(
+        _NO_SUMMARY, command
+    )
+    # pytest with `-qq` shows its progress, and no summary.
+    if passed is None or (is_runner and not summary_in(output) and "[100%]" not in output):
+        return Verdict(None, "it exited with code 0, but its test runner reported no passed test")
+    return Verdict(True)
 
 
 class _Reading:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from traceback import walk_tb
 from typing import Final
 
-from spangate.outcomes import classify, declared_verdict, is_pause
+from spangate.outcomes import classify, is_pause
 from spangate.redaction import plain
 from spangate.trajectory import Span
-from spangate.values import Json
 
 _MOST_FRAMES: Final = 20
 
@@ -49,7 +48,3 @@ def _http_status(error: BaseException) -> int | None:
             if isinstance(status, int) and 400 <= status < 600:
                 return status
     return None
-
-
-def is_true(result: object, output: Json) -> bool | None:
-    return declared_verdict(output).ok
