@@ -64,7 +64,7 @@ class HistoryRedactor:
         self._room = MAX_REMEMBERED_BYTES
 
     def _redact_with(self, span: Span, raw: list[str]) -> list[_Redacted]:
-        """Redacts the rest of the span too, since its reply may show a secret of the history."""
+        """Redacts the rest of the span too, and returns the messages; nothing if it cannot."""
         if self._room < 0:
             self._forget()
         run, before = span.run_id or span.trace_id, ["", *raw]
@@ -75,7 +75,6 @@ class HistoryRedactor:
         remembered = self._remembered.setdefault((environment, applied), {})
         found = list(map(remembered.get, zip(before, raw, strict=False)))
         new = self._fill(found, raw, span)
-        self._redact(span)
         secrets = self._known_secrets(span)[1]
         if new is not None and secrets != applied:
             _forget_echoes(found, secrets - applied)
@@ -99,7 +98,7 @@ class HistoryRedactor:
     ) -> Sequence[int] | None:
         """Redacts the messages that `found` lacks, and gives their positions; None if it fails."""
         missing = list(compress(count(), map(not_, found)))
-        for batch in _batches(raw, missing):
+        for batch in list(_batches(raw, missing)) or [[]]:
             texts = self._batch([raw[position] for position in batch], span)
             if len(texts) != len(batch):
                 return None
@@ -111,13 +110,13 @@ class HistoryRedactor:
         return missing
 
     def _batch(self, messages: list[str], span: Span) -> list[str]:
-        text = joined(messages)
-        part = Span(span.trace_id, span.span_id, kind="model", run_id=span.run_id, input_json=text)
-        part.session, part.input_digest = span.session, "unused"
-        self._redact(part)
-        if part.input_json == text:
-            return messages
-        return [] if part.input_cut else split(part.input_json or "")
+        """Redacts the span as if these messages were all of its input."""
+        text, cut, digest = joined(messages), span.input_cut, span.input_digest
+        span.input_json, span.input_cut, span.input_digest = text, False, "unused"
+        self._redact(span)
+        redacted = None if span.input_cut else span.input_json
+        span.input_json, span.input_cut, span.input_digest = None, cut, digest
+        return messages if redacted == text else split(redacted or "")
 
 
 def messages_of(spans: Iterable[Span]) -> list[str]:
