@@ -14,7 +14,7 @@ from spangate.gating.policy import Policy
 from spangate.gating.trials import FORBIDDEN, Trial
 from spangate.scoring.comparison import compare
 from tests.gating.builders import said, write_rows
-from tests.support import cli_json
+from tests.support import cli, cli_json
 
 LIMITED = "rate limited by the provider"
 MARKS = {"+": True, "-": False, "?": None, "e": None, "r": True}
@@ -194,3 +194,18 @@ def test_check_reports_calls_beyond_none_and_a_write_made_twice(tmp_path, expect
     (tmp_path / "suite").write_text(json.dumps(suite))
     file = write_rows(tmp_path / "results.jsonl", [row])
     assert cli_json("check", file, "--suite", tmp_path / "suite")["finding_counts"] == {"EXTRA": 1}
+
+
+def test_every_output_copes_with_a_side_that_only_errored(tmp_path):
+    lost = write_rows(tmp_path / "lost.jsonl", rows(side(*["eee"] * 12), side="baseline"))
+    row = {"case_id": "c0", "passed": True, "trajectory": [{"tool": "drop"}], "side": "candidate"}
+    guilty = write_rows(tmp_path / "guilty.jsonl", [row])
+    (suite := tmp_path / "suite.json").write_text('{"defaults": {"forbidden": ["drop"]}}')
+    sides = ["--baseline", lost, "--suite", suite]
+    for output in ("text", "markdown", "junit"):
+        assert cli("gate", *sides, "--candidate", guilty, "--output", output).returncode == 4
+    assert cli("report", guilty, *sides, "--out", tmp_path / "gated.html").returncode == 0
+    assert cli("report", lost, "--out", tmp_path / "lost.html").returncode == 0
+    assert cli("compare", lost, guilty, "--by", "side").returncode == 0
+    refusal = cli("flakes", lost)
+    assert refusal.returncode == 3 and LIMITED in refusal.stderr

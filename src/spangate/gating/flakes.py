@@ -135,8 +135,6 @@ def find_flakes(
         raise InputError("no case was evaluated: there are no trials")
     notes = [*notes, *pooling_notes(trials)]
     if lost := [trial.name for trial in trials if trial.errored]:
-        if len(lost) == len(trials):
-            raise InputError(f"no case was evaluated: every trial errored: {error_causes(trials)}")
         amount = count(len(lost), "errored trial")
         notes.append(f"{amount} left out, {error_causes(trials)}: {names(lost)}")
     failures = Counter(trial.trial for trial in trials if not (trial.passed or trial.errored))

@@ -209,11 +209,11 @@ def suite_imports() -> Iterator[None]:
     """In a trial's process: import the suite's code, which both sides share, and then hide it."""
     checkout: Checkout = sys.modules["sitecustomize"].spangate_checkout
     paths, loaded = list(sys.path), set(sys.modules)
-    checkout.paused = True
     try:
-        yield
+        with checkout.paused():
+            yield
     finally:
-        sys.path[:], checkout.paused = paths, False
+        sys.path[:] = paths
         for name in sys.modules.keys() - loaded:
             if checkout.own_copy(getattr(sys.modules[name], "__file__", None) or os.__file__):
                 del sys.modules[name]

@@ -14,13 +14,15 @@ import json
 import os
 import re
 import sys
+from _thread import get_ident
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from os.path import basename, dirname, exists, isfile, join, realpath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
     from typing import Any
 
 SETTINGS = "settings.json"
@@ -40,13 +42,22 @@ class Checkout:
         with open(join(folder, SETTINGS), encoding="utf-8") as file:
             settings = json.load(file)
         self.folder = folder
-        self.paused = False
+        self._paused: set[int] = set()  # by thread, as the others must stay held to this side
         self._roots: list[tuple[str, str, bool]] = settings["roots"]  # own, other's, is certain
         self._libraries: list[str] = settings["libraries"]
         # Packages and modules that differ between the sides, by file name: own path, other's.
         self._changed: dict[str, list[tuple[str, str]]] = settings["changed"]
         self._is_installed: bool = settings["is_installed"]
         self._redirected: dict[str, tuple[str, str]] = {}  # installed folder and other's, by name
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Let this thread import and read anything."""
+        self._paused.add(get_ident())
+        try:
+            yield
+        finally:
+            self._paused.discard(get_ident())
 
     def own_copy(self, path: str) -> str | None:
         """Where this side has, or would have, a path of the other's. None for any other path."""
@@ -77,12 +88,11 @@ class Checkout:
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
         """Ask the other finders, and swap what they find for this side's own copy."""
-        if self.paused or name.partition(".")[0] == "spangate":
+        if get_ident() in self._paused or name.partition(".")[0] == "spangate":
             return None
         path = None if path is None else self.own_paths(path)
         finders = [each for each in sys.meta_path if each is not self]
-        self.paused = True  # a finder that wraps the others would come back here
-        try:
+        with self.paused():  # a finder that wraps the others would come back here
             specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
             spec = next(filter(None, specs), None)
             if spec is None:
@@ -92,8 +102,6 @@ class Checkout:
             if copy := self.own_copy(spec.origin):
                 return self._own_spec(name, copy, spec.origin)
             return self._instead_of_installed(name, spec.origin) or spec
-        finally:
-            self.paused = False
 
     def _own_spec(self, name: str, copy: str, found: str) -> ModuleSpec:
         folder = dirname(dirname(copy) if basename(copy) == "__init__.py" else copy)
@@ -139,7 +147,10 @@ class Checkout:
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Stop and report any use of the other side's files that no import led to."""
-        if event not in ("exec", "open", "subprocess.Popen", "os.system") or self.paused:
+        if (
+            event not in ("exec", "open", "subprocess.Popen", "os.system")
+            or get_ident() in self._paused
+        ):
             return
         if event == "exec":
             file = getattr(arguments[0], "co_filename", "<")
@@ -158,24 +169,24 @@ class Checkout:
         """Shared data, such as a `.env` that only one side has, is no side's code."""
         for file in files:
             if (copy := self.own_copy(file)) and isfile(copy) and isfile(file):
-                self.paused = True
-                try:
+                with self.paused():
                     is_same = _read(file) == _read(copy)
-                finally:
-                    self.paused = False
                 if not is_same:
                     raise self._report(f"uses the other side's {file}, and not its own {copy}")
 
     def _check_command(self, given: Iterable[Any], environment: Mapping[str, str] | None) -> None:
         words = [os.fsdecode(word) for word in given]
         line = " ".join(words)
-        self._check_files(filter(os.path.isabs, [*words, *re.split(r"[\s'\"=]+", line)]))
+        paths = list(filter(os.path.isabs, [*words, *re.split(r"[\s'\"=:]+", line)]))
+        self._check_files(paths)
         if environment is None or isinstance(environment, dict):
             self.add_to(os.environ if environment is None else environment)
-        if self._is_installed and re.search(_WITHOUT_HOOK, line):
+        if re.search(_WITHOUT_HOOK, line) and (
+            self._is_installed or any(map(self.own_copy, paths))
+        ):
             raise self._report(
                 f"starts `{basename(words[0])}` without its PYTHONPATH, "
-                "so it would import the installed project"
+                "so it could import the other side's code"
             )
 
     def _report(self, problem: str) -> ImportError:

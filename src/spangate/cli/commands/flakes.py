@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from spangate.cli import common, verdicts
+from spangate.errors import InputError
 
 
 @click.command("flakes", context_settings={"show_default": True})
@@ -38,6 +39,7 @@ def command(
     Exit codes: 0 stable, 2 flaky cases, 4 too few trials to judge, 3 bad input.
     """
     from spangate.gating import samples
+    from spangate.gating.errored import error_causes
     from spangate.gating.flakes import find_flakes
     from spangate.gating.quarantine import write_stubs
     from spangate.gating.sources import load_side, load_suite
@@ -51,6 +53,8 @@ def command(
         check_output(quarantine_out, "quarantine file", [*sources, suite])
     given = samples.candidate() if sample else sources
     trials, notes = load_side(given, load_suite(suite), where, None)
+    if trials and all(trial.errored for trial in trials):
+        raise InputError(f"no case was evaluated, as every trial errored: {error_causes(trials)}")
     flakes = find_flakes(trials, k=k, min_trials=min_trials, notes=notes)
     if quarantine_out:
         write_stubs(quarantine_out, flakes.stubs)
