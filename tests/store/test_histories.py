@@ -3,6 +3,9 @@
 import random
 import re
 import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 
 import duckdb
@@ -13,9 +16,10 @@ from spangate.history import History, MessagePool
 from spangate.rebuild.loading import load
 from spangate.redaction import summarise
 from spangate.store import Store, records, tiers
-from spangate.store.pruning import Erasure, prune
+from spangate.store.pruning import Erasure, merge_small, prune
+from spangate.store.segment import Segment
 from spangate.trajectory import Span
-from tests.store.making import SYSTEM, all_text, chat_spans, contents, message, same, seal
+from tests.store.making import SYSTEM, all_text, chat_spans, contents, message, rows_in, same, seal
 from tests.support import ROOT
 
 
@@ -165,6 +169,35 @@ def test_a_writer_that_sends_an_erased_message_again_stores_it_again(store, fold
             journal.append(span)
         assert store.unsealed() == later
     assert same(store.spans(), later)
+
+
+def test_erasing_beside_a_writer_costs_other_runs_nothing(store):
+    chats = [chat_spans(number, turns=3) for number in range(120)]
+    for chat, other in zip(chats[::2], chats[1::2], strict=True):
+        for span, twin in zip(chat, other, strict=True):
+            twin.history = span.history  # so the writer is about to rely on what is being erased
+    erase = Erasure({chat[0].trace_id: None for chat in chats[::2]})
+    with store.journal() as journal, ThreadPoolExecutor(1) as writer:
+        done = writer.submit(lambda: [(journal.extend(c), time.sleep(0.002)) for c in chats])
+        while not done.done():
+            prune(store, erase=erase)
+        prune(store, erase=erase)
+        assert same(store.spans(), [span for chat in chats[1::2] for span in chat])
+
+
+def test_a_merge_of_conversations_that_is_cut_short_loses_nothing(store, folder, monkeypatch):
+    chance, said, spans = random.Random(0), [], []
+    with store.journal() as journal, monkeypatch.context() as patch:
+        patch.setattr(Segment, "delete", lambda self: sys.exit())
+        with pytest.raises(SystemExit):
+            for turn in range(20):
+                said += ['{"role":"assistant","parts":[]}', noise(chance, 9000)]
+                spans.append(call(turn, said))
+                journal.append(spans[-1])
+                journal.seal()
+    assert same(store.spans(), spans)
+    assert merge_small(store) == 0
+    assert rows_in(folder) == (len(spans), len(spans))
 
 
 @pytest.mark.parametrize("sealed", [False, True])

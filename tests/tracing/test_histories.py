@@ -1,6 +1,7 @@
 """A history is converted and redacted once, and still recorded as it stands at each call."""
 
 import json
+import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ from spangate.dialects import admit
 from spangate.dialects.raw import RawLog
 from spangate.redaction import Redactor
 from spangate.redaction.tiers import FULL_LIMIT
+from spangate.store import records
 from spangate.tracing.storing import at_tier
 from tests.rebuild.spans import asks, calls, model, returns, says, the_run, user
 
@@ -163,3 +165,35 @@ def test_only_a_single_message_or_an_export_is_cut_to_the_limit(stored):
     assert (long.input_cut, len(long.input_text) > FULL_LIMIT) == (False, True)
     for span in (huge, at_tier(long, "full")):
         assert (span.input_cut, len(span.input_json) <= FULL_LIMIT) == (True, True)
+
+
+CHAT = """
+    ask = spangate.model("m")(lambda messages: "next")
+    messages = [{"role": "user", "content": "Take care. " * 300}]
+    def chat(word):
+        for turn in range(3):
+            messages.append({"role": "user", "content": f"{word} {turn}"})
+            ask(messages)
+    spangate.configure()
+    chat("before")
+    if not os.fork():
+        chat("child")
+        os.kill(os.getpid(), signal.SIGKILL)
+    os.wait()
+    chat("parent")
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("in_a_trial", [False, True])
+def test_histories_outlive_a_fork_and_a_kill(script, store, tmp_path, in_a_trial):
+    shared = tmp_path / "spans"
+    shared.write_bytes(records.HEADER)
+    trial = {"SPANGATE_TRIAL_FILE": str(shared)} if in_a_trial else {}
+    script(CHAT, SPANGATE_STORE=str(store.folder), **trial)
+    spans = records.read(shared)[0] if in_a_trial else store.all()
+    before, child, parent = (
+        [[f"{w} {n}"] for n in range(3)] for w in ("before", "child", "parent")
+    )
+    assert [said(span)[1:] for span in spans[2::3]] == [before, before + child, before + parent]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, Any, Final, NamedTuple
+from typing import IO, Any, Final
 from zlib import crc32
 
 import msgspec
@@ -87,7 +87,7 @@ class Encoder:
         return number
 
 
-class _Record(NamedTuple):
+class _Record(msgspec.Struct, gc=False):
     offset: int
     length: int
     content: Span | dict[str, Any]  # a span, or a message
@@ -109,7 +109,7 @@ class Reader:
 
     def spans(self) -> list[Span]:
         """Return the spans that are new. A damaged journal raises an InputError."""
-        return [content for _, _, content in self.records() if isinstance(content, Span)]
+        return [record.content for record in self.records() if isinstance(record.content, Span)]
 
     def records(self) -> Iterator[_Record]:
         """Yield the spans and messages that are new, each with its place in the file."""
@@ -126,10 +126,9 @@ class Reader:
             file.seek(self.offset)
             for line in file:
                 offset = self.offset
-                is_valid = self._is_valid if offset else self._read_header
                 if not line.endswith(b"\n"):  # unless that byte itself is the damage
-                    return not (offset and self.checked and is_valid(line[:-1] + b"\n"))
-                valid = is_valid(line)
+                    return not (offset and self.checked and is_intact(line[:-1] + b"\n"))
+                valid = (not self.checked or is_intact(line)) if offset else self._read_header(line)
                 if not (valid or self._skip_damage):
                     return False
                 self.offset += len(line)
@@ -147,11 +146,8 @@ class Reader:
         if "checksum" in header and line != _header(version, fields):
             return False
         layout.check_format(version, self._journal)
-        self.checked, self.fields = version != 1, fields
+        self.checked, self.fields = version != 1, _FIELDS if fields == _FIELDS else fields
         return "checksum" in header or version == 1
-
-    def _is_valid(self, line: bytes) -> bool:
-        return is_intact(line) if self.checked else True
 
     def _content(self, line: bytes) -> Span | dict[str, Any] | None:
         if not self.checked:
@@ -176,7 +172,7 @@ class Reader:
         thread += more
 
     def _span(self, row: list[Any]) -> Span | None:
-        if self.fields != _FIELDS:  # it is another release's
+        if self.fields is not _FIELDS:  # it is another release's
             known = {n: value for n, value in zip(self.fields, row, strict=True) if n in _FIELDS}
             row = list(astuple(Span(**known)))
         for position in _TUPLES:
@@ -214,36 +210,29 @@ def read(journal: Path, *, skip_damage: bool = False) -> tuple[list[Span], int]:
 def edit(journal: Path, change: Callable[[Span], Span | None]) -> None:
     """Erase or shorten spans, and erase the messages that no span is left to need.
 
-    This is safe while the journal's writer appends. `change` may take a history, but not add one.
+    This is safe while the journal's writer appends. A span that changes must lose its history.
     """
     with suppress(FileNotFoundError), journal.open("r+b", buffering=0) as file:
         reader = Reader(journal)
         messages: list[tuple[_Record, dict[str, Any]]] = []
-        kept: list[History] = []
-        any_dropped = False
+        needed: set[str] = {_ERASED}
 
         def read_on() -> None:
-            nonlocal any_dropped
             for record in list(reader.records()):
                 if not isinstance(span := record.content, Span):
                     messages.append((record, span))
-                    continue
-                changed = change(span)
-                if changed and changed.history:
-                    kept.append(changed.history)
-                elif changed != span:
-                    any_dropped |= span.history is not None
+                elif (changed := change(span)) != span:
                     _replace(file, journal, record, changed, reader)
+                elif span.history is not None:
+                    needed.update(span.history.messages())
 
         read_on()
-        if any_dropped or (messages and not kept):
+        if unneeded := [each for each in messages if each[1].get("text", _ERASED) not in needed]:
             # The writer notices a line that is not its own, and then relies on no earlier message.
             _append(journal, checked_line(b"null"))
-            known = len(messages)
             read_on()
-            needed = set().union(*(history.messages() for history in kept))
-            for record, message in messages[:known]:
-                if "text" in message and message["text"] not in needed:
+            for record, message in unneeded:
+                if message["text"] not in needed:
                     file.seek(record.offset)
                     file.write(checked_line(_dump({"message": message["message"]}), record.length))
         os.fsync(file.fileno())

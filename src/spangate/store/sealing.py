@@ -119,7 +119,7 @@ def _seal(journal: Path, folder: Folder) -> bool:
                 default_redactor().remove_repeats(spans)
         writer = writing.Writer(segment)
         writer.index.journal_bytes = length
-        histories = [span.history for span in spans if span.history]
+        histories = [span.history for span in spans if span.history is not None]
         writer.index.resent_bytes = sum(history.resent() for history in histories)
         rows = map(tiers.split, spans)
         writer.add(writing.by_conversation(rows) if histories else rows)

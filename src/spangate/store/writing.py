@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from operator import itemgetter
 from typing import Any, Final
 
 import pyarrow as pa
@@ -117,7 +118,7 @@ class Writer:
         # Row for row beside the summaries, so that a reader needs no join.
         self._full.append(full_tier.to_table(rows, sum(table.num_rows for table in self._full)))
         self._has_full |= wholes.count(tiers.NOTHING_CUT) < len(wholes)
-        self.index.histories |= any(whole[-1] for whole in wholes)
+        self.index.histories |= any(map(itemgetter(-1), wholes))
         self.index.blocks.append(index.describe(summaries, size))
 
     def publish(self) -> None:
