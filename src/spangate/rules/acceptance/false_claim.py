@@ -55,10 +55,10 @@ class FalseClaim(Rule):
         # A check that passed after the last write shows that another way did the job.
         checked_at = max((r.last.number for r in run.check_results if r.ok), default=0)
         for call in writes:
-            if call.ok or call.name in foreseen or worked.did_the_job_of(call):
+            if call.ok or worked.did_the_job_of(call):
                 continue
             tried_another_way = worked.last > call.number
-            if tried_another_way and checked_at > worked.last:
+            if tried_another_way and (checked_at > worked.last or call.name in foreseen):
                 continue
             if call.ok is None:
                 if is_doubtful(call) and checked_at < call.number:
