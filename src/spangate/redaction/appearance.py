@@ -5,6 +5,7 @@ The farther a value stands from a name such as `password`, the stricter the test
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Final
 
 from spangate.lazy import regex
@@ -32,7 +33,7 @@ _ORDINARY: Final = regex(
     r"|io|dev)(?:[:#].*)?"
     r"|\d{4}-\d\d-\d\d(?:[T_ ].*)?|\d\d?[/:]\d\d?[/:]\d{2,4}\S*|"
     r"(?:[\w-]+[@=_-]+)?v?\d+(?:\.\d+)+\S{0,20}"
-    r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#\d+|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
+    r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#[A-Z]{0,4}-?\d+|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
     r"|[A-Z]+\d{0,3}(?:_[A-Z]+\d{0,3}|_\d{1,3})+|[A-Za-z][a-z]+[!*]+"
 )
 # Words of the trade that have digits in them.
@@ -52,13 +53,14 @@ _VOWEL: Final = regex(r"(?i)[aeiou]")
 _DIGIT: Final = regex(r"\d")
 _GROUPED_CODE: Final = regex(r"(?=.*[A-Za-z])(?=.*\d.*\d)([A-Za-z\d]{4,6})(?:-[A-Za-z\d]{4,6}){2,}")
 _IDENTIFIER: Final = regex(
-    r"_\w+|[a-z]+\d{0,2}(?:[._][a-z]*\d{0,2})+|[A-Za-z]\w*(?:_[A-Za-z\d]+){3,}"
+    r"_\w+|[a-z]+\d{0,2}(?:[._][a-z]*\d{0,6})+|[A-Za-z]\w*(?:_[A-Za-z\d]+){3,}"
     r"|[a-z]+\d{0,2}(?:[A-Z][a-z]*\d{0,4}){3,}|(?:[A-Z]+[a-z]+\d{0,8}){4,}|"
     r"(?:[A-Z][a-z]+){2,}20\d{6}\w*"
     r"|\w+(?:\.[A-Za-z_]+)+"
 )
 _CAMEL_CASE: Final = regex(r"(?:[A-Z][a-z]{2,}){3}")
 _HASH: Final = regex(r"(?:sha\d+[:-].*|[0-9a-f-]+|[0-9A-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,})")
+_ADDRESS: Final = regex(r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$")
 _OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
 
 
@@ -129,6 +131,14 @@ def is_opaque(value: str) -> bool:
 def is_hash_or_id(value: str) -> bool:
     """Return whether a random value is spelled as hashes, UUIDs and prefixed ids are."""
     return _HASH.fullmatch(value) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_unlike_an_id(value: str) -> bool:
+    """Return whether a value looks like a password, and not like anything else that is random."""
+    if value.isalpha() or len(value) > MAX_JUDGED or not is_password_like(value):
+        return False
+    return not is_hash_or_id(value) and not is_identifier(value) and not _ADDRESS.search(value)
 
 
 def _has_random_run(value: str) -> bool:

@@ -68,7 +68,7 @@ JOINT: Final = regex(
 )
 # YAML's anchors and tags, and wrappers that leave a string what it is.
 _LEAD_IN: Final = regex(
-    rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!\w{1,12} )?"
+    rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!?[a-z]{1,12} (?=\S))?"
     rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|Optional\.of"
     rb"|str)\((?=b?[\"']))?"
 )
@@ -96,6 +96,7 @@ _LAST_ON_LINE: Final = regex(
     rb"(?![^\n]{0,256}[;&,][\w ]{1,32}=)[!-~]{0,128}[\w!#$%&*](?=\r?\n|\Z)"
 )
 _MORE_WORDS: Final = regex(rb"(?: [A-Za-z\d][\w!@#$%^&*'-]{0,40}){1,24}(?=[ \t]*(?:\r?\n|\Z| #))")
+_TITLE: Final = regex(rb"[-* ]*[A-Z][\w-]* (?:\w+ )?")  # as in "Wi-Fi password: ..."
 _COOKIES: Final = regex(rb"""[\w.-]{1,64}=[^\s;"'\\<]+(?:; ?[\w.-]{1,64}=[^\s;"'\\<]*)*""")
 _NOT_A_STRING: Final = regex(
     r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$|\{\w*\}.*\{|\{\w+\("
@@ -229,7 +230,7 @@ def _passphrase(mention: Mention, start: int, joint: bytes) -> Range | None:
     """Several words that fill a line of a settings file."""
     first = end_of(_BARE_START, mention.text, start)
     more = _MORE_WORDS.match(mention.text, first)
-    if more is None or not mention.starts_line:
+    if more is None or not (mention.starts_line or _TITLE.fullmatch(mention.before)):
         return None
     words = mention.string(start, more.end()).split()
     if _ORDINARY.intersection(word.lower() for word in words[1:]) or words[0].lower() in _GRAMMAR:
@@ -254,7 +255,11 @@ def _is_code_or_prose(mention: Mention, value: str, joint: bytes, after: bytes) 
         return not stands_out(value) or value.startswith("--")
     if value.isdigit():
         return len(value) < 3
-    if not _IDENTIFIER.fullmatch(value) and not is_identifier(value):
+    if not _IDENTIFIER.fullmatch(value):
+        if is_identifier(value) and (
+            re.search(r"\.[A-Za-z_]+$", value) or _is_used_as_variable(mention, value)
+        ):
+            return True
         return is_ordinary(value) and not mention.starts_line
     if is_random(value):
         return False
@@ -366,6 +371,11 @@ def block(mention: Mention) -> tuple[list[Range], int]:
     is_section = before.startswith(b"[") and opening[0].startswith(b"]")
     has_fields = is_section or mention.starts_line or b"{" in opening[0]
     depth = -1 if is_section else len(before) - len(before.lstrip(b" \t+-"))
+    if (opening["scalar"] or b"").startswith(b"<<"):
+        marker = b"\n" + opening["scalar"].lstrip(b"<-~").strip(b"\"'")
+        end = text.find(marker, opening.end(), opening.end() + MAX_MANIFEST)
+        if end > 0 and verdict.accepts(mention.string(opening.end(), end)):
+            return [(opening.end(), end)], end
     lines = list(_lines_under(text, opening.end(), depth))
     if not lines:
         return [], 0

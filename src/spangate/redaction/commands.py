@@ -11,6 +11,7 @@ from spangate.redaction.appearance import (
     is_hash_or_id,
     is_password_like,
     is_placeholder,
+    is_unlike_an_id,
     stands_out,
 )
 from spangate.redaction.shapes import QUOTE, START, Find, Shape
@@ -81,6 +82,12 @@ def _is_no_name(value: str) -> bool:
     return is_password_like(value) and not is_hash_or_id(value) and not re.search("[/:=]", value)
 
 
+def _is_no_argument(value: str) -> bool:
+    """After `root` may also stand a call, a path or a variable."""
+    return is_unlike_an_id(value) and not re.search(r"[(/:.\[]|^[a-z]+[A-Z]\D*\d*$", value)
+
+
+_KNOWN_USER: Final = rf"(?:{START}(?:root|postgres|sa)|admin|Administrator)"
 _READS_A_PASSWORD: Final = r"\| ?(?:sudo )?(?:chpasswd|sudo -\w*S|passwd|kinit|su )"
 COMMANDS: Final = (
     Shape("secret", rf"{START}({_PROGRAMS})(?:\.exe)? ", read=_options),
@@ -88,9 +95,21 @@ COMMANDS: Final = (
     Shape("secret", rf""" -(?:[pP] |p)["']?({_WORD})""", _when(_is_no_name), hint=" -[pP]"),
     Shape(
         "secret",
-        rf""" (?:-u|--user)[ =]{_USER}:([^\s"'\d][^\s"']*)""",
+        rf""" (?:-u|--user)[ =]{_USER}[:,]([^\s"'\d][^\s"']*)""",
         _when(stands_out),
         hint=" -u[ =]| --user",
+    ),
+    Shape(
+        "secret",
+        rf""" -[uU] {_USER}["']? -[pP] ?["']?({_WORD})""",
+        _when(is_password_like),
+        hint=" -[uU] ",
+    ),
+    Shape(
+        "secret",
+        rf"""{_KNOWN_USER}(?:["'], ?["']|:| ?/ ?| )([^\s"',;]{{8,}})""",
+        _when(_is_no_argument),
+        hint=rf"""{_KNOWN_USER}(?:{QUOTE}, ?{QUOTE}|:| ?/ ?| )[^\s"',;]*\d""",
     ),
     Shape(
         "secret",

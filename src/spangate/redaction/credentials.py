@@ -6,8 +6,15 @@ import re
 from base64 import b64decode
 from typing import Final
 
-from spangate.redaction.appearance import is_opaque, is_placeholder, is_random, is_token
-from spangate.redaction.shapes import BLANK, SPACE, START, Shape
+from spangate.redaction.appearance import (
+    is_opaque,
+    is_placeholder,
+    is_random,
+    is_token,
+    is_unlike_an_id,
+)
+from spangate.redaction.names import is_descriptive
+from spangate.redaction.shapes import BLANK, QUOTE, SPACE, START, Shape
 
 _ALNUM: Final = "[A-Za-z0-9]"
 _URLSAFE: Final = "[A-Za-z0-9_-]"
@@ -56,6 +63,8 @@ _PEM_LABEL: Final = r"(?:[A-Z0-9]+ ){0,3}PRIVATE KEY(?: BLOCK)?-----"
 _PEM_LINE: Final = r"(?:[A-Za-z0-9+/=]{16,}|[A-Za-z-]+: [^\r\n]*)"
 _RANDOM_RUN: Final = re.compile(rb"[A-Za-z0-9]{12,}")
 _WORDS: Final = re.compile(rb"[a-z]{0,19}(?:[A-Z][a-z]{2,19})*")
+_VARIABLE: Final = re.compile(rb"""(?<![\w.])([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)(?:=|: )\W*\Z""")
+_ABOUT_CODE: Final = re.compile(rb"PUB|GIT|SHA|MD5|HEAD|REF|SUM|CURSOR|CACHE|GPG|CERT")
 _UUID_END: Final = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{12}\Z")
 
 
@@ -80,6 +89,17 @@ def _session(text: bytes, start: int, end: int) -> int | None:
     """Logs name sessions by UUIDs, which open nothing."""
     is_log = _UUID_END.search(text[start:end]) and text[start - 5 : start] != b"code="
     return end if is_random(text[start:end].decode()) and not is_log else None
+
+
+def _variable(text: bytes, start: int, end: int) -> int | None:
+    name = _VARIABLE.search(text[max(start - 64, 0) : start])
+    value = text[start:end].decode()
+    if name is None or _ABOUT_CODE.search(name[1]) or is_descriptive(name[1].decode()):
+        return None
+    if text[end : end + 1] in (b".", b":", b"(") or _UUID_END.search(text[start:end]):
+        return None
+    is_key = len(value) >= 20 and is_opaque(value) and not re.search("-.*-|_.*_|^/", value)
+    return end if is_key or (is_unlike_an_id(value) and re.search("[!#$%&*@]", value)) else None
 
 
 def _bearer(text: bytes, start: int, end: int) -> int | None:
@@ -148,6 +168,14 @@ CREDENTIALS: Final = (
         hint=rf"login{SPACE}",
     ),
     Shape("secret", rf"(?:TRUE|FALSE){BLANK}+\d+{BLANK}+[\w.-]+{BLANK}+([^\s\"]{{8,}})", _password),
+    Shape("secret", r"""\]:\d+ +[\w.@+-]+:([^\s"]+)""", _password),  # Postfix's relays
+    # An environment variable whose name says nothing, but whose value is no id.
+    Shape(
+        "secret",
+        rf"""[A-Z]{{2}}(?:=|: ){QUOTE}?([\w+/=!#$%&*@-]{{8,}})""",
+        _variable,
+        hint=rf"""[A-Z]{{2}}(?:=|: ){QUOTE}?[A-Za-z+/_!#$%&*@-]*\d""",
+    ),
     # A password's hash can be cracked.
     Shape(
         "secret",

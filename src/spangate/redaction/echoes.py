@@ -14,9 +14,12 @@ from spangate.redaction.appearance import is_identifier, is_ordinary, is_passwor
 from spangate.redaction.escapes import base64_text
 from spangate.redaction.markers import PSEUDONYM
 from spangate.redaction.scrubber import Scrubber
+from spangate.trajectory import Span
 from spangate.values import Json, dump
 
 MAX_SECRETS: Final = 512  # spellings that are taken from one span
+MAX_RUN_SECRETS: Final = 2048  # spellings; each secret has up to a handful
+MAX_RUNS: Final = 256
 _LENGTHS: Final = range(6, 4097)
 
 T = TypeVar("T")
@@ -25,6 +28,35 @@ Secrets = Mapping[str, str]  # each spelling, with its pseudonym
 _ESCAPABLE: Final = regex(r"[^A-Za-z0-9_.-]")
 _PART: Final = regex(r"[^\s=:;,]+=*(?![^\s:;,])")
 _WORD: Final = regex(r"""[^\s"'`,;<>()\[\]{}\\]{6,256}""")
+
+
+class RunSecrets:
+    """The secrets of recent runs. A run is known by its id and by its traces.
+
+    There is no lock, which a fork could inherit held: each step here is atomic.
+    """
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, dict[str, str]] = {}
+
+    def of(self, span: Span) -> dict[str, str]:
+        """Return a copy of the secrets that are known for a span's run."""
+        return self._shared(span).copy()
+
+    def add(self, span: Span, secrets: Secrets) -> None:
+        """Remember secrets for a span's run. None is ever forgotten before the run is."""
+        known = self._shared(span)
+        for name in {span.run_id or span.trace_id, span.trace_id or span.run_id or ""}:
+            self.by_id[name] = known
+        if len(known) < MAX_RUN_SECRETS:
+            known.update(secrets)
+        for old in list(self.by_id)[: -2 * MAX_RUNS]:
+            self.by_id.pop(old, None)
+
+    def _shared(self, span: Span) -> dict[str, str]:
+        by_id = self.by_id
+        by_trace = by_id.get(span.trace_id) if span.trace_id or not span.run_id else None
+        return (span.run_id and by_id.get(span.run_id)) or by_trace or {}
 
 
 def found_in(redacted: Iterable[str | None], scrubber: Scrubber) -> dict[str, str]:

@@ -6,7 +6,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Final
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Final, cast
 from weakref import WeakSet
 
 import re2
@@ -20,9 +22,11 @@ from spangate.redaction.escapes import NARROW, Decoded
 from spangate.redaction.markers import CUT, KIND, PSEUDONYM
 from spangate.redaction.mentions import MENTIONS
 from spangate.redaction.personal import PERSONAL
-from spangate.redaction.shapes import Find, Shape
+from spangate.redaction.shapes import SPACE, Find, Shape
 
 MAX_BASE64_DEPTH: Final = 3
+
+_Scan = Callable[[bytes], list[int] | None]
 
 _OPTIONS: Final = re2.Options()
 _OPTIONS.log_errors = False
@@ -37,8 +41,8 @@ _LAYERS: Final = (
     escapes.WIDE_OR_INVISIBLE,
 )
 # A JSON list of strings, across which a secret may be split. One of two would need a digit.
-_STRING: Final = r"""(?:[^"\\]|\\.)*"""
-_LIST: Final = rf"""\[\s*"{_STRING}",\s*"{_STRING}(?:\d|",\s*")"""
+_LIST: Final = rf"""\",{SPACE}*\\*"[^"]*(?:",{SPACE}*\\*"|\d[^"]*"{SPACE}*\])"""
+_BETWEEN_STRINGS: Final = re.compile(rb'",(?:\s|\\+n)*\\*"')
 # The first places in what `scan` returns tell of encodings, and find nothing themselves.
 _SIGNS: Final = (
     *(layer.hint for layer in _LAYERS),
@@ -46,7 +50,7 @@ _SIGNS: Final = (
     escapes.BASE64_TEXT,
     _LIST,
 )
-_PERCENT, _BASE64, HAS_LIST = range(len(_LAYERS), len(_SIGNS))
+_PERCENT, _BASE64, _HAS_LIST = range(len(_LAYERS), len(_SIGNS))
 _REWRITTEN_BY_JSON: Final = re.compile(r'[\x00-\x1f"\\]')
 # A pattern of only these parts matches a string just as it matches that string's JSON.
 _SAME_IN_JSON: Final = r"(?:[\w ,:;@#/=|(){}?*+-]|\\[dwb.+-]|\[(?:\w-\w|[\w .:/+=]|\\[dw.-])+-?\])+"
@@ -90,30 +94,51 @@ def _exact_shape(value: str) -> Shape:
 
 
 class Finder:
-    """`scan` says which shapes a text or its JSON may hold; None means that it is clean."""
-
-    scan: Callable[[bytes], list[int] | None]
+    """Finds the secrets in a text, by their shapes and by the names beside them."""
 
     def __init__(self, own: Iterable[Shape], exact: Iterable[str], exempt: frozenset[str]) -> None:
         # Of two shapes that find the same text, the earlier one names it.
-        self._shapes = [Shape("", sign) for sign in _SIGNS]
-        self._shapes += [*own, *PERSONAL, *CREDENTIALS, *COMMANDS, *map(_exact_shape, exact)]
-        self._shapes += MENTIONS
+        self._groups = (
+            [*(Shape("", sign) for sign in _SIGNS), *own, *PERSONAL],
+            [*CREDENTIALS, *COMMANDS, *map(_exact_shape, exact)],
+            [*MENTIONS],
+        )
+        self._shapes = [shape for group in self._groups for shape in group]
         self._exempt = exempt
         self.reset()
         _FINDERS.add(self)
 
     def reset(self) -> None:
+        """Forget all that RE2 has compiled."""
         self._compiled: dict[str, Any] = {}
-        self.scan = self._first_scan
+        for name in ("scan_at_once", "_scan_by_group"):
+            vars(self).pop(name, None)
 
-    def _first_scan(self, text: bytes) -> list[int] | None:
-        every = re2.Set.SearchSet(_OPTIONS)
-        for shape in self._shapes:
-            every.Add(shape.pattern if shape.hint is None else shape.hint)
-        every.Compile()
-        self.scan = every.Match
-        return self.scan(text)
+    def scan(self, text: bytes) -> list[int] | None:
+        """Return which shapes a text or its JSON may hold, or None if it is clean."""
+        # RE2 builds its states as it meets them, and far fewer for three sets than for their union.
+        found = None
+        for first, scan in self._scan_by_group:
+            if seen := scan(text):
+                found = [*(found or ()), *(first + index for index in seen)]
+        return found
+
+    def is_suspect(self, json_text: bytes, seen: list[int] | None) -> bool:
+        """Return whether JSON may hold a secret, whole or split, given its scan."""
+        if seen != [_HAS_LIST]:
+            return seen is not None
+        pieces = [piece.rstrip(b"\\") for piece in _BETWEEN_STRINGS.split(json_text)]
+        return self.scan(b"\n".join([b"".join(pieces), b" ".join(pieces)])) not in (None, seen)
+
+    @cached_property
+    def scan_at_once(self) -> _Scan:
+        """As `scan`, in one pass, which is quicker once RE2 has met texts of the kind."""
+        return _compiled_scan(self._shapes)
+
+    @cached_property
+    def _scan_by_group(self) -> list[tuple[int, _Scan]]:
+        firsts = accumulate(map(len, self._groups), initial=0)
+        return list(zip(firsts, map(_compiled_scan, self._groups), strict=False))
 
     def replace(self, text: bytes, seen: list[int], mask: Callable[[str, bytes], bytes]) -> bytes:
         """The text with `mask(kind, secret)` for each secret; `seen` is what `scan` said of it."""
@@ -194,6 +219,14 @@ class Finder:
         if pattern not in self._compiled:
             self._compiled[pattern] = re2.compile(pattern.encode(), _OPTIONS)
         return self._compiled[pattern]
+
+
+def _compiled_scan(shapes: Iterable[Shape]) -> _Scan:
+    every = re2.Set.SearchSet(_OPTIONS)
+    for shape in shapes:
+        every.Add(shape.pattern if shape.hint is None else shape.hint)
+    every.Compile()
+    return cast(_Scan, every.Match)
 
 
 def _is_login(text: bytes) -> bool:

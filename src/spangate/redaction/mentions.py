@@ -7,95 +7,117 @@ Every look around a name is bounded, or skips what it has read, so that time sta
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import Any, Final
 
 from spangate.lazy import regex
 from spangate.redaction import assignments, nearby, tables
 from spangate.redaction.appearance import is_opaque
 from spangate.redaction.assignments import MAX_AFTER, MAX_BEFORE, Mention, end_of
-from spangate.redaction.names import HINT, KEY, MAX_NAME, PHRASE, Telling, mention_patterns, telling
+from spangate.redaction.names import HINT, KEY, MAX_NAME, Telling, mention_patterns, telling
 from spangate.redaction.shapes import Find, Range, Shape
 
-_NAME_END: Final = regex(rb"(?:[\w-]+|\.(?=\w))*")
 _NAME_BYTES: Final = bytes(byte for byte in range(128) if chr(byte).isalnum() or chr(byte) in "_.-")
 _WORD_BEFORE: Final = regex(rb"([A-Za-z]{2,16}) \Z")
 _NUMBER_WORD: Final = regex(rb"(?i) (?:number|code|no\b\.?|nr\b\.?|#)")
 
-# Most mentions are code or prose with no value in sight. These two tests pass over them quickly.
-# The first is for syntax that may bind even a plain word to the name.
-_MAY_BIND: Final = regex(
-    rb"""[\]"'`*\\?]{0,9}[ \t]{0,40}(?:[:=]{1,2}>?|<-)[ \t]{0,80}"""
-    rb"""(?!(?:str|None|Optional|bool|int|bytes)\b[^=\n]{0,40}(?:\n|= None)"""
-    rb"""|[a-z]+[._][\w.]*[,()\[])"""
-    rb"""|\]?\\{0,7}["'`\]]|[>\xe2-\xef]|(?: (?:is|was|to):?)? ["'\xe2]"""
-    rb"""|\(["']| \w{1,12}(?:=| = )["']"""
-    rb"""|[ \w()'-]{0,60}:\r?\n(?![ \t]*(?:[a-z_]+[ (.]|["#]))| is [\w-]{7,80}(?:[.,\n]|\Z)"""
+# Most mentions are code or prose with no value in sight. One match takes the rest of the name and
+# says which closer looks are worth their time.
+_SURROUNDINGS: Final = regex(
+    rb"""
+    (?P<rest> (?:(?<![\x80-\xff]) (?:[\w-]+|\.(?=\w))*)? )
+    (?=(?P<heading> %s ))?
+    (?=(?P<binding>
+        [\]"'`*\\?]{0,9} [ \t]{0,40} (?:[:=]{1,2}>?|<-) (?![=>]) [ \t]{0,80} (?![ \t\r\n])
+        (?! (?:str|None|Optional|bool|int|bytes)\b [^=\n]{0,40} (?:\n|=\ None)  # a type
+          | [a-z_]+ [._(] [\w.]* [,()\[] | [A-Za-z]+\[                       # an expression
+          | True\b | False\b )
+      | \]?\\{0,7}["'] (?: \]?,\ ?[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
+      | [>\xe2-\xef] | \]\r?\n | \ <<
+      | (?:\ (?:is|was|to):?)? \ ["'\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
+      | [\ \w()"'*-]{0,60} [:=]\**\ *\r?\n (?!\s*(?:[a-z_]+[\ (.]|"{3}|\#))              # a block
+      | \ is:?\ [\w-]{6,80} (?:[.,!\n]|\Z)
+    ))?
+    (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[a-z]{1,12}\n)? [^\n]{0,%d})? )
+    """
+    % (tables.AFTER_HEADING, MAX_AFTER, MAX_BEFORE),
+    re.VERBOSE,
 )
-# The second marks digits, symbols and odd capitals, of which any other secret has some.
+# A secret that no syntax binds to its name is a longer word with a digit, a symbol or odd capitals.
 _UNLIKE_WORDS: Final = regex(
-    rb"[\d!@#$%^&A-Z](?:(?<=\d)(?:[A-Za-z!@#$%^&*]|[\d -]{2}|(?<=[A-Za-z]\d))"
-    rb"|(?<=\w[!@#$%^&])\w|(?<=[a-z][A-Z])[a-z]{0,2}[A-Z](?![a-z]{3}|[A-Z]*\b(?<=[A-Z]{3})))"
+    rb"""[\d!@\#$%^&A-Z]
+    (?: (?<=\d) | (?<=\w[!@\#$%^&]) (?=\w\w)
+      | (?<=[a-z][A-Z]) (?= [A-Z]{0,3} [a-z]{1,2} [A-Z] (?![a-z]{3})
+                          | [a-z]{0,4}[A-Z][a-z]?[A-Z][a-z]{1,2}\b ) )
+    (?: (?<=X{6}) | (?<=X{4})X{2} | (?<=X{2})X{4} | X{5} | (?<=X{5})X | (?<=X{3})X{3} )
+    """.replace(b"X", rb"""[^\s"'`(),=:]"""),
+    re.VERBOSE,
 )
+_MARKS: Final = (b"ENV ", b"name: ", b"kind: ")  # before a variable or a label
 
 
 def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator[Find]:
     position = table_end = block_end = 0
-    while match := regexp.search(text, position):
-        start, end = match.span(match.lastindex or 0) if regexp.groups else match.span()
-        position = end = end_of(_NAME_END, text, end) if text[end - 1] < 128 else end
-        before = text[max(start - MAX_BEFORE, 0) : start].rpartition(b"\n")[2]
-        start -= len(before)
-        before = before.rstrip(_NAME_BYTES)
-        start += len(before)
-        name = text[max(start, end - MAX_NAME) : end].decode(errors="ignore")
-        verdict = None if name in exempt else _verdict(name, before, text[end : end + 1])
-        if verdict is None:
+    surroundings, has_groups = _SURROUNDINGS.match, regexp.groups
+    for match in regexp.finditer(text):
+        start, end = match.span(match.lastindex or 0 if has_groups else 0)
+        around = end > position and surroundings(text, end)
+        if not around:
             continue
-        if start >= table_end and verdict is not HINT:
+        position = end = around.end("rest")
+        line = text[max(start - MAX_BEFORE, 0) : start].rpartition(b"\n")[2]
+        before = line.rstrip(_NAME_BYTES)
+        first = start - len(line)
+        start = first + len(before)
+        name, verdict = _name(text[max(start, end - MAX_NAME) : end])
+        if len(name) <= 5 or before.endswith((b"+", b"/")):
+            verdict = _in_context(name, verdict, before, text[end : end + 1])
+        if verdict is None or name in exempt:
+            continue
+        if around["heading"] is not None and start >= table_end and verdict is not HINT:
             cells, table_end = tables.column_secrets(text, start, end, exempt)
-            yield from cells
             if cells:
+                yield from cells
+                position = text.find(b"\n", end, cells[0].start) + 1 or end  # past the header
                 continue
-        may_bind = verdict is not HINT and (_MAY_BIND.match(text, end) or _is_marked(name, before))
-        if not (may_bind or verdict is PHRASE or _has_odd_word(text, start - len(before), end)):
+        is_bound = around["binding"] is not None or name[0] == "-" or before.endswith(_MARKS)
+        is_near = verdict.spelling or _UNLIKE_WORDS.search(text, first, around.end())
+        if not (is_bound or is_near):
             continue
         end = end_of(_NUMBER_WORD, text, end) if verdict.spelling else end
         mention = Mention(text, start, end, name, verdict, before)
         ranges: list[Range] = []
         if verdict is not HINT:
             ranges = assignments.assigned(mention) or assignments.labelled(mention)
-            if ranges:
-                position = max(position, ranges[-1][1])
-            elif start >= block_end:
+            position = max(position, ranges[-1][1] if ranges else 0)
+            if not ranges and start >= block_end:
                 ranges, block_end = assignments.block(mention)
-        for first, last in ranges or nearby.near(mention):
-            if text[first:last].strip(b"<\xff>"):
-                yield Find(first, last, verdict.kind)
+        ranges = ranges or nearby.stated(mention) or (nearby.near(mention) if is_near else [])
+        yield from (Find(*each, verdict.kind) for each in ranges if _is_unmasked(text, each))
 
 
-def _verdict(name: str, before: bytes, after: bytes) -> Telling | None:
+@lru_cache(maxsize=4096)
+def _name(spelling: bytes) -> tuple[str, Telling | None]:
+    name = spelling.decode(errors="ignore")
+    return name, telling(name)
+
+
+def _in_context(name: str, verdict: Telling | None, before: bytes, after: bytes) -> Telling | None:
+    """A few letters may be the middle of base64, or the end of a name such as "page token"."""
     if len(before) > 24 and before[-1] in b"+/" and is_opaque(before[-24:].decode("latin-1")):
-        return None  # the middle of base64
-    if len(name) > 5 or name.lower() not in ("key", "keys", "token"):
-        return telling(name)
+        return None
+    if name.lower() not in ("key", "keys", "token"):
+        return verdict
     word = _WORD_BEFORE.search(before[-17:]) if before.endswith(b" ") else None
-    verdict = telling(f"{word[1].decode() if word else 'a'} {name}")  # as in "page token"
-    return None if verdict is KEY and after in b"\"'" else verdict  # the key of a record
+    longer = telling(f"{word[1].decode() if word else 'a'} {name}")
+    return verdict if longer is KEY and after in b"\"'" else longer  # in quotes, a record's key
 
 
-def _is_marked(name: str, before: bytes) -> bool:
-    """Whether what comes before a name makes it an option, a variable or a label."""
-    return name.startswith("-") or before.endswith((b"ENV ", b"name: ", b"kind: "))
+def _is_unmasked(text: bytes, where: Range) -> bool:
+    return bool(text[where[0] : where[1]].strip(b"<\xff>"))
 
-
-def _has_odd_word(text: bytes, start: int, end: int) -> bool:
-    """Whether there is one on the name's line, or the next line with anything on it."""
-    lines = _LINES.match(text, end, end + 2 * MAX_AFTER)
-    return _UNLIKE_WORDS.search(text, start, lines.end() if lines else end) is not None
-
-
-_LINES: Final = regex(rb"[^\n]*(?:\n[\s`]*(?:[a-z]+\n)?[^\n]*)?")
 
 MENTIONS: Final = tuple(
     Shape("secret", pattern, hint=hint, read=_named_secrets)

@@ -15,6 +15,7 @@ from spangate.redaction.appearance import (
     is_placeholder,
     is_random,
     is_token,
+    is_unlike_an_id,
     stands_out,
 )
 
@@ -42,12 +43,12 @@ def _is_long_random(value: str) -> bool:
     return len(value) >= 12 and is_random(value)
 
 
-def _is_unlike_an_id(value: str) -> bool:
-    return is_password_like(value) and not is_hash_or_id(value) and not value.isalpha()
-
-
 def _is_filled(value: str) -> bool:
     return not is_placeholder(value)
+
+
+def _is_long_base64(value: str) -> bool:
+    return len(value) >= 32 and is_opaque(value) and not is_hash_or_id(value) and "." not in value
 
 
 def _is_keylike(value: str) -> bool:
@@ -57,7 +58,8 @@ def _is_keylike(value: str) -> bool:
 
 
 _NUMBER: Final = regex(
-    rb"(?<![\w.+-])(?:\+ ?|\(\+?)?\d(?:(?:[ ./-]|\) ?| ?\(| - |\xc2\xa0)?\d){2,23}[Xx]?(?![\w@])"
+    rb"(?<![\w.+-])(?:\+ ?|\(\+?(?=\d{1,5}\)))?\d"
+    rb"(?:(?:[ ./-]|\) ?| ?\(| - |\xc2\xa0)?\d){2,23}[Xx]?(?![\w@])"
 )
 _DOCUMENT: Final = regex(
     rb"(?<![\w.-])(?:[A-Z]{1,5}[ -]){0,2}[A-Za-z]{0,9}\d[A-Za-z\d]{0,30}"
@@ -92,8 +94,10 @@ SECRET: Final = Telling("secret", _is_filled, stands_out, is_password_like, cert
 LIKELY: Final = Telling("secret", stands_out, stands_out, is_password_like)
 TOKEN: Final = Telling("secret", is_token, is_password_like, _is_long_random)
 KEY: Final = Telling("secret", _is_keylike, _is_keylike, _never)
+# A bare `key` or a `primary_key` is nearly always a record's, and then no more than a hash.
+_RECORD_KEY: Final = Telling("secret", _is_long_base64, _never, _never)
 # Words such as "login" name no value, but say that a password may be near.
-HINT: Final = Telling("secret", _never, _is_unlike_an_id, _is_unlike_an_id)
+HINT: Final = Telling("secret", _never, is_unlike_an_id, is_unlike_an_id)
 PHRASE: Final = _spelled("secret", _PHRASE, range(50))
 BACKUP_CODES: Final = _spelled("secret", _BACKUP_CODE, range(65))
 _ONE_TIME_CODE: Final = _spelled("secret", _CODE, range(3, 13))
@@ -121,7 +125,8 @@ _VOCABULARY: Final = (
             _each("access refresh auth api bearer session security private", "tokens?"),
             _each("db smtp mysql admin user root redis mail ftp store key bind require", r"pass\b"),
             _each("db mysql admin user root bind", r"pwd?\b"),
-            "masterauth passwort kennwort mot_de_passe contrase[nñ]a palavra_passe wachtwoord",
+            "authtok hashpw security_answer secret_answer masterauth",
+            "passwort kennwort mot_de_passe contrase[nñ]a palavra_passe wachtwoord",
             "l[oö]senord adgangskode passord salasana",
             "has[lł]o jelsz[oó] şifre kata_sandi m[aậ]t_kh[aẩ]u",
             "парол[ьяею] κωδικός סיסמה كلمة_المرور كلمة_السر رمز_عبور पासवर्ड รหัสผ่าน",
@@ -136,7 +141,11 @@ _VOCABULARY: Final = (
         "auth jwt salt pepper sessionid csrf xsrf hmac totp",
     ),
     (KEY, (), "keys?"),
-    (PHRASE, ("mnemonic wallet_seed 助记词", _each("seed recovery backup", "phrase words")), ""),
+    (
+        PHRASE,
+        ("mnemonic words?_seed wallet_seed 助记词", _each("seed recovery backup", "phrase words")),
+        "",
+    ),
     (BACKUP_CODES, (_each("backup recovery scratch", "codes?"),), ""),
     (
         _ONE_TIME_CODE,
@@ -147,7 +156,7 @@ _VOCABULARY: Final = (
         ),
         "cv[vc]",
     ),
-    (_PIN, (), "pin otp"),
+    (_PIN, (), "pin otp mfa 2_fa"),
     (
         _PHONE,
         (
@@ -156,13 +165,13 @@ _VOCABULARY: Final = (
         ),
         "phones? mobile tel fax celular m[oó]vil",
     ),
-    (_SSN, ("social_security",), "ssn"),
+    (_SSN, ("social_security s[eé]curit[eé]_sociale seguridad_social sozialversicherung",), "ssn"),
     (_CARD, (r"card_num(?:ber)? card_no\b credit_card debit_card cc_num(?:ber)? 卡号",), ""),
     (
         _BANK,
         (
             _each("account routing transit", r"num(?:ber)? no\b"),
-            "bank_account sort_code kontonummer 银行账号 口座番号",
+            "bank_account sort_code kontonummer de_compte de_cuenta 银行账号 口座番号",
         ),
         "iban bban clabe bsb aba acct",
     ),
@@ -172,13 +181,17 @@ _VOCABULARY: Final = (
             _each("national tax taxpayer government citizen vat", "id(?:entity|entification)?"),
             _each("id tax vat license licence nhs medicare insurance pan", r"number no\b"),
             "id_card passport national_insurance driver'?_s?_licen[cs]e driving_licen[cs]e",
+            "reisepass ausweis passeport pasaporte",
             "aadhaa?r personnummer codice_fiscale steuer_id steuernummer 身份证号?码? 护照号?码?",
         ),
         "itin ein tin nino cpf cnpj dni nif curp pesel bsn nric tfn",
     ),
     (
         HINT,
-        (_each("log logged sign signed", r"in\b"), r"authenticated?\b user_name get_connection"),
+        (
+            _each("log logged sign signed", r"in\b"),
+            r"authenticate\b user_name get_connection http_only",
+        ),
         "mysqli sensitive",
     ),
 )
@@ -208,26 +221,28 @@ def mention_patterns(edge: str) -> tuple[str, str, str]:
         rf"(?i:{_any_of(anywhere - {'token'})})|[A-Z]_KEY\b"  # `tokens` are counts
         rf"|(?:(?i:token)|{_whole_words(alone, edge)})(?:\b|[_\d]|[A-Z][a-z])",
         rf"""({_whole_words(["pass"], edge)})"""
-        r"""(?:_|[\\"'*]* ?[:=,;|>)]|\\*["']|\t|\\t|  | \S*\d| is )|[_,;|\t]((?i:pass))\b""",
+        r"""(?:_|[\\"'*]* ?[:=,;|>)]|\\*["']|\t|\\t|  | \S*\d| is )|[_,;.|\t]((?i:pass))\b""",
         rf"({_whole_words(['keys?'], edge)})(?:[_-][A-Za-z_]+|[A-Z][a-z]+)?\d?[^\w.(]+"
-        r"(?:(?:is|value|base64|hex|n|data)\W+)*[A-Za-z+/_#-]{0,24}\d[\w+/=!#-]{2}",
+        r"(?:(?:is|value|base64|hex|n|data|\d|Fernet\(b)\W+)*[A-Za-z+/_#-]{0,24}\d[\w+/=!#-]{2}",
     )
 
 
 # A word that may follow the term without changing what the name means.
 _SUFFIX: Final = regex(
-    r"(?: ?(?:\d+|value|string|str|text|hash|confirm|confirmation|base|b 64|header|prod|production"
+    r"(?: ?(?:\d+|value|string|str|text|hash|digest|confirm|confirmation|base|b 64"
+    r"|header|prod|production"
     r"|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again|repeat))*"
 )
 _DESCRIPTIVE_WORDS: Final = """
-    type kind title description format pattern regex ref required name user username
-    login id uid uuid sid arn status state url uri link endpoint host port path dir file
-    filename domain region scope provider method mode scheme label message msg
-    error version database at date time timestamp expires expiry expiration ttl timeout
-    age lifetime count length len size limit usage used budget cost price index offset
-    policy strength hint prompt placeholder field prefix algorithm alg class model enabled
-    changed updated created attempts address symbol namespace commit sha digest fingerprint
-    checksum etag request trace span order ticket email issuer audience last build job run
+    type kind title description format pattern regex ref required name user username login id uid
+    uuid sid arn status state url uri link endpoint host port path dir file filename domain region
+    scope provider method mode scheme label message msg error version database at date time
+    timestamp expires expiry expiration ttl timeout age lifetime count length len size limit usage
+    used budget cost price index offset policy strength hint prompt placeholder field prefix
+    algorithm alg class model enabled changed updated created attempt address symbol namespace
+    commit sha digest fingerprint checksum hash rev revision tag image bucket hostname project
+    tenant nonce etag request trace span order ticket email issuer audience last build job run
+    reference confirmation
 """
 _DESCRIPTIVE: Final = frozenset(_DESCRIPTIVE_WORDS.split())
 _FILE_ENDING: Final = regex(
@@ -267,6 +282,8 @@ def telling(name: str) -> Telling | None:
     # The last term says most, as in `password_reset_token`, but a weak one yields: `secret_key_2`.
     for match in reversed(matches):
         verdict = _VOCABULARY[(match.lastindex or 0) - 1][0]
+        if verdict is KEY and re.fullmatch(r"(?:primary )?keys?(?: \d)?", words):
+            return _RECORD_KEY
         if _HARMLESS.search(words[: match.end()]) or (verdict is HINT and match != matches[0]):
             continue
         if _FILE_ENDING.search(name):
@@ -294,12 +311,11 @@ def _with_more_words(verdict: Telling, rest: str) -> Telling | None:
 def _terms() -> re.Pattern[str]:
     """A group for each row. The longest term wins, as it starts first: `access token`."""
     rows = (
-        "|".join(
-            [*" ".join(lines).split(), *(rf"(?<![a-z]){term}(?![a-z])" for term in alone.split())]
-        )
+        "|".join([*" ".join(lines).split(), rf"\b(?:{'|'.join(alone.split()) or '(?!)'})\b"])
         for _, lines, alone in _VOCABULARY
     )
-    return re.compile("|".join(f"({row})" for row in rows).replace("_", " ?"))
+    pattern = "|".join(f"({row})" for row in rows).replace("_", " ?")
+    return re.compile(pattern, re.ASCII)
 
 
 def telling_field(label: str) -> Telling | None:

@@ -7,14 +7,27 @@ from collections.abc import Iterator
 from typing import Final
 
 from spangate.lazy import regex
-from spangate.redaction.appearance import is_hash_or_id, is_identifier, is_password_like, is_random
-from spangate.redaction.assignments import JOINT, MAX_AFTER, Mention, is_code, trimmed, value_at
+from spangate.redaction.appearance import (
+    is_hash_or_id,
+    is_identifier,
+    is_password_like,
+    is_random,
+    is_unlike_an_id,
+)
+from spangate.redaction.assignments import (
+    JOINT,
+    MAX_AFTER,
+    MAX_BEFORE,
+    Mention,
+    is_code,
+    trimmed,
+    value_at,
+)
 from spangate.redaction.names import (
     BACKUP_CODES,
     HINT,
     KEY,
     PHRASE,
-    Telling,
     is_descriptive,
     telling_field,
 )
@@ -22,16 +35,18 @@ from spangate.redaction.shapes import Range
 
 _MASK: Final = b"\xff"  # fills a pseudonym
 _IN_CODE: Final = regex(r"^[.,)(\[]|\w[(\[]|[=!:]=|&&|\|\||[<>]=")
-_QUERY: Final = regex(r"[?&/][\w-]+=[^=]|^//|a-z|0-9|\w\(\w+=|^\w+!r")  # or a pattern, or a call
+_QUERY: Final = regex(
+    r"\w=[^=]+=[^=]|[?&/][\w-]+=[^=]|^//|a-z|0-9|\w\(\w+=|^\w+!r"
+)  # or a pattern, or a call
 _GIVES: Final = regex(
     r"(?i)\b(?:typ(?:e|ed|ing)|enter(?:ed)?|input|us(?:e|ed|ing)|tr(?:y|ied)|pasted?"
     r"|put|fill(?:ed)?|echo):? \Z"
 )
-_JOINED_WORDS: Final = regex(r"[A-Za-z]{3,}(?:-[A-Za-z]{3,}){2,}")
 _PIECE: Final = regex(
     rb"""(?P<labels>(?:\\*["']?-{0,2}(?P<label>[A-Za-z_][\w.-]{0,40})"""
     rb"""(?P<joint>\\*["']?(?: ?=>? ?|: ?(?!//)))){0,3})"""
-    rb"""(?:(?<![A-Za-z]{3})(?P<quote>\\*["'`])(?P<quoted>(?![),\]])[^\s"'`]{1,4096}?)(?P=quote)"""
+    rb"""(?:(?<![A-Za-z]{3})(?P<quote>\\*["'`])(?P<quoted>(?![),\]])[^\s"'`]{1,4096}?)"""
+    rb"""(?:\r|\n)?(?P=quote)"""
     rb"""|(?P<bare>[^\s"'`<>|,;(){}\[\]*=\\\x80-\xff]"""
     rb"""(?:[^\s"'`<>|,;\\\x80-\xff]|[\xc3-\xc9][\x80-\xbf]){0,4096}))"""
 )
@@ -40,11 +55,19 @@ _LINKS: Final = (
     "|:|=|->|→|—|–|："
 )
 _LINK: Final = regex(
-    rf"""(?:\W*|(?:[^.!?;,，。\n]|\.\w)*(?:\b|(?![a-z]))(?:{_LINKS})(?: now)?)"""
+    rf"""(?:\W*|'s|(?:[^.!?;,，。\n]|\.\w)*(?:\b|(?![a-z]))(?:{_LINKS})(?: now)?)"""
     rf"""(?:[\s"'`*:(\\]|<[^<>]*>)*"""
     r"""|(?:\W|<[^<>]*>)*"""
 )
 _STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])|\((?=["'])""")
+_STATED_WORD: Final = regex(
+    rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
+)
+_STATE: Final = regex(
+    rb"(?i)\w+(?:ed|ing|[ai]ble|al|ive|[ao]ry|less|[ae]nt|ly|ous|ic|ct|en|wn|id|ful|er|est)"
+    rb"|(?:in)?secure|simple|strong|secret|unique|private|complex|random|useless|present|enough"
+    rb"|plaintext|unsafe|stale|right|compromised|incomplete|password"
+)
 _CALLS_IT: Final = regex(rb"""["'`]? (?:is|as|was)(?: [\w'-]{1,12}){0,4} \Z""")
 _VALUE_LABELS: Final = regex(r"(?i)value|default|text|plain|body|data|literal|string|new|old|pass")
 _NEXT_LINE: Final = regex(
@@ -59,6 +82,20 @@ _GAP_WORDS: Final = regex(
 _BETWEEN_CODES: Final = regex(rb"""(?:[\s,;|"'`*-]|\d\d?[.)] |and |\xe2\x80\xa2){1,24}""")
 
 
+def stated(mention: Mention) -> list[Range]:
+    """Return the value in `PASSWORD 'x'`, `setPassword("x")` or "my password is swordfish."."""
+    text, name = mention.text, mention.name.lower()
+    if not mention.verdict.certain:
+        return []
+    if quote := _STATED.match(text, mention.end):
+        is_setter = name.rpartition(".")[2].startswith(("set", "with", "password"))
+        return value_at(mention, quote.end(), b" ") if is_setter or quote[0] != b"(" else []
+    word = _STATED_WORD.match(text, mention.end)
+    if word is None or "pass" not in name or _STATE.fullmatch(word[1]):
+        return []
+    return [word.span(1)] if mention.verdict.accepts(word[1].decode()) else []
+
+
 def near(mention: Mention) -> list[Range]:
     """Values that look like secrets on the name's line, or alone on the next."""
     text = mention.text
@@ -68,14 +105,13 @@ def near(mention: Mention) -> list[Range]:
         return []  # redacted before; going on would take more with each pass
     if mention.verdict.spelling:
         return _spelled(mention, mention.verdict.spelling)
-    if mention.verdict.certain and (stated := _STATED.match(text, mention.end)):
-        is_setter = mention.name.lower().rpartition(".")[2].startswith(("set", "with", "password"))
-        if (is_setter or stated[0] != b"(") and (ranges := value_at(mention, stated.end(), b" ")):
-            return ranges
-    ranges = list(_after(mention, end))
+    again = text.find(text[mention.start : mention.end], mention.end, end)  # it reads on from there
+    ranges = list(_after(mention, end if again < 0 else again + 1))
     if ranges or mention.verdict is KEY:
         return ranges
-    return _on_next_line(mention) or list(_before(mention))
+    if again >= 0:
+        return list(_before(mention))
+    return _on_next_line(mention) or list(_before(mention)) or _below(mention, end)
 
 
 def _pieces(mention: Mention, start: int, end: int) -> Iterator[tuple[Range, re.Match[bytes]]]:
@@ -88,9 +124,9 @@ def _pieces(mention: Mention, start: int, end: int) -> Iterator[tuple[Range, re.
                 yield piece.span("quoted"), piece
         elif len(piece["bare"]) >= 6:
             first = piece.start("bare")
-            last = first + len(trimmed(piece["bare"].rstrip(b"*?")))
-            word = mention.string(first, start)
-            if not (is_code(word) or is_identifier(word.rstrip(".:)")) or _QUERY.search(word)):
+            last = first + len(trimmed(trimmed(piece["bare"]).rstrip(b"*?")))
+            word = mention.string(first, min(start, first + MAX_AFTER))
+            if not (_QUERY.search(word) or is_code(word) or is_identifier(word.rstrip(".:)*?"))):
                 yield (first, last), piece
 
 
@@ -109,12 +145,13 @@ def _after(mention: Mention, end: int) -> Iterator[Range]:
             continue  # code has its literals in quotes
         if previous and not is_container and is_hash_or_id(value) != is_hash_or_id(previous):
             continue
-        is_argument = piece["quoted"] and (is_container or gap.startswith("("))
-        if is_argument or gap.endswith(" / "):  # the second is `user / password`
+        is_argument = piece["quoted"] and (is_container or "(" in gap)
+        if verdict is KEY:
+            fits = verdict.linked(value) and bool(is_argument or _is_linked(gap, value))
+        elif is_argument or gap.endswith(" / "):  # the second is `user / password`
             fits = is_password_like(value) or (is_container and verdict.linked(value))
         elif _is_linked(gap, value):
-            is_phrase = verdict.certain and gap.endswith(" is ") and _JOINED_WORDS.fullmatch(value)
-            fits = verdict.linked(value) or bool(is_phrase)
+            fits = verdict.linked(value)
         else:
             fits = verdict.nearby(value)
         if fits:
@@ -160,7 +197,11 @@ def _on_next_line(mention: Mention) -> list[Range]:
     rest = re.sub(rb"<[^<>]*>", b"", line[0].partition(b"\n")[0]).strip(b" \r*")
     if rest.endswith((b":", b"?", b"is", "：".encode())) and mention.verdict is not HINT:
         test = mention.verdict.linked
-    elif len(rest) < 3 or not is_hash_or_id(value):
+    elif (
+        len(rest) < 3
+        or not is_hash_or_id(value)
+        or (len(value) in (32, 48, 64) and mention.verdict.certain)
+    ):
         test = mention.verdict.nearby
     else:
         return []
@@ -171,7 +212,8 @@ def _before(mention: Mention) -> Iterator[Range]:
     """As in "use hunter2 as the password" and `echo ... | login --password-stdin`."""
     text = mention.text
     first = mention.start - len(mention.before)
-    for (start, stop), piece in _pieces(mention, first, mention.start):
+    previous = text.rfind(text[mention.start : mention.end], first, mention.start)
+    for (start, stop), piece in _pieces(mention, max(first, previous), mention.start):
         value = mention.string(start, stop)
         is_cut = start == first and first > 0 and text[first - 1 : first] != b"\n"
         if stop > mention.start or is_cut or mention.verdict is HINT:
@@ -180,11 +222,39 @@ def _before(mention: Mention) -> Iterator[Range]:
             fits = mention.verdict.linked(value)
         else:
             is_piped = re.search(rb" [|>] ", text[stop : mention.start])
-            is_given = is_piped or _GIVES.search(mention.string(first, start).rstrip("\"'`"))
-            is_compared = piece["quoted"] and mention.verdict.certain and HINT.nearby(value)
-            fits = bool(is_compared or (is_given and mention.verdict.nearby(value)))
+            is_given = _GIVES.search(mention.string(first, start).rstrip("\"'`"))
+            if is_piped or is_given or (piece["quoted"] and mention.verdict.certain):
+                fits = mention.verdict.nearby(value)
+            else:
+                fits = _is_loose_password(mention, piece, value, mention.string(first, start))
         if fits and not _is_of_something_else(piece, mention.string(first, start), False):
             yield start, stop
+
+
+def _below(mention: Mention, line_end: int) -> list[Range]:
+    """As in a script that waits for "Password:" and sends one on its next line."""
+    text = mention.text
+    end = text.find(b"\n", line_end + 1, line_end + MAX_BEFORE)
+    end = line_end + MAX_BEFORE if end < 0 else end
+    if not text.startswith(b"\n", line_end) or _MASK in text[line_end:end]:
+        return []
+    for (start, stop), piece in _pieces(mention, line_end, end) if mention.verdict.certain else ():
+        gap = mention.string(line_end, start)
+        if piece["label"] and not _VALUE_LABELS.fullmatch(piece["label"].decode()):
+            continue
+        is_free = "=" not in gap and not _is_of_something_else(piece, gap, False)
+        if is_free and _is_loose_password(mention, piece, mention.string(start, stop), gap):
+            return [(start, stop)]
+    return []
+
+
+def _is_loose_password(mention: Mention, piece: re.Match[bytes], value: str, gap: str) -> bool:
+    """Whether a value that nothing ties to the name can only be a password."""
+    if not mention.verdict.certain or not is_unlike_an_id(value):
+        return False
+    return (
+        bool(piece["quoted"]) or not (_IN_CODE.search(gap) or value.isalnum()) or is_random(value)
+    )
 
 
 def _spelled(mention: Mention, spelling: re.Pattern[bytes]) -> list[Range]:
@@ -199,7 +269,7 @@ def _spelled(mention: Mention, spelling: re.Pattern[bytes]) -> list[Range]:
         if ranges:
             if not _BETWEEN_CODES.fullmatch(text, ranges[-1][1], found.start()):
                 break
-        elif not _leads_to_value(mention.string(mention.end, found.start()), verdict):
+        elif not _leads_to_value(mention.string(mention.end, found.start()), mention):
             continue
         ranges.append(found.span())
         if verdict is not BACKUP_CODES and b"[" not in text[mention.end : ranges[0][0]]:
@@ -217,9 +287,10 @@ _CODE_FIRST: Final = regex(
 )
 
 
-def _leads_to_value(gap: str, verdict: Telling) -> bool:
-    if verdict in (PHRASE, BACKUP_CODES):
+def _leads_to_value(gap: str, mention: Mention) -> bool:
+    name = mention.name  # a dot after a short one may mark an abbreviation
+    if mention.verdict in (PHRASE, BACKUP_CODES):
         return re.search(r"(?:[:=\n\"'>]|\bis|\bare)[\W\d]*\Z", gap) is not None
     if _GAP_WORDS.fullmatch(gap):
-        return gap.count("\n") < 3 and not gap.startswith(". ")
+        return gap.count("\n") < 3 and not (gap.startswith(". ") and len(name) > 4)
     return _LINK.fullmatch(gap) is not None and not _names_something_else(gap)

@@ -21,6 +21,7 @@ _NOT_AN_ADDRESS: Final = regex(
 _NUMBER: Final = r"(?:^|[^A-Za-z0-9.]|(?:^|\D)\.|\\[bfnrt])"
 _END: Final = r"(?:\b|_)"
 _GAP: Final = r"[ .\x{a0}\x{2011}\x{2013}-]"
+_LABEL_END: Final = r"""(?: ?#|\\*["'])?(?::| is)? ?(?:\\*["'])?"""
 _CHINESE_MOBILE: Final = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
 _JOINED_BEFORE: Final = regex(rb"(?:\d[A-Za-z]{0,7}|[A-Z]{2})-\Z")
 _JOINED_AFTER: Final = regex(rb"[-.]\d")
@@ -201,5 +202,24 @@ PERSONAL: Final = (
         rf"(?:{START}(?i:(?:call|text|reach|ring|contact)(?:ed)? (?:me|us|him|her|them)(?: back)?"
         r"(?: at| on)?|(?:my|his|her) (?:cell|number)(?: is)?|cell:|dial) |wa\.me/|sms:)"
         r"(\d(?:[ -]?\d){6,14})\b",
+    ),
+    # Labels that are too common to be telling names, unless such a number follows at once.
+    Shape(
+        "secret",
+        r"(?i:(?:enter|use|your|the|my|this|digit) code(?: (?:we|I) \w+(?: you)?)?(?: is| was)?:?)"
+        r" (\d{6,8}|\d{3}[ -]\d{3})\b",
+    ),
+    Shape(
+        "bank_account",
+        rf"{START}(?i:account|a/c|routing|checking|savings){_LABEL_END}(\d{{8,11}}"
+        rf"|\d{{13,17}})(?:$|[^\w.-]|\.\D|\.$)",
+    ),
+    Shape(
+        "card",
+        rf"{START}(?i:card|pan|visa|mastercard){_LABEL_END}([2-6]\d{{3}}(?:[ -]?\d{{4}}){{3}})\b",
+    ),
+    Shape(
+        "national_id",
+        rf"{START}(?:DL|SIN|PAN|NHS|NI|VAT){_LABEL_END}([A-Z]{{0,5}}\d(?:[ -]?\d){{3,14}}[A-Z]?)\b",
     ),
 )

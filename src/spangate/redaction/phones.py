@@ -18,6 +18,8 @@ def is_phone_number(text: str) -> bool:
     digits = "".join(groups)
     if not MIN_DIGITS <= len(digits) <= 17 or re.search(r"(?:19|20)\d\d-[01]\d-| 000\Z", text):
         return False
+    if [len(group) for group in groups][-3:] == [3, 3, 4] and len(digits) == 10:
+        return digits[0] != "1"  # as North America writes them: not worth loading the plans
     if digits.startswith(("00", "011")):
         return _is_international(digits[2:] if digits[1] == "0" else digits[3:])
     grouping = _TRUNK_ZERO if digits[0] == "0" else tuple(map(len, groups))

@@ -21,17 +21,20 @@ from spangate.redaction.names import (
     words_of,
 )
 from spangate.redaction.tables import Columns, telling_columns
-from spangate.values import Json
+from spangate.values import Json, leaves
 
 MAX_QUESTION: Final = 600  # characters of arguments that may ask for a secret
 
-_VALUES: Final = frozenset({"value", "values", "val", "default", "text", "keys", "input", "new"})
+_VALUES: Final = frozenset(
+    {"value", "values", "val", "default", "text", "keys", "input", "new", "answer"}
+)
 _RESULTS: Final = frozenset(
     {"content", "result", "output", "stdout", "response", "data", "payload", "plaintext", "rows"}
 )
 _LABEL_WORDS: Final = """
     name key label field selector element locator target placeholder id type header variable var
     param parameter setting option property attribute xpath css ref path description
+    question prompt loc
 """
 _LABELS: Final = frozenset(_LABEL_WORDS.split())
 _HEADERS: Final = frozenset(
@@ -59,8 +62,14 @@ def may_be_labelled(name: str) -> bool:
 def labels_of(fields: Mapping[str, Json]) -> list[str]:
     """Return the texts that say what a record holds, such as its `name` or its `selector`."""
     labels = (value for name, value in fields.items() if _last_word(str(name)) in _LABELS)
-    texts = (text for each in labels for text in (each.values() if type(each) is dict else [each]))
+    texts = (text for each in labels for text in (leaves(each) if _is_small(each) else [each]))
     return [text for text in texts if type(text) is str and len(text) <= 200]
+
+
+def _is_small(value: Json) -> bool:
+    """Whether this is a short, flat container, as a locator or the path of a field is."""
+    items = value.values() if type(value) is dict else value if type(value) is list else None
+    return items is not None and len(items) <= 4 and all(type(item) in (str, int) for item in items)
 
 
 def labelled(name: str, fields: Mapping[str, Json], labels: Sequence[str]) -> Telling | None:
@@ -78,7 +87,16 @@ def labelled(name: str, fields: Mapping[str, Json], labels: Sequence[str]) -> Te
     is_typed = word in _VALUES and isinstance(value, str) and " " not in value
     if is_typed and any(key in fields for key in ("selector", "element", "locator", "field")):
         return verdict
-    return loosely(verdict) if isinstance(value, (str, int)) else None
+    if isinstance(value, (str, int)):
+        return loosely(verdict)
+    return HINT._replace(accepts=verdict.nearby) if verdict.certain and word == "data" else None
+
+
+def speaks_of_password(fields: Mapping[str, Json]) -> bool:
+    """Return whether a short text among a record's fields mentions a password or a secret."""
+    texts = (text for text in fields.values() if type(text) is str and len(text) <= 120)
+    verdicts = (telling(name) for text in texts for name in _NAME.findall(text))
+    return any(verdict and verdict.certain for verdict in verdicts)
 
 
 def loosely(verdict: Telling) -> Telling:

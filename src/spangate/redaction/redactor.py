@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from operator import attrgetter
 from time import monotonic
@@ -27,7 +27,8 @@ from spangate.redaction.tiers import FULL_LIMIT, clip, shorten
 from spangate.trajectory import Span
 from spangate.values import Json, dump, leaves
 
-_IDS: Final = ("trace_id", "span_id", "parent_id", "run_id", "process")
+_LINKS: Final = ("trace_id", "span_id", "parent_id")
+_IDS: Final = (*_LINKS, "run_id", "process")
 _DOCUMENTS: Final = tuple(field for field in Span.__annotations__ if field.endswith("_json"))
 _APART: Final = ("case_id",)
 _MESSAGES: Final = ("error_message", "guard_message", "resource")  # texts that may quote a payload
@@ -41,15 +42,17 @@ _TEXTS: Final = tuple(
 _LISTS: Final = tuple(
     field for field, annotation in Span.__annotations__.items() if annotation == "tuple[str, ...]"
 )
+_SHORT: Final = (*_IDS[len(_LINKS) :], *_TEXTS, *_APART)
+_NO_LISTS: Final = ((),) * len(_LISTS)
+_from_hex: Final = bytes.fromhex
 _all_lists: Final = attrgetter(*_LISTS)
 _all_documents: Final = attrgetter(*_DOCUMENTS, *_MESSAGES)
-_all_short: Final = attrgetter(*_IDS, *_TEXTS, "case_id")
-_all_text: Final = attrgetter(*_IDS, *_TEXTS, *_DOCUMENTS, *_APART)
+_all_short: Final = attrgetter(*_SHORT)
+_all_text: Final = attrgetter(*_SHORT, *(field for field in _DOCUMENTS if field != "schema_json"))
 _HEX_ID: Final = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
 _LONG: Final = 8192  # past this, scanning a span twice costs more than taking it field by field
 _ENVIRONMENT_AGE_S: Final = 1.0
-MAX_RUNS: Final = 256  # whose secrets are remembered
-MAX_RUN_SECRETS: Final = 2048  # spellings; each secret has up to a handful
+MAX_SCHEMAS: Final = 1024
 MAX_ARGUMENTS: Final = 32
 MAX_ANSWER: Final = 65_536  # characters of a result that may be all one secret
 
@@ -73,7 +76,7 @@ class Redactor:
         self._shapes = [users_shape(name, pattern) for name, pattern in (patterns or {}).items()]
         self._exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
         self._arguments: dict[str, str] = {}  # secrets of recent calls, for errors that quote them
-        self._by_run: dict[str, dict[str, str]] = {}  # those that can be told from any word
+        self._runs = echoes.RunSecrets()  # those that can be told from any word
         self._exact = environment_secrets()
         self._scrubber = self._new_scrubber()
         self._histories = HistoryRedactor(self._span, self.known_secrets, self._sign)
@@ -127,33 +130,44 @@ class Redactor:
 
         A span is redacted knowing only those before it. This goes back over the earlier ones.
         """
+        run_of = {span.trace_id: span.run_id for span in spans if span.run_id}
         runs: dict[str, list[Span]] = {}
         for span in spans:
-            runs.setdefault(_run_of(span), []).append(span)
-        for run, members in runs.items():
-            if secrets := self._by_run.get(run, {}) | self._recovered(members):
+            run = span.run_id or run_of.get(span.trace_id, span.trace_id)
+            runs.setdefault(run, []).append(span)
+        for members in runs.values():
+            known = self._runs.of(members[-1])
+            if secrets := known | self._recovered(members, known):
                 change_messages(members, partial(self._json_without, secrets=secrets))
                 for span in members:
                     self._remove_late(span, secrets)
 
-    def known_secrets(self, span: Span) -> Hashable:
-        """Return a value that changes whenever the secrets known for this span's run do."""
+    def known_secrets(self, span: Span) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the environment's secrets, and the spellings of those of this span's run."""
         self._current()
-        return self._exact, frozenset(self._by_run.get(_run_of(span), ()))
+        return self._exact, frozenset(self._runs.of(span))
 
     def _span(self, span: Span) -> Span:
         suspect = self._may_hold_secrets(_all_text(span), span)
+        if span.schema_json not in self._clean_schemas:  # a tool's is the same in every call
+            suspect |= not self._is_clean_schema(span.schema_json or "")
         if suspect:
             self._redact(span)
         if self._arguments and span.error_message:
             self._remove_echoes(span, self._arguments, ("attributes_json",))
-        if self._by_run and (secrets := self._by_run.get(_run_of(span))):
-            self._remove_echoes(span, secrets.copy(), _DOCUMENTS)
+        if self._runs.by_id and (secrets := self._runs.of(span)):
+            self._remove_echoes(span, secrets, _DOCUMENTS)
         self._set_digests(span)
         if suspect:
             _cap(span)
         span.key_id = span.key_id or self.key_id
         return span
+
+    def _is_clean_schema(self, schema: str) -> bool:
+        is_clean = self._json(schema) == schema
+        if is_clean and len(self._clean_schemas) < MAX_SCHEMAS:
+            self._clean_schemas.add(schema)
+        return is_clean
 
     def _json(self, json_text: str) -> str:
         try:
@@ -176,7 +190,9 @@ class Redactor:
     def _redact(self, span: Span) -> None:
         raw = _all_documents(span)
         for field in _DOCUMENTS:
-            if text := getattr(span, field):
+            if (text := getattr(span, field)) and (
+                field != "schema_json" or text not in self._clean_schemas
+            ):
                 setattr(span, field, self._json(text))
         _forget_dropped(span)
         if span.kind == "tool":
@@ -207,8 +223,17 @@ class Redactor:
 
     def _may_hold_secrets(self, texts: tuple[str | None, ...], span: Span) -> bool:
         try:
-            joined = "\n".join(filter(None, sum(_all_lists(span), texts)))
-            return len(joined) > _LONG or self._current().may_hold_secrets(joined.encode())
+            # Ids in hex are random: they hold no secret, and would only slow the scan down.
+            if len(_from_hex(span.trace_id + span.span_id + (span.parent_id or ""))) % 8:
+                return True
+            if (lists := _all_lists(span)) != _NO_LISTS:
+                texts = sum(lists, texts)
+            joined = "\n".join(filter(None, texts)).encode()
+            finder = self._current().finder
+            if len(joined) > _LONG:
+                return True
+            seen = finder.scan_at_once(joined)
+            return seen is not None and finder.is_suspect(joined, seen)
         except Exception:  # taken field by field, only what is at fault is dropped
             return True
 
@@ -239,23 +264,15 @@ class Redactor:
             self._arguments = echoes.latest(self._arguments | taken, MAX_ARGUMENTS)
             self._remove_echoes(span, taken, ("output_json", "attributes_json"))
         if distinctive := echoes.distinctive(secrets):
-            self._remember(_run_of(span), distinctive)
+            self._runs.add(span, distinctive)
 
-    def _remember(self, run: str, secrets: Secrets) -> None:
-        # No lock, which a fork could inherit held: each of these steps is atomic.
-        known = self._by_run.setdefault(run, {})
-        if len(known) < MAX_RUN_SECRETS:
-            known.update(secrets)
-        for old in list(self._by_run)[:-MAX_RUNS]:
-            self._by_run.pop(old, None)
-
-    def _recovered(self, spans: list[Span]) -> dict[str, str]:
+    def _recovered(self, spans: list[Span], known: Secrets) -> dict[str, str]:
         """The secrets of spans that another process redacted, where one is still in the clear."""
         texts = [text for span in spans for text in _all_documents(span) if text]
         texts += messages_of(spans)
         marked = (text for text in texts if "<secret:" in text)
         pseudonyms = {each for text in marked for each in PSEUDONYM.findall(text)}
-        pseudonyms -= set(self._by_run.get(_run_of(spans[0]), {}).copy().values())
+        pseudonyms -= set(known.values())
         if not any(each.startswith("<secret:") for each in pseudonyms):
             return {}
         strings = {
@@ -290,6 +307,7 @@ class Redactor:
             return dump(_dropped(type(error).__name__))
 
     def _new_scrubber(self) -> Scrubber:
+        self._clean_schemas: set[str | None] = {None}
         return Scrubber(Finder(self._shapes, self._exact, self._exempt), self._exempt, self._sign)
 
     @cached_property
@@ -305,10 +323,6 @@ class Redactor:
                 self._scrubber = self._new_scrubber()
             self._variables, self._fresh_until = variables, monotonic() + _ENVIRONMENT_AGE_S
         return self._scrubber
-
-
-def _run_of(span: Span) -> str:
-    return span.run_id or span.trace_id
 
 
 def _lenient_parse(text: str) -> Json:

@@ -12,9 +12,9 @@ from typing import Final
 import msgspec
 
 from spangate.redaction import records
-from spangate.redaction.appearance import is_password_like, is_random
+from spangate.redaction.appearance import is_password_like, is_random, is_unlike_an_id
 from spangate.redaction.capture import well_formed
-from spangate.redaction.finder import HAS_LIST, Finder
+from spangate.redaction.finder import Finder
 from spangate.redaction.markers import DROPPED, PSEUDONYM
 from spangate.redaction.names import (
     HINT,
@@ -37,7 +37,6 @@ _KEY_KINDS: Final = ("api_key", "jwt", "private_key")
 
 # Floats stay as they were written.
 _parse: Final = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
-_BETWEEN_STRINGS: Final = re.compile(rb'",\s*"')
 
 
 class Scrubber:
@@ -57,15 +56,6 @@ class Scrubber:
         self._older_secrets: dict[str, bytes] = {}
         self._spare = MAX_REMEMBERED
 
-    def may_hold_secrets(self, text: bytes) -> bool:
-        """Return False if a text, or the JSON that it spells, is certainly clean."""
-        scan = self.finder.scan
-        seen = scan(text)
-        if seen != [HAS_LIST]:
-            return bool(seen)
-        pieces = _BETWEEN_STRINGS.split(text)
-        return scan(b"\n".join([b"".join(pieces), b" ".join(pieces)])) not in (None, [HAS_LIST])
-
     def text(self, text: str) -> str:
         """Return a text with pseudonyms for its secrets."""
         known = self._known.get(text)
@@ -76,7 +66,9 @@ class Scrubber:
 
     def json(self, json_text: str) -> str:
         """Return redacted JSON. Raises a ValueError if it has to parse the text and cannot."""
-        return self._document(json_text) if self.may_hold_secrets(json_text.encode()) else json_text
+        data = json_text.encode()
+        is_suspect = self.finder.is_suspect(data, self.finder.scan(data))
+        return self._document(json_text) if is_suspect else json_text
 
     def value(self, value: Json, under: Telling | None = None) -> Json:
         """Return a redacted value. `under` is what the name above it says."""
@@ -262,7 +254,10 @@ class Scrubber:
                 shown = self.text(name) if isinstance(name, str) else name
                 redacted[shown] = self._field(str(name), value, record, under)
             elif type(value) is str:
-                redacted[name] = known(value) or self.text(value)
+                is_loose = " " not in value and _is_loose_password(name, value, record)
+                redacted[name] = (
+                    self._named(value, SECRET) if is_loose else known(value) or self.text(value)
+                )
             else:
                 redacted[name] = self._nested(value, record)
         return redacted
@@ -290,6 +285,8 @@ class Scrubber:
                 return value
         elif self.text(name) == name:
             self._plain_names.add(name)
+        if not verdict and type(value) is str and _is_loose_password(name, value, record):
+            verdict = SECRET
         if under and not verdict and type(value) is not int and not is_descriptive(name):
             verdict = under
         if under and under.spelling and name.lower() in ("number", "no", "id", "value"):
@@ -322,8 +319,19 @@ class _Record:
         return records.labels_of(self.fields)[:16]
 
     @cached_property
+    def speaks_of_password(self) -> bool:
+        return records.speaks_of_password(self.fields)
+
+    @cached_property
     def header(self) -> Json:
         return records.header_among(self.fields)
+
+
+def _is_loose_password(name: str, value: str, record: _Record) -> bool:
+    """Whether a field with no telling name holds the password that its record is about."""
+    if not 8 <= len(value) <= 64 or is_descriptive(name) or not is_unlike_an_id(value):
+        return False
+    return record.speaks_of_password
 
 
 def _is_header_value(value: str) -> bool:

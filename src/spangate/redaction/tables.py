@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable, Iterator
+from itertools import islice
 from typing import Final
 
 from spangate.lazy import regex
@@ -11,35 +12,45 @@ from spangate.redaction.appearance import is_identifier, stands_out
 from spangate.redaction.names import HINT, Telling, Test, telling
 from spangate.redaction.shapes import Find, Range
 
-MAX_HEADER: Final = 2000  # bytes on either side of the telling name
+MAX_HEADER: Final = 1000  # bytes on either side of the telling name
+MAX_ROW: Final = 32_768  # of an `INSERT`
 
 Columns = dict[int, Telling]
 Table = tuple[list[Find], int]  # the secrets, and where the table ends
 
 # What has to follow a heading: the rest of its header, and the start of a row.
-_HEADINGS: Final = rb"""[\w\x80-\xff \t#()/.'"`?*%,;|-]{0,2000}"""
+_HEADINGS: Final = rb"""[\w\x80-\xff \t#()/.'"`?*%,;|-]{0,1000}"""
 _ENDS_A_CELL: Final = rb"""(?: ?[A-Za-z(#][\w().#]{0,16}){0,3}["'`*]{0,2}"""
+# A quick test for any of the three below, for a verbose pattern.
+AFTER_HEADING: Final = rb"""
+    (?: ["'`\]]? (?:,[\w\s,"'`\[\]]{0,1000})? \s{0,40} [)\]] [\w\s,:"']{0,24} (?:[(\[;])
+      | [\w\ ()\#]{0,48} \s{0,40} </
+      | (?:\ [\w()\#.]{1,16}){0,3} ["'`*]{0,2} (?: \ *(?:[|\t,;]|\xe2) | \ \  | (?=\r?\n) )
+        [^\n=:<>{}]{0,1000} (?<![,;(.]) \n )"""
 _IN_A_LINE: Final = regex(
     rb"(?=%s(?: {0,80}(?:[,;|\t\r\n]|\xe2[\x94\x95])|  ))%s(?<![,;(.])\r?\n(?=[^\n]{3})"
     % (_ENDS_A_CELL, _HEADINGS)
 )
 _IN_BRACKETS: Final = regex(
-    rb"""["'`\]]?(?:,[\w\s,"'`\[\]]{0,2000}?)?\s{0,40}[)\]]"""
+    rb"""["'`\]]?(?:,[\w\s,"'`\[\]]{0,1000}?)?\s{0,40}[)\]]"""
     rb"""(?i: from stdin|\s{0,40}values|[\w\s,:"']{0,24}(?:[(\[]\s{0,40}){1,2}["'\d])"""
 )
 _IN_HTML: Final = regex(_ENDS_A_CELL + rb"\s{0,40}(?:</\w{1,9}>){0,2}(?i:</t[hd]>)")
-_DELIMITERS: Final = (b"|", "│".encode(), "┃".encode(), "║".encode(), b"\t", b",", b";")
 _BARS: Final = rb"\||\xe2\x94[\x82\x83\x86]|\xe2\x95\x91"
+_DELIMITER: Final = regex(rb"[,;\t]|" + _BARS)
 _HEADING: Final = regex(rb"""[\w\x80-\xff #()/.'?*%-]{0,48}""")
 _RULE: Final = regex(rb"(?:[\s|+:=~-]|\xe2[\x94\x95][\x80-\xbf])*")
 _LINE: Final = regex(rb"([^\r\n]*)\r?(?:\n|\Z)")
 _WIDE_CELL: Final = regex(r"\S+(?: \S+)*")
 _WORD: Final = regex(r"\S+")
 _ONLY_WORDS: Final = regex(rb"[\w\x80-\xff \t#()/.-]+")
-_STRING: Final = rb"""'(?:[^'\\]|''|\\.)*'|"(?:[^"\\]|""|\\.)*\""""
+_STRING: Final = rb"""'(?:[^'\\]|''|\\.)*'(?!')|"(?:[^"\\]|""|\\.)*"(?!")"""
 _ITEM: Final = regex(
-    rb"""\s*(?:[NEbu]?(%s)[^,()\[\]]*|((?:[^,()\[\]'"]|\((?:%s|[^()'"])*\))*))([,)\]])"""
-    % (_STRING, _STRING)
+    rb"""(?: \s{0,80} [NEbu]? (%s) [^,()\[\]]{0,40}          # a string, perhaps cast
+           | ( (?: [^,()\[\]'"] | \( (?:%s|[^()'"])* \) )* )  # or a number, a name or a call
+         ) ([,)\]])"""
+    % (_STRING, _STRING),
+    re.VERBOSE,
 )
 _NEXT_ROW: Final = regex(rb"""[^()\[\]]{0,80}(?:[\])][^()\[\]]{0,40})?(?:[(\[]\s{0,40})?[(\[]""")
 _HTML_ROW: Final = regex(rb"(?i)<tr\b")
@@ -65,12 +76,20 @@ def column_secrets(text: bytes, start: int, end: int, exempt: Container[str]) ->
         return [], 0
     line_start, line_end = text.rfind(b"\n", window, start) + 1 or window, rest.end() - 1
     header = text[line_start:line_end].rstrip()
-    delimiter = next((each for each in _DELIMITERS if each in header.lstrip(b" \t")), None)
+    delimiter = _delimiter(header, start - line_start)
     if delimiter:
+        if all(text.find(delimiter, *row) < 0 for row in islice(_rows(text, line_end + 1), 1)):
+            return [], line_end
         return _delimited(text, (line_start, line_start + len(header)), delimiter, exempt)
     if _ONLY_WORDS.fullmatch(header):
         return _aligned(text, header, line_end + 1, exempt)
     return [], line_end
+
+
+def _delimiter(header: bytes, name_at: int) -> bytes | None:
+    """The one nearest to the name, since a line number may have its own."""
+    found = [each for each in _DELIMITER.finditer(header) if header[: each.start()].strip()]
+    return min(found, key=lambda each: abs(each.start() - name_at))[0] if found else None
 
 
 def telling_columns(headings: Iterable[str], exempt: Container[str]) -> Columns:
@@ -115,6 +134,8 @@ def _inside(text: bytes, start: int, end: int) -> Range:
     cell = text[start:end]
     start += len(cell) - len(cell.lstrip())
     end = start + len(cell.strip())
+    if end - start > 4 and text.startswith(b"**", start) and text.endswith(b"**", start, end):
+        return start + 2, end - 2
     is_quoted = end - start > 1 and text[start] == text[end - 1] and text[start] in b"\"'`"
     return (start + 1, end - 1) if is_quoted else (start, end)
 
@@ -148,9 +169,9 @@ def _delimited(text: bytes, header: Range, delimiter: bytes, exempt: Container[s
     line = text[header[0] : header[1]]
     # A name in the first of two cells more likely labels its row.
     is_sure = len(filled) > 2 or filled[0] not in columns
-    is_sure &= not re.search(rb"[,;] |[,;]\Z|\A\s+\w+[,;]|\|\|", line) and not _follows_a_row(
-        text, header[0], delimiter, line
-    )
+    is_sure &= not re.search(
+        rb"[,;] |[,;]\Z|\A\s+[A-Za-z_]\w*[,;]|\|\|", line
+    ) and not _follows_a_row(text, header[0], delimiter, line)
     misfits = 0
     for row in _rows(text, text.find(b"\n", header[1]) + 1):
         row_cells = _split(text, row, delimiter)
@@ -159,7 +180,7 @@ def _delimited(text: bytes, header: Range, delimiter: bytes, exempt: Container[s
                 text, row_cells, columns, is_sure and len(row_cells) == len(cells)
             )
             misfits, end = 0, row[1]
-        elif (misfits := misfits + 1) > 2 or end == header[1]:
+        elif (misfits := misfits + 1) > 2 or (end == header[1] and not is_sure):
             break
     return finds, end
 
@@ -173,18 +194,14 @@ def _aligned(text: bytes, header: bytes, position: int, exempt: Container[str]) 
     """Columns that spaces set apart, as pandas, `kubectl` and `column -t` print them."""
     line = header.decode(errors="replace")
     is_padded = "  " in line.strip()
+    if not is_padded and not (2 <= len(line.split()) <= 5 and "." not in line):
+        return [], position - 1  # a sentence
     headings = list((_WIDE_CELL if is_padded else _WORD).finditer(line))
     if is_padded and len(headings) < len(line.split()) and line.islower():
         headings = list(_WORD.finditer(line))
     columns = telling_columns((heading[0] for heading in headings), exempt)
     finds, end = list[Find](), position - 1
-    is_sentence = not is_padded and (len(headings) > 5 or "." in line)
-    if (
-        not columns
-        or is_sentence
-        or len(headings) < 2
-        or any(stands_out(each[0]) for each in headings)
-    ):
+    if not columns or len(headings) < 2 or any(stands_out(each[0]) for each in headings):
         return finds, end
     below = _LINE.match(text, position)
     is_sure = is_padded and 0 not in columns
@@ -249,7 +266,7 @@ def _bracketed(text: bytes, opener: int, exempt: Container[str]) -> Table:
         return finds, end
     is_insert = re.compile(rb"(?i)\s{0,40}values").match(text, end) is not None
     while row_start := _NEXT_ROW.match(text, end):
-        cells, quoted, row_end = _items(text, row_start.end(), row_start.end() + 16 * MAX_HEADER)
+        cells, quoted, row_end = _items(text, row_start.end(), row_start.end() + MAX_ROW)
         if len(cells) != len(header) or (len(header) < 2 and not is_insert):
             break
         literals = {
