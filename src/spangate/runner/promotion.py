@@ -130,7 +130,7 @@ def _codes(card: Card) -> list[str]:
     ]
     codes = [finding.code for finding in standing or own]
     if FalseClaim.code in codes and any(f.code.startswith("execution.") for f in card.findings):
-        # What the same mistake is called once the failure is expected, or the claim only implied.
+        # What the same mistake is called where the answer only implies the claim.
         codes.append(IgnoredFailure.code)
     return list(dict.fromkeys(codes))
 
