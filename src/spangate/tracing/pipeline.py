@@ -71,13 +71,7 @@ class Pipeline:
 
     def emit(self, row: Span, twin: Twin | None) -> None:
         """Raises if redaction does, and then nothing has left."""
-        # Random hex holds no secret, and keeps the scanner building new states.
-        ids = row.trace_id, row.span_id, row.parent_id
-        row.trace_id = row.span_id = row.parent_id = ""
-        try:
-            self.redactor.span(row)
-        finally:
-            row.trace_id, row.span_id, row.parent_id = ids
+        self.redactor.span(row)
         if self.store is not None:
             self.store.add(row)
         if self._sender is not None or twin is not None:
