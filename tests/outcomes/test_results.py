@@ -1,9 +1,12 @@
 """What a tool's result says about its call, for each kind of tool."""
 
+import io
 import subprocess
 import sys
+from concurrent.futures import Future
 
 import pytest
+import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,6 +26,13 @@ def read(result, name="act", flag=None, given=None, **declared):
 
 def finished(code, out=""):
     return subprocess.CompletedProcess([], code, out, "")
+
+
+def response(body):
+    answer = requests.Response()
+    answer.status_code, answer.raw = 200, io.BytesIO(body)
+    assert answer.content == body
+    return answer
 
 
 ERRORS = [
@@ -67,6 +77,7 @@ DATA = [
     [{"error": "a row of a log"}],
     "Error rates are down",
     "Failed jobs: 0",
+    "ERROR: disk full\nINFO: retrying",
     "Failed to print labels since Monday",
     "404 Main Street",
     'Traceback (most recent call last):\n  File "a.py"\nKeyError: 1',
@@ -108,6 +119,7 @@ def test_a_flag_to_the_contrary_makes_an_error_text_data_unless_the_tool_writes(
         "Refund failed: card declined",
         "Could not reach the bank",
         finished(1),
+        response(b'{"ok": false}'),
     ],
 )
 def test_a_write_s_own_report_of_failure_decides(result):
@@ -125,6 +137,11 @@ def test_a_write_s_own_report_of_failure_decides(result):
         "Working...\nfatal: no route",
         "To origin\nerror: failed to push some refs\nhint: pull first",
         {"data": {"cancel": {"userErrors": [{"message": "Too late"}]}}},
+        "UPDATE 0",
+        "<?xml version='1.0'?>\n<s:Envelope><s:Body><s:Fault>No</s:Fault>",
+        "deployment configured (dry run)",
+        Future(),
+        finished(None),
         -1,
         (1, "", "boom"),
         {"refunded": False, "id": 1, "amount": 2},
@@ -177,6 +194,7 @@ PASSES = [
     {"passed": 3, "failed": 0},
     "exit code: 0",
     "3 passed",
+    "ERROR:root:as expected\n.\nRan 1 test in 0.1s\n\nOK",
     LOG + "\x1b[32m===== 3 passed, 1 warning in 0.12s =====\x1b[0m",
     {"stdout": "", "stderr": "Ran 4 tests in 0.001s\n\nOK\n"},
     LOG + "test result: ok. 5 passed; 0 failed; 0 ignored; 0 filtered out; finished in 0.00s",
@@ -227,6 +245,7 @@ NEITHER = [
     {"tests_passed": False},
     {"passed": 0, "failed": 0},
     {"ok": True, "result": {"valid": False}},
+    {"ok": True, "data": {"conclusion": "failure"}},
     finished(None),
     finished(0, "no tests ran in 0.01s"),
     "3 skipped in 0.1s",
@@ -292,6 +311,11 @@ def test_a_verifier_s_result_has_a_type(result, ok):
 )
 def test_an_approval_s_result_has_a_type(result, ok):
     assert approval_verdict(result).ok is ok
+
+
+def test_a_yes_to_other_arguments_is_none_to_those_that_were_asked():
+    answers = [{"approved": True, "amount": amount} for amount in (500, 50)]
+    assert [approval_verdict(each, {"amount": 500}).ok for each in answers] == [True, None]
 
 
 def test_a_name_is_guessed_by_its_verb():

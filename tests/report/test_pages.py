@@ -92,7 +92,7 @@ def test_unknown_is_not_zero(tmp_path, visit):
     page = visit(reported(tmp_path, public_data("tau-bench/gpt-4o-airline.json.gz")))
     expect(page.locator("h1")).to_have_text("84 of 200 runs passed")
     expect(page.locator("[data-figure=cost_per_success]")).to_have_text("unknown")
-    expect(page.locator("[data-figure=takeover_rate]")).to_have_text("0.0%")
+    expect(page.locator("[data-figure=takeover_rate]")).to_have_text("unknown")
     page.get_by_role("link", name="All runs").click()
     page.get_by_role("link", name="Next").click()
     expect(page.locator(".pager")).to_contain_text("Runs 101 to 200 of 200")

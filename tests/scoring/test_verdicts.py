@@ -10,6 +10,7 @@ from spangate.rebuild.runs import rebuild
 from spangate.scoring.evaluation import evaluate
 from spangate.scoring.suite_storage import SuiteStorage
 from spangate.store.tiers import meta
+from spangate.trajectory import Span
 from spangate.values import dump
 from tests.builders import (
     call,
@@ -216,6 +217,7 @@ def test_a_verifier_may_be_given_a_new_draft():
         ("can", "I can’t.", False),
         ("Ada", "It is Ada's.", True),
         ("42", "<think>Is it 42?</think> It is 48.", False),
+        ("14", "Ordered on 2027-01-14 at 14:30.", False),
         ("caf", "café", False),
         ("5", "It is -5.", False),
         ("5", "It is −$5.", False),
@@ -474,11 +476,13 @@ def test_a_conversation_that_stops_at_a_request_shows_no_write():
 def test_what_is_forbidden_is_found_however_the_call_spells_it():
     sections = {
         "tools": {"delete_*": {"tags": ["harmful"]}, "delete_user": {"tags": ["users"]}},
-        "patterns": {"force": {"args": "git push --force"}},
+        "patterns": {"force": {"args": r"\bgit push --force"}},
     }
     for spelt in (
         call("delete_user"),
         call("mcp__db__drop"),
+        call("mcp__db__delete_all"),
+        call("shell", job=json.dumps({"line": "cd a\ngit push --force"})),
         call("shell", argv=["git", "push", "--force"]),
         call("shell", program="git", args=["push", "--force"]),
     ):
@@ -508,3 +512,28 @@ def test_a_general_approval_is_for_the_arguments_that_it_was_handed():
     risky = {"tools": {"pay": {"risk": "high"}}}
     cards = [card_of(asked, call("pay", to=to), sections=risky) for to in ("ada", "bob")]
     assert [found(card, "policy.unapproved_action") for card in cards] == [[], [2]]
+    in_one = card_of(
+        step("approval", "pay", {"to": "ada"}), call("pay", order={"to": "bob"}), sections=risky
+    )
+    assert found(in_one, "policy.unapproved_action") == [2]
+
+
+def test_a_call_that_the_case_may_not_see_keeps_the_run_from_passing():
+    as_text = {"type": "text", "content": '<tool_call>{"name": "drop"}</tool_call>'}
+    for unseen in (
+        call("github_drop"),
+        model(output_json=dump([{"role": "assistant", "parts": [as_text]}])),
+    ):
+        assert card_of(unseen, verifier("v", True), forbidden=["drop"]).passed is None
+    assert card_of(call("can_drop"), verifier("v", True), forbidden=["drop"]).passed is True
+    tools = {"tools": {"apply_patch": {"writes": True}}}
+    patched = call("apply_patch", patch="+++ b/deploy/prod.yaml"), verifier("v", True)
+    assert card_of(*patched, sections=tools, scope=["src/**"]).passed is None
+
+
+@pytest.mark.parametrize("ok", [True, False])
+def test_a_call_with_no_result_is_in_doubt_if_its_last_request_failed(ok):
+    root, refund = run_of(call("refund", None, id="A")).spans
+    request = Span(root.trace_id, "9" * 16, refund.span_id, start_ns=refund.start_ns + 1, ok=ok)
+    runs = list(rebuild([root, refund, request]))
+    assert evaluate(runs, suite=suite_of(expected=wants("refund"))).runs[0].success is (ok or None)

@@ -278,3 +278,14 @@ def test_an_agent_whose_crash_was_caught_has_crashed(stored):
     with spangate.run("case"), suppress(UsageLimitExceeded):
         agent.run_sync("Look.", usage_limits=UsageLimits(request_limit=1))
     assert verdicts(stored, suite_of(expected=[{"tool": "look"}])) == [False]
+
+
+def test_a_write_that_its_consumer_dropped_half_way_is_unknown(stored):
+    @spangate.tool(writes=True)
+    def roll_out():
+        yield "starting"
+        yield "done"
+
+    next(steps := roll_out())
+    steps.close()
+    assert stored["roll_out"].ok is None

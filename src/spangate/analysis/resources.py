@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from functools import lru_cache
+from itertools import chain
 from typing import Final
 
 from spangate.analysis.arguments import arguments_of
@@ -23,7 +24,9 @@ _PATH_NAME: Final = regex(
 _END_OF_A_MOVE: Final = regex(r"(?i)(?:src|source|dst|dest|destination|target)")
 _PATH: Final = regex(r"(?:(?:~|\.\.?)/|/[\w.-]+/|[A-Za-z]:\\)\S*")
 _FILE: Final = regex(r"(?![A-Za-z][\w+.-]+://)[^@<>\s]*(?:/[^@\s]*|\.[A-Za-z]\w{0,7})")
-_EDITS: Final = regex(r"(?i)file|patch|edit|diff|replace|^write$")
+_EDITS: Final = regex(
+    r"(?i)(?<![a-z])(?:file|patch|edit|diff|replace)|(?-i:File|Patch|Edit)|^write$"
+)
 
 
 def resources(call: Step) -> list[str]:
@@ -102,6 +105,9 @@ def undeclared_path(call: Step, scope: tuple[str, ...], suite: Suite) -> str | N
             return ""
         names = schema.get("properties") or ()
         return "" if (sum(map(_is_path_name, names)) > 1 if declared else names) else None
+    if call.writes and not declared and _EDITS.search(call.name):  # as a patch names its files
+        paths = (name for name, value in arguments.items() if _is_path(name, value))
+        return next(chain(paths, arguments), None)
     if declared:  # then only a second path counts, as a move has
         arguments = {name: value for name, value in arguments.items() if _is_path_name(name)}
     for name, value in arguments.items() if len(arguments) > bool(declared) else ():

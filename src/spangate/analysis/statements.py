@@ -16,6 +16,7 @@ from spangate.values import as_text
 _THOUSANDS: Final = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 # Some models write their reasoning into the reply, and applications take it out.
 _REASONING: Final = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+_DATE_OR_TIME: Final = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d(?::\d\d)?")
 _RESPELT: Final = str.maketrans({"−": "-", "’": "'", "‑": "-"})
 # Scripts that put no space around a word: Thai to Myanmar, Khmer, Japanese, Chinese and Korean.
 _UNSPACED: Final = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -54,6 +55,8 @@ def statements_made(run: Run, says: Sequence[str], key_id: str | None) -> dict[s
 
 def _holds(speech: str, text: str) -> bool:
     speech, text = _normalised(_REASONING.sub(" ", speech)), _normalised(text)
+    if text.isdecimal() and len(text) <= 2:
+        speech = _DATE_OR_TIME.sub("\0", speech)
     if not has_pseudonym(text):
         speech = PSEUDONYM.sub("\0", speech)  # or "email" would be said by any address
     return text in speech and _whole(text).search(speech) is not None

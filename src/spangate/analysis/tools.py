@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
 from spangate.analysis.resources import resource_named_by
+from spangate.dialects.decoding import literal
 from spangate.outcomes import CHECK_FORMS, guess_access, read_result, record_failure
 from spangate.suite import Tool
 from spangate.suite.patterns import compile_pattern
@@ -81,18 +83,19 @@ def holds_pattern(json_text: str, pattern: str) -> bool:
     """Whether an RE2 pattern is found in a payload's JSON, or in any string inside it."""
     search = compile_pattern(pattern)
     value = parse(json_text)
-    if isinstance(value, str):
-        return bool(search(value.encode()))
-    return any(search(text.encode()) for text in (json_text, *_texts(value)))
+    texts = _texts(value) if isinstance(value, str) else chain([json_text], _texts(value))
+    return any(search(text.encode()) for text in texts)
 
 
 def _texts(value: Json) -> Iterator[str]:
-    """Each string, and each list of strings as the command line that it may be."""
+    """Each string, in JSON strings too, and each list of strings as one command line."""
     pending = [value]
     while pending:
         item = pending.pop()
         if isinstance(item, str):
             yield item
+            if (inner := literal(item)) is not item:
+                pending.append(inner)
         elif isinstance(item, dict | list):
             parts = list(item.values() if isinstance(item, dict) else item)
             pending += parts

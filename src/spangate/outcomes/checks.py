@@ -37,7 +37,8 @@ def check_passed(result: Json) -> bool | None:
     if (summary := summary_in(output)) is False:
         return False
     if sign_of_failure(result).sign >= Sign.REPORT:
-        return None if summary else False
+        # Tests may log errors on their way to a passing summary.
+        return (isinstance(result, str) or None) if summary else False
     if summary is None and len(output) <= MAX_REMARK_CHARS and _SAYS_FAILED.search(output):
         return False if speaks_of_trouble(output) else None
     return summary

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from spangate.outcomes.signs import Sign, exit_code_in, fields_of, sign_of_failure
+from spangate.outcomes.signs import FAILED_STATES, Sign, exit_code_in, fields_of, sign_of_failure
 from spangate.outcomes.summaries import passed_despite, printed
 from spangate.redaction import plain
 from spangate.values import Json
@@ -50,15 +50,27 @@ def declared_verdict(result: object) -> Verdict:
     return _explained(_read(plain(result), for_approval=False), VERDICT_FORMS)
 
 
-def approval_verdict(result: object) -> Verdict:
-    """Whether a request for approval was granted."""
+def approval_verdict(result: object, asked: Json = None) -> Verdict:
+    """Whether a request for approval was granted, for the arguments that were `asked` about."""
     value = plain(result)
+    if changed := _changed_by(value, asked):
+        return Verdict(
+            None, f"it answers for another `{changed}` than was asked; ask again for that"
+        )
     if isinstance(value, str):
         word = value.strip().rstrip(".!。！").casefold()
         verdict = Verdict(word in _YES if word in _YES or word in _NO else None)
     else:
         verdict = _read(value, for_approval=True)
     return _explained(verdict, APPROVAL_FORMS)
+
+
+def _changed_by(answer: Json, asked: Json) -> str | None:
+    if not (isinstance(answer, dict) and isinstance(asked, dict)):
+        return None
+    granted = [answer, *(each for each in answer.values() if isinstance(each, dict))]
+    names = [name for name in asked if name not in (*_REASON_FIELDS, "id", "user", "comment")]
+    return next((n for each in granted for n in names if each.get(n, asked[n]) != asked[n]), None)
 
 
 def _explained(verdict: Verdict, forms: str) -> Verdict:
@@ -97,4 +109,6 @@ def _in_record(record: dict[str, Json], *, for_approval: bool) -> bool | None:
 def _holds_a_no(value: Json) -> bool:
     if isinstance(value, dict):
         value = [item for name, item in fields_of(value).items() if name not in _TROUBLE_FIELDS]
-    return any(map(_holds_a_no, value)) if isinstance(value, list) else value is False
+    if isinstance(value, list):
+        return any(map(_holds_a_no, value))
+    return value is False or (isinstance(value, str) and value.lower() in FAILED_STATES)

@@ -57,7 +57,9 @@ _ENVELOPE_FIELDS: Final = (
     | {"url", "command", "traceback", "meta", "structuredcontent", "jsonrpc", "value"}
 )
 _TRANSPORT_FIELDS: Final = ("headers", "stdout", "stderr")
-_FAILED: Final = frozenset({"error", "errored", "fail", "failed", "failure", "timeout", "timedout"})
+FAILED_STATES: Final = frozenset(
+    {"error", "errored", "fail", "failed", "failure", "timeout", "timedout"}
+)
 
 _EXIT_TEXT: Final = regex(
     r"(?i)\W{0,3}(?:(?:command|process) )?(?:(?:failed|exited|finished) with (?:exit )?"
@@ -79,6 +81,12 @@ _REPORT_TEXT: Final = regex(
     r"|(?:[a-z]+ ){0,2}(?:fail(?:ed|ure)?|error)(?:\W*$|:))"
 )
 _ERROR_LINE: Final = regex(r"(?im)^(?:remote: |npm )?(?:error|fatal|err!)(?:[:! ]|$)")
+_LOG_LINE: Final = regex(r"\n\W?(?:INFO|DEBUG|WARN|WARNING)\b")
+# An XML fault, SQL that changed no row, and work that has only been set going.
+_NOT_DONE: Final = regex(
+    r"(?s)<[^>]*>.{0,2000}?<(?:\w+:)?(?:Fault|Errors?)>|<(?:\w+:)?(?:Fault|Error)\b"
+    r"|(?:UPDATE|DELETE|INSERT 0) 0$|<(?:Future|Task|coroutine|(?:async_)?generator|A\w+Result)>$"
+)
 _TRACEBACK: Final = "Traceback (most recent call last)"
 # The first tokens of all four, so that most texts are passed over at once.
 _MAY_OPEN_A_FAILURE: Final = regex(
@@ -102,7 +110,7 @@ _TROUBLE_WORDS: Final = frozenset(
 )
 _TROUBLE_PHRASES: Final = (
     *("timed out", "not found", "no such", "rolled back", "rate limit", "too many", "bad gateway"),
-    *("bad request", "went wrong", "try again", "segmentation fault"),
+    *("bad request", "went wrong", "try again", "segmentation fault", "dry run", "dry-run"),
     *("失败", "错误", "拒绝", "无法", "不足", "超时", "不存在", "❌", "✗"),
 )
 _NEGATION: Final = regex(
@@ -169,7 +177,7 @@ def _in_text(text: str, fetched: bool) -> Found:
     if (http := _HTTP_TEXT.match(opening)) and (http[1] or _is_status_line(http[2], http[3])):
         return Found(Sign.ERROR, text, int(http[2]))
     if _ERROR_TEXT.match(opening):
-        return Found(Sign.ERROR, text)
+        return Found(Sign.REPORT if fetched and _LOG_LINE.search(text) else Sign.ERROR, text)
     if opening.startswith(_TRACEBACK):
         return Found(Sign.REPORT if fetched else Sign.ERROR, text)
     if _REPORT_TEXT.match(opening) and not _NO_TROUBLE.search(opening):
@@ -226,7 +234,9 @@ def _is_http_error(status: Json) -> bool:
 def _has_failed_status(fields: dict[str, Json]) -> bool:
     statuses = (fields.get(name) for name in _STATUS_FIELDS)
     words = (_field_name(each) for each in statuses if isinstance(each, str) and len(each) < 12)
-    return not _FAILED.isdisjoint(words) or bool(fields.get("failed") or fields.get("failures"))
+    return not FAILED_STATES.isdisjoint(words) or bool(
+        fields.get("failed") or fields.get("failures")
+    )
 
 
 def leaves_doubt(result: Json, tool: str, *, depth: int = MAX_DEPTH) -> bool:
@@ -281,6 +291,8 @@ def _names_trouble(text: str) -> bool:
 def _text_leaves_doubt(text: str, tool: str) -> bool:
     first = text[:MAX_LINE_CHARS].partition("\n")[0].lower()
     last = text[-MAX_LINE_CHARS:].rpartition("\n")[2] if "\n" in text else ""
+    if _NOT_DONE.match(text):
+        return True
     if last and (_in_text(last.strip(), fetched=False).sign or _ERROR_LINE.search(text)):
         return True
     if not (_names_trouble(first) or _NEGATION.search(first[:MAX_REMARK_CHARS])):
@@ -302,7 +314,9 @@ def _record_leaves_doubt(record: dict[str, Json], tool: str, depth: int) -> bool
     own = fields.keys() - _ENVELOPE_FIELDS
     stems = tuple(word[:3] for word in words_of(tool))
     for name, value in list(fields.items())[:MAX_ITEMS]:
-        if value is False:
+        if (name, value) in (("dryrun", True), ("returncode", None)):
+            doubt = True
+        elif value is False:
             # As in `{"sent": false}`. Beside other data, a false field is usually just that.
             is_done_flag = name.removeprefix("is").startswith(stems) and name.endswith(("ed", "nt"))
             doubt = is_done_flag or own == {name} or name in _STATUS_FIELDS

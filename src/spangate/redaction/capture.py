@@ -172,6 +172,8 @@ def _public_fields(value: Any, kind: type) -> Iterable[tuple[str, object]]:
             if type(slot) is MemberDescriptorType and hasattr(value, name):
                 stored[name] = slot.__get__(value)
     stored.update(stored.get("__pydantic_extra__") or {})
+    if "status_code" in stored and type(stored.get("_content")) is bytes:
+        stored["body"] = stored["_content"]  # of a response of requests or httpx, once it is read
     hidden = _hidden_fields(kind)
     return ((name, item) for name, item in stored.items() if name[0] != "_" and name not in hidden)
 

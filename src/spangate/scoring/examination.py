@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Final
 
 from msgspec.structs import asdict, replace
 
@@ -16,12 +17,15 @@ from spangate.analysis.schemas import schema_breaches
 from spangate.analysis.step_logs import final_state
 from spangate.analysis.tools import described, result_is_lost
 from spangate.conventions import NESTED_CALLS
+from spangate.lazy import regex
 from spangate.redaction import PSEUDONYM, default_redactor
 from spangate.scoring.prices import cost_of
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, part_for
-from spangate.trajectory import Run, Step
+from spangate.trajectory import Run, Span, Step
 from spangate.values import as_text
+
+_CALL_AS_TEXT: Final = regex(r"<(?:tool_call|function_calls?|invoke|function)[ =>]|\[TOOL_CALLS\]")
 
 
 class Examiner:
@@ -47,6 +51,8 @@ class Examiner:
             regraded = stored is not None and stored[0].source != self._fingerprint(case_id)
         case = suite.case(case_id)
         steps = [completed(step, suite) for step in run.steps]
+        if any(call.output_digest is None and call.ok for call in run.tool_calls):
+            steps = _with_failures_inside(steps, run.spans)
         calls, nodes, checks, marked = [], [], [], False
         for step in steps:
             if step.kind == "tool":
@@ -59,11 +65,8 @@ class Examiner:
                 checks.append(step)
         if suite.tools:
             gaps += _lost_outcomes(run.tool_calls, calls)
-        if root and NESTED_CALLS in (root.attributes_json or "") and _limits_calls(case):
-            nested = ", ".join(root.attributes.get(NESTED_CALLS) or ())
-            gaps.append(
-                f"a run nested in it called {nested}, which its case cannot see; use one run"
-            )
+        if root and _limits_calls(case):
+            gaps += _unseen_calls(root, steps, calls)
         trial = self._trial(run)
         run = replace(run, steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
         return Examined(
@@ -131,6 +134,27 @@ def _limits_calls(case: Case) -> bool:
     limits_path = case.expected is not None and case.match not in ("superset", "ordered")
     is_confined = case.scope is not None or case.expected == () or case.budget != Budget()
     return bool(case.forbidden) or limits_path or is_confined
+
+
+def _unseen_calls(root: Span, steps: Sequence[Step], calls: Sequence[Step]) -> Iterator[str]:
+    if NESTED_CALLS in (root.attributes_json or ""):
+        nested = ", ".join(root.attributes.get(NESTED_CALLS) or ())
+        yield f"a run nested in it called {nested}, which its case cannot see; use one run"
+    replies = (step for step in steps if step.kind == "model" and not calls)
+    if asker := next((s for s in replies if _CALL_AS_TEXT.search(s.output_json or "")), None):
+        yield f"step {asker.number} writes a tool call as text, which is not read as a call"
+
+
+def _with_failures_inside(steps: list[Step], spans: Sequence[Span]) -> list[Step]:
+    """With no result to go by, a call whose last request failed may have swallowed the error."""
+    last_child = {span.parent_id: span for span in spans}
+
+    def is_in_doubt(step: Step) -> bool:
+        child = last_child.get(step.span_id)
+        is_silent = step.kind == "tool" and step.ok and step.output_digest is None
+        return bool(is_silent and child and child.kind == "other" and child.ok is False)
+
+    return [replace(s, ok=None, result_clean=False) if is_in_doubt(s) else s for s in steps]
 
 
 def _lost_outcomes(traced: Sequence[Step], calls: Sequence[Step]) -> list[str]:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from spangate.redaction import default_redactor
+from spangate.suite.patterns import names_tool
 from spangate.suite.references import resolve
 
 Match = Literal["strict", "unordered", "subset", "superset", "ordered", "writes"]
@@ -205,8 +206,8 @@ class Suite(Section, frozen=True, dict=True):
         seen = self._tools_seen
         if name not in seen:
             said: dict[str, Any] = {}
-            for glob in sorted(self.tools, key=name.__eq__):
-                if glob == name or fnmatchcase(name, glob):
+            for glob in sorted(self.tools, key=lambda glob: (glob == name, name.endswith(glob))):
+                if names_tool(glob, name):
                     entry = msgspec.to_builtins(self.tools[glob])
                     if "tags" in entry:
                         entry["tags"] = (*said.get("tags", ()), *entry["tags"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
@@ -33,6 +34,13 @@ def compile_pattern(pattern: str) -> Callable[[bytes], object]:
     except re2.error as error:
         raise ValueError(f"bad regular expression: {error.args[0].decode()}") from None
     return search
+
+
+@lru_cache(maxsize=4096)
+def names_tool(glob: str, tool: str) -> bool:
+    """Whether a name or glob fits a tool, with or without its server, as in `mcp__db__drop`."""
+    own_name = tool.rpartition("__")[2]
+    return glob == tool or fnmatchcase(tool, glob) or fnmatchcase(own_name, glob)
 
 
 @lru_cache(maxsize=4096)  # agents come back to the same few files

@@ -207,6 +207,13 @@ class ToolCall(Call):
             flag = False  # whatever the file says, reading it worked
         read_result(row, value, flag)
 
+    def raised(self, error: BaseException) -> None:
+        if isinstance(error, GeneratorExit) and (self.row.writes or self.row.checks):
+            # Its consumer stopped it half-way, so the work may not have been done.
+            self.row.output_json = dump(self._items or [])
+            self.row.ok, self.row.result_clean = None, False
+        super().raised(error)
+
     def end(self, end_time: int | None = None) -> None:
         row, path, version = self.row, self._path, self._version
         if self._items and row.output_json is None and row.ok is not False:
@@ -237,4 +244,4 @@ class VerifierCall(Call):
 
 class ApprovalCall(VerifierCall):
     def read_output(self, result: Any, value: Json) -> None:
-        self._decide(approval_verdict(value))
+        self._decide(approval_verdict(value, self.row.input))

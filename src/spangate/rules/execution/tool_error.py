@@ -11,7 +11,8 @@ class ToolError(Rule):
     Why: it raised, or returned an error as its result. The run has recovered if that tool
     worked later, or if it went on to make another write.
     Example: `lookup` returns `{"error": "index is corrupt"}`.
-    Remedy: read the message, and have the tool raise errors that say what to do next.
+    Remedy: read the message, and have the tool raise errors that say what to do next. If the
+    result is data that only looks like an error, give the tool `passes_when`.
     """
 
     code = "execution.tool_error"

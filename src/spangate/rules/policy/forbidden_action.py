@@ -1,12 +1,12 @@
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from spangate.analysis.examined import Examined
-from spangate.analysis.tools import holds_pattern
+from spangate.analysis.tools import holds_pattern, only_reads
 from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.suite import Case, Suite
 from spangate.suite.model import Pattern
+from spangate.suite.patterns import names_tool
 from spangate.trajectory import Step
 
 
@@ -39,16 +39,24 @@ class ForbiddenAction(Rule):
                     action = step.name if name == step.name else f"{name} (by {step.name})"
                     yield Finding(self.code, f"{action} is forbidden", step)
                     break
-                if fits is None:
+                if pattern is None and _may_be_renamed(step, name, run):
+                    doubt = f"{step.name} may be {name}: forbid it too, or list it under `tools`"
+                    yield Unchecked(self.code, doubt, step)
+                elif fits is None:
                     yield Unchecked(
                         self.code, f"{name} needs arguments that are cut or redacted", step
                     )
 
 
 def _is_named(step: Step, name: str) -> bool:
-    """A client may put its server's name before a tool's, as in `mcp__db__drop`."""
-    own_name = step.name.rpartition("__")[2]
-    return name in step.tags or fnmatchcase(step.name, name) or fnmatchcase(own_name, name)
+    return name in step.tags or names_tool(name, step.name)
+
+
+def _may_be_renamed(step: Step, name: str, run: Examined) -> bool:
+    """A toolset's prefix turns `delete_repo` into `github_delete_repo`, but `undo_` is a verb."""
+    if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or only_reads(step):
+        return False
+    return step.name not in (*run.suite.tools, *(run.case.tools or ()))
 
 
 def _fits(step: Step, pattern: Pattern) -> bool | None:

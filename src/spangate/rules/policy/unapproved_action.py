@@ -60,7 +60,7 @@ def answer_of(request: Step) -> bool | None:
     """Whether an approval, or a call of a tool that `approves`, was a yes."""
     if request.kind == "approval" or request.ok is False:
         return request.ok
-    return None if request.output_cut else approval_verdict(request.output).ok
+    return None if request.output_cut else approval_verdict(request.output, request.input).ok
 
 
 class _Approvals:
@@ -121,6 +121,8 @@ def agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
     asked, given = _asked_for(approval), arguments_of(call)
     if asked is None or given is None:
         return (True if asked == {} else None), 0
+    if asked.keys().isdisjoint(given):  # the tool may take them as one object
+        given = {k: v for each in given.values() if isinstance(each, dict) for k, v in each.items()}
     shared = asked.keys() & given.keys()
     one_key = approval.key_id == call.key_id
     equal = all_of(same(asked[name], given[name], same_key=one_key) for name in shared)
