@@ -40,6 +40,11 @@ class Recovery:
             steps.append(row)
         decorated = any(row.dialect == NATIVE and row.kind == "tool" for row in rows)
         refused = {row.name for row in rows if row.kind == "approval" and not row.ok}
+        spanned = {
+            row.name
+            for row in rows
+            if row.kind == "pause" or (row.kind == "tool" and row.dialect == NATIVE)
+        }
         paused = {row.call_id or row.name for row in rows if row.kind == "pause"}
         for request in self._ledger.requests:
             # Where our decorators watch the tools, these are requests that the code turned down.
@@ -48,7 +53,12 @@ class Recovery:
                 request.answerer or paused.isdisjoint([request.call_id, request.name])
             )
             if request.name and not request.tool and (request.by_provider or not never_ran):
-                steps.append(self._step_for(request))
+                step = self._step_for(request)
+                # Where running it would have left a span, its "result" may be a person's refusal.
+                is_watched = request.name in spanned or request.asker.scope == "pydantic-ai"
+                if step.ok and step.kind == "tool" and is_watched and not request.by_provider:
+                    step.ok, step.result_clean, step.output_json = None, False, None
+                steps.append(step)
                 requests[id(steps[-1])] = request
         return steps, requests
 

@@ -20,6 +20,7 @@ from spangate.trajectory import WORK, Kind, Run, Span, Step
 from spangate.values import Json
 
 _BATCH: Final = 32
+_ACTS: Final = WORK | {"agent"}
 
 
 def rebuild(spans: Iterable[Span]) -> Iterator[Run]:
@@ -105,7 +106,7 @@ def _run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         start_ns=start_ns,
         duration_s=_number(facts.get(conventions.DURATION_S), duration_s),
         gaps=gaps,
-        crashed=_crashed(root, steps),
+        crashed=_crashed(root, steps, spans),
         exhausted=facts.get(conventions.EXHAUSTED) is True,
         goal=goal_of(root, steps),
         answer=answer,
@@ -154,12 +155,18 @@ def _breaks_off(steps: Sequence[Step]) -> bool:
     return steps[-1].kind == "tool" and steps[-1].ok is None and steps[-1].output_digest is None
 
 
-def _crashed(root: Span, steps: Sequence[Step]) -> bool:
+def _crashed(root: Span, steps: Sequence[Step], spans: Sequence[Span]) -> bool:
     if root.run_id and root.kind != "run":  # how it ended is unknown
         return False
     if root.kind in WORK:
         return steps[-1].kind == "model" and steps[-1].ok is False
-    return root.ok is False
+    if root.ok is False or root.kind != "run" or any(step.kind == "finish" for step in steps):
+        return root.ok is False
+    # The application may catch what its framework's agent died of, and end with no answer.
+    last = next(
+        (s for s in reversed(spans) if s.parent_id == root.span_id and s.kind in _ACTS), root
+    )
+    return last.kind == "agent" and last.ok is False
 
 
 def _times(root: Span, spans: Sequence[Span]) -> tuple[int | None, float | None]:
