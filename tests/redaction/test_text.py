@@ -1,6 +1,8 @@
 import json
+from base64 import b64encode, encodebytes
 from urllib.parse import quote
 
+import phonenumbers
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from tests.redaction.samples import HARMLESS, IN_CONTEXT, SECRETS, chars, pem
 
 redactor = Redactor(key="one")
 other = Redactor(key="two")
+NATIONAL = phonenumbers.PhoneNumberFormat.NATIONAL
 
 AROUND = [
     "@@",
@@ -147,3 +150,47 @@ def test_a_users_pattern_may_be_written_in_full_width_digits():
     assert has_pseudonym(
         Redactor(key="one", patterns={"staff": "工号[０-９]{3}"}).text("工号１２３")
     )
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("encode", [b64encode, encodebytes])
+def test_base64_goes_whole_if_its_text_holds_a_secret(encode, layers):
+    def blob(text):
+        for _ in range(layers):
+            text = encode(text.encode()).decode().strip()
+        return text
+
+    harmless = "The parser reads each line of the file and keeps the dates that it finds there.\n"
+    assert redactor.text(f"data: {blob(harmless)}") == f"data: {blob(harmless)}"
+    assert (
+        PSEUDONYM.sub("@@", redactor.text(f"data: {blob(f'{harmless}PW=hunter2')}")) == "data: @@"
+    )
+
+
+def test_colour_codes_around_a_secret_stay():
+    redacted = redactor.text("\x1b[1mpass\x1b[Kword\x1b[0m: \x1b[32mhun\x1b[Kter2\x1b[0m")
+    shown = redactor.value({"password": "hunter2"})["password"]
+    assert redacted == f"\x1b[1mpass\x1b[Kword\x1b[0m: \x1b[32m{shown}\x1b[0m"
+
+
+def test_a_mobile_number_of_any_country_is_found():
+    missed = []
+    for region in phonenumbers.SUPPORTED_REGIONS:
+        example = phonenumbers.example_number_for_type(region, phonenumbers.PhoneNumberType.MOBILE)
+        number = example and phonenumbers.format_number(example, NATIONAL)
+        digits = sum(map(str.isdigit, number or ""))
+        if digits >= 6:
+            assert PSEUDONYM.sub("@@", redactor.text(f"Phone: {number}")) == "Phone: @@"
+        if digits >= 9 and not has_pseudonym(redactor.text(f"Try Ana, {number} today")):
+            missed.append(region)
+    assert len(missed) < 5
+
+
+@pytest.mark.parametrize("start", ["", "password: ", "a,password\n", "(a, password) VALUES ("])
+@pytest.mark.parametrize(
+    "unit", [" ", "'", '"', "(", "\\", "password ", "token a1B2c3D4e5F6 ", "<td>password</td>"]
+)
+def test_hostile_text_is_redacted_and_not_dropped(start, unit):
+    redacted = redactor.text(f"{start}{unit * 3000}\n\nada@example.com")
+    assert PSEUDONYM.search(redacted[-20:])
+    assert other.text(redacted) == redacted

@@ -5,6 +5,7 @@ The farther a value stands from a name such as `password`, the stricter the test
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Final
 
@@ -32,7 +33,7 @@ _ORDINARY: Final = regex(
     r"|html?|csv|pdf|png|pem|key|crt|p12|jks|conf|cfg|ini|env|gz|zip|so|com|org|net"
     r"|io|dev)(?:[:#].*)?"
     r"|\d{4}-\d\d-\d\d(?:[T_ ].*)?|\d\d?[/:]\d\d?[/:]\d{2,4}\S*|"
-    r"(?:[\w-]+[@=_-]+)?v?\d+(?:\.\d+)+\S{0,20}"
+    r"(?:[\w-]+[@=_-]+)?[v^~>=<]{0,2}\d+(?:\.\d+)+\S{0,20}"
     r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#[A-Z]{0,4}-?\d+|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
     r"|[A-Z]+\d{0,3}(?:_[A-Z]+\d{0,3}|_\d{1,3})+|[A-Za-z][a-z]+[!*]+"
 )
@@ -42,7 +43,8 @@ _TECHNICAL: Final = regex(
     r"(?:25519|1305|2048|4096|128|224|256|384|448|509|512|521|16|32|64)(?!\d)|"
     r"(?:rfc|cve|pep)[ -]?[\d-]+"
     r"|(?:sha-?[13]|md[45]|utf-?8|u?int8|oauth[12]|pbkdf2|argon2|pkcs#?\d+|ipv[46]|https?[23]|krb5"
-    r"|python[23]|sqlite3|boto3|fido2|auth0|latin-?1|chacha20|ssh2|pop3|b64|tls1[0-3]|sigv4)(?!\d)"
+    r"|python[23]|sqlite3|boto3|fido2|auth0|latin-?1|chacha20|ssh2|pop3|b64|tls1[0-3]"
+    r"|sigv4|[et]rc-?20|bep-?20)(?!\d)"
     r"|(?<![a-z\d])(?:2fa|k8s|ec2|s3|i18n|v\d)(?![a-z\d])"
 )
 _PLAIN_WORDS: Final = regex(r"[a-z_.-]*(?:[A-Z][a-z_.-]{3,})*|[A-Z_]+")
@@ -53,14 +55,15 @@ _VOWEL: Final = regex(r"(?i)[aeiou]")
 _DIGIT: Final = regex(r"\d")
 _GROUPED_CODE: Final = regex(r"(?=.*[A-Za-z])(?=.*\d.*\d)([A-Za-z\d]{4,6})(?:-[A-Za-z\d]{4,6}){2,}")
 _IDENTIFIER: Final = regex(
-    r"_\w+|[a-z]+\d{0,2}(?:[._][a-z]*\d{0,6})+|[A-Za-z]\w*(?:_[A-Za-z\d]+){3,}"
+    r"_\w+|[a-z]+\d{0,2}(?:_[a-z]*\d{0,6}|\.[a-z]+\d{0,2})+|[A-Za-z]\w*(?:_[A-Za-z\d]+){3,}"
     r"|[a-z]+\d{0,2}(?:[A-Z][a-z]*\d{0,4}){3,}|(?:[A-Z]+[a-z]+\d{0,8}){4,}|"
     r"(?:[A-Z][a-z]+){2,}20\d{6}\w*"
-    r"|\w+(?:\.[A-Za-z_]+)+"
+    r"|[A-Za-z_]\w*(?:\.[A-Za-z_]+)+"
 )
 _CAMEL_CASE: Final = regex(r"(?:[A-Z][a-z]{2,}){3}")
 _HASH: Final = regex(r"(?:sha\d+[:-].*|[0-9a-f-]+|[0-9A-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,})")
-_ADDRESS: Final = regex(r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$")
+_ADDRESS: Final = regex(r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$|^[a-z\d]+(?:[/-][a-z\d]+){2,}$")
+_UUID: Final = regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
 
 
@@ -102,9 +105,11 @@ def is_token(value: str) -> bool:
         return False
     if " " in value:
         return stands_out(value.partition("; ")[0]) or "=" in value.partition(" ")[0][1:-1]
-    if len(value) >= 16 and (value.islower() or "=" in value):
+    if len(value) >= 16 and (value.islower() or "=" in value) and not is_identifier(value):
         return not is_ordinary(value)
-    return stands_out(value) or "secret" in value[1:].lower()
+    return stands_out(value) or (
+        re.search(r"(?i).(?:secret|[_-]token)", value) is not None and not is_ordinary(value)
+    )
 
 
 def is_password_like(value: str) -> bool:
@@ -114,18 +119,32 @@ def is_password_like(value: str) -> bool:
     rest = _TECHNICAL.sub(" ", value[:MAX_JUDGED])
     has_both_cases = rest not in (rest.lower(), rest.upper())
     traits = has_both_cases + bool(_DIGIT.search(rest)) + bool(_SYMBOL.search(rest))
-    return traits >= 2 or _has_random_run(rest)
+    return traits >= 2 or is_uuid(value) or _has_random_run(rest)
 
 
 def is_random(value: str) -> bool:
     """Return whether a machine seems to have drawn a value."""
     value = value[:MAX_JUDGED]
-    return len(value) >= 8 and stands_out(value) and _has_random_run(_TECHNICAL.sub(" ", value))
+    return (
+        len(value) >= 8
+        and stands_out(value)
+        and (is_uuid(value) or _has_random_run(_TECHNICAL.sub(" ", value)))
+    )
 
 
 def is_opaque(value: str) -> bool:
     """Return whether a value is as long and as random as a key."""
     return _OPAQUE.fullmatch(value) is not None and is_random(value)
+
+
+def is_uuid(value: str) -> bool:
+    """Return whether a value is a UUID, which is a secret only where a name says so."""
+    return _UUID.fullmatch(value) is not None
+
+
+def is_bare_key(value: str) -> bool:
+    """Return whether a value is hex of a length that keys have, and commits and UUIDs have not."""
+    return len(value) in (32, 48) and value.isalnum() and is_hash_or_id(value) and is_random(value)
 
 
 def is_hash_or_id(value: str) -> bool:

@@ -25,7 +25,7 @@ MAX_MANIFEST: Final = 16_384
 
 # Indentation, a line number, a diff's sign, a bullet or a keyword.
 _LINE_PREFIX: Final = regex(
-    rb"(?:[\w./-]*[:-]?\d+(?:[:\t-]|\xe2\x86\x92))?[\s+>*#\"'-]*(?:(?i:export|set|env|arg) )?"
+    rb"(?:[\w./-]*[:-]?\d+(?:[:\t-]|\xe2\x86\x92))?[\s+>*#\"'\[-]*(?:(?i:export|set|env|arg) )?"
 )
 
 
@@ -62,14 +62,14 @@ JOINT: Final = regex(
     rb"\]?%s?\]?\*{0,2}(?:"
     % _QUOTE
     + rb"(?:\??: ?| )(?:&?'?[\w.]{0,12}(?i:str|string)\]?\??(?: \| None)?|\[\]) ?=(?!=)"  # a type
-    rb"|[ \t]{0,40}(?::=|=>|[?:]?=(?!=)|<-|:-(?=\S)|:(?![:?])|\xef\xbc\x9a"
+    rb"|[ \t]{0,40}(?::=|=>|(?:\|\||\?\??|:)?=(?!=)|<-|:-(?=\S)|:(?![:?])|\xef\xbc\x9a"
     rb"|\xe6\x98\xaf|\xe4\xb8\xba)"
     rb"(?:\*\*(?= ))?)"
 )
 # YAML's anchors and tags, and wrappers that leave a string what it is.
 _LEAD_IN: Final = regex(
     rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!?[a-z]{1,12} (?=\S))?"
-    rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|Optional\.of"
+    rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|\w{1,12}\.(?:of|String)"
     rb"|str)\((?=b?[\"']))?"
 )
 _OPENING: Final = regex(
@@ -106,7 +106,7 @@ _EXPRESSION: Final = regex(
     r"(?:(?:[_.]|::|->)[\w.:]*)?[(\[]"
     r"|[\w.]+\((?:\)|[a-z_]+[,)])|[a-z]\[|[a-z]\w*"
     r"(?:\??\.[A-Za-z_]\w*)+[(\[{]|[a-z_]\w*\((?:[a-z_.]+[,)]|$))"
-    r"|[(\[{=|><:\\]|https?://|\$\w+(?:->|[\[{(])|[*&$@][a-z_][A-Za-z_.]*[,;)]*$"
+    r"|[(\[{=|><:\\]|https?://|\$\w+(?:->|::|[\[{(])|[*&$@][a-z_][A-Za-z_.]*[,;)]*$"
     r"|(?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\."
 )
 _IDENTIFIER: Final = regex(r"[A-Za-z_][A-Za-z_.]*")
@@ -204,7 +204,10 @@ def _bare(mention: Mention, start: int, joint: bytes, is_apart: bool) -> list[Ra
     value = mention.string(start, end)
     if mention.verdict.certain and joint != b" " and (words := _passphrase(mention, start, joint)):
         return [words]
-    if not mention.verdict.accepts(value):
+    if not mention.verdict.accepts(value) or text[head.end() - 1 : head.end() + 1] in (
+        b"('",
+        b'("',
+    ):
         return []
     if not (joint == b"=" and mention.name.isupper() and not is_apart):
         if _EXPRESSION.match(mention.string(*head.span())) and not _is_punctuated_password(value):
@@ -256,8 +259,10 @@ def _is_code_or_prose(mention: Mention, value: str, joint: bytes, after: bytes) 
     if value.isdigit():
         return len(value) < 3
     if not _IDENTIFIER.fullmatch(value):
+        is_argument = after.startswith((b",", b")", b"}")) and telling(value) is not None
+        is_member = re.search(r"\.[A-Za-z_]+$", value) is not None
         if is_identifier(value) and (
-            re.search(r"\.[A-Za-z_]+$", value) or _is_used_as_variable(mention, value)
+            is_argument or is_member or _is_used_as_variable(mention, value)
         ):
             return True
         return is_ordinary(value) and not mention.starts_line
@@ -300,7 +305,7 @@ _ELEMENT: Final = regex(
 _VALUE_FIELD: Final = regex(
     rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
     rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
-    rb"|<(?:value|string)>" % _QUOTE
+    rb"|<(?:[\w-]{0,12}value|string)>" % _QUOTE
 )
 _VALUE_BEFORE: Final = regex(
     rb"""(?i)\bvalue["']?[ ]?[:=][ ]?(?=["'][^<>{}\n]{1,200}\Z|[^\n]+\n +name: \Z)"""
@@ -313,7 +318,7 @@ _NEXT_RECORD: Final = regex(
     rb"(?i)[}]|/>|\n\s*- |\n\n|\bname[\"']?\s?[:=>]\s*[\"']?\w+[\"']?\s*[,\n<]"
 )
 _SECOND_ARGUMENT: Final = regex(
-    rb"\]?%s\]?, ?(?=[bu]?%s[^\n]{1,200}?%s[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
+    rb"\]?%s\]?, {0,24}(?=[bu]?%s[^\n]{1,200}?%s[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
 )
 _SETTER: Final = regex(
     rb"(?i)(?:env|environ\.get|fetch|define|put|set\w{0,12}|fill|type"
@@ -334,9 +339,10 @@ def labelled(mention: Mention) -> list[Range]:
     if second and (_SETTER.search(before) or mention.name.startswith("--")):
         ranges = value_at(mention, second.end(), b",")
         return [each for each in ranges if not mention.string(*each).startswith("-")]
-    if not _AS_A_LABEL.search(before):
-        return []
     field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
+    is_next = field and field.start() <= mention.end + 2 and b"value" in field[0]
+    if not is_next and not _AS_A_LABEL.search(before):
+        return []
     if field and not _NEXT_RECORD.search(text, mention.end, field.start()):
         return value_at(mention, field.end(), b":")
     field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)

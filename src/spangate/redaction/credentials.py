@@ -85,6 +85,10 @@ def _opaque(text: bytes, start: int, end: int) -> int | None:
     return end if is_opaque(text[start:end].decode()) else None
 
 
+def _token(text: bytes, start: int, end: int) -> int | None:
+    return end if is_token(text[start:end].decode(errors="replace")) else None
+
+
 def _session(text: bytes, start: int, end: int) -> int | None:
     """Logs name sessions by UUIDs, which open nothing."""
     is_log = _UUID_END.search(text[start:end]) and text[start - 5 : start] != b"code="
@@ -169,6 +173,14 @@ CREDENTIALS: Final = (
     ),
     Shape("secret", rf"(?:TRUE|FALSE){BLANK}+\d+{BLANK}+[\w.-]+{BLANK}+([^\s\"]{{8,}})", _password),
     Shape("secret", r"""\]:\d+ +[\w.@+-]+:([^\s"]+)""", _password),  # Postfix's relays
+    Shape("secret", r"""(?:\{PLAIN\}|WIFI:(?:[TS]:[^;]*;){0,2}P:)([^\s;"]+)""", _password),
+    # A browser's cookie, printed as a record.
+    Shape(
+        "secret",
+        r"""\bvalue["']?[:=] ?["']([^\s"']+)["'][^{}]{0,200}?(?:http_?[Oo]nly|domain["'])""",
+        _token,
+        hint=rf"http_?[Oo]nly|domain{QUOTE}",
+    ),
     # An environment variable whose name says nothing, but whose value is no id.
     Shape(
         "secret",
@@ -195,7 +207,7 @@ CREDENTIALS: Final = (
         r"(?:[\w-]{1,8}/)?([\w-]{20,})",
         _opaque,
     ),
-    Shape("secret", r"[?&](?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=-]{16,})", _random),
+    Shape("secret", r"[?&](?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=~-]{16,})", _random),
     Shape("secret", rf"(?i:bearer)(?:{BLANK}|\+)+([\w.~+/|:-]{{5,}}[\w+/-]=*)", _bearer),
     Shape("secret", rf"(?i:basic){BLANK}+({_BASE64}[a-z]*[A-Z0-9+/]{_BASE64}*=*)", _basic),
 )

@@ -68,6 +68,8 @@ def found_in(redacted: Iterable[str | None], scrubber: Scrubber) -> dict[str, st
         if raw is None or len(raw) not in _LENGTHS:
             continue
         secret = raw.decode(errors="replace")
+        if len(secret) < 8 and not pseudonym.startswith("<secret:"):
+            continue  # so short a number is as likely something else
         for spelling, shown in _spellings(secret, pseudonym, scrubber):
             # Looked for after redaction, which may have taken a part of it already.
             if not PSEUDONYM.fullmatch(left := scrubber.text(spelling)):

@@ -58,6 +58,8 @@ BACKSLASHES: Final = Encoding(
     _numbered,
 )
 PERCENT: Final = Encoding(r"%[0-9a-fA-F]{2}", regex(rb"%(?:25){0,3}([0-9a-fA-F]{2})"), _numbered)
+# A command's arguments, printed as a list.
+ARGUMENT_LIST: Final = Encoding(r"""', ?'-|", ?\\*"-""", regex(rb"""["'], ?["']"""), lambda _: b" ")
 TERMINAL_COLOURS: Final = Encoding(
     r"\x1b", regex(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)"), lambda _: b""
 )

@@ -18,7 +18,7 @@ from spangate.redaction import escapes
 from spangate.redaction.appearance import is_password_like
 from spangate.redaction.commands import COMMANDS
 from spangate.redaction.credentials import CREDENTIALS
-from spangate.redaction.escapes import NARROW, Decoded
+from spangate.redaction.escapes import NARROW, Decoded, Encoding
 from spangate.redaction.markers import CUT, KIND, PSEUDONYM
 from spangate.redaction.mentions import MENTIONS
 from spangate.redaction.personal import PERSONAL
@@ -47,10 +47,11 @@ _BETWEEN_STRINGS: Final = re.compile(rb'",(?:\s|\\+n)*\\*"')
 _SIGNS: Final = (
     *(layer.hint for layer in _LAYERS),
     escapes.PERCENT.hint,
+    escapes.ARGUMENT_LIST.hint,
     escapes.BASE64_TEXT,
     _LIST,
 )
-_PERCENT, _BASE64, _HAS_LIST = range(len(_LAYERS), len(_SIGNS))
+_PERCENT, _ARGUMENTS, _BASE64, _HAS_LIST = range(len(_LAYERS), len(_SIGNS))
 _REWRITTEN_BY_JSON: Final = re.compile(r'[\x00-\x1f"\\]')
 # A pattern of only these parts matches a string just as it matches that string's JSON.
 _SAME_IN_JSON: Final = r"(?:[\w ,:;@#/=|(){}?*+-]|\\[dwb.+-]|\[(?:\w-\w|[\w .:/+=]|\\[dw.-])+-?\])+"
@@ -162,9 +163,12 @@ class Finder:
                     seen = self.scan(view)
         seen = seen or []
         finds = self._finds(view, seen)
-        spelled = dict(self._percent_encoded(view)) if _PERCENT in seen else {}
+        spelled = dict(self._by_line(view, escapes.PERCENT)) if _PERCENT in seen else {}
         if spelled:
             finds = [find for find in finds if not _starts_in_escape(view, find)] + [*spelled]
+        if _ARGUMENTS in seen:
+            listed = self._by_line(view, escapes.ARGUMENT_LIST)
+            finds += [find for find, secret in listed if secret == view[find.start : find.end]]
         if _BASE64 in seen and depth < MAX_BASE64_DEPTH:
             finds += self._base64_encoded(view, depth)
         for find in _merged(_without_hosts(view, finds)):
@@ -178,13 +182,13 @@ class Finder:
                 secret = spelled.get(find, secret)
             yield Find(start, end, find.kind), secret
 
-    def _percent_encoded(self, text: bytes) -> Iterator[tuple[Find, bytes]]:
-        """What decoding brings to light in each line, with its decoded spelling."""
-        line_end = 0
-        while escape := escapes.PERCENT.escape.search(text, line_end):
+    def _by_line(self, text: bytes, encoding: Encoding) -> Iterator[tuple[Find, bytes]]:
+        """What decoding brings to light in each line that needs it, with its decoded spelling."""
+        regexp, line_end = self._regexp(encoding.hint), 0
+        while escape := regexp.search(text, line_end):
             offset = text.rfind(b"\n", 0, escape.start()) + 1
             line_end = text.find(b"\n", escape.end()) + 1 or len(text)
-            line = Decoded(text[offset:line_end], escapes.PERCENT)
+            line = Decoded(text[offset:line_end], encoding)
             for find in _without_hosts(
                 line.text, self._finds(line.text, self.scan(line.text) or [])
             ):

@@ -30,17 +30,17 @@ _SURROUNDINGS: Final = regex(
     (?P<rest> (?:(?<![\x80-\xff]) (?:[\w-]+|\.(?=\w))*)? )
     (?=(?P<heading> %s ))?
     (?=(?P<binding>
-        [\]"'`*\\?]{0,9} [ \t]{0,40} (?:[:=]{1,2}>?|<-) (?![=>]) [ \t]{0,80} (?![ \t\r\n])
+        [\]"'`*\\?]{0,9} [ \t]{0,40} (?:[|?]{0,2}[:=]{1,2}>?|<-) (?![=>]) [ \t]{0,80} (?![ \t\r\n])
         (?! (?:str|None|Optional|bool|int|bytes)\b [^=\n]{0,40} (?:\n|=\ None)  # a type
           | [a-z_]+ [._(] [\w.]* [,()\[] | [A-Za-z]+\[                       # an expression
           | True\b | False\b )
-      | \]?\\{0,7}["'] (?: \]?,\ ?[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
+      | \]?\\{0,7}["'] (?: \]?,\ {0,24}[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
       | [>\xe2-\xef] | \]\r?\n | \ <<
-      | (?:\ (?:is|was|to):?)? \ ["'\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
+      | (?:\ (?:is|was|to):?)? \ ["'`\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
       | [\ \w()"'*-]{0,60} [:=]\**\ *\r?\n (?!\s*(?:[a-z_]+[\ (.]|"{3}|\#))              # a block
       | \ is:?\ [\w-]{6,80} (?:[.,!\n]|\Z)
     ))?
-    (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[a-z]{1,12}\n)? [^\n]{0,%d})? )
+    (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[\w.@-]{1,40}\r?\n)? [^\n]{0,%d})? )
     """
     % (tables.AFTER_HEADING, MAX_AFTER, MAX_BEFORE),
     re.VERBOSE,
@@ -55,7 +55,7 @@ _UNLIKE_WORDS: Final = regex(
     """.replace(b"X", rb"""[^\s"'`(),=:]"""),
     re.VERBOSE,
 )
-_MARKS: Final = (b"ENV ", b"name: ", b"kind: ")  # before a variable or a label
+_MARKS: Final = (b"ENV ", b"name: ", b"key: ", b"kind: ")  # before a variable or a label
 
 
 def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator[Find]:
@@ -72,7 +72,7 @@ def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator
         first = start - len(line)
         start = first + len(before)
         name, verdict = _name(text[max(start, end - MAX_NAME) : end])
-        if len(name) <= 5 or before.endswith((b"+", b"/")):
+        if len(name) <= 6 or before.endswith((b"+", b"/")):
             verdict = _in_context(name, verdict, before, text[end : end + 1])
         if verdict is None or name in exempt:
             continue
@@ -105,9 +105,11 @@ def _name(spelling: bytes) -> tuple[str, Telling | None]:
 
 
 def _in_context(name: str, verdict: Telling | None, before: bytes, after: bytes) -> Telling | None:
-    """A few letters may be the middle of base64, or the end of a name such as "page token"."""
+    """A short name may be the middle of base64, or the end of a longer one: "page token"."""
     if len(before) > 24 and before[-1] in b"+/" and is_opaque(before[-24:].decode("latin-1")):
         return None
+    if (name == "PASS" and before.endswith(b"--- ")) or (name == "secret" and b"arn:" in before):
+        return None  # a test's result, or where AWS keeps a secret
     if name.lower() not in ("key", "keys", "token"):
         return verdict
     word = _WORD_BEFORE.search(before[-17:]) if before.endswith(b" ") else None

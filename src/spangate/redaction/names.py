@@ -11,11 +11,13 @@ from spangate.lazy import regex
 from spangate.redaction.appearance import (
     is_hash_or_id,
     is_opaque,
+    is_ordinary,
     is_password_like,
     is_placeholder,
     is_random,
     is_token,
     is_unlike_an_id,
+    is_uuid,
     stands_out,
 )
 
@@ -40,25 +42,36 @@ def _never(_value: str) -> bool:
 
 
 def _is_long_random(value: str) -> bool:
-    return len(value) >= 12 and is_random(value)
+    return len(value) >= 12 and is_random(value) and not is_uuid(value)
+
+
+def _is_password_alone(value: str) -> bool:
+    return is_password_like(value) and not is_uuid(value)
+
+
+def _is_one_word(value: str) -> bool:
+    return len(value) >= 6 and " " not in value and not is_ordinary(value)
 
 
 def _is_filled(value: str) -> bool:
-    return not is_placeholder(value)
+    return not is_placeholder(value) and not re.fullmatch(r"\d{1,2}(?:\.\d{1,4})+", value)
 
 
 def _is_long_base64(value: str) -> bool:
     return len(value) >= 32 and is_opaque(value) and not is_hash_or_id(value) and "." not in value
 
 
+def _is_random_key(value: str) -> bool:
+    return is_opaque(value) or (_is_long_random(value) and not is_hash_or_id(value))
+
+
 def _is_keylike(value: str) -> bool:
-    if is_opaque(value) or (is_password_like(value) and re.search("[!#$%^&*]", value)):
-        return True
-    return len(value) >= 12 and is_random(value) and not is_hash_or_id(value)
+    has_symbol = re.search("[!#$%^&*]", value[1:]) is not None
+    return _is_random_key(value) or (has_symbol and is_password_like(value))
 
 
 _NUMBER: Final = regex(
-    rb"(?<![\w.+-])(?:\+ ?|\(\+?(?=\d{1,5}\)))?\d"
+    rb"(?<![\w.+-])(?:\+ ?|\(\+?(?=[\d -]{1,7}\)))?\d"
     rb"(?:(?:[ ./-]|\) ?| ?\(| - |\xc2\xa0)?\d){2,23}[Xx]?(?![\w@])"
 )
 _DOCUMENT: Final = regex(
@@ -90,10 +103,11 @@ def _spelled(kind: str, spelling: re.Pattern[bytes], digits: range) -> Telling:
     return Telling(kind, accepts, accepts, _never, spelling=spelling)
 
 
-SECRET: Final = Telling("secret", _is_filled, stands_out, is_password_like, certain=True)
-LIKELY: Final = Telling("secret", stands_out, stands_out, is_password_like)
+SECRET: Final = Telling("secret", _is_filled, stands_out, _is_password_alone, certain=True)
+LIKELY: Final = Telling("secret", is_token, stands_out, _is_password_alone)
+_ABBREVIATED: Final = LIKELY._replace(accepts=_is_one_word)  # `pwd` is also a folder
 TOKEN: Final = Telling("secret", is_token, is_password_like, _is_long_random)
-KEY: Final = Telling("secret", _is_keylike, _is_keylike, _never)
+KEY: Final = Telling("secret", _is_keylike, _is_random_key, _never)
 # A bare `key` or a `primary_key` is nearly always a record's, and then no more than a hash.
 _RECORD_KEY: Final = Telling("secret", _is_long_base64, _never, _never)
 # Words such as "login" name no value, but say that a password may be near.
@@ -102,7 +116,7 @@ PHRASE: Final = _spelled("secret", _PHRASE, range(50))
 BACKUP_CODES: Final = _spelled("secret", _BACKUP_CODE, range(65))
 _ONE_TIME_CODE: Final = _spelled("secret", _CODE, range(3, 13))
 _PIN: Final = _spelled("secret", _CODE, range(4, 13))
-_PHONE: Final = _spelled("phone", _NUMBER, range(7, 18))
+_PHONE: Final = _spelled("phone", _NUMBER, range(6, 18))
 _SSN: Final = _spelled("ssn", _NUMBER, range(9, 16))
 _CARD: Final = _spelled("card", _NUMBER, range(12, 20))
 _BANK: Final = _spelled("bank_account", _DOCUMENT, range(6, 35))
@@ -134,7 +148,8 @@ _VOCABULARY: Final = (
         ),
         "psk senha heslo parola sifre",
     ),
-    (LIKELY, ("secure_string community_string",), "creds pwd pw pass pswd mdp clave"),
+    (LIKELY, ("secure_string community_string",), "creds [a-z]*pass clave"),
+    (_ABBREVIATED, (), "pwd pw pswd mdp"),
     (
         TOKEN,
         ("token cookies? sess_id jsessionid", _each("github gitlab gh devops ado", r"pat\b")),
@@ -144,7 +159,7 @@ _VOCABULARY: Final = (
     (
         PHRASE,
         ("mnemonic words?_seed wallet_seed 助记词", _each("seed recovery backup", "phrase words")),
-        "",
+        "seed",
     ),
     (BACKUP_CODES, (_each("backup recovery scratch", "codes?"),), ""),
     (
@@ -170,10 +185,10 @@ _VOCABULARY: Final = (
     (
         _BANK,
         (
-            _each("account routing transit", r"num(?:ber)? no\b"),
+            _each("account routing transit aba", r"num(?:ber)? no\b"),
             "bank_account sort_code kontonummer de_compte de_cuenta 银行账号 口座番号",
         ),
-        "iban bban clabe bsb aba acct",
+        "iban bban clabe bsb acct",
     ),
     (
         _IDENTITY,
@@ -196,7 +211,7 @@ _VOCABULARY: Final = (
     ),
 )
 # Too common in code and prose to look at unless a value seems to follow.
-_COMMON: Final = ("pass", "keys?")
+_COMMON: Final = ("[a-z]*pass", "keys?")
 
 
 def _any_of(terms: Iterable[str]) -> str:
@@ -220,7 +235,7 @@ def mention_patterns(edge: str) -> tuple[str, str, str]:
     return (
         rf"(?i:{_any_of(anywhere - {'token'})})|[A-Z]_KEY\b"  # `tokens` are counts
         rf"|(?:(?i:token)|{_whole_words(alone, edge)})(?:\b|[_\d]|[A-Z][a-z])",
-        rf"""({_whole_words(["pass"], edge)})"""
+        r"((?i:pass))"
         r"""(?:_|[\\"'*]* ?[:=,;|>)]|\\*["']|\t|\\t|  | \S*\d| is )|[_,;.|\t]((?i:pass))\b""",
         rf"({_whole_words(['keys?'], edge)})(?:[_-][A-Za-z_]+|[A-Z][a-z]+)?\d?[^\w.(]+"
         r"(?:(?:is|value|base64|hex|n|data|\d|Fernet\(b)\W+)*[A-Za-z+/_#-]{0,24}\d[\w+/=!#-]{2}",
@@ -256,7 +271,8 @@ _HARMLESS: Final = regex(
     r"|(?:public|pub|publishable|cache|sort|primary|foreign|partition|idempotency"
     r"|object|s 3|routing"
     r"|hash|range|row|unique|lookup|project|issue|file|dedup|group|index|trace|span|host) ?keys?$"
-    r"|^keys?$"
+    r"|(?:boarding|day|season|first|second|single|render|to|by|must|all|tests?) pass$"
+    r"|(?:by|com|sur|tres|over|under|low|high|band|get|ask|ssh)pass$"
 )
 _WORD_BREAK: Final = regex(
     r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z])(?=\d)|[\x00-&(-/:-@\[-`{-~]+"
@@ -290,6 +306,8 @@ def telling(name: str) -> Telling | None:
             return HINT
         suffix = _SUFFIX.match(words, match.end())
         if suffix and suffix.end() == len(words):
+            if name.endswith("_PASS") and name.isupper():
+                return SECRET
             return LIKELY if verdict is SECRET and _QUESTION.match(words) else verdict
         if inner := _with_more_words(verdict, words[match.end() :]):
             return inner
@@ -311,7 +329,8 @@ def _with_more_words(verdict: Telling, rest: str) -> Telling | None:
 def _terms() -> re.Pattern[str]:
     """A group for each row. The longest term wins, as it starts first: `access token`."""
     rows = (
-        "|".join([*" ".join(lines).split(), rf"\b(?:{'|'.join(alone.split()) or '(?!)'})\b"])
+        "|".join(sorted(" ".join(lines).split(), key=len, reverse=True) or ["(?!)"])
+        + rf"|\b(?:{'|'.join(alone.split()) or '(?!)'})\b"
         for _, lines, alone in _VOCABULARY
     )
     pattern = "|".join(f"({row})" for row in rows).replace("_", " ?")

@@ -8,17 +8,19 @@ from typing import Final
 
 from spangate.lazy import regex
 from spangate.redaction.appearance import (
+    is_bare_key,
     is_hash_or_id,
     is_identifier,
     is_password_like,
     is_random,
     is_unlike_an_id,
+    stands_out,
 )
 from spangate.redaction.assignments import (
     JOINT,
     MAX_AFTER,
-    MAX_BEFORE,
     Mention,
+    end_of,
     is_code,
     trimmed,
     value_at,
@@ -28,22 +30,23 @@ from spangate.redaction.names import (
     HINT,
     KEY,
     PHRASE,
+    Telling,
     is_descriptive,
     telling_field,
 )
 from spangate.redaction.shapes import Range
 
 _MASK: Final = b"\xff"  # fills a pseudonym
-_IN_CODE: Final = regex(r"^[.,)(\[]|\w[(\[]|[=!:]=|&&|\|\||[<>]=")
+_IN_CODE: Final = regex(r"^(?:[.)(\[]|, )|\w[(\[]|[=!:]=|&&|\|\||[<>]=")
 _QUERY: Final = regex(
-    r"\w=[^=]+=[^=]|[?&/][\w-]+=[^=]|^//|a-z|0-9|\w\(\w+=|^\w+!r"
+    r"\w=[^=]+=[^=]|[?&/][\w-]+=[^=]|^//|a-z|0-9|^[a-z_]+=\w|^\d+\]|\w\(\w+=|^\w+!r"
 )  # or a pattern, or a call
 _GIVES: Final = regex(
     r"(?i)\b(?:typ(?:e|ed|ing)|enter(?:ed)?|input|us(?:e|ed|ing)|tr(?:y|ied)|pasted?"
     r"|put|fill(?:ed)?|echo):? \Z"
 )
 _PIECE: Final = regex(
-    rb"""(?P<labels>(?:\\*["']?-{0,2}(?P<label>[A-Za-z_][\w.-]{0,40})"""
+    rb"""(?P<labels>(?:\\*["']?-{0,2}(?P<label>[A-Za-z_](?:[A-Za-z_.-]|\d(?![A-Za-z])){0,40})"""
     rb"""(?P<joint>\\*["']?(?: ?=>? ?|: ?(?!//)))){0,3})"""
     rb"""(?:(?<![A-Za-z]{3})(?P<quote>\\*["'`])(?P<quoted>(?![),\]])[^\s"'`]{1,4096}?)"""
     rb"""(?:\r|\n)?(?P=quote)"""
@@ -51,7 +54,7 @@ _PIECE: Final = regex(
     rb"""(?:[^\s"'`<>|,;\\\x80-\xff]|[\xc3-\xc9][\x80-\xbf]){0,4096}))"""
 )
 _LINKS: Final = (
-    "is|are|was|to|be|now|as|ist|lautet|est|es|é|è|är|er|jest|на|это|は|는|은|是|为|為"
+    "is|are|was|to|be|now|as|ist|lautet|est|es|é|è|är|er|jest|là|成了?|на|это|は|는|은|是|为|為"
     "|:|=|->|→|—|–|："
 )
 _LINK: Final = regex(
@@ -59,7 +62,10 @@ _LINK: Final = regex(
     rf"""(?:[\s"'`*:(\\]|<[^<>]*>)*"""
     r"""|(?:\W|<[^<>]*>)*"""
 )
-_STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])|\((?=["'])""")
+_WEAK: Final = regex(r"[A-Za-z]{4,}\d{1,6}[!*]?")
+_TYPES: Final = regex(r"(?i)(?:fill|type|send_?keys|string|some|text|value)\(\W\Z")
+_DIRECT: Final = regex(r" (?:(?:is|was|to):? )?")
+_STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])""")
 _STATED_WORD: Final = regex(
     rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
 )
@@ -76,6 +82,9 @@ _NEXT_LINE: Final = regex(
     rb"""(?:(?i:user|customer|caller|human|a|answer|output|stdout|value|text|- text|me): +)?"""
     rb"""["'`*]{0,2}([^\s"'`<]{6,4096}?)["'`*]{0,2}[,;)]{0,2}[ \t\r]{0,9}(?:</|\n|\Z)"""
 )
+_LINES_BELOW: Final = regex(
+    rb"(?:\n[\w.@-]{1,40}\r?)?\n[^\n]{0,80}"
+)  # a user's name may come first
 _GAP_WORDS: Final = regex(
     r"(?i)(?:[\W是为為は]|<[^<>]*>|\b(?:on|at|us|me|is|of|\d\d?[.)] )\b)*|.*value\W*"
 )
@@ -126,7 +135,7 @@ def _pieces(mention: Mention, start: int, end: int) -> Iterator[tuple[Range, re.
             first = piece.start("bare")
             last = first + len(trimmed(trimmed(piece["bare"]).rstrip(b"*?")))
             word = mention.string(first, min(start, first + MAX_AFTER))
-            if not (_QUERY.search(word) or is_code(word) or is_identifier(word.rstrip(".:)*?"))):
+            if not (_QUERY.search(word) or is_code(word)):
                 yield (first, last), piece
 
 
@@ -141,16 +150,22 @@ def _after(mention: Mention, end: int) -> Iterator[Range]:
         if _is_of_something_else(piece, gap, is_container) or (not gap and mention.name.isascii()):
             continue
         value = mention.string(start, stop)
-        if piece["quoted"] is None and _IN_CODE.search(gap) and not is_random(value):
-            continue  # code has its literals in quotes
+        is_direct = _DIRECT.fullmatch(gap) is not None
+        if not piece["quoted"] and _reads_as_code(value, gap, is_direct):
+            continue
         if previous and not is_container and is_hash_or_id(value) != is_hash_or_id(previous):
             continue
         is_argument = piece["quoted"] and (is_container or "(" in gap)
         if verdict is KEY:
             fits = verdict.linked(value) and bool(is_argument or _is_linked(gap, value))
         elif is_argument or gap.endswith(" / "):  # the second is `user / password`
-            fits = is_password_like(value) or (is_container and verdict.linked(value))
-        elif _is_linked(gap, value):
+            is_weak = _is_last_argument(mention.text, stop) and _is_weak_password(
+                value, verdict, gap
+            )
+            fits = is_weak or is_password_like(value) or (is_container and verdict.linked(value))
+        elif is_direct and gap != " " and verdict is not HINT:
+            fits = stands_out(value)
+        elif _is_linked(gap, "" if piece["quoted"] else value):
             fits = verdict.linked(value)
         else:
             fits = verdict.nearby(value)
@@ -159,17 +174,35 @@ def _after(mention: Mention, end: int) -> Iterator[Range]:
             yield start, stop
 
 
+def _is_last_argument(text: bytes, end: int) -> bool:
+    return not text.startswith(b",", end + 1)
+
+
+def _is_weak_password(value: str, verdict: Telling, gap: str) -> bool:
+    """A word with digits may as well be a user's name, unless it is typed or follows one."""
+    follows_user = gap.endswith((" / ", '", "', "', '"))
+    is_typed = verdict.certain and _TYPES.search(gap) is not None
+    return (follows_user or is_typed) and _WEAK.fullmatch(value) is not None and stands_out(value)
+
+
+def _reads_as_code(value: str, gap: str, is_direct: bool) -> bool:
+    """Code has its literals in quotes, so what has none is a name, unless it is random."""
+    if is_identifier(value) and not (is_direct and value[-1].isdigit()):
+        return True
+    return _IN_CODE.search(gap) is not None and not is_random(value)
+
+
 def _is_linked(gap: str, value: str) -> bool:
     """Whether the words between a name and a value tie the two, as "for the database is" does."""
-    if value.isdigit() and not re.fullmatch(r" (?:is |was |to )?|(?: for [\w ]+)?(?::| is) ", gap):
+    if value.isdigit() and not re.fullmatch(r" |(?: for [\w ]+)?(?::| is) ", gap):
         return False
     return _LINK.fullmatch(gap) is not None and not _names_something_else(gap)
 
 
 def _names_something_else(gap: str) -> bool:
     """True of "password reset link: " and "token count is "."""
-    words = re.findall(r"[A-Za-z]+", gap)
-    if not words or words[0] in ("for", "of", "to", "on", "is", "was", "has", "will"):
+    words = re.findall(r"[A-Za-z]+", re.sub(r"<[^<>]*>|\[[^\[\]]*\]", "", gap))
+    if not words or words[0] in ("for", "of", "to", "on", "is", "was", "has", "will", "used"):
         return words[-2:] in (["sent", "to"], ["due", "to"])
     return any(map(is_descriptive, words)) or "sent" in words
 
@@ -180,8 +213,10 @@ def _is_of_something_else(piece: re.Match[bytes], gap: str, is_container: bool) 
         word = re.search(r"([A-Za-z_]+)[ \"'#]+\Z", gap[-32:])
         return word is not None and is_descriptive(word[1])
     label = piece["label"].decode()
-    if is_descriptive(label):
-        return True
+    if is_descriptive(label):  # but "the password for the zip file: ..." is the password
+        return not gap.startswith(" for the ") or label.lower().endswith(("user", "id"))
+    if label.isupper() and " set " in gap:
+        return False
     if is_container or _VALUE_LABELS.search(piece["labels"].decode()) or telling_field(label):
         return False
     return piece["joint"].strip() != b":"
@@ -195,13 +230,14 @@ def _on_next_line(mention: Mention) -> list[Range]:
     if is_code(value) or is_identifier(value.rstrip(":")) or re.match(r"[\w.-]+[=:][^=]|-", value):
         return []
     rest = re.sub(rb"<[^<>]*>", b"", line[0].partition(b"\n")[0]).strip(b" \r*")
-    if rest.endswith((b":", b"?", b"is", "：".encode())) and mention.verdict is not HINT:
+    # A heading over a cell or a code block, or a command over its output.
+    is_set_apart = len(rest) < 3 and (
+        re.search(rb"\n\s*[<`\r\n]", line[0]) or b"$ " in mention.before
+    )
+    is_asked = is_set_apart or rest.endswith((b":", b"?", b"is", "：".encode()))
+    if is_asked and mention.verdict is not HINT:
         test = mention.verdict.linked
-    elif (
-        len(rest) < 3
-        or not is_hash_or_id(value)
-        or (len(value) in (32, 48, 64) and mention.verdict.certain)
-    ):
+    elif len(rest) < 3 or not is_hash_or_id(value) or is_bare_key(value):
         test = mention.verdict.nearby
     else:
         return []
@@ -216,31 +252,35 @@ def _before(mention: Mention) -> Iterator[Range]:
     for (start, stop), piece in _pieces(mention, max(first, previous), mention.start):
         value = mention.string(start, stop)
         is_cut = start == first and first > 0 and text[first - 1 : first] != b"\n"
-        if stop > mention.start or is_cut or mention.verdict is HINT:
+        is_name = not piece["quoted"] and is_identifier(value)
+        if stop > mention.start or is_cut or is_name or mention.verdict is HINT:
             continue
         if _CALLS_IT.match(text, stop, mention.start):
             fits = mention.verdict.linked(value)
         else:
             is_piped = re.search(rb" [|>] ", text[stop : mention.start])
             is_given = _GIVES.search(mention.string(first, start).rstrip("\"'`"))
-            if is_piped or is_given or (piece["quoted"] and mention.verdict.certain):
+            if mention.verdict.certain and is_given and _WEAK.fullmatch(value):
+                fits = stands_out(value) and bool(is_piped or piece["quoted"])
+            elif is_piped or is_given or (piece["quoted"] and mention.verdict.certain):
                 fits = mention.verdict.nearby(value)
             else:
                 fits = _is_loose_password(mention, piece, value, mention.string(first, start))
-        if fits and not _is_of_something_else(piece, mention.string(first, start), False):
+        is_comment = re.search(rb" (?:#|//) ", text[stop : mention.start]) is not None
+        if fits and not _is_of_something_else(piece, mention.string(first, start), is_comment):
             yield start, stop
 
 
 def _below(mention: Mention, line_end: int) -> list[Range]:
     """As in a script that waits for "Password:" and sends one on its next line."""
     text = mention.text
-    end = text.find(b"\n", line_end + 1, line_end + MAX_BEFORE)
-    end = line_end + MAX_BEFORE if end < 0 else end
-    if not text.startswith(b"\n", line_end) or _MASK in text[line_end:end]:
+    end = end_of(_LINES_BELOW, text, line_end)
+    if _MASK in text[line_end:end]:
         return []
     for (start, stop), piece in _pieces(mention, line_end, end) if mention.verdict.certain else ():
         gap = mention.string(line_end, start)
-        if piece["label"] and not _VALUE_LABELS.fullmatch(piece["label"].decode()):
+        is_pair = piece["joint"] == b":"  # as in `user:password`
+        if piece["label"] and not is_pair and not _VALUE_LABELS.fullmatch(piece["label"].decode()):
             continue
         is_free = "=" not in gap and not _is_of_something_else(piece, gap, False)
         if is_free and _is_loose_password(mention, piece, mention.string(start, stop), gap):
@@ -250,7 +290,7 @@ def _below(mention: Mention, line_end: int) -> list[Range]:
 
 def _is_loose_password(mention: Mention, piece: re.Match[bytes], value: str, gap: str) -> bool:
     """Whether a value that nothing ties to the name can only be a password."""
-    if not mention.verdict.certain or not is_unlike_an_id(value):
+    if not mention.verdict.certain or not (is_unlike_an_id(value) or is_bare_key(value)):
         return False
     return (
         bool(piece["quoted"]) or not (_IN_CODE.search(gap) or value.isalnum()) or is_random(value)
@@ -293,4 +333,4 @@ def _leads_to_value(gap: str, mention: Mention) -> bool:
         return re.search(r"(?:[:=\n\"'>]|\bis|\bare)[\W\d]*\Z", gap) is not None
     if _GAP_WORDS.fullmatch(gap):
         return gap.count("\n") < 3 and not (gap.startswith(". ") and len(name) > 4)
-    return _LINK.fullmatch(gap) is not None and not _names_something_else(gap)
+    return " and " not in gap and _is_linked(gap, "")

@@ -27,7 +27,7 @@ _JOINED_BEFORE: Final = regex(rb"(?:\d[A-Za-z]{0,7}|[A-Z]{2})-\Z")
 _JOINED_AFTER: Final = regex(rb"[-.]\d")
 _NOT_A_PHONE: Final = regex(rb"\+(?:\d+\.\d+\Z|\d{4}-\d\d-\d\d|\d+\.\d+ |\d{1,3}(?: 000)+\Z)")
 _AMONG_NUMBERS: Final = regex(
-    rb"(?:[\d$#=*/+-]|\xe2\x82\xac|\xc2\xa3|\b[0-9A-Fa-f]{2})[ ,:]{0,8}\Z|[\[{]\Z"
+    rb"(?:[\d$#=*/+-]|\xe2\x82\xac|\xc2\xa3|\b[0-9A-Fa-f]{2}|--\w{1,9})[ ,:]{0,8}\Z|[\[{]\Z"
 )
 _IN_A_SENTENCE: Final = regex(rb"\b(?:on|at|au|al|unter|op|call|me|us) \Z")
 _QUANTITY: Final = regex(
@@ -35,6 +35,7 @@ _QUANTITY: Final = regex(
 )
 _REFERENCE: Final = (
     r"(?i)(?:(?:(?<![a-z])(?:order|invoice|tracking|ticket|transaction|serial|sku|runs?|jobs?|build"
+    r"|free|used|available|capacity|limit|offset|length|rss|mem|max|min|inode|seq|nonce|balance"
     r"|size|bytes|memory|duration|elapsed|timestamp|count|total|amount|ns|ms)|订单|单号)"
     r"(?:[ _-]?(?:id|number|num|no\.?|号))?|\"id)(?:[\s\"':=#/]|：| is ){0,5}\Z"
 ).encode()

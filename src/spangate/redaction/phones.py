@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import product
 from typing import Final
 
 MIN_DIGITS: Final = 9  # shorter numbers are valid somewhere, whatever their digits
-_TRUNK_ZERO: Final = (0,)  # stands for any grouping, since a leading zero is sign enough
+
+Grouping = tuple[int, ...]
+_ANY: Final = ()  # after a leading zero, which is sign enough however the rest is grouped
 
 
 @lru_cache(maxsize=1024)
@@ -18,11 +22,13 @@ def is_phone_number(text: str) -> bool:
     digits = "".join(groups)
     if not MIN_DIGITS <= len(digits) <= 17 or re.search(r"(?:19|20)\d\d-[01]\d-| 000\Z", text):
         return False
-    if [len(group) for group in groups][-3:] == [3, 3, 4] and len(digits) == 10:
-        return digits[0] != "1"  # as North America writes them: not worth loading the plans
     if digits.startswith(("00", "011")):
         return _is_international(digits[2:] if digits[1] == "0" else digits[3:])
-    grouping = _TRUNK_ZERO if digits[0] == "0" else tuple(map(len, groups))
+    if len(groups[0]) == 1 and digits[0] in "178":  # a trunk prefix
+        groups, digits = groups[1:], digits[1:]
+    grouping = _ANY if digits[0] == "0" else tuple(map(len, groups))
+    if grouping == (3, 3, 4):  # as North America writes them: not worth loading the plans
+        return digits[0] != "1"
     pattern = _plans().get(grouping)
     return pattern is not None and re.fullmatch(pattern, digits) is not None
 
@@ -37,28 +43,25 @@ def _is_international(digits: str) -> bool:
 
 
 @cache
-def _plans() -> dict[tuple[int, ...], str]:
-    """One pattern for each grouping: asking the library about each country would take 10 ms."""
-    import phonenumbers
+def _plans() -> dict[Grouping, str]:
+    """One pattern for each grouping, which is far quicker than asking about each country."""
+    from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
-    patterns: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    kinds = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE)
-    for region in sorted(phonenumbers.SUPPORTED_REGIONS):
-        plan = phonenumbers.PhoneMetadata.metadata_for_region(region)
-        for kind, numbers in (
-            zip(kinds, (plan.mobile, plan.fixed_line), strict=True) if plan else ()
-        ):
-            example = phonenumbers.example_number_for_type(region, kind)
-            if example is None or numbers is None:
-                continue
-            written = phonenumbers.format_number(example, phonenumbers.PhoneNumberFormat.NATIONAL)
-            groups = re.findall(r"\d+", written)
-            digits = "".join(groups)
-            trunk = digits.removesuffix(phonenumbers.national_significant_number(example))
-            pattern = f"(?:{numbers.national_number_pattern})"
-            if digits[0] == "0":
-                patterns[_TRUNK_ZERO].append(trunk + pattern)
-            if trunk == "0":  # often left out
-                groups[0], trunk = groups[0][1:], ""
-            patterns[tuple(map(len, filter(None, groups)))].append(trunk + pattern)
+    patterns: dict[Grouping, list[str]] = defaultdict(list)
+    for plan in filter(None, map(PhoneMetadata.metadata_for_region, sorted(SUPPORTED_REGIONS))):
+        kinds = filter(None, (plan.mobile, plan.fixed_line))
+        valid = "|".join(filter(None, (kind.national_number_pattern for kind in kinds)))
+        patterns[_ANY].append(f"0(?:{valid})" if plan.national_prefix == "0" else f"(?:{valid})")
+        for written in plan.number_format:
+            leading = "".join(f"(?={each})" for each in written.leading_digits_pattern[-1:])
+            for grouping in _groupings(written.pattern or ""):
+                patterns[grouping].append(f"{leading}(?:{valid})")
     return {grouping: "|".join(each) for grouping, each in patterns.items()}
+
+
+def _groupings(pattern: str) -> Iterator[Grouping]:
+    """The lengths of the groups that a format such as `(\\d{2})(\\d{3,4})` allows."""
+    groups = re.findall(r"\(\\d(?:\{(\d+)(?:,(\d+))?\})?\)", pattern)
+    lengths = [range(int(least or 1), int(most or least or 1) + 1) for least, most in groups]
+    # A format that takes groups of nearly any length would take any number.
+    return product(*lengths) if all(len(each) <= 2 for each in lengths) else iter(())

@@ -2,68 +2,130 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Container, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Container, Mapping
+from functools import cached_property, lru_cache
 from typing import Final
 
 from spangate.lazy import regex
-from spangate.redaction.appearance import is_opaque, is_placeholder, stands_out
+from spangate.redaction.appearance import is_bare_key, is_opaque, is_placeholder, is_unlike_an_id
 from spangate.redaction.markers import PSEUDONYM
 from spangate.redaction.names import (
     HINT,
     KEY,
     LIKELY,
+    SECRET,
     TOKEN,
     Telling,
+    is_descriptive,
     telling,
     telling_field,
     words_of,
 )
-from spangate.redaction.tables import Columns, telling_columns
+from spangate.redaction.tables import Columns, is_heading, telling_columns
 from spangate.values import Json, leaves
 
 MAX_QUESTION: Final = 600  # characters of arguments that may ask for a secret
+MAX_LABEL: Final = 200
 
-_VALUES: Final = frozenset(
-    {"value", "values", "val", "default", "text", "keys", "input", "new", "answer"}
-)
-_RESULTS: Final = frozenset(
-    {"content", "result", "output", "stdout", "response", "data", "payload", "plaintext", "rows"}
-)
-_LABEL_WORDS: Final = """
-    name key label field selector element locator target placeholder id type header variable var
-    param parameter setting option property attribute xpath css ref path description
-    question prompt loc
-"""
-_LABELS: Final = frozenset(_LABEL_WORDS.split())
-_HEADERS: Final = frozenset(
-    {"columns", "cols", "header", "headers", "fields", "names", "description"}
-)
+# Fields go by the last word of their name, so that `ParameterValue` is a `value`.
+_ROLES: Final = {
+    word: role
+    for role, words in {
+        "value": "value values val default text keys input new answer number",
+        "result": "content result results output stdout response data payload plaintext rows",
+        "form field": "selector element locator field label placeholder",
+        "label": "name key target id type header variable var param parameter setting option"
+        " property attribute xpath css ref path description question prompt loc command cmd",
+    }.items()
+    for word in words.split()
+}
+_HEADERS: Final = ("columns", "cols", "header", "headers", "fields", "names", "description")
 _COOKIE_FIELDS: Final = frozenset({"domain", "httpOnly", "sameSite", "http_only"})
 _READS: Final = regex(
     r"\b(?:get|read|fetch|lookup|retrieve|reveal|show|load|access|decrypt|generate|print)\b"
 )
 _WRITES: Final = regex(r"\b(?:create|send|post|write|add|update|open|submit|save|list|search)\b")
-_KEY_OR_MARKER: Final = regex(rf'"\w+":|\\[nrt]|[\w-]*\W{{0,4}}{PSEUDONYM.pattern}')
+_NOT_ASKED: Final = regex(rf'"\w+":|\\[nrt]|[\w-]{{0,64}}\W{{0,4}}{PSEUDONYM.pattern}')
 _NAME: Final = regex(r"[\w.-]+")
+_JOINED_WORDS: Final = regex(r"[A-Za-z]{1,24}(?:[_/-][A-Za-z]{1,24}){1,6}")
+
+
+class Record:
+    """A JSON object, with what its fields say of each other worked out at most once."""
+
+    def __init__(self, fields: Mapping[str, Json], outer: Record | None) -> None:
+        self._fields, self._outer = fields, outer
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The texts that say what the record holds, such as its `name` or its `selector`."""
+        fields = self._fields.items()
+        labels = (value for name, value in fields if _role(name) in ("label", "form field"))
+        texts = (text for each in labels for text in (leaves(each) if _is_small(each) else [each]))
+        return [text for text in texts if type(text) is str and len(text) <= MAX_LABEL][:16]
+
+    @cached_property
+    def header(self) -> Json:
+        """The field that names the columns of the record's rows, if there is one."""
+        schema = self._fields.get("schema")
+        fields = schema if isinstance(schema, dict) else self._fields
+        lists = (name for name, value in fields.items() if isinstance(value, (list, tuple)))
+        return next((fields[name] for name in lists if _last_word(name) in _HEADERS), None)
+
+    def labelled(self, name: str) -> Telling | None:
+        """Return what the labels say of a field, as in `{name: ..., value: ...}`."""
+        verdicts = list(filter(None, map(telling_field, self.labels)))
+        verdict = SECRET if SECRET in verdicts else next(iter(verdicts), None)
+        word, value = _last_word(name), self._fields.get(name)
+        if self._fields.get("kind") == "Secret" and word == "data":  # Kubernetes
+            return SECRET
+        if word == "value":
+            return verdict or self._marked_secret()
+        if verdict is None or verdict.spelling:
+            return verdict
+        if word == "data" and isinstance(value, dict):
+            return if_password_like(verdict)
+        if word == "number" or not isinstance(value, str):
+            return None
+        is_typed = _role(name) == "value" and " " not in value and self._is_form_field
+        return verdict if is_typed and not value.istitle() else if_no_word(verdict)
+
+    def is_password(self, name: str, value: str) -> bool:
+        """Return whether a field with no telling name holds a password that the record is about."""
+        if not 8 <= len(value) <= 64 or is_descriptive(name):
+            return False
+        if not is_value_field(name):
+            return is_unlike_an_id(value) and self._speaks_of_password
+        # What an agent types stands a level or two below the goal that it typed it for.
+        around = (self, self._outer, self._outer and self._outer._outer)
+        looks_the_part = is_unlike_an_id(value) or is_bare_key(value)
+        return looks_the_part and any(each and each._speaks_of_password for each in around)
+
+    @cached_property
+    def _speaks_of_password(self) -> bool:
+        texts = (each for each in self._fields.values() if type(each) is str)
+        names = (name for text in texts if len(text) <= MAX_LABEL for name in _NAME.findall(text))
+        return SECRET in map(telling, names)
+
+    @cached_property
+    def _is_form_field(self) -> bool:
+        return "form field" in map(_role, self._fields)
+
+    def _marked_secret(self) -> Telling | None:
+        """As AWS, Terraform and browsers mark a parameter, an output and a cookie."""
+        fields = self._fields
+        if fields.get("Type") == "SecureString" or True in map(fields.get, ("sensitive", "secret")):
+            return LIKELY
+        return TOKEN if self.labels and not _COOKIE_FIELDS.isdisjoint(fields) else None
 
 
 @lru_cache(maxsize=4096)
-def _last_word(name: str) -> str:
-    return "".join(words_of(name)[-1:])
+def _last_word(name: object) -> str:
+    return "".join(words_of(str(name))[-1:])
 
 
-def may_be_labelled(name: str) -> bool:
-    """Return whether a field's meaning may depend on the fields beside it."""
-    return _last_word(name) in _VALUES or _last_word(name) in _RESULTS
-
-
-def labels_of(fields: Mapping[str, Json]) -> list[str]:
-    """Return the texts that say what a record holds, such as its `name` or its `selector`."""
-    labels = (value for name, value in fields.items() if _last_word(str(name)) in _LABELS)
-    texts = (text for each in labels for text in (leaves(each) if _is_small(each) else [each]))
-    return [text for text in texts if type(text) is str and len(text) <= 200]
+def _role(name: object) -> str | None:
+    return _ROLES.get(_last_word(name))
 
 
 def _is_small(value: Json) -> bool:
@@ -72,47 +134,33 @@ def _is_small(value: Json) -> bool:
     return items is not None and len(items) <= 4 and all(type(item) in (str, int) for item in items)
 
 
-def labelled(name: str, fields: Mapping[str, Json], labels: Sequence[str]) -> Telling | None:
-    """Return what a record's labels say of its field `name`, as in `{name: ..., value: ...}`."""
-    verdict = next(filter(None, map(telling_field, labels)), None)
-    word = _last_word(name)
-    if word == "value" and not verdict:
-        if fields.get("Type") == "SecureString" or True in map(fields.get, ("sensitive", "secret")):
-            return LIKELY
-        if labels and not _COOKIE_FIELDS.isdisjoint(fields):
-            return TOKEN
-    if verdict is None or word == "value":
-        return verdict
-    value = fields[name]
-    is_typed = word in _VALUES and isinstance(value, str) and " " not in value
-    if is_typed and any(key in fields for key in ("selector", "element", "locator", "field")):
-        return verdict
-    if isinstance(value, (str, int)):
-        return loosely(verdict)
-    return HINT._replace(accepts=verdict.nearby) if verdict.certain and word == "data" else None
+def is_value_field(name: str) -> bool:
+    """Return whether a field only says that it holds a value or a result, and not of what."""
+    return _role(name) in ("value", "result")
 
 
-def speaks_of_password(fields: Mapping[str, Json]) -> bool:
-    """Return whether a short text among a record's fields mentions a password or a secret."""
-    texts = (text for text in fields.values() if type(text) is str and len(text) <= 120)
-    verdicts = (telling(name) for text in texts for name in _NAME.findall(text))
-    return any(verdict and verdict.certain for verdict in verdicts)
+def is_name_of_secret(item: Json) -> bool:
+    """Return whether an item in a list of `secrets` only names one, as `db-password` does."""
+    if type(item) is not str or not _JOINED_WORDS.fullmatch(item):
+        return False
+    return telling(item) in (SECRET, TOKEN, KEY)
 
 
-def loosely(verdict: Telling) -> Telling:
+def if_no_word(verdict: Telling) -> Telling:
     """Return a verdict that takes no plain word for a secret."""
     return verdict._replace(accepts=verdict.linked, certain=False)
 
 
+def if_password_like(verdict: Telling) -> Telling:
+    """Return a verdict that takes a value only if it would do so anywhere near the name."""
+    return verdict if verdict.spelling else verdict._replace(accepts=verdict.nearby, certain=False)
+
+
 def columns_of(header: Json, exempt: Container[str]) -> Columns:
     """Return the telling columns of a header, which lists names or describes each column."""
-    if not isinstance(header, (list, tuple)):
-        return {}
-    names = [_column_name(each) for each in header]
-    if not all(isinstance(name, str) and len(name) < 64 for name in names):
-        return {}
-    is_data = any(stands_out(name) and not re.fullmatch(r"[A-Za-z_]+\d", name) for name in names)
-    return {} if is_data else telling_columns(names, exempt)
+    names = list(map(_column_name, header)) if isinstance(header, (list, tuple)) else []
+    is_header = all(isinstance(name, str) and len(name) < 64 and is_heading(name) for name in names)
+    return telling_columns(names, exempt) if is_header else {}
 
 
 def _column_name(column: Json) -> Json:
@@ -121,35 +169,20 @@ def _column_name(column: Json) -> Json:
     return column[0] if column and isinstance(column, list) else column  # a cursor's description
 
 
-def header_among(fields: Mapping[str, Json]) -> Json:
-    """Return the field that names the columns of a record's rows, if it has one."""
-    if isinstance(fields.get("schema"), dict):
-        fields = fields["schema"]
-    lists = (name for name, value in fields.items() if isinstance(value, (list, tuple)))
-    return next((fields[name] for name in lists if _last_word(str(name)) in _HEADERS), None)
-
-
-def asked_for(tool: str, arguments_json: str | None) -> Telling | None:
+def asked_for(tool: str, arguments_json: str) -> Telling | None:
     """Return what a call says of its result, as `get_secret()` and `printenv DB_PASSWORD` do."""
     words = " ".join(words_of(tool))
     reads = _READS.search(words) is not None
     verdict = telling(tool)
     if verdict is HINT:  # a login returns a session
         return KEY._replace(accepts=is_opaque)
+    if verdict is SECRET and reads:
+        return verdict._replace(accepts=lambda value: not is_placeholder(value))
     if verdict is None or verdict is KEY:
-        if _WRITES.search(words) or len(arguments_json or "") > MAX_QUESTION:
+        if _WRITES.search(words) or len(arguments_json) > MAX_QUESTION:
             return None
-        names = _NAME.findall(_KEY_OR_MARKER.sub(" ", arguments_json or ""))
+        names = _NAME.findall(_NOT_ASKED.sub(" ", arguments_json))
         verdict = next((each for each in map(telling, names) if each and each is not HINT), None)
-    elif reads and verdict.certain:
-        return verdict._replace(
-            accepts=lambda value: " " not in value and not is_placeholder(value)
-        )
-    if verdict is None or verdict.spelling or verdict is KEY or reads:
-        return verdict and loosely(verdict)
-    return verdict._replace(accepts=verdict.nearby, certain=False)
-
-
-def is_result_field(name: str) -> bool:
-    """Return whether a field holds what a tool returned, rather than facts about it."""
-    return may_be_labelled(name) or _last_word(name) in ("string", "records", "results")
+    if verdict is None:
+        return None
+    return if_no_word(verdict) if reads or verdict is KEY else if_password_like(verdict)

@@ -20,8 +20,8 @@ from spangate.redaction.finder import Finder, users_shape
 from spangate.redaction.histories import HistoryRedactor, change_messages, messages_of
 from spangate.redaction.keys import shared_key
 from spangate.redaction.markers import DROPPED, PSEUDONYM
-from spangate.redaction.names import telling
-from spangate.redaction.records import asked_for, loosely
+from spangate.redaction.names import Telling, telling
+from spangate.redaction.records import asked_for, if_no_word
 from spangate.redaction.scrubber import Scrubber
 from spangate.redaction.tiers import FULL_LIMIT, clip, shorten
 from spangate.trajectory import Span
@@ -194,9 +194,9 @@ class Redactor:
                 field != "schema_json" or text not in self._clean_schemas
             ):
                 setattr(span, field, self._json(text))
-        _forget_dropped(span)
         if span.kind == "tool":
             self._redact_what_was_asked(span)
+        _forget_dropped(span)
         if self._may_hold_secrets(_all_short(span), span):
             self._redact_fields(span)
         changed = [new for old, new in zip(raw, _all_documents(span), strict=True) if new != old]
@@ -205,21 +205,20 @@ class Redactor:
 
     def _redact_what_was_asked(self, span: Span) -> None:
         """The result of `get_secret()`, and the value given to `set_password()`."""
-        for field in ("output_json", "input_json"):
-            text = getattr(span, field)
-            if not text or len(text) > MAX_ANSWER:
-                continue
-            try:
-                if field == "input_json":
-                    verdict = (named := telling(span.name)) and loosely(named)
-                else:
-                    verdict = None if span.ok is False else asked_for(span.name, span.input_json)
-                if verdict:
-                    value = _lenient_parse(text)
-                    if (redacted := self._scrubber.answer(value, verdict)) != value:
-                        setattr(span, field, dump(redacted))
-            except Exception as error:
-                setattr(span, field, dump(_dropped(type(error).__name__)))
+        if span.ok is not False and (verdict := asked_for(span.name, span.input_json or "")):
+            span.output_json = self._answer(span.output_json, verdict)
+        if verdict := telling(span.name):
+            span.input_json = self._answer(span.input_json, if_no_word(verdict))
+
+    def _answer(self, json_text: str | None, verdict: Telling) -> str | None:
+        if not json_text or len(json_text) > MAX_ANSWER:
+            return json_text
+        try:
+            value = _lenient_parse(json_text)
+            redacted = self._scrubber.answer(value, verdict)
+            return json_text if redacted == value else dump(redacted)
+        except Exception as error:
+            return dump(_dropped(type(error).__name__))
 
     def _may_hold_secrets(self, texts: tuple[str | None, ...], span: Span) -> bool:
         try:

@@ -92,6 +92,11 @@ def _delimiter(header: bytes, name_at: int) -> bytes | None:
     return min(found, key=lambda each: abs(each.start() - name_at))[0] if found else None
 
 
+def is_heading(cell: str) -> bool:
+    """Return whether a cell reads as a name, as `address2` does, and not as data."""
+    return not stands_out(cell) or re.fullmatch(r"[A-Za-z_]+\d", cell) is not None
+
+
 def telling_columns(headings: Iterable[str], exempt: Container[str]) -> Columns:
     """Return what each telling heading says of its column, by position."""
     verdicts = (None if heading in exempt else telling(heading) for heading in headings)
@@ -104,9 +109,7 @@ def _columns(text: bytes, cells: list[Range], exempt: Container[str]) -> Columns
     if not all(_HEADING.fullmatch(each) and not each.isdigit() for each in headings[1:]):
         return {}
     names = [heading.decode(errors="replace") for heading in headings]
-    if any(stands_out(name) and not re.fullmatch(r"[A-Za-z_]+\d", name) for name in names[1:]):
-        return {}
-    return telling_columns(names, exempt)
+    return telling_columns(names, exempt) if all(map(is_heading, names[1:])) else {}
 
 
 def _row_secrets(
@@ -117,10 +120,15 @@ def _row_secrets(
         start, end = cells[place]
         value = text[start:end].decode(errors="replace")
         test: Test = verdict.accepts if is_sure else verdict.linked
-        if not is_sure and (is_identifier(value) or re.search(r"[a-z]\(|^{", value)):
+        if not is_sure and _is_code(value):
             continue
         if test(value) and text[start:end].strip(b"<\xff>") and not _is_sentence(value, verdict):
             yield Find(start, end, verdict.kind)
+
+
+def _is_code(value: str) -> bool:
+    is_name = is_identifier(value) and not (value.islower() and value[-1].isdigit())
+    return is_name or re.search(r"[a-z]\d*\(|^{", value) is not None
 
 
 def _is_sentence(value: str, verdict: Telling) -> bool:
@@ -186,8 +194,9 @@ def _delimited(text: bytes, header: Range, delimiter: bytes, exempt: Container[s
 
 
 def _follows_a_row(text: bytes, start: int, delimiter: bytes, line: bytes) -> bool:
-    above = text[max(start - MAX_HEADER, 0) : max(start - 1, 0)].rpartition(b"\n")[2]
-    return above.count(delimiter) == line.count(delimiter) and not _RULE.fullmatch(above)
+    lines = text[max(start - 2 * MAX_HEADER, 0) : max(start - 1, 0)].rsplit(b"\n", 2)[-2:]
+    above = next((each for each in reversed(lines) if not _RULE.fullmatch(each)), b"")
+    return bool(lines[-1].strip()) and above.count(delimiter) == line.count(delimiter)
 
 
 def _aligned(text: bytes, header: bytes, position: int, exempt: Container[str]) -> Table:
