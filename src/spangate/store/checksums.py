@@ -32,13 +32,13 @@ def damaged(
 
 def checked_line(json_text: bytes, length: int = 0) -> bytes:
     """Return the line `[CHECKSUM,VALUE]`, padded to `length` if it is shorter."""
-    rest = json_text.ljust(length - _PREFIX_BYTES - 2) + b"]\n"
+    rest = (json_text.ljust(length - _PREFIX_BYTES - 2) if length else json_text) + b"]\n"
     return b"[%10d,%b" % (crc32(rest), rest)
 
 
 def is_intact(line: bytes) -> bool:
     """Say whether this is a line as `checked_line` made it."""
-    return line[:_PREFIX_BYTES] == b"[%10d," % crc32(line[_PREFIX_BYTES:]) and line[-1:] == b"\n"
+    return line[:_PREFIX_BYTES] == b"[%10d," % crc32(line[_PREFIX_BYTES:])
 
 
 def placeholder(row_groups: int) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice, repeat
+from itertools import accumulate, chain, islice, repeat
 from typing import Any, Final
 
 import numpy as np
@@ -94,7 +94,7 @@ def _fitting(values: Iterable[Any], kind: pa.DataType) -> Iterator[Any]:
 
 
 def _from_buffers(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    nulls = values.count(None)
+    nulls = values.count(None) if None in values[:1] or not all(values) else 0
     if nulls == len(values):
         return pa.nulls(nulls, kind)
     if pa.types.is_dictionary(kind):
@@ -103,12 +103,14 @@ def _from_buffers(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return pa.DictionaryArray.from_arrays(indices, to_array(list(numbers), kind.value_type))
     children = None
     if pa.types.is_string(kind):
-        texts = [b"" if value is None else value.encode() for value in values]
-        data = [_offsets(texts), b"".join(texts)]
+        texts = ["" if value is None else value for value in values] if nulls else values
+        whole = "".join(texts)
+        data = [_offsets(texts if whole.isascii() else map(str.encode, texts)), whole.encode()]
     elif pa.types.is_list(kind):
-        lists = [value or () for value in values]
-        data = [_offsets(lists)]
-        children = [to_array([item for items in lists for item in items], kind.value_type)]
+        lists = [value or () for value in values] if nulls else values
+        items = list(chain.from_iterable(filter(None, lists)))
+        data = [_offsets(lists) if items else bytes(4 * len(lists) + 4)]
+        children = [to_array(items, kind.value_type)]
     elif pa.types.is_boolean(kind):
         data = [_bits(values)]
     else:
@@ -120,7 +122,7 @@ def _from_buffers(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _offsets(items: Iterable[Sequence[Any]]) -> Any:
-    return array("i", accumulate(map(len, items), initial=0))
+    return array("i", list(accumulate(map(len, items), initial=0)))
 
 
 def _bits(flags: Sequence[Any]) -> Any:

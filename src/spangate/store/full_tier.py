@@ -35,6 +35,11 @@ OPTIONS: Final = {
 }
 
 
+def blank_table(rows: int) -> pa.Table:
+    """Return the table for a row group in which nothing was cut."""
+    return pa.Table.from_arrays([pa.nulls(rows, kind) for kind in SCHEMA.types], schema=SCHEMA)
+
+
 def to_table(rows: Sequence[tiers.Row], first_row: int) -> pa.Table:
     """Return the table for a row group that starts at this row of its file."""
     *texts, histories = zip(*(whole for _, whole in rows), strict=True)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from types import GenericAlias
 from typing import IO, Any, Final
 from zlib import crc32
 
@@ -30,6 +31,12 @@ _HISTORY: Final = _FIELDS.index("history")
 _TUPLES: Final = [n for n, default in enumerate(astuple(Span("", ""))) if default == ()]
 _dump: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
+# Nearly every line is one of these, and comes out ready for use.
+_PLAIN_ROW: Final[Any] = GenericAlias(
+    tuple,
+    tuple(tuple if n in _TUPLES else None if n == _HISTORY else Any for n in range(len(_FIELDS))),
+)
+_decode_plain_span: Final = msgspec.json.Decoder(tuple[int, _PLAIN_ROW]).decode
 _ERASED: Final = ""  # in place of a message's text, which is never empty
 _LOST: Final = "?"  # the same for one whose line has been taken out of the file
 _REMEDY: Final = "Restore it from a copy, delete that line, or move the file out of the store"
@@ -155,6 +162,11 @@ class Reader:
                 return self._span(_decode(line))
             except (ValueError, TypeError, IndexError):
                 return None  # blanked, or never written out before a power cut
+        if self.fields is _FIELDS:
+            try:
+                return Span(*_decode_plain_span(line)[1])
+            except msgspec.ValidationError:
+                pass  # it is another record, or has a history or a value of an odd type
         record = _decode(line)[1]
         if not isinstance(record, dict):
             return record and self._span(record)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from operator import itemgetter
 from typing import Any, Final
 
 import pyarrow as pa
@@ -116,9 +115,12 @@ class Writer:
         summaries, wholes = zip(*rows, strict=True)
         self._summary.add(columns.to_table(summaries))
         # Row for row beside the summaries, so that a reader needs no join.
-        self._full.append(full_tier.to_table(rows, sum(table.num_rows for table in self._full)))
-        self._has_full |= wholes.count(tiers.NOTHING_CUT) < len(wholes)
-        self.index.histories |= any(map(itemgetter(-1), wholes))
+        if wholes.count(tiers.NOTHING_CUT) == len(wholes):
+            self._full.append(full_tier.blank_table(len(rows)))
+        else:
+            self._full.append(full_tier.to_table(rows, sum(b.rows for b in self.index.blocks)))
+            self._has_full = True
+            self.index.histories |= any(whole[-1] for whole in wholes)
         self.index.blocks.append(index.describe(summaries, size))
 
     def publish(self) -> None:
