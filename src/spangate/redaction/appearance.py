@@ -63,6 +63,7 @@ _IDENTIFIER: Final = regex(
 _CAMEL_CASE: Final = regex(r"(?:[A-Z][a-z]{2,}){3}")
 _HASH: Final = regex(r"(?:sha\d+[:-].*|[0-9a-f-]+|[0-9A-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,})")
 _ADDRESS: Final = regex(r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$|^[a-z\d]+(?:[/-][a-z\d]+){2,}$")
+_WORD_AND_DIGITS: Final = regex(r"[A-Za-z]{4,}\d{1,6}[!*]?")
 _UUID: Final = regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
 
@@ -120,6 +121,11 @@ def is_password_like(value: str) -> bool:
     has_both_cases = rest not in (rest.lower(), rest.upper())
     traits = has_both_cases + bool(_DIGIT.search(rest)) + bool(_SYMBOL.search(rest))
     return traits >= 2 or is_uuid(value) or _has_random_run(rest)
+
+
+def is_weak_password(value: str) -> bool:
+    """Return whether a value is a word and digits, as many passwords and user names are."""
+    return _WORD_AND_DIGITS.fullmatch(value) is not None and stands_out(value)
 
 
 def is_random(value: str) -> bool:

@@ -59,12 +59,12 @@ def end_of(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
 
 _QUOTE: Final = rb"""(?:\\{0,7}["'`])"""
 JOINT: Final = regex(
-    rb"\]?%s?\]?\*{0,2}(?:"
-    % _QUOTE
-    + rb"(?:\??: ?| )(?:&?'?[\w.]{0,12}(?i:str|string)\]?\??(?: \| None)?|\[\]) ?=(?!=)"  # a type
-    rb"|[ \t]{0,40}(?::=|=>|(?:\|\||\?\??|:)?=(?!=)|<-|:-(?=\S)|:(?![:?])|\xef\xbc\x9a"
-    rb"|\xe6\x98\xaf|\xe4\xb8\xba)"
-    rb"(?:\*\*(?= ))?)"
+    rb"""\]? %s? \]? \*{0,2}  # what closes the name
+    (?: (?:\??:\ ?|\ ) (?: &?'?[\w.]{0,12}(?i:str|string)\]?\??(?:\ \|\ None)? | \[\] ) \ ?=(?!=)
+      | [ \t]{0,40} (?: => | (?:\|\||\?\??|:)?=(?!=) | <- | :-(?=\S) | :(?![:?]) | %s )
+        (?:\*\*(?=\ ))? )"""
+    % (_QUOTE, "：|是|为".encode()),
+    re.VERBOSE,
 )
 # YAML's anchors and tags, and wrappers that leave a string what it is.
 _LEAD_IN: Final = regex(
@@ -92,22 +92,25 @@ _BARE: Final = (
 )
 _BARE_START: Final = regex(_BARE + b"{1,128}")
 _BARE_REST: Final = regex(_BARE + b"*")
+# In a settings file a value runs to the end of its line, whatever delimiters it holds.
 _LAST_ON_LINE: Final = regex(
     rb"(?![^\n]{0,256}[;&,][\w ]{1,32}=)[!-~]{0,128}[\w!#$%&*](?=\r?\n|\Z)"
 )
 _MORE_WORDS: Final = regex(rb"(?: [A-Za-z\d][\w!@#$%^&*'-]{0,40}){1,24}(?=[ \t]*(?:\r?\n|\Z| #))")
 _TITLE: Final = regex(rb"[-* ]*[A-Z][\w-]* (?:\w+ )?")  # as in "Wi-Fi password: ..."
 _COOKIES: Final = regex(rb"""[\w.-]{1,64}=[^\s;"'\\<]+(?:; ?[\w.-]{1,64}=[^\s;"'\\<]*)*""")
-_NOT_A_STRING: Final = regex(
-    r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$|\{\w*\}.*\{|\{\w+\("
-)  # input("Password: ")
+# What lies between two strings, as after `input("Password: `, or a template.
+_NOT_A_STRING: Final = regex(r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$|\{\w*\}.*\{|\{\w+\(")
 _EXPRESSION: Final = regex(
-    r"_[A-Z]\w*\(|[*&!]{0,2}(?:_*(?:[A-Za-z][a-z]+|[A-Z]{2,})(?:[A-Z][a-z]+)*"
-    r"(?:(?:[_.]|::|->)[\w.:]*)?[(\[]"
-    r"|[\w.]+\((?:\)|[a-z_]+[,)])|[a-z]\[|[a-z]\w*"
-    r"(?:\??\.[A-Za-z_]\w*)+[(\[{]|[a-z_]\w*\((?:[a-z_.]+[,)]|$))"
-    r"|[(\[{=|><:\\]|https?://|\$\w+(?:->|::|[\[{(])|[*&$@][a-z_][A-Za-z_.]*[,;)]*$"
-    r"|(?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\."
+    r"""[*&!]{0,2}  # a call or an index
+        (?: _* (?:[A-Za-z][a-z]+|[A-Z]{2,}) (?:[A-Z][a-z]+)* (?:(?:[_.]|::|->)[\w.:]*)? [(\[]
+          | _[A-Z]\w*\( | [\w.]+\((?:\)|[a-z_]+[,)]) | [a-z]\[
+          | [a-z]\w* (?:\??\.[A-Za-z_]\w*)+ [(\[{] | [a-z_]\w*\((?:[a-z_.]+[,)]|$) )
+      | [(\[{=|><:\\] | https?://
+      | \$\w+(?:->|::|[\[{(]) | [*&$@][a-z_][A-Za-z_.]*[,;)]*$  # a variable
+      | (?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\.
+    """,
+    re.VERBOSE,
 )
 _IDENTIFIER: Final = regex(r"[A-Za-z_][A-Za-z_.]*")
 _MEMBER: Final = regex(
@@ -131,22 +134,22 @@ _ORDINARY: Final = _GRAMMAR | frozenset(_OTHER_WORDS.split())
 
 
 def assigned(mention: Mention) -> list[Range]:
-    """The value after `name =`, `name:` or `--name`."""
+    """Return the value after `name =`, `name:` or `--name`."""
     text = mention.text
     if joint := JOINT.match(text, mention.end):
-        return value_at(mention, joint.end(), joint[0])
+        return _value_at(mention, joint.end(), joint[0])
     is_option = mention.name.startswith("-") or mention.before.endswith(b"ENV ")
     if is_option and text[mention.end : mention.end + 1] == b" ":
-        return value_at(mention, mention.end + 1, b" ")
+        return _value_at(mention, mention.end + 1, b" ")
     return []
 
 
-def value_at(mention: Mention, position: int, joint: bytes) -> list[Range]:
+def _value_at(mention: Mention, position: int, joint: bytes) -> list[Range]:
     start = end_of(_LEAD_IN, mention.text, position)
     if opening := _OPENING.match(mention.text, start):
         return list(_quoted(mention, opening))
     if mention.verdict.spelling:
-        return []  # `_near` reads these, with or without a joint
+        return []  # `nearby` reads these, with or without a joint
     start += scheme_length(mention.string(start, start + 16))
     if mention.name.lower().endswith("cookie") and (cookies := _COOKIES.match(mention.text, start)):
         return [cookies.span()]
@@ -248,7 +251,7 @@ def _passphrase(mention: Mention, start: int, joint: bytes) -> Range | None:
 
 
 def trimmed(value: bytes) -> bytes:
-    """Without the punctuation of the sentence or the brackets around it."""
+    """Return a value without the punctuation of the sentence or the brackets around it."""
     closers = bytes(close for open_, close in (b"()", b"[]", b"{}") if open_ not in value)
     return value.rstrip(b".:" + closers)
 
@@ -297,6 +300,33 @@ def _is_used_as_variable(mention: Mention, word: str) -> bool:
     return len(uses) > 1 and any(use.startswith((b" =", b" :=", b": ", b"(", b"[")) for use in uses)
 
 
+# ---- PASSWORD 'value', setPassword("value") and "my password is swordfish."
+
+_STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])""")
+_STATED_WORD: Final = regex(
+    rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
+)
+_ADJECTIVE: Final = regex(
+    rb"(?i)\w+(?:ed|ing|[ai]ble|al|ive|[ao]ry|less|[ae]nt|ly|ous|ic|ct|en|wn|id|ful|er|est)"
+    rb"|(?:in)?secure|simple|strong|secret|unique|private|complex|random|enough|plaintext|unsafe"
+    rb"|incomplete|password"
+)
+
+
+def stated(mention: Mention) -> list[Range]:
+    """Return the string or the word that follows a name with no sign between them."""
+    text, name = mention.text, mention.name.lower()
+    if not mention.verdict.certain:
+        return []
+    if quote := _STATED.match(text, mention.end):
+        is_setter = name.rpartition(".")[2].startswith(("set", "with", "password"))
+        return _value_at(mention, quote.end(), b" ") if is_setter or quote[0] != b"(" else []
+    word = _STATED_WORD.match(text, mention.end)
+    if word is None or "pass" not in name or _ADJECTIVE.fullmatch(word[1]):
+        return []
+    return [word.span(1)] if mention.verdict.accepts(word[1].decode()) else []
+
+
 # ---- <name>value</name>, and name=NAME value=VALUE
 
 _ELEMENT: Final = regex(
@@ -327,36 +357,38 @@ _SETTER: Final = regex(
 
 
 def labelled(mention: Mention) -> list[Range]:
-    """The value of the element, the record or the call that the name labels."""
+    """Return the value of the element, the record or the call that the name labels."""
     text, before = mention.text, mention.before
     if re.search(rb"<(?:\w+:)?\Z", before) and (element := _ELEMENT.match(text, mention.end)):
         if element[1] is None:
-            return value_at(mention, element.end(), b">")
+            return _value_at(mention, element.end(), b">")
         end = element.start(1) + len(element[1].rstrip())
         fits = mention.verdict.accepts(mention.string(element.start(1), end))
         return [(element.start(1), end)] if fits else []
     second = _SECOND_ARGUMENT.match(text, mention.end)
     if second and (_SETTER.search(before) or mention.name.startswith("--")):
-        ranges = value_at(mention, second.end(), b",")
+        ranges = _value_at(mention, second.end(), b",")
         return [each for each in ranges if not mention.string(*each).startswith("-")]
     field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
     is_next = field and field.start() <= mention.end + 2 and b"value" in field[0]
     if not is_next and not _AS_A_LABEL.search(before):
         return []
     if field and not _NEXT_RECORD.search(text, mention.end, field.start()):
-        return value_at(mention, field.end(), b":")
+        return _value_at(mention, field.end(), b":")
     field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)
-    return value_at(mention, field.end(), b":") if field else []
+    return _value_at(mention, field.end(), b":") if field else []
 
 
 # ---- name:
 #        value
 
 _BLOCK_OPENING: Final = regex(
-    rb"""(?:[ \w()'-]{0,60}(?=:)|["'\]*]{0,3})[ \t]{0,40}(?:[:=]|\xef\xbc\x9a)?\*{0,2}[ \t]{0,9}"""
-    rb"""(?:(?P<scalar>[|>][+-]?|<<[-~]?["']?[A-Z]{2,12}["']?)|[\[{\\]|"""
-    rb"""(?<=[ =])\()?[ \t]{0,9}\r?\n"""
+    rb"""(?: [ \w()'-]{0,60}(?=:) | ["'\]*]{0,3} ) [ \t]{0,40} (?:[:=]|\xef\xbc\x9a)? \*{0,2}
+    [ \t]{0,9} (?: (?P<scalar> [|>][+-]? | <<[-~]?["']?[A-Z]{2,12}["']? ) | [\[{\\] | (?<=[ =])\( )?
+    [ \t]{0,9} \r?\n""",
+    re.VERBOSE,
 )
+_DOCUMENT_EDGES: Final = (b"\n---", b"apiVersion:", b"\nkind: ")
 _DATA: Final = regex(rb"(?m)^ *(?:stringData|data):\r?\n")
 _BLOCK_LINE: Final = regex(
     rb"""(?P<indent>[ \t+]*)(?P<bullet>(?:[-*>]|\xe2\x80\xa2|\d\d?[.)]) +)?"""
@@ -366,7 +398,7 @@ _BLOCK_LINE: Final = regex(
 
 
 def block(mention: Mention) -> tuple[list[Range], int]:
-    """The values in the lines that belong to the name, and where those lines end."""
+    """Return the values in the lines that belong to the name, and where those lines end."""
     text, verdict = mention.text, mention.verdict
     if mention.name == "Secret" and mention.before.endswith(b"kind: "):
         return _kubernetes_data(mention)
@@ -403,17 +435,14 @@ def block(mention: Mention) -> tuple[list[Range], int]:
 def _kubernetes_data(mention: Mention) -> tuple[list[Range], int]:
     """Every value of a Secret, whose `data` may stand above its `kind`."""
     text, depth = mention.text, len(mention.before) - len(b"kind: ")
-    first = max(mention.start - MAX_MANIFEST, 0)
-    start = max(
-        text.rfind(b"\n---", first, mention.start),
-        text.rfind(b"apiVersion:", first, mention.start),
-        first,
-    )
-    end = text.find(b"apiVersion:", mention.end, mention.end + MAX_MANIFEST)
-    end = mention.end + MAX_MANIFEST if end < 0 else end
+    first, last = max(mention.start - MAX_MANIFEST, 0), mention.end + MAX_MANIFEST
+    line_start = max(mention.start - len(mention.before) - 1, 0)
+    start = max(first, *(text.rfind(edge, first, line_start) for edge in _DOCUMENT_EDGES))
+    ends = (text.find(edge, mention.end, last) for edge in _DOCUMENT_EDGES)
+    end = min((each for each in ends if each >= 0), default=last)
     ranges = [
         line.span("value")
-        for data in _DATA.finditer(text, start, end)
+        for data in _DATA.finditer(text, start, end + 1)
         for line in _lines_under(text, data.end(), depth)
         if len(line["value"]) > 2 and mention.verdict.accepts(mention.string(*line.span("value")))
     ]
@@ -430,4 +459,5 @@ def _lines_under(text: bytes, position: int, depth: int) -> Iterator[re.Match[by
 
 
 def is_code(value: str) -> bool:
+    """Return whether a value without quotes is an expression."""
     return _EXPRESSION.match(value) is not None or _MEMBER.fullmatch(value) is not None

@@ -88,7 +88,7 @@ def _spellings(secret: str, pseudonym: str, scrubber: Scrubber) -> Iterator[tupl
         yield escaped, pseudonym
     others = [b64encode(secret.encode()).decode(), unquote(secret)]
     decoded = base64_text(secret.encode()) if len(secret) % 4 == 0 else None
-    parts = _PART.findall(decoded.decode(errors="replace") if decoded else secret)
+    parts = _PART.findall((decoded.decode(errors="replace") if decoded else secret)[:512])
     for other in (*others, *filter(is_password_like, parts[:8])):
         if other != secret:
             yield other, scrubber.pseudonym("secret", other.encode())

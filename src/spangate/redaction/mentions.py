@@ -94,7 +94,7 @@ def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator
             position = max(position, ranges[-1][1] if ranges else 0)
             if not ranges and start >= block_end:
                 ranges, block_end = assignments.block(mention)
-        ranges = ranges or nearby.stated(mention) or (nearby.near(mention) if is_near else [])
+        ranges = ranges or assignments.stated(mention) or (nearby.near(mention) if is_near else [])
         yield from (Find(*each, verdict.kind) for each in ranges if _is_unmasked(text, each))
 
 
