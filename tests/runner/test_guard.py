@@ -211,3 +211,21 @@ def test_labels_that_only_look_like_a_switch_are_kept(tools):
         tools.fetch()
     spangate.flush()
     assert spangate.load("runs")[0].attribute("spangate.site") == "eu"
+
+
+def test_a_blocked_call_in_a_spawned_worker_reaches_the_trial(project):
+    project.agent("""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        @spangate.tool
+        def drop_table(): ...
+
+        def solve(task):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(drop_table).exception()
+            return "done"
+    """)
+    project.suite({"id": "a", "says": ["done"], "forbidden": ["drop_table"]})
+    card = project.cards()["a"]
+    assert card["passed"] is False and "policy.forbidden_action" in card["codes"]

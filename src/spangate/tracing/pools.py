@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-import sys
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, Final
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from opentelemetry.context import Context, attach, detach, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from spangate.tracing import threads
+from spangate.redaction import default_redactor
+from spangate.tracing import state, threads
 from spangate.tracing.live import RUN_KEY, run_in
+from spangate.tracing.pipeline import Pipeline
 from spangate.tracing.scope import RunScope
+from spangate.tracing.storing import StoreWriter
+from spangate.tracing.trial_file import TrialFile
 
 if TYPE_CHECKING:
+    from spangate.tracing.otlp.destination import Destination
     from spangate.tracing.scope import Policy
+    from spangate.tracing.storing import Tier
+
+MAX_FLUSH_S: Final = 1.0
 
 Function = Callable[..., Any]
 
@@ -29,18 +39,14 @@ _SUBMITTING: Final = {
 }
 
 
-def propagate() -> None:
-    """Wrap the pools that have been imported. Importing the others would slow every start."""
-    for module, name in _SUBMITTING:
-        if hasattr(sys.modules.get(module), name):
-            _wrap_pool(module, name)
-
-
 @cache
-def _wrap_pool(module: str, name: str) -> None:
-    pool = getattr(sys.modules[module], name)
-    for method in _SUBMITTING[module, name]:
-        setattr(pool, method, _in_callers_run(getattr(pool, method)))
+def propagate() -> None:
+    """Wrap the pools. They are imported here, as a program may load one only inside its run."""
+    for (module, name), methods in _SUBMITTING.items():
+        with suppress(ImportError):  # this Python has no processes
+            pool = getattr(import_module(module), name)
+            for method in methods:
+                setattr(pool, method, _in_callers_run(getattr(pool, method)))
 
 
 def _in_callers_run(submit: Function) -> Function:
@@ -64,7 +70,55 @@ def _task(pool: object, function: Function) -> Function:
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers, context)
     policies = run.interceptor.policies() if run.interceptor else ()
-    return _TaskOfRun(function, headers, run.run_id, run.case_id, run.trial, run.sampled, policies)
+    identity = run.run_id, run.case_id, run.trial
+    return _TaskOfRun(function, headers, *identity, run.sampled, policies, _outputs())
+
+
+class _Outputs(NamedTuple):
+    """Where a process's spans go, in a form that can be sent to another."""
+
+    store: tuple[type[StoreWriter], Any, Tier] | None
+    destination: Destination | None
+    export_tier: Tier
+
+
+def _outputs() -> _Outputs | None:
+    pipeline = state.pipeline
+    if pipeline is None or not (pipeline.store or pipeline.sender):
+        return None
+    # A worker lacks the patterns that `configure` was given, so then it keeps no payload.
+    is_alike, store = pipeline.redactor is default_redactor(), pipeline.store
+    tier = store.tier if isinstance(store, TrialFile) else store._tier if store else "meta"
+    return _Outputs(
+        (type(store), store.location, tier if is_alike else "meta") if store else None,
+        pipeline.sender.destination if pipeline.sender else None,
+        pipeline.export_tier if is_alike else "meta",
+    )
+
+
+class _WorkerPipeline(Pipeline):
+    """Sends the spans of a worker that never called `configure` where its caller's go."""
+
+    def __init__(self, outputs: _Outputs) -> None:
+        store = outputs.store[0](*outputs.store[1:]) if outputs.store else None
+        super().__init__(default_redactor(), store, outputs.destination, outputs.export_tier)
+        self.outputs = outputs
+
+
+def _record_to(outputs: _Outputs) -> None:
+    """In a worker: start tracing as its caller does, unless it has outputs of its own."""
+    from spangate.tracing.setup import ensure_started
+
+    ensure_started(None)
+    if (own := state.pipeline) is None:
+        return
+    if isinstance(own, _WorkerPipeline):
+        if own.outputs == outputs:
+            return
+    elif own.sender or (own.store and own.store.location != os.devnull):
+        return  # a pool that the runner's agent starts at import has only the null device
+    state.pipeline = _WorkerPipeline(outputs)
+    own.retire()
 
 
 @dataclass(frozen=True)
@@ -78,10 +132,13 @@ class _TaskOfRun:
     trial: int | None
     sampled: bool
     policies: tuple[Policy, ...]
+    outputs: _Outputs | None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (forked_in := run_in(get_current())) and forked_in.run_id == self.run_id:
             return self.function(*args, **kwargs)
+        if self.outputs:
+            _record_to(self.outputs)
         scope = RunScope(self.run_id, self.case_id, self.trial, sampled=self.sampled)
         if self.policies:
             from spangate.tracing.guard import guard_for
@@ -94,3 +151,5 @@ class _TaskOfRun:
             return self.function(*args, **kwargs)
         finally:
             detach(token)
+            if isinstance(state.pipeline, _WorkerPipeline) and state.pipeline.store is None:
+                state.pipeline.flush(MAX_FLUSH_S)  # the pool may end this process without notice
