@@ -209,3 +209,25 @@ def test_every_output_copes_with_a_side_that_only_errored(tmp_path):
     assert cli("compare", lost, guilty, "--by", "side").returncode == 0
     refusal = cli("flakes", lost)
     assert refusal.returncode == 3 and LIMITED in refusal.stderr
+
+
+@pytest.mark.parametrize("before, after, word", [(10, 0, "WARN"), (1, 0, "PASS"), (9, 9, "PASS")])
+def test_a_baseline_that_crashes_markedly_more_is_no_plain_pass(before, after, word):
+    def crashing(cases):
+        trials = side(*["---"] * cases, *["+++"] * (12 - cases))
+        return [
+            t if t.passed else replace(t, codes={"execution.aborted": "runtime"}) for t in trials
+        ]
+
+    verdict = decide(crashing(before), crashing(after), Policy())
+    assert verdict.verdict == word
+    assert said(verdict.warnings, "crashed in 30 of 36 trials") == (word == "WARN")
+
+
+def test_the_same_runs_on_both_sides_are_named():
+    def named(*cases):
+        return [replace(trial, run_id=trial.name) for trial in side(*cases)]
+
+    runs = named(*["++-"] * 12)
+    assert said(decide(runs, runs, Policy()).notes, "the same runs are on both sides")
+    assert not said(decide(runs, named(*["+-+"] * 12), Policy()).notes, "the same runs")

@@ -13,10 +13,11 @@ from spangate.gating.measures import McNemar, Measures, measure
 from spangate.gating.pairs import Pair, pair_up
 from spangate.gating.policy import TOLERANCE, Policy
 from spangate.gating.quarantine import review
-from spangate.gating.reasons import Reasons, judge, names, points
+from spangate.gating.reasons import ALPHA, Reasons, judge, names, points
 from spangate.gating.records import audit
 from spangate.gating.trials import FORBIDDEN, SETUP, Trial, by_case, pooling_notes
 from spangate.gating.verdict import Power, Totals, Verdict, rounded
+from spangate.stats import fisher_p
 from spangate.words import count
 
 Tests = Callable[[Measures, Policy], Reasons]
@@ -158,17 +159,14 @@ class Sides:
 
     def _unchecked(self, *, is_blocked: bool) -> Reasons:
         """What a verdict on these trials cannot tell."""
-        reasons, unknown_costs = Reasons(), []
+        before, after = (
+            [trial for pair in self.gated for trial in cases[pair.case_id]]
+            for cases in (self.baseline, self.candidate)
+        )
+        reasons, unknown_costs = _crashes(before, after) + _shared_runs(before, after), []
         if self.gated and not any(pair.b for pair in self.gated):
-            before = [trial for pair in self.gated for trial in self.baseline[pair.case_id]]
-            if all(_CRASHED in trial.codes for trial in before):
-                reasons.warnings.append(
-                    "the baseline crashed in every trial, so no drop could show"
-                )
-            else:
-                reasons.notes.append("the baseline passed no trial, so no drop could show")
-        for side, cases in (("baseline", self.baseline), ("candidate", self.candidate)):
-            trials = [trial for pair in self.gated for trial in cases[pair.case_id]]
+            reasons.notes.append("the baseline passed no trial, so no drop could show")
+        for side, trials in (("baseline", before), ("candidate", after)):
             reasons.notes += pooling_notes(trials, side)
             if unpriced := sum(trial.cost_usd is None for trial in trials):
                 share = "all" if unpriced == len(trials) else f"{unpriced:,}"
@@ -249,6 +247,35 @@ class Sides:
                     "so a difference may not be the agent's"
                 )
         return reasons
+
+
+def _crashes(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
+    """Warn of a baseline that crashes markedly more than the candidate, which lowers the bar."""
+    b, c = (sum(_CRASHED in trial.codes for trial in side) for side in (before, after))
+    if not b or (b < len(before) and fisher_p(b, len(before), c, len(after)) > ALPHA):
+        return Reasons()
+    share = "every trial" if b == len(before) else f"{b:,} of {len(before):,} trials"
+    warning = (
+        f"the baseline crashed in {share} and the candidate in {c:,}, which may hide a drop. "
+        "Unless the change mends that crash, give the baseline what it lacks, such as files "
+        "that git ignores, and run it again"
+    )
+    return Reasons(warnings=[warning])
+
+
+def _shared_runs(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
+    """Name runs that stand on both sides. Only a note: it is also how people try the gate out."""
+    earlier = {(t.case_id, t.run_id): t.passed for t in before}
+    shared = [t for t in after if t.run_id and (t.case_id, t.run_id) in earlier]
+    # Ids that are made from the case and the trial repeat, though the runs differ.
+    if not shared or any(earlier[t.case_id, t.run_id] != t.passed for t in shared):
+        return Reasons()
+    note = (
+        f"not checked: the same runs are on both sides ({len(shared):,} of the candidate's "
+        f"{len(after):,} run ids), so no drop could show in them. Take the baseline from the "
+        "earlier version"
+    )
+    return Reasons(notes=[note])
 
 
 def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]], errored: int) -> Totals:
