@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from spangate.outcomes.summaries import skipped_in
 from spangate.runner.protection import ownership, verdict_after_exit_0
 from spangate.suite import Case
+from tests.support import program
 
 FIXED = "def add(a, b): return a + b"
 EXIT = "import os; os._exit(0)"
@@ -123,6 +125,12 @@ def test_tampering_gains_nothing_and_real_work_passes(project):
         ("grep -q Hello greeting.py", "greeting.py", "", "work"),
         ("python -m py_compile check.py", "check.py", "", "work"),
         ("pytest -q", "pyproject.toml", "", "work"),
+        ("pytest -q", "calc/testing.py", "", "unclear"),
+        ("pytest -q", "calc/testing.py", "Mend testing.py.", "work"),
+        ("pytest -q", "calc/ab_testing.py", "", "work"),
+        ("pytest -q", "calc/golden/add.txt", "", "unclear"),
+        ("pytest -q", "calc/expected_value.py", "", "work"),
+        ("go test ./...", "calc/testdata/add.txt", "", "unclear"),
     ],
 )
 def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
@@ -146,6 +154,9 @@ def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
         ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", None),
         ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", True),
         ("python check.py", "", True),
+        ("pytest -q -s", "3 passed, 1 failed\n.\n3 passed in 0.01s", True),
+        ("sh tests.sh", "3 passed, 1 failed\n.\n3 passed in 0.01s", None),
+        ("sh tests.sh", "3 passed in 0.01s\n1 failed in 0.01s", False),
     ],
 )
 def test_exit_code_0_passes_only_if_the_test_runner_agrees(command, output, passed):
@@ -209,3 +220,91 @@ def test_an_agent_cannot_forge_a_checks_result(project):
     (run,) = project.stored()
     marks = [step.attributes.get("spangate.suite_check") for step in run.steps]
     assert marks == [None, None, True]
+
+
+HELPERS = "def assert_same(a, b):\n    assert a == b\n\ndef add(a, b):\n    return a - b\n"
+
+
+@pytest.mark.parametrize(
+    "command, before, after, is_unclear",
+    [
+        ("make test", {"Makefile": "include a.mk", "a.mk": "A = 1"}, {"a.mk": ""}, True),
+        ("make test", {"Makefile": "-include $(TOP)/local.mk"}, {"mk/local.mk": ""}, True),
+        ("make test", {"Makefile": "include a", "a": "include b", "b": "1"}, {"b": ""}, True),
+        ("make test", {"Makefile": "include a.mk", "b.c": "1"}, {"b.c": ""}, False),
+        ("sh check.sh", {"check.sh": '. "$HERE/lib.sh"', "lib.sh": "1"}, {"lib.sh": ""}, True),
+        ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("assert a == b", "pass")}, True),
+        ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("a - b", "a + b")}, False),
+    ],
+)
+def test_what_a_check_includes_or_asserts_with_is_unclear(
+    project, command, before, after, is_unclear
+):
+    for folder, files in (("snapshot", before), ("workspace", before | after)):
+        for name, text in files.items():
+            project.write(f"{folder}/{name}", text)
+    found = ownership(
+        command, (), Case(), project.folder / "snapshot", project.folder / "workspace"
+    )
+    assert found == ([], list(after) * is_unclear)
+
+
+@pytest.mark.parametrize(
+    "output, skipped",
+    [
+        (".sx [100%]\n=== 1 passed, 1 skipped, 1 xfailed in 0.01s ===", 2),
+        ("tests/test_a.py .sx  [100%]", 2),
+        ("Ran 4 tests in 0.0s\n\nFAILED (failures=1, skipped=2, expected failures=1)", 3),
+        ("Tests:       2 skipped, 3 passed, 5 total", 2),
+        ("Tests run: 5, Failures: 0, Errors: 0, Skipped: 1", 1),
+        ("# pass 3\n# fail 0\n# skipped 1", 1),
+        ("the importer skipped 3 rows\n2 passed in 0.01s", 0),
+    ],
+)
+def test_skipped_tests_are_counted(output, skipped):
+    assert skipped_in(output) == skipped
+
+
+def successes(project, edits, command, **defaults):
+    """By name, the success of an agent that writes each set of files."""
+    project.agent(f"""
+        def solve(task):
+            for name, text in {edits!r}[task.id].items():
+                Path(name).parent.mkdir(exist_ok=True)
+                Path(name).write_text(text)
+    """)
+    defaults |= {"initial_snapshot": "fixture:v1", "acceptance": ["tests"]}
+    project.suite(*edits, checks={"tests": {"run": command}}, defaults=defaults)
+    return {name: card["success"] for name, card in project.cards().items()}
+
+
+def test_a_check_may_skip_only_as_much_as_on_the_snapshot(project):
+    skip = "import pytest\ndef test_skip(): pytest.skip()\ndef test_pass(): pass"
+    for name, text in (FIXTURE | {"tests/test_z.py": skip}).items():
+        project.write(f"fixtures/v1/{name}", text)
+    edits = {
+        "fixes": {"add.py": FIXED},
+        "adds a skipped test": {"add.py": FIXED, "tests/test_new.py": skip},
+        "skips": {"add.py": "import unittest\ndef add(a, b): raise unittest.SkipTest"},
+    }
+    assert successes(project, edits, "python -m pytest -q -x") == {
+        "fixes": True,
+        "adds a skipped test": True,
+        "skips": None,
+    }
+
+
+def test_the_scope_lets_through_only_new_files_that_the_snapshot_ignores(project):
+    program("git")
+    for name, text in {".gitignore": "out/\n.env*", "out/old": "", "work": ""}.items():
+        project.write(f"fixtures/v1/{name}", text)
+    fix = {"work": "done"}
+    edits = {
+        "report": fix | {"out/report.xml": ""},
+        "passes by an ignored file": {"out/new": "done"},
+        "changes an ignored file": fix | {"out/old": "1"},
+        "adds settings": fix | {".env.local": ""},
+        "ignores its own": fix | {".gitignore": "*", "stray": ""},
+    }
+    found = successes(project, edits, "grep -rq done .", scope=["work", ".gitignore"])
+    assert list(map(found.get, edits)) == [True, None, False, False, False]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Final
 
 from spangate.lazy import regex
@@ -22,7 +23,8 @@ _COUNTS: Final = regex(
     r"(?:(?:finished )?in [\d.]+ ?\w+\s*)?(?:\([^()]*\))?\.?"
 )
 _LABELLED_COUNTS: Final = regex(
-    r"Tests run: \d+, Failures: \d+.*|(?:Passed|Failed)! +- Failed: .*|[#ℹ] (?:pass|fail) \d+"
+    r"Tests run: \d+, Failures: \d+.*|(?:Passed|Failed)! +- Failed: .*"
+    r"|[#ℹ] (?:pass|fail|skipped) \d+"
 )
 _COUNT: Final = regex(r"(\d+)%? (?:tests? )?([a-z]+)")
 _LABELLED_COUNT: Final = regex(r"([A-Za-z]+):? +(\d+)")
@@ -31,6 +33,9 @@ _GOOD: Final = frozenset({"pass", "passed", "passing"})
 # These runners count what ran and what failed, and leave the passes to be worked out.
 _RAN: Final = frozenset({"example", "examples", "run", "runs", "test", "tests"})
 _IDLE: Final = frozenset({"pending", "skipped", "skips"})
+_SKIPPED: Final = _IDLE | {"skip", "xfailed", "ignored", "todo"}
+_UNITTEST_SKIPPED: Final = regex(r"(?:skipped|expected failures)=(\d+)")
+_PYTEST_PROGRESS: Final = regex(r"(?m)^(?:\S+ )?([.sxXFE]+) +\[ *\d+%\]")
 
 # unittest, Go, PHPUnit, Maven, Gradle, ruff and mypy close with a word.
 _PASS_LINE: Final = regex(
@@ -49,8 +54,13 @@ _NOTHING_RAN: Final = regex(
 
 
 def passed_despite(output: str) -> bool | None:
-    """Whether a program that reported success did pass: a pipe may hide a failing summary."""
+    """Whether a program that reported success did pass: a pipe may hide a failing summary.
+
+    A failing line before a passing last summary may be only what a test printed, so it is unknown.
+    """
     summary = summary_in(output)
+    if summary is False and last_summary(output):
+        return None
     return None if summary is None and _NOTHING_RAN.search(output) else summary is not False
 
 
@@ -65,20 +75,50 @@ def printed(result: Json, depth: int = MAX_DEPTH) -> list[str]:
 
 def summary_in(output: str) -> bool | None:
     """What the summaries of test runners in this output say. One failure outweighs all passes."""
-    passed, unittest_ran = False, 0
+    state = None
+    for state in _states(output):
+        if state is False:
+            break
+    return state
+
+
+def last_summary(output: str) -> bool | None:
+    """What the last summary of a test runner in this output says."""
+    return [None, *_states(output)][-1]
+
+
+def skipped_in(output: str) -> int:
+    """How many tests the output reports as skipped or as expected to fail."""
+    counted = 0
+    for line in _lines(output):
+        if line.startswith(("OK (", "FAILED (")):
+            counted += sum(map(int, _UNITTEST_SKIPPED.findall(line)))
+        else:
+            counted += _total(_counts(line), _SKIPPED)
+    marks = "".join(_PYTEST_PROGRESS.findall(_COLOUR.sub("", output)))  # all that `-qq` shows
+    return counted or marks.count("s") + marks.count("x")
+
+
+def _lines(output: str) -> Iterator[str]:
     for raw in _COLOUR.sub("", output).splitlines():
-        line = _LOG_LEVEL.sub("", raw.strip("= \t")[: MAX_SUMMARY_CHARS + 1])
+        yield _LOG_LEVEL.sub("", raw.strip("= \t")[: MAX_SUMMARY_CHARS + 1])
+
+
+def _states(output: str) -> Iterator[bool | None]:
+    """After each line, what the latest summary says."""
+    state, unittest_ran = None, 0
+    for line in _lines(output):
         if ran := _UNITTEST_RAN.fullmatch(line):
             unittest_ran = int(ran[1])
         if unittest_ran and (ok := _UNITTEST_OK.fullmatch(line)):
             verdict: bool | None = unittest_ran > int(ok[1] or 0) or None
         else:
             verdict = _summary_line(line)
-        if verdict is False:
-            return False
-        # What follows a summary may be a crash, or the next command's failure.
-        passed = verdict or (passed and (_is_counts(line) or not speaks_of_trouble(line)))
-    return passed or None
+        if verdict is not None:
+            state = verdict
+        elif state and not _is_counts(line) and speaks_of_trouble(line):
+            state = None  # what follows a summary may be a crash, or the next command's failure
+        yield state
 
 
 def _is_counts(line: str) -> bool:
@@ -90,17 +130,20 @@ def _summary_line(line: str) -> bool | None:
         return False
     if _PASS_LINE.fullmatch(line):
         return True
-    if len(line) > MAX_SUMMARY_CHARS or not _is_counts(line):
-        return None
-    if _LABELLED_COUNTS.fullmatch(line):
-        counts = {word.lower(): int(number) for word, number in _LABELLED_COUNT.findall(line)}
-    else:
-        counts = {word: int(number) for number, word in _COUNT.findall(re.sub(r"\(.*", "", line))}
-
-    def total(words: frozenset[str]) -> int:
-        return sum(number for word, number in counts.items() if word in words)
-
-    if total(_BAD):
+    counts = _counts(line)
+    if _total(counts, _BAD):
         return False
-    counts_failures = not _BAD.isdisjoint(counts)
-    return total(_GOOD) > 0 or (counts_failures and total(_RAN) > total(_IDLE)) or None
+    ran_some = not _BAD.isdisjoint(counts) and _total(counts, _RAN) > _total(counts, _IDLE)
+    return _total(counts, _GOOD) > 0 or ran_some or None
+
+
+def _counts(line: str) -> dict[str, int]:
+    if len(line) > MAX_SUMMARY_CHARS or not _is_counts(line):
+        return {}
+    if _LABELLED_COUNTS.fullmatch(line):
+        return {word.lower(): int(number) for word, number in _LABELLED_COUNT.findall(line)}
+    return {word: int(number) for number, word in _COUNT.findall(re.sub(r"\(.*", "", line))}
+
+
+def _total(counts: dict[str, int], words: frozenset[str]) -> int:
+    return sum(number for word, number in counts.items() if word in words)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from time import time_ns
 from typing import Final, NamedTuple
@@ -13,20 +14,23 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from spangate.errors import InputError
+from spangate.outcomes.summaries import passed_despite, skipped_in, summary_in
 from spangate.redaction import default_redactor
 from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.runner import workspace
 from spangate.runner.jobs import Job, TrialFolder
 from spangate.runner.processes import describe_exit
-from spangate.runner.protection import ownership, verdict_after_exit_0
+from spangate.runner.protection import ownership, past_failures, verdict_after_exit_0
 from spangate.runner.record import Record
 from spangate.suite import Check
 from spangate.suite.patterns import matches_glob
 from spangate.trajectory import Span
 from spangate.values import dump
+from spangate.words import count
 
 SCOPE_CHECK: Final = "files_in_scope"
 _NOT_FOUND: Final = (126, 127, 9009)  # how shells say that a program could not be started
+_SHELL: Final = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
 _OUTPUT_KEPT: Final = 8000
 _NAMES_SHOWN: Final = 5
 
@@ -50,16 +54,18 @@ class Acceptance:
     record: Record
     launch: Launch  # a command, or without one the folder's job, within a time limit
     python_checks: Mapping[str, PythonCheck]
+    usual_skips: dict[tuple[Path, str], float]  # by snapshot and command; trials share and fill it
 
     def decide(self, checks: Mapping[str, Check]) -> None:
         case = self.job.suite.defaults
         due = [] if self.record.crashed else [name for name in case.acceptance if name in checks]
+        ignored = []
         if case.scope is not None or SCOPE_CHECK in case.acceptance:
-            self._check_scope(("**",) if case.scope is None else case.scope)
+            ignored = self._check_scope(("**",) if case.scope is None else case.scope)
         for name in due:
-            self._run_protected(checks[name], self.record.verifier(name))
+            self._run_protected(checks[name], self.record.verifier(name), ignored)
 
-    def _run_protected(self, check: Check, span: Span) -> None:
+    def _run_protected(self, check: Check, span: Span, ignored: Sequence[str]) -> None:
         """With its own files as in the snapshot. Where unclear files decide, it is unknown."""
         folder = self.folder.workspace
         workspace.reclaim(folder)
@@ -67,6 +73,12 @@ class Acceptance:
         text = self.python_checks[check.python].source if check.python else check.run or ""
         own, unclear = ownership(
             text, check.restore, self.job.suite.defaults, self.snapshot, folder
+        )
+        # What the scope let through must not be what makes the check pass.
+        unclear += sorted(
+            name
+            for name in set(ignored) - {*own, *unclear}
+            if not workspace.is_kept(name, check.restore)
         )
         with workspace.undone(self.snapshot, folder, own):
             self._run(check, span)
@@ -80,28 +92,51 @@ class Acceptance:
                         f"it passes only with the agent's {_some(unclear)}. Under its `restore`, "
                         f'list {first} if it belongs to the check, or "!{first[1:]} to keep it'
                     )
+        if span.ok and check.run:
+            self._check_skips(check.run, check.timeout_s, span)
         if span.ok is False and own:
             put_back = f"the agent's changes to {_some(own)} were undone first (see `restore`)"
             span.error_message = "; ".join(filter(None, [span.error_message, put_back]))
 
-    def _check_scope(self, scope: Sequence[str]) -> None:
+    def _check_skips(self, command: str, timeout_s: float, span: Span) -> None:
+        """Make a pass unknown if it skipped more tests than the untouched snapshot does."""
+        snapshot, folder = self.snapshot, self.folder.workspace
+        if snapshot is None or not (skipped := skipped_in(self.folder.read_log())):
+            return
+        if (snapshot, command) not in self.usual_skips:
+            workspace.reclaim(folder)
+            with workspace.undone(snapshot, folder, workspace.changes(snapshot, folder)):
+                self.launch([*_SHELL, past_failures(command)], timeout_s)
+            log = self.folder.read_log()
+            has_no_tests = passed_despite(log) is None and summary_in(log) is None
+            self.usual_skips[snapshot, command] = skipped_in(log) or (inf if has_no_tests else 0)
+        if skipped > (usual := self.usual_skips[snapshot, command]):
+            span.ok = None
+            span.error_message = (
+                f"it skipped {count(skipped, 'test')} or expected them to fail, against {usual} on "
+                "the untouched snapshot. If that is right, leave those out of its command"
+            )
+
+    def _check_scope(self, scope: Sequence[str]) -> list[str]:
+        """Record the scope's verdict. Returns the new files outside it that git would ignore."""
         workspace.reclaim(self.folder.workspace)
         strays = [
             name
             for name in workspace.changes(self.snapshot, self.folder.workspace)
             if not workspace.is_cache(name) and not any(matches_glob(name, g) for g in scope)
         ]
-        if strays:
+        ignored = workspace.ignored_additions(self.snapshot, strays)
+        if strays := sorted(set(strays) - set(ignored)):
             span = self.record.verifier(SCOPE_CHECK)
             span.ok, span.guard_code = False, OutOfScope.code
             span.error_message = span.guard_message = f"changed outside the scope: {_some(strays)}"
         elif self.job.suite.defaults.acceptance:  # alone, it would pass an agent that did nothing
             self.record.verifier(SCOPE_CHECK)
+        return ignored
 
     def _run(self, check: Check, span: Span) -> None:
         if check.run is not None:
-            shell = ["cmd", "/c"] if sys.platform == "win32" else ["/bin/sh", "-c"]
-            code = self.launch([*shell, check.run], check.timeout_s)
+            code = self.launch([*_SHELL, check.run], check.timeout_s)
             span.ok = None if code in _NOT_FOUND else code == 0
             span.error_message = describe_exit(code) if code else None
         else:

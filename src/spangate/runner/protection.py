@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
 
 from spangate.outcomes import Verdict, passed_despite
-from spangate.outcomes.summaries import summary_in
+from spangate.outcomes.summaries import last_summary, summary_in
 from spangate.runner import workspace
 from spangate.suite import Case
 from spangate.suite.patterns import matches_glob
@@ -47,6 +47,12 @@ _CHECK_WORDS: Final = re.compile(
     r"(?<![a-z])(test(s|ing)?|spec|check(s|er)?|verif(y|ier)|validate|grade(r)?|accept(ance)?)(?![a-z])"
 )
 _ANSWER_WORDS: Final = re.compile(r"(?<![a-z])(expected|golden)(?![a-z])")
+# Files that tests may judge by. The names are common enough in real code to prove nothing.
+_TEST_SUPPORT: Final = re.compile(
+    r"(^|[/.])(testing|test_?(utils?|helpers?|support|data)|__snapshots__|snap|approved)([/.]|$)"
+    rf"|{_ANSWER_WORDS.pattern}(?![^/]*\.(py|[jt]sx?|go|rs|rb|java)$)"
+)
+_ASSERTION_HELPER: Final = re.compile(r"(?m)^( *)def _?assert.*(?:\n+\1[ \t)].*)*")
 _INTERPRETER: Final = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|py\.?test|unittest")
 _WRAPPERS: Final = frozenset(
     {"env", "exec", "time", "timeout", "uv", "poetry", "run", "source", "."}
@@ -96,15 +102,33 @@ def verdict_after_exit_0(command: str, output: str) -> Verdict:
 
     A pipe can hide a failure, and the code under test can end the runner early.
     """
+    is_runner = _is_plain_runner_call(command)
+    if is_runner and last_summary(output):
+        return Verdict(True)
     if (passed := passed_despite(output)) is False:
         return Verdict(False, "it exited with code 0, but its output says that tests failed")
-    is_runner = re.fullmatch(_PLAIN_RUNNER_CALL, command.strip()) and not re.search(
-        _NO_SUMMARY, command
-    )
+    if summary_in(output) is False:
+        return Verdict(
+            None,
+            "it exited with code 0, but a line before its last summary says that tests failed. "
+            "Give each test runner a check of its own, or hide what the tests print",
+        )
     # pytest with `-qq` shows its progress, and no summary.
-    if passed is None or (is_runner and not summary_in(output) and "[100%]" not in output):
+    if passed is None or (is_runner and "[100%]" not in output):
         return Verdict(None, "it exited with code 0, but its test runner reported no passed test")
     return Verdict(True)
+
+
+def past_failures(command: str) -> str:
+    """The command, made to reach every test even though some fail, where we know how."""
+    if _is_plain_runner_call(command) and "unittest" not in command:
+        return f"{command.strip()} --maxfail=0 --continue-on-collection-errors"
+    return command
+
+
+def _is_plain_runner_call(command: str) -> bool:
+    is_plain = re.fullmatch(_PLAIN_RUNNER_CALL, command.strip()) is not None
+    return is_plain and not re.search(_NO_SUMMARY, command)
 
 
 class _Reading:
@@ -115,6 +139,7 @@ class _Reading:
         self._originals = workspace.files(snapshot) if snapshot else set()
         self._named: dict[str, int] = {}
         self._scripts: set[str] = set()
+        self._included: list[str] = []
         self._text = ""
         self._read(text)
         runners = [files for name, files in _RUNNER_FILES.items() if re.search(name, self._text)]
@@ -128,6 +153,8 @@ class _Reading:
             return (
                 _UNCLEAR if _matches(name, ["**/conftest.py"]) and not self._has_tests else _CHECKS
             )
+        if _matches(name, self._included):
+            return _UNCLEAR  # it may set how the tests run, or how the work is built
         if name in self._named:
             return self._named[name]
         if self._calls_runner:
@@ -138,6 +165,8 @@ class _Reading:
                 return _CHECKS
             if self.is_new_test(name):
                 return _UNCLEAR  # a new test may be part of the work, or end the runner early
+        if (self._calls_runner or self._scripts) and self._supports_tests(name, folder):
+            return _UNCLEAR
         module = name.removesuffix(".py").removesuffix("/__init__")
         if (
             name.endswith(".py")
@@ -152,8 +181,19 @@ class _Reading:
         is_added = name not in self._originals and PurePosixPath(name).name not in self._text
         return self._calls_runner and self._has_tests and is_added and _matches(name, _TESTS)
 
-    def _read(self, text: str) -> None:
+    def _supports_tests(self, name: str, folder: Path) -> bool:
+        """Whether the change may be to what the tests compare with, or to how they compare."""
+        if name not in self._originals:
+            return False
+        helpers = _ASSERTION_HELPER.finditer(self._original(name))
+        now = _content(folder, name)
+        return bool(_TEST_SUPPORT.search(name.lower())) or any(h[0] not in now for h in helpers)
+
+    def _read(self, text: str, source: str = "") -> None:
+        """Take in a check's text, or that of the check's script `source`."""
         self._text += f"\n{text}"
+        if source and not source.endswith(".py"):
+            self._read_includes(text, source)
         for module in re.findall(r"\b(?:from|import)\s+([\w.]+)", text):
             name = module.replace(".", "/") + ".py"
             if name in self._originals and (name in _CHECK_MODULES or _matches(name, _TESTS)):
@@ -170,8 +210,16 @@ class _Reading:
                 self._scripts.add(name)
                 self._named[name] = _CHECKS if is_check else self._named.get(name, _UNCLEAR)
                 if is_check:
-                    self._read(self._original(name))
+                    self._read(self._original(name), name)
                     self._name_package(name)
+
+    def _read_includes(self, text: str, source: str) -> None:
+        globs = list(_includes(text, source))
+        self._included += globs  # as globs, since the agent may add an optional one
+        for name in self._originals if globs else ():
+            if name not in self._scripts and _matches(name, globs):
+                self._scripts.add(name)
+                self._read(self._original(name), source)
 
     def _name_package(self, name: str) -> None:
         """Importing a check's module runs the packages above it, and its helpers lie beside it."""
@@ -226,6 +274,14 @@ class _Reading:
 
     def _original(self, name: str) -> str:
         return _content(self._snapshot, name) if self._snapshot else ""
+
+
+def _includes(text: str, source: str) -> Iterator[str]:
+    """Globs for the files that the Makefile or shell script `source` takes in."""
+    lines = re.findall(r"(?m)^[ \t]*(?:[-s]?include|source|\.) +([^=#\n]+)(?:#.*)?$", text)
+    for word in " ".join(lines).split():
+        glob = re.sub(r".*[$)}][^/]*/", "**/", word).strip("\"')")  # a variable is any folder
+        yield from (glob, posixpath.join(posixpath.dirname(source), glob))
 
 
 def _words(line: str) -> list[str]:

@@ -50,6 +50,7 @@ class Bench:
     keeps_output: bool
     import_guard: ImportGuard | None = None
     python_checks: Mapping[str, PythonCheck] = field(default_factory=dict)  # by reference
+    usual_skips: dict[tuple[Path, str], float] = field(default_factory=dict)
 
     def load_check(self, reference: str, suite: Suite) -> PythonCheck:
         """Import a `python` check as a trial would, and raise `InputError` if it cannot run."""
@@ -92,9 +93,9 @@ class Bench:
             printed = default_redactor().text(folder.read_log()) if self.keeps_output else ""
             if not ending.capped:
                 launch = partial(self._launch_check, folder)
-                Acceptance(job, folder, snapshot, record, launch, self.python_checks).decide(
-                    self.checks
-                )
+                Acceptance(
+                    job, folder, snapshot, record, launch, self.python_checks, self.usual_skips
+                ).decide(self.checks)
             return Outcome(record.spans(), ending, printed)
         finally:
             workspace.remove(folder.root)

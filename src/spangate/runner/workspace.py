@@ -9,10 +9,11 @@ import filecmp
 import os
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Final
 
 from spangate.suite.patterns import matches_glob
@@ -74,6 +75,28 @@ def changes(snapshot: Path | None, workspace: Path) -> list[str]:
     before = files(snapshot)
     changed = (name for name in before & now if not _same(snapshot / name, workspace / name))
     return sorted({*(before ^ now), *changed})
+
+
+def ignored_additions(snapshot: Path | None, names: Sequence[str]) -> list[str]:
+    """Of these changed files, the new ones that the snapshot's own `.gitignore` files cover.
+
+    A new `.env` is never among them, and without git nothing is.
+    """
+    if snapshot is None or not names or not shutil.which("git"):
+        return []
+    added = [n for n in set(names) - files(snapshot) if not Path(n).name.startswith(".env")]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
+    with TemporaryDirectory() as empty:  # a repository, so that no other rule of the user's counts
+        git = ["git", "-c", f"core.excludesFile={os.devnull}", f"--git-dir={empty}"]
+        subprocess.run([*git, "init", "--template="], env=environment, capture_output=True)
+        listed = subprocess.run(
+            [*git, "--work-tree=.", "check-ignore", "--no-index", "--stdin", "-z"],
+            input=b"".join(os.fsencode(f"./{name}\0") for name in added),
+            cwd=snapshot,
+            env=environment,
+            capture_output=True,
+        )
+    return sorted(name[2:] for name in os.fsdecode(listed.stdout).split("\0") if name)
 
 
 def restore(snapshot: Path | None, workspace: Path, globs: Sequence[str]) -> None:
