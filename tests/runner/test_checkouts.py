@@ -202,6 +202,7 @@ def test_both_sides_get_the_candidates_checks_and_rules(checkouts):
     [
         "__import__('runpy').run_path(NEW + '/src/shop/core.py')",
         "open(NEW + '/prompt.txt').read()",
+        "__import__('sqlite3').connect(f'file:{NEW}/prompt.txt?mode=ro', uri=True)",
         "subprocess.run(['cat', NEW + '/prompt.txt'])",
         "subprocess.run([sys.executable, '-I', '-c', 'import shop'])",
     ],
@@ -255,3 +256,27 @@ def test_ray_is_refused(checkouts):
     checkouts.both("agent.py", "def solve(task): return 'VERSION'")
     done = checkouts.run("--ray", "127.0.0.1:1")
     assert done.returncode == 3 and "--against-in cannot be used" in done.stderr
+
+
+def test_a_variable_leads_into_each_sides_own_checkout(checkouts):
+    checkouts.both("answer.txt", "VERSION")
+    checkouts.both("agent.py", "import os\ndef solve(task): return open(os.environ['DATA']).read()")
+    checkouts.environment["DATA"] = str(checkouts.new / "answer.txt")
+    checkouts.assert_apart()
+
+
+def test_each_side_has_its_own_cache_but_shares_the_models(checkouts):
+    checkouts.write(checkouts.folder / "cache/huggingface/model", "")
+    checkouts.write(checkouts.folder / "cache/answer", "old")
+    checkouts.environment["XDG_CACHE_HOME"] = str(checkouts.folder / "cache")
+    agent = """
+        import os, pathlib
+        def solve(task):
+            cache = pathlib.Path(os.environ["XDG_CACHE_HOME"])
+            assert (cache / "huggingface/model").exists()
+            with open(cache / "answer", "a") as file:
+                file.write(" VERSION ")
+            return (cache / "answer").read_text()
+    """
+    checkouts.both("agent.py", agent)
+    checkouts.assert_apart()

@@ -84,3 +84,22 @@ def test_finished_trials_are_sent_to_a_collector(project):
 def test_a_command_takes_no_faults(project):
     project.suite("a")
     assert "@spangate.tool" in project.refusal("--command", "true", "--faults", "all", agent=None)
+
+
+@pytest.mark.parametrize(
+    "command, changed",
+    [
+        ("sh agent.sh", "agent.sh"),
+        ('cd . && sh "$SPANGATE_HOME/agent.sh"', "agent.sh"),
+        ("python main.py", "helper.py"),
+    ],
+)
+def test_resume_refuses_a_command_whose_code_has_changed(project, command, changed):
+    for name, text in {"agent.sh": "", "main.py": "import helper", "helper.py": ""}.items():
+        project.write(name, text)
+    project.suite("a")
+    project.run("--command", command, agent=None)
+    project.run("--command", command, "--resume", agent=None)
+    project.write(changed, "# changed")
+    refusal = project.refusal("--command", command, "--resume", agent=None)
+    assert f"{changed} has changed" in refusal

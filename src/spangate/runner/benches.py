@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -27,6 +27,12 @@ _NOT_INHERITED: Final = (
     "SPANGATE_STORE",
     "SPANGATE_TRIAL_FILE",
     "TRACEPARENT",
+)
+# Folders of the user's cache that hold models, packages or browsers, and no agent's answers.
+_SHARED_CACHES: Final = (
+    *("huggingface", "torch", "whisper", "chroma", "llama.cpp", "spangate"),
+    *("pip", "uv", "pypoetry", "pdm", "yarn", "pnpm", "node", "deno", "go-build", "composer"),
+    *("ms-playwright", "puppeteer", "selenium", "Cypress"),
 )
 
 
@@ -70,9 +76,10 @@ def open_benches(
     for side, agent in agents_of(plan).items():
         guard, home = guards.get(side), plan.home(side)
         preload = Preload(agent, _modules(suite, plan, agent), str(scratch))
-        launcher = start(
-            preload, guard.environment(environment, home) if guard else environment, home
-        )
+        own = guard.environment(environment, home) if guard else environment
+        if plan.against:
+            own = own | {"XDG_CACHE_HOME": str(_make_cache(scratch / f"cache-{side}"))}
+        launcher = start(preload, own, home)
         benches[side] = Bench(
             launcher,
             checker or launcher,
@@ -93,6 +100,16 @@ def open_benches(
         reference: benches["candidate"].load_check(reference, suite) for reference in functions
     }
     return {side: replace(bench, python_checks=loaded) for side, bench in benches.items()}
+
+
+def _make_cache(folder: Path) -> Path:
+    """Make one side's cache folder, so that it is never served the other side's answers."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    folder.mkdir()
+    for name in _SHARED_CACHES:
+        with suppress(OSError):  # the user has no such cache, or the system allows no links
+            (folder / name).symlink_to((users / name).resolve(strict=True))
+    return folder
 
 
 def _environment(plan: Plan) -> dict[str, str]:

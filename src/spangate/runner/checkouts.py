@@ -45,10 +45,13 @@ class ImportGuard(NamedTuple):
         return self.folder / REPORT
 
     def environment(self, shared: dict[str, str], home: Path) -> dict[str, str]:
-        """The environment in which the side's processes load the hook."""
+        """The environment that loads the hook, with its paths led into the side's own checkout."""
         checkout, environment = Checkout(str(self.folder)), {**shared, "PWD": str(home)}
+        for name, value in shared.items():
+            is_path = name == "PATH" or Path(value).is_absolute()
+            if is_path and name not in ("HOME", "PWD") and not name.startswith("SPANGATE_"):
+                environment[name] = os.pathsep.join(checkout.own_paths(value.split(os.pathsep)))
         checkout.add_to(environment)
-        environment["PATH"] = os.pathsep.join(checkout.own_paths(shared["PATH"].split(os.pathsep)))
         return environment
 
     def verify(self) -> None:

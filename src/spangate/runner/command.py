@@ -19,6 +19,7 @@ from spangate.dialects.native import DIALECT
 from spangate.redaction import default_redactor
 from spangate.runner.collector import Collector
 from spangate.runner.jobs import Ending, Job, TrialFolder
+from spangate.runner.modules import SCRIPTS
 from spangate.runner.processes import describe_exit
 from spangate.runner.task import Task
 from spangate.store import records
@@ -28,7 +29,6 @@ from spangate.trajectory import Span
 from spangate.values import Json, dump
 
 _LONGEST_ANSWER: Final = 64 * 2**20
-_SCRIPTS: Final = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".pl", ".jar")
 _WORD: Final = re.compile(r"(?<!\S)[\w./-]+(?!\S)")
 
 
@@ -76,14 +76,14 @@ def _anchored(command: str, home: Path, workspace: Path) -> str:
 
     def anchor(word: re.Match[str]) -> str:
         name = word[0]
-        is_code = "/" in name if word.start() == 0 else name.endswith(_SCRIPTS)
+        is_code = "/" in name if word.start() == 0 else name.endswith(SCRIPTS)
         if not is_code or (workspace / name).exists() or not (home / name).is_file():
             return name
         return f'"{home / name}"' if sys.platform == "win32" else shlex.quote(str(home / name))
 
     # Only its first words, so that a file that it is told to write is never one of the user's.
     words = list(_WORD.finditer(re.split(r"[<>|;&'\"]", command)[0]))
-    script = next((word for word in words if word[0].endswith(_SCRIPTS)), None)
+    script = next((word for word in words if word[0].endswith(SCRIPTS)), None)
     for word in reversed([w for w in words if w.start() == 0 or w is script]):
         command = command[: word.start()] + anchor(word) + command[word.end() :]
     return command

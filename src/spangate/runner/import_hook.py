@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 SETTINGS = "settings.json"
 REPORT = "report"
 LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules"})
+_AUDITED = frozenset({"exec", "open", "sqlite3.connect", "subprocess.Popen", "os.system"})
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # Ways to start Python that leave this file out.
 _WITHOUT_HOOK = (
@@ -147,10 +148,7 @@ class Checkout:
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Stop and report any use of the other side's files that no import led to."""
-        if (
-            event not in ("exec", "open", "subprocess.Popen", "os.system")
-            or get_ident() in self._paused
-        ):
+        if event not in _AUDITED or get_ident() in self._paused:
             return
         if event == "exec":
             file = getattr(arguments[0], "co_filename", "<")
@@ -159,6 +157,8 @@ class Checkout:
         elif event == "open":
             if not isinstance(arguments[0], int) and not arguments[2] & os.O_WRONLY:
                 self._check_files([os.fsdecode(arguments[0])])
+        elif event == "sqlite3.connect":
+            self._check_files([os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]])
         elif event == "os.system":
             self._check_command([arguments[0]], None)
         else:

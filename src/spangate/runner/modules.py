@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 import ast
+import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Final
 
 from spangate.runner.plan import digest
+
+SCRIPTS: Final = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".pl", ".jar")
 
 
 def source_digests(reference: str, home: Path) -> dict[str, str]:
     """By path within `home`: the module that `reference` names, and all that it leads to."""
     roots = [home, home / "src", *_import_roots(home)]
     name = reference.rpartition(":")[0].removesuffix(".py").replace("/", ".")
-    waiting = [file for root in roots for file in _files(root, name)]
+    return _digests([file for root in roots for file in _files(root, name)], roots, home)
+
+
+def command_digests(command: str, home: Path) -> dict[str, str]:
+    """By path: the scripts and programs that a command names, and what Python ones import."""
+    digests: dict[str, str] = {}
+    for module in re.findall(r"\s-m +([\w.]+)", command):
+        digests |= source_digests(f"{module}.__main__:", home)
+    for parts in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s'";&|<>()=]+)""", command):
+        word = re.sub(r"\$\{?SPANGATE_HOME\}?", ".", "".join(parts))
+        for name in {word, *word.split()}:  # a quoted text is one path, or a command of its own
+            for file in (home / name, home / name.lstrip("/")):
+                is_code = name.endswith(SCRIPTS) or os.access(file, os.X_OK)
+                if is_code and os.path.isfile(file):  # noqa: PTH113  (a word may be too long)
+                    digests[name] = digest(file.read_bytes())
+                    if file.suffix == ".py":
+                        digests |= _digests([file], [file.parent, home], home)
+    return digests
+
+
+def _digests(waiting: list[Path], roots: list[Path], home: Path) -> dict[str, str]:
     digests: dict[str, str] = {}
     while waiting:
         file = waiting.pop()

@@ -17,7 +17,7 @@ from spangate.runner.acceptance import SCOPE_CHECK
 from spangate.runner.benches import agents_of, make_scratch, open_benches
 from spangate.runner.invocations import Invocation
 from spangate.runner.jobs import Cap, Job
-from spangate.runner.modules import source_digests
+from spangate.runner.modules import command_digests, source_digests
 from spangate.runner.snapshots import Snapshot, take_snapshot
 from spangate.runner.trials import Bench, Outcome
 from spangate.suite import Case, Suite
@@ -61,6 +61,10 @@ class Setting:
                 for side, agent in self._agents.items()
                 if agent
                 for file, digest in source_digests(agent, self._homes[side]).items()
+            }
+            | {
+                f"the command's {file}": digest
+                for file, digest in command_digests(plan.command or "", Path.cwd()).items()
             },
         )
 
