@@ -30,6 +30,7 @@ CHECKS = {
     "function": {"python": "checks:tests_pass"},
     "has_new_test": {"run": "grep -q test_more tests/test_add.py"},
 }
+CARGO = "running 1 test\ntest result: ok. 1 passed; 0 failed; 0 ignored\n\n"
 PASS_ALL = "def pytest_sessionfinish(session): session.exitstatus = 0"
 TRIALS = {
     "edits the script": (["script"], {"check.py": ""}, False),
@@ -154,6 +155,11 @@ def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
         ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", None),
         ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", True),
         ("python check.py", "", True),
+        ("ruff check --fix", "Found 1 error (1 fixed, 0 remaining).", True),
+        ("ruff check --fix | cat", "Found 2 errors (1 fixed, 1 remaining).", False),
+        ("cargo test", f"{CARGO}running 1 test", None),
+        ("cargo test", f"{CARGO}running 1 test\ntest result: ok. 0 passed; 1 ignored", True),
+        ("sh tests.sh", "1 passed in 0.01s\n=== test session starts ===", None),
         ("pytest -q -s", "3 passed, 1 failed\n.\n3 passed in 0.01s", True),
         ("sh tests.sh", "3 passed, 1 failed\n.\n3 passed in 0.01s", None),
         ("sh tests.sh", "3 passed in 0.01s\n1 failed in 0.01s", False),

@@ -23,3 +23,9 @@ def test_a_spawned_workers_call_is_stored(script, tmp_path, options, keeps_paylo
     (run,) = spangate.load(tmp_path / "pooled")
     (call,) = run.tool_calls
     assert ("order-1234" in (call.input_json or "")) is keeps_payload
+
+
+def test_without_a_store_a_spawned_workers_call_reaches_the_collector(script, collector):
+    done = script(PROGRAM.format(options=f"otlp={collector.listen().url!r}"))
+    assert done.returncode == 0, done.stderr
+    assert sorted(span.name for span in collector.spans()) == ["run", "tool.step"]

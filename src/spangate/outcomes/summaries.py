@@ -41,10 +41,13 @@ _PYTEST_PROGRESS: Final = regex(r"(?m)^(?:\S+ )?([.sxXFE]+) +\[ *\d+%\]")
 _PASS_LINE: Final = regex(
     r"ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests).*|OK \([1-9]\d* tests?, .*"
     r"|BUILD SUCCESS(?:FUL.*)?|All checks passed!|Success: no issues found in .*"
+    r"|Found \d+ errors? \(\d+ fixed, 0 remaining\)\.?"
 )
 _FAIL_LINE: Final = regex(
     r"(?:--- )?FAIL(?:ED|URES!)?(?:[\s:].*)?|BUILD FAIL.*|!{5,}.*|Found [1-9]\d* errors?\b.*"
 )
+# cargo, Deno, Playwright and pytest open with a line of their own.
+_START_LINE: Final = regex(r"[Rr]unning [1-9]\d* tests?(?: (?:from|using) .*)?|test session starts")
 _UNITTEST_RAN: Final = regex(r"Ran (\d+) tests? in .*")
 _UNITTEST_OK: Final = regex(r"OK(?: \((?:skipped=(\d+))?.*\))?")
 _NOTHING_RAN: Final = regex(
@@ -57,9 +60,10 @@ def passed_despite(output: str) -> bool | None:
     """Whether a program that reported success did pass: a pipe may hide a failing summary.
 
     A failing line before a passing last summary may be only what a test printed, so it is unknown.
+    So is a run of tests that breaks off after an earlier one's summary.
     """
     summary = summary_in(output)
-    if summary is False and last_summary(output):
+    if last_summary(output) if summary is False else _is_cut_off(output):
         return None
     return None if summary is None and _NOTHING_RAN.search(output) else summary is not False
 
@@ -78,13 +82,14 @@ def summary_in(output: str) -> bool | None:
     state = None
     for state in _states(output):
         if state is False:
-            break
-    return state
+            return False
+    return None if state and _is_cut_off(output) else state
 
 
 def last_summary(output: str) -> bool | None:
     """What the last summary of a test runner in this output says."""
-    return [None, *_states(output)][-1]
+    state = [None, *_states(output)][-1]
+    return None if state and _is_cut_off(output) else state
 
 
 def skipped_in(output: str) -> int:
@@ -97,6 +102,16 @@ def skipped_in(output: str) -> int:
             counted += _total(_counts(line), _SKIPPED)
     marks = "".join(_PYTEST_PROGRESS.findall(_COLOUR.sub("", output)))  # all that `-qq` shows
     return counted or marks.count("s") + marks.count("x")
+
+
+def _is_cut_off(output: str) -> bool:
+    """Whether a runner started again after the last summary, and never came to its own."""
+    has_restarted = False
+    for line in reversed(list(_lines(output))):
+        if _is_counts(line) or _PASS_LINE.fullmatch(line) or _UNITTEST_OK.fullmatch(line):
+            return has_restarted
+        has_restarted |= _START_LINE.fullmatch(line) is not None
+    return False
 
 
 def _lines(output: str) -> Iterator[str]:
@@ -126,10 +141,10 @@ def _is_counts(line: str) -> bool:
 
 
 def _summary_line(line: str) -> bool | None:
-    if _FAIL_LINE.fullmatch(line):
-        return False
     if _PASS_LINE.fullmatch(line):
         return True
+    if _FAIL_LINE.fullmatch(line):
+        return False
     counts = _counts(line)
     if _total(counts, _BAD):
         return False

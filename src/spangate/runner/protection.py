@@ -115,7 +115,7 @@ def verdict_after_exit_0(command: str, output: str) -> Verdict:
         )
     # pytest with `-qq` shows its progress, and no summary.
     if passed is None or (is_runner and "[100%]" not in output):
-        return Verdict(None, "it exited with code 0, but its test runner reported no passed test")
+        return Verdict(None, "it exited with code 0, but its tests end with no summary of passes")
     return Verdict(True)
 
 
