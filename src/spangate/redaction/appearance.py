@@ -34,7 +34,8 @@ _ORDINARY: Final = regex(
     r"|io|dev)(?:[:#].*)?"
     r"|\d{4}-\d\d-\d\d(?:[T_ ].*)?|\d\d?[/:]\d\d?[/:]\d{2,4}\S*|"
     r"(?:[\w-]+[@=_-]+)?[v^~>=<]{0,2}\d+(?:\.\d+)+\S{0,20}"
-    r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#[A-Z]{0,4}-?\d+|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
+    r"|\d+-?[a-z]{1,7}|#[0-9a-f]{6}|#[A-Z]{0,4}-?\d+|[%@][A-Z\d]+(?:_[A-Z\d]+)+"
+    r"|0x[0-9a-fA-F]{1,16}|0x[0-9a-fA-F]{40}"
     r"|[A-Z]+\d{0,3}(?:_[A-Z]+\d{0,3}|_\d{1,3})+|[A-Za-z][a-z]+[!*]+"
 )
 # Words of the trade that have digits in them.
@@ -44,7 +45,7 @@ _TECHNICAL: Final = regex(
     r"(?:rfc|cve|pep)[ -]?[\d-]+"
     r"|(?:sha-?[13]|md[45]|utf-?8|u?int8|oauth[12]|pbkdf2|argon2|pkcs#?\d+|ipv[46]|https?[23]|krb5"
     r"|python[23]|sqlite3|boto3|fido2|auth0|latin-?1|chacha20|ssh2|pop3|b64|tls1[0-3]"
-    r"|sigv4|[et]rc-?20|bep-?20)(?!\d)"
+    r"|sigv4|wpa[23]|[et]rc-?20|bep-?20)(?!\d)"
     r"|(?<![a-z\d])(?:2fa|k8s|ec2|s3|i18n|v\d)(?![a-z\d])"
 )
 _PLAIN_WORDS: Final = regex(r"[a-z_.-]*(?:[A-Z][a-z_.-]{3,})*|[A-Z_]+")
@@ -62,7 +63,9 @@ _IDENTIFIER: Final = regex(
 )
 _CAMEL_CASE: Final = regex(r"(?:[A-Z][a-z]{2,}){3}")
 _HASH: Final = regex(r"(?:sha\d+[:-].*|[0-9a-f-]+|[0-9A-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,})")
-_ADDRESS: Final = regex(r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$|^[a-z\d]+(?:[/-][a-z\d]+){2,}$")
+_LIKE_AN_ID: Final = regex(
+    r"@[\w-]+\.|/.*/|\w=\w|^[A-Z]{2,5}-\w+$|^[a-z]+[A-Z][a-z]+\d$|^[a-z\d]+(?:[/-][a-z\d]+){2,}$"
+)
 _WORD_AND_DIGITS: Final = regex(r"[A-Za-z]{4,}\d{1,6}[!*]?")
 _UUID: Final = regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
@@ -163,7 +166,7 @@ def is_unlike_an_id(value: str) -> bool:
     """Return whether a value looks like a password, and not like anything else that is random."""
     if value.isalpha() or len(value) > MAX_JUDGED or not is_password_like(value):
         return False
-    return not is_hash_or_id(value) and not is_identifier(value) and not _ADDRESS.search(value)
+    return not is_hash_or_id(value) and not is_identifier(value) and not _LIKE_AN_ID.search(value)
 
 
 def _has_random_run(value: str) -> bool:

@@ -105,7 +105,7 @@ _EXPRESSION: Final = regex(
     r"""[*&!]{0,2}  # a call or an index
         (?: _* (?:[A-Za-z][a-z]+|[A-Z]{2,}) (?:[A-Z][a-z]+)* (?:(?:[_.]|::|->)[\w.:]*)? [(\[]
           | _[A-Z]\w*\( | [\w.]+\((?:\)|[a-z_]+[,)]) | [a-z]\[
-          | [a-z]\w* (?:\??\.[A-Za-z_]\w*)+ [(\[{] | [a-z_]\w*\((?:[a-z_.]+[,)]|$) )
+          | [a-z]\w* (?:\??\.[A-Za-z_]\w*)+ [(\[{] | [a-z_]\w*\([a-z_.]*(?:[,)]|$) )
       | [(\[{=|><:\\] | https?://
       | \$\w+(?:->|::|[\[{(]) | [*&$@][a-z_][A-Za-z_.]*[,;)]*$  # a variable
       | (?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\.
@@ -260,9 +260,11 @@ def _is_code_or_prose(mention: Mention, value: str, joint: bytes, after: bytes) 
     if joint == b" " and (value.startswith("-") or value.isupper() or len(value) < 4):
         return not stands_out(value) or value.startswith("--")
     if value.isdigit():
-        return len(value) < 3
+        return len(value) < 4
     if not _IDENTIFIER.fullmatch(value):
-        is_argument = after.startswith((b",", b")", b"}")) and telling(value) is not None
+        is_argument = (
+            after.startswith((b",", b")", b"}")) and value[-1].isalpha() and telling(value)
+        )
         is_member = re.search(r"\.[A-Za-z_]+$", value) is not None
         if is_identifier(value) and (
             is_argument or is_member or _is_used_as_variable(mention, value)

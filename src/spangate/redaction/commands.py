@@ -84,10 +84,10 @@ def _is_no_name(value: str) -> bool:
 
 def _is_no_argument(value: str) -> bool:
     """After `root` may also stand a call, a path or a variable."""
-    return is_unlike_an_id(value) and not re.search(r"[(/:.\[]|^[a-z]+[A-Z]\D*\d*$", value)
+    return is_unlike_an_id(value) and not re.search(r"[(/:._\[]|^[a-z]+[A-Z]\D*\d*$", value)
 
 
-_KNOWN_USER: Final = rf"(?:{START}(?:root|postgres|sa)|admin|Administrator)"
+_KNOWN_USER: Final = rf"(?:{START}(?:root|postgres)|admin|Administrator)"
 _READS_A_PASSWORD: Final = r"\| ?(?:sudo )?(?:chpasswd|sudo -\w*S|passwd|kinit|su )"
 COMMANDS: Final = (
     Shape("secret", rf"{START}({_PROGRAMS})(?:\.exe)? ", read=_options),
@@ -95,7 +95,7 @@ COMMANDS: Final = (
     Shape("secret", rf""" -(?:[pP] |p)["']?({_WORD})""", _when(_is_no_name), hint=" -[pP]"),
     Shape(
         "secret",
-        rf""" (?:-u|--user)[ =]{_USER}[:,]([^\s"'\d][^\s"']*)""",
+        rf""" (?:-u|--user)[ =]{_USER}[:,]([^\s"'\d/][^\s"']*)""",
         _when(stands_out),
         hint=" -u[ =]| --user",
     ),
@@ -125,7 +125,7 @@ COMMANDS: Final = (
     ),
     Shape(
         "secret",
-        r"""(?:(?i:identified (?:with \w+ )?by) ["']|IDENTIFIED BY )([^\s"';]+)""",
+        r"""(?:(?i:identified (?:with \w+ )?by) '|IDENTIFIED BY "?)([^\s"';]+)""",
         _when(lambda value: value != "PASSWORD"),
         hint=rf"(?i:identified (?:with \w+ )?by) {QUOTE}|IDENTIFIED BY",
     ),

@@ -191,7 +191,8 @@ CREDENTIALS: Final = (
     # A password's hash can be cracked.
     Shape(
         "secret",
-        r"(\$(?:2[abxy]\$\d\d|[156y7]|apr1|argon2(?:id?|d)|scrypt|pbkdf2[\w-]*)\$[\w./+=,$-]{16,}"
+        r"(\$(?:2[abxy]\$\d\d|[156y7]|apr1|argon2(?:id?|d)|scrypt"
+        r"|pbkdf2[\w-]*)\$[\w./][\w./+=,$-]{15,}"
         r"|\$[PH]\$[\w./]{31}|pbkdf2[_:]sha\d+[$:][\w./+=$]{20,}|\{S?SHA\d*\}[\w+/]{20,}=*"
         r"|SCRAM-SHA-256\$[\w+/=:$]{20,})",
     ),

@@ -75,8 +75,9 @@ _NUMBER: Final = regex(
     rb"(?:(?:[ ./-]|\) ?| ?\(| - |\xc2\xa0)?\d){2,23}[Xx]?(?![\w@])"
 )
 _DOCUMENT: Final = regex(
-    rb"(?<![\w.-])(?:[A-Z]{1,5}[ -]){0,2}[A-Za-z]{0,9}\d[A-Za-z\d]{0,30}"
-    rb"(?:[ ./-]{1,2}[A-Z]{0,4}\d[A-Z\d]{0,12}){0,7}(?:[ -][A-Z]\b(?! [a-z]))?(?![\w@])"
+    rb"(?<![\w.-])(?!0x)(?:[A-Z]{1,5}[ -]){0,2}[A-Za-z]{0,9}\d[A-Za-z\d]{0,30}"
+    rb"(?:(?: [A-Z]{4})?[ ./-]{1,2}[A-Z]{0,4}\d[A-Z\d]{0,12}){0,7}"
+    rb"(?:[ -][A-Z]\b(?! [a-z]))?(?![\w@])"
 )
 _CODE: Final = regex(
     rb"(?<![\w.-])(?:\d{3,4}(?: \d{3,4}){1,2}|[A-Z]{0,5}-?\d[A-Z\d-]{2,11})(?![\w@])"
@@ -148,12 +149,12 @@ _VOCABULARY: Final = (
         ),
         "psk senha heslo parola sifre",
     ),
-    (LIKELY, ("secure_string community_string",), "creds [a-z]*pass clave"),
+    (LIKELY, ("secure_string community_string authentication_string",), "creds [a-z]*pass clave"),
     (_ABBREVIATED, (), "pwd pw pswd mdp"),
     (
         TOKEN,
         ("token cookies? sess_id jsessionid", _each("github gitlab gh devops ado", r"pat\b")),
-        "auth jwt salt pepper sessionid csrf xsrf hmac totp",
+        "auth bearer jwt salt pepper sessionid csrf xsrf hmac totp",
     ),
     (KEY, (), "keys?"),
     (

@@ -143,7 +143,8 @@ def _after(mention: Mention, end: int) -> Iterator[Range]:
     previous = ""
     for piece in _pieces(mention, mention.end, end):
         is_rest_of_name = not piece.gap and mention.name.isascii()
-        if is_rest_of_name or _is_of_something_else(piece, is_container) or _is_variable(piece):
+        is_inside = is_container or (mention.verdict.certain and piece.gap.startswith("("))
+        if is_rest_of_name or _is_of_something_else(piece, is_inside) or _is_variable(piece):
             continue
         # After one secret, a second has to be of its sort, or it is an id that follows.
         is_alike = not previous or is_hash_or_id(piece.value) == is_hash_or_id(previous)
@@ -262,7 +263,7 @@ def _alone_on_next_line(mention: Mention) -> list[Range]:
 def _below(mention: Mention, line_end: int) -> list[Range]:
     """As in a script that waits for "Password:" and sends one on its next line."""
     end = end_of(_LINES_BELOW, mention.text, line_end)
-    if not mention.verdict.certain or _MASK in mention.text[line_end:end]:
+    if not mention.verdict.certain or _MASK in mention.before + mention.text[line_end:end]:
         return []
     for piece in _pieces(mention, line_end, end):
         is_free = not piece.label or piece.joint == b":" or _VALUE_LABEL.fullmatch(piece.label)

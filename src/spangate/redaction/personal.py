@@ -221,6 +221,7 @@ PERSONAL: Final = (
     ),
     Shape(
         "national_id",
-        rf"{START}(?:DL|SIN|PAN|NHS|NI|VAT){_LABEL_END}([A-Z]{{0,5}}\d(?:[ -]?\d){{3,14}}[A-Z]?)\b",
+        rf"{START}(?:DL|SIN|PAN|NHS|NI|VAT)\b{_LABEL_END}([A-Z]{{0,5}}\d"
+        rf"(?:[ -]?\d){{3,14}}[A-Z]?)\b",
     ),
 )

@@ -77,8 +77,6 @@ class Record:
         verdicts = list(filter(None, map(telling_field, self.labels)))
         verdict = SECRET if SECRET in verdicts else next(iter(verdicts), None)
         word, value = _last_word(name), self._fields.get(name)
-        if self._fields.get("kind") == "Secret" and word == "data":  # Kubernetes
-            return SECRET
         if word == "value":
             return verdict or self._marked_secret()
         if verdict is None or verdict.spelling:
@@ -89,6 +87,11 @@ class Record:
             return None
         is_typed = _role(name) == "value" and " " not in value and self._is_form_field
         return verdict if is_typed and not value.istitle() else if_no_word(verdict)
+
+    def is_secret_data(self, name: str) -> bool:
+        """Return whether a field is the data of a Kubernetes Secret, all of which is secret."""
+        is_data = name in ("data", "stringData") and isinstance(self._fields[name], dict)
+        return is_data and self._fields.get("kind") == "Secret"
 
     def is_password(self, name: str, value: str) -> bool:
         """Return whether a field with no telling name holds a password that the record is about."""

@@ -213,6 +213,8 @@ class Scrubber:
         is_labelled = records.is_value_field(name)
         if name in self._exempt or (is_labelled and not self._exempt.isdisjoint(record.labels)):
             return value
+        if record.is_secret_data(name):
+            return {self.text(entry): self.value(item, SECRET) for entry, item in value.items()}
         verdict = telling(name)
         if is_labelled:
             verdict = (verdict is not SECRET and record.labelled(name)) or verdict

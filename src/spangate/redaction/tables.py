@@ -178,7 +178,7 @@ def _delimited(text: bytes, header: Range, delimiter: bytes, exempt: Container[s
     # A name in the first of two cells more likely labels its row.
     is_sure = len(filled) > 2 or filled[0] not in columns
     is_sure &= not re.search(
-        rb"[,;] |[,;]\Z|\A\s+[A-Za-z_]\w*[,;]|\|\|", line
+        rb"[,;] |[,;]\Z|\A\s+[A-Za-z_]\w*[,;]|\|\||/\*|\A#define", line
     ) and not _follows_a_row(text, header[0], delimiter, line)
     misfits = 0
     for row in _rows(text, text.find(b"\n", header[1]) + 1):
