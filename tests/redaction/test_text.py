@@ -194,3 +194,13 @@ def test_hostile_text_is_redacted_and_not_dropped(start, unit):
     redacted = redactor.text(f"{start}{unit * 3000}\n\nada@example.com")
     assert PSEUDONYM.search(redacted[-20:])
     assert other.text(redacted) == redacted
+
+
+@pytest.mark.parametrize("margin", ["{:6}\t", "{:6}→", "{}:", "+", "> ", "web-1  | "])
+@pytest.mark.parametrize(
+    "text", ["kind: Secret\ndata:\n  mail: @@", "password: |\n  @@\nuser: ada", "[secrets]\na = @@"]
+)
+def test_a_margin_before_each_line_hides_nothing(margin, text):
+    lines = enumerate(text.split("\n"), start=9)
+    around = "".join(f"{margin.format(number)}{line}\r\n" for number, line in lines)
+    assert PSEUDONYM.sub("@@", redactor.text(around.replace("@@", "hunter2"))) == around

@@ -408,7 +408,7 @@ def block(mention: Mention) -> tuple[list[Range], int]:
     if opening is None or verdict in (PHRASE, BACKUP_CODES):
         return [], 0
     before = mention.before
-    is_section = before.startswith(b"[") and opening[0].startswith(b"]")
+    is_section = before.lstrip().startswith(b"[") and opening[0].startswith(b"]")
     has_fields = is_section or mention.starts_line or b"{" in opening[0]
     depth = -1 if is_section else len(before) - len(before.lstrip(b" \t+-"))
     if (opening["scalar"] or b"").startswith(b"<<"):
@@ -454,7 +454,11 @@ def _kubernetes_data(mention: Mention) -> tuple[list[Range], int]:
 def _lines_under(text: bytes, position: int, depth: int) -> Iterator[re.Match[bytes]]:
     while position < len(text) and (line := _BLOCK_LINE.match(text, position)):
         is_inside = len(line["indent"]) > depth or (line["bullet"] and len(line["indent"]) == depth)
-        if not is_inside or not line[0].strip() or (depth < 0 and line[0].startswith(b"[")):
+        if (
+            not is_inside
+            or not line[0].strip()
+            or (depth < 0 and line["value"].startswith(b"[") and not line["key"])
+        ):
             return
         yield line
         position = line.end()

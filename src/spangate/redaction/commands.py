@@ -49,7 +49,7 @@ _BY_PROGRAM: Final = {
 }
 _PROGRAMS: Final = "|".join(sorted(program.decode() for program in _BY_PROGRAM))
 _COMMAND: Final = regex(rb"(?:\\\r?\n|\"[^\"\n]*\"|'[^'\n]*'|[^\n|;&]|&(?=\w))*")
-_ARGUMENT: Final = regex(rb"""'([^'\n]*)'|"([^"\n]*)"|[^\s"'`]+""")
+_ARGUMENT: Final = regex(rb"""\\*'([^'\n]*?)\\*'|\\*"([^"\n]*?)\\*"|[^\s"'`]+""")
 
 
 def _options(regexp: Any, text: bytes, _exempt: object) -> Iterator[Find]:

@@ -63,6 +63,14 @@ ARGUMENT_LIST: Final = Encoding(r"""', ?'-|", ?\\*"-""", regex(rb"""["'], ?["']"
 TERMINAL_COLOURS: Final = Encoding(
     r"\x1b", regex(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)"), lambda _: b""
 )
+# What `cat -n`, `grep -n`, a diff, a quoted mail and `docker compose` put before each line. It
+# would hide how the lines are indented and aligned.
+_MARGIN: Final = r" {1,6}\d{1,6}\t| {0,6}\d{1,6}→|\d{1,5}:|> |[a-z-]{1,24}[_-]\d\d? {1,12}\| |\+"
+MARGINS: Final = Encoding(
+    rf"(?:^|\n)(?:{_MARGIN})[^\n]*\n(?:{_MARGIN})",  # one such line may be chance
+    regex(rf"(?m)^(?:{_MARGIN})(?<!\+(?=[\d(+-]))".encode()),
+    lambda match: b" " if match[0] == b"+" else b"",  # as wide as a diff's unchanged lines
+)
 _ENTITY_NAMES: Final = "|".join(name.decode() for name in _ENTITIES)
 HTML_ESCAPES: Final = Encoding(
     rf"&(?:{_ENTITY_NAMES}|#\d+|#[xX][0-9a-fA-F]+);",
@@ -77,7 +85,7 @@ WIDE_OR_INVISIBLE: Final = Encoding(
 
 # For RE2: the start of base64 whose first twelve bytes are ASCII text. Ids and words never are.
 _TEXT_QUAD: Final = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
-BASE64_TEXT: Final = rf"(?:^|[^A-Za-z0-9+]|\\[nrt])((?:{_TEXT_QUAD}){{4}})"
+BASE64_TEXT: Final = rf"(?:^|[^A-Za-z0-9+]|\\[nrt]|(?:\n|\\n)\+)((?:{_TEXT_QUAD}){{4}})"
 _BASE64_RUN: Final = regex(
     rb"(?:[\w+/-]{60,76}\r?\n[ \t]*(?=[\w+/-]+=*(?:[\r\n\"']|\Z)))*[\w+/-]+=*"
 )

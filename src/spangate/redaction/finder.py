@@ -39,6 +39,7 @@ _LAYERS: Final = (
     escapes.TERMINAL_COLOURS,
     escapes.HTML_ESCAPES,
     escapes.WIDE_OR_INVISIBLE,
+    escapes.MARGINS,
 )
 # A JSON list of strings, across which a secret may be split. One of two would need a digit.
 _LIST: Final = rf"""\",{SPACE}*\\*"[^"]*(?:",{SPACE}*\\*"|\d[^"]*"{SPACE}*\])"""
@@ -156,6 +157,8 @@ class Finder:
         """Yield in order where each secret stands, with its decoded spelling."""
         view, layers = _without_markers(text), []
         for sign, encoding in enumerate(_LAYERS):
+            if encoding is escapes.MARGINS and max(seen or [0]) < _BASE64:
+                continue  # they hide only the ties between what has been seen
             if sign in (seen or ()) or (encoding is escapes.BACKSLASHES and b"\\" in view):
                 layers.append(Decoded(view, encoding))
                 if layers[-1].text != view:

@@ -231,7 +231,7 @@ def _fits_before(mention: Mention, piece: _Piece, between: bytes) -> bool:
 
 _NEXT_LINE: Final = regex(
     rb"""(?P<rest> [^\n]{0,120} ) \n
-    (?P<apart> (?: [ \t\r]{0,40} (?:```\w{0,12})? \n ){0,3}
+    (?P<apart> (?: [ \t\r]{0,40} (?:```\w{0,12}\r?)? \n ){0,3}
                [ \t>+]{0,40} (?:<\w[^<>\n]{0,80}>){0,3} )
     (?: (?i: user|customer|caller|human|a|answer|output|stdout|value|text|-\ text|me ) :\ + )?
     ["'`*]{0,2} (?P<value> [^\s"'`<]{6,4096}? ) ["'`*]{0,2} [,;)]{0,2} [ \t\r]{0,9} (?:</|\n|\Z)

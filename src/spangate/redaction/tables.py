@@ -42,6 +42,7 @@ _HEADING: Final = regex(rb"""[\w\x80-\xff #()/.'?*%-]{0,48}""")
 _RULE: Final = regex(rb"(?:[\s|+:=~-]|\xe2[\x94\x95][\x80-\xbf])*")
 _LINE: Final = regex(rb"([^\r\n]*)\r?(?:\n|\Z)")
 _WIDE_CELL: Final = regex(r"\S+(?: \S+)*")
+_END_OF_STRING: Final = regex(rb"""([^"']+)["'][)\]}]{0,4}""")
 _WORD: Final = regex(r"\S+")
 _ONLY_WORDS: Final = regex(rb"[\w\x80-\xff \t#()/.-]+")
 _STRING: Final = rb"""'(?:[^'\\]|''|\\.)*'(?!')|"(?:[^"\\]|""|\\.)*"(?!")"""
@@ -144,6 +145,8 @@ def _inside(text: bytes, start: int, end: int) -> Range:
     end = start + len(cell.strip())
     if end - start > 4 and text.startswith(b"**", start) and text.endswith(b"**", start, end):
         return start + 2, end - 2
+    if closing := _END_OF_STRING.fullmatch(text, start, end):  # the table stood in a repr
+        return closing.span(1)
     is_quoted = end - start > 1 and text[start] == text[end - 1] and text[start] in b"\"'`"
     return (start + 1, end - 1) if is_quoted else (start, end)
 
