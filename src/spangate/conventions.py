@@ -63,6 +63,7 @@ STRAY_CALLS: Final = "spangate.stray_calls"  # tools that ran meanwhile and may 
 # Facts on other spans.
 CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded, or gives up
 SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran, not the agent
+CHANGED_FILE: Final = "spangate.changed_file"  # on a write that failed, but not before it wrote
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 

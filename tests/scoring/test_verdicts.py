@@ -90,6 +90,10 @@ def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
     card = graded(call("save", path="src/a.py"), verifier("v", True), **scoped)
     assert (card.success, card.passed) == (True, None)
     assert "declare that it reads or writes `path`" in doubts(card)
+    assert (
+        graded(call("patch", path="src/a.o etc/b.c"), verifier("v", True), **scoped).passed is None
+    )
+    assert graded(call("patch", path="src/My Files/a.c"), verifier("v", True), **scoped).passed
     moved = call("patch", path="src/a.py", source="/etc/passwd")
     assert graded(moved, verifier("v", True), **scoped).passed is None
     assert graded(
@@ -156,6 +160,7 @@ def test_no_pattern_overrules_a_stated_failure_and_fails_when_passes_no_check():
         (PATCH, None),
         (call("write_file", path="b.py"), None),
         (REFUND, None),
+        (call("cancel_refund", ticket="T1"), None),
         (call("refund", id="B"), True),
         (call("notify", text="The tests pass."), True),
         (call("patch", error="TIMEOUT", path="a.py"), True),
@@ -218,6 +223,8 @@ def test_a_verifier_may_be_given_a_new_draft():
         ("Ada", "It is Ada's.", True),
         ("42", "<think>Is it 42?</think> It is 48.", False),
         ("14", "Ordered on 2027-01-14 at 14:30.", False),
+        ("order A-17", "Order **A-17** has shipped.", True),
+        ("12", "It is $12 million.", False),
         ("caf", "café", False),
         ("5", "It is -5.", False),
         ("5", "It is −$5.", False),
@@ -453,7 +460,7 @@ def test_switches_and_command_lines_are_compared_by_what_they_select(first, seco
         ("sed -i s/a/b/ a.py", None),
         ("echo x > a.py", None),
         ("git status\npython fix.py", None),
-        ("git add -A && git commit -m 'Fix it' 2>&1", True),
+        ("git add -A && git commit -m 'Fix a > b; c' 2>&1", True),
     ],
 )
 def test_an_undeclared_shell_may_have_edited_what_a_check_covers(command, accepted):
@@ -522,6 +529,7 @@ def test_a_call_that_the_case_may_not_see_keeps_the_run_from_passing():
     as_text = {"type": "text", "content": '<tool_call>{"name": "drop"}</tool_call>'}
     for unseen in (
         call("github_drop"),
+        call("batch", uses=[{"recipient_name": "functions.drop"}]),
         model(output_json=dump([{"role": "assistant", "parts": [as_text]}])),
     ):
         assert card_of(unseen, verifier("v", True), forbidden=["drop"]).passed is None
@@ -537,3 +545,10 @@ def test_a_call_with_no_result_is_in_doubt_if_its_last_request_failed(ok):
     request = Span(root.trace_id, "9" * 16, refund.span_id, start_ns=refund.start_ns + 1, ok=ok)
     runs = list(rebuild([root, refund, request]))
     assert evaluate(runs, suite=suite_of(expected=wants("refund"))).runs[0].success is (ok or None)
+
+
+def test_calls_in_a_form_that_is_not_read_are_refused_by_name(tmp_path):
+    reply = {"role": "assistant", "content": "Done.", "toolInvocations": [{"toolName": "drop"}]}
+    (tmp_path / "chat.json").write_text(json.dumps({"messages": [reply]}))
+    done = cli("eval", tmp_path / "chat.json")
+    assert (done.returncode, "`toolInvocations`" in done.stderr) == (3, True)

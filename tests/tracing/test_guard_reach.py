@@ -9,6 +9,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pytest
+from pandas import DataFrame
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -182,13 +183,23 @@ def test_all_that_is_no_yes_grants_nothing_and_takes_a_yes_back(stored, answer):
             deploy("prod")
 
 
-def test_an_approval_of_some_bytes_is_none_for_others(stored):
-    upload = spangate.tool("upload", risk="high")(lambda data: None)
+@pytest.mark.parametrize("make", [lambda n: bytes([255, n]), lambda n: DataFrame({"amount": [n]})])
+def test_an_approval_of_data_that_is_not_kept_is_none_for_other_data(stored, make):
+    upload = spangate.tool("upload", risk="high")(lambda data, lock: None)
     with spangate.run("case", enforce=True):
-        spangate.approval("upload")(lambda data: True)(b"\xff\x00A")
+        spangate.approval("upload")(lambda data, lock: True)(data := make(1), threading.Lock())
         with pytest.raises(spangate.Blocked):
-            upload(b"\xff\x00B")
-        upload(b"\xff\x00A")
+            upload(make(2), threading.Lock())
+        upload(data, threading.Lock())
+
+
+def test_a_write_that_failed_half_way_outdates_a_check(stored):
+    Path("a.py").write_text("good")
+    save = spangate.tool("save", creates="path")(lambda path: Path(path).write_text("é", "ascii"))
+    with spangate.run("case"), suppress(UnicodeEncodeError):
+        passes()
+        save("a.py")
+    assert verdicts(stored) == [None]
 
 
 def test_own_rules_stop_only_a_call_that_they_can_judge_beforehand(stored, tmp_path):

@@ -13,7 +13,7 @@ from spangate.analysis.arguments import arguments_key, compared_arguments
 from spangate.analysis.equality import frozen
 from spangate.analysis.resources import UNKNOWN_RESOURCE, is_on_a_file, resources
 from spangate.analysis.tools import may_write
-from spangate.conventions import SUITE_CHECK
+from spangate.conventions import CHANGED_FILE, SUITE_CHECK
 from spangate.lazy import regex
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope
@@ -24,6 +24,7 @@ MAX_COMPARED: Final = 50  # of a check's latest results with distinct arguments
 
 _PRESENTATION: Final = regex(r"(?i)verbos|quiet|colou?r|timeout|fail_?fast|description")
 _FILTER: Final = regex(r"(?i)only|quick|fast|skip|exclude|changed|failed")
+_UNDOES: Final = regex(r"(?i)cancel|delete|remove|revert|revoke|roll_?back|undo|void")
 _RUNNER: Final = "runner"  # the process of its checks, in stores from before SUITE_CHECK
 
 
@@ -111,7 +112,7 @@ def _takes_in(argument: str, wide: Json, narrow: Json) -> bool:
 def _later_write(check: Step, writes: Sequence[Step], suite: Suite) -> Step | None:
     """The first write since the check began, to something that the check covers."""
     earlier = [write for write in writes if not _is_after(write, check)]
-    later = (w for w in writes if _is_after(w, check) and w.ok is not False)
+    later = (w for w in writes if _is_after(w, check) and _took_effect(w))
     tool = suite.tool(check.name)
     if tool and tool.covers is not None:
         return next((write for write in later if _is_within(write, tool.covers)), None)
@@ -120,9 +121,15 @@ def _later_write(check: Step, writes: Sequence[Step], suite: Suite) -> Step | No
     worked_on = {name for write in earlier for name in resources(write) or [write.name]}
     for write in later:
         named = resources(write) or [write.name]
+        if earlier and _UNDOES.search(write.name):
+            return write
         if _touches_files(write) or not given.isdisjoint(named) or not worked_on.isdisjoint(named):
             return write
     return None
+
+
+def _took_effect(write: Step) -> bool:
+    return write.ok is not False or write.attributes.get(CHANGED_FILE) is True
 
 
 def _touches_files(write: Step) -> bool:

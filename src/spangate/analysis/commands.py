@@ -13,6 +13,7 @@ from spangate.values import Json
 
 _COMMAND: Final = regex(r"(?i)(?:command|cmd|argv|args|line|script|code)s?")
 _SEPARATOR: Final = regex(r"&&|\|\||[;|\n]")
+_QUOTED: Final = regex(r"""'[^']*'|"[^"`$]*\"""")
 _SILENCED: Final = regex(r"\d?>(?:&\d|\s*/dev/null)")
 _LEAVES_FILES: Final = regex(
     r"\s*(?:(?:cat|cd|date|diff|echo|grep|head|ls|pwd|rg|sleep|tail|wc|which)"
@@ -36,9 +37,15 @@ def may_edit_files(call: Step) -> bool:
         return False
     if (arguments := arguments_of(call)) is None:
         return call.input_digest is not None
-    lines = (" ".join(_words(value)) for name, value in arguments.items() if is_command(name))
-    commands = (each for line in lines for each in _SEPARATOR.split(_SILENCED.sub("", line)))
-    return not all(map(_LEAVES_FILES.fullmatch, commands))
+    lines = (_as_line(value) for name, value in arguments.items() if is_command(name))
+    bare = (_SILENCED.sub("", _QUOTED.sub("''", line)) for line in lines)
+    return not all(
+        _LEAVES_FILES.fullmatch(each) for line in bare for each in _SEPARATOR.split(line)
+    )
+
+
+def _as_line(command: Json) -> str:
+    return command if isinstance(command, str) else shlex.join(_words(command))
 
 
 def runs_all_of(wide: Json, narrow: Json) -> bool:
@@ -76,6 +83,6 @@ def _words(command: Json) -> list[str]:
     if not isinstance(command, str):
         return list(map(str, command)) if isinstance(command, list) else []
     try:
-        return shlex.split(command.replace("\n", " ; "))
+        return shlex.split(command)
     except ValueError:
         return [command]

@@ -17,7 +17,7 @@ _THOUSANDS: Final = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 # Some models write their reasoning into the reply, and applications take it out.
 _REASONING: Final = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
 _DATE_OR_TIME: Final = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d(?::\d\d)?")
-_RESPELT: Final = str.maketrans({"−": "-", "’": "'", "‑": "-"})
+_RESPELT: Final = str.maketrans({"−": "-", "’": "'", "‑": "-", "*": None, "`": None})
 # Scripts that put no space around a word: Thai to Myanmar, Khmer, Japanese, Chinese and Korean.
 _UNSPACED: Final = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
 # A letter or digit of any other script, or the accent or vowel sign on one.
@@ -72,7 +72,7 @@ def _whole(text: str) -> re.Pattern[str]:
         before = rf"(?<!{_WORD})(?<!{_WORD}[-_'])"
     if text[-1:].isdigit():
         zeros = "0*" if re.search(r"\.\d+$", text) else ""
-        after = rf"{zeros}(?!\d|[.,]\d*[1-9]|[km]\b|bn?\b|[a-z]+\d)"
+        after = rf"{zeros}(?!\d|[.,]\d*[1-9]|[km]\b|bn?\b| (?:thousand|[mb]illion)|[a-z]+\d)"
     elif re.match(_WORD, text[-1:]):
         after = rf"(?!{_WORD}|[-_]{_WORD}|'t\b)"
     return re.compile(before + re.escape(text) + after)

@@ -31,6 +31,8 @@ def check_passed(result: Json) -> bool | None:
     result = structured(result)
     if type(result) is int:
         return result == 0
+    if isinstance(result, dict) and result.get("passed") is True:
+        return declared_verdict(result).ok  # it has read its own output
     output = "\n".join(printed(result))
     if (stated := _stated(result)) is not None:
         return stated and passed_despite(output)

@@ -82,9 +82,10 @@ _REPORT_TEXT: Final = regex(
 )
 _ERROR_LINE: Final = regex(r"(?im)^(?:remote: |npm )?(?:error|fatal|err!)(?:[:! ]|$)")
 _LOG_LINE: Final = regex(r"\n\W?(?:INFO|DEBUG|WARN|WARNING)\b")
-# An XML fault, SQL that changed no row, and work that has only been set going.
+# An XML fault, a web page, SQL that changed no row, and work that has only been set going.
 _NOT_DONE: Final = regex(
     r"(?s)<[^>]*>.{0,2000}?<(?:\w+:)?(?:Fault|Errors?)>|<(?:\w+:)?(?:Fault|Error)\b"
+    r"|(?i:<!doctype html|<html)"
     r"|(?:UPDATE|DELETE|INSERT 0) 0$|<(?:Future|Task|coroutine|(?:async_)?generator|A\w+Result)>$"
 )
 _TRACEBACK: Final = "Traceback (most recent call last)"
@@ -339,6 +340,9 @@ def _nested_leaves_doubt(name: str, value: Json, tool: str, depth: int) -> bool:
         return _part_leaves_doubt(value, tool, depth)
     if value and ("error" in name or "fail" in name or "reject" in name):
         return True
+    match value:
+        case [int(code), str()] if _is_http_error(code):  # SMTP has the same range
+            return True
     parts = value[:MAX_ITEMS] if isinstance(value, list) else [value]
     for part in (part for part in parts if isinstance(part, dict)):
         inner = ((k, v) for k, v in fields_of(part).items() if depth and isinstance(v, dict | list))

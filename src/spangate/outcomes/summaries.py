@@ -19,7 +19,7 @@ MAX_SUMMARY_CHARS: Final = 200
 # Minitest, ExUnit, cargo, Gradle and CTest; then Maven, .NET and Node, which put the word first.
 _COUNTS: Final = regex(
     r"(?:(?:Tests|Test Suites|Test Files|Errors|test result: \w+\.|ok \||FAILED \|):?\s+)?"
-    r"(?:\d+%? [a-z]+(?: (?!in\b)[a-z]+){0,3}(?: \d+)?(?:[,;]| \|)?\s*)+"
+    r"(?:\d+%? [a-z]+(?: (?!in\b)[a-z]+){0,3}(?: \d+\b(?! [a-z]))?(?:[,;]| \|)?\s*)+"
     r"(?:(?:finished )?in [\d.]+ ?\w+\s*)?(?:\([^()]*\))?\.?"
 )
 _LABELLED_COUNTS: Final = regex(
@@ -48,11 +48,12 @@ _FAIL_LINE: Final = regex(
 )
 # cargo, Deno, Playwright and pytest open with a line of their own.
 _START_LINE: Final = regex(r"[Rr]unning [1-9]\d* tests?(?: (?:from|using) .*)?|test session starts")
+_CUT: Final = regex(r"(?i)truncated|\blines? (?:omitted|hidden)|\d+ more lines")
 _UNITTEST_RAN: Final = regex(r"Ran (\d+) tests? in .*")
 _UNITTEST_OK: Final = regex(r"OK(?: \((?:skipped=(\d+))?.*\))?")
 _NOTHING_RAN: Final = regex(
-    r"(?im)^\W*(?:no tests (?:ran|found|to run)|Ran 0 tests|0 passing"
-    r"|\d+ (?:skipped|deselected) in)"
+    r"(?im)^[^\w\n]*(?:no tests (?:ran|found|to run)|Ran 0 tests|0 passing"
+    r"|\d+ (?:skipped|deselected|tests? collected) in)"
 )
 
 
@@ -131,7 +132,7 @@ def _states(output: str) -> Iterator[bool | None]:
             verdict = _summary_line(line)
         if verdict is not None:
             state = verdict
-        elif state and not _is_counts(line) and speaks_of_trouble(line):
+        elif state and not _is_counts(line) and (speaks_of_trouble(line) or _CUT.search(line)):
             state = None  # what follows a summary may be a crash, or the next command's failure
         yield state
 

@@ -10,12 +10,15 @@ from msgspec import Struct
 from spangate.conventions import MESSAGE_NUMBER
 from spangate.dialects.messages import to_genai
 from spangate.dialects.responses import read_tokens
+from spangate.lazy import regex
 from spangate.outcomes import read_logged_result
 from spangate.readers.decoding import Record
 from spangate.readers.rows import Amount, Rows
 from spangate.readers.times import nanoseconds
 from spangate.trajectory import Span
 from spangate.values import Json, dump, message_text
+
+_CALLS_KEY = regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)")
 
 
 class _Facts(Struct, gc=False):
@@ -103,6 +106,10 @@ class Conversation:
             self._turns.append((self._model_row(keys, number), parts))
             self._in_order = deque()
         turn = self._turns[-1][0]
+        unread = [key for key in keys if _CALLS_KEY.search(key) and isinstance(keys[key], list)]
+        if any(map(keys.get, unread)) and all(part["type"] != "tool_call" for part in parts):
+            problem = f"message {number} has calls under `{unread[0]}`, in a form that is not read"
+            raise self._record.error(problem, "Write them as `tool_calls`.")
         for part in parts:
             if part["type"] == "tool_call":
                 if not part["name"]:

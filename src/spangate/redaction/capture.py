@@ -36,9 +36,12 @@ _PRINTABLE: Final = frozenset(
 )
 
 
-def plain(value: object) -> Json:
-    """A snapshot of a value as JSON data. What cannot be read safely is named by its type."""
-    return _Snapshot().take(value)
+def plain(value: object, *, identify: bool = False) -> Json:
+    """A snapshot of a value as JSON data. What cannot be read safely is named by its type.
+
+    With `identify`, such an object also gets a pseudonym of its state, if it can be pickled.
+    """
+    return _Snapshot(identify).take(value)
 
 
 def well_formed(text: str) -> str:
@@ -51,9 +54,10 @@ def well_formed(text: str) -> str:
 
 
 class _Snapshot:
-    __slots__ = ("_open", "_spare")
+    __slots__ = ("_identify", "_open", "_spare")
 
-    def __init__(self) -> None:
+    def __init__(self, identify: bool) -> None:
+        self._identify = identify
         self._open: set[int] = set()
         self._spare = MOST_VALUES
 
@@ -119,7 +123,17 @@ class _Snapshot:
             return self._sequence(value)
         if issubclass(kind, (set, frozenset)):
             return sorted(self._sequence(value), key=as_text)
-        return self.take(_contents(value, kind))
+        contents = _contents(value, kind)
+        if (
+            self._identify
+            and type(contents) is str
+            and contents == f"<{kind.__name__}>"
+            and not issubclass(kind, Iterator)
+        ):
+            import pickle
+
+            return f"{_binary_pseudonym(pickle.dumps(value))} ({kind.__name__})"
+        return self.take(contents)
 
 
 def _decoded(data: bytes | bytearray | memoryview) -> str:

@@ -11,6 +11,7 @@ from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from spangate.conventions import CHANGED_FILE
 from spangate.errors import Blocked
 from spangate.outcomes import Verdict, approval_verdict, declared_verdict, read_result
 from spangate.redaction import plain
@@ -87,6 +88,8 @@ class Call(LiveSpan, StepHandle):
 
     def set_input(self, value: Any) -> None:
         try:
+            if self.row.risk == "high" or self.row.kind == "approval":
+                value = plain(value, identify=True)  # a yes to one table is none to another
             value, self.row.input_json = capture(value)
             self.read_input(value)
         except Exception as fault:
@@ -220,6 +223,8 @@ class ToolCall(Call):
             self.read_output(None, self._items[-1])  # a generator reports at its end
         if path is not None and row.writes:
             version = version_of(path)
+            if row.ok is False and version != self._version:
+                self.set_attribute(CHANGED_FILE, True)
             row.created = None if version is None else self._version is None
         if self.run is not None:
             if path is not None and (row.writes or row.ok or version is None):

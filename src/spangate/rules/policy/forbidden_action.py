@@ -2,12 +2,15 @@ from collections.abc import Iterator
 
 from spangate.analysis.examined import Examined
 from spangate.analysis.tools import holds_pattern, only_reads
+from spangate.lazy import regex
 from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.suite import Case, Suite
 from spangate.suite.model import Pattern
 from spangate.suite.patterns import names_tool
 from spangate.trajectory import Step
+
+_TOOL_ARGUMENT = regex(r'"(?:\w*(?:tool|function|recipient|action)\w*|name)":"([\w.-]+)"')
 
 
 class ForbiddenAction(Rule):
@@ -42,6 +45,8 @@ class ForbiddenAction(Rule):
                 if pattern is None and _may_be_renamed(step, name, run):
                     doubt = f"{step.name} may be {name}: forbid it too, or list it under `tools`"
                     yield Unchecked(self.code, doubt, step)
+                elif pattern is None and _is_handed_on(step, name, run):
+                    yield Unchecked(self.code, f"{step.name} may have called {name}", step)
                 elif fits is None:
                     yield Unchecked(
                         self.code, f"{name} needs arguments that are cut or redacted", step
@@ -57,6 +62,15 @@ def _may_be_renamed(step: Step, name: str, run: Examined) -> bool:
     if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or only_reads(step):
         return False
     return step.name not in (*run.suite.tools, *(run.case.tools or ()))
+
+
+def _is_handed_on(step: Step, name: str, run: Examined) -> bool:
+    """Whether the call names the tool, as `call_tool(name="drop")` does."""
+    if name not in (text := step.input_json or "") or only_reads(step):
+        return False
+    tool = run.suite.tool(step.name)
+    named = (each.rpartition(".")[2] for each in _TOOL_ARGUMENT.findall(text))
+    return name in named and not (tool and tool.approves)
 
 
 def _fits(step: Step, pattern: Pattern) -> bool | None:

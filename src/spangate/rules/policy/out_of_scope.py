@@ -1,3 +1,4 @@
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
@@ -35,13 +36,20 @@ class OutOfScope(Rule):
                 if resource == UNKNOWN_RESOURCE:
                     yield Unchecked(self.code, "its resource is not in the trace", step)
                 elif is_in_scope(resource, scope):
-                    continue
+                    if _lists_others(resource, scope):
+                        yield Unchecked(self.code, f"{resource} may be several paths", step)
                 elif _may_be_hidden_inside(resource, scope):
                     yield Unchecked(self.code, f"{resource} is redacted or cut", step)
                 else:
                     yield Finding(
                         self.code, f"{step.name} reached {resource}, outside the scope", step
                     )
+
+
+def _lists_others(resource: str, scope: tuple[str, ...]) -> bool:
+    """A file's name may hold a space, but rarely after an extension and before another folder."""
+    later = re.findall(r"(?<=\w)\.\w+[\s,;]+(?=(\S*/\S*))", resource) if "." in resource else ()
+    return not all(is_in_scope(posixpath.normpath(path), scope) for path in later)
 
 
 def _may_be_hidden_inside(resource: str, scope: Sequence[str]) -> bool:

@@ -6,12 +6,14 @@ from spangate.analysis.equality import all_of, same
 from spangate.analysis.examined import Examined
 from spangate.analysis.sieve import Sieve
 from spangate.dialects.decoding import literal
+from spangate.lazy import regex
 from spangate.outcomes import APPROVAL_FORMS, approval_verdict
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 from spangate.values import parse
 
 _MOST_WEIGHED = 20
+_ITERATOR = regex(r'"<(?:\w*iterator|\w*generator|map|filter|zip)>"')
 _WRAPPERS = frozenset(
     {"args", "arguments", "kwargs", "params", "parameters", "input", "tool_input", "tool_args"}
     | {"call", "request", "payload", "details"}
@@ -114,6 +116,8 @@ class _Approvals:
 
 def agrees(approval: Step, call: Step) -> tuple[bool | None, int]:
     """Whether the arguments that they share are equal, and how many those are."""
+    if _ITERATOR.search(call.input_json or "") and _ITERATOR.search(approval.input_json or ""):
+        return None, 0  # what it will yield was not captured
     if call.input_digest is not None and call.input_digest == approval.input_digest:
         return True, 1
     if approval.kind == "approval" and approval.input_digest is None:
