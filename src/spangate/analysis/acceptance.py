@@ -42,6 +42,8 @@ class CheckResult(Struct, frozen=True):
 
 def is_suite_check(step: Step) -> bool:
     """Whether `spangate run` made this verifier step, and not the agent."""
+    if step.kind != "verifier":
+        return False
     return step.process == _RUNNER or step.attributes.get(SUITE_CHECK) is True
 
 
@@ -50,14 +52,17 @@ def check_results(run: Run, checks: Sequence[Step], suite: Suite) -> list[CheckR
     by_check: dict[tuple[str, str, bool], list[Step]] = {}
     for step in checks:
         by_check.setdefault((step.kind, step.name, is_suite_check(step)), []).append(step)
-    ran = (call for call in run.tool_calls if call.error_code != "BLOCKED")
-    writes = [call for call in ran if may_write(call) or commands.may_edit_files(call)]
+    writes: list[Step] = []
+    # Most runs end with their one check, which nothing can then have outdated.
+    if any(_is_after(call, checks[0]) for call in run.tool_calls if call is not checks[0]):
+        ran = (call for call in run.tool_calls if call.error_code != "BLOCKED")
+        writes = [call for call in ran if may_write(call) or commands.may_edit_files(call)]
     return [_result(run, calls, writes, suite) for calls in by_check.values()]
 
 
 def _result(run: Run, calls: list[Step], writes: list[Step], suite: Suite) -> CheckResult:
     last = calls[-1]
-    if not last.ok or is_suite_check(last):
+    if not last.ok or is_suite_check(last) or (len(calls) == 1 and not writes):
         return CheckResult(last)
     latest = {arguments_key(call, suite): call for call in calls}
     history = sorted(latest.values(), key=lambda call: call.number)[-MAX_COMPARED:]

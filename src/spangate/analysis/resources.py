@@ -90,6 +90,8 @@ def _is_path(argument: str, value: Json) -> bool:
     text = value[0] if isinstance(value, list) and value else value
     if not isinstance(text, str):
         return False
+    if not _is_path_name(argument):
+        return _PATH.fullmatch(text) is not None
     is_moved = _END_OF_A_MOVE.fullmatch(argument) and _FILE.fullmatch(text)
     return bool(_PATH_NAME.search(argument) or _PATH.fullmatch(text) or is_moved)
 
@@ -98,6 +100,8 @@ def undeclared_path(call: Step, scope: tuple[str, ...], suite: Suite) -> str | N
     """The argument with a path that the scope does not see; "" if the arguments are lost."""
     if (tool := suite.tool(call.name)) and (tool.reads is False or tool.approves):
         return None
+    if call.resource is not None and call.input_json and "," not in call.input_json:
+        return None  # its one argument is the declared one
     declared = resources(call)
     if (arguments := arguments_of(call)) is None:
         schema = parse(call.schema_json)

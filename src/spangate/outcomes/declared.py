@@ -82,17 +82,19 @@ def _read(value: Json, *, for_approval: bool) -> Verdict:
         return Verdict(value)
     if isinstance(value, dict):
         fields = fields_of(value)
-        reasons = (fields.get(name) for name in _REASON_FIELDS)
-        reason = next((text for text in reasons if isinstance(text, str)), None)
-        return Verdict(_in_record(value, for_approval=for_approval), reason)
+        told = fields.get("reason") or fields.get("message")
+        reason = told if isinstance(told, str) else None
+        return Verdict(_in_record(value, fields, for_approval=for_approval), reason)
     match value:
         case [bool(ok), str() | None as reason]:
             return Verdict(ok, reason)
     return Verdict(None)
 
 
-def _in_record(record: dict[str, Json], *, for_approval: bool) -> bool | None:
-    fields, code = fields_of(record), exit_code_in(record)
+def _in_record(
+    record: dict[str, Json], fields: dict[str, Json], *, for_approval: bool
+) -> bool | None:
+    code = exit_code_in(record)
     if code or any(fields[name] is False for name in _ANSWER_FIELDS.intersection(fields)):
         return False
     own = [fields[n] for n in (_GRANT_FIELDS if for_approval else _PASS_FIELDS) if n in fields]
