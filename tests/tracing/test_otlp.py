@@ -256,10 +256,12 @@ def grpc_at_a_socket(request):
 
         server = grpc.server(ThreadPoolExecutor(1))
         trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Service(), server)
-        server.add_insecure_port("unix:otlp.sock")
+        # gRPC shares connections by address, and with them an earlier test's wait to reconnect.
+        target = f"unix:{os.urandom(4).hex()}.sock"
+        server.add_insecure_port(target)
         server.start()
         request.addfinalizer(lambda: server.stop(0))
-        return "unix:otlp.sock"
+        return target
 
     return start
 
