@@ -10,11 +10,11 @@ from spangate.redaction.finder import Finder
 
 finder = Finder([], [], frozenset())
 finder.scan(b"")
-compiled = finder.scan_at_once
+compiled = finder._scan_by_group
 if sys.argv[1] == "True":
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 if os.fork() == 0:
-    print(finder.scan_at_once is not compiled, bool(finder.scan(b"ada@example.com")), flush=True)
+    print(finder._scan_by_group is not compiled, bool(finder.scan(b"ada@example.com")), flush=True)
     os._exit(0)
 os.wait()
 """

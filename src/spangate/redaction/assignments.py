@@ -331,6 +331,7 @@ def stated(mention: Mention) -> list[Range]:
 
 # ---- <name>value</name>, and name=NAME value=VALUE
 
+_OPEN_TAG: Final = regex(rb"<(?:\w+:)?\Z")
 _ELEMENT: Final = regex(
     rb"(?: [^<>]{0,200}[^<>/])?>\s{0,80}(?:(?=<!\[CDATA\[)|([^<>\n]{1,4096})\s{0,80}</)"
 )
@@ -338,6 +339,10 @@ _VALUE_FIELD: Final = regex(
     rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
     rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
     rb"|<(?:[\w-]{0,12}value|string)>" % _QUOTE
+)
+_VALUE_NEXT: Final = regex(
+    rb"""(?s).{0,2}(?:(?:[\s"',;{(]-{0,2}|Parameter)value[\\"'`\s]{0,48}[:=]|.-value """
+    rb"|<[\w-]{0,12}value>)"
 )
 _VALUE_BEFORE: Final = regex(
     rb"""(?i)\bvalue["']?[ ]?[:=][ ]?(?=["'][^<>{}\n]{1,200}\Z|[^\n]+\n +name: \Z)"""
@@ -361,7 +366,7 @@ _SETTER: Final = regex(
 def labelled(mention: Mention) -> list[Range]:
     """Return the value of the element, the record or the call that the name labels."""
     text, before = mention.text, mention.before
-    if re.search(rb"<(?:\w+:)?\Z", before) and (element := _ELEMENT.match(text, mention.end)):
+    if _OPEN_TAG.search(before) and (element := _ELEMENT.match(text, mention.end)):
         if element[1] is None:
             return _value_at(mention, element.end(), b">")
         end = element.start(1) + len(element[1].rstrip())
@@ -371,10 +376,9 @@ def labelled(mention: Mention) -> list[Range]:
     if second and (_SETTER.search(before) or mention.name.startswith("--")):
         ranges = _value_at(mention, second.end(), b",")
         return [each for each in ranges if not mention.string(*each).startswith("-")]
-    field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
-    is_next = field and field.start() <= mention.end + 2 and b"value" in field[0]
-    if not is_next and not _AS_A_LABEL.search(before):
+    if not _VALUE_NEXT.match(text, mention.end) and not _AS_A_LABEL.search(before):
         return []
+    field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
     if field and not _NEXT_RECORD.search(text, mention.end, field.start()):
         return _value_at(mention, field.end(), b":")
     field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)

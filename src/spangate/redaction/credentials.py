@@ -6,6 +6,7 @@ import re
 from base64 import b64decode
 from typing import Final
 
+from spangate.lazy import regex
 from spangate.redaction.appearance import (
     is_opaque,
     is_placeholder,
@@ -55,17 +56,18 @@ _FIXED_KEYS: Final = {
     rf"{_HEX}{{32}}-us\d{{1,2}}\b": r"-us\d",  # Mailchimp
     rf"{_HEX}{{32}}\.{_ALNUM}{{16}}\b": rf"{_HEX}{{8}}\.{_ALNUM}{{4}}",  # Zhipu
     rf"re_{_ALNUM}{{8}}_{_ALNUM}{{24}}\b": rf"(?:\b|\\[bfnrt])re_{_ALNUM}{{8}}_",  # Resend
-    rf"[MNO][DTjz]{_ALNUM}{{22,24}}\.[\w-]{{6}}\.[\w-]{{27,}}": r"[MNO][DTjz]\w{9}",  # Discord
+    rf"[MNO][DTjz]{_ALNUM}{{22,24}}\.[\w-]{{6}}\.[\w-]{{27,}}": r"[MNO][DTjz]\w{22,}\.",  # Discord
     rf"{_ALNUM}{{3}}[78]Q~[\w.~-]{{31,34}}": "[78]Q~",  # Microsoft Entra
 }
 
 _PEM_LABEL: Final = r"(?:[A-Z0-9]+ ){0,3}PRIVATE KEY(?: BLOCK)?-----"
 _PEM_LINE: Final = r"(?:[A-Za-z0-9+/=]{16,}|[A-Za-z-]+: [^\r\n]*)"
-_RANDOM_RUN: Final = re.compile(rb"[A-Za-z0-9]{12,}")
-_WORDS: Final = re.compile(rb"[a-z]{0,19}(?:[A-Z][a-z]{2,19})*")
-_VARIABLE: Final = re.compile(rb"""(?<![\w.])([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)(?:=|: )\W*\Z""")
-_ABOUT_CODE: Final = re.compile(rb"PUB|GIT|SHA|MD5|HEAD|REF|SUM|CURSOR|CACHE|GPG|CERT")
-_UUID_END: Final = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{12}\Z")
+_RANDOM_RUN: Final = regex(rb"[A-Za-z0-9]{12,}")
+_WORDS: Final = regex(rb"[a-z]{0,19}(?:[A-Z][a-z]{2,19})*")
+_VARIABLE_END: Final = r"_[A-Z\d]*[A-Z]{2}(?:=|: )"
+_VARIABLE: Final = regex(rb"""(?<![\w.])([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)(?:=|: )\W*\Z""")
+_ABOUT_CODE: Final = regex(rb"PUB|GIT|SHA|MD5|HEAD|REF|SUM|CURSOR|CACHE|GPG|CERT")
+_UUID_END: Final = regex(rb"-[0-9a-f]{4}-[0-9a-f]{12}\Z")
 
 
 def _random(text: bytes, start: int, end: int) -> int | None:
@@ -184,9 +186,9 @@ CREDENTIALS: Final = (
     # An environment variable whose name says nothing, but whose value is no id.
     Shape(
         "secret",
-        rf"""[A-Z]{{2}}(?:=|: ){QUOTE}?([\w+/=!#$%&*@-]{{8,}})""",
+        rf"""{_VARIABLE_END}{QUOTE}?([\w+/=!#$%&*@-]{{8,}})""",
         _variable,
-        hint=rf"""[A-Z]{{2}}(?:=|: ){QUOTE}?[A-Za-z+/_!#$%&*@-]*\d""",
+        hint=rf"""{_VARIABLE_END}{QUOTE}?[A-Za-z+/_!#$%&*@-]*\d""",
     ),
     # A password's hash can be cracked.
     Shape(

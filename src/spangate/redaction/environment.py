@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import Final
 
+from spangate.lazy import regex
 from spangate.redaction.appearance import is_placeholder
 from spangate.redaction.names import telling
 
-_SECRET_NAME: Final = re.compile(
+_SECRET_NAME: Final = regex(
     r"SECRET|PASSW|CREDENTIAL|API_?KEY|(?:^|_)(?:TOKEN|KEY|PASS|PAT)(?:_|$)|_PWD$|_AUTH$"
 )
-_ABOUT_A_SECRET: Final = re.compile(
+_ABOUT_A_SECRET: Final = regex(
     r"PUBLIC|^GIT_CONFIG_KEY|_(?:FILE|PATH|DIR|URL|URI|ENDPOINT|HOST|NAME|ID|TYPE|MODE|REGION|MODEL"
     r"|LIMIT|LENGTH|TTL|TIMEOUT|EXPIRY|HEADER|PREFIX|BACKEND|PROVIDER|STORE|HELPER|VERSION)$"
 )
-_PATH: Final = re.compile(r"(?:~|\.{1,2})?(?:/[a-z0-9_.-]+)+/?|/(?:Users|home)/.*|[A-Za-z]:\\.*")
-_URL_PASSWORD: Final = re.compile(r"[\w+]{1,32}://[^\s/:]*:([^\s/]+)@")
+_PATH: Final = regex(r"(?:~|\.{1,2})?(?:/[a-z0-9_.-]+)+/?|/(?:Users|home)/.*|[A-Za-z]:\\.*")
+_URL_PASSWORD: Final = regex(r"[\w+]{1,32}://[^\s/:]*:([^\s/]+)@")
 
 
 def environment_secrets() -> frozenset[str]:
     values = set()
     for name, value in os.environ.copy().items():
-        if url := _URL_PASSWORD.match(value):
+        if "@" in value and (url := _URL_PASSWORD.match(value)):
             values.add(url[1])
         elif _is_secret_name(name.upper()) and not _PATH.fullmatch(value):
             values.add(value.strip())

@@ -66,8 +66,9 @@ TERMINAL_COLOURS: Final = Encoding(
 # What `cat -n`, `grep -n`, a diff, a quoted mail and `docker compose` put before each line. It
 # would hide how the lines are indented and aligned.
 _MARGIN: Final = r" {1,6}\d{1,6}\t| {0,6}\d{1,6}→|\d{1,5}:|> |[a-z-]{1,24}[_-]\d\d? {1,12}\| |\+"
+TWO_MARGINS: Final = rf"(?:^|\n)(?:{_MARGIN})[^\n]*\n(?:{_MARGIN})"  # one may be chance
 MARGINS: Final = Encoding(
-    rf"(?:^|\n)(?:{_MARGIN})[^\n]*\n(?:{_MARGIN})",  # one such line may be chance
+    rf"\n(?:{_MARGIN})",
     regex(rf"(?m)^(?:{_MARGIN})(?<!\+(?=[\d(+-]))".encode()),
     lambda match: b" " if match[0] == b"+" else b"",  # as wide as a diff's unchanged lines
 )
@@ -95,20 +96,21 @@ class Decoded:
     """A text with one encoding's escapes decoded."""
 
     def __init__(self, original: bytes, encoding: Encoding) -> None:
-        pieces = []
-        self._ends = [0]  # of each escape, in the decoded text
+        self._ends = [0]  # of each escape that changes the length, in the decoded text
         self._shifts = [0]
-        self._vanished = set()  # the escapes that decode to nothing
-        done = 0
-        for match in encoding.escape.finditer(original):
+        self._vanished: set[int] = set()  # the escapes that decode to nothing
+
+        def decode(match: re.Match[bytes]) -> bytes:
             character = encoding.decode(match)
-            if not character:
-                self._vanished.add(len(self._ends))
-            pieces += [original[done : match.start()], character]
-            self._ends.append(match.start() - self._shifts[-1] + len(character))
-            done = match.end()
-            self._shifts.append(done - self._ends[-1])
-        self.text = b"".join([*pieces, original[done:]])
+            start, end = match.span()
+            if len(character) != end - start:
+                if not character:
+                    self._vanished.add(len(self._ends))
+                self._ends.append(start - self._shifts[-1] + len(character))
+                self._shifts.append(end - self._ends[-1])
+            return character
+
+        self.text = encoding.escape.sub(decode, original)
 
     def origin(self, start: int, end: int) -> tuple[int, int]:
         """Return where a range stands in the original, without colour codes at its edges."""

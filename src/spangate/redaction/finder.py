@@ -14,17 +14,21 @@ from weakref import WeakSet
 import re2
 
 from spangate.errors import InputError
+from spangate.lazy import regex
 from spangate.redaction import escapes
 from spangate.redaction.appearance import is_password_like
 from spangate.redaction.commands import COMMANDS
 from spangate.redaction.credentials import CREDENTIALS
 from spangate.redaction.escapes import NARROW, Decoded, Encoding
 from spangate.redaction.markers import CUT, KIND, PSEUDONYM
-from spangate.redaction.mentions import MENTIONS
+from spangate.redaction.mentions import COMMON_NAMES, NAMES
 from spangate.redaction.personal import PERSONAL
 from spangate.redaction.shapes import SPACE, Find, Shape
 
 MAX_BASE64_DEPTH: Final = 3
+MAX_SHORT: Final = 256  # bytes of a text that is cheap to scan twice
+MAX_SPAN: Final = 8192  # the same in one pass; past it, a span is taken field by field
+_SPANS_BEFORE_UNION: Final = 128  # a command that reads fewer would not win back its compiling
 
 _Scan = Callable[[bytes], list[int] | None]
 
@@ -32,7 +36,8 @@ _OPTIONS: Final = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.max_mem = 32 << 20
 
-_MARKERS: Final = (re.compile(PSEUDONYM.pattern.encode()), re.compile(CUT.pattern.encode()))
+# By their first byte, which is far quicker to look for.
+_MARKERS: Final = {b"<": regex(PSEUDONYM.pattern.encode()), b"\xe2": regex(CUT.pattern.encode())}
 # Decoded in this order, each from the result of the one before.
 _LAYERS: Final = (
     escapes.BACKSLASHES,
@@ -43,17 +48,16 @@ _LAYERS: Final = (
 )
 # A JSON list of strings, across which a secret may be split. One of two would need a digit.
 _LIST: Final = rf"""\",{SPACE}*\\*"[^"]*(?:",{SPACE}*\\*"|\d[^"]*"{SPACE}*\])"""
-_BETWEEN_STRINGS: Final = re.compile(rb'",(?:\s|\\+n)*\\*"')
+_BETWEEN_STRINGS: Final = regex(rb'",(?:\s|\\+n)*\\*"')
 # The first places in what `scan` returns tell of encodings, and find nothing themselves.
 _SIGNS: Final = (
     *(layer.hint for layer in _LAYERS),
     escapes.PERCENT.hint,
     escapes.ARGUMENT_LIST.hint,
     escapes.BASE64_TEXT,
-    _LIST,
 )
-_PERCENT, _ARGUMENTS, _BASE64, _HAS_LIST = range(len(_LAYERS), len(_SIGNS))
-_REWRITTEN_BY_JSON: Final = re.compile(r'[\x00-\x1f"\\]')
+_PERCENT, _ARGUMENTS, _BASE64 = range(len(_LAYERS), len(_SIGNS))
+_REWRITTEN_BY_JSON: Final = regex(r'[\x00-\x1f"\\]')
 # A pattern of only these parts matches a string just as it matches that string's JSON.
 _SAME_IN_JSON: Final = r"(?:[\w ,:;@#/=|(){}?*+-]|\\[dwb.+-]|\[(?:\w-\w|[\w .:/+=]|\\[dw.-])+-?\])+"
 
@@ -102,10 +106,11 @@ class Finder:
         # Of two shapes that find the same text, the earlier one names it.
         self._groups = (
             [*(Shape("", sign) for sign in _SIGNS), *own, *PERSONAL],
-            [*CREDENTIALS, *COMMANDS, *map(_exact_shape, exact)],
-            [*MENTIONS],
+            [*CREDENTIALS, *COMMANDS, *map(_exact_shape, exact), *COMMON_NAMES],
+            [NAMES, Shape("", _LIST)],
         )
         self._shapes = [shape for group in self._groups for shape in group]
+        self._names, self._list = range(len(self._shapes))[-2:]
         self._exempt = exempt
         self.reset()
         _FINDERS.add(self)
@@ -113,58 +118,67 @@ class Finder:
     def reset(self) -> None:
         """Forget all that RE2 has compiled."""
         self._compiled: dict[str, Any] = {}
-        for name in ("scan_at_once", "_scan_by_group"):
-            vars(self).pop(name, None)
+        self._union: _Scan | None = None
+        self._spans = 0
+        vars(self).pop("_scan_by_group", None)
 
-    def scan(self, text: bytes) -> list[int] | None:
-        """Return which shapes a text or its JSON may hold, or None if it is clean."""
-        # RE2 builds its states as it meets them, and far fewer for three sets than for their union.
-        found = None
-        for first, scan in self._scan_by_group:
-            if seen := scan(text):
-                found = [*(found or ()), *(first + index for index in seen)]
-        return found
+    def scan(self, text: bytes) -> list[int]:
+        """Return which shapes a text or its JSON may hold; none if it is clean."""
+        if self._union and len(text) <= MAX_SPAN:
+            return self._union(text) or []
+        return _scan(self._scan_by_group, text)
 
-    def is_suspect(self, json_text: bytes, seen: list[int] | None) -> bool:
-        """Return whether JSON may hold a secret, whole or split, given its scan."""
-        if seen != [_HAS_LIST]:
-            return seen is not None
+    def is_suspect(self, json_text: bytes) -> bool:
+        """Return whether JSON may hold a secret, whole or split."""
+        seen = self.scan(json_text)
+        if seen != [self._list]:
+            return bool(seen)
         pieces = [piece.rstrip(b"\\") for piece in _BETWEEN_STRINGS.split(json_text)]
-        return self.scan(b"\n".join([b"".join(pieces), b" ".join(pieces)])) not in (None, seen)
+        return self.scan(b"\n".join([b"".join(pieces), b" ".join(pieces)])) not in ([], seen)
 
-    @cached_property
-    def scan_at_once(self) -> _Scan:
-        """As `scan`, in one pass, which is quicker once RE2 has met texts of the kind."""
-        return _compiled_scan(self._shapes)
+    def is_suspect_span(self, texts: bytes) -> bool:
+        """Return whether the joined texts of a span may hold a secret. Long ones always may.
+
+        RE2 builds its states as it meets them, and far fewer for three sets of shapes than for
+        their union. The union takes one pass, and so wins once there have been many spans.
+        """
+        if len(texts) > MAX_SPAN:
+            return True
+        if self._union:
+            return self._union(texts) is not None and self.is_suspect(texts)
+        self._spans += 1
+        if self._spans >= _SPANS_BEFORE_UNION:
+            self._union = _compiled_scan(self._shapes)
+        return self.is_suspect(texts)
 
     @cached_property
     def _scan_by_group(self) -> list[tuple[int, _Scan]]:
         firsts = accumulate(map(len, self._groups), initial=0)
         return list(zip(firsts, map(_compiled_scan, self._groups), strict=False))
 
-    def replace(self, text: bytes, seen: list[int], mask: Callable[[str, bytes], bytes]) -> bytes:
-        """The text with `mask(kind, secret)` for each secret; `seen` is what `scan` said of it."""
+    def _is_short(self, text: bytes) -> bool:
+        return len(text) <= (MAX_SPAN if self._union else MAX_SHORT)
+
+    def _scan_plain(self, text: bytes) -> list[int]:
+        """As `scan`, for text that is not JSON. A long one is searched for names straight away."""
+        if self._is_short(text):
+            return self.scan(text)
+        return [*_scan(self._scan_by_group[:-1], text), self._names]
+
+    def replace(self, text: bytes, mask: Callable[[str, bytes], bytes]) -> bytes:
+        """Return the text with `mask(kind, secret)` for each secret."""
+        if self._is_short(text) and not self.scan(text):
+            return text
         pieces = []
         done = 0
-        for (start, end, kind), secret in self.secrets(text, seen):
+        for (start, end, kind), secret in self.secrets(text):
             pieces += [text[done:start], mask(kind, secret)]
             done = end
         return b"".join([*pieces, text[done:]])
 
-    def secrets(
-        self, text: bytes, seen: list[int] | None, depth: int = 0
-    ) -> Iterator[tuple[Find, bytes]]:
+    def secrets(self, text: bytes, depth: int = 0) -> Iterator[tuple[Find, bytes]]:
         """Yield in order where each secret stands, with its decoded spelling."""
-        view, layers = _without_markers(text), []
-        for sign, encoding in enumerate(_LAYERS):
-            if encoding is escapes.MARGINS and max(seen or [0]) < _BASE64:
-                continue  # they hide only the ties between what has been seen
-            if sign in (seen or ()) or (encoding is escapes.BACKSLASHES and b"\\" in view):
-                layers.append(Decoded(view, encoding))
-                if layers[-1].text != view:
-                    view = layers[-1].text
-                    seen = self.scan(view)
-        seen = seen or []
+        view, layers, seen = self._decoded(_without_markers(text))
         finds = self._finds(view, seen)
         spelled = dict(self._by_line(view, escapes.PERCENT)) if _PERCENT in seen else {}
         if spelled:
@@ -185,6 +199,24 @@ class Finder:
                 secret = spelled.get(find, secret)
             yield Find(start, end, find.kind), secret
 
+    def _decoded(self, text: bytes) -> tuple[bytes, list[Decoded], list[int]]:
+        """The text with its encodings undone, the steps that did so, and the result's scan."""
+        layers = [Decoded(text, escapes.BACKSLASHES)] if b"\\" in text else []
+        text = layers[0].text if layers else text
+        seen = self._scan_plain(text)
+        for sign, encoding in enumerate(_LAYERS[1:], 1):
+            if sign not in seen:
+                continue
+            if encoding is escapes.MARGINS and not (
+                max(seen) >= _BASE64 and self._regexp(escapes.TWO_MARGINS).search(text)
+            ):
+                continue  # they hide only the ties between what has been seen
+            layers.append(Decoded(text, encoding))
+            if layers[-1].text != text:
+                text = layers[-1].text
+                seen = self._scan_plain(text)
+        return text, layers, seen
+
     def _by_line(self, text: bytes, encoding: Encoding) -> Iterator[tuple[Find, bytes]]:
         """What decoding brings to light in each line that needs it, with its decoded spelling."""
         regexp, line_end = self._regexp(encoding.hint), 0
@@ -193,7 +225,7 @@ class Finder:
             line_end = text.find(b"\n", escape.end()) + 1 or len(text)
             line = Decoded(text[offset:line_end], encoding)
             for find in _without_hosts(
-                line.text, self._finds(line.text, self.scan(line.text) or [])
+                line.text, self._finds(line.text, self._scan_plain(line.text))
             ):
                 start, end = line.origin(find.start, find.end)
                 yield (
@@ -207,9 +239,7 @@ class Finder:
         while match := regexp.search(text, end):
             start = match.start(1)
             end, content = escapes.base64_run(text, start)
-            if content and (
-                _is_login(content) or any(self.secrets(content, self.scan(content), depth + 1))
-            ):
+            if content and (_is_login(content) or any(self.secrets(content, depth + 1))):
                 yield Find(start, end, "secret")
 
     def _finds(self, text: bytes, seen: list[int]) -> list[Find]:
@@ -218,7 +248,7 @@ class Finder:
             shape = self._shapes[index]
             if shape.read:
                 finds += shape.read(self._regexp(shape.pattern), text, self._exempt)
-            elif index >= len(_SIGNS):
+            elif shape.kind:
                 finds += _matches(shape, self._regexp(shape.pattern), text)
         return finds
 
@@ -226,6 +256,10 @@ class Finder:
         if pattern not in self._compiled:
             self._compiled[pattern] = re2.compile(pattern.encode(), _OPTIONS)
         return self._compiled[pattern]
+
+
+def _scan(groups: list[tuple[int, _Scan]], text: bytes) -> list[int]:
+    return [first + index for first, scan in groups for index in scan(text) or ()]
 
 
 def _compiled_scan(shapes: Iterable[Shape]) -> _Scan:
@@ -244,8 +278,9 @@ def _is_login(text: bytes) -> bool:
 
 def _without_markers(text: bytes) -> bytes:
     """Markers filled with a byte that is not UTF-8, so that no pattern matches inside one."""
-    for pattern in _MARKERS:  # apart, because a search for one first byte is much faster
-        text = pattern.sub(lambda marker: b"<" + b"\xff" * (len(marker[0]) - 2) + b">", text)
+    for first_byte, pattern in _MARKERS.items():
+        if first_byte in text:
+            text = pattern.sub(lambda marker: b"<" + b"\xff" * (len(marker[0]) - 2) + b">", text)
     return text
 
 

@@ -24,23 +24,23 @@ _WORD_BEFORE: Final = regex(rb"([A-Za-z]{2,16}) \Z")
 _NUMBER_WORD: Final = regex(rb"(?i) (?:number|code|no\b\.?|nr\b\.?|#)")
 
 # Most mentions are code or prose with no value in sight. One match takes the rest of the name and
-# says which closer looks are worth their time.
+# says which closer looks are worth their time. `re` takes `(?:x|)` faster than `(?:x)?`.
 _SURROUNDINGS: Final = regex(
     rb"""
-    (?P<rest> (?:(?<![\x80-\xff]) (?:[\w-]+|\.(?=\w))*)? )
-    (?=(?P<heading> %s ))?
-    (?=(?P<binding>
+    (?P<rest> (?:(?<![\x80-\xff]) [\w-]* (?:\.\w[\w-]*)* | ) )
+    (?: (?=(?P<heading> %s )) | )
+    (?: (?=(?P<binding>
         [\]"'`*\\?]{0,9} [ \t]{0,40} (?:[|?]{0,2}[:=]{1,2}>?|<-) (?![=>]) [ \t]{0,80} (?![ \t\r\n])
         (?! (?:str|None|Optional|bool|int|bytes)\b [^=\n]{0,40} (?:\n|=\ None)  # a type
           | [a-z_]+ [._(] [\w.]* [,()\[] | [A-Za-z]+\[                       # an expression
           | True\b | False\b )
       | \]?\\{0,7}["'] (?: \]?,\ {0,24}[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
       | [>\xe2-\xef] | \]\r?\n | \ <<
-      | (?:\ (?:is|was|to):?)? \ ["'`\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
+      | \ (?:(?:is|was|to):?\ |) ["'`\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
       | [\ \w()"'*-]{0,60} [:=]\**\ *\r?\n (?!\s*(?:[a-z_]+[\ (.]|"{3}|\#))              # a block
       | \ is:?\ [\w-]{6,80} (?:[.,!\r\n]|\Z)
-    ))?
-    (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[\w.@-]{1,40}\r?\n)? [^\n]{0,%d})? )
+    )) | )
+    (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[\w.@-]{1,40}\r?\n|) [^\n]{0,%d}|) )
     """
     % (tables.AFTER_HEADING, MAX_AFTER, MAX_BEFORE),
     re.VERBOSE,
@@ -67,11 +67,11 @@ def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator
         if not around:
             continue
         position = end = around.end("rest")
-        line = text[max(start - MAX_BEFORE, 0) : start].rpartition(b"\n")[2]
+        line = text[start - MAX_BEFORE if start > MAX_BEFORE else 0 : start].rpartition(b"\n")[2]
         before = line.rstrip(_NAME_BYTES)
         first = start - len(line)
         start = first + len(before)
-        name, verdict = _name(text[max(start, end - MAX_NAME) : end])
+        name, verdict = _name(text[start if end - start < MAX_NAME else end - MAX_NAME : end])
         if len(name) <= 6 or before.endswith((b"+", b"/")):
             verdict = _in_context(name, verdict, before, text[end : end + 1])
         if verdict is None or name in exempt:
@@ -121,9 +121,9 @@ def _is_unmasked(text: bytes, where: Range) -> bool:
     return bool(text[where[0] : where[1]].strip(b"<\xff>"))
 
 
-MENTIONS: Final = tuple(
+NAMES, *COMMON_NAMES = (
     Shape("secret", pattern, hint=hint, read=_named_secrets)
     for pattern, hint in zip(
-        mention_patterns(r"\b|_"), mention_patterns(r"\b|_|\\[bfnrt]"), strict=True
+        mention_patterns(in_json=False), mention_patterns(in_json=True), strict=True
     )
 )

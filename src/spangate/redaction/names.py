@@ -220,25 +220,33 @@ def _any_of(terms: Iterable[str]) -> str:
     return "|".join(sorted(terms)).replace("_", "[ _.-]?").replace(r"\b", "")
 
 
-def _whole_words(terms: list[str], edge: str) -> str:
+def _whole_words(terms: list[str], in_json: bool) -> str:
     """An RE2 pattern for terms that stand apart, or begin with a capital as in `userPin`."""
     capitalised = _any_of(f"{term[0].upper()}(?i:{term[1:]})" for term in terms)
-    return rf"(?:(?:{edge})(?i:{_any_of(terms)})|[a-z\d](?:{capitalised}))"
+    edges = {r"\b|_": terms}
+    if in_json:  # where a word may follow `\n`, and `\nIf` is no NIF
+        like_escapes = [term for term in terms if term[0] in "nrt"]
+        edges = {
+            r"\b|_|\\[bfnrt]": [term for term in terms if term not in like_escapes],
+            r"^|[^A-Za-z\d\\]|\\[bfnrt]": like_escapes,
+        }
+    apart = "|".join(f"(?:{edge})(?i:{_any_of(some)})" for edge, some in edges.items() if some)
+    return rf"(?:{apart}|[a-z\d](?:{capitalised}))"
 
 
-def mention_patterns(edge: str) -> tuple[str, str, str]:
+def mention_patterns(in_json: bool) -> tuple[str, str, str]:
     """Return RE2 patterns that between them match part of every telling name.
 
-    The part is the first group, if there is one. `edge` matches where a word may begin.
+    The part is the first group, if there is one.
     """
     anywhere = {term for _, lines, _ in _VOCABULARY for term in " ".join(lines).split()}
     alone = [term for *_, terms in _VOCABULARY for term in terms.split() if term not in _COMMON]
     return (
         rf"(?i:{_any_of(anywhere - {'token'})})|[A-Z]_KEY\b"  # `tokens` are counts
-        rf"|(?:(?i:token)|{_whole_words(alone, edge)})(?:\b|[_\d]|[A-Z][a-z])",
+        rf"|(?:(?i:token)|{_whole_words(alone, in_json)})(?:\b|[_\d]|[A-Z][a-z])",
         r"((?i:pass))"
         r"""(?:_|[\\"'*]* ?[:=,;|>)]|\\*["']|\t|\\t|  | \S*\d| is )|[_,;.|\t]((?i:pass))\b""",
-        rf"({_whole_words(['keys?'], edge)})(?:[_-][A-Za-z_]+|[A-Z][a-z]+)?\d?[^\w.(]+"
+        rf"({_whole_words(['keys?'], in_json)})(?:[_-][A-Za-z_]+|[A-Z][a-z]+)?\d?[^\w.(]+"
         r"(?:(?:is|value|base64|hex|n|data|\d|Fernet\(b)\W+)*[A-Za-z+/_#-]{0,24}\d[\w+/=!#-]{2}",
     )
 

@@ -30,7 +30,7 @@ def without_joint_secrets(pieces: list[bytes], finder: Finder, mask: Mask) -> li
     def is_split_key(find: Find, touched: list[bytes]) -> bool:
         if len(touched) < 2 or find.kind not in _KEYS:
             return False
-        is_whole = [any(finder.secrets(each, finder.scan(each))) for each in touched]
+        is_whole = [any(finder.secrets(each)) for each in touched]
         rest = b"".join(touched[1:]).decode(errors="replace")
         return not any(is_whole[1:]) and (not is_whole[0] or is_random(rest))
 
@@ -57,13 +57,12 @@ def _across(
     pieces: list[bytes], joint: bytes, counts: Test, finder: Finder, mask: Mask
 ) -> list[bytes]:
     joined = joint.join(pieces)
-    seen = finder.scan(joined)
-    if not seen:
+    if not finder.scan(joined):
         return pieces
     starts = list(accumulate((len(piece) + len(joint) for piece in pieces[:-1]), initial=0))
     kept: list[list[bytes]] = [[] for _ in pieces]
     done = starts.copy()  # how far each piece has been copied
-    for find, secret in finder.secrets(joined, seen):
+    for find, secret in finder.secrets(joined):
         places = range(bisect_right(starts, find.start) - 1, bisect_right(starts, find.end - 1))
         if not counts(find, [pieces[place] for place in places]):
             continue

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from operator import attrgetter
 from time import monotonic
 from typing import Final
 
+from spangate.lazy import regex
 from spangate.redaction import echoes
 from spangate.redaction.capture import plain, well_formed
 from spangate.redaction.digests import canonical, signer
@@ -49,8 +49,7 @@ _all_lists: Final = attrgetter(*_LISTS)
 _all_documents: Final = attrgetter(*_DOCUMENTS, *_MESSAGES)
 _all_short: Final = attrgetter(*_SHORT)
 _all_text: Final = attrgetter(*_SHORT, *(field for field in _DOCUMENTS if field != "schema_json"))
-_HEX_ID: Final = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
-_LONG: Final = 8192  # past this, scanning a span twice costs more than taking it field by field
+_HEX_ID: Final = regex(r"[0-9a-f]{16}|[0-9a-f]{32}")
 _ENVIRONMENT_AGE_S: Final = 1.0
 MAX_SCHEMAS: Final = 1024
 MAX_ARGUMENTS: Final = 32
@@ -228,11 +227,7 @@ class Redactor:
             if (lists := _all_lists(span)) != _NO_LISTS:
                 texts = sum(lists, texts)
             joined = "\n".join(filter(None, texts)).encode()
-            finder = self._current().finder
-            if len(joined) > _LONG:
-                return True
-            seen = finder.scan_at_once(joined)
-            return seen is not None and finder.is_suspect(joined, seen)
+            return self._current().finder.is_suspect_span(joined)
         except Exception:  # taken field by field, only what is at fault is dropped
             return True
 

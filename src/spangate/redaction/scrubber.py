@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Final
 
 import msgspec
 
+from spangate.lazy import regex
 from spangate.redaction import records
 from spangate.redaction.appearance import stands_out
 from spangate.redaction.capture import well_formed
@@ -36,6 +38,7 @@ MAX_ROUNDS: Final = 6
 MAX_ANSWER_LINES: Final = 8
 MAX_REMEMBERED: Final = 4_000_000  # characters of strings whose redaction is kept
 _SHORTEST_NUMBER: Final = 10**10  # no shorter number has a telling shape
+_JSON_START: Final = regex(rb'\s*(?:[{\[]|"(?!"))')
 
 # Floats stay as they were written.
 _parse: Final = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
@@ -68,8 +71,7 @@ class Scrubber:
 
     def json(self, json_text: str) -> str:
         """Return redacted JSON. Raises a ValueError if it has to parse the text and cannot."""
-        data = json_text.encode()
-        is_suspect = self.finder.is_suspect(data, self.finder.scan(data))
+        is_suspect = self.finder.is_suspect(json_text.encode())
         return self._document(json_text) if is_suspect else json_text
 
     def value(self, value: Json, under: Telling | None = None, outer: Record | None = None) -> Json:
@@ -128,15 +130,12 @@ class Scrubber:
 
     def _text(self, text: str) -> str:
         data = original = text.encode()
+        if _JSON_START.match(data):
+            with suppress(ValueError):  # it only began like JSON
+                return self._document(text) if self.finder.scan(data) else text
         # A pseudonym can uncover a neighbour that was joined to its secret, so go on until stable.
         for _ in range(MAX_ROUNDS):
-            seen = self.finder.scan(data)
-            if seen and data is original and data.lstrip()[:1] in (b"{", b"[", b'"'):
-                try:
-                    return self._document(text)
-                except ValueError:
-                    pass  # it only began like JSON
-            redacted = self.finder.replace(data, seen, self._mask) if seen else data
+            redacted = self.finder.replace(data, self._mask)
             if redacted == data:
                 return text if data is original else data.decode(errors="replace")
             data = redacted
