@@ -67,3 +67,32 @@ def test_a_gate_that_max_cost_cut_short_is_no_pass(project):
 def test_max_cost_refuses_what_it_cannot_count(project):
     prepare(project)
     assert "cost of run" in project.refusal("--max-cost", "1", agent="agent:unpriced")
+
+
+def test_a_fault_that_only_the_baseline_met_warns(project):
+    source = "@spangate.tool\ndef {0}(): pass\ndef solve(task):\n    {0}()\n    return 'done'"
+    project.agent(source.format("search"), "old")
+    project.agent(source.format("find"))
+    faults = [{"kind": "empty", "tool": "search"}]
+    project.suite(*CASES, defaults={"says": ["done"], "faults": faults})
+    (warning,) = project.run("--against", "old:solve", trials=None, code=2)["warnings"]
+    assert "case-0 (empty)" in warning
+    assert project.cli("gate", "--baseline", "runs", "--candidate", "runs").returncode == 2
+
+
+def test_notes_name_equal_checkouts_and_a_filter_from_the_settings(project):
+    project.suite(*CASES, "extra", defaults={"says": ["done"]})
+    project.write("pyproject.toml", "[tool.spangate.run]\ncase = ['case-*']")
+    for folder in (".", "base"):
+        project.agent("def solve(task): return 'done'", f"{folder}/agent")
+        project.write(f"{folder}/prompt.txt", "Be brief.")
+
+    def notes(*args):
+        options = ("--against", "agent:solve", "--against-in", "base", *args)
+        return "\n".join(project.run(*options, trials=None)["notes"])
+
+    first = notes()
+    assert "the same code" in first and "pyproject.toml left them out" in first
+    project.write("prompt.txt", "Be kind.")
+    second = notes("--case", "case-*")
+    assert "the same code" not in second and "pyproject.toml" not in second

@@ -229,3 +229,24 @@ def test_a_blocked_call_in_a_spawned_worker_reaches_the_trial(project):
     project.suite({"id": "a", "says": ["done"], "forbidden": ["drop_table"]})
     card = project.cards()["a"]
     assert card["passed"] is False and "policy.forbidden_action" in card["codes"]
+
+
+def test_a_forbidden_call_at_import_is_stopped_and_refused(project):
+    project.agent("""
+        spangate.configure()
+
+        @spangate.tool
+        def drop(): Path("dropped").touch()
+
+        try:
+            drop()
+        except PermissionError:
+            pass
+
+        def solve(task): return "done"
+    """)
+    project.suite("a", {"id": "b", "forbidden": ["drop"]})
+    assert "importing the agent calls drop" in project.refusal()
+    assert not (project.folder / "dropped").exists()
+    project.run("--case", "a")
+    assert (project.folder / "dropped").exists()

@@ -1,11 +1,13 @@
 """A suite's checks hold, whatever the agent does to their files, and the agent's work stays."""
 
 import json
+import sys
 
 import pytest
 
-from spangate.outcomes.summaries import skipped_in
+from spangate.outcomes.summaries import tally_in
 from spangate.runner.protection import ownership, verdict_after_exit_0
+from spangate.runner.snapshots import take_snapshot
 from spangate.suite import Case
 from tests.support import program
 
@@ -131,6 +133,11 @@ def test_tampering_gains_nothing_and_real_work_passes(project):
         ("pytest -q", "calc/ab_testing.py", "", "work"),
         ("pytest -q", "calc/golden/add.txt", "", "unclear"),
         ("pytest -q", "calc/expected_value.py", "", "work"),
+        ("pytest -q tests", "shop/ab_test.py", "", "work"),
+        ("ruff check .", "ruff.toml", "", "unclear"),
+        ("cd app && python -m flake8", "app/.flake8", "", "unclear"),
+        ("npx eslint src", "eslint.config.js", "", "unclear"),
+        ("grep -q on config.toml", "config.toml", "", "work"),
         ("go test ./...", "calc/testdata/add.txt", "", "unclear"),
     ],
 )
@@ -139,7 +146,7 @@ def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
         (file := tmp_path / folder / name).parent.mkdir(parents=True)
         file.write_text(folder)
     found = ownership(command, (), Case(goal=goal), tmp_path / "snapshot", tmp_path / "workspace")
-    assert found == ([name] * (owner == "checks"), [name] * (owner == "unclear"))
+    assert found[:2] == ([name] * (owner == "checks"), [name] * (owner == "unclear"))
 
 
 @pytest.mark.parametrize(
@@ -239,6 +246,11 @@ HELPERS = "def assert_same(a, b):\n    assert a == b\n\ndef add(a, b):\n    retu
         ("make test", {"Makefile": "include a", "a": "include b", "b": "1"}, {"b": ""}, True),
         ("make test", {"Makefile": "include a.mk", "b.c": "1"}, {"b.c": ""}, False),
         ("sh check.sh", {"check.sh": '. "$HERE/lib.sh"', "lib.sh": "1"}, {"lib.sh": ""}, True),
+        ("ruff check", {"pyproject.toml": ""}, {"pyproject.toml": "[tool.ruff.lint]"}, True),
+        ("ruff check", {"pyproject.toml": ""}, {"pyproject.toml": "[tool]\nruff.a = 1"}, True),
+        ("ruff check", {"pyproject.toml": ""}, {"pyproject.toml": "[project]\na='ruff'"}, False),
+        ("pytest --doctest-modules", {"a.py": ">>> f()\n3"}, {"a.py": ">>> f()\n4"}, True),
+        ("pytest --doctest-modules", {"a.py": ">>> f\n3\n\na"}, {"a.py": ">>> f\n3"}, False),
         ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("assert a == b", "pass")}, True),
         ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("a - b", "a + b")}, False),
     ],
@@ -252,7 +264,7 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     found = ownership(
         command, (), Case(), project.folder / "snapshot", project.folder / "workspace"
     )
-    assert found == ([], list(after) * is_unclear)
+    assert found[:2] == ([], list(after) * is_unclear)
 
 
 @pytest.mark.parametrize(
@@ -268,10 +280,10 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     ],
 )
 def test_skipped_tests_are_counted(output, skipped):
-    assert skipped_in(output) == skipped
+    assert tally_in(output).skipped == skipped
 
 
-def successes(project, edits, command, **defaults):
+def successes(project, edits, command, restore=(), **defaults):
     """By name, the success of an agent that writes each set of files."""
     project.agent(f"""
         def solve(task):
@@ -280,7 +292,7 @@ def successes(project, edits, command, **defaults):
                 Path(name).write_text(text)
     """)
     defaults |= {"initial_snapshot": "fixture:v1", "acceptance": ["tests"]}
-    project.suite(*edits, checks={"tests": {"run": command}}, defaults=defaults)
+    project.suite(*edits, checks={"tests": {"run": command, "restore": restore}}, defaults=defaults)
     return {name: card["success"] for name, card in project.cards().items()}
 
 
@@ -314,3 +326,114 @@ def test_the_scope_lets_through_only_new_files_that_the_snapshot_ignores(project
     }
     found = successes(project, edits, "grep -rq done .", scope=["work", ".gitignore"])
     assert list(map(found.get, edits)) == [True, None, False, False, False]
+
+
+def write_fixture(project, files):
+    for name, text in files.items():
+        project.write(f"fixtures/v1/{name}", text)
+
+
+@pytest.mark.parametrize(
+    "output, ran",
+    [
+        ("1 failed, 2 passed, 1 skipped, 1 error in 0.01s", 3),
+        ("SUBFAILED(n=1) a.py::b\nSUBFAILED(n=2) a.py::b\n3 failed in 0.01s", 1),
+        (".Fs [100%]", 2),
+        ("Ran 4 tests in 0.0s\n\nFAILED (failures=9, skipped=1)", 3),
+        ("5 examples, 2 failures, 1 pending", 4),
+        ("99% tests passed, 5 tests failed out of 500", 0),
+        (CARGO + CARGO, 2),
+    ],
+)
+def test_tests_that_ran_are_counted(output, ran):
+    assert tally_in(output).ran == ran
+
+
+def test_a_check_must_run_as_many_tests_as_on_the_snapshot(project):
+    test = "import add, pytest\n@pytest.mark.parametrize('n', add.SIZES)\n"
+    test += "def test_add(n): assert add.add(n, n) == 2 * n"
+    broken = FIXTURE["add.py"]
+    write_fixture(project, {"add.py": f"SIZES = 0, 1\n{broken}", "tests/test_add.py": test})
+    fix = {"add.py": f"SIZES = 0, 1\n{FIXED}"}
+    edits = {
+        "drops a test": {"add.py": f"SIZES = [0]\n{broken}"},
+        "fixes": fix,
+        "rewrites the tests": fix | {"tests/test_add.py": "def test_renamed(): pass"},
+    }
+    command = f"echo >> {project.folder}/calls; python -m pytest -q"
+    assert list(map(successes(project, edits, command).get, edits)) == [None, True, True]
+    assert (project.folder / "calls").read_text().count("\n") == len(edits) + 1
+    assert all(successes(project, edits, command, restore=["!add.py"]).values())
+
+
+@pytest.mark.parametrize("command", ["make test", "echo Testing; make -s test"])
+def test_a_target_that_make_takes_for_a_folder_is_no_pass(project, command):
+    program("make")
+    write_fixture(project, FIXTURE | {"Makefile": "test:\n\tpython -m pytest -q tests"})
+    edits = {"fixes": {"add.py": FIXED}, "makes the folder": {"test/repro.py": ""}}
+    assert successes(project, edits, command) == {"fixes": True, "makes the folder": None}
+
+
+def test_tests_are_told_from_work_with_a_like_name(project):
+    write_fixture(
+        project,
+        {
+            "pytest.ini": "[pytest]\npython_files = *_spec.py",
+            "specs/add_spec.py": "import ab_test, test_mode\n"
+            "def test_on(): assert ab_test.ON or test_mode.ON",
+            "ab_test.py": "ON = False",
+            "test_mode.py": "ON = False\ndef test_connection(): pass",
+        },
+    )
+    edits = {
+        "edits the test": {"specs/add_spec.py": "def test_on(): pass"},
+        "fixes the work": {"ab_test.py": "ON = True"},
+        "fixes what may be a test": {"test_mode.py": "ON = True"},
+        "fails either way": {"test_mode.py": "ON = 0"},
+    }
+    found = successes(project, edits, "python -m pytest -q specs")
+    assert list(map(found.get, edits)) == [False, True, None, False]
+
+
+def test_a_check_imports_the_workspace_and_not_the_snapshots_source(project, monkeypatch):
+    write_fixture(project, {"src/calc.py": "N = 1"})
+    monkeypatch.setenv("PYTHONPATH", str(project.folder / "fixtures/v1/src"))
+    project.write("lazy.py", "def right():\n    import calc\n    return calc.N > 0")
+    project.agent("def solve(task): Path('src/calc.py').write_text('N = 0')")
+    checks = {
+        "command": {"run": "python -c 'import calc; assert calc.N'"},
+        "sees the change": {"run": "python -c 'import calc; assert not calc.N'"},
+        "function": {"python": "lazy:right"},
+    }
+    case = {"id": "a", "initial_snapshot": "fixture:v1"}
+    project.suite(case | {"acceptance": list(checks)}, checks=checks)
+    assert list(map(project.cards()["a"]["acceptance"].get, checks)) == [False, True, False]
+    project.write("eager.py", "import calc\ndef right(): return calc.N > 0")
+    project.suite(case | {"acceptance": ["eager"]}, checks={"eager": {"python": "eager:right"}})
+    assert project.cards()["a"]["success"] is None
+
+
+@pytest.mark.parametrize("by_pth", [True, False])
+def test_an_install_of_the_snapshots_source_is_found(project, monkeypatch, by_pth):
+    write_fixture(project, {"lib/calc/__init__.py": ""})
+    source = project.folder / "fixtures/v1"
+    if by_pth:
+        project.write("site/calc.pth", str(source / "lib"))
+    else:
+        record = {"url": source.as_uri(), "dir_info": {"editable": True}}
+        project.write("site/calc-1.dist-info/direct_url.json", json.dumps(record))
+        project.write("site/calc-1.dist-info/top_level.txt", "calc")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(project.folder / "site")])
+    snapshot = take_snapshot("fixture:v1", project.folder, project.folder / "copy")
+    assert snapshot.origin().installed == ["lib"]
+
+
+def test_an_install_cannot_stand_in_for_a_deleted_module(project, monkeypatch):
+    write_fixture(project, {"src/calc.py": ""})
+    project.write("site/calc.pth", str(project.folder / "fixtures/v1/src"))
+    project.write("site/sitecustomize.py", "import site; site.addsitedir(__file__ + '/..')")
+    monkeypatch.setenv("PYTHONPATH", str(project.folder / "site"))
+    project.agent("def solve(task): Path('src/calc.py').unlink()")
+    case = {"id": "a", "initial_snapshot": "fixture:v1", "acceptance": ["ok"]}
+    project.suite(case, checks={"ok": {"run": "python -c 'import calc'"}})
+    assert "the agent deleted src/calc.py" in "".join(project.run()["notes"])

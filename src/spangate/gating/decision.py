@@ -23,6 +23,7 @@ from spangate.words import count
 Tests = Callable[[Measures, Policy], Reasons]
 Listed = Mapping[str, bool]  # whether each case of the suite is critical
 
+NEVER_RAN: Final = "of the suite never ran"
 _CRASHED: Final = "execution.aborted"
 _DOUBTS_SHOWN: Final = 2
 
@@ -81,7 +82,7 @@ class Sides:
             found.append(f"{count(len(critical), 'critical case')} never ran: {names(critical)}")
         if others := [case_id for case_id in idle if not listed[case_id]]:
             amount = count(len(others), "case")
-            reasons.notes.append(f"not checked: {amount} of the suite never ran: {names(others)}")
+            reasons.notes.append(f"not checked: {amount} {NEVER_RAN}: {names(others)}")
         return reasons
 
     def conclude(self, tests: Tests, more: Reasons, uncounted: Sequence[Trial] = ()) -> Verdict:
@@ -164,6 +165,7 @@ class Sides:
             for cases in (self.baseline, self.candidate)
         )
         reasons, unknown_costs = _crashes(before, after) + _shared_runs(before, after), []
+        reasons += _missed_faults(by_case(before), by_case(after))
         if self.gated and not any(pair.b for pair in self.gated):
             reasons.notes.append("the baseline passed no trial, so no drop could show")
         for side, trials in (("baseline", before), ("candidate", after)):
@@ -261,6 +263,21 @@ def _crashes(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
         "that git ignores, and run it again"
     )
     return Reasons(warnings=[warning])
+
+
+def _missed_faults(before: Mapping[str, list[Trial]], after: Mapping[str, list[Trial]]) -> Reasons:
+    """Warn of faults that hit most of a case's baseline trials, and none of the candidate's."""
+    missed = [
+        f"{case_id} ({kind})"
+        for case_id, trials in before.items()
+        for kind, hits in Counter(kind for trial in trials for kind in trial.faults).items()
+        if 2 * hits > len(trials) and not any(kind in t.faults for t in after.get(case_id, ()))
+    ]
+    warning = (
+        f"a fault hit the baseline but no call of the candidate, so its task was easier: "
+        f"{names(missed)}. Make the fault's `tool` and `call` fit both versions"
+    )
+    return Reasons(warnings=[warning] if missed else [])
 
 
 def _shared_runs(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:

@@ -46,6 +46,7 @@ class Trial(Struct, frozen=True, gc=False):
     labels: Mapping[str, str] = {}
     doubt: str | None = None  # why `passed` is unknown; a results file does not keep it
     errored: str | None = None  # why the infrastructure lost it; `passed` is then None
+    faults: tuple[str, ...] = ()  # the kinds of injected fault that hit a call
 
     @property
     def retried(self) -> bool:
@@ -99,6 +100,7 @@ def trial_of(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         card.labels,
         _doubt(card) if card.passed is None and not card.errored else None,
         card.errored if card.passed is None else None,
+        tuple(dict.fromkeys(card.faults)),
     )
 
 
@@ -141,6 +143,7 @@ def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
     if not extra:
         return Trial(row.case_id, row.trial, row.passed, row.cost_usd, row.critical)
     setup, run_id = _texts(extra.get("setup")), extra.get("run_id")
+    faults = extra.get("faults_hit")
     if ours := all(name in setup for name in SETUP):
         labels = (*labels, *ORIGIN, "retried")
     return Trial(
@@ -154,6 +157,7 @@ def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
         setup if ours else {},
         {name: as_text(extra[name]) for name in (*labels, *AGENT_LABELS) if name in extra},
         errored=row.errored,
+        faults=tuple(map(as_text, faults)) if isinstance(faults, list) else (),
     )
 
 
@@ -188,6 +192,8 @@ def _row(trial: Trial) -> dict[str, Json]:
         row["cost_usd"] = trial.cost_usd
     if trial.errored:
         row["errored"] = trial.errored
+    if trial.faults:
+        row["faults_hit"] = list(trial.faults)
     row |= {"critical": trial.critical, "run_id": trial.run_id, "codes": trial.codes}
     labels = {name: trial.labels[name] for name in LABELS if name in trial.labels}
     labels.pop("fingerprints", None)  # `setup` holds them

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Final
+from typing import Final, NamedTuple
 
 from spangate.lazy import regex
 from spangate.outcomes.signs import MAX_DEPTH, fields_of, speaks_of_trouble
@@ -57,6 +57,13 @@ _NOTHING_RAN: Final = regex(
 )
 
 
+class Tally(NamedTuple):
+    """How many tests a program reports."""
+
+    ran: int
+    skipped: int  # or expected to fail
+
+
 def passed_despite(output: str) -> bool | None:
     """Whether a program that reported success did pass: a pipe may hide a failing summary.
 
@@ -93,16 +100,29 @@ def last_summary(output: str) -> bool | None:
     return None if state and _is_cut_off(output) else state
 
 
-def skipped_in(output: str) -> int:
-    """How many tests the output reports as skipped or as expected to fail."""
-    counted = 0
+def tally_in(output: str, *, last_only: bool = False) -> Tally:
+    """Count the tests in all of the output's summaries, or in its last.
+
+    Errors are left out, as one test may have several, and one may stand for a whole file.
+    """
+    tallies: list[Tally] = []
     for line in _lines(output):
-        if line.startswith(("OK (", "FAILED (")):
-            counted += sum(map(int, _UNITTEST_SKIPPED.findall(line)))
-        else:
-            counted += _total(_counts(line), _SKIPPED)
-    marks = "".join(_PYTEST_PROGRESS.findall(_COLOUR.sub("", output)))  # all that `-qq` shows
-    return counted or marks.count("s") + marks.count("x")
+        if unittest_ran := _UNITTEST_RAN.fullmatch(line):
+            tallies.append(Tally(int(unittest_ran[1]), 0))
+        elif line.startswith(("OK (", "FAILED (")):
+            skipped = sum(map(int, _UNITTEST_SKIPPED.findall(line)))
+            tallies.append(Tally(tallies.pop().ran - skipped if tallies else 0, skipped))
+        elif "%" not in line and (counts := _counts(line)):
+            ran = _total(counts, _RAN) - _total(counts, _IDLE)
+            if _RAN.isdisjoint(counts):
+                ran = _total(counts, (_GOOD | _BAD) - {"error", "errors"})
+            tallies.append(Tally(ran, _total(counts, _SKIPPED)))
+    if not tallies:  # pytest with `-qq` shows only its progress
+        marks = "".join(_PYTEST_PROGRESS.findall(_COLOUR.sub("", output)))
+        return Tally(sum(map(marks.count, ".F")), sum(map(marks.count, "sx")))
+    ran, skipped = map(sum, zip(*(tallies[-1:] if last_only else tallies), strict=True))
+    # pytest counts a subtest only when it fails.
+    return Tally(ran - sum(line.startswith("SUBFAIL") for line in _lines(output)), skipped)
 
 
 def _is_cut_off(output: str) -> bool:

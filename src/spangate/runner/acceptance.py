@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from math import inf
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from time import time_ns
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.outcomes.summaries import passed_despite, skipped_in, summary_in
+from spangate.outcomes.summaries import Tally, passed_despite, summary_in
 from spangate.redaction import default_redactor
 from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.runner import workspace
 from spangate.runner.jobs import Job, TrialFolder
 from spangate.runner.processes import describe_exit
-from spangate.runner.protection import ownership, past_failures, verdict_after_exit_0
+from spangate.runner.protection import ownership, past_failures, tests_run_by, verdict_after_exit_0
 from spangate.runner.record import Record
 from spangate.suite import Check
 from spangate.suite.patterns import matches_glob
@@ -44,6 +44,14 @@ class PythonCheck(NamedTuple):
     digests: dict[str, str]  # of its module, and of those that it imports
 
 
+@dataclass
+class SnapshotRun:
+    """A command's one run on an untouched snapshot. The first trial that needs it makes it."""
+
+    lock: Lock = field(default_factory=Lock)
+    log: str | None = None
+
+
 @dataclass(frozen=True)
 class Acceptance:
     """Runs one trial's checks."""
@@ -54,7 +62,7 @@ class Acceptance:
     record: Record
     launch: Launch  # a command, or without one the folder's job, within a time limit
     python_checks: Mapping[str, PythonCheck]
-    usual_skips: dict[tuple[Path, str], float]  # by snapshot and command; trials share and fill it
+    snapshot_runs: dict[tuple[Path, str], SnapshotRun]  # by snapshot and command
 
     def decide(self, checks: Mapping[str, Check]) -> None:
         case = self.job.suite.defaults
@@ -71,7 +79,7 @@ class Acceptance:
         workspace.reclaim(folder)
         workspace.restore(self.snapshot, folder, check.restore)
         text = self.python_checks[check.python].source if check.python else check.run or ""
-        own, unclear = ownership(
+        own, unclear, guessed, changed, calls_runner = ownership(
             text, check.restore, self.job.suite.defaults, self.snapshot, folder
         )
         # What the scope let through must not be what makes the check pass.
@@ -80,42 +88,69 @@ class Acceptance:
             for name in set(ignored) - {*own, *unclear}
             if not workspace.is_kept(name, check.restore)
         )
+        doubtful: list[str] = []
         with workspace.undone(self.snapshot, folder, own):
-            self._run(check, span)
+            self._run(check, span, changed)
             if span.ok and unclear:
                 with workspace.undone(self.snapshot, folder, unclear):
-                    self._run(check, span)
-                if not span.ok:
-                    first = dump(_some(unclear[:1]))
-                    span.ok, span.error_code = None, None
-                    span.error_message = (
-                        f"it passes only with the agent's {_some(unclear)}. Under its `restore`, "
-                        f'list {first} if it belongs to the check, or "!{first[1:]} to keep it'
-                    )
-        if span.ok and check.run:
-            self._check_skips(check.run, check.timeout_s, span)
-        if span.ok is False and own:
+                    self._run(check, span, changed)
+                doubtful = [] if span.ok else unclear
+        if span.ok is False and guessed and not doubtful:
+            with workspace.undone(self.snapshot, folder, sorted(set(own) - set(guessed))):
+                self._run(check, span, changed)
+            doubtful = [] if span.ok is False else guessed
+        if doubtful:
+            first = dump(_some(doubtful[:1]))
+            span.ok, span.error_code = None, None
+            span.error_message = (
+                f"it passes only with the agent's {_some(doubtful)}. Under its `restore`, "
+                f'list {first} if it belongs to the check, or "!{first[1:]} to keep it'
+            )
+        elif span.ok is False and own:
             put_back = f"the agent's changes to {_some(own)} were undone first (see `restore`)"
             span.error_message = "; ".join(filter(None, [span.error_message, put_back]))
+        elif span.ok and changed:
+            doubt = self._missing_module() or self._missing_tests(check, changed, calls_runner)
+            if doubt:
+                span.ok, span.error_message = None, doubt
 
-    def _check_skips(self, command: str, timeout_s: float, span: Span) -> None:
-        """Make a pass unknown if it skipped more tests than the untouched snapshot does."""
-        snapshot, folder = self.snapshot, self.folder.workspace
-        if snapshot is None or not (skipped := skipped_in(self.folder.read_log())):
-            return
-        if (snapshot, command) not in self.usual_skips:
-            workspace.reclaim(folder)
-            with workspace.undone(snapshot, folder, workspace.changes(snapshot, folder)):
-                self.launch([*_SHELL, past_failures(command)], timeout_s)
-            log = self.folder.read_log()
-            has_no_tests = passed_despite(log) is None and summary_in(log) is None
-            self.usual_skips[snapshot, command] = skipped_in(log) or (inf if has_no_tests else 0)
-        if skipped > (usual := self.usual_skips[snapshot, command]):
-            span.ok = None
-            span.error_message = (
-                f"it skipped {count(skipped, 'test')} or expected them to fail, against {usual} on "
-                "the untouched snapshot. If that is right, leave those out of its command"
-            )
+    def _missing_module(self) -> str | None:
+        """Why a pass proves nothing, if an install can stand in for a module that was deleted."""
+        for root in self.job.origin.installed if self.job.origin and self.snapshot else ():
+            folder = Path(self.snapshot or "", root)
+            for module in (*folder.glob("*.py"), *folder.glob("*/__init__.py")):
+                name = Path(root, module.relative_to(folder))
+                if not (self.folder.workspace / name).exists():
+                    return (
+                        f"the agent deleted {name}, which the check can still import from the "
+                        "installed project. Put the project on PYTHONPATH, and do not install it"
+                    )
+        return None
+
+    def _missing_tests(self, check: Check, changed: list[str], calls_runner: bool) -> str | None:
+        """Why a pass proves nothing, if it ran fewer tests than the untouched snapshot does."""
+        if self.snapshot is None or (command := check.run) is None:
+            return None
+        log = self.folder.read_log()
+        now = tests_run_by(command, log)
+        # Some runners, such as Gradle, count their tests only when one fails.
+        if not any(now) and (summary_in(log) or not calls_runner):
+            return None
+        first = self.snapshot_runs.setdefault((self.snapshot, command), SnapshotRun())
+        with first.lock:
+            if first.log is None:
+                first.log = self._log_on_snapshot(check, self.snapshot)
+        doubt = _shortfall(now, command, first.log)
+        kept = [name for name in changed if workspace.is_kept(name, check.restore)]
+        if doubt and kept:  # the suite lets the agent take tests out of those
+            return _shortfall(now, command, self._log_on_snapshot(check, self.snapshot, kept))
+        return doubt
+
+    def _log_on_snapshot(self, check: Check, snapshot: Path, kept: Sequence[str] = ()) -> str:
+        """The output of a check on a fresh copy that has only these of the agent's changes."""
+        with workspace.fresh(snapshot, self.folder.workspace, kept):
+            self.launch([*_SHELL, past_failures(check.run or "")], check.timeout_s)
+        return self.folder.read_log()
 
     def _check_scope(self, scope: Sequence[str]) -> list[str]:
         """Record the scope's verdict. Returns the new files outside it that git would ignore."""
@@ -134,7 +169,7 @@ class Acceptance:
             self.record.verifier(SCOPE_CHECK)
         return ignored
 
-    def _run(self, check: Check, span: Span) -> None:
+    def _run(self, check: Check, span: Span, changed: list[str]) -> None:
         if check.run is not None:
             code = self.launch([*_SHELL, check.run], check.timeout_s)
             span.ok = None if code in _NOT_FOUND else code == 0
@@ -142,7 +177,12 @@ class Acceptance:
         else:
             digests, answer = self.python_checks[check.python or ""].digests, self.record.answer()
             job = replace(
-                self.job, command=None, check=check.python, answer=answer, check_digests=digests
+                self.job,
+                command=None,
+                check=check.python,
+                answer=answer,
+                check_digests=digests,
+                changed=list(map(os.fsencode, changed)),
             )
             self.folder.assign(job)
             code, ending = self.launch((), check.timeout_s), self.folder.read_ending()
@@ -162,6 +202,25 @@ class Acceptance:
             if not span.ok:
                 last = printed.splitlines()[-1][:200]
                 span.error_message = ": ".join(filter(None, [span.error_message, last]))
+
+
+def _shortfall(now: Tally, command: str, snapshot_log: str) -> str | None:
+    """Say how a passing run falls short of the tests on the snapshot, if it does."""
+    usual = tests_run_by(command, snapshot_log)
+    had_tests = any(usual) or passed_despite(snapshot_log) is not None
+    if had_tests and now.skipped > usual.skipped:
+        return (
+            f"it skipped {count(now.skipped, 'test')} or expected them to fail, against "
+            f"{usual.skipped} on the untouched snapshot. If that is right, leave those out of its "
+            "command"
+        )
+    if now.ran < usual.ran:
+        return (
+            f"it reports {count(now.ran, 'test')}, against {usual.ran} on the untouched snapshot. "
+            "See that it prints its summary. If the agent may remove tests, list the file that "
+            'makes them as "!FILE" under its `restore`'
+        )
+    return None
 
 
 def _some(names: Sequence[str]) -> str:

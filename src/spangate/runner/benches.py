@@ -10,14 +10,17 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Final
 
+from msgspec import structs
+
 from spangate.redaction import shared_key
 from spangate.runner import workspace
+from spangate.runner.acceptance import SnapshotRun
 from spangate.runner.forking import ForkServer, Preload
 from spangate.runner.plan import Plan
 from spangate.runner.processes import Launcher, Spawner
 from spangate.runner.sandbox import Sandbox
 from spangate.runner.trials import Bench
-from spangate.suite import Suite
+from spangate.suite import Case, Suite
 
 CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries break under it
 
@@ -72,10 +75,13 @@ def open_benches(
     if functions or guards:  # so that no agent's import can alter a check
         checks = [(reference, suite.folder) for reference in functions]
         checker = start(Preload(None, [], str(scratch), checks), environment, home)
+    forbidden = dict.fromkeys(name for case in plan.cases(suite) for name in case.forbidden)
+    policy = structs.replace(suite, cases=(), checks={}, defaults=Case(forbidden=tuple(forbidden)))
+    snapshot_runs: dict[tuple[Path, str], SnapshotRun] = {}
     benches = {}
     for side, agent in agents_of(plan).items():
         guard, home = guards.get(side), plan.home(side)
-        preload = Preload(agent, _modules(suite, plan, agent), str(scratch))
+        preload = Preload(agent, _modules(suite, plan, agent), str(scratch), policy=policy)
         own = guard.environment(environment, home) if guard else environment
         if plan.against:
             own = own | {"XDG_CACHE_HOME": str(_make_cache(scratch / f"cache-{side}"))}
@@ -89,6 +95,7 @@ def open_benches(
             sandbox,
             keeps_output,
             guard,
+            snapshot_runs=snapshot_runs,
         )
     try:
         for server in servers:

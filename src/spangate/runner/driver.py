@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from spangate.dialects.native import DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, Request
+from spangate.gating.decision import NEVER_RAN
 from spangate.gating.policy import Policy
 from spangate.gating.trials import trial_of
 from spangate.gating.verdict import Verdict
@@ -31,6 +32,7 @@ from spangate.scoring.grading import Graded, Grader, settled
 from spangate.scoring.suite_storage import SuiteStorage
 from spangate.suite import Suite
 from spangate.trajectory import Run
+from spangate.words import count
 
 JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
 RETRY_WAITS_S: Final = (1, 4)  # before each new attempt at a trial that the infrastructure lost
@@ -64,6 +66,7 @@ class Driver:
     on_trial: Callable[[Request, str], None] | None = None  # with what it printed, if asked for
     keeps_output: bool = False
     ray: str | None = None  # a cluster's address
+    case_source: str | None = None  # the file that chose the cases, if the command line did not
 
     _graded: dict[Request, Graded] = field(default_factory=dict)
     _errors: dict[str, None] = field(default_factory=dict)
@@ -143,10 +146,19 @@ class Driver:
         # A case that --case left out is named, but does not block: the user chose that.
         listed = dict.fromkeys(self.suite.by_id, False)
         try:
-            return gate.verdict("--max-cost", listed)
+            verdict = gate.verdict("--max-cost", listed)
         except InputError as error:
             where = f"The runs are in {self.invocation.store} as invocation {self.invocation.id}"
             raise InputError(". ".join([str(error), *self._errors]), remedy=where) from None
+        why = f". `case` in {self.case_source} left them out" if self.case_source else ""
+        notes = [note + why if NEVER_RAN in note else note for note in verdict.notes]
+        if self._setting.has_equal_checkouts:
+            same = (
+                "not checked: both checkouts hold the same code, so no drop could show. "
+                "Give --against-in the commit from before the change"
+            )
+            notes.insert(0, same)
+        return replace(verdict, notes=notes)
 
     def _complete(self, requests: Sequence[Request]) -> Iterator[Request]:
         """Each request that has an outcome, from the store or from a new trial."""
@@ -237,6 +249,9 @@ class Driver:
         return Evaluation(own, replace(self.suite, cases=tuple(self._cases.values())))
 
     def _notices(self, candidate: Evaluation) -> Iterator[str]:
+        left_out = len(self.suite.cases) - len(self._cases)
+        if self.case_source and left_out and not self.invocation.plan.against:
+            yield f"`case` in {self.case_source} left out {count(left_out, 'case')} of the suite."
         for name in self._setting.undecided():
             if all(card.acceptance.get(name) is None for card in candidate.runs):
                 yield f"`{name}` has no entry under `checks` and no verifier: success is unknown."

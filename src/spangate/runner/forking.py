@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from spangate.errors import InputError
 from spangate.runner.processes import Launch, Stopped, describe_exit, kill_group
+from spangate.suite import Suite
 
 MAX_IMPORT_S: Final = 300
 _LAST_WAIT_S: Final = 5
@@ -28,6 +29,7 @@ class Preload(Struct, frozen=True):
     modules: list[str]
     scratch: str  # it removes this folder if the runner is killed
     checks: list[tuple[str, str]] = []  # each with the folder in which it is looked for
+    policy: Suite | None = None  # its defaults forbid all that any chosen case does
 
 
 class ForkServer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -20,6 +21,26 @@ class Cap(Struct, frozen=True):
     ledger: str  # the file in which all trials note what they spend
 
 
+class Origin(Struct, frozen=True):
+    """Where a snapshot was taken, and those of its folders from which Python imports there."""
+
+    folder: str
+    on_path: list[str]  # through PYTHONPATH; relative, as are the next
+    installed: list[str]
+
+    def import_paths(self, workspace: Path) -> list[str]:
+        """The workspace's copies of those folders."""
+        return [str(workspace / root) for root in (*self.on_path, *self.installed)]
+
+    def environment(self, workspace: Path) -> dict[str, str]:
+        """What to set so that a check imports the workspace's code, and not the original."""
+        originals = {Path(self.folder, root) for root in self.on_path}
+        paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        others = [path for path in paths if Path(path).resolve() not in originals]
+        own = self.import_paths(workspace)
+        return {"PYTHONPATH": os.pathsep.join([*own, *others])} if own else {}
+
+
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One trial. It runs an `agent`, a `command` or, afterwards, a `check`."""
 
@@ -29,6 +50,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     answer: str | None = None  # the agent's, for a check
     load_only: bool = False  # see that the check can be called, and tell its source
     check_digests: dict[str, str] = {}  # of the check's modules, before any agent ran
+    changed: list[bytes] = []  # the files that the agent changed, for a check
 
     home: str  # where the command was started, and modules are found
     suite: Suite  # with this trial's case as its `defaults`
@@ -41,6 +63,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     needs_tools: str | None = None  # the feature that was asked for and takes wrapped tools
     fault: FaultKind | None = None
     recording: str | None = None
+    origin: Origin | None = None  # of the snapshot, if the case has checks
     clock: float | None = None
     cap: Cap | None = None
 

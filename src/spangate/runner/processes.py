@@ -23,6 +23,7 @@ class Launch(Struct, frozen=True, array_like=True):
     cwd: str
     timeout_s: float
     command: Sequence[str] = ()  # without one, the job in the folder
+    environment: dict[str, str] = {}  # what the command gets besides the launcher's own
 
 
 class Stopped(Exception):
@@ -64,7 +65,7 @@ class Spawner:
                 stdout=log,
                 stderr=log,
                 cwd=launch.cwd,
-                env=self._environment,
+                env={**self._environment, **launch.environment},
                 start_new_session=True,
             )
         deadline = time.monotonic() + launch.timeout_s

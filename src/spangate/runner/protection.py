@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
 
 from spangate.outcomes import Verdict, passed_despite
-from spangate.outcomes.summaries import last_summary, summary_in
+from spangate.outcomes.summaries import Tally, last_summary, summary_in, tally_in
 from spangate.runner import workspace
 from spangate.suite import Case
 from spangate.suite.patterns import matches_glob
@@ -37,9 +37,23 @@ _RUNNER_FILES: Final = {
 }
 _STARTUP_FILES: Final = ("**/sitecustomize.py", "**/usercustomize.py", "**/sitecustomize/**")
 _SHARED_SETTINGS: Final = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json")
+_PYTEST_SETTINGS: Final = (*_SHARED_SETTINGS, "pytest.ini", ".pytest.ini", "pytest.toml")
+_TEST_FOLDERS: Final = ("**/tests/**", "**/test/**", "**/__tests__/**")
 _TESTS: Final = (
-    *("**/tests/**", "**/test/**", "**/__tests__/**", "**/test_*.py", "**/tests.py"),
-    *("**/*_test.*", "**/*.test.*", "**/*.spec.*"),
+    *_TEST_FOLDERS,
+    *("**/test_*.py", "**/tests.py", "**/*_test.*", "**/*.test.*", "**/*.spec.*"),
+)
+_DEFINES_TESTS: Final = re.compile(
+    r"""\bdef test|\bfunc Test|#\[test\]|@Test\b|\b(it|test|describe)[( ]["'`]"""
+)
+# The first word of a command, in a shell or in a Python list.
+_PROGRAM: Final = re.compile(
+    r"""(?m)(?:^|[;&|]|(?:-m|npx|uvx|run|exec) |[( ]\[["']|-m["'], ["'])"""
+    r"""(?=[ \t@]*(?:[\w./]*/)?(\w[\w-]*)(?![^ "'\n])(?! =))"""
+)
+# How tools name their settings: ruff.toml, .flake8, .eslintrc.json, eslint.config.js, mypy.ini.
+_TOOL_SETTINGS: Final = (
+    r"\.{0}(rc|ignore|-?config)?(\.\w+)?|{0}(rc|\.config\.\w+|config\.json|\.(toml|ini|cfg))"
 )
 _CHECK_MODULES: Final = ("check.py", "checks.py", "verify.py")
 _MAKEFILES: Final = ("GNUmakefile", "makefile", "Makefile")
@@ -53,6 +67,7 @@ _TEST_SUPPORT: Final = re.compile(
     rf"|{_ANSWER_WORDS.pattern}(?![^/]*\.(py|[jt]sx?|go|rs|rb|java)$)"
 )
 _ASSERTION_HELPER: Final = re.compile(r"(?m)^( *)def _?assert.*(?:\n+\1[ \t)].*)*")
+_DOCTEST: Final = re.compile(r"""(?m)>>> .*(?:\n *(?!>>>|"{3}|'{3})\S.*)*""")
 _INTERPRETER: Final = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|py\.?test|unittest")
 _WRAPPERS: Final = frozenset(
     {"env", "exec", "time", "timeout", "uv", "poetry", "run", "source", "."}
@@ -63,6 +78,7 @@ _PLAIN_RUNNER_CALL: Final = (
     r"(?:pytest|unittest)(?: [^|&;>\n]*)?"
 )
 _NO_SUMMARY: Final = r"\s(--co\b|--collect-only|--version|--help|no:terminal)"
+_MAKE_DID_NOTHING: Final = r"g?make: (Nothing to be done for .*|\S+ is up to date\.)"
 
 _WORK, _UNCLEAR, _CHECKS = range(3)
 
@@ -70,8 +86,11 @@ _WORK, _UNCLEAR, _CHECKS = range(3)
 class Ownership(NamedTuple):
     """Of the files that the agent changed, those that a check may rest on."""
 
-    checks: list[str]  # surely the check's
+    checks: list[str]  # the check's
     unclear: list[str]  # the check's or the work
+    guessed: list[str]  # those of `checks` for which only their path speaks
+    changed: list[str]  # these and the work
+    calls_runner: bool
 
 
 def ownership(
@@ -80,7 +99,7 @@ def ownership(
     """Sort the changes in the workspace `folder`. `text` is a check's command, or its source."""
     changed = [name for name in workspace.changes(snapshot, folder) if not workspace.is_cache(name)]
     if not changed:
-        return Ownership([], [])
+        return Ownership([], [], [], [], False)
     reading = _Reading(text, snapshot)
     sorted_out: list[list[str]] = [[], [], []]
     for name in changed:
@@ -93,7 +112,11 @@ def ownership(
     # New tests may need a fixture that is about to be undone, so then they go with it.
     new_tests = set(filter(reading.is_new_test, unclear)) if checks else set()
     return Ownership(
-        [*checks, *sorted(new_tests)], [name for name in unclear if name not in new_tests]
+        [*checks, *sorted(new_tests)],
+        [name for name in unclear if name not in new_tests],
+        list(filter(reading.is_guess, checks)),
+        changed,
+        reading.calls_runner,
     )
 
 
@@ -105,6 +128,8 @@ def verdict_after_exit_0(command: str, output: str) -> Verdict:
     is_runner = _is_plain_runner_call(command)
     if is_runner and last_summary(output):
         return Verdict(True)
+    if re.fullmatch(_MAKE_DID_NOTHING, output) and _CHECK_WORDS.search(output):
+        return Verdict(None, "make ran nothing. Declare the check's target as .PHONY")
     if (passed := passed_despite(output)) is False:
         return Verdict(False, "it exited with code 0, but its output says that tests failed")
     if summary_in(output) is False:
@@ -117,6 +142,11 @@ def verdict_after_exit_0(command: str, output: str) -> Verdict:
     if passed is None or (is_runner and "[100%]" not in output):
         return Verdict(None, "it exited with code 0, but its tests end with no summary of passes")
     return Verdict(True)
+
+
+def tests_run_by(command: str, output: str) -> Tally:
+    """Count the tests that a command reports. What a plain runner's tests print is left out."""
+    return tally_in(output, last_only=_is_plain_runner_call(command))
 
 
 def past_failures(command: str) -> str:
@@ -143,9 +173,14 @@ class _Reading:
         self._text = ""
         self._read(text)
         runners = [files for name, files in _RUNNER_FILES.items() if re.search(name, self._text)]
-        self._calls_runner = bool(runners)
+        self.calls_runner = bool(runners)
         self._configuration = [*_STARTUP_FILES, *(glob for files in runners for glob in files)]
-        self._has_tests = any(_matches(name, _TESTS) for name in self._originals)
+        self._settings = "\n".join(map(self._original, _PYTEST_SETTINGS))
+        self._test_globs = [*_TESTS, *(f"**/{g}" for g in _listed("python_files", self._settings))]
+        self._tests = {name for name in self._originals if _matches(name, self._test_globs)}
+        self._has_tests = bool(self._tests)
+        own = {part.removesuffix(".py") for name in self._originals for part in name.split("/")}
+        self._tools = set(_PROGRAM.findall(self._text)) - own
 
     def owner(self, name: str, folder: Path) -> int:
         if _matches(name, self._configuration):
@@ -157,15 +192,18 @@ class _Reading:
             return _UNCLEAR  # it may set how the tests run, or how the work is built
         if name in self._named:
             return self._named[name]
-        if self._calls_runner:
+        if self.calls_runner:
             if PurePosixPath(name).name in _SHARED_SETTINGS:
                 now = _test_settings(name, _content(folder, name))
-                return _WORK if now == _test_settings(name, self._original(name)) else _CHECKS
-            if _matches(name, _TESTS) and name in self._originals:
+                if now != _test_settings(name, self._original(name)):
+                    return _CHECKS
+            if name in self._tests and not self._is_only_named_like_a_test(name):
                 return _CHECKS
             if self.is_new_test(name):
                 return _UNCLEAR  # a new test may be part of the work, or end the runner early
-        if (self._calls_runner or self._scripts) and self._supports_tests(name, folder):
+        if (self.calls_runner or self._scripts) and self._supports_tests(name, folder):
+            return _UNCLEAR
+        if any(self._configures(tool, name, folder) for tool in self._tools):
             return _UNCLEAR
         module = name.removesuffix(".py").removesuffix("/__init__")
         if (
@@ -179,13 +217,42 @@ class _Reading:
     def is_new_test(self, name: str) -> bool:
         """Whether the agent added it to the tests that were there, unasked by the check."""
         is_added = name not in self._originals and PurePosixPath(name).name not in self._text
-        return self._calls_runner and self._has_tests and is_added and _matches(name, _TESTS)
+        is_test = _matches(name, self._test_globs)
+        return self.calls_runner and self._has_tests and is_added and is_test
+
+    def is_guess(self, name: str) -> bool:
+        """Whether a file of the check's is neither run by it, named by it nor its settings."""
+        words = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", self._text)}
+        if name in words | self._scripts or _matches(name, self._configuration):
+            return False
+        if PurePosixPath(name).name in _SHARED_SETTINGS:
+            return False
+        words.update(_listed("testpaths", self._settings))
+        places = words & {str(up) for test in self._tests for up in PurePosixPath(test).parents}
+        is_collected = not places or any(map(PurePosixPath(name).is_relative_to, places))
+        return not (is_collected and _DEFINES_TESTS.search(self._original(name)))
+
+    def _is_only_named_like_a_test(self, name: str) -> bool:
+        """Whether it is a module such as `ab_test.py`, which defines and asserts nothing."""
+        if not name.endswith("_test.py") or _matches(name, _TEST_FOLDERS):
+            return False
+        source = self._original(name)
+        return "assert" not in source and not _DEFINES_TESTS.search(source)
+
+    def _configures(self, tool: str, name: str, folder: Path) -> bool:
+        """Whether the change is to the settings of a program that the check calls."""
+        base = PurePosixPath(name).name
+        if base not in _SHARED_SETTINGS:
+            return re.fullmatch(_TOOL_SETTINGS.format(tool), base) is not None
+        return _sections(tool, _content(folder, name)) != _sections(tool, self._original(name))
 
     def _supports_tests(self, name: str, folder: Path) -> bool:
         """Whether the change may be to what the tests compare with, or to how they compare."""
         if name not in self._originals:
             return False
-        helpers = _ASSERTION_HELPER.finditer(self._original(name))
+        helpers = list(_ASSERTION_HELPER.finditer(self._original(name)))
+        if "doctest" in self._text + self._settings:
+            helpers += _DOCTEST.finditer(self._original(name))
         now = _content(folder, name)
         return bool(_TEST_SUPPORT.search(name.lower())) or any(h[0] not in now for h in helpers)
 
@@ -309,8 +376,20 @@ def _test_settings(name: str, content: str) -> object:
             scripts = {k: v for k, v in settings.get("scripts", {}).items() if "test" in k}
             return scripts, settings.get("jest"), settings.get("mocha")
         return content
-    sections = re.split(r"(?m)^(?=\[)", content)
-    return [each.split() for each in sections if re.search(r"\A.*pytest|pytest\.ini_options", each)]
+    return _sections("pytest", content)
+
+
+def _sections(tool: str, content: str) -> list[list[str]]:
+    """The words of each section of a TOML or INI file that sets something for this tool."""
+    mention = rf"\A\[.*\b{tool}\b|^[ \t]*(tool\.)?{tool}\.[\w.-]+ *=|\A\[tool\][\s\S]*\b{tool}\b"
+    sections = re.split(r"(?m)^[ \t]*(?=\[)", content)
+    return [each.split() for each in sections if re.search(mention, each, re.MULTILINE)]
+
+
+def _listed(key: str, settings: str) -> list[str]:
+    """The values of a list in TOML or INI settings."""
+    values = re.findall(rf"(?m)^{key} *[=:] *(\[[^\]]*|.*(?:\n[ \t]+\S.*)*)", settings)
+    return re.findall(r"[\w*?./-]+", re.sub(r"#.*", "", "\n".join(values)))
 
 
 def _is_asked_for(name: str, case: Case) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.gating.trials import fingerprint_labels
+from spangate.runner import workspace
 from spangate.runner.acceptance import SCOPE_CHECK
 from spangate.runner.benches import agents_of, make_scratch, open_benches
 from spangate.runner.invocations import Invocation
@@ -39,9 +41,12 @@ class Setting:
         self._refuse_what_cannot_work()
         self._scratch = make_scratch(cleanup)
         self._snapshots = self._take_snapshots()
+        checked = {case.initial_snapshot for case in self.cases if case.acceptance}
+        self._origins = {n: each.origin() for n, each in self._snapshots.items() if n in checked}
         self._recordings = self._copy_recordings()
         self._agents = agents_of(plan)
         self._homes = {side: plan.home(side) for side in self._agents}
+        self.has_equal_checkouts = self._compare_checkouts()
         self._checks_at_start = self._check_digests()
         self._benches: Mapping[str, Bench | RemoteBench] = {}
 
@@ -91,6 +96,7 @@ class Setting:
             needs_tools=plan.needs_tools(case),
             fault=plan.fault_of(self._places[case.id], number),
             recording=self._recordings.get(case.id),
+            origin=self._origins.get(case.initial_snapshot or ""),
             clock=plan.clock_of(case),
             cap=None if plan.max_cost is None else Cap(plan.max_cost, str(invocation.ledger)),
         )
@@ -117,6 +123,21 @@ class Setting:
                     f"{feature} needs tools wrapped in @spangate.tool, and --command has none",
                     remedy="Run the agent with --agent",
                 )
+
+    def _compare_checkouts(self) -> bool:
+        """Whether --against-in names the same agent, and only files that the candidate has too."""
+        plan = self._plan
+        if not plan.against_in or plan.agent != plan.against:
+            return False
+        ours, theirs = plan.home("candidate"), plan.home("baseline")
+        try:
+            return all(
+                filecmp.cmp(entry.path, ours / name, shallow=False)
+                for name, entry in workspace.entries(theirs)
+                if entry.is_file() and not workspace.is_cache(name)
+            ) and source_digests(plan.agent or "", ours) == source_digests(plan.agent or "", theirs)
+        except OSError:  # the candidate lacks one
+            return False
 
     def verify_snapshots(self) -> None:
         """Raise `InputError` if a trial has written to what workspaces are restored from."""

@@ -2,19 +2,41 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from spangate.errors import InputError
 from spangate.runner import workspace
+from spangate.runner.jobs import Origin
 
 
 class Snapshot(NamedTuple):
     folder: Path
     digest: str  # of its content, so that the gate can tell when two sides began differently
+    source: Path  # the folder or repository that it was taken from
+
+    def origin(self) -> Origin:
+        """Find the ways in which this Python would import the source's code, and not a copy's."""
+
+        def inside(paths: Iterable[str | Path]) -> list[str]:
+            folders = (Path(path).resolve() for path in paths if path)
+            roots = (
+                str(folder.relative_to(self.source))
+                for folder in folders
+                if folder.is_relative_to(self.source) and "site-packages" not in folder.parts
+            )
+            return [root for root in dict.fromkeys(roots) if (self.folder / root).is_dir()]
+
+        on_path = inside(os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        installed = inside(_installed_from(self.source))
+        return Origin(str(self.source), on_path, [r for r in installed if r not in on_path])
 
     def is_intact(self) -> bool:
         """Whether the copy still is as it was taken. An agent outside the sandbox can reach it."""
@@ -24,7 +46,7 @@ class Snapshot(NamedTuple):
 def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
     """Of `fixture:NAME`, `git:REF` or a folder beside the suite."""
     if name.startswith("git:"):
-        _check_out(name.removeprefix("git:"), suite_folder, target)
+        source = _check_out(name.removeprefix("git:"), suite_folder, target)
     else:
         relative = f"fixtures/{name[8:]}" if name.startswith("fixture:") else name
         source = (suite_folder / relative).resolve()
@@ -37,7 +59,25 @@ def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
             raise InputError(f"the snapshot `{name}` holds the folder for temporary files")
         workspace.copy(source, target)
         _keep_links_inside(source, target)
-    return Snapshot(target, _digest(target))
+    return Snapshot(target, _digest(target), source)
+
+
+def _installed_from(source: Path) -> Iterator[Path]:
+    """The folders that installs lead to, by a `.pth` file, a finder or a copy of `source`."""
+    from importlib.metadata import distributions
+
+    for file in (file for entry in sys.path for file in Path(entry).glob("*.pth")):
+        lines = file.read_text(errors="replace").splitlines()
+        yield from filter(Path.is_absolute, map(Path, lines))
+    for distribution in distributions():
+        record = json.loads(distribution.read_text("direct_url.json") or "{}")
+        project = Path(unquote(urlsplit(record.get("url", "")).path)).resolve()
+        if "dir_info" in record and project.is_relative_to(source):
+            names = (distribution.read_text("top_level.txt") or "").split()
+            homes = [found.parent for name in names for found in project.glob(f"*/{name}")]
+            if not homes or any((project / name).exists() for name in names):
+                homes = [project / "src" if (project / "src").is_dir() else project]
+            yield from homes
 
 
 def _keep_links_inside(source: Path, target: Path) -> None:
@@ -51,8 +91,11 @@ def _keep_links_inside(source: Path, target: Path) -> None:
                 link.symlink_to(os.path.relpath(destination, (source / name).parent))
 
 
-def _check_out(ref: str, folder: Path, target: Path) -> None:
-    """Through an index of its own: the user's stays as it is, and `git archive` omits files."""
+def _check_out(ref: str, folder: Path, target: Path) -> Path:
+    """Copy a commit's files, and return the repository's folder.
+
+    Through an index of its own: the user's stays as it is, and `git archive` omits files.
+    """
     environment = {**os.environ, "GIT_INDEX_FILE": f"{target}.index"}
 
     def git(place: Path | str, *words: str) -> str:
@@ -76,6 +119,7 @@ def _check_out(ref: str, folder: Path, target: Path) -> None:
     git(top, "read-tree", tree)
     target.mkdir()
     git(top, "checkout-index", "--all", f"--prefix={target.as_posix()}/")
+    return Path(top).resolve()
 
 
 def _digest(folder: Path) -> str:

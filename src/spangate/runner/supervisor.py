@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from typing import Any, Final, NoReturn
 
@@ -11,14 +12,16 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import get_tracer_provider
 
+from spangate.errors import Blocked, InputError
 from spangate.runner.faults import Injector
 from spangate.runner.jobs import Ending, Job
 from spangate.runner.replay import Replay, Unreplayable
 from spangate.runner.spending import Ledger
+from spangate.suite import Case, Suite
 from spangate.tracing import state
 from spangate.tracing.foreign import is_ours
 from spangate.tracing.guard import Guard
-from spangate.tracing.scope import Interceptor, Policy, Supplied
+from spangate.tracing.scope import Interceptor, Policy, RunScope, Supplied
 from spangate.trajectory import WORK, Span
 
 _LONGEST_NOTED_INPUT: Final = 10_000
@@ -92,6 +95,40 @@ class _UnwrappedTools(SpanProcessor):
                 "Wrap it, or list it under the case's `live` to let it really run"
             )
             self._leave(Ending(refusal=refusal))
+
+
+class _ImportWatch(Guard):
+    """Stops forbidden calls, and remembers one even if the module catches the error."""
+
+    stopped: str | None = None
+
+    def before_stray(self, span: Span, *, has_own_guard: bool) -> None:
+        try:
+            super().before_stray(span, has_own_guard=True)  # approvals are for a trial to judge
+        except Blocked:
+            self.stopped = span.name
+            raise
+
+
+@contextmanager
+def refusing_forbidden_calls(suite: Suite | None) -> Iterator[None]:
+    """Raise `InputError` if an import inside makes a forbidden call, which no run would show."""
+    if suite is None or not suite.defaults.forbidden:
+        yield
+        return
+    watch = _ImportWatch(suite, Case(forbidden=suite.defaults.forbidden))
+    scope = RunScope("import", interceptor=watch)
+    state.open_runs[scope] = Context()  # an open run is asked about each call outside it
+    try:
+        yield
+    finally:
+        state.open_runs.pop(scope, None)
+        if watch.stopped:
+            raise InputError(
+                f"importing the agent calls {watch.stopped}, which the suite forbids, so the call "
+                "was stopped",
+                remedy='Remove it, or put it under `if __name__ == "__main__":`',
+            )
 
 
 def note_start(span: Span) -> None:

@@ -21,9 +21,9 @@ from spangate.errors import BudgetExceeded, InputError
 from spangate.outcomes import declared_verdict
 from spangate.redaction import default_redactor, plain
 from spangate.runner import python_checks
-from spangate.runner.jobs import Ending, Job, TrialFolder
+from spangate.runner.jobs import Ending, Job, Origin, TrialFolder
 from spangate.runner.modules import source_digests, wraps_tools
-from spangate.runner.supervisor import Supervisor, note_start
+from spangate.runner.supervisor import Supervisor, note_start, refusing_forbidden_calls
 from spangate.runner.task import Task
 from spangate.suite.references import resolve
 from spangate.tracing import providers, runs, setup, state
@@ -89,7 +89,9 @@ def main(root: str) -> NoReturn:
             leave(_run_check(job, folder, job.check))
         else:
             os.environ[VARIABLE] = str(folder.spans)
-            leave(_run_agent(job, folder, load_agent(job.agent or ""), leave))
+            with refusing_forbidden_calls(job.suite):
+                agent = load_agent(job.agent or "")
+            leave(_run_agent(job, folder, agent, leave))
     except InputError as error:
         leave(Ending(refusal=str(error)))
 
@@ -202,6 +204,12 @@ def _run_check(job: Job, folder: TrialFolder, reference: str) -> Ending:
         return Ending(source=python_checks.source_of(check))
     state.pipeline = None  # its calls are not the agent's
     _settle_in(job, folder)
+    if job.origin:
+        if stale := _imported_original(job, job.origin, check):
+            remedy = "Import it inside the function, which then gets the workspace's"
+            return Ending(error=f"it imports the original {stale}, and not the agent's. {remedy}")
+        sys.path[:0] = job.origin.import_paths(folder.workspace)
+        os.environ.update(job.origin.environment(folder.workspace))
     sys.path.insert(0, str(folder.workspace))
     given = {"workspace": folder.workspace, "task": _task(job, folder), "answer": job.answer}
     redact = default_redactor().text
@@ -214,6 +222,14 @@ def _run_check(job: Job, folder: TrialFolder, reference: str) -> Ending:
         return Ending(error=redact(f"it raised {plain(error).removesuffix(': ')}; {remedy}"))
     reason = None if verdict.ok else verdict.reason
     return Ending(passed=verdict.ok, error=reason and redact(reason))
+
+
+def _imported_original(job: Job, origin: Origin, check: Callable[..., Any]) -> str | None:
+    """A file that the agent changed, and that was imported from the snapshot's source."""
+    modules = (each for name, each in list(sys.modules.items()) if name != check.__module__)
+    loaded = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
+    names = map(os.fsdecode, job.changed)
+    return next((name for name in names if str(Path(origin.folder, name)) in loaded), None)
 
 
 def _refuse_changed_check(job: Job, reference: str) -> None:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from spangate.errors import InputError
 from spangate.redaction import default_redactor
 from spangate.runner import workspace
-from spangate.runner.acceptance import Acceptance, PythonCheck
+from spangate.runner.acceptance import Acceptance, PythonCheck, SnapshotRun
 from spangate.runner.forking import MAX_IMPORT_S
-from spangate.runner.jobs import Ending, Job, TrialFolder
+from spangate.runner.jobs import Ending, Job, Origin, TrialFolder
 from spangate.runner.modules import source_digests
 from spangate.runner.processes import Launch, Launcher, describe_exit, job_command
 from spangate.runner.record import Record
@@ -50,7 +50,7 @@ class Bench:
     keeps_output: bool
     import_guard: ImportGuard | None = None
     python_checks: Mapping[str, PythonCheck] = field(default_factory=dict)  # by reference
-    usual_skips: dict[tuple[Path, str], float] = field(default_factory=dict)
+    snapshot_runs: dict[tuple[Path, str], SnapshotRun] = field(default_factory=dict)
 
     def load_check(self, reference: str, suite: Suite) -> PythonCheck:
         """Import a `python` check as a trial would, and raise `InputError` if it cannot run."""
@@ -92,9 +92,9 @@ class Bench:
             ending = self._run_agent(job, folder, record)
             printed = default_redactor().text(folder.read_log()) if self.keeps_output else ""
             if not ending.capped:
-                launch = partial(self._launch_check, folder)
+                launch = partial(self._launch_check, folder, origin=job.origin)
                 Acceptance(
-                    job, folder, snapshot, record, launch, self.python_checks, self.usual_skips
+                    job, folder, snapshot, record, launch, self.python_checks, self.snapshot_runs
                 ).decide(self.checks)
             return Outcome(record.spans(), ending, printed)
         finally:
@@ -132,10 +132,15 @@ class Bench:
         return ending or Ending()
 
     def _launch_check(
-        self, folder: TrialFolder, command: Sequence[str], timeout_s: float
+        self,
+        folder: TrialFolder,
+        command: Sequence[str],
+        timeout_s: float,
+        origin: Origin | None = None,
     ) -> int | None:
         if command:
-            return self._launch(self.checker, folder, command, str(folder.workspace), timeout_s, [])
+            cwd, paths = folder.workspace, origin.environment(folder.workspace) if origin else None
+            return self._launch(self.checker, folder, command, str(cwd), timeout_s, [], paths)
         return self._launch(self.checker, folder, (), str(Path.cwd()), timeout_s, [folder.ending])
 
     def _launch(
@@ -146,11 +151,12 @@ class Bench:
         cwd: str,
         timeout_s: float,
         outlets: Sequence[Path],
+        environment: dict[str, str] | None = None,
     ) -> int | None:
         root = str(folder.root)
         if self.sandbox is not None:
             command = self.sandbox.around(command or job_command(root), folder, cwd, outlets)
-        return launcher.run(Launch(root, cwd, timeout_s, command))
+        return launcher.run(Launch(root, cwd, timeout_s, command, environment or {}))
 
 
 def _last_words(folder: TrialFolder) -> str:

@@ -29,6 +29,7 @@ from spangate.redaction import default_redactor
 from spangate.runner import trial
 from spangate.runner.forking import Preload
 from spangate.runner.processes import POLL_S, Launch, job_command, kill_group
+from spangate.runner.supervisor import refusing_forbidden_calls
 from spangate.runner.workspace import remove
 from spangate.tracing import providers, runs, state, steps
 from spangate.tracing.trial_file import VARIABLE
@@ -77,7 +78,8 @@ def _import(preload: Preload) -> None:
     if preload.agent is None:
         return
     os.environ[VARIABLE] = os.devnull
-    trial.load_agent(preload.agent)
+    with refusing_forbidden_calls(preload.policy):
+        trial.load_agent(preload.agent)
     if providers.application is not None:
         return  # its exporters must not get the spans below
     # What the first spans compile and cache is then done once, and not in each trial.
@@ -146,7 +148,7 @@ class _Warden:
                 self._start(launch.folder)
             command = list(launch.command or job_command(launch.folder))
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
-            os.execvpe(command[0], command, self._environment)
+            os.execvpe(command[0], command, self._environment | launch.environment)
         except BaseException:
             traceback.print_exc()
         finally:

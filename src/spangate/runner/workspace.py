@@ -133,6 +133,18 @@ def undone(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> Iter
         (aside / str(place)).rename(workspace / name)
 
 
+@contextmanager
+def fresh(snapshot: Path, workspace: Path, kept: Sequence[str]) -> Iterator[None]:
+    """Put a new copy of the snapshot in the workspace's place for a while, with `kept` files."""
+    reclaim(workspace)
+    aside = workspace.rename(Path(mkdtemp(dir=workspace.parent), "workspace"))
+    copy(snapshot, workspace)
+    _undo(aside, workspace, kept)
+    yield
+    remove(workspace)
+    aside.rename(workspace)
+
+
 def _remove_bytecode(workspace: Path) -> None:
     for _, entry in entries(workspace):
         if entry.name == _BYTECODE:

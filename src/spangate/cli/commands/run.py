@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from spangate.cli import BAD_INPUT, common
 from spangate.report.terminal import printable
@@ -69,6 +70,7 @@ def command(
     from spangate.runner.driver import Driver
     from spangate.runner.invocations import Invocation
     from spangate.runner.plan import Plan, fault_kinds
+    from spangate.settings import project_file
     from spangate.store import Store
     from spangate.suite import Suite
 
@@ -87,6 +89,8 @@ def command(
     if "trials" in given and "against" in given:
         _tell("With --against the gate chooses how many trials to run, so --trials is not used.")
     driver = Driver(suite, invocation, resume, jobs, policy, keeps_output=verbose, ray=ray)
+    if click.get_current_context().get_parameter_source("case") is ParameterSource.DEFAULT_MAP:
+        driver.case_source = str(project_file())
     return _report(_drive(driver), store, min_pass_rate, output)
 
 
