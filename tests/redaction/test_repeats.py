@@ -107,6 +107,13 @@ def test_the_result_of_a_tool_that_was_asked_for_a_secret(redactor, shown, name,
     assert redactor.span(span).output_json == dump(returned).replace("@@", shown)
 
 
+@pytest.mark.parametrize("secret", ["bramble soup tonight", "lanternwick"])
+@pytest.mark.parametrize("command", ["printenv DB_PASSWORD", 'echo "$DB_PASSWORD"'])
+def test_a_printed_password_may_be_plain_words(redactor, command, secret):
+    span = redactor.span(step("shell", {"command": command}, f"{secret}\n"))
+    assert PSEUDONYM.fullmatch(span.output.strip())
+
+
 @pytest.mark.parametrize(
     ("name", "given", "returned"),
     [
@@ -115,6 +122,8 @@ def test_the_result_of_a_tool_that_was_asked_for_a_secret(redactor, shown, name,
         ("create_ticket", {"subject": "password"}, "TCK-10293"),
         ("bash", {"command": "grep -rl password ."}, "auth2.py\nsrc/login.py\n"),
         ("get_secret", {"name": "db"}, "No such secret"),
+        ("get_secret", {"name": "db"}, "permission denied"),
+        ("bash", {"command": "printenv DB_PASSWORD"}, "command not found"),
         ("get_token_price", {"token": "USDC.e"}, "1.0002"),
     ],
 )

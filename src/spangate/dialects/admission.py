@@ -52,17 +52,9 @@ def admit(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iterator[S
         room -= 1000 + len(span.input_json or "") + len(span.output_json or "")
         room -= span.history.added if span.history else 0
         if room <= 0:
-            yield from _redacted(batch, redactor)
+            yield from redactor.spans(batch)
             batch, room = [], _BATCH_CHARACTERS
-    yield from _redacted(batch, redactor)
-
-
-def _redacted(batch: list[Span], redactor: Redactor) -> list[Span]:
-    for span in batch:
-        redactor.span(span)
-    if len(batch) > 1:
-        redactor.remove_repeats(batch)
-    return batch
+    yield from redactor.spans(batch)
 
 
 def _normalised(records: Iterable[RawSpan | RawLog], redactor: Redactor) -> Iterator[Span]:

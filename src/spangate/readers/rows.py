@@ -93,22 +93,14 @@ def redacted(spans: Iterable[Span], redactor: Redactor) -> Iterator[Span]:
     run_id, rows = "", list[Span]()
     for span in spans:
         if span.kind == "run":
-            yield from _redacted_run(rows, redactor)
+            yield from redactor.spans(rows)
             rows, run_id = [], span.run_id or ""
             names = (span.case_id or "", run_id, run_id.rpartition("-")[0])
             clean = all(redactor.text(name) == name for name in names)
             run_id = run_id if clean else _plain_id(span.trace_id)
         span.run_id = run_id
         rows.append(span)
-    yield from _redacted_run(rows, redactor)
-
-
-def _redacted_run(rows: list[Span], redactor: Redactor) -> list[Span]:
-    """What any step shows to be a secret goes from the earlier ones too."""
-    for span in rows:
-        redactor.span(span)
-    redactor.remove_repeats(rows)
-    return rows
+    yield from redactor.spans(rows)
 
 
 def _plain_id(trace_id: str) -> str:

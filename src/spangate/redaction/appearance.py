@@ -69,6 +69,22 @@ _LIKE_AN_ID: Final = regex(
 _WORD_AND_DIGITS: Final = regex(r"[A-Za-z]{4,}\d{1,6}[!*]?")
 _UUID: Final = regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OPAQUE: Final = regex(r"(?:base64:|hex:)?[A-Za-z0-9+/=_.~%-]{16,}")
+_PHRASE: Final = regex(r"[A-Za-z\d][\w!@#$%^&*'-]*(?: [A-Za-z\d][\w!@#$%^&*'-]*){1,7}")
+_FUNCTION_WORDS: Final = """
+    a an the this that these those it its is are was be not and or if in on of to for from with
+    as at by you your my our their his her we i please enter use see must should can cannot will
+    do does what which when how used has have no else
+"""
+_OTHER_WORDS: Final = """
+    new old same any all some one only least await lambda yield function async typeof return
+    bytes int bool boolean number text object secretstr varchar char value field user empty
+    wrong incorrect correct valid changed updated reset set too very never always keep click
+    type failed error success ok unknown default passwd pwd token password passphrase secret
+    credential credentials
+"""
+GRAMMAR: Final = frozenset(_FUNCTION_WORDS.split())
+COMMON_WORDS: Final = GRAMMAR | frozenset(_OTHER_WORDS.split())
+_JOINING_WORDS: Final = frozenset({"a", "an", "the", "and", "in", "on", "of", "at", "with", "my"})
 
 
 def is_placeholder(value: str) -> bool:
@@ -108,7 +124,8 @@ def is_token(value: str) -> bool:
     if not value.isascii():
         return False
     if " " in value:
-        return stands_out(value.partition("; ")[0]) or "=" in value.partition(" ")[0][1:-1]
+        is_cookie = stands_out(value.partition("; ")[0]) or "=" in value.partition(" ")[0][1:-1]
+        return is_cookie or is_scrambled(value)
     if len(value) >= 16 and (value.islower() or "=" in value) and not is_identifier(value):
         return not is_ordinary(value)
     return stands_out(value) or (
@@ -124,6 +141,25 @@ def is_password_like(value: str) -> bool:
     has_both_cases = rest not in (rest.lower(), rest.upper())
     traits = has_both_cases + bool(_DIGIT.search(rest)) + bool(_SYMBOL.search(rest))
     return traits >= 2 or is_uuid(value) or _has_random_run(rest)
+
+
+def is_passphrase(value: str) -> bool:
+    """Return whether a few words are no message or label, as `teapot on the roof`."""
+    if not _PHRASE.fullmatch(value[:MAX_JUDGED]) or not (value.islower() or _DIGIT.search(value)):
+        return False
+    words = [word for word in value.lower().split() if word not in _JOINING_WORDS]
+    is_plain = COMMON_WORDS.isdisjoint(words) and not any(map(is_placeholder, words))
+    return is_plain and len(words) > 1 and value.lower().startswith(words[0])
+
+
+def is_scrambled(value: str) -> bool:
+    """Return whether a value seems drawn from the whole keyboard, spaces and brackets included."""
+    value = value[:64]
+    symbols = {each for each in value if not each.isalnum()} - set(" _.-/:")
+    is_mixed = value not in (value.lower(), value.upper()) and _DIGIT.search(value) is not None
+    if not is_mixed or len(symbols) < min(len(value) // 8, 6) or not symbols:
+        return False
+    return 2 * len(set(value)) > len(value) and 3 * len(_SEGMENT.findall(value)) >= len(value)
 
 
 def is_weak_password(value: str) -> bool:

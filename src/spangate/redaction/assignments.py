@@ -7,7 +7,16 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from spangate.lazy import regex
-from spangate.redaction.appearance import is_identifier, is_ordinary, is_random, stands_out
+from spangate.redaction.appearance import (
+    COMMON_WORDS,
+    GRAMMAR,
+    is_identifier,
+    is_ordinary,
+    is_passphrase,
+    is_random,
+    is_scrambled,
+    stands_out,
+)
 from spangate.redaction.names import (
     BACKUP_CODES,
     PHRASE,
@@ -60,7 +69,9 @@ def end_of(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
 _QUOTE: Final = rb"""(?:\\{0,7}["'`])"""
 JOINT: Final = regex(
     rb"""\]? %s? \]? \*{0,2}  # what closes the name
-    (?: (?:\??:\ ?|\ ) (?: &?'?[\w.]{0,12}(?i:str|string)\]?\??(?:\ \|\ None)? | \[\] ) \ ?=(?!=)
+    (?: (?: (?:\??:\ ?|\ ) &?(?:'[a-z]{1,8}\ )?'?  # a type
+            (?: [\w.]{0,12}(?i:str|string)\]?\??(?:\ \|\ None)? | \[(?:u8)?\] )
+          | \[\w{0,16}\](?=\ =\ ") ) \ ?=(?!=)
       | [ \t]{0,40} (?: => | (?:\|\||\?\??|:)?=(?!=) | <- | :-(?=\S) | :(?![:?]) | %s )
         (?:\*\*(?=\ ))? )"""
     % (_QUOTE, "：|是|为".encode()),
@@ -117,20 +128,6 @@ _MEMBER: Final = regex(
     r"[*&$@!]*[A-Za-z_]\w*(?:(?:\.|->|::)[A-Za-z_][A-Za-z_]*\d{0,3})+\W*|.*[(\[{]"
 )
 _SENTENCE_GOES_ON: Final = regex(rb",? (?!and )(?:I|[a-z]+)\b(?![:=])")
-_FUNCTION_WORDS: Final = """
-    a an the this that these those it its is are was be not and or if in on of to for from with
-    as at by you your my our their his her we i please enter use see must should can cannot will
-    do does what which when how used has have no else
-"""
-_OTHER_WORDS: Final = """
-    new old same any all some one only least await lambda yield function async typeof return
-    bytes int bool boolean number text object secretstr varchar char value field user empty
-    wrong incorrect correct valid changed updated reset set too very never always keep click
-    type failed error success ok unknown default passwd pwd token password passphrase secret
-    credential credentials
-"""
-_GRAMMAR: Final = frozenset(_FUNCTION_WORDS.split())
-_ORDINARY: Final = _GRAMMAR | frozenset(_OTHER_WORDS.split())
 
 
 def assigned(mention: Mention) -> list[Range]:
@@ -174,12 +171,12 @@ def _quoted(mention: Mention, opening: re.Match[bytes] | None) -> Iterator[Range
 
 def _is_about_a_secret(value: str, mention: Mention) -> bool:
     """Whether a string is a prompt, a message, or the name under which a secret is kept."""
+    if is_passphrase(value) or (len(value) >= 16 and is_scrambled(value)):
+        return False
     if _NOT_A_STRING.match(value) or value.endswith((":", ": ")):
         return True
     if len(value) > MAX_BEFORE or " " in value:
-        return (
-            not mention.verdict.spelling and len(_GRAMMAR.intersection(value.lower().split())) > 1
-        )
+        return not mention.verdict.spelling and len(GRAMMAR.intersection(value.lower().split())) > 1
     if any(map(str.isdigit, value)) or not telling(value):
         return False
     words = words_of(value)
@@ -236,10 +233,11 @@ def _passphrase(mention: Mention, start: int, joint: bytes) -> Range | None:
     """Several words that fill a line of a settings file."""
     first = end_of(_BARE_START, mention.text, start)
     more = _MORE_WORDS.match(mention.text, first)
-    if more is None or not (mention.starts_line or _TITLE.fullmatch(mention.before)):
+    is_label = mention.before.endswith(b"name: ")
+    if more is None or not (is_label or mention.starts_line or _TITLE.fullmatch(mention.before)):
         return None
     words = mention.string(start, more.end()).split()
-    if _ORDINARY.intersection(word.lower() for word in words[1:]) or words[0].lower() in _GRAMMAR:
+    if COMMON_WORDS.intersection(word.lower() for word in words[1:]) or words[0].lower() in GRAMMAR:
         return None
     if not re.fullmatch(r"[\w!@#$%^&*-]+", words[0]) or not mention.verdict.accepts(words[0]):
         return None
@@ -273,12 +271,12 @@ def _is_code_or_prose(mention: Mention, value: str, joint: bytes, after: bytes) 
         return is_ordinary(value) and not mention.starts_line
     if is_random(value):
         return False
-    if value.lower() in _ORDINARY or mention.name.lower().endswith(value.lower()):
+    if value.lower() in COMMON_WORDS or mention.name.lower().endswith(value.lower()):
         return True
     if _is_used_as_variable(mention, value):
         return True
     if joint == b" ":
-        return not _GRAMMAR.isdisjoint(after.decode("latin-1").partition("\n")[0].split())
+        return not GRAMMAR.isdisjoint(after.decode("latin-1").partition("\n")[0].split())
     if (
         joint == b"="
         and not after.startswith((b",", b")"))
@@ -305,6 +303,10 @@ def _is_used_as_variable(mention: Mention, word: str) -> bool:
 # ---- PASSWORD 'value', setPassword("value") and "my password is swordfish."
 
 _STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])""")
+_FALLBACK: Final = regex(rb"""["']?[\])]? (?:\|\||\?[?:]|or) (?=["'])""")
+_COMPARED: Final = regex(rb"""["']?[\])]? ?[!=]==? ?(?=["'][^\s"']{6})""")
+_SETTING: Final = regex(rb"[ \t]{1,40}([a-z][a-z\d -]{4,80}[a-z\d])(?=\r?\n|\Z)")
+_OTHER_SETTING: Final = regex(rb"(?m)^(?:(?:user|username|login|host)[ \t]+\S+|Key +Value)\r?$")
 _STATED_WORD: Final = regex(
     rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
 )
@@ -321,12 +323,28 @@ def stated(mention: Mention) -> list[Range]:
     if not mention.verdict.certain:
         return []
     if quote := _STATED.match(text, mention.end):
-        is_setter = name.rpartition(".")[2].startswith(("set", "with", "password"))
+        is_setter = name.rpartition(".")[2].startswith(("set", "with", "password", "equals"))
         return _value_at(mention, quote.end(), b" ") if is_setter or quote[0] != b"(" else []
+    sign = _FALLBACK.match(text, mention.end) or (
+        "pass" in name and _COMPARED.match(text, mention.end)
+    )
+    if sign:
+        ranges = _value_at(mention, sign.end(), b" ")
+        return [each for each in ranges if mention.string(*each) not in COMMON_WORDS]
+    if not mention.before and (setting := _SETTING.match(text, mention.end)):
+        return [setting.span(1)] if _is_among_settings(mention, setting[1].decode()) else []
     word = _STATED_WORD.match(text, mention.end)
     if word is None or "pass" not in name or _ADJECTIVE.fullmatch(word[1]):
         return []
     return [word.span(1)] if mention.verdict.accepts(word[1].decode()) else []
+
+
+def _is_among_settings(mention: Mention, value: str) -> bool:
+    """Whether `password some words` is a line of a settings file or a listing, and not of prose."""
+    if not (is_passphrase(value) if " " in value else value not in COMMON_WORDS):
+        return False
+    around = mention.text[max(mention.start - MAX_AFTER, 0) : mention.end + MAX_AFTER]
+    return mention.verdict.accepts(value) and _OTHER_SETTING.search(around) is not None
 
 
 # ---- <name>value</name>, and name=NAME value=VALUE
@@ -335,6 +353,7 @@ _OPEN_TAG: Final = regex(rb"<(?:\w+:)?\Z")
 _ELEMENT: Final = regex(
     rb"(?: [^<>]{0,200}[^<>/])?>\s{0,80}(?:(?=<!\[CDATA\[)|([^<>\n]{1,4096})\s{0,80}</)"
 )
+_FORM_PART: Final = regex(rb'"\r?\n(?:Content-[^\n]{1,80}\n){0,3}\r?\n([^\r\n]{1,4096})\r?\n--')
 _VALUE_FIELD: Final = regex(
     rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
     rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
@@ -355,7 +374,7 @@ _NEXT_RECORD: Final = regex(
     rb"(?i)[}]|/>|\n\s*- |\n\n|\bname[\"']?\s?[:=>]\s*[\"']?\w+[\"']?\s*[,\n<]"
 )
 _SECOND_ARGUMENT: Final = regex(
-    rb"\]?%s\]?, {0,24}(?=[bu]?%s[^\n]{1,200}?%s[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
+    rb"\]?%s\]?, {0,24}(?=[bu]?%s[^\n]{1,200}?%s ?[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
 )
 _SETTER: Final = regex(
     rb"(?i)(?:env|environ\.get|fetch|define|put|set\w{0,12}|fill|type"
@@ -364,7 +383,7 @@ _SETTER: Final = regex(
 
 
 def labelled(mention: Mention) -> list[Range]:
-    """Return the value of the element, the record or the call that the name labels."""
+    """Return the value of the element, form part, record or call that the name labels."""
     text, before = mention.text, mention.before
     if _OPEN_TAG.search(before) and (element := _ELEMENT.match(text, mention.end)):
         if element[1] is None:
@@ -372,6 +391,8 @@ def labelled(mention: Mention) -> list[Range]:
         end = element.start(1) + len(element[1].rstrip())
         fits = mention.verdict.accepts(mention.string(element.start(1), end))
         return [(element.start(1), end)] if fits else []
+    if part := _FORM_PART.match(text, mention.end):
+        return [part.span(1)] if mention.verdict.accepts(mention.string(*part.span(1))) else []
     second = _SECOND_ARGUMENT.match(text, mention.end)
     if second and (_SETTER.search(before) or mention.name.startswith("--")):
         ranges = _value_at(mention, second.end(), b",")
@@ -431,7 +452,7 @@ def block(mention: Mention) -> tuple[list[Range], int]:
         if line["key"] and (not has_fields or is_descriptive(line["key"].decode())):
             continue
         is_only = len(lines) == 1 and mention.starts_line and not (line["key"] or line["bullet"])
-        is_word = is_only and value.isalpha() and value.islower() and value not in _ORDINARY
+        is_word = is_only and value.isalpha() and value.islower() and value not in COMMON_WORDS
         test = verdict.accepts if is_word or opening["scalar"] else verdict.linked
         if test(value) and (line["quote"] or not is_code(value)):
             ranges.append(line.span("value"))

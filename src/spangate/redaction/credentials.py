@@ -196,7 +196,7 @@ CREDENTIALS: Final = (
         r"(\$(?:2[abxy]\$\d\d|[156y7]|apr1|argon2(?:id?|d)|scrypt"
         r"|pbkdf2[\w-]*)\$[\w./][\w./+=,$-]{15,}"
         r"|\$[PH]\$[\w./]{31}|pbkdf2[_:]sha\d+[$:][\w./+=$]{20,}|\{S?SHA\d*\}[\w+/]{20,}=*"
-        r"|SCRAM-SHA-256\$[\w+/=:$]{20,})",
+        r"|md5[0-9a-f]{32}\b|\*[0-9A-F]{40}\b|SCRAM-SHA-256\$[\w+/=:$]{20,})",
     ),
     Shape(
         "secret",

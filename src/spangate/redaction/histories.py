@@ -7,7 +7,7 @@ from itertools import compress, count
 from operator import itemgetter, not_
 from typing import Any, Final
 
-from spangate.history import MAX_PLAIN_CHARACTERS, History, MessagePool, joined, opens_turn, split
+from spangate.history import History, MessagePool, joined, opens_turn, split
 from spangate.redaction.echoes import echoed_in
 from spangate.trajectory import Span
 
@@ -41,11 +41,7 @@ class HistoryRedactor:
 
     def span(self, span: Span) -> Span:
         """Redact a model call in place. An input that is no list of messages stays text."""
-        text = span.input_json
-        if span.history is not None:
-            raw = span.history.messages()
-        else:
-            raw = split(text) if text and len(text) > MAX_PLAIN_CHARACTERS else []
+        raw = span.history.messages() if span.history else split(span.input_json or "")
         if not raw:
             return self._redact(span)
         span.history = span.input_json = None

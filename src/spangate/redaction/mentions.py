@@ -35,9 +35,11 @@ _SURROUNDINGS: Final = regex(
           | [a-z_]+ [._(] [\w.]* [,()\[] | [A-Za-z]+\[                       # an expression
           | True\b | False\b )
       | \]?\\{0,7}["'] (?: \]?,\ {0,24}[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
+      | ["']?[\])]? \ ?(?:\|\||\?[?:]|or|[!=]==?)\ ?["'] | \[\w{0,16}\]\ =\ "
       | [>\xe2-\xef] | \]\r?\n | \ <<
       | \ (?:(?:is|was|to):?\ |) ["'`\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
       | [\ \w()"'*-]{0,60} [:=]\**\ *\r?\n (?!\s*(?:[a-z_]+[\ (.]|"{3}|\#))              # a block
+      | (?P<last_word> \ (?:for|is)\ [^\n]{0,80} \ (?=\S{0,63}\d) \S{8,64} (?:\r?\n|\Z) )
       | \ is:?\ [\w-]{6,80} (?:[.,!\r\n]|\Z)
     )) | )
     (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[\w.@-]{1,40}\r?\n|) [^\n]{0,%d}|) )
@@ -55,7 +57,8 @@ _UNLIKE_WORDS: Final = regex(
     """.replace(b"X", rb"""[^\s"'`(),=:]"""),
     re.VERBOSE,
 )
-_MARKS: Final = (b"ENV ", b"name: ", b"key: ", b"kind: ")  # before a variable or a label
+# What stands before a variable or a label.
+_MARKS: Final = (b"ENV ", b"name: ", b"key: ", b"kind: ", b'; name="', b"secret set ")
 
 
 def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator[Find]:
@@ -82,8 +85,13 @@ def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator
                 yield from cells
                 position = text.find(b"\n", end, cells[0].start) + 1 or end  # past the header
                 continue
-        is_bound = around["binding"] is not None or name[0] == "-" or before.endswith(_MARKS)
-        is_near = verdict.spelling or _UNLIKE_WORDS.search(text, first, around.end())
+        is_marked = name[0] == "-" or not before or before.endswith(_MARKS)
+        is_bound = is_marked or around["binding"] is not None
+        is_near = (
+            verdict.spelling
+            or around["last_word"]
+            or _UNLIKE_WORDS.search(text, first, around.end())
+        )
         if not (is_bound or is_near):
             continue
         end = end_of(_NUMBER_WORD, text, end) if verdict.spelling else end
@@ -108,6 +116,8 @@ def _in_context(name: str, verdict: Telling | None, before: bytes, after: bytes)
     """A short name may be the middle of base64, or the end of a longer one: "page token"."""
     if len(before) > 24 and before[-1] in b"+/" and is_opaque(before[-24:].decode("latin-1")):
         return None
+    if before.endswith(b"</") and after == b">":
+        return None  # its opening tag has been read
     if (name == "PASS" and before.endswith(b"--- ")) or (name == "secret" and b"arn:" in before):
         return None  # a test's result, or where AWS keeps a secret
     if name.lower() not in ("key", "keys", "token"):

@@ -15,6 +15,7 @@ from spangate.redaction.appearance import (
     is_password_like,
     is_placeholder,
     is_random,
+    is_scrambled,
     is_token,
     is_unlike_an_id,
     is_uuid,
@@ -53,8 +54,24 @@ def _is_one_word(value: str) -> bool:
     return len(value) >= 6 and " " not in value and not is_ordinary(value)
 
 
+# What else stands under `password`: a package's version, or what a form says of a bad one.
+_NO_PASSWORD: Final = regex(
+    r"[\^~<>=]{0,2}\d{1,2}(?:\.\d{1,4})+|[\w ']{0,40}\b(?:is (?:required|invalid|incorrect)"
+    r"|too (?:short|long|common|weak|similar)|be (?:blank|empty|null)|(?:not|\w+n't) match"
+    r"|at least (?:\d|one)|must (?:contain|include|match))[\w ,.()'-]{0,100}"
+)
+_CAPTION: Final = regex(r"(?=[A-Z])(?:(?:New|Old|Current|Confirm|Repeat|Your|Enter your) )?(.*?):?")
+
+
 def _is_filled(value: str) -> bool:
-    return not is_placeholder(value) and not re.fullmatch(r"\d{1,2}(?:\.\d{1,4})+", value)
+    return not (is_placeholder(value) or _NO_PASSWORD.fullmatch(value) or _is_caption(value))
+
+
+def _is_caption(value: str) -> bool:
+    """True of `Password` and `Mot de passe`, as a file of translations has them."""
+    caption = _CAPTION.fullmatch(value) if len(value) < 32 and not value.isupper() else None
+    term = caption and _terms().fullmatch(caption[1].lower())
+    return bool(term and term.lastindex == 1 and "secret" not in term[0])
 
 
 def _is_long_base64(value: str) -> bool:
@@ -67,7 +84,8 @@ def _is_random_key(value: str) -> bool:
 
 def _is_keylike(value: str) -> bool:
     has_symbol = re.search("[!#$%^&*]", value[1:]) is not None
-    return _is_random_key(value) or (has_symbol and is_password_like(value))
+    is_typed = has_symbol and (is_password_like(value) or is_scrambled(value))
+    return is_typed or _is_random_key(value)
 
 
 _NUMBER: Final = regex(
@@ -168,7 +186,9 @@ _VOCABULARY: Final = (
         (
             _each("verification security one_time sms 2_fa mfa auth authentication", "code"),
             _each("authenticator access login reset door factor", "code"),
-            "验证码 驗證碼 校验码",
+            "best[aä]tigungscode code_de_v[eé]rification c[oó]digo_de_verifica(?:ci[oó]n|ção)",
+            "код_подтверждения проверочный_код код_из_смс",
+            "验证码 驗證碼 校验码 認証コード 確認コード 인증_번호",
         ),
         "cv[vc]",
     ),
@@ -255,7 +275,8 @@ def mention_patterns(in_json: bool) -> tuple[str, str, str]:
 _SUFFIX: Final = regex(
     r"(?: ?(?:\d+|value|string|str|text|hash|digest|confirm|confirmation|base|b 64"
     r"|header|prod|production"
-    r"|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again|repeat))*"
+    r"|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again|repeat"
+    r"|equals))*"
 )
 _DESCRIPTIVE_WORDS: Final = """
     type kind title description format pattern regex ref required name user username login id uid

@@ -13,6 +13,7 @@ from spangate.redaction.appearance import (
     is_identifier,
     is_password_like,
     is_random,
+    is_scrambled,
     is_unlike_an_id,
     is_weak_password,
     stands_out,
@@ -35,6 +36,8 @@ def near(mention: Mention) -> list[Range]:
         return []  # redacted before; going on would take more with each pass
     if mention.verdict.spelling:
         return _spelled(mention, mention.verdict.spelling)
+    if generated := _generated(mention):
+        return generated
     again = text.find(text[mention.start : mention.end], mention.end, end)  # it reads on from there
     ranges = list(_after(mention, end if again < 0 else again + 1))
     if ranges or mention.verdict is KEY:
@@ -134,6 +137,15 @@ _LINK: Final = regex(
 _DIRECT: Final = regex(r" (?:(?:is|was|to):? )?")
 _LINK_TO_DIGITS: Final = regex(r" |(?: for [\w ]+)?(?::| is) ")
 _TYPES: Final = regex(r"(?i)(?:fill|type|send_?keys|string|some|text|value)\(\W\Z")
+_ENDS_THE_LINE: Final = regex(rb"( [\w @.'-]{1,80}(?::| is) )([!#-&(-~]{8,64})(?=\r?\n|\Z)")
+
+
+def _generated(mention: Mention) -> list[Range]:
+    """A password that ends its sentence, and holds what would end a word: `q,Fh7;uLk>2e`."""
+    found = _ENDS_THE_LINE.match(mention.text, mention.end) if mention.verdict.certain else None
+    if found is None or not re.search(rb"[,;<>|(){}\[\]*=]", found[2].strip(b"*").rstrip(b".,;)=")):
+        return []
+    return [found.span(2)] if is_scrambled(found[2].decode()) and _links(found[1].decode()) else []
 
 
 def _after(mention: Mention, end: int) -> Iterator[Range]:

@@ -143,7 +143,8 @@ PERSONAL: Final = (
     Shape(
         "email",
         # An accented letter well before the `@` more likely ends the word in front.
-        rf"(?:[OoDd]')?[A-Za-z0-9](?:(?:{_LOCAL}|{_ACCENTED})*{_ACCENTED}"
+        rf"(?:(?:[A-Za-z0-9]{_LOCAL}*[._-])?[OoDd]')?"
+        rf"[A-Za-z0-9](?:(?:{_LOCAL}|{_ACCENTED})*{_ACCENTED}"
         rf"(?:{_LOCAL}?{_LOCAL}?|[._-]{_LOCAL}+)|{_LOCAL}*){_DOMAIN}",
         _email,
         hint=_DOMAIN,

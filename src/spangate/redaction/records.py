@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Final
 
 from spangate.lazy import regex
-from spangate.redaction.appearance import is_bare_key, is_opaque, is_placeholder, is_unlike_an_id
+from spangate.redaction.appearance import is_bare_key, is_opaque, is_passphrase, is_unlike_an_id
 from spangate.redaction.markers import PSEUDONYM
 from spangate.redaction.names import (
     HINT,
@@ -26,6 +27,7 @@ from spangate.values import Json, leaves
 
 MAX_QUESTION: Final = 600  # characters of arguments that may ask for a secret
 MAX_LABEL: Final = 200
+MAX_REPLY: Final = 64
 
 # Fields go by the last word of their name, so that `ParameterValue` is a `value`.
 _ROLES: Final = {
@@ -46,6 +48,8 @@ _READS: Final = regex(
 )
 _WRITES: Final = regex(r"\b(?:create|send|post|write|add|update|open|submit|save|list|search)\b")
 _NOT_ASKED: Final = regex(rf'"\w+":|\\[nrt]|[\w-]{{0,64}}\W{{0,4}}{PSEUDONYM.pattern}')
+_PRINTS_VARIABLE: Final = regex(r'"(?:printenv |echo (?:\\")?\$\{?)(\w+)\}?(?:\\")?"')
+_SENTENCE: Final = regex(r"[^.?!]+\??")
 _NAME: Final = regex(r"[\w.-]+")
 _JOINED_WORDS: Final = regex(r"[A-Za-z]{1,24}(?:[_/-][A-Za-z]{1,24}){1,6}")
 
@@ -85,8 +89,9 @@ class Record:
             return if_password_like(verdict)
         if word == "number" or not isinstance(value, str):
             return None
-        is_typed = _role(name) == "value" and " " not in value and self._is_form_field
-        return verdict if is_typed and not value.istitle() else if_no_word(verdict)
+        is_typed = _role(name) == "value" and self._is_form_field
+        is_caption = not is_passphrase(value) if " " in value else value.istitle()
+        return verdict if is_typed and not is_caption else if_no_word(verdict)
 
     def is_secret_data(self, name: str) -> bool:
         """Return whether a field is the data of a Kubernetes Secret, all of which is secret."""
@@ -172,6 +177,27 @@ def _column_name(column: Json) -> Json:
     return column[0] if column and isinstance(column, list) else column  # a cursor's description
 
 
+def asked_in(question: Json, reply: Json) -> list[Telling]:
+    """Return what a model's message asks for, if the user's next one may be just that."""
+    if not (type(question) is type(reply) is dict and reply.get("role") == "user"):
+        return []
+    answer = _last_text(reply)
+    is_words = (answer.isalpha() or " " in answer) and not answer[-1:].isdigit()
+    if is_words or len(answer) > MAX_REPLY:
+        return []
+    sentences = _SENTENCE.findall(_last_text(question)[-MAX_LABEL:])
+    words = _NAME.findall(" ".join([each for each in sentences if "?" in each] or sentences[-1:]))
+    verdicts = (telling(f"{first} {second}") for first, second in pairwise(["", *words]))
+    return [if_password_like(each) for each in dict.fromkeys(verdicts) if each and each is not HINT]
+
+
+def _last_text(message: dict[str, Json]) -> str:
+    content = message.get("parts") or message.get("content")
+    part = content[-1] if content and isinstance(content, list) else content
+    text = (part.get("content") or part.get("text")) if isinstance(part, dict) else part
+    return text.strip() if isinstance(text, str) else ""
+
+
 def asked_for(tool: str, arguments_json: str) -> Telling | None:
     """Return what a call says of its result, as `get_secret()` and `printenv DB_PASSWORD` do."""
     words = " ".join(words_of(tool))
@@ -180,7 +206,9 @@ def asked_for(tool: str, arguments_json: str) -> Telling | None:
     if verdict is HINT:  # a login returns a session
         return KEY._replace(accepts=is_opaque)
     if verdict is SECRET and reads:
-        return verdict._replace(accepts=lambda value: not is_placeholder(value))
+        return SECRET
+    if (variable := _PRINTS_VARIABLE.search(arguments_json)) and telling(variable[1]) is SECRET:
+        return SECRET
     if verdict is None or verdict is KEY:
         if _WRITES.search(words) or len(arguments_json) > MAX_QUESTION:
             return None

@@ -6,10 +6,12 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
+from itertools import chain
 from operator import attrgetter
 from time import monotonic
 from typing import Final
 
+from spangate.history import MAX_PLAIN_CHARACTERS
 from spangate.lazy import regex
 from spangate.redaction import echoes
 from spangate.redaction.capture import plain, well_formed
@@ -121,14 +123,24 @@ class Redactor:
 
     def span(self, span: Span) -> Span:
         """Redact every text of a span in place, cap its payloads and set their digests."""
-        has_messages = span.kind == "model" or span.history
-        return self._histories.span(span) if has_messages else self._span(span)
+        is_long_call = span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARACTERS
+        return self._histories.span(span) if is_long_call or span.history else self._span(span)
+
+    def spans(self, spans: list[Span]) -> list[Span]:
+        """Redact spans in place. What any shows to be a secret goes from the earlier ones too."""
+        for span in spans:
+            self.span(span)
+        if len(spans) > 1:
+            self.remove_repeats(spans)
+        return spans
 
     def remove_repeats(self, spans: Sequence[Span]) -> None:
         """Take each secret that redacted spans found out of all the spans of its run, in place.
 
         A span is redacted knowing only those before it. This goes back over the earlier ones.
         """
+        if not self._runs.by_id and not any("<secret:" in text for text in _texts_of(spans)):
+            return
         run_of = {span.trace_id: span.run_id for span in spans if span.run_id}
         runs: dict[str, list[Span]] = {}
         for span in spans:
@@ -262,8 +274,7 @@ class Redactor:
 
     def _recovered(self, spans: list[Span], known: Secrets) -> dict[str, str]:
         """The secrets of spans that another process redacted, where one is still in the clear."""
-        texts = [text for span in spans for text in _all_documents(span) if text]
-        texts += messages_of(spans)
+        texts = _texts_of(spans)
         marked = (text for text in texts if "<secret:" in text)
         pseudonyms = {each for text in marked for each in PSEUDONYM.findall(text)}
         pseudonyms -= set(known.values())
@@ -317,6 +328,11 @@ class Redactor:
                 self._scrubber = self._new_scrubber()
             self._variables, self._fresh_until = variables, monotonic() + _ENVIRONMENT_AGE_S
         return self._scrubber
+
+
+def _texts_of(spans: Sequence[Span]) -> list[str]:
+    documents = filter(None, chain.from_iterable(map(_all_documents, spans)))
+    return [*documents, *messages_of(spans)]
 
 
 def _lenient_parse(text: str) -> Json:

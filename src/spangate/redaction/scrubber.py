@@ -12,7 +12,7 @@ import msgspec
 
 from spangate.lazy import regex
 from spangate.redaction import records
-from spangate.redaction.appearance import stands_out
+from spangate.redaction.appearance import is_passphrase, stands_out
 from spangate.redaction.capture import well_formed
 from spangate.redaction.finder import Finder
 from spangate.redaction.markers import DROPPED, PSEUDONYM
@@ -81,7 +81,8 @@ class Scrubber:
         if isinstance(value, dict):
             return self._object(value, under, outer)
         if isinstance(value, (list, tuple)):
-            return self._array(value, under, outer)
+            items = self._array(value, under, outer)
+            return [self._parameter(item, outer) for item in items] if outer else items
         if type(value) is int and (under or abs(value) >= _SHORTEST_NUMBER):
             digits = str(value)
             redacted = self.value(digits, under) if len(digits) > 2 else digits
@@ -103,7 +104,8 @@ class Scrubber:
         if not isinstance(value, str):
             return self.value(value, verdict) if verdict.spelling else value
         lines = value.split("\n")
-        if len(lines) > MAX_ANSWER_LINES or (" " in value.strip() and not verdict.spelling):
+        may_have_spaces = verdict.spelling or (verdict.certain and is_passphrase(value.strip()))
+        if len(lines) > MAX_ANSWER_LINES or (" " in value.strip() and not may_have_spaces):
             return value
         return "\n".join(self._named(line, verdict) if line else line for line in lines)
 
@@ -169,7 +171,16 @@ class Scrubber:
             if len(items[0]) == 2 and 0 in columns:  # more likely a pair of name and value
                 columns = {0: records.if_no_word(columns[0])}
             return [self.value(items[0]), *self._rows(items[1:], items[0], columns)]
-        return [self.value(item, None, outer) for item in items]
+        redacted = [self.value(item, None, outer) for item in items]
+        for place in range(1, len(items)):
+            for verdict in records.asked_in(items[place - 1], items[place]):
+                redacted[place] = self.answer(redacted[place], verdict)
+        return redacted
+
+    def _parameter(self, item: Json, record: Record) -> Json:
+        """An item of a list, such as the parameters beside `SET password = ?`."""
+        is_password = type(item) is str and " " not in item and record.is_password("", item)
+        return self._named(item, SECRET) if is_password else item
 
     def _rows(self, rows: Sequence[Json], header: Json, columns: Columns) -> list[Json]:
         return [
