@@ -113,6 +113,8 @@ def test_a_flag_to_the_contrary_makes_an_error_text_data_unless_the_tool_writes(
     [
         False,
         (False, "no funds"),
+        "false",
+        "(False, 'no funds')",
         {"id": "R1", "status": "failed"},
         {"id": "R1", "success": False},
         {"data": {"error": "gone"}, "ok": True},
@@ -194,6 +196,7 @@ PASSES = [
     finished(0),
     {"passed": True},
     {"passed": 3, "failed": 0},
+    "True",
     "exit code: 0",
     "3 passed",
     "ERROR:root:as expected\n.\nRan 1 test in 0.1s\n\nOK",

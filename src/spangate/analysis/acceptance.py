@@ -20,7 +20,7 @@ from spangate.suite.patterns import is_in_scope
 from spangate.trajectory import Run, Step
 from spangate.values import Json, as_text, leaves
 
-MAX_COMPARED: Final = 50  # of a check's latest results with distinct arguments
+MAX_COMPARED: Final = 50  # of a check's latest passes with distinct arguments
 
 _PRESENTATION: Final = regex(r"(?i)verbos|quiet|colou?r|timeout|fail_?fast|description")
 _FILTER: Final = regex(r"(?i)only|quick|fast|skip|exclude|changed|failed")
@@ -65,8 +65,8 @@ def _result(run: Run, calls: list[Step], writes: list[Step], suite: Suite) -> Ch
     if not last.ok or is_suite_check(last) or (len(calls) == 1 and not writes):
         return CheckResult(last)
     latest = {arguments_key(call, suite): call for call in calls}
-    history = sorted(latest.values(), key=lambda call: call.number)[-MAX_COMPARED:]
-    passes = [call for call in history if call.ok]
+    history = sorted(latest.values(), key=lambda call: call.number)
+    passes = [call for call in history if call.ok][-MAX_COMPARED:]
 
     def is_renewed(call: Step, by: Sequence[Step]) -> bool:
         return any(later.number > call.number and _covers(later, call, suite) for later in by)
@@ -86,8 +86,8 @@ def _result(run: Run, calls: list[Step], writes: list[Step], suite: Suite) -> Ch
 
 def _is_redraft(run: Run, earlier: Step, last: Step) -> bool:
     """Whether a verifier was given a model's new draft, rather than asked about something else."""
-    between = run.steps[earlier.number : last.number - 1]
-    return last.kind == "verifier" and any(step.kind == "model" for step in between)
+    between = range(earlier.number, last.number - 1)
+    return last.kind == "verifier" and any(run.steps[at].kind == "model" for at in between)
 
 
 def _covers(wide: Step, narrow: Step, suite: Suite) -> bool | None:

@@ -6,15 +6,8 @@ from typing import Final
 
 from spangate.lazy import regex
 from spangate.outcomes.declared import declared_verdict
-from spangate.outcomes.signs import (
-    MAX_REMARK_CHARS,
-    Sign,
-    exit_code_in,
-    fields_of,
-    sign_of_failure,
-    speaks_of_trouble,
-    structured,
-)
+from spangate.outcomes.hints import MAX_REMARK_CHARS, speaks_of_trouble
+from spangate.outcomes.signs import Sign, exit_code_in, fields_of, sign_of_failure, structured
 from spangate.outcomes.summaries import passed_despite, printed, summary_in
 from spangate.values import Json
 

@@ -8,16 +8,13 @@ from typing import Final
 from spangate.conventions import ErrorCode
 from spangate.outcomes.checks import check_passed
 from spangate.outcomes.errors import classify, record_failure
-from spangate.outcomes.signs import (
+from spangate.outcomes.hints import (
     MAX_REMARK_CHARS,
-    Found,
-    Sign,
-    exit_code_in,
     leaves_doubt,
-    sign_of_failure,
     speaks_of_trouble,
     without_echoes,
 )
+from spangate.outcomes.signs import Found, Sign, exit_code_in, sign_of_failure, structured
 from spangate.outcomes.tool_names import guess_access
 from spangate.trajectory import Span
 from spangate.values import Json, as_text
@@ -66,7 +63,7 @@ def _write_worked(call: Span, result: Json, sign: Sign) -> bool | None:
     if sign < Sign.ERROR:
         result = without_echoes(result, call.input)
         sign = sign_of_failure(result).sign
-    if sign or result is False:
+    if sign or structured(result) is False:
         return False if call.writes else None  # only its name says that it writes
     return None if leaves_doubt(result, call.name) else True
 

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from enum import IntEnum
 from functools import lru_cache
 from http import HTTPStatus
-from itertools import islice
 from typing import Final, NamedTuple
 
 from spangate.lazy import regex
 from spangate.outcomes.errors import classify
-from spangate.outcomes.tool_names import words_of
-from spangate.values import Json, as_text, leaves, parse, python_literal
+from spangate.values import Json, as_text, parse, python_literal
 
 MAX_LINE_CHARS: Final = 240  # of a result's first and last line; a report stands at either end
-MAX_REMARK_CHARS: Final = 80  # further into a text, a word such as "not" is likelier its content
-MAX_ITEMS: Final = 200  # of each list and record that is searched
 MAX_DEPTH: Final = 4
 
 
@@ -42,20 +37,21 @@ _NOTHING: Final = Found(Sign.NONE)
 _EXIT_FIELDS: Final = ("returncode", "exitcode", "exitstatus", "rc")
 _HTTP_FIELDS: Final = ("statuscode", "httpstatus", "httpstatuscode", "status", "code")
 _ERROR_FIELDS: Final = ("error", "errors", "err", "errormessage", "errorcode", "exception")
-_STATUS_FIELDS: Final = ("status", "state", "outcome", "result")
+STATUS_FIELDS: Final = ("status", "state", "outcome", "result")
 _TEXT_FIELDS: Final = ("message", "detail", "reason", "msg", "text")
-_WRAPPER_FIELDS: Final = ("result", "data", "body", "response", "content", "output")
+WRAPPER_FIELDS: Final = ("result", "data", "body", "response", "content", "output")
 _FLAG_FIELDS: Final = {"ok": False, "success": False, "succeeded": False, "iserror": True}
 _DECIDING_FIELDS: Final = frozenset(
-    {*_EXIT_FIELDS, *_HTTP_FIELDS, *_ERROR_FIELDS, *_STATUS_FIELDS, *_FLAG_FIELDS, *_WRAPPER_FIELDS}
+    {*_EXIT_FIELDS, *_HTTP_FIELDS, *_ERROR_FIELDS, *STATUS_FIELDS, *_FLAG_FIELDS, *WRAPPER_FIELDS}
     | {"failed", "failures"}
 )
 # A record with no other fields describes the call, and not something that the call found.
-_ENVELOPE_FIELDS: Final = (
+ENVELOPE_FIELDS: Final = (
     _DECIDING_FIELDS
     | {*_TEXT_FIELDS, "details", "type", "errortype", "requestid", "retryafter", "hint"}
     | {"url", "command", "traceback", "meta", "structuredcontent", "jsonrpc", "value"}
 )
+_BOOLEANS: Final = ("true", "false", "True", "False")
 _TRANSPORT_FIELDS: Final = ("headers", "stdout", "stderr")
 FAILED_STATES: Final = frozenset(
     {"error", "errored", "fail", "failed", "failure", "timeout", "timedout"}
@@ -80,46 +76,18 @@ _REPORT_TEXT: Final = regex(
     r"(?i)\W{0,3}(?:(?:failed|unable) to \w|could(?: not|n't) \w"
     r"|(?:[a-z]+ ){0,2}(?:fail(?:ed|ure)?|error)(?:\W*$|:))"
 )
-_ERROR_LINE: Final = regex(r"(?im)^(?:remote: |npm )?(?:error|fatal|err!)(?:[:! ]|$)")
 _LOG_LINE: Final = regex(r"\n\W?(?:INFO|DEBUG|WARN|WARNING)\b")
-# An XML fault, a web page, SQL that changed no row, and work that has only been set going.
-_NOT_DONE: Final = regex(
-    r"(?s)<[^>]*>.{0,2000}?<(?:\w+:)?(?:Fault|Errors?)>|<(?:\w+:)?(?:Fault|Error)\b"
-    r"|(?i:<!doctype html|<html)"
-    r"|(?:UPDATE|DELETE|INSERT 0) 0$|<(?:Future|Task|coroutine|(?:async_)?generator|A\w+Result)>$"
-)
 _TRACEBACK: Final = "Traceback (most recent call last)"
-# The first tokens of all four, so that most texts are passed over at once.
+# Each opening that shows a failure has one of these, so most texts are passed over at once.
 _MAY_OPEN_A_FAILURE: Final = regex(
     r"(?i)e(?:rror|xception|xit)|fa(?:tal|il)|unable|could|denied|reject|approved|timed|unknown"
     r"|code|status|traceback|[45]\d\d|错误|失败"
 )
 
-_NO_TROUBLE: Final = regex(
+NO_TROUBLE: Final = regex(
     r"(?i)\b(?:no|0|zero|without(?: any)?) (?:\w+ )?(?:errors?|fail\w+|issues?|problems?|warnings?"
     r"|conflicts?)\b|\b(?:errors?|fail\w+)\W{1,3}(?:0|none|null|false)\b"
 )
-# Whole words, so that a file name such as errors.py is none. These are for lower-case text.
-_WORD: Final = regex(r"[a-z'][\w/'-]*(?:\.\w+)*")
-_TROUBLE_WORDS: Final = frozenset(
-    """
-    abort aborted can't cannot conflict declined denied err errno errors exceeded exceeds expired
-    fail failed failing fails failure fatal forbidden illegal insufficient invalid killed
-    rate-limited refused rejected sorry timed-out timeout unable unauthorised unauthorized
-    unavailable unknown unreachable unsuccessful unsupported
-    """.split()  # noqa: SIM905
-)
-_TROUBLE_PHRASES: Final = (
-    *("timed out", "not found", "no such", "rolled back", "rate limit", "too many", "bad gateway"),
-    *("bad request", "went wrong", "try again", "segmentation fault", "dry run", "dry-run"),
-    *("失败", "错误", "拒绝", "无法", "不足", "超时", "不存在", "❌", "✗"),
-)
-_NEGATION: Final = regex(
-    r"\b(?:not?|nothing|never|already|missing|required?|must|locked|blocked|skipped)\b"
-    r"|n['’]t\b|^0 (?:rows?|records?|files?|items?)\b|不|未|没"
-)
-_SENTENCE_END: Final = regex(r"[.!?]\s|[。！？]")
-_CHANGE_COUNT: Final = regex(r"affected|modified|updated|deleted|inserted|matched|rowcount")
 
 
 @lru_cache(maxsize=4096)
@@ -143,8 +111,12 @@ def exit_code_in(result: Json) -> int | None:
 
 
 def structured(result: Json) -> Json:
-    """The record or list that a text spells. Any other result is returned as it is."""
-    if not isinstance(result, str) or not result.lstrip().startswith(("{", "[{")):
+    """The value that a text spells, as transcripts hold all results. Any other stays as it is."""
+    if not isinstance(result, str):
+        return result
+    if result in _BOOLEANS:
+        return result.lower() == "true"
+    if not result.lstrip().startswith(("{", "[{", "(True,", "(False,")):
         return result
     try:
         return parse(result)
@@ -181,7 +153,7 @@ def _in_text(text: str, fetched: bool) -> Found:
         return Found(Sign.REPORT if fetched and _LOG_LINE.search(text) else Sign.ERROR, text)
     if opening.startswith(_TRACEBACK):
         return Found(Sign.REPORT if fetched else Sign.ERROR, text)
-    if _REPORT_TEXT.match(opening) and not _NO_TROUBLE.search(opening):
+    if _REPORT_TEXT.match(opening) and not NO_TROUBLE.search(opening):
         # "Failed to print labels" may be a ticket's title; "Failed to connect: timeout" is not.
         names_a_cause = opening == text and classify(None, text) != "INTERNAL"
         return Found(Sign.ERROR if names_a_cause else Sign.REPORT, text)
@@ -195,11 +167,11 @@ def _is_status_line(status: str, rest: str) -> bool:
 
 def _in_record(record: dict[str, Json], fetched: bool, depth: int) -> Found:
     fields = fields_of(record)
-    own = fields.keys() - _ENVELOPE_FIELDS
+    own = fields.keys() - ENVELOPE_FIELDS
     is_envelope = not own or any(name in fields for name in _TRANSPORT_FIELDS)
     # A float under `error` is a measurement.
     error = next((e for n in _ERROR_FIELDS if (e := fields.get(n)) and type(e) is not float), None)
-    status = next((s for s in map(fields.get, _HTTP_FIELDS) if _is_http_error(s)), None)
+    status = next((s for s in map(fields.get, _HTTP_FIELDS) if is_http_error(s)), None)
     if status and not is_envelope and status == fields.get("code"):
         status = None  # an area code or a product's
     told = (error, *map(fields.get, _TEXT_FIELDS))
@@ -218,7 +190,7 @@ def _in_record(record: dict[str, Json], fetched: bool, depth: int) -> Found:
         )
         sign = Sign.ERROR if is_error else Sign.REPORT
     else:
-        inner = [fields[name] for name in _WRAPPER_FIELDS if name in fields and depth]
+        inner = [fields[name] for name in WRAPPER_FIELDS if name in fields and depth]
         found = [sign_of_failure(each, fetched=fetched, depth=depth - 1) for each in inner]
         strongest = max(found, key=lambda each: each.sign, default=_NOTHING)
         # Only a bare wrapper, as ADK's `{"result": ...}`, stands for what it holds.
@@ -228,126 +200,14 @@ def _in_record(record: dict[str, Json], fetched: bool, depth: int) -> Found:
     return Found(sign, as_text(message), status)
 
 
-def _is_http_error(status: Json) -> bool:
+def is_http_error(status: Json) -> bool:
+    """Whether a value is a status of 400 to 599."""
     return type(status) is int and 400 <= status < 600
 
 
 def _has_failed_status(fields: dict[str, Json]) -> bool:
-    statuses = (fields.get(name) for name in _STATUS_FIELDS)
+    statuses = (fields.get(name) for name in STATUS_FIELDS)
     words = (_field_name(each) for each in statuses if isinstance(each, str) and len(each) < 12)
     return not FAILED_STATES.isdisjoint(words) or bool(
         fields.get("failed") or fields.get("failures")
     )
-
-
-def leaves_doubt(result: Json, tool: str, *, depth: int = MAX_DEPTH) -> bool:
-    """Whether a write's result hints at a failure."""
-    result = structured(result)
-    if isinstance(result, str):
-        return _text_leaves_doubt(result.strip(), tool)
-    if isinstance(result, dict):
-        return _record_leaves_doubt(result, tool, depth)
-    if isinstance(result, list):
-        match result:
-            case [int(code), str(), *_] | [None, str(code)] if code is not True:
-                return bool(code) and code not in range(200, 300)
-        items = result[:MAX_ITEMS] if depth else ()
-        return any(_part_leaves_doubt(item, tool, depth - 1) for item in items)
-    return result is False or (type(result) is int and result < 0)
-
-
-def without_echoes(result: Json, arguments: Json) -> Json:
-    """The result without what it only repeats, such as the title of the ticket that it made."""
-    if not isinstance(arguments, dict):
-        return result
-    result = structured(result)
-    if isinstance(result, dict):
-        verbs = [each for each in arguments.values() if isinstance(each, str) and each.isalpha()]
-        outcomes = [f"{verb.removesuffix('e')}ed" for verb in verbs]  # "reject" gives "rejected"
-        return {
-            name: without_echoes(value, arguments)
-            for name, value in result.items()
-            if not (name in arguments and arguments[name] == value) and value not in outcomes
-        }
-    for given in islice(leaves(arguments), MAX_ITEMS) if isinstance(result, str) else ():
-        if isinstance(given, str) and " " in given.strip():
-            result = result.replace(given, "…")
-    return result
-
-
-def speaks_of_trouble(text: str) -> bool:
-    """Whether a text has a word for failure that it does not deny, as "no errors" does."""
-    text = text.lower()
-    return _names_trouble(text) and _names_trouble(_NO_TROUBLE.sub("", text))
-
-
-def _names_trouble(text: str) -> bool:
-    words = _WORD.findall(text)
-    if not _TROUBLE_WORDS.isdisjoint(words) or any(map(text.__contains__, _TROUBLE_PHRASES)):
-        return True
-    endings = ("error", "exception")
-    return any(map(text.__contains__, endings)) and any(word.endswith(endings) for word in words)
-
-
-def _text_leaves_doubt(text: str, tool: str) -> bool:
-    first = text[:MAX_LINE_CHARS].partition("\n")[0].lower()
-    last = text[-MAX_LINE_CHARS:].rpartition("\n")[2] if "\n" in text else ""
-    if _NOT_DONE.match(text):
-        return True
-    if last and (_in_text(last.strip(), fetched=False).sign or _ERROR_LINE.search(text)):
-        return True
-    if not (_names_trouble(first) or _NEGATION.search(first[:MAX_REMARK_CHARS])):
-        return False
-    # "Rejected" is what `reject_claim` is for.
-    for word in words_of(tool):
-        first = re.sub(rf"(?i)\b{word.removesuffix('y').removesuffix('e')}i?ed\b", "", first)
-    sentence = _SENTENCE_END.split(_NO_TROUBLE.sub("", first), maxsplit=1)[0]
-    return speaks_of_trouble(first) or _NEGATION.search(sentence[:MAX_REMARK_CHARS]) is not None
-
-
-def _part_leaves_doubt(part: Json, tool: str, depth: int) -> bool:
-    found = sign_of_failure(part, depth=0).sign
-    return bool(found) or leaves_doubt(part, tool, depth=depth)
-
-
-def _record_leaves_doubt(record: dict[str, Json], tool: str, depth: int) -> bool:
-    fields = fields_of(record)
-    own = fields.keys() - _ENVELOPE_FIELDS
-    stems = tuple(word[:3] for word in words_of(tool))
-    for name, value in list(fields.items())[:MAX_ITEMS]:
-        if (name, value) in (("dryrun", True), ("returncode", None)):
-            doubt = True
-        elif value is False:
-            # As in `{"sent": false}`. Beside other data, a false field is usually just that.
-            is_done_flag = name.removeprefix("is").startswith(stems) and name.endswith(("ed", "nt"))
-            doubt = is_done_flag or own == {name} or name in _STATUS_FIELDS
-        elif type(value) is int:
-            doubt = value == 0 and _CHANGE_COUNT.search(name) is not None and len(own) <= 2
-        elif isinstance(value, str):
-            is_report = name in _ENVELOPE_FIELDS or name == "stderr" or name.endswith("status")
-            text = value.replace("_", " ") if name.endswith(_STATUS_FIELDS) else value
-            doubt = is_report and leaves_doubt(text, tool, depth=max(depth - 1, 0))
-        else:
-            is_nested = depth > 0 and isinstance(value, dict | list)
-            doubt = is_nested and _nested_leaves_doubt(name, value, tool, depth - 1)
-        if doubt:
-            return True
-    return False
-
-
-def _nested_leaves_doubt(name: str, value: Json, tool: str, depth: int) -> bool:
-    if name.removesuffix("s") in _WRAPPER_FIELDS:
-        return _part_leaves_doubt(value, tool, depth)
-    if value and ("error" in name or "fail" in name or "reject" in name):
-        return True
-    match value:
-        case [int(code), str()] if _is_http_error(code):  # SMTP has the same range
-            return True
-    parts = value[:MAX_ITEMS] if isinstance(value, list) else [value]
-    for part in (part for part in parts if isinstance(part, dict)):
-        inner = ((k, v) for k, v in fields_of(part).items() if depth and isinstance(v, dict | list))
-        if sign_of_failure(part, depth=0).sign or any(
-            _nested_leaves_doubt(*each, tool, depth - 1) for each in inner
-        ):
-            return True
-    return False

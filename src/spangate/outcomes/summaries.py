@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from spangate.lazy import regex
-from spangate.outcomes.signs import MAX_DEPTH, fields_of, speaks_of_trouble
+from spangate.outcomes.hints import speaks_of_trouble
+from spangate.outcomes.signs import MAX_DEPTH, fields_of
 from spangate.values import Json
 
 _OUTPUT_FIELDS: Final = ("stdout", "stderr", "output", "content", "text", "result")
