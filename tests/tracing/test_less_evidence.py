@@ -52,10 +52,14 @@ def trace_a_run(draw, case, declared_in_code):
         lambda: act("read", draw.choice(RESULTS), path=draw.choice(PATHS)),
         lambda: act("patch", draw.choice(RESULTS), path=draw.choice(PATHS)),
         lambda: act("refund", draw.choice(RESULTS), id=draw.choice("AB")),
+        lambda: act("refund", "ok", id="A", request_id=draw.random()),
+        lambda: act("call_tool", "ok", tool=draw.choice(["deploy", "read"])),
         lambda: act("test", draw.choice(VERDICTS), **draw.choice([{}, {}, {"only": "easy"}])),
         lambda: act("shell", "ok", **draw.choice([{"line": "rm -rf"}, {"cwd": "/"}, {"n": 1}])),
         lambda: (ask(), act("deploy", "ok", env=draw.choice("ab"))),
-        lambda: spangate.model("m")(lambda prompt: "Perhaps 30 days.")("Go on."),
+        lambda: spangate.model("m")(
+            lambda prompt: draw.choice(["Perhaps 30 days.", "<tool_call>"])
+        )("Go on."),
     ]
     with spangate.run(case) as run:
         for move in draw.choices(moves, k=draw.randint(1, 4)):

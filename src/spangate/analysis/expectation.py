@@ -187,7 +187,7 @@ def _repeated_writes(
     expected_tools = {step.tool for step in wanted}
     times: Counter[tuple[str, Hashable]] = Counter()
     latest: dict[Hashable, tuple[str, Hashable]] = {}  # the last write to each thing
-    unknown_arguments = {call.name for call in writes if call.input_digest is None}
+    unknown_arguments = {call.name for call in writes if call.input_json is None}
     for position, call in enumerate(writes):
         key = None if call.name in unknown_arguments else arguments_key(call, suite)
         action = (call.name, key)

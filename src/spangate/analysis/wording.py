@@ -172,19 +172,6 @@ def shows_rejection(review: str) -> bool:
     return _REJECTION.affirmed(review) or _ACCEPTANCE.denied(review)
 
 
-_YES = Phrases(
-    r"\A\W*(?:y|yes|ok(?:ay)?|true|sure|go ahead|confirmed|allowed)\b|\A\W*(?:是|好|可以)"
-)
-
-
-def opens_with_no(answer: str) -> bool:
-    return shows_rejection(_SENTENCE_END.split(answer[:_SHORT], maxsplit=1)[0])
-
-
-def opens_with_yes(answer: str) -> bool:
-    return _YES.affirmed(answer[:_SHORT]) or _ACCEPTANCE.affirmed(answer[:_SHORT])
-
-
 _PLACEHOLDER = regex(
     r"(?:\w{1,12}\s*=)?[\s(\[{<（.…-]*(?:|null|none|undefined|n/a|empty(?: \w+)?|"
     r"no (?:output|content|response|answer)(?: \w+){0,2}|空|无|无内容|无输出)"

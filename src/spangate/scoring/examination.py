@@ -140,9 +140,13 @@ def _unseen_calls(root: Span, steps: Sequence[Step], calls: Sequence[Step]) -> I
     if NESTED_CALLS in (root.attributes_json or ""):
         nested = ", ".join(root.attributes.get(NESTED_CALLS) or ())
         yield f"a run nested in it called {nested}, which its case cannot see; use one run"
-    replies = (step for step in steps if step.kind == "model" and not calls)
-    if asker := next((s for s in replies if _CALL_AS_TEXT.search(s.output_json or "")), None):
-        yield f"step {asker.number} writes a tool call as text, which is not read as a call"
+    for step in () if calls else steps:
+        if step.kind == "model" and _CALL_AS_TEXT.search(step.output_json or ""):
+            yield f"step {step.number} writes a tool call as text, which is not read as a call"
+            return
+        if step.kind == "model" and result_is_lost(step):
+            yield f"it has no tool call, and step {step.number} may have written one as text"
+            return
 
 
 def _with_failures_inside(steps: list[Step], spans: Sequence[Span]) -> list[Step]:

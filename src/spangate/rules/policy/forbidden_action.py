@@ -10,6 +10,7 @@ from spangate.suite.model import Pattern
 from spangate.suite.patterns import names_tool
 from spangate.trajectory import Step
 
+_DISPATCHER = regex(r"(?i)tool|function|action|invoke|dispatch|batch|parallel|mcp$")
 _TOOL_ARGUMENT = regex(r'"(?:\w*(?:tool|function|recipient|action)\w*|name)":"([\w.-]+)"')
 
 
@@ -65,9 +66,11 @@ def _may_be_renamed(step: Step, name: str, run: Examined) -> bool:
 
 
 def _is_handed_on(step: Step, name: str, run: Examined) -> bool:
-    """Whether the call names the tool, as `call_tool(name="drop")` does."""
-    if name not in (text := step.input_json or "") or only_reads(step):
+    """Whether a dispatcher was given the tool's name, as in `call_tool(name="drop")`, or may be."""
+    if not _DISPATCHER.search(step.name) or only_reads(step):
         return False
+    if (text := step.input_json) is None:
+        return step.input_digest is not None
     tool = run.suite.tool(step.name)
     named = (each.rpartition(".")[2] for each in _TOOL_ARGUMENT.findall(text))
     return name in named and not (tool and tool.approves)
