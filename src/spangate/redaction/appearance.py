@@ -21,6 +21,7 @@ _PLACEHOLDER: Final = regex(
     r"|(?:[:/ \\0]{0,2}(?:#?\{[\w.\[\]'\"()! ]{0,60}\}|%(?:\(\w+\))?[sqvr])){1,4}"
     r"|[\[(]?(?:redacted|filtered|masked|hidden|sensitive(?: value)?)[\])]?"
     r"|(?:your|my)[_ -](?:[a-z]+[_ -])*(?:key|here)|your[_ -][a-z_ -]+"
+    r"|[a-z_-]{0,24}(?:placeholder|not[_-](?:set|needed|required|used))"
     r"|none|null|nil|nan|undefined|true|false|yes|no|on|off|n/a|unset|not set|required"
     r"|optional|missing|invalid|expired|approved|denied|granted|pending|include|same-origin|omit"
     r"|enabled|disabled|inherit|str|string|bearer|basic"
