@@ -47,6 +47,15 @@ def test_a_planted_secret_gets_the_pseudonym_of_its_whole_value(line):
         assert other.json(output) == output
 
 
+def test_a_long_text_is_redacted_as_a_short_one_is():
+    """It takes another way through the scan."""
+    filler = "\n\n" + "Nothing to see.\n" * 40
+    for line in lines_of("plants.txt"):
+        around, _, own = line.partition("⇒")
+        text = "Read on.\n\n" + around.replace("@@", own or VALUES[0]) + "\n\nThe end."
+        assert other.text(text + filler) == other.text(text) + filler
+
+
 @pytest.mark.parametrize("text", lines_of("ordinary.txt"))
 def test_ordinary_values_stay_whole(text):
     assert redactor.text(text) == text
