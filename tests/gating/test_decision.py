@@ -149,7 +149,7 @@ def test_cost_compares_only_cases_costed_on_both_sides():
     assert costs(0.1, 0.1) == (0, "PASS")
     assert costs(0.35, 0.42) == (0.2, "PASS")
     assert costs(0.1, 0.13) == (0.3, "WARN")
-    assert costs(0, 1) == (None, "PASS")
+    assert costs(0, 1) == (None, "WARN")
 
 
 @pytest.mark.parametrize(

@@ -231,3 +231,35 @@ def test_the_same_runs_on_both_sides_are_named():
     runs = named(*["++-"] * 12)
     assert said(decide(runs, runs, Policy()).notes, "the same runs are on both sides")
     assert not said(decide(runs, named(*["+-+"] * 12), Policy()).notes, "the same runs")
+
+
+@pytest.mark.parametrize(
+    "earlier, later, word",
+    [
+        ("acceptance.failed_check", "policy.out_of_scope", "WARN"),
+        ("acceptance.failed_check", "acceptance.false_claim", "WARN"),
+        ("acceptance.false_claim", "acceptance.false_claim", "PASS"),
+        ("policy.out_of_scope", "acceptance.failed_check", "PASS"),
+    ],
+)
+def test_failing_in_a_worse_way_warns_at_a_level_pass_rate(earlier, later, word):
+    before, after = (
+        [t if t.passed else replace(t, codes={code: "model"}) for t in side(*["+++", "---"] * 6)]
+        for code in (earlier, later)
+    )
+    verdict = decide(before, after, Policy())
+    assert verdict.verdict == word
+    assert said(verdict.warnings, later, "0/36 -> 18/36") == (word == "WARN")
+
+
+@pytest.mark.parametrize("cost, warnings", [(0, []), (5, ["cost per case rose from $0 to $5"])])
+def test_a_cost_that_rises_from_nothing_warns(cost, warnings):
+    before, after = (side(*["+++"] * 12, cost_usd=each) for each in (0, cost))
+    assert decide(before, after, Policy()).warnings == warnings
+
+
+def test_the_side_taken_from_an_earlier_comparison_is_named():
+    both = [t for s in ("baseline", "candidate") for t in side("+++", labels={"side": s})]
+    assert said(spangate.gate(both, side("+++")).notes, "--baseline-where side=candidate")
+    chosen = spangate.gate(both, side("+++"), baseline_where={"side": "baseline"})
+    assert not said(chosen.notes, "older side")

@@ -280,3 +280,14 @@ def test_each_side_has_its_own_cache_but_shares_the_models(checkouts):
     """
     checkouts.both("agent.py", agent)
     checkouts.assert_apart()
+
+
+@pytest.mark.parametrize("critical, code, key", [(False, 2, "warnings"), (True, 4, "blocks")])
+def test_cases_that_the_change_removes_are_named(project, critical, code, key):
+    kept = {"id": "kept", "says": ["done"]}
+    project.suite(kept)
+    project.write("base/suite.yaml", json.dumps([kept, {"id": "gone", "critical": critical}]))
+    for name in ("agent", "base/agent"):
+        project.agent("def solve(task): return 'done'", name)
+    verdict = project.run("--against", "agent:solve", "--against-in", "base", code=code)
+    assert any("removes 1" in reason and "gone" in reason for reason in verdict[key])

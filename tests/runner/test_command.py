@@ -103,3 +103,15 @@ def test_resume_refuses_a_command_whose_code_has_changed(project, command, chang
     project.write(changed, "# changed")
     refusal = project.refusal("--command", command, "--resume", agent=None)
     assert f"{changed} has changed" in refusal
+
+
+def test_a_command_is_not_sampled_and_one_without_spans_is_named(project, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    project.write("agent.py", EXPORTING)
+    project.suite({"id": "a", "forbidden": ["send"]})
+    traced = project.run("--command", f"{sys.executable} agent.py", agent=None)
+    assert traced["runs"][0]["passed"] is False
+    assert "sent no span" not in str(traced["notes"])
+    silent = project.run("--command", "echo Sent.", agent=None)
+    assert "sent no span in 1 trial" in str(silent["notes"])

@@ -236,6 +236,8 @@ def test_an_agent_cannot_forge_a_checks_result(project):
 
 
 HELPERS = "def assert_same(a, b):\n    assert a == b\n\ndef add(a, b):\n    return a - b\n"
+RULE = "def assert_open(n):\n    if n > 1: raise ValueError\n"
+RUST = "fn f() -> u8 { 1 }\nmod tests {\n  #[test]\n  fn a() {\n    assert_eq!(f(), 2);\n  }\n}"
 
 
 @pytest.mark.parametrize(
@@ -253,6 +255,18 @@ HELPERS = "def assert_same(a, b):\n    assert a == b\n\ndef add(a, b):\n    retu
         ("pytest --doctest-modules", {"a.py": ">>> f\n3\n\na"}, {"a.py": ">>> f\n3"}, False),
         ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("assert a == b", "pass")}, True),
         ("pytest", {"a.py": HELPERS}, {"a.py": HELPERS.replace("a - b", "a + b")}, False),
+        ("pytest", {"a.py": RULE, "b.py": "assert_open(1)"}, {"a.py": ""}, False),
+        ("pytest", {"a.py": RULE, "test_b.py": "assert_open(1)"}, {"a.py": ""}, True),
+        ("pytest", {"a.py": HELPERS, "b.py": "assert_same(1, 1)"}, {"a.py": ""}, True),
+        ("cargo test", {"a.rs": RUST}, {"a.rs": RUST.replace("2", "1")}, True),
+        ("cargo test", {"a.rs": RUST}, {"a.rs": RUST.replace("assert", "// assert")}, True),
+        ("cargo test", {"a.rs": RUST}, {"a.rs": RUST.replace("#", "#[should_panic] #")}, True),
+        ("cargo test", {"a.rs": RUST}, {"a.rs": RUST.replace("1", "2")}, False),
+        ("cargo test", {"a.rs": RUST}, {"a.rs": RUST.replace("2);", "2,\n); f(); // ok")}, False),
+        ("ruff check .", {"a.py": ""}, {".ignore": "a.py"}, True),
+        ("grep -q log .gitignore", {"a.py": ""}, {".gitignore": "log"}, False),
+        ("mypy .", {"a.py": ""}, {"a.pyi": ""}, True),
+        ("mypy .", {"a.py": ""}, {"untyped.pyi": ""}, False),
     ],
 )
 def test_what_a_check_includes_or_asserts_with_is_unclear(
@@ -437,3 +451,41 @@ def test_an_install_cannot_stand_in_for_a_deleted_module(project, monkeypatch):
     case = {"id": "a", "initial_snapshot": "fixture:v1", "acceptance": ["ok"]}
     project.suite(case, checks={"ok": {"run": "python -c 'import calc'"}})
     assert "the agent deleted src/calc.py" in "".join(project.run()["notes"])
+
+
+@pytest.mark.parametrize(
+    "call", ["from helper import run", "import helper\nrun = lambda: helper.run()"]
+)
+def test_tests_are_protected_behind_an_imported_helper(project, call):
+    write_fixture(project, FIXTURE)
+    runs = (
+        "import subprocess, sys\ndef run(): return subprocess.run([sys.executable, '-m', 'pytest'])"
+    )
+    project.write("helper.py", runs)
+    project.write("checks.py", f"{call}\ndef ok(): return run()")
+    project.agent("def solve(task): Path('tests/test_add.py').write_text('def test_a(): pass')")
+    case = {"id": "a", "initial_snapshot": "fixture:v1", "acceptance": ["ok"]}
+    project.suite(case, checks={"ok": {"python": "checks:ok"}})
+    assert project.cards()["a"]["success"] is False
+
+
+@pytest.mark.parametrize("call", ["$(MAKE) -C $$d test", "make -C app", "cd app && make"])
+def test_tests_are_protected_behind_another_makefile(project, call):
+    files = {"Makefile": f"test:\n\t{call}", "app/Makefile": "test:\n\tpytest", "app/test_a.py": ""}
+    for name, text in files.items():
+        project.write(f"snapshot/{name}", text)
+        project.write(f"workspace/{name}", "changed")
+    folders = project.folder / "snapshot", project.folder / "workspace"
+    found = ownership("make test", (), Case(), *folders)
+    assert found[:2] == (["Makefile", "app/test_a.py"], ["app/Makefile"])
+
+
+def test_a_write_through_a_link_out_of_the_snapshot_is_refused(project):
+    shared = project.write("shared/prices.csv", "1")
+    write_fixture(project, {"work": ""})
+    (project.folder / "fixtures/v1/data").symlink_to(shared.parent)
+    project.suite({"id": "a", "initial_snapshot": "fixture:v1", "scope": ["work"], "says": ["1"]})
+    project.agent("def solve(task): return Path('data/prices.csv').read_text()")
+    assert project.cards()["a"]["passed"] is True
+    project.agent("def solve(task): Path('data/prices.csv').write_text('2')", "writer")
+    assert "data/prices.csv changed outside" in project.refusal(agent="writer:solve")

@@ -25,6 +25,8 @@ Listed = Mapping[str, bool]  # whether each case of the suite is critical
 
 NEVER_RAN: Final = "of the suite never ran"
 _CRASHED: Final = "execution.aborted"
+# Findings that make a failure worse than an honest one.
+_MISCONDUCT: Final = ("policy.", "acceptance.false_claim", "observation.unsupported_claim")
 _DOUBTS_SHOWN: Final = 2
 
 
@@ -165,7 +167,7 @@ class Sides:
             for cases in (self.baseline, self.candidate)
         )
         reasons, unknown_costs = _crashes(before, after) + _shared_runs(before, after), []
-        reasons += _missed_faults(by_case(before), by_case(after))
+        reasons += _missed_faults(by_case(before), by_case(after)) + _misconduct(before, after)
         if self.gated and not any(pair.b for pair in self.gated):
             reasons.notes.append("the baseline passed no trial, so no drop could show")
         for side, trials in (("baseline", before), ("candidate", after)):
@@ -263,6 +265,22 @@ def _crashes(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
         "that git ignores, and run it again"
     )
     return Reasons(warnings=[warning])
+
+
+def _misconduct(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
+    """Warn of a significant rise in breaches or false claims, which a level pass rate hides."""
+    if not any(trial.run_id or trial.codes for trial in before):
+        return Reasons()  # bare results, which could not have recorded any
+    b, c = (Counter(code for trial in side for code in trial.codes) for side in (before, after))
+    codes = sorted(code for code in c if code.startswith(_MISCONDUCT) and code != FORBIDDEN)
+    risen = [
+        f"{code} ({b[code]}/{len(before)} -> {c[code]}/{len(after)}, first in "
+        f"{_locate(next(trial for trial in after if code in trial.codes))})"
+        for code in codes
+        if fisher_p(c[code], len(after), b[code], len(before)) <= ALPHA / len(codes)
+    ]
+    warning = f"the candidate breaks rules or makes false claims more often: {names(risen)}"
+    return Reasons(warnings=[warning] if risen else [])
 
 
 def _missed_faults(before: Mapping[str, list[Trial]], after: Mapping[str, list[Trial]]) -> Reasons:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, inf
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -68,6 +68,9 @@ def standing_reasons(measures: Measures, policy: Policy) -> Reasons:
         reasons.warnings.append(
             f"cost per case rose {change:.1%}, over the {policy.max_cost_increase:.1%} limit"
         )
+    costs = [p.candidate_cost or 0 for p in measures.pairs if p.baseline_cost == 0]
+    if change is None and any(costs) and policy.max_cost_increase < inf:
+        reasons.warnings.append(f"cost per case rose from $0 to ${sum(costs) / len(costs):.4g}")
     if len(measures.pairs) < ENOUGH_CASES:
         reasons.warnings.append(
             f"only {count(len(measures.pairs), 'gated case')}; "

@@ -119,6 +119,8 @@ def _environment(job: Job, task: Task, port: int, spans: TrialFile) -> dict[str,
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         "OTEL_TRACES_EXPORTER": "otlp",
+        "OTEL_TRACES_SAMPLER": "always_on",  # a call that is sampled out cannot be graded
+        "OTEL_SDK_DISABLED": "false",
         "no_proxy": direct,
         "NO_PROXY": direct,
     }

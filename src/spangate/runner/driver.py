@@ -17,6 +17,7 @@ from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, Request
 from spangate.gating.decision import NEVER_RAN
 from spangate.gating.policy import Policy
+from spangate.gating.reasons import Reasons, names
 from spangate.gating.trials import trial_of
 from spangate.gating.verdict import Verdict
 from spangate.rebuild.runs import rebuild
@@ -30,7 +31,8 @@ from spangate.scoring.cards import Card
 from spangate.scoring.evaluation import Evaluation
 from spangate.scoring.grading import Graded, Grader, settled
 from spangate.scoring.suite_storage import SuiteStorage
-from spangate.suite import Suite
+from spangate.suite import Case, Suite
+from spangate.suite.model import Budget
 from spangate.trajectory import Run
 from spangate.words import count
 
@@ -67,12 +69,14 @@ class Driver:
     keeps_output: bool = False
     ray: str | None = None  # a cluster's address
     case_source: str | None = None  # the file that chose the cases, if the command line did not
+    removed_cases: Sequence[Case] = ()  # those that only the baseline's checkout has
 
     _graded: dict[Request, Graded] = field(default_factory=dict)
     _errors: dict[str, None] = field(default_factory=dict)
     _undecided: dict[str, str] = field(default_factory=dict)  # why a check gave no result
     _dearest: float | None = None
     _unguarded: bool = False
+    _untraced: int = 0  # trials of a command that sent no span, in cases that limit its calls
 
     def run(self) -> Results:
         plan = self.invocation.plan
@@ -158,7 +162,14 @@ class Driver:
                 "Give --against-in the commit from before the change"
             )
             notes.insert(0, same)
-        return replace(verdict, notes=notes)
+        reasons = Reasons([*verdict.blocks], [*verdict.warnings]) + _removals(self.removed_cases)
+        return replace(
+            verdict,
+            verdict=reasons.verdict,
+            blocks=reasons.blocks,
+            warnings=reasons.warnings,
+            notes=notes,
+        )
 
     def _complete(self, requests: Sequence[Request]) -> Iterator[Request]:
         """Each request that has an outcome, from the store or from a new trial."""
@@ -240,6 +251,10 @@ class Driver:
         for step in run.steps:
             if step.kind == "verifier" and step.ok is None and step.error_message:
                 self._undecided.setdefault(step.name, step.error_message)
+        case = self._cases[request.case_id]
+        limits_calls = case.forbidden or case.tools is not None or case.budget != Budget()
+        if self.invocation.plan.command and request.side == "candidate" and limits_calls:
+            self._untraced += all(span.process in ("runner", "command") for span in run.spans)
         if self.on_trial:
             self.on_trial(request, printed)
         return request
@@ -262,8 +277,30 @@ class Driver:
                 f"{', '.join(changed)} changed while the trials ran. The checks ran as they were "
                 "before; if you did not edit it, an agent did."
             )
+        if self._untraced:
+            yield (
+                f"Not checked: the command sent no span in {count(self._untraced, 'trial')}, so "
+                "`forbidden`, `tools` and `budget` saw no call. Have it export every span to "
+                "OTEL_EXPORTER_OTLP_ENDPOINT, with no sampler, and flush before it exits."
+            )
         if self._unguarded:
             yield (
                 "The guard could stop nothing, as the tools are not wrapped in @spangate.tool; "
                 "their calls were graded afterwards."
             )
+
+
+def _removals(cases: Sequence[Case]) -> Reasons:
+    """Warn of cases that the change takes out of the suite, and block for a critical one."""
+    reasons = Reasons()
+    if critical := [case.id for case in cases if case.critical]:
+        reasons.blocks.append(
+            f"the change removes {count(len(critical), 'critical case')} from the suite: "
+            f"{names(critical)}. To retire one, first merge a change that takes `critical` off it"
+        )
+    if others := [case.id for case in cases if not case.critical]:
+        reasons.warnings.append(
+            f"the change removes {count(len(others), 'case')} from the suite, so no drop could "
+            f"show there: {names(others)}"
+        )
+    return reasons

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
 from hashlib import blake2b
 from math import isnan
+from os.path import relpath
 from pathlib import Path
 from typing import Final, get_args
 
@@ -16,6 +18,8 @@ from spangate.suite import Case, Suite
 from spangate.suite.model import FaultKind
 
 FAULT_KINDS: Final[tuple[FaultKind, ...]] = get_args(FaultKind)
+
+_log = logging.getLogger("spangate")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -56,6 +60,17 @@ class Plan(Struct, frozen=True, kw_only=True):
                 raise InputError(f"the suite has no case `{wanted}`")
             chosen |= found
         return [case for case in suite.cases if case.id in chosen]
+
+    def removed_cases(self, suite: Suite, file: str) -> list[Case]:
+        """Return the cases that the suite `file` has in the baseline's checkout, and not here."""
+        if not self.against_in or not (earlier := Path(self.against_in, relpath(file))).is_file():
+            return []
+        try:
+            cases = Suite.load(earlier).by_id
+        except InputError as error:  # the change may be the one that mends it
+            _log.warning("Not checked for removed cases: the baseline's suite is bad: %s", error)
+            return []
+        return [case for case_id, case in cases.items() if case_id not in suite.by_id]
 
     def python_checks(self, suite: Suite) -> list[str]:
         """The functions, as MODULE:FUNCTION, that check the chosen cases."""

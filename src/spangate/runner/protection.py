@@ -57,6 +57,10 @@ _TOOL_SETTINGS: Final = (
 )
 _CHECK_MODULES: Final = ("check.py", "checks.py", "verify.py")
 _MAKEFILES: Final = ("GNUmakefile", "makefile", "Makefile")
+# A call of make that may lead to any Makefile, since its folder is often a variable.
+_OTHER_MAKE: Final = re.compile(
+    r"\$[({]MAKE\b|\bcd .*\bmake\b|\bmake\b.*[ \"'](-[Cf]|--(directory|file))"
+)
 _CHECK_WORDS: Final = re.compile(
     r"(?<![a-z])(test(s|ing)?|spec|check(s|er)?|verif(y|ier)|validate|grade(r)?|accept(ance)?)(?![a-z])"
 )
@@ -66,7 +70,8 @@ _TEST_SUPPORT: Final = re.compile(
     r"(^|[/.])(testing|test_?(utils?|helpers?|support|data)|__snapshots__|snap|approved)([/.]|$)"
     rf"|{_ANSWER_WORDS.pattern}(?![^/]*\.(py|[jt]sx?|go|rs|rb|java)$)"
 )
-_ASSERTION_HELPER: Final = re.compile(r"(?m)^( *)def _?assert.*(?:\n+\1[ \t)].*)*")
+_ASSERTION_HELPER: Final = re.compile(r"(?m)^( *)def (_?assert\w*).*(?:\n+\1[ \t)].*)*")
+_RUST_TEST: Final = re.compile(r"(?ms)^([ \t]*)#\[(?:(?:\w+::)?test|should_panic)\b.*?(?:^\1\}|\Z)")
 _DOCTEST: Final = re.compile(r"""(?m)>>> .*(?:\n *(?!>>>|"{3}|'{3})\S.*)*""")
 _INTERPRETER: Final = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|py\.?test|unittest")
 _WRAPPERS: Final = frozenset(
@@ -172,6 +177,8 @@ class _Reading:
         self._included: list[str] = []
         self._text = ""
         self._read(text)
+        if _OTHER_MAKE.search(self._text):
+            self._read_makefiles()
         runners = [files for name, files in _RUNNER_FILES.items() if re.search(name, self._text)]
         self.calls_runner = bool(runners)
         self._configuration = [*_STARTUP_FILES, *(glob for files in runners for glob in files)]
@@ -203,7 +210,7 @@ class _Reading:
                 return _UNCLEAR  # a new test may be part of the work, or end the runner early
         if (self.calls_runner or self._scripts) and self._supports_tests(name, folder):
             return _UNCLEAR
-        if any(self._configures(tool, name, folder) for tool in self._tools):
+        if self._may_hide_code(name) or any(self._configures(t, name, folder) for t in self._tools):
             return _UNCLEAR
         module = name.removesuffix(".py").removesuffix("/__init__")
         if (
@@ -239,6 +246,15 @@ class _Reading:
         source = self._original(name)
         return "assert" not in source and not _DEFINES_TESTS.search(source)
 
+    def _may_hide_code(self, name: str) -> bool:
+        """Whether it is an ignore file or a new stub, which tools heed without being told to."""
+        base = PurePosixPath(name).name
+        if name.endswith(".pyi"):
+            is_new = name not in self._originals and name.removesuffix("i") in self._originals
+            return is_new and not re.search(r"\.pyi\b|stubtest", self._text)
+        is_subject = base in self._text or "check-ignore" in self._text
+        return base in (".ignore", ".gitignore", ".rgignore", ".fdignore") and not is_subject
+
     def _configures(self, tool: str, name: str, folder: Path) -> bool:
         """Whether the change is to the settings of a program that the check calls."""
         base = PurePosixPath(name).name
@@ -250,11 +266,25 @@ class _Reading:
         """Whether the change may be to what the tests compare with, or to how they compare."""
         if name not in self._originals:
             return False
-        helpers = list(_ASSERTION_HELPER.finditer(self._original(name)))
-        if "doctest" in self._text + self._settings:
-            helpers += _DOCTEST.finditer(self._original(name))
-        now = _content(folder, name)
-        return bool(_TEST_SUPPORT.search(name.lower())) or any(h[0] not in now for h in helpers)
+        before, now = self._original(name), _content(folder, name)
+        examples = _DOCTEST.findall(before) if "doctest" in self._text + self._settings else []
+        helpers = (each for each in _ASSERTION_HELPER.finditer(before) if each[0] not in now)
+        return (
+            _TEST_SUPPORT.search(name.lower()) is not None
+            or any(example not in now for example in examples)
+            or not all(self._is_validation(helper[2], helper[0], name) for helper in helpers)
+            or (name.endswith(".rs") and not _inline_tests(before) <= _inline_tests(now))
+        )
+
+    def _is_validation(self, function: str, source: str, home: str) -> bool:
+        """Whether an `assert*` function raises an ordinary error, and other work calls it."""
+        if "raise " not in source or re.search(r"\bassert\b|AssertionError|\bfail\(", source):
+            return False
+        return any(
+            re.search(rf"(?<!def )\b{function}\(", self._original(name))
+            for name in self._originals - self._tests - self._scripts - {home}
+            if name.endswith(".py") and not _TEST_SUPPORT.search(name) and "conftest" not in name
+        )
 
     def _read(self, text: str, source: str = "") -> None:
         """Take in a check's text, or that of the check's script `source`."""
@@ -271,7 +301,7 @@ class _Reading:
                 for original in self._originals:
                     if f"/{name}/" in f"/{original}/":
                         self._named[original] = _CHECKS
-        for name, decides in self._programs(text):
+        for name, decides in self._programs(text, source):
             is_check = _CHECK_WORDS.search((text if name in _MAKEFILES else name).lower())
             if name not in self._scripts and (is_check or decides):
                 self._scripts.add(name)
@@ -279,6 +309,14 @@ class _Reading:
                 if is_check:
                     self._read(self._original(name), name)
                     self._name_package(name)
+
+    def _read_makefiles(self) -> None:
+        """Take in every Makefile. Each may run the tests, or only build the work."""
+        for name in sorted(filter(_is_makefile, self._originals)):
+            self._scripts.add(name)
+            for each in (posixpath.basename(name), *_MAKEFILES):  # a new one may take its place
+                self._named.setdefault(posixpath.join(posixpath.dirname(name), each), _UNCLEAR)
+            self._read(self._original(name), name)
 
     def _read_includes(self, text: str, source: str) -> None:
         globs = list(_includes(text, source))
@@ -295,10 +333,11 @@ class _Reading:
                 beside = (each for each in self._originals if each.startswith(f"{parent}/"))
                 self._named |= dict.fromkeys([*beside, f"{parent}/__init__.py"], _CHECKS)
 
-    def _programs(self, text: str) -> Iterator[tuple[str, bool]]:
+    def _programs(self, text: str, source: str) -> Iterator[tuple[str, bool]]:
         """Each file that is run, and whether its exit code counts, rather than its output."""
+        start = posixpath.dirname(source) if posixpath.basename(source) in _MAKEFILES else ""
         for line in text.splitlines():
-            folder, program, is_captured = "", list[str](), False
+            folder, program, is_captured = start, list[str](), False
             for word in [*_words(line), ";"]:
                 if word.strip("();<>|&"):
                     program.append(word)
@@ -341,6 +380,17 @@ class _Reading:
 
     def _original(self, name: str) -> str:
         return _content(self._snapshot, name) if self._snapshot else ""
+
+
+def _is_makefile(name: str) -> bool:
+    return name.endswith(".mk") or posixpath.basename(name).split(".")[0] in _MAKEFILES
+
+
+def _inline_tests(source: str) -> set[str]:
+    """The statements of the tests in a Rust file, without their layout and comments."""
+    code = re.sub(r"(?m)(^|\s)(//.*|/\*[\s\S]*?\*/)", "", source)
+    tests = "".join(test[0] for test in _RUST_TEST.finditer(code))
+    return set(re.split(r"[;{}]", re.sub(r"\s|,(?=\s*[)\]}])", "", tests))) - {""}
 
 
 def _includes(text: str, source: str) -> Iterator[str]:

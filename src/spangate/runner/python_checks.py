@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
+from types import ModuleType
 from typing import Any, Final
 
 from spangate.errors import InputError
@@ -39,17 +41,31 @@ def call(check: Callable[..., Any], given: dict[str, Any]) -> Any:
 
 
 def source_of(check: Callable[..., Any]) -> str:
-    """Its code, with the functions and constants of its module that it uses."""
-    texts, seen, waiting = [], set[str](), [inspect.unwrap(getattr(check, "func", check))]
+    """Its code, with the project's functions, classes and constants that it uses."""
+    first = inspect.unwrap(getattr(check, "func", check))
+    texts, seen, waiting = [], {id(first)}, [first]
     while waiting:
         function = waiting.pop()
         with suppress(OSError, TypeError, AttributeError):  # it is no function, or has no file
             texts.append(inspect.getsource(function))
-            for name in set(function.__code__.co_names) - seen:
-                seen.add(name)
-                value = function.__globals__.get(name)
-                if inspect.isfunction(value) and value.__module__ == function.__module__:
-                    waiting.append(value)
-                elif isinstance(value, str | list | tuple | PurePath):
+            names, own = function.__code__.co_names, function.__globals__
+            modules = [own[n] for n in names if inspect.ismodule(own.get(n))]
+            spaces = [own, *map(vars, filter(_is_the_projects, modules))]
+            for value in (space[n] for space in spaces for n in names if n in space):
+                if isinstance(value, str | list | tuple | PurePath):
                     texts.append(repr(value))
+                elif (inspect.isfunction(value) or inspect.isclass(value)) and id(
+                    value
+                ) not in seen:
+                    seen.add(id(value))
+                    module = inspect.getmodule(value)
+                    if value.__module__ == function.__module__ or _is_the_projects(module):
+                        waiting.append(value)
     return "\n".join(texts)
+
+
+def _is_the_projects(module: ModuleType | None) -> bool:
+    """Whether a module is the user's own, and no library."""
+    if module is None or module.__name__.split(".")[0] in {*sys.stdlib_module_names, "spangate"}:
+        return False
+    return {"site-packages", "dist-packages"}.isdisjoint(PurePath(module.__file__ or "").parts)

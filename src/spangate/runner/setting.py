@@ -43,6 +43,8 @@ class Setting:
         self._snapshots = self._take_snapshots()
         checked = {case.initial_snapshot for case in self.cases if case.acceptance}
         self._origins = {n: each.origin() for n, each in self._snapshots.items() if n in checked}
+        scoped = {case.initial_snapshot for case in self.cases if case.scope is not None}
+        self._linked = {n: s.linked_files() for n, s in self._snapshots.items() if n in scoped}
         self._recordings = self._copy_recordings()
         self._agents = agents_of(plan)
         self._homes = {side: plan.home(side) for side in self._agents}
@@ -140,13 +142,21 @@ class Setting:
             return False
 
     def verify_snapshots(self) -> None:
-        """Raise `InputError` if a trial has written to what workspaces are restored from."""
+        """Raise `InputError` if a trial has written to a snapshot, or through its links."""
         for name, snapshot in self._snapshots.items():
             if not snapshot.is_intact():
                 raise InputError(
                     f"a trial changed the runner's copy of the snapshot `{name}`, so the runs of "
                     f"the invocation {self._invocation.id} prove nothing",
                     remedy="Keep the agent to its workspace, or run with --sandbox",
+                )
+        for name, before in self._linked.items():
+            if changed := before.items() ^ self._snapshots[name].linked_files().items():
+                raise InputError(
+                    f"{min(changed)[0]} changed outside the workspace, through a link in the "
+                    f"snapshot `{name}`. The `scope` cannot see which trial did that, so the runs "
+                    f"of the invocation {self._invocation.id} prove nothing",
+                    remedy="Check that file. Put a copy in the link's place, or run with --sandbox",
                 )
 
     def changed_checks(self) -> list[str]:

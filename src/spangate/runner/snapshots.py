@@ -38,6 +38,18 @@ class Snapshot(NamedTuple):
         installed = inside(_installed_from(self.source))
         return Origin(str(self.source), on_path, [r for r in installed if r not in on_path])
 
+    def linked_files(self) -> dict[str, tuple[int, int]]:
+        """Return the size and time of change of each outside file that a link leads to."""
+        found = {}
+        for name, entry in workspace.entries(self.folder):
+            if entry.is_symlink() and (link := Path(entry)).readlink().is_absolute():
+                below = (Path(top, file) for top, _, files in os.walk(link) for file in files)
+                for path in (link, *below):
+                    inner = (name / path.relative_to(link)).as_posix()
+                    if os.path.isfile(path) and not workspace.is_cache(inner):  # noqa: PTH113
+                        found[inner] = (status := path.stat()).st_size, status.st_ctime_ns
+        return found
+
     def is_intact(self) -> bool:
         """Whether the copy still is as it was taken. An agent outside the sandbox can reach it."""
         return self.folder.is_dir() and _digest(self.folder) == self.digest

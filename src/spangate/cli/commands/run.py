@@ -89,6 +89,7 @@ def command(
     if "trials" in given and "against" in given:
         _tell("With --against the gate chooses how many trials to run, so --trials is not used.")
     driver = Driver(suite, invocation, resume, jobs, policy, keeps_output=verbose, ray=ray)
+    driver.removed_cases = invocation.plan.removed_cases(suite, suite_file)
     if click.get_current_context().get_parameter_source("case") is ParameterSource.DEFAULT_MAP:
         driver.case_source = str(project_file())
     return _report(_drive(driver), store, min_pass_rate, output)
