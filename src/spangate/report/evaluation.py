@@ -184,7 +184,8 @@ def _doubts(evaluation: Evaluation) -> Iterator[str]:
             yield f"The judge kept failing, so {count(judge.skipped_calls, 'call')} went unmade."
     if len(versions := evaluation.tally.versions) > 1:
         yield f"The totals are over {len(versions)} versions; `spangate gate` compares two."
-    if summary.success_rate is None and summary.acceptance:
-        yield printable(f"Success is unknown: no result for {', '.join(summary.acceptance)}.")
+    undecided = [name for name, rate in summary.acceptance.items() if rate.count < rate.of]
+    if summary.success_rate is None and undecided:
+        yield printable(f"Success is unknown: no result for {', '.join(undecided)}.")
     elif summary.success_rate is None and not unchecked:
         yield "Success is unknown without a verifier, a reward, or a --suite with `expected`."

@@ -104,7 +104,7 @@ class Reader:
     """Reads a journal, each time from where it last stopped."""
 
     def __init__(self, journal: Path, *, skip_damage: bool = False) -> None:
-        self.offset = 0
+        self.offset = self._line_start = 0
         self.checked = True  # its lines have checksums
         self.fields = _FIELDS
         self._journal, self._skip_damage = journal, skip_damage
@@ -116,10 +116,14 @@ class Reader:
 
     def spans(self) -> list[Span]:
         """Return the spans that are new. A damaged journal raises an InputError."""
-        return [record.content for record in self.records() if isinstance(record.content, Span)]
+        return [content for content in self._contents() if type(content) is Span]
 
     def records(self) -> Iterator[_Record]:
         """Yield the spans and messages that are new, each with its place in the file."""
+        for content in self._contents():
+            yield _Record(self._line_start, self.offset - self._line_start, content)
+
+    def _contents(self) -> Iterator[Span | dict[str, Any]]:
         for pause_s in (0.01, 0.1, None):
             if (yield from self._until_damage()):
                 return
@@ -127,12 +131,12 @@ class Reader:
                 time.sleep(pause_s)  # a prune may be in the middle of erasing the line
         raise damaged(self._journal, _REMEDY, self._lines + 1)
 
-    def _until_damage(self) -> Generator[_Record, None, bool]:
+    def _until_damage(self) -> Generator[Span | dict[str, Any], None, bool]:
         """Says whether it got to the end, where a line may be torn or still being written."""
         with self._journal.open("rb") as file:
             file.seek(self.offset)
             for line in file:
-                offset = self.offset
+                offset = self._line_start = self.offset
                 if not line.endswith(b"\n"):  # unless that byte itself is the damage
                     return not (offset and self.checked and is_intact(line[:-1] + b"\n"))
                 valid = (not self.checked or is_intact(line)) if offset else self._read_header(line)
@@ -141,7 +145,7 @@ class Reader:
                 self.offset += len(line)
                 self._lines += 1
                 if offset and valid and (content := self._content(line)):
-                    yield _Record(offset, len(line), content)
+                    yield content
         return True
 
     def _read_header(self, line: bytes) -> bool:

@@ -45,6 +45,11 @@ _IDENTIFIER: Final = re.compile(r"[!-~]{0,64}")
 
 def split(span: Span) -> Row:
     """A span's summary tier, and the whole of each text that the summary cuts."""
+    size = (
+        len(span.input_json or "") + len(span.output_json or "") + len(span.attributes_json or "")
+    )
+    if size <= SUMMARY_LIMIT and span.history is None and not span.error_message:
+        return span, NOTHING_CUT
     input_json = _summary_of(span.history) if span.history else _shorter(span.input_json)
     output_json = _shorter(span.output_json)
     attributes = _shorter_attributes(span.attributes_json)
