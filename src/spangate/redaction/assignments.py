@@ -202,6 +202,8 @@ def _bare(mention: Mention, start: int, joint: bytes, is_apart: bool) -> list[Ra
         return []
     end = start + len(trimmed(head[0]))
     value = mention.string(start, end)
+    if mention.name == "passwd" and value in ("files", "compat"):
+        return []  # nsswitch.conf
     if mention.verdict.certain and joint != b" " and (words := _passphrase(mention, start, joint)):
         return [words]
     if not mention.verdict.accepts(value) or text[head.end() - 1 : head.end() + 1] in (
@@ -303,10 +305,12 @@ def _is_used_as_variable(mention: Mention, word: str) -> bool:
 # ---- PASSWORD 'value', setPassword("value") and "my password is swordfish."
 
 _STATED: Final = regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])""")
-_FALLBACK: Final = regex(rb"""["']?[\])]? (?:\|\||\?[?:]|or) (?=["'])""")
+_FALLBACK: Final = regex(rb"""["']?[\])]? (?:\|\||\?[?:]|or|(?<=["']\) )\{) (?=["'])""")
 _COMPARED: Final = regex(rb"""["']?[\])]? ?[!=]==? ?(?=["'][^\s"']{6})""")
 _SETTING: Final = regex(rb"[ \t]{1,40}([a-z][a-z\d -]{4,80}[a-z\d])(?=\r?\n|\Z)")
 _OTHER_SETTING: Final = regex(rb"(?m)^(?:(?:user|username|login|host)[ \t]+\S+|Key +Value)\r?$")
+_DIRECTIVES: Final = ("requirepass", "masterauth", "rootpw", "bindpw")  # never words of prose
+_KUBERNETES_NAME: Final = regex(rb' "[a-z][a-z.-]{1,62}" (?:not found|already exists|deleted)')
 _STATED_WORD: Final = regex(
     rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
 )
@@ -322,6 +326,8 @@ def stated(mention: Mention) -> list[Range]:
     text, name = mention.text, mention.name.lower()
     if not mention.verdict.certain:
         return []
+    if name in ("secret", "secrets") and _KUBERNETES_NAME.match(text, mention.end):
+        return []
     if quote := _STATED.match(text, mention.end):
         is_setter = name.rpartition(".")[2].startswith(("set", "with", "password", "equals"))
         return _value_at(mention, quote.end(), b" ") if is_setter or quote[0] != b"(" else []
@@ -331,7 +337,9 @@ def stated(mention: Mention) -> list[Range]:
     if sign:
         ranges = _value_at(mention, sign.end(), b" ")
         return [each for each in ranges if mention.string(*each) not in COMMON_WORDS]
-    if not mention.before and (setting := _SETTING.match(text, mention.end)):
+    if (name in _DIRECTIVES or not mention.before) and (
+        setting := _SETTING.match(text, mention.end)
+    ):
         return [setting.span(1)] if _is_among_settings(mention, setting[1].decode()) else []
     word = _STATED_WORD.match(text, mention.end)
     if word is None or "pass" not in name or _ADJECTIVE.fullmatch(word[1]):
@@ -343,6 +351,9 @@ def _is_among_settings(mention: Mention, value: str) -> bool:
     """Whether `password some words` is a line of a settings file or a listing, and not of prose."""
     if not (is_passphrase(value) if " " in value else value not in COMMON_WORDS):
         return False
+    if mention.name in _DIRECTIVES:
+        is_set = mention.starts_line or mention.before.lower().endswith(b"set ")
+        return is_set and mention.verdict.accepts(value)
     around = mention.text[max(mention.start - MAX_AFTER, 0) : mention.end + MAX_AFTER]
     return mention.verdict.accepts(value) and _OTHER_SETTING.search(around) is not None
 
@@ -354,6 +365,15 @@ _ELEMENT: Final = regex(
     rb"(?: [^<>]{0,200}[^<>/])?>\s{0,80}(?:(?=<!\[CDATA\[)|([^<>\n]{1,4096})\s{0,80}</)"
 )
 _FORM_PART: Final = regex(rb'"\r?\n(?:Content-[^\n]{1,80}\n){0,3}\r?\n([^\r\n]{1,4096})\r?\n--')
+# A browser test finds a field by its label, and then types into it.
+TYPED_INTO: Final = (
+    rb"""[\\"'\]/][^\n()]{0,24}\)\.(?:fill|type|send_?[kK]eys|press_?[sS]equentially|setValue)\("""
+)
+_TYPED_INTO: Final = regex(TYPED_INTO)
+_DEFINITION: Final = regex(
+    rb":?</(?:dt>\s{0,80}<dd|th>\s{0,80}<td)\b[^<>]{0,200}>(?:<\w[^<>]{0,80}>){0,2}([^<>\n]{1,200})</"
+)
+_RECORD_FIELD: Final = regex(rb" {1,64}(?:\||\xe2\x94\x82) ([^\r\n]{0,4096}\S)")
 _VALUE_FIELD: Final = regex(
     rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
     rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
@@ -393,6 +413,10 @@ def labelled(mention: Mention) -> list[Range]:
         return [(element.start(1), end)] if fits else []
     if part := _FORM_PART.match(text, mention.end):
         return [part.span(1)] if mention.verdict.accepts(mention.string(*part.span(1))) else []
+    if typed := _TYPED_INTO.match(text, mention.end):
+        return list(_quoted(mention, _OPENING.match(text, typed.end())))
+    if cell := _cell_beside(mention):
+        return [cell.span(1)] if mention.verdict.accepts(mention.string(*cell.span(1))) else []
     second = _SECOND_ARGUMENT.match(text, mention.end)
     if second and (_SETTER.search(before) or mention.name.startswith("--")):
         ranges = _value_at(mention, second.end(), b",")
@@ -404,6 +428,18 @@ def labelled(mention: Mention) -> list[Range]:
         return _value_at(mention, field.end(), b":")
     field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)
     return _value_at(mention, field.end(), b":") if field else []
+
+
+def _cell_beside(mention: Mention) -> re.Match[bytes] | None:
+    """The value in a list of one field to a row: HTML's, or the expanded output of psql."""
+    text = mention.text
+    if cell := _DEFINITION.match(text, mention.end):
+        value = mention.string(*cell.span(1))  # a manual explains the name here
+        is_value = is_passphrase(value) if " " in value else value.lower() not in COMMON_WORDS
+        return cell if is_value else None
+    cell = None if mention.before else _RECORD_FIELD.match(text, mention.end)
+    first = max(mention.start - MAX_MANIFEST, 0)
+    return cell if cell and text.rfind(b"[ RECORD ", first, mention.start) >= 0 else None
 
 
 # ---- name:

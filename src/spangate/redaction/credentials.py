@@ -91,6 +91,10 @@ def _token(text: bytes, start: int, end: int) -> int | None:
     return end if is_token(text[start:end].decode(errors="replace")) else None
 
 
+def _password_like(text: bytes, start: int, end: int) -> int | None:
+    return end if is_unlike_an_id(text[start:end].decode(errors="replace")) else None
+
+
 def _session(text: bytes, start: int, end: int) -> int | None:
     """Logs name sessions by UUIDs, which open nothing."""
     is_log = _UUID_END.search(text[start:end]) and text[start - 5 : start] != b"code="
@@ -176,6 +180,13 @@ CREDENTIALS: Final = (
     Shape("secret", rf"(?:TRUE|FALSE){BLANK}+\d+{BLANK}+[\w.-]+{BLANK}+([^\s\"]{{8,}})", _password),
     Shape("secret", r"""\]:\d+ +[\w.@+-]+:([^\s"]+)""", _password),  # Postfix's relays
     Shape("secret", r"""(?:\{PLAIN\}|WIFI:(?:[TS]:[^;]*;){0,2}P:)([^\s;"]+)""", _password),
+    # PgBouncer's list of users.
+    Shape(
+        "secret",
+        r"""(?m:^"[\w.@-]+" "([^\s"]{8,})"\r?$)""",
+        _password_like,
+        hint=r"""\w\\*" \\*"[^\s"]""",
+    ),
     # A browser's cookie, printed as a record.
     Shape(
         "secret",

@@ -35,7 +35,8 @@ _SURROUNDINGS: Final = regex(
           | [a-z_]+ [._(] [\w.]* [,()\[] | [A-Za-z]+\[                       # an expression
           | True\b | False\b )
       | \]?\\{0,7}["'] (?: \]?,\ {0,24}[bu]?\\*["'] | \s*[>{] | ,?\s+\W?\w+\W{0,2}[:=] )  # a label
-      | ["']?[\])]? \ ?(?:\|\||\?[?:]|or|[!=]==?)\ ?["'] | \[\w{0,16}\]\ =\ "
+      | ["']?[\])]? \ ?(?:\|\||\?[?:]|or|[!=]==?|\{)\ ?["'] | \[\w{0,16}\]\ =\ "
+      | %s | </(?:dt|th)>
       | [>\xe2-\xef] | \]\r?\n | \ <<
       | \ (?:(?:is|was|to):?\ |) ["'`\xe2] | \(["'] | \ \w{1,12}(?:=|\ =\ )["']
       | [\ \w()"'*-]{0,60} [:=]\**\ *\r?\n (?!\s*(?:[a-z_]+[\ (.]|"{3}|\#))              # a block
@@ -44,7 +45,7 @@ _SURROUNDINGS: Final = regex(
     )) | )
     (?P<lines> [^\n]{0,%d} (?:\n [\s`]{0,40} (?:[\w.@-]{1,40}\r?\n|) [^\n]{0,%d}|) )
     """
-    % (tables.AFTER_HEADING, MAX_AFTER, MAX_BEFORE),
+    % (tables.AFTER_HEADING, assignments.TYPED_INTO, MAX_AFTER, MAX_BEFORE),
     re.VERBOSE,
 )
 # A secret that no syntax binds to its name is a longer word with a digit, a symbol or odd capitals.
@@ -58,7 +59,16 @@ _UNLIKE_WORDS: Final = regex(
     re.VERBOSE,
 )
 # What stands before a variable or a label.
-_MARKS: Final = (b"ENV ", b"name: ", b"key: ", b"kind: ", b'; name="', b"secret set ")
+_MARKS: Final = (
+    b"ENV ",
+    b"name: ",
+    b"key: ",
+    b"kind: ",
+    b'; name="',
+    b"secret set ",
+    b"SET ",
+    b"config set ",
+)
 
 
 def _named_secrets(regexp: Any, text: bytes, exempt: Container[str]) -> Iterator[Find]:

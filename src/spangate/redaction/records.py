@@ -90,8 +90,7 @@ class Record:
         if word == "number" or not isinstance(value, str):
             return None
         is_typed = _role(name) == "value" and self._is_form_field
-        is_caption = not is_passphrase(value) if " " in value else value.istitle()
-        return verdict if is_typed and not is_caption else if_no_word(verdict)
+        return verdict if is_typed and not _is_page_text(value) else if_no_word(verdict)
 
     def is_secret_data(self, name: str) -> bool:
         """Return whether a field is the data of a Kubernetes Secret, all of which is secret."""
@@ -134,6 +133,13 @@ def _last_word(name: object) -> str:
 
 def _role(name: object) -> str | None:
     return _ROLES.get(_last_word(name))
+
+
+def _is_page_text(value: str) -> bool:
+    """Whether a form shows this text, as it does `Forgot Password`, and no one typed it."""
+    if " " not in value:
+        return value.istitle()
+    return not (value[0].islower() or value[-1].isdigit() or is_passphrase(value))
 
 
 def _is_small(value: Json) -> bool:
