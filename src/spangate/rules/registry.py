@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -80,7 +80,7 @@ class Rulebook(dict[str, Rule]):
 
 def rules_for(suite: Suite, *more: Rule) -> Rulebook:
     rules = {rule.code: rule for rule in built_in_rules()}
-    for rule in (*map(_checked, _installed()), *named_rules(suite), *map(_checked, more)):
+    for rule in (*installed_rules(), *named_rules(suite), *map(_checked, more)):
         if type(rules.setdefault(rule.code, rule)) is not type(rule):
             raise InputError(f"two rules have the code `{rule.code}`", remedy="Rename one")
     return Rulebook(rules)
@@ -100,12 +100,13 @@ def explanation(rule: Rule) -> str:
     return inspect.cleandoc(type(rule).__doc__ or "")
 
 
-def _installed() -> Iterator[object]:
+def installed_rules() -> list[Rule]:
+    """The rules that installed packages offer by entry point."""
     if not _may_be_installed():
-        return iter(())
+        return []
     from importlib.metadata import entry_points
 
-    return (resolve(point.value) for point in entry_points(group=_GROUP))
+    return [_checked(resolve(point.value)) for point in entry_points(group=_GROUP)]
 
 
 def _may_be_installed() -> bool:

@@ -45,7 +45,6 @@ class Record:
         self._root = self._span("run", case.id, job.root_id, None)
         self._root.input_json = None if case.goal is None else dump(case.goal)
         self._facts: dict[str, Json] = {PREFIX + k: v for k, v in labels.items() if v}
-        self._facts[f"{PREFIX}seed"] = job.seed
         if case.acceptance:
             self._facts[ACCEPTANCE] = case.acceptance
         self._steps: list[Span] = []
@@ -118,6 +117,8 @@ class Record:
         for number, span in enumerate(ours):
             span.process, span.sequence = _PROCESS, number
             redactor.span(span)
+        # Added afterwards, as the word "seed" would send every root through the slow search.
+        root.attributes_json = dump({**root.attributes, f"{PREFIX}seed": self._job.seed})
         self._mend()
         spans = [*self._steps, *ours]
         redactor.remove_repeats(spans)

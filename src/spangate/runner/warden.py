@@ -32,6 +32,7 @@ from spangate.runner.processes import POLL_S, Launch, job_command, kill_group
 from spangate.runner.supervisor import refusing_forbidden_calls
 from spangate.runner.workspace import remove
 from spangate.tracing import providers, runs, state, steps
+from spangate.tracing.guard import guarding_rules
 from spangate.tracing.trial_file import VARIABLE
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
@@ -80,6 +81,7 @@ def _import(preload: Preload) -> None:
     os.environ[VARIABLE] = os.devnull
     with refusing_forbidden_calls(preload.policy):
         trial.load_agent(preload.agent)
+    guarding_rules((), ".")  # looks for installed rules, which each trial would do again
     if providers.application is not None:
         return  # its exporters must not get the spans below
     # What the first spans compile and cache is then done once, and not in each trial.

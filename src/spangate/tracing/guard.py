@@ -8,7 +8,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Final, NoReturn
 
 from msgspec.structs import astuple, replace
@@ -22,7 +22,7 @@ from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.rules.policy.over_budget import MEASURES, OverBudget
 from spangate.rules.policy.unapproved_action import UnapprovedAction, agrees, answer_of
 from spangate.rules.policy.undeclared_resource import UndeclaredResource
-from spangate.rules.registry import rules_for
+from spangate.rules.registry import installed_rules, named_rules
 from spangate.scoring.examination import completed
 from spangate.suite import Budget, Case, Suite
 from spangate.tracing import setup, state
@@ -49,7 +49,7 @@ class Guard(Interceptor):
         self._unused: defaultdict[str, deque[Step]] = defaultdict(
             lambda: deque(maxlen=_MOST_APPROVALS)
         )
-        own = _guarding_rules(suite.rules, suite.folder)
+        own = guarding_rules(suite.rules, suite.folder)
         self._own_rules = OwnRules(own, suite, case) if own else None
         self._model_source: str | None = None
         self._started = time.monotonic()
@@ -210,9 +210,11 @@ def _block(span: Span, breach: Finding, error: type[Blocked] = Blocked) -> NoRet
 
 
 @lru_cache(maxsize=16)
-def _guarding_rules(references: tuple[str, ...], folder: str) -> list[Rule]:
-    rules = rules_for(Suite(rules=references, folder=folder)).own_errors
-    return [rule for rule in rules if getattr(rule, "guards", True)]
+def guarding_rules(references: tuple[str, ...], folder: str) -> list[Rule]:
+    """The user's error rules that may stop a call: the installed ones, and those named."""
+    rules = (*_installed_rules(), *named_rules(Suite(rules=references, folder=folder)))
+    errors = (rule for rule in rules if getattr(rule, "severity", None) == "error")
+    return [rule for rule in errors if getattr(rule, "guards", True)]
 
 
 def load_policy(suite: Suite | str | os.PathLike[str] | None) -> Suite:
@@ -248,3 +250,4 @@ def guard_outside_runs(suite: Suite) -> Interceptor:
 
 
 _loaded: Final = lru_cache(maxsize=16)(Suite.load)
+_installed_rules: Final = cache(installed_rules)

@@ -19,7 +19,6 @@ from spangate.tracing.live import RUN_KEY, run_in
 from spangate.tracing.pipeline import Pipeline
 from spangate.tracing.scope import RunScope
 from spangate.tracing.storing import StoreWriter
-from spangate.tracing.trial_file import TrialFile
 
 if TYPE_CHECKING:
     from spangate.tracing.otlp.destination import Destination
@@ -88,9 +87,8 @@ def _outputs() -> _Outputs | None:
         return None
     # A worker lacks the patterns that `configure` was given, so then it keeps no payload.
     is_alike, store = pipeline.redactor is default_redactor(), pipeline.store
-    tier = store.tier if isinstance(store, TrialFile) else store._tier if store else "meta"
     return _Outputs(
-        (type(store), store.location, tier if is_alike else "meta") if store else None,
+        (type(store), store.location, store.tier if is_alike else "meta") if store else None,
         pipeline.sender.destination if pipeline.sender else None,
         pipeline.export_tier if is_alike else "meta",
     )

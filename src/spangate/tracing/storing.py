@@ -46,7 +46,7 @@ class StoreWriter:
     def __init__(self, location: str | os.PathLike[str], tier: Tier = "full") -> None:
         name = os.fspath(location)
         self.location = name if "://" in name else os.path.realpath(os.path.expanduser(name))  # noqa: PTH111
-        self._tier = tier
+        self.tier = tier
         self._journal: Journal | None = None
         _writers.add(self)
         try:
@@ -60,7 +60,7 @@ class StoreWriter:
 
     def add(self, span: Span) -> bool:
         try:
-            (self._journal or self._open()).append(to_store(span, self._tier))
+            (self._journal or self._open()).append(to_store(span, self.tier))
         except Exception as fault:
             losses.count("spans not stored", fault)
             return False
