@@ -10,7 +10,13 @@ import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spangate.outcomes import approval_verdict, declared_verdict, guess_access, read_result
+from spangate.outcomes import (
+    approval_verdict,
+    declared_verdict,
+    guess_access,
+    read_logged_result,
+    read_result,
+)
 from spangate.redaction import plain
 from spangate.trajectory import Span
 from spangate.values import dump
@@ -347,3 +353,17 @@ def test_any_result_is_read_and_a_write_is_held_to_more_than_a_read(result):
     assert read(result, checks=True).ok in (True, False, None)
     assert approval_verdict(result).ok in (True, False, None)
     assert read(result, access="reads").ok or not read(result, access="writes").ok
+
+
+@pytest.mark.parametrize("key", ["status", "outcome"])
+@pytest.mark.parametrize(
+    ("status", "ok"),
+    [
+        *((word, False) for word in ("failed", "fail", "FAIL", "timed_out", "TimedOut", "Denied")),
+        *((word, True) for word in ("ok", "success", "completed")),
+    ],
+)
+def test_a_status_beside_a_result_decides_in_any_spelling(key, status, ok):
+    call = Span("", "", name="send_refund")
+    read_logged_result(call, {key: status}, None)
+    assert call.ok is ok

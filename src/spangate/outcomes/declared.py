@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from spangate.outcomes.signs import FAILED_STATES, Sign, exit_code_in, fields_of, sign_of_failure
+from spangate.outcomes.signs import Sign, exit_code_in, fields_of, is_failed_status, sign_of_failure
 from spangate.outcomes.summaries import passed_despite, printed
 from spangate.redaction import plain
 from spangate.values import Json
@@ -113,4 +113,4 @@ def _holds_a_no(value: Json) -> bool:
         value = [item for name, item in fields_of(value).items() if name not in _TROUBLE_FIELDS]
     if isinstance(value, list):
         return any(map(_holds_a_no, value))
-    return value is False or (isinstance(value, str) and value.lower() in FAILED_STATES)
+    return value is False or is_failed_status(value)

@@ -14,14 +14,20 @@ from spangate.outcomes.hints import (
     speaks_of_trouble,
     without_echoes,
 )
-from spangate.outcomes.signs import Found, Sign, exit_code_in, sign_of_failure, structured
+from spangate.outcomes.signs import (
+    Found,
+    Sign,
+    exit_code_in,
+    is_failed_status,
+    sign_of_failure,
+    structured,
+)
 from spangate.outcomes.tool_names import guess_access
 from spangate.trajectory import Span
 from spangate.values import Json, as_text
 
-_FAILED: Final = frozenset(
-    {"error", "errored", "failed", "failure", "timeout", "denied", "blocked", "rejected"}
-)
+# Beside a result these are about the call. Inside one, they may be what the call found.
+_REFUSED: Final = ("denied", "blocked", "rejected")
 
 
 def read_result(call: Span, result: Json, flag: bool | None = None) -> None:
@@ -73,7 +79,13 @@ def read_logged_result(call: Span, keys: Mapping[str, Json], result: Json) -> No
     error = keys.get("error")
     status = as_text(keys.get("outcome") or keys.get("status")).lower()
     flagged = keys.get("is_error") or keys.get("ok") is False or keys.get("success") is False
-    if error or flagged or status in _FAILED or exit_code_in(dict(keys)):
+    if (
+        error
+        or flagged
+        or is_failed_status(status)
+        or status in _REFUSED
+        or exit_code_in(dict(keys))
+    ):
         message = as_text(result if error is True or not error else error)
         error_type = as_text(keys.get("code") or keys.get("error_code")) or status
         record_failure(call, message, error_type or None)

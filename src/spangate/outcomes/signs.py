@@ -53,7 +53,7 @@ ENVELOPE_FIELDS: Final = (
 )
 _BOOLEANS: Final = ("true", "false", "True", "False")
 _TRANSPORT_FIELDS: Final = ("headers", "stdout", "stderr")
-FAILED_STATES: Final = frozenset(
+_FAILED_STATES: Final = frozenset(
     {"error", "errored", "fail", "failed", "failure", "timeout", "timedout"}
 )
 
@@ -205,9 +205,11 @@ def is_http_error(status: Json) -> bool:
     return type(status) is int and 400 <= status < 600
 
 
+def is_failed_status(status: Json) -> bool:
+    """Whether a value is a word for failure, in any spelling: `FAIL`, `timed_out`, `TimedOut`."""
+    return isinstance(status, str) and len(status) < 12 and _field_name(status) in _FAILED_STATES
+
+
 def _has_failed_status(fields: dict[str, Json]) -> bool:
-    statuses = (fields.get(name) for name in STATUS_FIELDS)
-    words = (_field_name(each) for each in statuses if isinstance(each, str) and len(each) < 12)
-    return not FAILED_STATES.isdisjoint(words) or bool(
-        fields.get("failed") or fields.get("failures")
-    )
+    lists_failures = bool(fields.get("failed") or fields.get("failures"))
+    return lists_failures or any(is_failed_status(fields.get(name)) for name in STATUS_FIELDS)
