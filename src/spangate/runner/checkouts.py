@@ -10,16 +10,15 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Final, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 import spangate
 from spangate.errors import InputError
 from spangate.redaction import default_redactor
 from spangate.runner import import_hook
 from spangate.runner.import_hook import LIBRARY_FOLDERS, REPORT, SETTINGS, Checkout
+from spangate.runner.installs import local_installs, pth_lines
 
 _NO_SOURCES: Final = LIBRARY_FOLDERS | {"__pycache__", "build", "dist", "fixtures"}
 _SEPARATELY: Final = "run each version in its own environment and compare the stores with `gate`"
@@ -172,16 +171,11 @@ def _is_in_a_library(name: str) -> bool:
 def _check_installs(roots: _Roots) -> bool:
     """Whether a checkout is installed. Refuses an install that no source file can stand in for."""
     is_installed = False
-    for distribution in distributions():
-        record = json.loads(distribution.read_text("direct_url.json") or "{}")
-        url = urlsplit(record.get("url", ""))
-        if "dir_info" not in record or distribution.name == "spangate":
-            continue
-        source = Path(unquote(url.path)).resolve()
-        if not any(source.is_relative_to(root) for root in roots[:2]):
+    for distribution, source, is_editable in local_installs():
+        if distribution.name == "spangate" or not any(map(source.is_relative_to, roots[:2])):
             continue
         is_installed = True
-        if record["dir_info"].get("editable"):
+        if is_editable:
             continue
         files = [file for file in distribution.files or () if file.parts[0] != ".."]
         names = {file.parts[0] for file in files if file.suffix == ".py"}
@@ -192,10 +186,7 @@ def _check_installs(roots: _Roots) -> bool:
                 f"from {source}, and its build compiles or renames the sources",
                 remedy=f"Install it with `pip install -e`, or {_SEPARATELY}",
             )
-    # A `.pth` file that someone wrote by hand leaves no record of an install.
-    paths = (file for entry in sys.path for file in Path(entry).glob("*.pth"))
-    lines = (line for file in paths for line in file.read_text(errors="replace").splitlines())
-    return is_installed or any(line.startswith(tuple(map(str, roots[:2]))) for line in lines)
+    return is_installed or any(line.startswith(tuple(map(str, roots[:2]))) for line in pth_lines())
 
 
 def require_hook() -> None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from spangate.errors import InputError
 from spangate.runner import workspace
@@ -76,15 +73,11 @@ def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
 
 def _installed_from(source: Path) -> Iterator[Path]:
     """The folders that installs lead to, by a `.pth` file, a finder or a copy of `source`."""
-    from importlib.metadata import distributions
+    from spangate.runner.installs import local_installs, pth_lines
 
-    for file in (file for entry in sys.path for file in Path(entry).glob("*.pth")):
-        lines = file.read_text(errors="replace").splitlines()
-        yield from filter(Path.is_absolute, map(Path, lines))
-    for distribution in distributions():
-        record = json.loads(distribution.read_text("direct_url.json") or "{}")
-        project = Path(unquote(urlsplit(record.get("url", "")).path)).resolve()
-        if "dir_info" in record and project.is_relative_to(source):
+    yield from filter(Path.is_absolute, map(Path, pth_lines()))
+    for distribution, project, _ in local_installs():
+        if project.is_relative_to(source):
             names = (distribution.read_text("top_level.txt") or "").split()
             homes = [found.parent for name in names for found in project.glob(f"*/{name}")]
             if not homes or any((project / name).exists() for name in names):

@@ -1,0 +1,34 @@
+"""Finds the local folders that this Python's installed packages lead to."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+
+class LocalInstall(NamedTuple):
+    """A package that was installed from a folder, as by `pip install .`."""
+
+    distribution: Distribution
+    project: Path
+    is_editable: bool
+
+
+def local_installs() -> Iterator[LocalInstall]:
+    """Yield each package whose installer recorded a folder as its origin."""
+    for distribution in distributions():
+        record = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if "dir_info" in record:
+            project = Path(unquote(urlsplit(record.get("url", "")).path)).resolve()
+            yield LocalInstall(distribution, project, bool(record["dir_info"].get("editable")))
+
+
+def pth_lines() -> Iterator[str]:
+    """Yield the lines of all `.pth` files. One that was written by hand has no other record."""
+    for file in (file for entry in sys.path for file in Path(entry).glob("*.pth")):
+        yield from file.read_text(errors="replace").splitlines()
