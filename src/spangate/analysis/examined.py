@@ -68,10 +68,15 @@ class Examined(Run, frozen=True, kw_only=True, dict=True):
         """What each verifier and checking tool has shown by the end."""
         return check_results(self, self.checks, self.suite) if self.checks else ()
 
+    @property
+    def due_acceptance(self) -> tuple[str, ...]:
+        """The acceptance items that the case lists, and those that the run itself recorded."""
+        return (*self.case.acceptance, *self.acceptance)
+
     @cached_property
     def accepting(self) -> dict[str, CheckResult]:
         """By name, the result that speaks for each verifier and each item under `acceptance`."""
-        listed, chosen = (*self.case.acceptance, *self.acceptance), {}
+        listed, chosen = self.due_acceptance, {}
         for result in sorted(self.check_results, key=_authority):
             step = result.last
             if step.name in self.suite.checks and step.name in listed:

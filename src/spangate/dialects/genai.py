@@ -9,7 +9,7 @@ from spangate.dialects.decoding import Attributes, count, first, sequence, take,
 from spangate.dialects.raw import RawSpan
 from spangate.dialects.tasks import answer_in, goal_in
 from spangate.dialects.usage import read_usage
-from spangate.outcomes import classify, is_pause
+from spangate.outcomes import classify, is_pause, record_pause
 from spangate.trajectory import Kind, Span
 from spangate.values import Json, dump
 
@@ -138,7 +138,7 @@ def _read_failure(span: Span, raw: RawSpan, attributes: Attributes) -> None:
     message = text(thrown.get("exception.message")) or raw.status_message or told
     status = count(first(attributes, "http.response.status_code", "http.status_code"))
     if is_pause(error_type) or is_pause(message) or _DEFERRAL in attributes:
-        span.ok, span.kind = None, "pause" if span.kind == "tool" else span.kind
+        record_pause(span)
     elif raw.failed or error_type or told:
         span.ok = False
         span.error_code = classify(error_type, message, status)

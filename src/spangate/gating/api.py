@@ -52,14 +52,18 @@ def gate(
     after, notes = load_side(candidate, loaded, candidate_where or {}, "candidate")
     listing = loaded or getattr(candidate, "suite", None)
     listed = {name: case.critical for name, case in listing.by_id.items()} if listing else {}
-    is_adaptive = is_one_comparison(before, after) and min_trials <= OPENING_ROUNDS
+    from_one_run = is_one_comparison(before, after)
+    is_adaptive = from_one_run and min_trials <= OPENING_ROUNDS
     verdict = (decide_again if is_adaptive else decide)(before, after, policy, listed)
-    regraded = [f"baseline: {note}" for note in earlier if note not in notes and "--suite" in note]
+    notes = [
+        *notes,
+        *(f"baseline: {note}" for note in earlier if note not in notes and "--suite" in note),
+    ]
     took_older_side = any(trial.labels.get("side") == "baseline" for trial in before)
-    is_chosen = "side" in (baseline_where or {}) or is_one_comparison(before, after)
+    is_chosen = "side" in (baseline_where or {}) or from_one_run
     if took_older_side and not is_chosen:
-        regraded.append(
+        notes.append(
             "the baseline is the older side of a `run --against` (side=baseline). To compare with "
             "the version that was tested there, add --baseline-where side=candidate"
         )
-    return replace(verdict, notes=[*notes, *regraded, *verdict.notes])
+    return replace(verdict, notes=[*notes, *verdict.notes])

@@ -11,7 +11,13 @@ from spangate.outcomes.declared import (
     approval_verdict,
     declared_verdict,
 )
-from spangate.outcomes.errors import classify, is_pause, lost_to_infrastructure, record_failure
+from spangate.outcomes.errors import (
+    classify,
+    is_pause,
+    lost_to_infrastructure,
+    record_failure,
+    record_pause,
+)
 from spangate.outcomes.results import read_logged_result, read_result
 from spangate.outcomes.summaries import passed_despite
 from spangate.outcomes.tool_names import guess_access
@@ -31,4 +37,5 @@ __all__ = [
     "read_logged_result",
     "read_result",
     "record_failure",
+    "record_pause",
 ]

@@ -89,6 +89,11 @@ def is_pause(error_type: str | None) -> bool:
     return error_type is not None and _PAUSE.match(error_type) is not None
 
 
+def record_pause(span: Span) -> None:
+    """Mark the span as suspended. A tool then has not run yet, so it is no call."""
+    span.ok, span.kind = None, "pause" if span.kind == "tool" else span.kind
+
+
 def lost_to_infrastructure(run: Run) -> str | None:
     """Why the model's provider ended this run, or None if the agent had its chance."""
     if not run.spans:

@@ -141,7 +141,7 @@ def place(finding: Diagnosis) -> tuple[float, bool]:
 
 def acceptance_of(run: Examined) -> dict[str, bool | None]:
     """Each item's result; None for a listed one that has none, or whose pass is outdated."""
-    listed: dict[str, bool | None] = dict.fromkeys((*run.case.acceptance, *run.acceptance))
+    listed: dict[str, bool | None] = dict.fromkeys(run.due_acceptance)
     return listed | {name: result.ok for name, result in run.accepting.items()}
 
 
@@ -174,7 +174,7 @@ def _accepted(
     run: Examined, acceptance: Mapping[str, bool | None], has_other_evidence: bool
 ) -> list[bool | None]:
     """The listed items, and the agent's own verifiers, which can fail a run but replace nothing."""
-    listed = {*run.case.acceptance, *run.acceptance}
+    listed = run.due_acceptance
     answers = [acceptance[name] for name in listed]
     for result in run.check_results:
         if result.last.kind == "verifier":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from traceback import walk_tb
 from typing import Final
 
-from spangate.outcomes import classify, is_pause
+from spangate.outcomes import classify, is_pause, record_pause
 from spangate.redaction import plain
 from spangate.trajectory import Span
 
@@ -23,7 +23,7 @@ def record_error(span: Span, error: BaseException) -> dict[str, str]:
         return {}  # the consumer had enough, or the program chose to end
     name = type(error).__name__
     if is_pause(name):
-        span.ok, span.kind = None, "pause" if span.kind == "tool" else span.kind
+        record_pause(span)
         return {}
     span.ok, span.result_clean = False, None
     span.error_message = message = plain(error).removesuffix(": ")

@@ -22,7 +22,7 @@ class FailedCheck(Rule):
     severity = "warning"
 
     def check(self, run: Examined) -> Iterator[Finding]:
-        listed = (*run.case.acceptance, *run.acceptance)
+        listed = run.due_acceptance
         for check in (result.last for result in run.check_results):
             if check.kind == "verifier" and check.ok is False:
                 yield Finding(self.code, failure(check), check)
