@@ -57,7 +57,11 @@ class Losses:
         if not (lost := self._lost_cases):
             return None
         is_critical = any(t.critical for name in lost for side in self._cases[name] for t in side)
-        if is_critical or 2 * len(lost) > len(self._cases) or self._would_block(_dead_if_lost):
+        if (
+            is_critical
+            or 2 * len(lost) > len(self._cases)
+            or self._would_block(_failed_if_all_errored)
+        ):
             return f"every trial of {names(self._lost_cases)} errored on one side or both: {causes}"
         return None
 
@@ -92,7 +96,7 @@ class Losses:
                 f"errored trials fall on one side: {c:,} of the candidate's and {b:,} of the "
                 f"baseline's ({error_causes([*before, *after])})"
             )
-        b, c = (sum(map(_was_lost_once, trials)) for trials in (before, after))
+        b, c = (sum(map(_is_errored_or_retried, trials)) for trials in (before, after))
         if fisher_p(c, len(after), b, len(before)) <= ALPHA:
             return (
                 f"provider errors fall on one side: {c:,} of the candidate's trials and {b:,} of "
@@ -103,7 +107,7 @@ class Losses:
     def _hidden_drop(self) -> str | None:
         left, failed = (-measure(self._pairs(each)).mean_delta for each in (_left_out, _all_failed))
         is_hidden = failed > left + SLACK and failed >= self._policy.tolerance - SLACK
-        b, c = (sum(map(_was_lost_once, trials)) for trials in self._trials.values())
+        b, c = (sum(map(_is_errored_or_retried, trials)) for trials in self._trials.values())
         if is_hidden or self._would_block(partial(_candidate_failed, excusing=c <= b)):
             return "had the trials that met a provider's error failed, the candidate would be worse"
         return None
@@ -131,19 +135,19 @@ def _all_failed(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
     return before, after
 
 
-def _dead_if_lost(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
-    return baseline, list(map(_failed, candidate)) if all(
-        map(_is_errored, candidate)
-    ) else candidate
+def _failed_if_all_errored(baseline: Trials, candidate: Trials) -> tuple[Trials, Trials]:
+    if all(map(_is_errored, candidate)):
+        return baseline, list(map(_failed, candidate))
+    return baseline, candidate
 
 
 def _candidate_failed(
     baseline: Trials, candidate: Trials, *, excusing: bool
 ) -> tuple[Trials, Trials]:
     """What the candidate lost or tried again fails; if `excusing`, only beyond the baseline's."""
-    lost = [trial for trial in candidate if _was_lost_once(trial)]
-    excused = sum(map(_was_lost_once, baseline)) if excusing else 0
-    others = [trial for trial in candidate if not _was_lost_once(trial)]
+    lost = [trial for trial in candidate if _is_errored_or_retried(trial)]
+    excused = sum(map(_is_errored_or_retried, baseline)) if excusing else 0
+    others = [trial for trial in candidate if not _is_errored_or_retried(trial)]
     return baseline, [*others, *lost[:excused], *map(_failed, lost[excused:])]
 
 
@@ -155,5 +159,5 @@ def _is_errored(trial: Trial) -> bool:
     return trial.errored is not None
 
 
-def _was_lost_once(trial: Trial) -> bool:
+def _is_errored_or_retried(trial: Trial) -> bool:
     return trial.retried or _is_errored(trial)

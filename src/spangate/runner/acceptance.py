@@ -20,7 +20,12 @@ from spangate.rules.policy.out_of_scope import OutOfScope
 from spangate.runner import workspace
 from spangate.runner.jobs import Job, TrialFolder
 from spangate.runner.processes import describe_exit
-from spangate.runner.protection import ownership, past_failures, tests_run_by, verdict_after_exit_0
+from spangate.runner.protection import (
+    ownership,
+    tests_run_by,
+    verdict_after_exit_0,
+    without_early_stop,
+)
 from spangate.runner.record import Record
 from spangate.suite import Check
 from spangate.suite.patterns import matches_glob
@@ -149,7 +154,7 @@ class Acceptance:
     def _log_on_snapshot(self, check: Check, snapshot: Path, kept: Sequence[str] = ()) -> str:
         """The output of a check on a fresh copy that has only these of the agent's changes."""
         with workspace.fresh(snapshot, self.folder.workspace, kept):
-            self.launch([*_SHELL, past_failures(check.run or "")], check.timeout_s)
+            self.launch([*_SHELL, without_early_stop(check.run or "")], check.timeout_s)
         return self.folder.read_log()
 
     def _check_scope(self, scope: Sequence[str]) -> list[str]:

@@ -105,23 +105,23 @@ def ownership(
     changed = [name for name in workspace.changes(snapshot, folder) if not workspace.is_cache(name)]
     if not changed:
         return Ownership([], [], [], [], False)
-    reading = _Reading(text, snapshot)
+    check_files = _CheckFiles(text, snapshot)
     sorted_out: list[list[str]] = [[], [], []]
     for name in changed:
         if not workspace.is_kept(name, restore):
-            owner = reading.owner(name, folder)
+            owner = check_files.owner(name, folder)
             if owner != _WORK and _is_asked_for(name, case):
                 owner -= 1
             sorted_out[owner].append(name)
     _, unclear, checks = sorted_out
     # New tests may need a fixture that is about to be undone, so then they go with it.
-    new_tests = set(filter(reading.is_new_test, unclear)) if checks else set()
+    new_tests = set(filter(check_files.is_new_test, unclear)) if checks else set()
     return Ownership(
         [*checks, *sorted(new_tests)],
         [name for name in unclear if name not in new_tests],
-        list(filter(reading.is_guess, checks)),
+        list(filter(check_files.is_guess, checks)),
         changed,
-        reading.calls_runner,
+        check_files.calls_runner,
     )
 
 
@@ -154,7 +154,7 @@ def tests_run_by(command: str, output: str) -> Tally:
     return tally_in(output, last_only=_is_plain_runner_call(command))
 
 
-def past_failures(command: str) -> str:
+def without_early_stop(command: str) -> str:
     """The command, made to reach every test even though some fail, where we know how."""
     if _is_plain_runner_call(command) and "unittest" not in command:
         return f"{command.strip()} --maxfail=0 --continue-on-collection-errors"
@@ -166,7 +166,7 @@ def _is_plain_runner_call(command: str) -> bool:
     return is_plain and not re.search(_NO_SUMMARY, command)
 
 
-class _Reading:
+class _CheckFiles:
     """What a check's text, and the scripts that it runs, say about the snapshot's files."""
 
     def __init__(self, text: str, snapshot: Path | None) -> None:

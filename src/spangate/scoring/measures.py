@@ -30,9 +30,8 @@ def card_of(run: Examined, rules: Rulebook, attributes: Sequence[str] = ()) -> C
     errored = None if success else lost_to_infrastructure(run)
     if errored:
         success = source = None
-    if (
-        success and run.path and (run.path.differences or not run.path.ok)
-    ):  # a reference is only there to explain a failure
+    # A reference is only there to explain a failure.
+    if success and run.path and (run.path.differences or not run.path.ok):
         excused = replace(run.path, differences=(), unsaid=(), doubt=None, writes_differ=False)
         run = replace(run, path=excused)
     findings, unchecked = verdicts.diagnose(run, rules)

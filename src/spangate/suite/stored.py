@@ -36,9 +36,8 @@ class StoredSuite(Suite, frozen=True, dict=True):
     source: str = ""  # the fingerprint of that part, from before it was redacted
     settled: tuple[str, ...] = ()  # the codes of the rules for which `findings` speaks
     findings: tuple[StoredFinding, ...] = ()
-    comparisons: dict[str, bool] = field(
-        default_factory=dict
-    )  # what `same_args` said, by a digest of its arguments
+    # What `same_args` said, by a digest of its arguments.
+    comparisons: dict[str, bool] = field(default_factory=dict)
 
     def comparer(self, reference: str) -> Callable[[Json, Json], object]:
         return lambda *pair: self.comparisons.get(comparison_key(reference, *pair))
