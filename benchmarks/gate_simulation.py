@@ -14,11 +14,10 @@ import numpy as np
 
 from benchmarks.harness import print_table
 from spangate.gating.adaptive import OPENING_ROUNDS, AdaptiveGate
-from spangate.gating.measures import measure
-from spangate.gating.pairs import Pair
-from spangate.gating.policy import Policy
-from spangate.gating.reasons import judge
+from spangate.gating.statistics import CasePair, compute_statistics
+from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import Trial
+from spangate.gating.verdict import apply_thresholds
 
 SOLID, DEAD, FLAKY = range(3)
 RANGES = np.array([(0.95, 1), (0, 0.05), (0.2, 0.9)])
@@ -61,7 +60,7 @@ def original_blocks(measures):
 
 def fixed(scenario, suites, seed=0):
     """Shares of suites: blocked by the original's rule, blocked by ours, warned of by ours."""
-    random, policy, outcomes = np.random.default_rng(seed), Policy(), []
+    random, policy, outcomes = np.random.default_rng(seed), GatePolicy(), []
     names = [str(number) for number in range(scenario.cases)]
     for _ in range(suites):
         rates = scenario.with_luck(scenario.rates(random), random)
@@ -70,8 +69,8 @@ def fixed(scenario, suites, seed=0):
         else:
             trials = random.choice([3, 5, 10], rates.shape)
         (b, c), (nb, nc) = random.binomial(trials, rates).tolist(), trials.tolist()
-        measures = measure(list(map(Pair, names, b, nb, c, nc)))
-        verdict = judge(measures, policy).verdict
+        measures = compute_statistics(list(map(CasePair, names, b, nb, c, nc)))
+        verdict = apply_thresholds(measures, policy).verdict
         outcomes.append((original_blocks(measures), verdict == "BLOCK", verdict == "WARN"))
     return np.mean(outcomes, axis=0)
 

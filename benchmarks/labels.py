@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.harness import print_table
-from spangate.rebuild.loading import load
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
+from spangate.sources.runs import load
 from spangate.suite import Suite
 
 DATA = Path(__file__).parent.parent.parent / "shared" / "data" / "agentrx"

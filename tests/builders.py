@@ -5,12 +5,12 @@ from itertools import count
 import msgspec
 
 from spangate import conventions
-from spangate.rebuild.runs import rebuild
-from spangate.redaction import default_redactor
-from spangate.scoring.evaluation import evaluate
+from spangate.assembly.runs import assemble_runs
+from spangate.jsonutil import dump
+from spangate.redaction import get_default_redactor
+from spangate.results.evaluation import evaluate
 from spangate.suite import Suite
 from spangate.trajectory import Span
-from spangate.values import dump
 
 _ids = count(1)
 
@@ -61,7 +61,7 @@ def run_of(*steps, case="case", trial=None, goal=None, crashed=False, redactor=N
         span.trace_id = span.run_id = root.span_id * 2
         span.case_id, span.trial, span.process, span.sequence = case, trial, "main", number
         span.dialect = "spangate"
-    (run,) = rebuild(map((redactor or default_redactor()).span, spans))
+    (run,) = assemble_runs(map((redactor or get_default_redactor()).span, spans))
     return run
 
 

@@ -7,26 +7,26 @@ if TYPE_CHECKING:
     from spangate.errors import Blocked as Blocked
     from spangate.errors import BudgetExceeded as BudgetExceeded
     from spangate.gating import gate as gate
-    from spangate.rebuild.loading import load as load
+    from spangate.results.evaluation import Evaluation as Evaluation
+    from spangate.results.evaluation import evaluate as evaluate
     from spangate.rules import Finding as Finding
     from spangate.rules import Rule as Rule
     from spangate.runner.task import Task as Task
-    from spangate.scoring.evaluation import Evaluation as Evaluation
-    from spangate.scoring.evaluation import evaluate as evaluate
+    from spangate.sources.runs import load as load
     from spangate.suite import Suite as Suite
-    from spangate.tracing.exporters import ParquetSpanExporter as ParquetSpanExporter
-    from spangate.tracing.exporters import RedactingSpanExporter as RedactingSpanExporter
-    from spangate.tracing.runs import feedback as feedback
-    from spangate.tracing.runs import run as run
-    from spangate.tracing.setup import configure as configure
-    from spangate.tracing.setup import flush as flush
-    from spangate.tracing.steps import approval as approval
-    from spangate.tracing.steps import context as context
-    from spangate.tracing.steps import current_step as current_step
-    from spangate.tracing.steps import model as model
-    from spangate.tracing.steps import retrieval as retrieval
-    from spangate.tracing.steps import tool as tool
-    from spangate.tracing.steps import verifier as verifier
+    from spangate.tracing.config import configure as configure
+    from spangate.tracing.config import flush as flush
+    from spangate.tracing.decorators import approval as approval
+    from spangate.tracing.decorators import context as context
+    from spangate.tracing.decorators import current_step as current_step
+    from spangate.tracing.decorators import model as model
+    from spangate.tracing.decorators import retrieval as retrieval
+    from spangate.tracing.decorators import tool as tool
+    from spangate.tracing.decorators import verifier as verifier
+    from spangate.tracing.interop.exporters import ParquetSpanExporter as ParquetSpanExporter
+    from spangate.tracing.interop.exporters import RedactingSpanExporter as RedactingSpanExporter
+    from spangate.tracing.run import feedback as feedback
+    from spangate.tracing.run import run as run
     from spangate.trajectory import Run as Run
     from spangate.trajectory import Step as Step
 else:
@@ -36,25 +36,25 @@ else:
         "BudgetExceeded": "errors",
         "Task": "runner.task",
         "gate": "gating",
-        "load": "rebuild.loading",
+        "load": "sources.runs",
         "Finding": "rules",
         "Rule": "rules",
-        "Evaluation": "scoring.evaluation",
-        "evaluate": "scoring.evaluation",
+        "Evaluation": "results.evaluation",
+        "evaluate": "results.evaluation",
         "Suite": "suite",
-        "ParquetSpanExporter": "tracing.exporters",
-        "RedactingSpanExporter": "tracing.exporters",
-        "feedback": "tracing.runs",
-        "run": "tracing.runs",
-        "configure": "tracing.setup",
-        "flush": "tracing.setup",
-        "approval": "tracing.steps",
-        "context": "tracing.steps",
-        "current_step": "tracing.steps",
-        "model": "tracing.steps",
-        "retrieval": "tracing.steps",
-        "tool": "tracing.steps",
-        "verifier": "tracing.steps",
+        "ParquetSpanExporter": "tracing.interop.exporters",
+        "RedactingSpanExporter": "tracing.interop.exporters",
+        "feedback": "tracing.run",
+        "run": "tracing.run",
+        "configure": "tracing.config",
+        "flush": "tracing.config",
+        "approval": "tracing.decorators",
+        "context": "tracing.decorators",
+        "current_step": "tracing.decorators",
+        "model": "tracing.decorators",
+        "retrieval": "tracing.decorators",
+        "tool": "tracing.decorators",
+        "verifier": "tracing.decorators",
         "Run": "trajectory",
         "Step": "trajectory",
     }

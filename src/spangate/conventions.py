@@ -44,7 +44,7 @@ LABEL_KEYS: Final = {
     **{PREFIX + label: label for label in LABELS},
 }
 AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
-ORIGIN: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
+VERSION_LABELS: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
 
 # Facts on a run's root.
 REWARD: Final = "spangate.reward"  # 0 to 1, from the code that checked the run

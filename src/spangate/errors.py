@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from importlib.util import find_spec
 from os import PathLike
+
+
+class ExitCode(IntEnum):
+    """The exit codes of every command. A crash of spangate's own exits with 1."""
+
+    OK = 0
+    WARNING = 2
+    BAD_INPUT = 3
+    BLOCK = 4
+    INTERRUPTED = 130
 
 
 class InputError(ValueError):

@@ -9,14 +9,16 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeAlias
+
+StrPath: TypeAlias = str | os.PathLike[str]
 
 # These may lead to a regular file, which the shell holds open and a rename would take from it.
 _DESCRIPTOR: Final = r"/dev/(stdout|stderr|fd/\d+)|/proc/[^/]+/fd/\d+"
 
 
 def write_atomically(
-    file: str | os.PathLike[str],
+    file: StrPath,
     content: bytes,
     *,
     private: bool = False,

@@ -9,7 +9,7 @@ from typing import Final
 MAX_WAIT_S: Final = 3600.0
 
 
-def retry_after_s(header: str | None) -> float:
+def parse_retry_after(header: str | None) -> float:
     """Return the wait that a `Retry-After` header asks for, or 0 if it asks for none.
 
     The header holds a number of seconds or a date (RFC 9110, section 10.2.3).

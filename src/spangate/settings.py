@@ -10,7 +10,7 @@ from typing import Any
 from spangate.errors import InputError
 
 
-def project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
+def iter_project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each pyproject.toml that has settings of ours, with them, the nearest first."""
     try:
         here = Path.cwd()
@@ -19,19 +19,19 @@ def project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
     except (FileNotFoundError, PermissionError):  # the working folder is gone, or not ours
         return
     for file in files:
-        if settings := _settings_in(file):
+        if settings := _read_settings(file):
             yield file, settings
 
 
-def project_file() -> Path | None:
-    return next((file for file, _ in project_tables()), None)
+def find_project_file() -> Path | None:
+    return next((file for file, _ in iter_project_tables()), None)
 
 
-def project_settings() -> dict[str, Any]:
-    return next((settings for _, settings in project_tables()), {})
+def load_project_settings() -> dict[str, Any]:
+    return next((settings for _, settings in iter_project_tables()), {})
 
 
-def _settings_in(file: Path) -> dict[str, Any]:
+def _read_settings(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text(encoding="utf-8-sig")
         if "spangate" not in text:  # spares most programs the TOML parser's import

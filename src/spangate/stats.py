@@ -65,7 +65,7 @@ def t_quantile(p: float, df: float) -> float:
     return float(stdtrit(df, p))
 
 
-def shares(cases: Collection[Sequence[Outcome]]) -> dict[Outcome, float]:
+def outcome_shares(cases: Collection[Sequence[Outcome]]) -> dict[Outcome, float]:
     """Each outcome's share of the trials, where every case weighs the same however many it has."""
     found: dict[Outcome, float] = {}
     for trials in cases:

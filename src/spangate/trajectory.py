@@ -8,8 +8,8 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from spangate.conventions import PATH_UNKNOWN, ErrorCode
-from spangate.history import History
-from spangate.values import Json, message_text, parse
+from spangate.jsonutil import Json, extract_message_texts, parse
+from spangate.message_history import History
 
 Kind = Literal[
     # Steps that the agent took.
@@ -33,8 +33,8 @@ Kind = Literal[
     "log",  # content sent as a log record; its parent is the span that it describes
     "other",
 ]
-WORK: Final = frozenset({"context", "model", "tool", "retrieval", "approval", "node"})
-STEPS: Final = WORK | {"user", "verifier", "mark", "pause", "finish"}
+WORK_KINDS: Final = frozenset({"context", "model", "tool", "retrieval", "approval", "node"})
+STEP_KINDS: Final = WORK_KINDS | {"user", "verifier", "mark", "pause", "finish"}
 
 Access = Literal["reads", "writes", "creates"]
 ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the strongest first
@@ -219,6 +219,6 @@ class Run(Struct, frozen=True, kw_only=True):
             text
             for step in self.steps
             if step.kind == "model" and not step.asked_names
-            for text in message_text(step.output, "assistant")
+            for text in extract_message_texts(step.output, "assistant")
         ]
         return [*texts, self.answer] if self.answer else texts

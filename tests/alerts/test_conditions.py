@@ -5,7 +5,7 @@ import random
 import pytest
 from scipy.stats import hypergeom
 
-from spangate.alerts import Policy, Watch, find_alerts
+from spangate.alerts import AlertPolicy, SlidingWindow, find_alerts
 from spangate.stats import fisher_p
 from spangate.suite import Suite
 from tests.alerts.traffic import HOUR, NOW, cards
@@ -20,7 +20,7 @@ def usual(count, at_s, **shape):
 
 
 def codes(runs, **policy):
-    return [alert.code for alert in find_alerts(runs, Policy(**policy))]
+    return [alert.code for alert in find_alerts(runs, AlertPolicy(**policy))]
 
 
 def test_a_surge_of_denials_names_its_tool_task_type_and_runs():
@@ -66,7 +66,7 @@ def test_steps_double_in_all_runs_or_in_the_tail(long, short):
 
 def test_one_false_claim_or_one_dear_run_is_enough():
     liar, dear = cards(1, NOW, lies=True), cards(1, NOW, cost=2.5)
-    alerts = find_alerts(liar + dear + cards(1, NOW, cost=2.0), Policy(max_cost=2))
+    alerts = find_alerts(liar + dear + cards(1, NOW, cost=2.0), AlertPolicy(max_cost=2))
     assert [(alert.code, alert.run_ids) for alert in alerts] == [
         ("false_claim", [liar[0].run_id]),
         ("cost_cap", [dear[0].run_id]),
@@ -90,13 +90,13 @@ def test_the_window_and_the_baseline_end_exactly():
 
 
 def test_what_could_not_be_checked_is_said():
-    watch = Watch.over(cards(3, NOW, cost=None), Policy(max_cost=1), Suite())
+    watch = SlidingWindow.over(cards(3, NOW, cost=None), AlertPolicy(max_cost=1), Suite())
     assert watch.alerts() == []
     assert [note[-4:] for note in watch.notes()] == [": 3.", ": 3."]
 
 
 def test_a_run_can_be_taken_back_and_slides_out_of_the_window():
-    watch, [liar] = Watch(Policy(), Suite(), NOW * 10**9), cards(1, NOW + 5, lies=True)
+    watch, [liar] = SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9), cards(1, NOW + 5, lies=True)
     watch.add(liar)
     watch.remove(liar)
     assert watch.alerts() == []
@@ -109,7 +109,7 @@ def test_a_run_can_be_taken_back_and_slides_out_of_the_window():
 @pytest.mark.parametrize("rate", [4, 40])
 def test_a_healthy_week_in_which_traffic_triples_raises_nothing(rate):
     """After a week to learn from, with a long tail of steps and 3% of runs denied."""
-    chance, watch = random.Random(rate), Watch(Policy(), Suite(), NOW * 10**9)
+    chance, watch = random.Random(rate), SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9)
     for half_hour in range(-336, 336):
         now = NOW + (half_hour + 336) * HOUR // 2
         watch.advance(now * 10**9)

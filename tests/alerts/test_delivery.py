@@ -6,9 +6,9 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from spangate.alerts import Alert, Policy
-from spangate.alerts.episodes import Episodes
-from spangate.alerts.webhooks import Undelivered, Webhook
+from spangate.alerts import Alert, AlertPolicy
+from spangate.alerts.notifier import Notifier
+from spangate.alerts.webhooks import DeliveryError, Webhook
 from spangate.errors import InputError
 from tests.alerts.traffic import HOUR, NOW, as_json, run_spans, webhook
 from tests.support import cli
@@ -21,7 +21,7 @@ def told(folder, *looks):
     minutes = []
     for minute, firing in looks:
         sent = []
-        Episodes(folder, None, Policy()).tell(firing, NOW + minute * 60, sent.append)
+        Notifier(folder, None, AlertPolicy()).tell(firing, NOW + minute * 60, sent.append)
         minutes += [minute] * len(sent)
     return minutes
 
@@ -40,10 +40,10 @@ def test_after_a_long_absence_only_other_runs_make_a_new_episode(tmp_path):
 def test_an_undelivered_alert_outlives_a_restart_and_its_episode(tmp_path):
     with webhook(302) as (url, taken):
         hook = Webhook(url)
-        with pytest.raises(Undelivered, match="HTTP 302"):
-            Episodes(tmp_path, hook, Policy()).tell([ALERT], NOW, hook.send)
+        with pytest.raises(DeliveryError, match="HTTP 302"):
+            Notifier(tmp_path, hook, AlertPolicy()).tell([ALERT], NOW, hook.send)
         for _ in range(2):
-            Episodes(tmp_path, hook, Policy()).tell([], NOW + HOUR, hook.send)
+            Notifier(tmp_path, hook, AlertPolicy()).tell([], NOW + HOUR, hook.send)
     assert [body["alerts"][0]["run_ids"] for body in taken] == [["a"]]
     assert not any("hush" in file.name + file.read_text() for file in tmp_path.iterdir())
 
@@ -51,8 +51,8 @@ def test_an_undelivered_alert_outlives_a_restart_and_its_episode(tmp_path):
 def test_an_alert_that_is_refused_does_not_hold_up_the_others(tmp_path):
     with webhook(400) as (url, taken):
         hook, firing = Webhook(url), [ALERT, replace(ALERT, task_type="chat")]
-        episodes = Episodes(tmp_path, hook, Policy())
-        with pytest.raises(Undelivered):
+        episodes = Notifier(tmp_path, hook, AlertPolicy())
+        with pytest.raises(DeliveryError):
             episodes.tell(firing, NOW, hook.send)
         episodes.tell(firing, NOW, hook.send)
     assert [body["alerts"][0]["task_type"] for body in taken] == ["chat", "fix"]

@@ -10,11 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from msgspec.structs import replace
 
 from benchmarks import corpus
-from spangate.dialects import admit
-from spangate.readers.otlp import traces_from_json
-from spangate.rebuild.runs import rebuild
-from spangate.redaction import default_redactor
-from spangate.scoring.evaluation import evaluate
+from spangate.assembly.runs import assemble_runs
+from spangate.dialects import normalize_and_redact
+from spangate.otlp.json_decoder import decode_json_traces
+from spangate.redaction import get_default_redactor
+from spangate.results.evaluation import evaluate
 
 HOUR = 3600
 NOW = 1_800_000_000
@@ -54,7 +54,7 @@ def as_json(spans):
 
 
 def admitted(spans):
-    return list(admit(traces_from_json(as_json(spans)), default_redactor()))
+    return list(normalize_and_redact(decode_json_traces(as_json(spans)), get_default_redactor()))
 
 
 def cards(count, at_s, **shape):
@@ -66,7 +66,7 @@ def cards(count, at_s, **shape):
 
 @cache
 def _graded(**shape):
-    return evaluate(rebuild(admitted(run_spans(NOW, **shape)))).runs[0]
+    return evaluate(assemble_runs(admitted(run_spans(NOW, **shape)))).runs[0]
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.analysis.equality import same
-from spangate.analysis.sieve import Sieve
+from spangate.analysis.calls.argument_index import ArgumentIndex
+from spangate.analysis.equality import is_same
 from tests.builders import call, card_of, found, step
 
 VALUES = [1, 1.0, True, None, "a", "ab", "a…[cut 9 characters]", [1], {"k": [2]}]
@@ -17,9 +17,11 @@ arguments = st.dictionaries(st.sampled_from("xyz"), st.sampled_from(VALUES + PSE
 def test_the_sieve_loses_no_call_that_may_agree(events, same_key):
     def may_agree(one, other):
         shared = one.keys() & other.keys()
-        return all(same(one[name], other[name], same_key=same_key) is not False for name in shared)
+        return all(
+            is_same(one[name], other[name], same_key=same_key) is not False for name in shared
+        )
 
-    sieve, held = Sieve(same_key=same_key), {}
+    sieve, held = ArgumentIndex(same_key=same_key), {}
     for number, (added, asked, removes) in enumerate(events):
         held[number] = added
         sieve.add(number, added)
@@ -32,7 +34,7 @@ def test_the_sieve_loses_no_call_that_may_agree(events, same_key):
 
 
 def test_the_sieve_drops_calls_that_differ():
-    sieve = Sieve(same_key=True)
+    sieve = ArgumentIndex(same_key=True)
     for number in range(100):
         sieve.add(number, {"id": number % 50, "note": "same"})
     assert list(sieve.sift({"id": 7, "other": 1})) == [7, 57]

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.analysis.pairing import maximum_pairing
-from spangate.rebuild.loading import load
-from spangate.scoring.evaluation import evaluate
-from spangate.suite.model import Match
+from spangate.analysis.expectations.path_matcher import find_maximum_matching
+from spangate.results.evaluation import evaluate
+from spangate.sources.runs import load
+from spangate.suite.sections import Match
 from tests.builders import call, card_of, model, suite_of
 from tests.support import public_data
 
@@ -23,7 +23,7 @@ def wants(tool, **args):
 
 @given(st.lists(st.lists(st.integers(0, 4), unique=True), max_size=5))
 def test_pairing_is_as_large_as_any(candidates):
-    pairs = maximum_pairing(candidates)
+    pairs = find_maximum_matching(candidates)
     assert len(set(pairs.values())) == len(pairs)
     assert all(option in candidates[position] for position, option in pairs.items())
     assert len(pairs) == max(

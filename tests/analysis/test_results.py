@@ -1,13 +1,13 @@
 """What tools and nodes are given and put out."""
 
-from spangate.dialects.tools import call_arguments
-from spangate.suite.model import Stages
+from spangate.dialects.tool_spans import unwrap_arguments
+from spangate.suite.sections import Stages
 from tests.builders import card_of, node, step
 
 
 def test_a_decorator_s_envelope_is_no_argument():
-    assert call_arguments('{"args": [], "kwargs": {"id": 1}}') == {"id": 1}
-    assert call_arguments({"args": "-l"}) == {"args": "-l"}
+    assert unwrap_arguments('{"args": [], "kwargs": {"id": 1}}') == {"id": 1}
+    assert unwrap_arguments({"args": "-l"}) == {"args": "-l"}
 
 
 def test_a_node_s_stage_comes_from_the_words_of_its_name():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spangate.analysis.wording import claims_success, shows_failure, shows_rejection
-from spangate.scoring.evaluation import evaluate
+from spangate.analysis.detectors.phrases import claims_success, shows_failure, shows_rejection
+from spangate.results.evaluation import evaluate
 from tests.builders import call, card_of, finish, node, run_of, step
 
 REPORT = (

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from spangate.cli import common
+from spangate.cli import options as common
 from tests.support import CAPTURES, cli, cli_json
 
 TRACE = CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"

@@ -4,10 +4,10 @@ import click
 import pytest
 
 import spangate
-from spangate.report.verdicts import render
-from spangate.report.verdicts.gate import gate_page
+from spangate.report.commands.gate import describe_gate
+from spangate.report.renderers import render
 from spangate.store import Store
-from spangate.store.pruning import prune
+from spangate.store.retention import prune
 from tests.support import cli
 
 INVARIANTS = {
@@ -85,4 +85,4 @@ def test_the_verdict_names_each_runs_own_first_deviation(demo):
     named = [(case.code, case.run_id) for case in verdict.cases if case.code]
     named += [(cause.name, cause.run_id) for cause in verdict.by_code if cause.run_id]
     assert named and all(cards[run_id].first_deviation.code == code for code, run_id in named)
-    assert "\n".join(map(click.unstyle, render(gate_page(verdict), "text"))) in text
+    assert "\n".join(map(click.unstyle, render(describe_gate(verdict), "text"))) in text

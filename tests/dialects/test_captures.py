@@ -5,7 +5,7 @@ import json
 import pytest
 
 import spangate
-from spangate.redaction import default_redactor
+from spangate.redaction import get_default_redactor
 from tests.support import CAPTURES, cli, cli_json
 
 FOLDERS = sorted(path for path in CAPTURES.iterdir() if path.is_dir())
@@ -16,7 +16,7 @@ COUNTS = ("model_calls", "input_tokens", "output_tokens", "cached_tokens")
 def truth(folder):
     facts = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
     del facts["versions"], facts["notes"]
-    return default_redactor().value(facts)
+    return get_default_redactor().value(facts)
 
 
 def total(values):

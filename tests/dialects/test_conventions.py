@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from spangate.dialects import normalise
-from spangate.values import message_text
+from spangate.dialects import normalize_span
+from spangate.jsonutil import extract_message_texts
 from tests.rebuild.spans import span
 
 DOCUMENTS = [{"id": "faq-3", "score": 0.9, "content": "Returns take 30 days."}]
 
 
 def read(attributes):
-    return normalise(span("s", "p", 0, 1, attributes))
+    return normalize_span(span("s", "p", 0, 1, attributes))
 
 
 @pytest.mark.parametrize("operation", [{"gen_ai.operation.name": "retrieval"}, {}])
@@ -48,6 +48,6 @@ def test_an_openinference_text_completion():
             "llm.choices.1.completion.text": " four",
         }
     )
-    assert message_text(row.input, "user") == ["2 + 2 ="]
-    assert message_text(row.output, "assistant") == [" 4", " four"]
+    assert extract_message_texts(row.input, "user") == ["2 + 2 ="]
+    assert extract_message_texts(row.output, "assistant") == [" 4", " four"]
     assert row.attributes == {}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.dialects.messages import to_genai
+from spangate.dialects.message_formats import to_genai
 
 CITY = {"city": "東京"}
 CALL = {"type": "tool_call", "id": "c", "name": "weather", "arguments": CITY}

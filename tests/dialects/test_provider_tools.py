@@ -3,10 +3,10 @@
 import pytest
 
 import spangate
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
+from spangate.jsonutil import dump
 from spangate.store import Store, tiers
-from spangate.tracing import setup
-from spangate.values import dump
+from spangate.tracing import config as setup
 from tests.rebuild.spans import agent, calls, model, the_run, user
 
 QUERY = {"query": "q"}
@@ -168,9 +168,9 @@ def test_a_providers_call_is_seen_beside_decorated_tools_even_without_payloads(
     trace, reply, expected
 ):
     spans = trace(reply)
-    (run,) = rebuild(spans)
+    (run,) = assemble_runs(spans)
     assert calls(run)[1:] == expected
-    (bare,) = rebuild(map(tiers.meta, spans))
+    (bare,) = assemble_runs(map(tiers.keep_meta, spans))
     assert calls(bare)[1:] == [(name, None, ok) for name, _, ok in expected]
 
 
@@ -184,7 +184,7 @@ def test_a_forbidden_one_fails_the_run(trace, tmp_path):
 
 
 def test_a_call_that_was_left_to_the_agent_and_never_run_is_no_step(trace):
-    (run,) = rebuild(trace(response(item("apply_patch_call", call_id="c", operation=PATCH))))
+    (run,) = assemble_runs(trace(response(item("apply_patch_call", call_id="c", operation=PATCH))))
     assert [call.name for call in run.tool_calls] == ["own"]
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import spangate
-from spangate.dialects.raw import RawSpan
+from spangate.dialects.raw_span import RawSpan
 from tests.rebuild.spans import models, the_run
 from tests.support import public_data
 

@@ -7,17 +7,17 @@ import msgspec
 import pytest
 from msgspec.structs import asdict
 
-from spangate.dialects import normalise
-from spangate.dialects.raw import Event
-from spangate.readers.otlp import traces_from_protobuf
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
+from spangate.dialects import normalize_span
+from spangate.dialects.raw_span import RawEvent
+from spangate.otlp.json_decoder import decode_protobuf_traces
 from spangate.trajectory import Span
 from tests.rebuild.spans import asks, model, rows, says, span, the_run, tool, user
 from tests.support import CAPTURES
 
 
 def read(attributes, **fields):
-    return normalise(span("s", "p", 0, 1, attributes, **fields))
+    return normalize_span(span("s", "p", 0, 1, attributes, **fields))
 
 
 def usage(**counts):
@@ -85,7 +85,7 @@ def test_hidden_content_is_unknown():
         1,
         {f"gcp.vertex.agent.{k}": "{}" for k in ("llm_request", "tool_call_args", "tool_response")},
     )
-    assert hidden.input_json is normalise(adk).input_json is None
+    assert hidden.input_json is normalize_span(adk).input_json is None
 
 
 def test_a_tool_with_agent_in_its_name_is_a_tool():
@@ -106,19 +106,19 @@ def test_an_embedding_is_no_model_call():
 
 def test_an_mcp_error_is_unwrapped():
     result = {"content": [{"type": "text", "text": "no such file"}], "isError": True}
-    row = normalise(tool("t", "p", 0, 1, "read", result=result))
+    row = normalize_span(tool("t", "p", 0, 1, "read", result=result))
     assert (row.ok, row.error_code, row.output) == (False, "NOT_FOUND", "no such file")
 
 
 def test_a_pause_for_a_person_is_no_failure():
-    thrown = Event("exception", {"exception.type": "langgraph.errors.GraphInterrupt"})
-    assert normalise(tool("t", "p", 0, 1, "pay", failed=True, events=[thrown])).ok is None
+    thrown = RawEvent("exception", {"exception.type": "langgraph.errors.GraphInterrupt"})
+    assert normalize_span(tool("t", "p", 0, 1, "pay", failed=True, events=[thrown])).ok is None
 
 
 def test_content_is_kept_once_and_other_attributes_stay():
     more = {"gen_ai.system_instructions": "Be brief.", "app.plan": "pro"}
     raw = model("m", "p", 0, 1, reads=[user("Hi")], more=more, resource={"service.name": "shop"})
-    row = normalise(raw)
+    row = normalize_span(raw)
     assert row.attributes == {"service.name": "shop", "app.plan": "pro"}
     assert row.input_json is raw.attributes["gen_ai.input.messages"]
 
@@ -186,11 +186,11 @@ def damaged(value, chance):
 def test_values_of_any_type_give_rows_of_the_right_types(file):
     for seed in range(5):
         chance = random.Random(seed)
-        raws = list(traces_from_protobuf(file.read_bytes()))
+        raws = list(decode_protobuf_traces(file.read_bytes()))
         for raw in raws:
             raw.attributes = {key: damaged(value, chance) for key, value in raw.attributes.items()}
             raw.events = [
-                Event(e.name, {k: damaged(v, chance) for k, v in e.attributes.items()})
+                RawEvent(e.name, {k: damaged(v, chance) for k, v in e.attributes.items()})
                 for e in raw.events
             ]
         admitted = rows(raws)
@@ -199,5 +199,5 @@ def test_values_of_any_type_give_rows_of_the_right_types(file):
             assert isinstance(row.attributes, dict)
             for payload in (row.input_json, row.output_json, row.schema_json):
                 msgspec.json.decode(payload or "null")
-        for run in rebuild(admitted):
+        for run in assemble_runs(admitted):
             assert all(isinstance(text, str) for text in run.said())

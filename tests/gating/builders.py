@@ -3,7 +3,7 @@
 import json
 
 from spangate.gating.decision import decide
-from spangate.gating.policy import Policy
+from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import Trial
 
 STEADY = [("5/5", "5/5")] * 20
@@ -23,7 +23,7 @@ def sides(changes):
 
 
 def verdict(changes, **policy):
-    return decide(*sides(changes), Policy(**policy))
+    return decide(*sides(changes), GatePolicy(**policy))
 
 
 def write_rows(path, rows):

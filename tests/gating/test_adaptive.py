@@ -8,8 +8,8 @@ import pytest
 from benchmarks.gate_simulation import Scenario, adaptive, fixed
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate
-from spangate.gating.policy import Policy
-from spangate.gating.quarantine import Entry
+from spangate.gating.quarantine import QuarantineEntry
+from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import Trial
 from tests.gating.builders import said
 
@@ -97,7 +97,7 @@ def test_a_forbidden_action_blocks_and_ends_the_spending(trial, runs):
 
 
 def test_quarantined_cases_run_only_in_the_opening():
-    policy = Policy(quarantine=[Entry("c3", "qa", "2999-01-01")])
+    policy = GatePolicy(quarantine=[QuarantineEntry("c3", "qa", "2999-01-01")])
     gate, asked = drive(failing("c3"), policy=policy)
     assert (gate.verdict().quarantined, gate.verdict().blocked) == (["c3"], False)
     assert len(asked) == OPENING

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spangate.errors import InputError
-from spangate.gating.paths import check_paths, check_sources, examine_rows
-from spangate.gating.spec import read_spec, suite_of
-from spangate.readers.results import Result
+from spangate.gating.path_check import check_paths, check_sources, examine_rows
+from spangate.readers.result_rows import ResultRow
 from spangate.suite import Suite
+from spangate.suite.spec import convert_spec, load_spec
 from tests.gating.builders import write_rows
 from tests.support import cli, cli_json
 
@@ -21,8 +21,8 @@ def call(tool, **args):
 
 
 def kinds(case, *trajectory):
-    suite = suite_of({"case": case})
-    row = Result("case", 1, None, list(trajectory), None, False, 1, {})
+    suite = convert_spec({"case": case})
+    row = ResultRow("case", 1, None, list(trajectory), None, False, 1, {})
     return [each.kind for each in check_paths(examine_rows([row], suite), suite).trials[0].findings]
 
 
@@ -87,7 +87,7 @@ def test_forbidden_tools_and_the_inclusive_limit_apply_in_every_mode():
 def test_a_wrong_spec_is_refused(tmp_path, entry, message):
     (spec := tmp_path / "spec.json").write_text(json.dumps({"a": entry}, indent=1))
     with pytest.raises(InputError, match=message):
-        read_spec(spec)
+        load_spec(spec)
 
 
 def test_json_has_the_originals_keys_and_prints_no_argument(tmp_path):
@@ -124,13 +124,13 @@ def test_a_suite_brings_its_tags_and_missing_evidence_is_no_match(tmp_path):
     found = {t["trial"]: [each["kind"] for each in t["findings"]] for t in report["trials"]}
     assert found == {1: [], 2: ["FORBIDDEN_TOOL"], 3: ["UNCHECKED"]}
     with pytest.raises(InputError, match=r"r\.jsonl:3: the row has no `trajectory`"):
-        check_sources([results], suite_of({"a": {}}), {}, is_spec=True)
+        check_sources([results], convert_spec({"a": {}}), {}, is_spec=True)
 
 
 def test_a_case_without_trials_deviates_and_no_trial_at_all_is_bad_input(tmp_path):
     results = [write_rows(tmp_path / "r.jsonl", [{"case_id": "a", "trajectory": []}])]
-    assert check_sources(results, suite_of({"a": {}}), {}, is_spec=True).verdict == "ALL_MATCH"
-    assert check_sources(results, suite_of({"a": {}, "b": {}}), {}, is_spec=True).exit_code == 2
-    for suite in (suite_of({"b": {}}), Suite()):
+    assert check_sources(results, convert_spec({"a": {}}), {}, is_spec=True).verdict == "ALL_MATCH"
+    assert check_sources(results, convert_spec({"a": {}, "b": {}}), {}, is_spec=True).exit_code == 2
+    for suite in (convert_spec({"b": {}}), Suite()):
         with pytest.raises(InputError, match="no case was evaluated"):
             check_sources(results, suite, {}, is_spec=True)

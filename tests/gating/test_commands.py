@@ -11,8 +11,8 @@ import spangate
 from spangate.errors import InputError
 from spangate.gating.flakes import find_flakes
 from spangate.gating.trials import Trial
-from spangate.report.verdicts import render
-from spangate.report.verdicts.gate import gate_page
+from spangate.report.commands.gate import describe_gate
+from spangate.report.renderers import render
 from tests.gating.builders import STEADY, gate_files, trials, verdict, write_rows, write_trials
 from tests.support import cli, cli_json
 
@@ -109,18 +109,18 @@ def test_results_files_load_no_trace_pipeline(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "spangate", "gate", *files]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "spangate.gating.decision" in done.stderr
-    for heavy in ("spangate.scoring", "spangate.rebuild", "spangate.redaction", "numpy", "scipy"):
+    for heavy in ("spangate.scoring", "spangate.assembly", "spangate.redaction", "numpy", "scipy"):
         assert heavy not in done.stderr
 
 
 def test_a_large_verdict_fits_one_screen():
-    lines = render(gate_page(verdict([("5/5", "0/5")] * 300 + STEADY)), "text")
+    lines = render(describe_gate(verdict([("5/5", "0/5")] * 300 + STEADY)), "text")
     assert len(lines) <= 24
 
 
 def test_users_text_stays_text_in_every_format():
     name = "<b>a|b</b> [x](https://x.test) @team #1 `c` *d* \x1b[2J\n# e"
-    page = gate_page(spangate.gate(trials(name, "5/5"), trials(name, "0/5", critical=True)))
+    page = describe_gate(spangate.gate(trials(name, "5/5"), trials(name, "0/5", critical=True)))
     assert "\x1b[2J" not in "".join(render(page, "text"))
     markdown = render(page, "markdown")
     row = next(line for line in markdown if line.startswith("| &lt;b"))

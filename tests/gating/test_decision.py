@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.gating.decision import decide
-from spangate.gating.policy import Policy
-from spangate.gating.quarantine import Entry
+from spangate.gating.quarantine import QuarantineEntry
+from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import Trial
 from tests.gating.builders import STEADY, said, sides, trials, verdict
 
@@ -17,7 +17,7 @@ TODAY = date(2027, 3, 1)
 
 def beside_steady(baseline, candidate, **policy):
     before, after = sides(STEADY)
-    return decide(before + baseline, after + candidate, Policy(today=TODAY, **policy))
+    return decide(before + baseline, after + candidate, GatePolicy(today=TODAY, **policy))
 
 
 def test_no_change_passes_and_says_what_it_could_have_seen():
@@ -108,12 +108,12 @@ def test_one_trial_a_case_blocks_unless_the_minimum_is_lowered():
 def test_a_deleted_row_leaves_a_gap_that_blocks(side, number):
     both = sides(STEADY)
     both[side].remove(Trial("c7", number, True))
-    assert said(decide(*both, Policy()).blocks, "gap", f"c7 trial {number}")
+    assert said(decide(*both, GatePolicy()).blocks, "gap", f"c7 trial {number}")
 
 
 def test_a_deleted_last_row_warns():
     baseline, candidate = sides(STEADY)
-    result = decide(baseline, candidate[:-1], Policy())
+    result = decide(baseline, candidate[:-1], GatePolicy())
     assert result.verdict == "WARN"
     assert said(result.warnings, "usual 5", "c19 (4)")
 
@@ -122,9 +122,9 @@ def test_trials_may_count_from_zero_or_through_the_whole_file():
     baseline, candidate = sides(STEADY)
     baseline = [replace(trial, trial=trial.trial - 1) for trial in baseline]
     candidate = [replace(trial, trial=n) for n, trial in enumerate(candidate)]
-    assert decide(baseline, candidate, Policy()).verdict == "PASS"
+    assert decide(baseline, candidate, GatePolicy()).verdict == "PASS"
     del candidate[42]
-    assert said(decide(baseline, candidate, Policy()).blocks, "gap", "trial 42")
+    assert said(decide(baseline, candidate, GatePolicy()).blocks, "gap", "trial 42")
 
 
 def test_missing_cases_block_and_new_ones_are_noted():
@@ -136,7 +136,7 @@ def test_missing_cases_block_and_new_ones_are_noted():
 
 def test_nothing_to_compare_is_bad_input():
     with pytest.raises(InputError, match="no case was evaluated"):
-        decide(trials("a", "5/5"), trials("b", "5/5"), Policy())
+        decide(trials("a", "5/5"), trials("b", "5/5"), GatePolicy())
 
 
 def test_cost_compares_only_cases_costed_on_both_sides():
@@ -158,7 +158,7 @@ def test_cost_compares_only_cases_costed_on_both_sides():
      ("qa", "2027-02-30"), ("qa", "01/04/2027"), ("qa", "2027111")],
 )  # fmt: skip
 def test_quarantine_needs_an_owner_and_a_date(owner, expires):
-    result = verdict(STEADY, quarantine=[Entry("c0", owner, expires)], today=TODAY)
+    result = verdict(STEADY, quarantine=[QuarantineEntry("c0", owner, expires)], today=TODAY)
     assert said(result.blocks, "invalid quarantine", "c0")
     assert result.quarantined == []
 
@@ -169,19 +169,19 @@ def test_quarantine_needs_an_owner_and_a_date(owner, expires):
      ("2027-02-28", [])],
 )  # fmt: skip
 def test_quarantine_holds_through_its_last_day(expires, held):
-    result = verdict(STEADY, quarantine=[Entry("c0", "qa", expires)], today=TODAY)
+    result = verdict(STEADY, quarantine=[QuarantineEntry("c0", "qa", expires)], today=TODAY)
     assert (result.verdict, result.quarantined) == ("PASS", held)
     assert result.gated_cases == 20 - len(held)
 
 
 def test_a_critical_case_cannot_be_quarantined():
     case = trials("pay", "3/5", critical=True)
-    result = beside_steady(case, case, quarantine=[Entry("pay", "qa", "2027-04-01")])
+    result = beside_steady(case, case, quarantine=[QuarantineEntry("pay", "qa", "2027-04-01")])
     assert said(result.blocks, "invalid quarantine", "critical")
 
 
 def test_quarantine_that_hides_a_drop_warns():
-    quarantine = [Entry(f"c{n}", "qa", "2027-04-01") for n in range(6)]
+    quarantine = [QuarantineEntry(f"c{n}", "qa", "2027-04-01") for n in range(6)]
     result = verdict([("5/5", "3/5")] * 6 + STEADY, quarantine=quarantine, today=TODAY)
     assert result.verdict == "WARN"
     assert said(result.warnings, "quarantine hides", "c0")
@@ -189,7 +189,7 @@ def test_quarantine_that_hides_a_drop_warns():
 
 def test_a_forbidden_action_blocks_even_in_a_new_or_quarantined_case():
     guilty = [Trial("x", 1, False, run_id="r1", codes={"policy.forbidden_action": "runtime"})]
-    held = [Entry("x", "qa", "2027-04-01")]
+    held = [QuarantineEntry("x", "qa", "2027-04-01")]
     for result in (beside_steady([], guilty), beside_steady(guilty, guilty, quarantine=held)):
         assert said(result.blocks, "forbidden action", "x trial 1", "r1")
     assert beside_steady(guilty, [], allow_missing=True).verdict == "PASS"
@@ -202,7 +202,7 @@ def unknown(case_id, numbers):
 def test_errored_cases_do_not_vanish_from_the_average():
     baseline, candidate = sides(STEADY[:4])
     candidate[10:] = unknown("c2", range(1, 6)) + unknown("c3", range(1, 6))
-    result = decide(baseline, candidate, Policy())
+    result = decide(baseline, candidate, GatePolicy())
     assert (result.candidate.passed, result.candidate.unknown) == (10, 10)
     assert result.candidate.pass_rate == 0.5
     assert result.verdict != "PASS"
@@ -234,7 +234,7 @@ def test_a_case_with_no_known_baseline_is_no_pass():
 )
 def test_senseless_limits_are_refused(limit):
     with pytest.raises(InputError):
-        Policy(**limit)
+        GatePolicy(**limit)
 
 
 @pytest.mark.parametrize("others", [0, 47, 497])

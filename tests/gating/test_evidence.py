@@ -10,9 +10,9 @@ import spangate
 from spangate.errors import InputError
 from spangate.gating.decision import decide
 from spangate.gating.flakes import find_flakes
-from spangate.gating.policy import Policy
+from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import FORBIDDEN, Trial
-from spangate.scoring.comparison import compare
+from spangate.results.slice_comparison import compare
 from tests.gating.builders import said, write_rows
 from tests.support import cli, cli_json
 
@@ -34,7 +34,7 @@ def side(*cases, **fields):
 
 
 def gate(before, after):
-    return decide(side(*before), side(*after), Policy())
+    return decide(side(*before), side(*after), GatePolicy())
 
 
 def rows(trials, **more):
@@ -83,13 +83,13 @@ def test_too_little_evidence_gives_no_verdict_unless_an_action_was_forbidden(
     with pytest.raises(InputError, match=problem):
         gate(before, after)
     guilty = Trial("new", 1, False, codes={FORBIDDEN: "policy"})
-    verdict = decide(side(*before), [*side(*after), guilty], Policy())
+    verdict = decide(side(*before), [*side(*after), guilty], GatePolicy())
     assert verdict.blocked and said(verdict.blocks, "forbidden action")
 
 
 def test_a_critical_case_that_only_errored_gives_no_verdict():
     with pytest.raises(InputError, match="c0"):
-        decide(side(*["+++"] * 20, critical=True), side("eee", *["+++"] * 19), Policy())
+        decide(side(*["+++"] * 20, critical=True), side("eee", *["+++"] * 19), GatePolicy())
 
 
 @pytest.mark.parametrize("disguise", "er")
@@ -112,7 +112,7 @@ def test_failures_that_block_do_not_pass_disguised_as_errors(disguise, outage, l
 
 def test_a_baseline_that_only_crashed_is_no_bar():
     crashes = side(*["---"] * 12, codes={"execution.aborted": "runtime"})
-    verdict = decide(crashes, side(*["+--"] * 12), Policy())
+    verdict = decide(crashes, side(*["+--"] * 12), GatePolicy())
     assert said(verdict.warnings, "the baseline crashed in every trial")
 
 
@@ -219,7 +219,7 @@ def test_a_baseline_that_crashes_markedly_more_is_no_plain_pass(before, after, w
             t if t.passed else replace(t, codes={"execution.aborted": "runtime"}) for t in trials
         ]
 
-    verdict = decide(crashing(before), crashing(after), Policy())
+    verdict = decide(crashing(before), crashing(after), GatePolicy())
     assert verdict.verdict == word
     assert said(verdict.warnings, "crashed in 30 of 36 trials") == (word == "WARN")
 
@@ -229,8 +229,8 @@ def test_the_same_runs_on_both_sides_are_named():
         return [replace(trial, run_id=trial.name) for trial in side(*cases)]
 
     runs = named(*["++-"] * 12)
-    assert said(decide(runs, runs, Policy()).notes, "the same runs are on both sides")
-    assert not said(decide(runs, named(*["+-+"] * 12), Policy()).notes, "the same runs")
+    assert said(decide(runs, runs, GatePolicy()).notes, "the same runs are on both sides")
+    assert not said(decide(runs, named(*["+-+"] * 12), GatePolicy()).notes, "the same runs")
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_failing_in_a_worse_way_warns_at_a_level_pass_rate(earlier, later, word)
         [t if t.passed else replace(t, codes={code: "model"}) for t in side(*["+++", "---"] * 6)]
         for code in (earlier, later)
     )
-    verdict = decide(before, after, Policy())
+    verdict = decide(before, after, GatePolicy())
     assert verdict.verdict == word
     assert said(verdict.warnings, later, "0/36 -> 18/36") == (word == "WARN")
 
@@ -255,7 +255,7 @@ def test_failing_in_a_worse_way_warns_at_a_level_pass_rate(earlier, later, word)
 @pytest.mark.parametrize("cost, warnings", [(0, []), (5, ["cost per case rose from $0 to $5"])])
 def test_a_cost_that_rises_from_nothing_warns(cost, warnings):
     before, after = (side(*["+++"] * 12, cost_usd=each) for each in (0, cost))
-    assert decide(before, after, Policy()).warnings == warnings
+    assert decide(before, after, GatePolicy()).warnings == warnings
 
 
 def test_the_side_taken_from_an_earlier_comparison_is_named():

@@ -8,13 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from spangate.gating.measures import measure
-from spangate.gating.pairs import Pair, collapse_score
+from spangate.gating.statistics import CasePair, collapse_score, compute_statistics
 from spangate.stats import fisher_p, pass_at_k, pass_hat_k, t_quantile, wilson
 from tests.gating.builders import verdict
 
 count = st.integers(1, 6).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n)))
-pair = st.tuples(count, count).map(lambda counts: Pair("case", *counts[0], *counts[1]))
+pair = st.tuples(count, count).map(lambda counts: CasePair("case", *counts[0], *counts[1]))
 
 
 def test_pass_at_k_is_unavailable_with_too_few_trials():
@@ -42,7 +41,7 @@ def test_fisher_agrees_with_scipy(p):
 
 @given(st.lists(pair, min_size=2, max_size=31))
 def test_interval_and_mcnemar_agree_with_scipy(pairs):
-    measures, deltas = measure(pairs), [p.c / p.nc - p.b / p.nb for p in pairs]
+    measures, deltas = compute_statistics(pairs), [p.c / p.nc - p.b / p.nb for p in pairs]
     reach = round(stats.t.ppf(0.975, len(pairs) - 1), 3) * stats.sem(deltas)
     mean = sum(deltas) / len(deltas)
     assert measures.ci95 == pytest.approx((mean - reach, mean + reach), abs=1e-7)
@@ -94,7 +93,7 @@ def split_weights(p, correlation):
 @settings(max_examples=15)
 @given(st.lists(pair, max_size=3))
 def test_collapse_p_agrees_with_enumeration(others):
-    pairs = [Pair("fallen", 4, 4, 1, 5), *others]
+    pairs = [CasePair("fallen", 4, 4, 1, 5), *others]
     total = sum(collapse_score(p.b, p.nb, p.c, p.nc) for p in pairs)
     tails, likelihoods = [], []
     for correlation in (0, 0.1, 0.2, 0.3, 0.4):
@@ -109,14 +108,14 @@ def test_collapse_p_agrees_with_enumeration(others):
             )
         )
     expected = max(t * x / max(likelihoods) for t, x in zip(tails, likelihoods, strict=True))
-    assert measure(pairs).collapse_p == pytest.approx(expected)
+    assert compute_statistics(pairs).collapse_p == pytest.approx(expected)
 
 
 @pytest.mark.filterwarnings("error")
 def test_collapse_p_holds_with_thousands_of_trials_or_of_cases():
-    long = [Pair("a", 2000, 2000, 0, 2000), Pair("b", 1900, 2000, 600, 2000)]
-    assert 0 < measure(long).collapse_p < 0.2
-    assert measure([Pair("a", 5, 5, 0, 5)] * 5000).collapse_p < 1e-9
+    long = [CasePair("a", 2000, 2000, 0, 2000), CasePair("b", 1900, 2000, 600, 2000)]
+    assert 0 < compute_statistics(long).collapse_p < 0.2
+    assert compute_statistics([CasePair("a", 5, 5, 0, 5)] * 5000).collapse_p < 1e-9
 
 
 def test_a_chance_that_equals_a_threshold_is_not_lost_to_rounding():

@@ -8,7 +8,7 @@ import pytest
 
 import spangate
 from spangate.errors import InputError
-from spangate.gating.trials import trials_of, write_results
+from spangate.gating.trials import build_trials, write_results
 from spangate.suite import Budget, Case, Suite
 from spangate.testing import capture
 from tests.gating.builders import said, write_rows
@@ -170,7 +170,7 @@ def test_real_pairs(folder, baseline, candidate, flips, blocked):
 
 
 def test_no_trial_of_one_real_agent_is_blocked_against_another():
-    trials = trials_of(public("tau-bench/gpt-4o-airline").runs, Suite())
+    trials = build_trials(public("tau-bench/gpt-4o-airline").runs, Suite())
     numbers = {trial.trial for trial in trials}
     assert len(numbers) == 4
     for pair in permutations(numbers, 2):

@@ -6,9 +6,9 @@ import pickle
 
 import pytest
 
-from spangate.analysis.embedder import DEFAULT_MODEL, Embedder
+from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
 from spangate.errors import InputError
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
 from tests.builders import call, node, run_of
 from tests.judge.pairs import PROGRESS, REWORDED
 from tests.support import cli
@@ -25,7 +25,7 @@ STUCK = [
 
 @pytest.fixture(scope="module")
 def embedder():
-    embedder = Embedder()
+    embedder = EmbeddingSimilarity()
     try:
         embedder("a", "a")
     except InputError as error:

@@ -10,8 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.scoring.evaluation import evaluate
-from spangate.scoring.grading import Grader
+from spangate.results.evaluation import evaluate
+from spangate.scoring.grader import Grader
 from spangate.scoring.judge import Judge
 from spangate.suite import Suite
 from tests.builders import call, finish, found, node, run_of, step, suite_of, verifier
@@ -278,7 +278,7 @@ def test_a_missing_or_malformed_endpoint_is_bad_input(server, monkeypatch):
 def test_grading_for_the_judge_crosses_processes():
     grader = pickle.loads(pickle.dumps(Grader(Suite(), for_judge=True)))
     (graded,) = grader.grade([unchecked_run()])
-    assert pickle.loads(pickle.dumps(graded)).dossier.undecided
+    assert pickle.loads(pickle.dumps(graded)).judge_input.undecided
 
 
 def test_the_command_says_what_the_judge_did(server, tmp_path):

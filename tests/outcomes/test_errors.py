@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.outcomes import classify
+from spangate.outcomes import classify_error
 
 
 @pytest.mark.parametrize(
@@ -27,4 +27,4 @@ from spangate.outcomes import classify
     ],
 )
 def test_classify(error_type, message, status, code):
-    assert classify(error_type, message, status) == code
+    assert classify_error(error_type, message, status) == code

@@ -10,23 +10,23 @@ import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spangate.jsonutil import dump
 from spangate.outcomes import (
-    approval_verdict,
-    declared_verdict,
     guess_access,
-    read_logged_result,
-    read_result,
+    read_approval,
+    read_declared_verdict,
+    record_logged_result,
+    record_result,
 )
-from spangate.redaction import plain
+from spangate.redaction import to_jsonable
 from spangate.trajectory import Span
-from spangate.values import dump
 
 LOG = "compiling and running ...\n" * 10
 
 
 def read(result, name="act", flag=None, given=None, **declared):
     call = Span("", "", kind="tool", name=name, input_json=dump(given or {}), **declared)
-    read_result(call, plain(result), flag)
+    record_result(call, to_jsonable(result), flag)
     return call
 
 
@@ -307,7 +307,7 @@ def test_the_output_of_real_test_runners(tmp_path, runner, value):
     ],
 )
 def test_a_verifier_s_result_has_a_type(result, ok):
-    verdict = declared_verdict(result)
+    verdict = read_declared_verdict(result)
     assert verdict.ok is ok
     assert ok is not None or "return True or False" in verdict.reason
 
@@ -324,12 +324,12 @@ def test_a_verifier_s_result_has_a_type(result, ok):
     ],
 )
 def test_an_approval_s_result_has_a_type(result, ok):
-    assert approval_verdict(result).ok is ok
+    assert read_approval(result).ok is ok
 
 
 def test_a_yes_to_other_arguments_is_none_to_those_that_were_asked():
     answers = [{"approved": True, "amount": amount} for amount in (500, 50)]
-    assert [approval_verdict(each, {"amount": 500}).ok for each in answers] == [True, None]
+    assert [read_approval(each, {"amount": 500}).ok for each in answers] == [True, None]
 
 
 def test_a_name_is_guessed_by_its_verb():
@@ -351,7 +351,7 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_any_result_is_read_and_a_write_is_held_to_more_than_a_read(result):
     assert read(result, checks=True).ok in (True, False, None)
-    assert approval_verdict(result).ok in (True, False, None)
+    assert read_approval(result).ok in (True, False, None)
     assert read(result, access="reads").ok or not read(result, access="writes").ok
 
 
@@ -365,5 +365,5 @@ def test_any_result_is_read_and_a_write_is_held_to_more_than_a_read(result):
 )
 def test_a_status_beside_a_result_decides_in_any_spelling(key, status, ok):
     call = Span("", "", name="send_refund")
-    read_logged_result(call, {key: status}, None)
+    record_logged_result(call, {key: status}, None)
     assert call.ok is ok

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from spangate import json_record as limits
 from spangate.errors import InputError
-from spangate.readers import expand, limits
-from spangate.readers.text import read_json, read_text
+from spangate.readers.input_file import read_json, read_text
+from spangate.sources.paths import expand
 from tests.readers import samples
 from tests.readers.samples import RESULTS, lines, otlp_span, request, save, spans_of
 
@@ -98,7 +99,7 @@ def test_typed_files(tmp_path):
 
 
 def test_standard_input_may_be_gzip():
-    script = "from spangate.readers.results import *; print(len(read_results('-')))"
+    script = "from spangate.readers.result_rows import *; print(len(read_results('-')))"
     data = gzip.compress(lines(RESULTS).encode())
     assert subprocess.check_output([sys.executable, "-c", script], input=data).strip() == b"3"
 

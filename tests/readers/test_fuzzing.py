@@ -9,8 +9,8 @@ import random
 import msgspec
 import pytest
 
+from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
-from spangate.rebuild.runs import rebuild
 from spangate.trajectory import Span
 from tests.readers.samples import CHAT, lines
 from tests.readers.test_files import RECORDS
@@ -66,7 +66,7 @@ def reads_or_refuses(spans, content):
         return
     # MessagePack holds each field to its type, and each number to 64 bits, as the store does.
     msgspec.msgpack.decode(msgspec.msgpack.encode(found), type=list[Span])
-    list(rebuild(found))
+    list(assemble_runs(found))
 
 
 @pytest.mark.parametrize("kind", VALUES)

@@ -10,14 +10,14 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from spangate.errors import InputError
-from spangate.readers import can_split, read_range
-from spangate.readers.otlp import (
-    logs_from_json,
-    logs_from_protobuf,
-    traces_from_json,
-    traces_from_protobuf,
+from spangate.otlp.json_decoder import (
+    decode_json_logs,
+    decode_json_traces,
+    decode_protobuf_logs,
+    decode_protobuf_traces,
 )
-from spangate.redaction import default_redactor
+from spangate.readers.registry import can_split, read_range
+from spangate.redaction import get_default_redactor
 from tests.readers.samples import TRACE, lines, otlp_span, request, save, spans_of
 from tests.support import CAPTURES
 
@@ -27,7 +27,7 @@ THREE = lines(request(otlp_span(number)) for number in (1, 2, 3))
 
 
 def one_span(**fields):
-    (span,) = traces_from_json(json.dumps(request(otlp_span(**fields))).encode())
+    (span,) = decode_json_traces(json.dumps(request(otlp_span(**fields))).encode())
     return span
 
 
@@ -38,9 +38,9 @@ def prefixed(*requests):
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_json_and_protobuf_give_the_same_spans(folder):
     requests = (folder / "trace.otlp.jsonl").read_bytes().splitlines()
-    from_json = [span for line in requests for span in traces_from_json(line)]
+    from_json = [span for line in requests for span in decode_json_traces(line)]
     assert from_json
-    assert from_json == traces_from_protobuf((folder / "trace.pb").read_bytes())
+    assert from_json == decode_protobuf_traces((folder / "trace.pb").read_bytes())
 
 
 @pytest.mark.parametrize("snake_case", [False, True])
@@ -100,13 +100,13 @@ def test_nan_and_half_a_surrogate_pair_do_not_lose_the_request():
 
 
 def test_an_empty_request_has_no_spans():
-    assert traces_from_json(b"{}") == traces_from_protobuf(b"") == []
+    assert decode_json_traces(b"{}") == decode_protobuf_traces(b"") == []
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"{", b'{"resourceSpans": 3}', b"\xff"])
 def test_a_bad_body_is_an_input_error(body):
     with pytest.raises(InputError):
-        traces_from_json(body)
+        decode_json_traces(body)
 
 
 def test_tempos_two_envelopes(spans):
@@ -122,9 +122,9 @@ def test_log_records_in_both_encodings(spans):
     log = records.add(trace_id=bytes.fromhex(TRACE), span_id=b"12345678", time_unix_nano=5)
     log.attributes.add(key="event.name").value.string_value = "gen_ai.user.message"
     log.body.kvlist_value.values.add(key="content").value.string_value = "Hi"
-    (found,) = logs_from_protobuf(logs.SerializeToString())
+    (found,) = decode_protobuf_logs(logs.SerializeToString())
     assert (found.trace_id, found.body, found.time_ns) == (TRACE, {"content": "Hi"}, 5)
-    assert logs_from_json(json.dumps(MessageToDict(logs)).encode()) == [found]
+    assert decode_json_logs(json.dumps(MessageToDict(logs)).encode()) == [found]
     assert [span.kind for span in spans(logs.SerializeToString())] == ["log"]
 
 
@@ -177,14 +177,14 @@ def test_byte_ranges_give_each_span_once(tmp_path):
     assert can_split(path)
     for cut in range(size):
         cuts = sorted([0, cut, chance.randrange(size), size])
-        pieces = [read_range(path, *piece, default_redactor()) for piece in pairwise(cuts)]
+        pieces = [read_range(path, *piece, get_default_redactor()) for piece in pairwise(cuts)]
         assert [span.span_id[-1] for piece in pieces for span in piece] == list("123123")
 
 
 def test_a_range_names_a_broken_line_by_its_place_in_the_file(tmp_path):
     path = save(tmp_path, THREE + THREE[:40] + "\n" + THREE)
     with pytest.raises(InputError, match="file:4: the JSON is cut off"):
-        list(read_range(path, len(THREE), len(THREE) + 5, default_redactor()))
+        list(read_range(path, len(THREE), len(THREE) + 5, get_default_redactor()))
 
 
 def test_only_plain_lines_can_be_split(tmp_path):

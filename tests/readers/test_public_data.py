@@ -6,14 +6,14 @@ from collections import Counter
 import pytest
 
 from spangate import conventions
-from spangate.readers import expand
-from spangate.rebuild.runs import rebuild
+from spangate.assembly.runs import assemble_runs
+from spangate.sources.paths import expand
 from tests.readers.samples import request, spans_of
 from tests.support import public_data
 
 
 def runs_of(name):
-    return list(rebuild(spans_of(public_data(name))))
+    return list(assemble_runs(spans_of(public_data(name))))
 
 
 def counts(runs):
@@ -94,7 +94,7 @@ def test_agentdojo(name, expected):
 
 def test_several_models_runs_of_one_task_stay_apart():
     files = expand([public_data("agentdojo/gemini-1.5-pro-002.jsonl.gz").with_name("gemini-*")])
-    assert len(list(rebuild(span for file in files for span in spans_of(file)))) == 2 * 97
+    assert len(list(assemble_runs(span for file in files for span in spans_of(file)))) == 2 * 97
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_several_models_runs_of_one_task_stay_apart():
 )
 def test_jaeger_and_tempo_exports(name, span_count, model_calls, tools):
     spans = spans_of(public_data(f"agentevals-samples/{name}.json.gz"))
-    (run,) = rebuild(spans)
+    (run,) = assemble_runs(spans)
     assert len(spans) == span_count
     assert sum(step.kind == "model" for step in run.steps) == model_calls
     assert [call.name for call in run.tool_calls] == tools
@@ -133,7 +133,7 @@ def test_every_trajectory_of_the_match_cases_is_a_transcript(spans):
     for case in json.loads(public_data("trajectory-match/cases.json").read_bytes()):
         for messages in (case["actual"], case["reference"]):
             asked = [call for message in messages for call in message.get("tool_calls") or ()]
-            (run,) = rebuild(spans(messages))
+            (run,) = assemble_runs(spans(messages))
             assert [call.name for call in run.tool_calls] == [c["function"]["name"] for c in asked]
 
 
@@ -182,6 +182,6 @@ def as_otlp(span):
 def test_spans_of_frameworks(spans, name, span_count, tools):
     kept = json.loads(public_data(f"framework-spans/{name}_spans.json").read_bytes())
     found = spans(request(*map(as_otlp, kept["spans"] if isinstance(kept, dict) else kept)))
-    (run,) = rebuild(found)
+    (run,) = assemble_runs(found)
     assert len(found) == span_count
     assert [call.name for call in run.tool_calls] == tools.split()

@@ -8,7 +8,7 @@ import pytest
 
 from spangate import conventions
 from spangate.errors import InputError
-from spangate.readers.results import Result, is_results_file, read_results
+from spangate.readers.result_rows import ResultRow, is_results_file, read_results
 from tests.readers.samples import CHAT, RESULTS, lines, of_kind, save
 
 ROW = {"case_id": "a", "trial": 1, "passed": True}
@@ -17,7 +17,7 @@ ROW = {"case_id": "a", "trial": 1, "passed": True}
 def test_a_row_keeps_its_line_and_its_other_keys(tmp_path):
     row = {**ROW, "case_id": 7, "critical": True, "note": "x", "trajectory": [{"tool": "t"}]}
     assert read_results(save(tmp_path, "\n" + lines([row]))) == [
-        Result("7", 1, True, [{"tool": "t", "args": {}}], None, True, 2, {"note": "x"})
+        ResultRow("7", 1, True, [{"tool": "t", "args": {}}], None, True, 2, {"note": "x"})
     ]
 
 
@@ -117,7 +117,7 @@ def test_equal_rows_of_different_files_are_different_runs(spans):
 
 
 def test_reading_results_loads_nothing_heavy():
-    script = "import sys, spangate.readers.results; print(*sys.modules)"
+    script = "import sys, spangate.readers.result_rows; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"spangate.dialects", "spangate.redaction", "google.protobuf"}.isdisjoint(loaded)
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spangate.readers.times import nanoseconds
+from spangate.readers.timestamps import parse_timestamp
 from tests.readers.samples import STEP_LOG, lines, of_kind
 
 
@@ -75,12 +75,12 @@ def test_an_ambiguous_date_is_not_guessed(spans, caplog):
     ],
 )
 def test_spellings_of_one_time(time):
-    assert nanoseconds(time) == 1_700_000_000_250_000_000
+    assert parse_timestamp(time) == 1_700_000_000_250_000_000
 
 
 @pytest.mark.parametrize("time", [None, True, -1, 1e30, "2023-13-01", "9999-01-01", "noon", []])
 def test_what_is_no_time(time):
-    assert nanoseconds(time) is None
+    assert parse_timestamp(time) is None
 
 
 def test_keys_in_another_case_and_numbers_in_quotes(spans):

@@ -2,9 +2,9 @@
 
 import json
 
-from spangate.dialects import admit
-from spangate.dialects.raw import RawSpan
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
+from spangate.dialects import normalize_and_redact
+from spangate.dialects.raw_span import RawSpan
 from spangate.redaction import Redactor
 
 REDACTOR = Redactor(key="tests")
@@ -65,11 +65,11 @@ def returns(call_id, result):
 
 
 def rows(raws):
-    return list(admit(raws, REDACTOR))
+    return list(normalize_and_redact(raws, REDACTOR))
 
 
 def runs(*raws):
-    return list(rebuild(rows(raws)))
+    return list(assemble_runs(rows(raws)))
 
 
 def the_run(*raws):

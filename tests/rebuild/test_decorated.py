@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
+from spangate.jsonutil import dump
 from spangate.trajectory import Span
-from spangate.values import dump
 from tests.rebuild.spans import EPOCH_NS, REDACTOR, agent, asks, calls, model, models, rows, tool
 
 
@@ -51,7 +51,7 @@ def whole():
 
 
 def test_a_whole_run(whole):
-    [run] = rebuild(whole)
+    [run] = assemble_runs(whole)
     assert (run.run_id, run.case_id, run.trial, run.complete) == ("r", "c", 0, True)
     assert (run.answer, run.claim, run.acceptance) == ("Fixed.", True, ("tests",))
     assert (run.labels, run.duration_s) == ({"tenant": "acme"}, 0.009)
@@ -60,7 +60,7 @@ def test_a_whole_run(whole):
 @pytest.mark.parametrize("lost", range(4))
 def test_any_lost_span_shows(whole, lost):
     del whole[lost]
-    [run] = rebuild(whole)
+    [run] = assemble_runs(whole)
     assert (run.complete, run.crashed, run.labels) == (False, False, {"tenant": "acme"})
 
 
@@ -69,14 +69,14 @@ def test_verifiers_and_feedback_join_from_other_traces(whole):
     feedback = Process(name="s", trace="t3")(
         "feedback", "f", None, 999, 999, {"spangate.undone": True}
     )
-    [run] = rebuild([feedback, verifier, *whole])
+    [run] = assemble_runs([feedback, verifier, *whole])
     assert (run.steps[-1].name, run.undone, run.complete, run.duration_s) == (
         "tests",
         True,
         True,
         0.009,
     )
-    assert list(rebuild([feedback])) == []
+    assert list(assemble_runs([feedback])) == []
 
 
 def test_a_frameworks_spans_go_to_the_run_above_them():
@@ -85,7 +85,9 @@ def test_a_frameworks_spans_go_to_the_run_above_them():
     foreign = rows(
         [agent("a", "r1", 2, 8), tool("t1", "a", 3, 4, "x"), tool("t2", "r2", 3, 4, "y")]
     )
-    found = {run.run_id: [call.name for call in run.tool_calls] for run in rebuild(roots + foreign)}
+    found = {
+        run.run_id: [call.name for call in run.tool_calls] for run in assemble_runs(roots + foreign)
+    }
     assert found == {"one": ["x"], "other": ["y"]}
 
 
@@ -104,7 +106,7 @@ def test_a_decorated_tool_inside_a_frameworks_is_one_call_and_ours_wins(parent, 
         model("m", "root", 1, 2, writes=asks(("c", known_as, {"n": 1}))),
         tool("t", "root", 3, 6, known_as, "c", {"n": 1}),
     ]
-    [run] = rebuild(ours + rows(theirs))
+    [run] = assemble_runs(ours + rows(theirs))
     assert [(call.name, call.access, call.call_id) for call in run.tool_calls] == [
         ("save", "writes", "c")
     ]
@@ -114,7 +116,7 @@ def test_a_decorated_tool_inside_a_frameworks_is_one_call_and_ours_wins(parent, 
 def test_a_decorated_model_function_takes_what_the_clients_span_knows():
     row = Process()
     ours = [row("model", "choose", "root", 1, 4, output_json="7"), row("run", "root", None, 0, 9)]
-    [run] = rebuild(ours + rows([model("client", "choose", 2, 3, tokens=100)]))
+    [run] = assemble_runs(ours + rows([model("client", "choose", 2, 3, tokens=100)]))
     assert [(step.name, step.input_tokens) for step in models(run)] == [("choose", 100)]
 
 
@@ -127,6 +129,6 @@ def test_a_request_that_was_refused_approval_is_not_a_call():
         row("model", "m2", "root", 5, 6, answered_ids=("c",), answered_codes=("OK",)),
         row("run", "root", None, 0, 9),
     ]
-    assert calls(next(rebuild(spans))) == []
+    assert calls(next(assemble_runs(spans))) == []
     spans[1] = replace(spans[1], ok=True)
-    assert calls(next(rebuild(spans))) == [("deploy", None, True)]
+    assert calls(next(assemble_runs(spans))) == [("deploy", None, True)]

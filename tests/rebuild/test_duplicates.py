@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
 from tests.rebuild.spans import agent, calls, model, models, rows, says, span, the_run, tool
 
 ROOT = agent("a", None, 0, 99)
@@ -88,4 +88,4 @@ def test_the_whole_copy_of_a_span_beats_a_pruned_one_in_either_order():
     whole = rows([ROOT, tool("t", "a", 1, 2, "get", arguments={"id": 1})])
     pruned = [replace(row, input_json=None) for row in whole]
     for spans in (whole + pruned, pruned + whole):
-        assert calls(next(rebuild(spans))) == [("get", {"id": 1}, True)]
+        assert calls(next(assemble_runs(spans))) == [("get", {"id": 1}, True)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.rebuild.linking import COLUMNS, KINDS, link
+from spangate.assembly.trace_links import COLUMNS, KINDS, link_traces
 from spangate.trajectory import Span
 from tests.rebuild.spans import (
     agent,
@@ -165,7 +165,7 @@ def test_lone_duplicates_never_bridge_two_runs():
 def test_the_narrow_columns_are_enough():
     whole = rows([*rootless("a", RANDOM), *rootless("b", "call_1")])
     narrow = [Span(**{c: getattr(row, c) for c in COLUMNS}) for row in whole if row.kind in KINDS]
-    assert link(lambda: ([row] for row in narrow)) == {
+    assert link_traces(lambda: ([row] for row in narrow)) == {
         "a1": "a1",
         "a2": "a1",
         "b1": "b1",

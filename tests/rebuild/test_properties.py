@@ -6,8 +6,8 @@ import random
 import pytest
 
 import spangate
-from spangate.readers import read
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
+from spangate.readers.registry import read
 from spangate.store import Store
 from tests.rebuild.spans import REDACTOR
 from tests.support import CAPTURES
@@ -30,9 +30,9 @@ def disturbed(spans, seed):
 def test_order_and_duplicates_change_nothing(folder):
     spans = spans_in(folder)
     untouched = copy.deepcopy(spans)
-    expected = list(rebuild(spans))
+    expected = list(assemble_runs(spans))
     for seed in range(10):
-        assert list(rebuild(disturbed(spans, seed))) == expected
+        assert list(assemble_runs(disturbed(spans, seed))) == expected
     assert spans == untouched
 
 
@@ -42,8 +42,8 @@ def everything():
 
 
 def test_other_runs_change_nothing(everything):
-    alone = {run.run_id: run for folder in FOLDERS for run in rebuild(spans_in(folder))}
-    assert {run.run_id: run for run in rebuild(everything)} == alone
+    alone = {run.run_id: run for folder in FOLDERS for run in assemble_runs(spans_in(folder))}
+    assert {run.run_id: run for run in assemble_runs(everything)} == alone
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -52,7 +52,7 @@ def test_splitting_spans_over_stores_and_files_changes_no_card(everything, tmp_p
     stores = [tmp_path / "one", tmp_path / "other"]
     for start in range(6):
         Store(stores[start % 2], create=True).add(spans[start::6])
-    expected = spangate.evaluate(*rebuild(everything)).runs
+    expected = spangate.evaluate(*assemble_runs(everything)).runs
     assert sorted(spangate.evaluate(*stores).runs, key=run_id) == sorted(expected, key=run_id)
 
 
@@ -65,6 +65,6 @@ def test_losing_spans_never_invents_a_call(folder):
     spans = spans_in(folder)
     for seed in range(20):
         chance = random.Random(seed)
-        runs = list(rebuild(span for span in spans if chance.random() < 0.8))
+        runs = list(assemble_runs(span for span in spans if chance.random() < 0.8))
         assert sum(len(run.tool_calls) for run in runs) <= 5, seed
         assert sum(step.kind == "model" for run in runs for step in run.steps) <= 5, seed

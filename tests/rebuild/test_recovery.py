@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from spangate.rebuild import rebuild
-from spangate.redaction import summarise
+from spangate.assembly import assemble_runs
+from spangate.redaction import truncate_to_summary
 from tests.rebuild.spans import (
     agent,
     asks,
@@ -61,7 +61,7 @@ def test_a_call_that_a_person_refused_did_not_succeed():
 
 def test_pruned_payloads_still_show_the_calls_and_their_failures():
     spans = rows(loop([("a", "pay", {"sum": 5}, {"error": "timed out"})]))
-    [run] = rebuild(replace(row, input_json=None, output_json=None) for row in spans)
+    [run] = assemble_runs(replace(row, input_json=None, output_json=None) for row in spans)
     assert calls(run) == [("pay", None, False)]
     assert run.tool_calls[0].error_code == "TIMEOUT"
     assert (run.answer, run.answer_lost) == (None, True)
@@ -71,10 +71,10 @@ def test_the_summary_tier_marks_what_it_cut_and_keeps_the_rest():
     turns = [[(f"c{n}", "get", {"id": n}, "x" * 300)] for n in range(12)]
     spans = rows(loop(*turns, [("w", "put", {"text": "y" * 9000}, "saved")]))
     for row in spans[1:]:
-        row.input_json, row.input_cut = summarise(row.input_text)
+        row.input_json, row.input_cut = truncate_to_summary(row.input_text)
         row.history = None
-        row.output_json, row.output_cut = summarise(row.output_json)
-    *reads, write = next(rebuild(spans)).tool_calls
+        row.output_json, row.output_cut = truncate_to_summary(row.output_json)
+    *reads, write = next(assemble_runs(spans)).tool_calls
     assert [(call.input, call.input_cut, call.ok) for call in reads] == [
         ({"id": n}, False, True) for n in range(12)
     ]

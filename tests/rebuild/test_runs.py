@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
 from spangate.trajectory import Span
 from tests.rebuild.spans import (
     agent,
@@ -210,7 +210,7 @@ def test_a_transcripts_rows_keep_their_order_without_times():
         row(3, "tool", "s7"),
         row(4, "tool", "s7"),
     ]
-    [run] = rebuild(reversed(rows))
+    [run] = assemble_runs(reversed(rows))
     assert [(step.kind, step.turn) for step in run.steps] == [
         ("user", 1),
         ("model", 2),
@@ -239,7 +239,7 @@ def test_a_run_of_fifty_thousand_steps_nested_and_with_one_call_id():
         )
         if n % 2:
             spans[-1].kind, spans[-1].asked_ids, spans[-1].asked_names = "model", ("1",), ("x",)
-    [run] = rebuild(spans)
+    [run] = assemble_runs(spans)
     assert (len(run.steps), len(run.tool_calls), run.complete) == (50_000, 25_000, True)
 
 

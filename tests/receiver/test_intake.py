@@ -12,8 +12,16 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from benchmarks import corpus
-from spangate.receiver import JSON, MAX_BODY_BYTES, PROTOBUF, Intake, Refusal, decode, success
-from spangate.redaction import default_redactor
+from spangate.otlp.receiver import (
+    JSON,
+    MAX_BODY_BYTES,
+    PROTOBUF,
+    Ingester,
+    RequestError,
+    decode_request,
+    encode_success,
+)
+from spangate.redaction import get_default_redactor
 from spangate.store import Store
 
 REQUEST = corpus.request(corpus.trace(0))
@@ -35,11 +43,11 @@ def store(tmp_path):
 @pytest.fixture
 def intake(store):
     with store.journal() as journal:
-        yield Intake(journal, default_redactor(), max_waiting_bytes=100)
+        yield Ingester(journal, get_default_redactor(), max_waiting_bytes=100)
 
 
 def status_of(attempt, *args):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(RequestError) as refusal:
         attempt(*args)
     return refusal.value.status
 
@@ -55,7 +63,7 @@ def test_a_request_is_in_the_store_once_however_often_it_is_sent(intake, store, 
 
 @pytest.mark.parametrize(("body", "media"), [(b"", PROTOBUF), (b"", JSON), (b"{}", JSON)])
 def test_an_empty_request_succeeds(body, media):
-    assert not decode("traces", body, media).records
+    assert not decode_request("traces", body, media).records
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_an_empty_request_succeeds(body, media):
     ids=range(11),
 )
 def test_bad_requests_get_the_specifications_status(body, media, encoding, status):
-    assert status_of(decode, "traces", body, media, encoding) == status
+    assert status_of(decode_request, "traces", body, media, encoding) == status
 
 
 @given(st.data(), st.sampled_from(list(ENCODERS)), st.sampled_from(["traces", "logs"]))
@@ -85,18 +93,18 @@ def test_damage_is_read_or_refused_and_never_crashes(data, media, signal):
     for position in data.draw(st.lists(st.integers(0, len(body) - 1), min_size=1, max_size=3)):
         body[position] = data.draw(st.integers(0, 255))
     try:
-        assert len(decode(signal, bytes(body), media).records) <= 1
-    except Refusal as refusal:
+        assert len(decode_request(signal, bytes(body), media).records) <= 1
+    except RequestError as refusal:
         assert refusal.status == 400
 
 
 def test_the_limit_holds_after_decompression():
     body = gzip.compress(bytes(MAX_BODY_BYTES + 1), 1)
-    assert status_of(decode, "traces", body, PROTOBUF, "gzip") == 413
+    assert status_of(decode_request, "traces", body, PROTOBUF, "gzip") == 413
 
 
 def test_a_large_resource_cannot_be_multiplied_without_bound(intake, store, monkeypatch):
-    monkeypatch.setattr("spangate.receiver.intake._MAX_STORED_BYTES", 100_000)
+    monkeypatch.setattr("spangate.otlp.receiver.MAX_STORED_BYTES", 100_000)
     request = corpus.request(corpus.trace(0))
     notes = [{"key": f"note.{n}", "value": {"stringValue": "word " * 100}} for n in range(40)]
     request["resourceSpans"][0]["resource"]["attributes"] = notes
@@ -110,7 +118,7 @@ def test_one_invalid_span_does_not_cost_the_others(intake, media):
     spans[3]["traceId"] = "00" * 16
     receipt = intake.take("traces", ENCODERS[media](corpus.request(spans)), media)
     assert receipt[:2] == (11, 1)
-    reply = success("traces", media, *receipt[1:])
+    reply = encode_success("traces", media, *receipt[1:])
     if media == JSON:
         assert json.loads(reply)["partialSuccess"]["rejectedSpans"] == "1"
     else:
@@ -118,14 +126,14 @@ def test_one_invalid_span_does_not_cost_the_others(intake, media):
 
 
 def test_overload_is_refused_for_now(intake):
-    with intake.room_for(80):
-        assert status_of(intake.room_for(30).__enter__) == 503
-    with intake.room_for(100):
+    with intake.reserve_memory(80):
+        assert status_of(intake.reserve_memory(30).__enter__) == 503
+    with intake.reserve_memory(100):
         pass
 
 
 def test_the_receiver_needs_no_server_extra():
     script = "import sys, spangate.receiver; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "spangate.receiver.intake" in modules
+    assert "spangate.otlp.receiver" in modules
     assert not {"starlette", "uvicorn", "prometheus_client", "grpc"} & set(modules)

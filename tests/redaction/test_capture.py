@@ -13,8 +13,8 @@ import numpy
 import pydantic
 import pytest
 
-from spangate.redaction import CUT, PSEUDONYM, plain
-from spangate.values import dump
+from spangate.jsonutil import dump
+from spangate.redaction import CUT_MARKER, PSEUDONYM, to_jsonable
 
 
 class Colour(enum.Enum):
@@ -78,20 +78,20 @@ CASES = [
 
 @pytest.mark.parametrize(("value", "expected"), CASES, ids=range(len(CASES)))
 def test_objects_become_strict_json(value, expected):
-    assert json.loads(dump(plain(value))) == plain(value) == expected
+    assert json.loads(dump(to_jsonable(value))) == to_jsonable(value) == expected
 
 
 def test_a_cycle_is_marked_and_a_shared_value_is_not():
     shared = [1]
     plan = {"steps": [shared, shared]}
     plan["steps"].append(plan)
-    assert plain(plan) == {"steps": [[1], [1], "<cycle>"]}
+    assert to_jsonable(plan) == {"steps": [[1], [1], "<cycle>"]}
 
 
 def test_nothing_is_consumed_or_waited_for():
     numbers, lock = iter([1, 2]), threading.Lock()
     with lock:
-        assert all(isinstance(name, str) for name in plain([numbers, lock]))
+        assert all(isinstance(name, str) for name in to_jsonable([numbers, lock]))
     assert list(numbers) == [1, 2]
 
 
@@ -102,16 +102,16 @@ def test_deep_endless_and_exploding_values_are_cut():
     for _ in range(60):
         exploding = [exploding, exploding]
     for value in (deep, exploding, range(10**12)):
-        assert CUT.search(dump(plain(value)))
+        assert CUT_MARKER.search(dump(to_jsonable(value)))
 
 
 def test_a_snapshot_outlives_a_change():
     arguments = {"paths": ["a"]}
-    snapshot = plain(arguments)
+    snapshot = to_jsonable(arguments)
     arguments["paths"].append("b")
     assert snapshot == {"paths": ["a"]}
 
 
 def test_bytes_that_are_no_text_get_a_pseudonym_of_their_own():
-    assert PSEUDONYM.sub("@@", plain(b"\xff")) == "@@ (1 bytes)"
-    assert plain(b"\xff") == plain(bytearray(b"\xff")) != plain(b"\xfe")
+    assert PSEUDONYM.sub("@@", to_jsonable(b"\xff")) == "@@ (1 bytes)"
+    assert to_jsonable(b"\xff") == to_jsonable(bytearray(b"\xff")) != to_jsonable(b"\xfe")

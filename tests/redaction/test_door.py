@@ -5,12 +5,12 @@ import os
 import msgspec
 import pytest
 
-from spangate.dialects import admit
-from spangate.readers import read
-from spangate.redaction import CUT, Redactor, has_pseudonym
-from spangate.redaction.tiers import FULL_LIMIT
+from spangate.dialects import normalize_and_redact
+from spangate.jsonutil import dump
+from spangate.readers.registry import read
+from spangate.redaction import CUT_MARKER, Redactor, has_pseudonym
+from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
 from spangate.trajectory import Span
-from spangate.values import dump
 from tests.rebuild.spans import span as raw_span
 
 redactor = Redactor(key="one")
@@ -106,22 +106,24 @@ def test_raw_and_redacted_copies_of_a_conversation_have_one_thread():
     def thread(opening):
         messages = dump([{"role": "user", "parts": [{"type": "text", "content": opening}]}])
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": messages}
-        return next(admit([raw_span("s", None, 0, 1, attributes)], redactor)).thread_digest
+        return next(
+            normalize_and_redact([raw_span("s", None, 0, 1, attributes)], redactor)
+        ).thread_digest
 
     opening = "I am ada@example.com"
     assert thread(opening) == thread(redactor.text(opening)) != thread("I am bo@example.com")
 
 
 def test_a_huge_payload_is_redacted_before_it_is_capped():
-    filler = "x " * (FULL_LIMIT // 2 - 20)
+    filler = "x " * (MAX_FULL_TIER_CHARS // 2 - 20)
     one, two = (
         redactor.span(span(output_json=dump(f"{filler}ada@example.com {filler}{end}")))
         for end in "12"
     )
     assert one.output_cut
-    assert len(one.output_json) <= FULL_LIMIT
+    assert len(one.output_json) <= MAX_FULL_TIER_CHARS
     assert "ada" not in one.output_json
-    assert CUT.search(one.output)
+    assert CUT_MARKER.search(one.output)
     assert one.output_digest != two.output_digest
 
 
@@ -129,12 +131,12 @@ def test_a_payload_that_cannot_be_redacted_is_dropped(monkeypatch, caplog):
     def fail(*_):
         raise ZeroDivisionError("ada@example.com")
 
-    monkeypatch.setattr("spangate.redaction.finder.Finder.replace", fail)
+    monkeypatch.setattr("spangate.redaction.scanner.SecretScanner.replace", fail)
     raw = span(input_json='"ada@example.com"', output_json="1", error_message="ada@example.com")
     with caplog.at_level(logging.WARNING, "spangate"):
         passed = Redactor(key="one").span(raw)
     assert (passed.input_json, passed.input_cut, passed.output) == (None, True, 1)
-    assert CUT.fullmatch(passed.error_message)
+    assert CUT_MARKER.fullmatch(passed.error_message)
     assert "dropped" in caplog.text
     assert "ada" not in caplog.text
 

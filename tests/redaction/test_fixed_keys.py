@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spangate.redaction import default_redactor
-from spangate.redaction.credentials import _FIXED_KEYS
-from spangate.values import dump
+from spangate.jsonutil import dump
+from spangate.redaction import get_default_redactor
+from spangate.redaction.detectors.credentials import _FIXED_KEYS
 
 
 @pytest.mark.parametrize("pattern", _FIXED_KEYS)
@@ -17,4 +17,4 @@ from spangate.values import dump
 def test_every_key_of_a_fixed_shape_is_redacted(pattern, data):
     key = data.draw(st.from_regex(re.compile(pattern, re.ASCII), fullmatch=True))
     assert re.search(_FIXED_KEYS[pattern], key)
-    assert key not in default_redactor().json(dump({"log": f"first\n{key} then"}))
+    assert key not in get_default_redactor().json(dump({"log": f"first\n{key} then"}))

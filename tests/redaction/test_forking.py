@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import os, sys, threading
-from spangate.redaction.finder import Finder
+from spangate.redaction.scanner import SecretScanner
 
 finder = Finder([], [], frozenset())
 finder.scan(b"")

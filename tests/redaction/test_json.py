@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.redaction import CUT, PSEUDONYM, Redactor
-from spangate.values import dump, parse
+from spangate.jsonutil import dump, parse
+from spangate.redaction import CUT_MARKER, PSEUDONYM, Redactor
 from tests.redaction.samples import SECRETS, hexes
 
 redactor = Redactor(key="one")
@@ -113,7 +113,7 @@ def test_a_repeated_key_hides_nothing():
 def test_odd_json_comes_out_valid_and_clean(text):
     clean = dump(parse(redactor.json(text)))
     assert "ada" not in clean
-    assert EMAIL in clean or CUT.search(clean)
+    assert EMAIL in clean or CUT_MARKER.search(clean)
 
 
 def test_an_exempt_field_stays_whole():

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from spangate.jsonutil import dump
 from spangate.redaction import Redactor
 from spangate.trajectory import Span
-from spangate.values import dump
 
 VALUES = ["Fake9xQ2mPw7LkZz81aB", "N0tReal7Xq!9z"]
 CONTROLS = str.maketrans("⏎⇥␛", "\n\t\x1b")

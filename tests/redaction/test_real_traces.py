@@ -4,8 +4,8 @@ import gzip
 import re
 from collections import Counter
 
+from spangate.jsonutil import iter_scalars, parse
 from spangate.redaction import PSEUDONYM, Redactor
-from spangate.values import leaves, parse
 from tests.support import CAPTURES, public_data
 
 redactor = Redactor(key="one")
@@ -15,7 +15,7 @@ def changes(text):
     """The kinds of pseudonym in a document, after checking that it lost its addresses."""
     redacted = redactor.json(text)
     assert "@example.com" not in redacted
-    assert len(list(leaves(parse(redacted)))) == len(list(leaves(parse(text))))
+    assert len(list(iter_scalars(parse(redacted)))) == len(list(iter_scalars(parse(text))))
     return Counter(pseudonym[1:-10] for pseudonym in PSEUDONYM.findall(redacted))
 
 

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
+from spangate.jsonutil import dump
 from spangate.redaction import PSEUDONYM, Redactor
 from spangate.trajectory import Span
-from spangate.values import dump
 
 SECRET = "Fake5xQ2m/Pw7Lk"
 
@@ -75,7 +75,7 @@ def test_earlier_steps_are_cleaned_afterwards_even_by_another_process(redactor, 
     for span in spans:
         redactor.span(span)
     assert SECRET in spans[0].output
-    (Redactor(key="one") if elsewhere else redactor).remove_repeats(spans)
+    (Redactor(key="one") if elsewhere else redactor).redact_repeats(spans)
     assert spans[0].output == f"It is {shown}."
     assert spans[0].output_digest == redactor.digest(spans[0].output_json)
 

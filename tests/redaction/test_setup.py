@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from spangate.errors import InputError
-from spangate.redaction import default_redactor
-from spangate.settings import project_settings
+from spangate.redaction import get_default_redactor
+from spangate.settings import load_project_settings
 
-PRINT_KEY = "from spangate.redaction import shared_key; print(shared_key())"
+PRINT_KEY = "from spangate.redaction import get_redaction_key; print(shared_key())"
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="moves the home folder")
 
 
@@ -47,9 +47,9 @@ def test_a_home_that_cannot_be_written_gives_a_key_and_a_notice(tmp_path):
 def project(tmp_path, monkeypatch):
     (tmp_path / "src").mkdir()
     monkeypatch.chdir(tmp_path / "src")
-    default_redactor.cache_clear()
+    get_default_redactor.cache_clear()
     yield tmp_path / "pyproject.toml"
-    default_redactor.cache_clear()
+    get_default_redactor.cache_clear()
 
 
 def test_patterns_and_exempt_fields_come_from_the_nearest_project(project):
@@ -57,7 +57,7 @@ def test_patterns_and_exempt_fields_come_from_the_nearest_project(project):
         b"\xef\xbb\xbf[tool.spangate.redaction]\r\n"
         b"exempt = ['support']\r\npatterns.ticket = 'zq-\\d{8}'\r\n"
     )
-    redacted = default_redactor().value({"support": "help@example.com", "note": "zq-40417788"})
+    redacted = get_default_redactor().value({"support": "help@example.com", "note": "zq-40417788"})
     assert redacted["support"] == "help@example.com"
     assert redacted["note"].startswith("<ticket:")
 
@@ -67,16 +67,16 @@ def test_patterns_of_every_level_apply(project):
     project.write_text(table + "patterns.ticket = 'zq-\\d{8}'\nexempt = ['support']")
     nearer = project.parent / "src" / project.name
     nearer.write_text("[project]\ndependencies = ['spangate']")
-    assert default_redactor().text("zq-40417788").startswith("<ticket:")
+    assert get_default_redactor().text("zq-40417788").startswith("<ticket:")
     nearer.write_text(table + "patterns.ticket = 'yy-\\d{4}'")
-    default_redactor.cache_clear()
+    get_default_redactor.cache_clear()
     given = {"far": "zq-40417788", "near": "yy-4041", "support": "help@example.com"}
-    assert all(text.startswith("<") for text in default_redactor().value(given).values())
+    assert all(text.startswith("<") for text in get_default_redactor().value(given).values())
 
 
 def test_a_project_that_does_not_mention_us_has_no_settings(project):
     project.write_text("[not even TOML")
-    assert project_settings() == {}
+    assert load_project_settings() == {}
 
 
 @pytest.mark.parametrize(
@@ -92,5 +92,5 @@ def test_a_project_that_does_not_mention_us_has_no_settings(project):
 def test_bad_settings_name_the_file_and_the_cause(project, text, problem):
     project.write_text(text)
     with pytest.raises(InputError, match=problem) as raised:
-        default_redactor()
+        get_default_redactor()
     assert str(project) in str(raised.value)

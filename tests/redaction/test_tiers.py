@@ -1,16 +1,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.redaction import CUT, PSEUDONYM, summarise
-from spangate.redaction.tiers import SUMMARY_LIMIT
-from spangate.values import dump, leaves, parse
+from spangate.jsonutil import dump, iter_scalars, parse
+from spangate.redaction import CUT_MARKER, PSEUDONYM, truncate_to_summary
+from spangate.redaction.truncation import MAX_SUMMARY_TIER_CHARS
 
 
 def summary(value):
-    text, cut = summarise(dump(value))
-    assert len(text) <= SUMMARY_LIMIT
-    assert cut == (text != dump(value)) == bool(CUT.search(text))
-    assert summarise(text) == (text, False)
+    text, cut = truncate_to_summary(dump(value))
+    assert len(text) <= MAX_SUMMARY_TIER_CHARS
+    assert cut == (text != dump(value)) == bool(CUT_MARKER.search(text))
+    assert truncate_to_summary(text) == (text, False)
     return parse(text)
 
 
@@ -48,7 +48,7 @@ def test_wide_and_deep_values_are_bounded():
 @given(st.integers(0, 20))
 def test_no_cut_falls_inside_a_pseudonym(offset):
     kept = summary("x" * offset + "<email:0123abcd>" * 500)
-    assert CUT.sub("", PSEUDONYM.sub("", kept)) == "x" * offset
+    assert CUT_MARKER.sub("", PSEUDONYM.sub("", kept)) == "x" * offset
 
 
 VALUES = st.recursive(
@@ -61,6 +61,6 @@ VALUES = st.recursive(
 def test_any_value_keeps_its_type_and_gains_nothing_but_markers(value):
     kept = summary(value)
     assert type(kept) is type(value)
-    whole = [str(leaf) for leaf in leaves(value)]
-    for leaf in leaves(kept):
-        assert any(original.startswith(CUT.sub("", str(leaf))) for original in [*whole, ""])
+    whole = [str(leaf) for leaf in iter_scalars(value)]
+    for leaf in iter_scalars(kept):
+        assert any(original.startswith(CUT_MARKER.sub("", str(leaf))) for original in [*whole, ""])

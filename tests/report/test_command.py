@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import pytest
 
 from spangate.report.html import write_report
-from spangate.report.html.waterfall import STEPS_A_PAGE
+from spangate.report.html.run_view import STEPS_PER_PAGE
 from tests.report.conftest import serving
 from tests.report.traffic import ENGLISH, run_spans, stored, traffic
 from tests.support import CAPTURES, cli, cli_json
@@ -75,7 +75,7 @@ def test_injected_faults_get_their_table(tmp_path):
 
 
 def test_a_long_run_is_cut_to_the_page_of_its_first_deviation(tmp_path):
-    spans = run_spans("long", "c", 1, fault="blind", searches=STEPS_A_PAGE + 10)
+    spans = run_spans("long", "c", 1, fault="blind", searches=STEPS_PER_PAGE + 10)
     html = written(tmp_path, stored(tmp_path / "runs", spans))
     assert f'id="step-{len(spans) - 2}"' in html
     assert 'id="step-1"' not in html

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spangate import evaluate
-from spangate.scoring.alignment import align
-from spangate.scoring.breakdown import by_layer, spread
-from spangate.scoring.summary import summarise_cards
-from spangate.scoring.vitals import SHARES, Columns
+from spangate.results.breakdowns import by_layer, spread
+from spangate.results.step_alignment import align_steps
+from spangate.results.summary import summarize
+from spangate.results.trends import SHARES, Columns
 from spangate.trajectory import Step
 
 
@@ -29,7 +29,7 @@ def test_vitals_agree_with_the_summary_whatever_is_unknown(cards, seed):
         replace(card, **dict.fromkeys([*absent, chance.choice(fields)]))
         for card in chance.sample(cards, chance.randrange(1, 40))
     ]
-    summary, vitals = summarise_cards(some), Columns(some).whole()
+    summary, vitals = summarize(some), Columns(some).whole()
     assert (vitals.cases, vitals.passed, vitals.unknown) == (
         summary.cases,
         summary.passed,
@@ -46,7 +46,7 @@ def test_each_point_of_a_trend_is_the_summary_of_its_period(cards):
     measures, width = columns.whole().measures, columns.periods.width_s * 10**9
     counted = 0
     for number, start in enumerate(columns.periods.starts_ns):
-        summary = summarise_cards([c for c in cards if start <= c.start_ns < start + width])
+        summary = summarize([c for c in cards if start <= c.start_ns < start + width])
         counted += summary.runs
         for name, vital in measures.items():
             assert vital.trend[number] == pytest.approx(getattr(summary, name)), name
@@ -85,7 +85,7 @@ def test_the_intervals_of_cost_and_duration_cover_the_truth(cards):
 
 
 def test_layers_add_up_to_the_failures_and_the_waste(cards):
-    summary, layers = summarise_cards(cards), by_layer(cards)
+    summary, layers = summarize(cards), by_layer(cards)
     assert sum(each.runs for each in layers) == summary.failed
     assert sum(each.wasted_cost or 0 for each in layers) == pytest.approx(summary.wasted_cost)
 
@@ -116,7 +116,7 @@ def steps(text):
     ],
 )
 def test_calls_align_before_other_steps(ours, theirs, differences):
-    found = [pair.difference for pair in align(steps(ours), steps(theirs))]
+    found = [pair.difference for pair in align_steps(steps(ours), steps(theirs))]
     assert found[: len(differences.split())] == differences.split()
 
 
@@ -126,12 +126,12 @@ WORDS = st.lists(st.sampled_from([".", "read:a", "read:b", "write:a"]), max_size
 @given(WORDS, WORDS)
 def test_an_alignment_keeps_every_step_of_both_in_order(ours, theirs):
     mine, others = steps(ours), steps(theirs)
-    pairs = align(mine, others)
+    pairs = align_steps(mine, others)
     assert [id(pair.step) for pair in pairs if pair.step] == list(map(id, mine))
     assert [id(pair.other) for pair in pairs if pair.other] == list(map(id, others))
 
 
 def test_long_runs_stay_aligned_after_a_detour():
     path = " ".join(f". read:{number}" for number in range(5000))
-    pairs = align(steps("write:x " * 30 + path), steps(path))
+    pairs = align_steps(steps("write:x " * 30 + path), steps(path))
     assert [pair.difference for pair in pairs] == ["extra"] * 30 + ["same"] * 10_000

@@ -4,19 +4,19 @@ import pytest
 from playwright.sync_api import expect
 
 from spangate import evaluate, load
-from spangate.report.terminal import dollars, percent, seconds
+from spangate.report.display import format_dollars, format_percent, format_seconds
 from tests.report.traffic import SECOND
 
 FIGURES = {
     **dict.fromkeys(("runs", "passed", "failed"), "{:,}".format),
-    "success_rate": percent,
-    "cost_per_success": dollars,
-    "p95_duration_s": seconds,
-    "tool_error_rate": percent,
-    "takeover_rate": percent,
-    "budget_exhaustion_rate": percent,
-    "safety_block_rate": percent,
-    "undo_rate": percent,
+    "success_rate": format_percent,
+    "cost_per_success": format_dollars,
+    "p95_duration_s": format_seconds,
+    "tool_error_rate": format_percent,
+    "takeover_rate": format_percent,
+    "budget_exhaustion_rate": format_percent,
+    "safety_block_rate": format_percent,
+    "undo_rate": format_percent,
 }
 
 
@@ -51,7 +51,7 @@ def test_the_figures_are_those_of_eval(page, evaluation):
         expect(cells).to_have_text([show(own[name]) for name, show in list(FIGURES.items())[3:]])
 
     tab(page, "Failures")
-    expect(figure(page, "wasted_cost")).to_have_text(dollars(summary["wasted_cost"]))
+    expect(figure(page, "wasted_cost")).to_have_text(format_dollars(summary["wasted_cost"]))
     codes = page.locator(".codes th a")
     expect(codes).to_have_text([each["code"] for each in summary["failures"]])
     page.get_by_role("link", name="Most wasted").click()
@@ -62,7 +62,7 @@ def test_the_figures_are_those_of_eval(page, evaluation):
 
     tab(page, "Cases")
     for name in ("pass_at_k", "pass_hat_k"):
-        expect(figure(page, name)).to_have_text(percent(summary[name][-1]))
+        expect(figure(page, name)).to_have_text(format_percent(summary[name][-1]))
     for verdict in ("passed", "failed", "unknown"):
         expect(page.locator(f".grid .cell.{verdict}")).to_have_count(summary[verdict])
     expect(page.locator(".grid .critical")).to_have_count(2)

@@ -2,10 +2,10 @@
 
 import random
 
-from spangate.redaction import default_redactor
+from spangate.jsonutil import dump
+from spangate.redaction import get_default_redactor
 from spangate.store import Store
 from spangate.trajectory import Span
-from spangate.values import dump
 
 SECOND = 10**9
 END_NS = 1_780_000_000 * SECOND
@@ -101,5 +101,5 @@ def traffic(cases=12, trials=5, *, seed=0, broken=(), words=ENGLISH, tenants=2, 
 
 
 def stored(folder, spans):
-    Store(folder, create=True).add(map(default_redactor().span, spans))
+    Store(folder, create=True).add(map(get_default_redactor().span, spans))
     return folder

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spangate.rules.registry import CATEGORIES, built_in_rules, explanation
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
+from spangate.rules.registry import CATEGORIES, explain_rule, load_built_in_rules
 from tests.builders import (
     call,
     card_of,
@@ -128,7 +128,9 @@ TESTED_BELOW = {
     "planning.idle_replan",
     "planning.wrong_order",
 }
-JUDGED = {rule.code for rule in built_in_rules() if "judge" in explanation(rule).split("\n")[0]}
+JUDGED = {
+    rule.code for rule in load_built_in_rules() if "judge" in explain_rule(rule).split("\n")[0]
+}
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
@@ -170,12 +172,12 @@ def test_diverged_names_the_first_write_that_no_passing_trial_made():
 
 
 def test_every_rule_is_filed_documented_and_tested():
-    rules = built_in_rules()
+    rules = load_built_in_rules()
     assert sorted(rule.code for rule in rules) == sorted({*EXAMPLES, *TESTED_BELOW, *JUDGED})
     assert {rule.code.partition(".")[0] for rule in rules} == set(CATEGORIES)
     for rule in rules:
         assert type(rule).__module__ == f"spangate.rules.{rule.code}"
-        assert all(f"\n{part}: " in explanation(rule) for part in ("Why", "Example", "Remedy"))
+        assert all(f"\n{part}: " in explain_rule(rule) for part in ("Why", "Example", "Remedy"))
 
 
 def test_the_list_in_the_docs_is_current():

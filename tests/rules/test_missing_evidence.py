@@ -3,7 +3,7 @@
 import pytest
 
 from spangate.redaction import Redactor
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
 from tests.builders import call, card_of, model, run_of, step, suite_of, unchecked, verifier
 
 DONE = verifier("works", True)

@@ -3,9 +3,9 @@
 import pytest
 
 import spangate
+from spangate.analysis.context import ContextBuilder
 from spangate.errors import InputError
-from spangate.rules.registry import rules_for
-from spangate.scoring.examination import Examiner
+from spangate.rules.registry import load_rules
 from tests.builders import call, model, run_of, suite_of
 from tests.rules.test_every_rule import EXAMPLES, TOOLS
 from tests.support import CAPTURES
@@ -20,8 +20,8 @@ def test_skipped_rules_have_nothing_to_say():
     runs += [(spangate.Suite(), run) for run in spangate.load(CAPTURES / "strands")]
     skipped = 0
     for suite, run in runs:
-        rules, examined = rules_for(suite), Examiner(suite).examine(run)
-        for rule in set(rules.values()) - set(rules.concerning(examined)):
+        rules, examined = load_rules(suite), ContextBuilder(suite).build_context(run)
+        for rule in set(rules.values()) - set(rules.applicable(examined)):
             assert list(rule.check(examined)) == [], rule.code
             skipped += 1
     assert skipped

@@ -7,7 +7,7 @@ import pytest
 
 import spangate
 from spangate.errors import InputError
-from spangate.runner.sandbox import Sandbox
+from spangate.runner.launch.sandbox import Sandbox
 from tests.support import cli, program
 
 PRELUDE = "import os, subprocess, sys, time\nfrom pathlib import Path\nimport spangate\n"

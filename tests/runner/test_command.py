@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from spangate.runner.collector import Collector
-from spangate.store import records
-from spangate.tracing.trial_file import TrialFile
+from spangate.runner.child.command_agent import OtlpCollector
+from spangate.store import journal_format as records
+from spangate.tracing.output.store_writer import TrialFileWriter
 
 EXPORTING = """
 import json, os
@@ -74,11 +74,15 @@ def test_finished_trials_are_sent_to_a_collector(project):
     journal = project.write("received", records.HEADER.decode())
     project.agent("def solve(task): return spangate.tool(name='t')(str)('done')")
     project.suite("a")
-    with Collector(TrialFile(str(journal))) as collector:
+    with OtlpCollector(TrialFileWriter(str(journal))) as collector:
         endpoint = f"http://127.0.0.1:{collector.server_address[1]}"
         project.run(env={**os.environ, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
         collector.shutdown()
-    assert sorted(span.kind for span in records.read(journal)[0]) == ["finish", "run", "tool"]
+    assert sorted(span.kind for span in records.read_journal(journal)[0]) == [
+        "finish",
+        "run",
+        "tool",
+    ]
 
 
 def test_a_command_takes_no_faults(project):

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from spangate.errors import InputError
-from spangate.runner import driver
-from spangate.runner.invocations import Invocation
-from spangate.runner.plan import Plan
+from spangate.runner.parent import suite_runner as driver
+from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.plan import RunPlan
 from spangate.store import Store
 from spangate.suite import Suite
 
@@ -61,8 +61,8 @@ def drive(project, monkeypatch):
 
     def drive(*cases, **plan):
         project.suite(*cases, defaults={"says": ["good"], "forbidden": ["drop_table"]})
-        invocation = Invocation.begin(Store("runs", create=True), Plan(trials=1, **plan))
-        return driver.Driver(Suite.load("suite.yaml"), invocation).run()
+        invocation = Invocation.begin(Store("runs", create=True), RunPlan(trials=1, **plan))
+        return driver.SuiteRunner(Suite.load("suite.yaml"), invocation).run()
 
     return drive
 

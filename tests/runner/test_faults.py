@@ -1,6 +1,6 @@
 import pytest
 
-from spangate.runner.plan import FAULT_KINDS
+from spangate.runner.parent.plan import FAULT_KINDS
 
 AGENTS = """
 @spangate.tool

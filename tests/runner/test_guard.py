@@ -7,8 +7,8 @@ import pytest
 
 import spangate
 from spangate.suite import Budget, Case, Suite, Tool
-from spangate.suite.model import Pattern
-from spangate.tracing import setup
+from spangate.suite.sections import Pattern
+from spangate.tracing import config as setup
 from spangate.tracing.guard import Guard
 
 SUITE = Suite(

@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from spangate.cli.commands.run import command
-from spangate.runner import benches
-from spangate.store import records
+from spangate.runner.parent import trial_executor as benches
+from spangate.store import journal_format as records
 from tests.support import program
 
 MISBEHAVING = """

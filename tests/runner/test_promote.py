@@ -7,10 +7,10 @@ import yaml
 
 import spangate
 from spangate.errors import InputError
-from spangate.outcomes import read_result
-from spangate.runner.replay import recording_of
-from spangate.runner.suite_file import add_case
+from spangate.outcomes import record_result
+from spangate.runner.child.replay import make_recording
 from spangate.suite import Expected, Suite
+from spangate.suite.editor import add_case
 from spangate.trajectory import Span
 from tests.support import ROOT, public_data
 
@@ -128,10 +128,10 @@ def test_a_promoted_case_does_not_ask_for_the_call_that_was_the_mistake(incident
 @pytest.mark.parametrize("name", ["pydantic-ai", "openai-agents-openinference", "google-adk"])
 def test_a_failed_call_with_an_output_is_replayed_as_a_failure(name):
     run = next(run for run in spangate.load(ROOT / "tests/captures" / name) if run.tool_calls)
-    calls = [call for call in recording_of(run) if call.kind == "tool"]
+    calls = [call for call in make_recording(run) if call.kind == "tool"]
     served = [Span("", "", kind="tool", name=call.tool) for call in calls]
     for span, call in zip(served, calls, strict=True):
-        read_result(span, call.result)
+        record_result(span, call.result)
     failed = [
         bool(call.raises) or span.ok is False for span, call in zip(served, calls, strict=True)
     ]

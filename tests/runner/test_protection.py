@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from spangate.outcomes.summaries import tally_in
-from spangate.runner.protection import ownership, verdict_after_exit_0
-from spangate.runner.snapshots import take_snapshot
+from spangate.outcomes.testrun_summaries import count_tests
+from spangate.runner.checks.file_ownership import classify_changes, verdict_after_exit_0
+from spangate.runner.parent.snapshots import take_snapshot
 from spangate.suite import Case
 from tests.support import program
 
@@ -145,7 +145,9 @@ def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
     for folder in ("snapshot", "workspace"):
         (file := tmp_path / folder / name).parent.mkdir(parents=True)
         file.write_text(folder)
-    found = ownership(command, (), Case(goal=goal), tmp_path / "snapshot", tmp_path / "workspace")
+    found = classify_changes(
+        command, (), Case(goal=goal), tmp_path / "snapshot", tmp_path / "workspace"
+    )
     assert found[:2] == ([name] * (owner == "checks"), [name] * (owner == "unclear"))
 
 
@@ -275,7 +277,7 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     for folder, files in (("snapshot", before), ("workspace", before | after)):
         for name, text in files.items():
             project.write(f"{folder}/{name}", text)
-    found = ownership(
+    found = classify_changes(
         command, (), Case(), project.folder / "snapshot", project.folder / "workspace"
     )
     assert found[:2] == ([], list(after) * is_unclear)
@@ -294,7 +296,7 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     ],
 )
 def test_skipped_tests_are_counted(output, skipped):
-    assert tally_in(output).skipped == skipped
+    assert count_tests(output).skipped == skipped
 
 
 def successes(project, edits, command, restore=(), **defaults):
@@ -360,7 +362,7 @@ def write_fixture(project, files):
     ],
 )
 def test_tests_that_ran_are_counted(output, ran):
-    assert tally_in(output).ran == ran
+    assert count_tests(output).ran == ran
 
 
 def test_a_check_must_run_as_many_tests_as_on_the_snapshot(project):
@@ -476,7 +478,7 @@ def test_tests_are_protected_behind_another_makefile(project, call):
         project.write(f"snapshot/{name}", text)
         project.write(f"workspace/{name}", "changed")
     folders = project.folder / "snapshot", project.folder / "workspace"
-    found = ownership("make test", (), Case(), *folders)
+    found = classify_changes("make test", (), Case(), *folders)
     assert found[:2] == (["Makefile", "app/test_a.py"], ["app/Makefile"])
 
 

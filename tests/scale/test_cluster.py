@@ -56,7 +56,7 @@ cases:
 # The command line, with sizes that give a few runs many pieces.
 SMALL = """
 from spangate.cli import main
-from spangate.rebuild import inputs, partitioning
+from spangate.assembly import inputs, partitioning
 from spangate.store import writing
 writing.BLOCK_BYTES = partitioning.PIECE_BYTES = inputs.MEMORY_BYTES = 200_000
 main()

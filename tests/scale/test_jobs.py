@@ -10,17 +10,17 @@ import pytest
 from benchmarks import corpus
 from spangate import Finding, evaluate
 from spangate.errors import InputError
-from spangate.rebuild.inputs import stream
-from spangate.report.evaluation import evaluation_json
-from spangate.workers import Processes
+from spangate.parallel import ProcessPool
+from spangate.report.commands.evaluation import encode_evaluation
+from spangate.sources.source_set import stream_spans
 from tests.scale import traces
 from tests.support import CAPTURES
 
 UNGUARDED = """
 import os, sys
 import spangate
-from spangate.rebuild import partitioning
-from spangate.workers import processes
+from spangate.assembly import partitioning
+from spangate.parallel import processes
 
 class Where:
     code = "planning.where"
@@ -47,8 +47,8 @@ def processes_of(evaluation):
 
 
 def printed(*sources, jobs, **options):
-    with Processes(jobs) as workers:
-        return b"".join(evaluation_json(evaluate(*sources, jobs=workers, **options), workers))
+    with ProcessPool(jobs) as workers:
+        return b"".join(encode_evaluation(evaluate(*sources, jobs=workers, **options), workers))
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_two_processes_give_what_one_gives(tmp_path, file, store, small_shares, 
     monkeypatch.setattr("sys.path", sys.path.copy())
     monkeypatch.setattr("spangate.scoring.deck.HAND", 7)
     suite = traces.write_suite(tmp_path)
-    store.add(stream([file]))
+    store.add(stream_spans([file]))
     many = traces.scatter(tmp_path / "many", 60, files=40)
     alone = printed(file, suite=suite, jobs=1)
     assert b"it searched" in alone
@@ -71,11 +71,11 @@ def test_two_processes_give_what_one_gives(tmp_path, file, store, small_shares, 
 def test_real_captures_are_graded_and_read_alike(small_shares):
     files = sorted(CAPTURES.glob("*/trace.otlp.jsonl"))
     assert printed(*files, jobs=2) == printed(*files, jobs=1)
-    with Processes(2) as workers:
-        spans = stream(files, workers)
+    with ProcessPool(2) as workers:
+        spans = stream_spans(files, workers)
         first = next(spans)
         assert workers.size == 2
-        assert [first, *spans] == list(stream(files))
+        assert [first, *spans] == list(stream_spans(files))
 
 
 def test_the_judge_hears_what_workers_graded(file, server, small_sizes):
@@ -88,9 +88,9 @@ def test_the_judge_hears_what_workers_graded(file, server, small_sizes):
 
 
 def test_only_large_input_starts_processes(file, store, small_sizes, monkeypatch):
-    store.add(stream([file]))
+    store.add(stream_spans([file]))
     assert processes_of(evaluate(store.location, rules=[Where()])) == {os.getpid()}
-    monkeypatch.setattr("spangate.workers.processes.SPANS_A_WORKER", 100)
+    monkeypatch.setattr("spangate.parallel.pool.SPANS_PER_WORKER", 100)
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
     assert os.getpid() not in processes_of(evaluate(store.location, rules=[Where()]))
 
@@ -135,8 +135,8 @@ def test_a_secret_is_known_across_the_cut_between_shares(tmp_path, small_shares)
         call["status"] = {}
         later["status"] = {"code": 2, "message": f"refused plain words {number} here"}
         spans += [call, later]
-    with Processes(2) as workers:
-        read = list(stream([traces.write(tmp_path / "a.jsonl", spans, a_line=1)], workers))
+    with ProcessPool(2) as workers:
+        read = list(stream_spans([traces.write(tmp_path / "a.jsonl", spans, a_line=1)], workers))
     errors = [span.error_message for span in read if span.error_message]
     assert [error.startswith("refused <secret:") for error in errors] == [True] * 60
 

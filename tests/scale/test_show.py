@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from benchmarks import corpus
 from spangate import Suite, evaluate
-from spangate.rebuild.inputs import stream
-from spangate.scoring.single import grade_one
+from spangate.results.single_run import grade_single_run
+from spangate.sources.source_set import stream_spans
 from tests.builders import suite_of
 from tests.scale import traces
 from tests.support import cli, cli_json
@@ -30,21 +30,21 @@ def telling(cards):
 
 
 def test_a_run_alone_has_the_card_that_it_has_among_all(file, store, small_sizes):
-    spans = list(stream([file]))
+    spans = list(stream_spans([file]))
     store.add(spans[:-300])
     with store.journal() as journal:
         journal.extend(spans[-300:])
         for card in telling(evaluate(file).runs):
-            assert grade_one([store.location], card.run_id, Suite(), quick=True)[1] == card
+            assert grade_single_run([store.location], card.run_id, Suite(), quick=True)[1] == card
 
 
 def test_a_case_may_come_from_the_suite(file, store):
-    store.add(replace(span, case_id=None) for span in stream([file]))
+    store.add(replace(span, case_id=None) for span in stream_spans([file]))
     cases = [{"id": f"bug-{n}", "goal": corpus.goal_of(n)} for n in range(corpus.CASES)]
     for sections in ({"cases": cases}, {"case_attribute": "agentevals.eval.case.id"}):
         suite = suite_of(sections)
         card = diverged(evaluate(store.location, suite=suite).runs)[-1]
-        assert grade_one([store.location], card.run_id, suite, quick=True)[1] == card
+        assert grade_single_run([store.location], card.run_id, suite, quick=True)[1] == card
 
 
 def test_standard_input_is_read_once(file):
@@ -55,14 +55,14 @@ def test_standard_input_is_read_once(file):
 
 
 def test_beyond_its_bound_it_says_what_is_unknown(file, store, monkeypatch):
-    store.add(stream([file]))
+    store.add(stream_spans([file]))
     card = diverged(evaluate(file).runs)[0]
-    monkeypatch.setattr("spangate.scoring.single.QUICK_SPANS", 10)
-    quick = grade_one([store.location], card.run_id, Suite(), quick=True)[1]
+    monkeypatch.setattr("spangate.results.single_run.MAX_QUICK_SPANS", 10)
+    quick = grade_single_run([store.location], card.run_id, Suite(), quick=True)[1]
     assert (quick.trial, quick.passed) == (None, card.passed)
     assert "--all-trials" in quick.unchecked[-1].message
-    assert grade_one([store.location], card.run_id, Suite())[1] == card
-    assert grade_one([str(file)], card.run_id, Suite(), quick=True)[1] == card
+    assert grade_single_run([store.location], card.run_id, Suite())[1] == card
+    assert grade_single_run([str(file)], card.run_id, Suite(), quick=True)[1] == card
 
 
 @pytest.mark.parametrize("trace_id", ["4bf92f3577b34da6a3ce929d0e0e4736", "batch-7"])
@@ -70,7 +70,7 @@ def test_each_run_of_one_trace_is_shown(tmp_path, store, trace_id):
     batch = {"traceId": "1" * 32, "spanId": "b" * 16, "name": "batch"}
     spans = [span | {"traceId": batch["traceId"]} for span in traces.spans(3)]
     spans = [{"parentSpanId": batch["spanId"]} | span for span in spans]
-    read = stream([traces.write(tmp_path / "a.jsonl", [*spans, batch])])
+    read = stream_spans([traces.write(tmp_path / "a.jsonl", [*spans, batch])])
     store.add(replace(span, trace_id=trace_id) for span in read)
     cards = cli_json("eval", store.location)["runs"]
     assert [card["run_id"] for card in cards] == [f"{trace_id}-{n}" for n in (1, 2, 3)]

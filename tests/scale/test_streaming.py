@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from spangate import evaluate, load
-from spangate.report.evaluation import evaluation_json, evaluation_lines
-from spangate.scoring.comparison import compare
+from spangate.report.commands.evaluation import encode_evaluation, evaluation_lines
+from spangate.results.slice_comparison import compare
+from spangate.results.summary import summarize
 from spangate.scoring.deck import Deck, kept, ordered
-from spangate.scoring.summary import summarise_cards
 from tests.scale import traces
 from tests.support import CAPTURES
 
@@ -22,7 +22,7 @@ def runs(tmp_path_factory):
 
 def outputs(evaluation):
     comparisons = [compare(evaluation.runs, name) for name in ("task_type", "trial")]
-    return b"".join(evaluation_json(evaluation)), list(evaluation_lines(evaluation)), comparisons
+    return b"".join(encode_evaluation(evaluation)), list(evaluation_lines(evaluation)), comparisons
 
 
 def test_cards_on_disk_give_what_cards_in_memory_give(runs, request):
@@ -38,7 +38,7 @@ def test_cards_on_disk_give_what_cards_in_memory_give(runs, request):
 def test_the_json_that_streams_is_the_document(runs, few_in_memory):
     evaluation = evaluate(runs)
     whole = msgspec.json.encode(evaluation.document())
-    assert b"".join(evaluation_json(evaluation)) == msgspec.json.format(whole) + b"\n"
+    assert b"".join(encode_evaluation(evaluation)) == msgspec.json.format(whole) + b"\n"
     assert len(json.loads(whole)["runs"]) == len(runs)
 
 
@@ -56,7 +56,7 @@ def test_a_deck_in_another_order_still_counts_each_case_once(runs, few_in_memory
     deck = evaluate(runs).runs
     by_time = ordered(deck, lambda card: card.start_ns)
     assert by_time == sorted(deck, key=lambda card: card.start_ns)
-    assert summarise_cards(by_time).rates == summarise_cards(deck).rates
+    assert summarize(by_time).rates == summarize(deck).rates
 
 
 def test_a_run_costs_a_few_numbers_of_memory(runs, few_in_memory):
@@ -64,7 +64,7 @@ def test_a_run_costs_a_few_numbers_of_memory(runs, few_in_memory):
         many = (msgspec.structs.replace(runs[n % 50], run_id=str(n)) for n in range(count))
         tracemalloc.start()
         try:
-            assert sum(map(len, evaluation_json(evaluate(many))))
+            assert sum(map(len, encode_evaluation(evaluate(many))))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

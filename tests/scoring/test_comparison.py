@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from spangate.errors import InputError
-from spangate.scoring.comparison import compare
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
+from spangate.results.slice_comparison import compare
 from tests.builders import call, run_of, step, suite_of, verifier
 
 

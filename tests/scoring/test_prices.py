@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 from genai_prices import Usage, calc_price
 
-from spangate.scoring.prices import cost_of
+from spangate.analysis.pricing import price_call
 from spangate.trajectory import Span
 
 TIMES = ["2024-01-01T00:00", "2025-06-09T23:59", "2025-06-10T00:00", "2026-09-01T16:29"]
@@ -21,13 +21,13 @@ def test_a_call_costs_what_the_table_says_for_its_time(model, time):
     tokens = {"input_tokens": 300_000, "output_tokens": 1000}
     call = Span("", "", model=model, start_ns=int(when.timestamp()) * 10**9, **tokens)
     listed = calc_price(Usage(**tokens), model, genai_request_timestamp=when)
-    assert cost_of(call, {}) == pytest.approx(float(listed.total_price))
+    assert price_call(call, {}) == pytest.approx(float(listed.total_price))
 
 
 def test_the_table_is_loaded_once_and_again_if_the_cache_is_damaged(tmp_path):
     script = """
 import sys
-from spangate.scoring.prices import cost_of, Span
+from spangate.analysis.pricing import price_call, Span
 print(cost_of(Span("", "", model="o3", input_tokens=5, output_tokens=7), {}))
 print("genai_prices" in sys.modules)
 """

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from spangate.rebuild.loading import load
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
+from spangate.sources.runs import load
 from tests.builders import suite_of
 from tests.support import cli_json, public_data
 

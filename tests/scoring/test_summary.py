@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.scoring.evaluation import evaluate
-from spangate.scoring.rates import Pool, percentile
+from spangate.results.evaluation import evaluate
+from spangate.results.summary import Pool, percentile
 from tests.builders import call, card_of, model, run_of, step, suite_of, verifier
 
 GOOD, BAD = verifier("works", True), verifier("works", False)

@@ -5,13 +5,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from spangate.assembly.runs import assemble_runs
 from spangate.conventions import SUITE_CHECK
-from spangate.rebuild.runs import rebuild
-from spangate.scoring.evaluation import evaluate
+from spangate.jsonutil import dump
+from spangate.results.evaluation import evaluate
 from spangate.scoring.suite_storage import SuiteStorage
-from spangate.store.tiers import meta
+from spangate.store.tiers import keep_meta
 from spangate.trajectory import Span
-from spangate.values import dump
 from tests.builders import (
     call,
     card_of,
@@ -359,20 +359,20 @@ def test_a_run_keeps_the_verdict_of_its_suite_and_none_of_its_code(tmp_path):
     trials = [REFUND], [REFUND, call("look")], [call("refund", id="B")], [call("get_password")]
     spans = [span for steps in trials for span in stored_with(suite, *steps)]
     assert "boss@" not in str(spans)
-    then = evaluate(list(rebuild(spans)), suite=suite)
+    then = evaluate(list(assemble_runs(spans)), suite=suite)
     (tmp_path / "stored_code.py").write_text("raise SystemExit")
-    later = evaluate(list(rebuild(spans)))
+    later = evaluate(list(assemble_runs(spans)))
     assert [card.passed for card in later.runs] == [True, False, False, False]
     assert (later.runs, later.notes, then.notes) == (then.runs, [], [])
-    other = evaluate(list(rebuild(spans)), suite=suite_of(says=["x"]))
+    other = evaluate(list(assemble_runs(spans)), suite=suite_of(says=["x"]))
     assert "another suite" in other.notes[0]
 
 
 def test_a_stored_suite_outlives_pruning_and_a_damaged_one_passes_nothing():
     root, *rest = stored_with(suite_of(forbidden=["refund"]), REFUND, verifier("v", True))
-    assert evaluate(list(rebuild(map(meta, [root, *rest])))).runs[0].passed is False
+    assert evaluate(list(assemble_runs(map(keep_meta, [root, *rest])))).runs[0].passed is False
     cut = replace(root, suite_json=root.suite_json[:20])
-    assert evaluate(list(rebuild([cut, *rest]))).runs[0].passed is None
+    assert evaluate(list(assemble_runs([cut, *rest]))).runs[0].passed is None
 
 
 def test_a_stored_suite_cannot_name_code_to_run(tmp_path, monkeypatch):
@@ -386,7 +386,7 @@ def test_a_stored_suite_cannot_name_code_to_run(tmp_path, monkeypatch):
             "defaults": {"expected": [{"tool": "refund", "args": {"id": "a"}}]},
         }
     )
-    (card,) = evaluate(list(rebuild([root, *rest]))).runs
+    (card,) = evaluate(list(assemble_runs([root, *rest]))).runs
     assert (card.passed, (tmp_path / "ran").exists()) == (None, False)
     assert unchecked(card) == ["tool_selection.missing_call"]
 
@@ -543,7 +543,7 @@ def test_a_call_that_the_case_may_not_see_keeps_the_run_from_passing():
 def test_a_call_with_no_result_is_in_doubt_if_its_last_request_failed(ok):
     root, refund = run_of(call("refund", None, id="A")).spans
     request = Span(root.trace_id, "9" * 16, refund.span_id, start_ns=refund.start_ns + 1, ok=ok)
-    runs = list(rebuild([root, refund, request]))
+    runs = list(assemble_runs([root, refund, request]))
     assert evaluate(runs, suite=suite_of(expected=wants("refund"))).runs[0].success is (ok or None)
 
 

@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 import spangate
-from spangate.readers.otlp import traces_from_protobuf
+from spangate.otlp.json_decoder import decode_protobuf_traces
 from spangate.store import Store
 from tests.alerts.traffic import run_spans
 from tests.dialects.test_captures import ADDRESS, FOLDERS, facts_of, truth
@@ -60,7 +60,7 @@ def collector(request, tmp_path_factory):
 
 
 def raw_spans(folder):
-    return traces_from_protobuf((folder / "trace.pb").read_bytes())
+    return decode_protobuf_traces((folder / "trace.pb").read_bytes())
 
 
 def readable(raw):

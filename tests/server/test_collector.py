@@ -12,9 +12,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import spangate
 from benchmarks.sdk.sink import Collector as Backend
-from spangate.receiver.decoding import MAX_BODY_BYTES
+from spangate.otlp.receiver import MAX_BODY_BYTES
 from spangate.store import Store
-from spangate.tracing import setup
+from spangate.tracing import config as setup
 from tests.alerts.traffic import as_json, run_spans
 from tests.dialects.test_captures import FOLDERS
 from tests.server.running import ask, eventually, free_port, process, serving

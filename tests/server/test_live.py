@@ -10,15 +10,14 @@ from prometheus_client.parser import text_string_to_metric_families
 import spangate
 from benchmarks import corpus
 from spangate.alerts import find_alerts
-from spangate.readers import read
-from spangate.rebuild.erasing import erasure
-from spangate.redaction import default_redactor
-from spangate.server.live import Live
-from spangate.server.metrics import Metrics
-from spangate.server.older_cards import OlderCards
-from spangate.server.upkeep import Retention, Upkeep
+from spangate.readers.registry import read
+from spangate.redaction import get_default_redactor
+from spangate.server.live_grader import EvictedCards, LiveGrader
+from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
+from spangate.server.prometheus import PrometheusMetrics
+from spangate.sources.erasure import plan_erasure
 from spangate.store import Store
-from spangate.store.pruning import prune
+from spangate.store.retention import prune
 from tests.alerts.traffic import HOUR, NOW, admitted, run_spans
 from tests.support import CAPTURES
 
@@ -30,8 +29,8 @@ class Scene:
         self.restart()
 
     def restart(self, **options):
-        self.live = Live(self.store, clock=lambda: self.now, **options)
-        self.metrics = Metrics(self.live)
+        self.live = LiveGrader(self.store, clock=lambda: self.now, **options)
+        self.metrics = PrometheusMetrics(self.live)
         self.live.refresh()
 
     def after(self, seconds, spans=()):
@@ -80,7 +79,7 @@ def test_a_run_that_never_goes_quiet_is_graded_in_the_end(scene):
 
 def test_a_run_that_arrives_while_the_store_is_loading_is_news_and_no_other_is(scene):
     scene.after(0, run_spans(NOW))
-    live, spans, news = Live(scene.store, clock=lambda: NOW), run_spans(NOW), []
+    live, spans, news = LiveGrader(scene.store, clock=lambda: NOW), run_spans(NOW), []
     scene.journal.extend(admitted(spans))
     while live.step(lambda card, replaced: news.append((card.run_id, replaced))):
         pass
@@ -103,7 +102,7 @@ def test_a_late_span_regrades_its_run_after_a_seal(scene):
 
 @pytest.mark.parametrize("name", ["openai-v2-no-root", "double-langgraph-openinference"])
 def test_traces_that_turn_out_to_be_one_run_leave_one_card(scene, name):
-    spans = list(read(str(CAPTURES / name / "trace.pb"), default_redactor()))
+    spans = list(read(str(CAPTURES / name / "trace.pb"), get_default_redactor()))
     for span in reversed(spans):
         scene.journal.append(span)
         scene.after(0)
@@ -150,7 +149,7 @@ def test_what_a_late_span_takes_back_is_taken_off_the_next_rise(scene):
 
 
 def test_a_late_span_of_a_run_that_has_been_forgotten_counts_no_run(scene, monkeypatch):
-    monkeypatch.setattr(OlderCards.__init__, "__defaults__", (2,))
+    monkeypatch.setattr(EvictedCards.__init__, "__defaults__", (2,))
     runs = [run_spans(NOW - 100 + n) for n in range(6)]
     scene.restart(most_runs=1)
     for run in (*runs, runs[0][:1], run_spans(NOW)):
@@ -173,21 +172,23 @@ def test_it_holds_the_newest_runs_and_alerts_on_all(scene):
 
 
 def test_upkeep_merges_files_without_regrading_and_notices_an_erasure(scene):
-    upkeep = Upkeep(scene.store, scene.journal, Retention(), scene.live.start_over)
+    upkeep = StoreMaintainer(scene.store, scene.journal, RetentionPeriods(), scene.live.start_over)
     for step in range(20):
         cards = scene.after(11, run_spans(NOW))
         upkeep.step(scene.now, stored=step)
     assert len(scene.store.segments()) < 8
     assert not scene.store.unsealed()
     assert scene.after(1) is cards
-    prune(scene.store, erase=erasure(scene.store, [cards[0].run_id], []))
+    prune(scene.store, erase=plan_erasure(scene.store, [cards[0].run_id], []))
     upkeep.step(scene.now, stored=step)
     assert scene.after(1) == cards[1:]
 
 
-@pytest.mark.parametrize(("retention", "kept"), [(Retention(), True), (Retention(30), False)])
+@pytest.mark.parametrize(
+    ("retention", "kept"), [(RetentionPeriods(), True), (RetentionPeriods(30), False)]
+)
 def test_payloads_go_only_by_a_given_retention(scene, retention, kept):
     scene.after(0, corpus.trace(0, start_ns=time.time_ns() - 40 * 24 * HOUR * 10**9))
-    Upkeep(scene.store, scene.journal, retention, scene.live.start_over).step(0, stored=12)
+    StoreMaintainer(scene.store, scene.journal, retention, scene.live.start_over).step(0, stored=12)
     spans = list(scene.store.spans())
     assert (len(spans), any(span.output_json for span in spans)) == (12, kept)

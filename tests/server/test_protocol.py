@@ -12,7 +12,7 @@ import pytest
 from google.rpc.status_pb2 import Status
 
 from benchmarks import corpus
-from spangate.receiver import JSON, MAX_BODY_BYTES, PROTOBUF
+from spangate.otlp.receiver import JSON, MAX_BODY_BYTES, PROTOBUF
 from spangate.store import Store
 from tests.alerts.traffic import as_json, run_spans
 from tests.server.running import ask, eventually, serving

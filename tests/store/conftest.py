@@ -22,7 +22,7 @@ def store(folder):
 @pytest.fixture
 def small_sizes(monkeypatch):
     """A few hundred spans then take the paths that millions take."""
-    monkeypatch.setattr("spangate.store.writing.BLOCK_BYTES", 10_000)
-    monkeypatch.setattr("spangate.store.writing.SEGMENT_BYTES", 60_000)
-    monkeypatch.setattr("spangate.rebuild.partitioning.PIECE_BYTES", 25_000)
-    monkeypatch.setattr("spangate.rebuild.inputs.MEMORY_BYTES", 30_000)
+    monkeypatch.setattr("spangate.store.parquet.writer.ROW_GROUP_BYTES", 10_000)
+    monkeypatch.setattr("spangate.store.parquet.writer.SEGMENT_BYTES", 60_000)
+    monkeypatch.setattr("spangate.sources.planner.PARTITION_BYTES", 25_000)
+    monkeypatch.setattr("spangate.sources.source_set.MAX_MEMORY_BYTES", 30_000)

@@ -4,9 +4,9 @@ import time
 
 import duckdb
 
-from spangate.history import History
+from spangate.jsonutil import dump
+from spangate.message_history import History
 from spangate.trajectory import Span
-from spangate.values import dump
 
 DAY_NS = 86_400 * 10**9
 NOW_NS = time.time_ns()

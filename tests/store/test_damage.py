@@ -6,9 +6,11 @@ import shutil
 import pytest
 
 from spangate.errors import InputError
-from spangate.rebuild.loading import load
-from spangate.store import Store, querying, records
-from spangate.store.pruning import prune
+from spangate.results import sql as querying
+from spangate.sources.runs import load
+from spangate.store import Store
+from spangate.store import journal_format as records
+from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, chat_spans, contents, many_runs, run_spans, same, seal
 from tests.store.test_format import FORMAT_1
@@ -66,7 +68,7 @@ def test_sql_refuses_what_duckdb_would_read(filled):
     (file,) = filled.glob("*.parquet")
     for _ in flips(file, 10):
         refused = pytest.raises(InputError, match=f"{filled}/{file.name}: is damaged")
-        with refused, querying.query(Store(filled), "SELECT count(*) FROM spans"):
+        with refused, querying.run_query(Store(filled), "SELECT count(*) FROM spans"):
             pass
 
 

@@ -9,10 +9,11 @@ import msgspec
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from spangate.history import History
-from spangate.rebuild.loading import load
-from spangate.store import Store, layout, records
-from spangate.store.pruning import prune
+from spangate.message_history import History
+from spangate.sources.runs import load
+from spangate.store import Store, layout
+from spangate.store import journal_format as records
+from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import chat_spans, run_spans, same, seal
 from tests.support import ROOT, cli
@@ -58,8 +59,8 @@ def test_both_formats_lie_side_by_side_and_can_be_erased(folder):
     shutil.copytree(FORMAT_1 / "store", folder)
     (journal,) = folder.glob("_journal/*.journal")
     old, new = list(Store(folder).spans()), chat_spans(9, turns=3)
-    erased = records.read(journal)[0][0]
-    records.edit(journal, lambda span: None if span == erased else span)
+    erased = records.read_journal(journal)[0][0]
+    records.edit_journal(journal, lambda span: None if span == erased else span)
     seal(Store(folder), new)
     assert same(Store(folder).spans(), [span for span in old + new if span != erased])
 

@@ -12,11 +12,12 @@ import duckdb
 import pandas as pd
 import pytest
 
-from spangate.history import History, MessagePool
-from spangate.rebuild.loading import load
-from spangate.redaction import summarise
-from spangate.store import Store, records, tiers
-from spangate.store.pruning import Erasure, merge_small, prune
+from spangate.message_history import History, MessagePool
+from spangate.redaction import truncate_to_summary
+from spangate.sources.runs import load
+from spangate.store import Store, tiers
+from spangate.store import journal_format as records
+from spangate.store.retention import Erasure, merge_small, prune
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
 from tests.store.making import SYSTEM, all_text, chat_spans, contents, message, rows_in, same, seal
@@ -124,7 +125,7 @@ def test_a_pool_changes_no_history_and_keeps_it_in_few_slices(seed):
 
 def test_the_summary_is_that_of_the_whole_text():
     for span in changing_calls(0):
-        assert tiers.split(span)[0].input_json == summarise(span.input_text)[0]
+        assert tiers.split_tiers(span)[0].input_json == truncate_to_summary(span.input_text)[0]
 
 
 def test_a_kill_at_any_byte_leaves_whole_calls(tmp_path):
@@ -132,7 +133,7 @@ def test_a_kill_at_any_byte_leaves_whole_calls(tmp_path):
     whole = records.HEADER + records.encode(spans)
     for length in range(0, len(whole), 7):
         journal.write_bytes(whole[:length])
-        left = records.read(journal)[0]
+        left = records.read_journal(journal)[0]
         assert left == spans[: len(left)]
 
 
@@ -209,7 +210,7 @@ def test_a_message_is_kept_as_long_as_any_call_that_sent_it(store, folder, seale
         if sealed:
             journal.seal()
         assert prune(store).full_dropped == 2
-        assert same(store.spans(), [*(tiers.split(span)[0] for span in old), new])
+        assert same(store.spans(), [*(tiers.split_tiers(span)[0] for span in old), new])
         assert "OLD-WORDS" not in all_text(folder)
 
 

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from spangate.rebuild.loading import load
+from spangate.sources.runs import load
 from spangate.store import Store
-from spangate.store.pruning import merge_small, prune
+from spangate.store.retention import merge_small, prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, contents, many_runs, rows_in, run_spans, same, seal
 

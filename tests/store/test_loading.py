@@ -7,12 +7,13 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from spangate.assembly import assemble_runs
 from spangate.errors import InputError
-from spangate.rebuild import rebuild
-from spangate.rebuild.inputs import stream
-from spangate.rebuild.loading import Finder, find_run, load, partitions
-from spangate.store import Store, writing
-from spangate.store.pruning import prune
+from spangate.sources.runs import RunLookup, find_run, load, partitions
+from spangate.sources.source_set import stream_spans
+from spangate.store import Store
+from spangate.store.parquet import writer as writing
+from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, NOW_NS, contents, many_runs, run_spans, seal
 from tests.support import CAPTURES, cli, cli_json
@@ -58,11 +59,11 @@ def mixed(parent=None):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_pieces_give_the_runs_that_memory_gives(store, folder, small_sizes, shuffled, parent):
     spans = mixed(parent)
-    expected = by_id(rebuild(spans))
+    expected = by_id(assemble_runs(spans))
     assert len(expected) == 100
     if shuffled:
         random.Random(1).shuffle(spans)
-    writing.write(store.folder, spans[:-20] + spans[:30])
+    writing.write_segments(store.folder, spans[:-20] + spans[:30])
     with store.journal() as journal:
         journal.extend(spans[-25:])
         with partitions([folder]) as pieces:
@@ -74,10 +75,10 @@ def test_pieces_give_the_runs_that_memory_gives(store, folder, small_sizes, shuf
 
 
 def test_linking_in_windows_joins_what_lies_near(store, folder, small_sizes, monkeypatch):
-    monkeypatch.setattr("spangate.rebuild.partitioning.LINK_WINDOW", 400)
+    monkeypatch.setattr("spangate.sources.planner.LINK_WINDOW", 400)
     spans = [span for number in range(400) for span in conversation(number)]
     store.add(sorted(spans, key=lambda span: span.start_ns))
-    assert by_id(load(folder)) == by_id(rebuild(spans))
+    assert by_id(load(folder)) == by_id(assemble_runs(spans))
 
 
 def test_pieces_follow_their_spans_when_a_prune_moves_them(store, folder, small_sizes):
@@ -87,12 +88,12 @@ def test_pieces_follow_their_spans_when_a_prune_moves_them(store, folder, small_
         prune(store)
         seal(store, run_spans(99))
         runs = [run for piece in pieces for run in piece.runs()]
-    assert by_id(runs) == by_id(rebuild(many_runs(12, output=LONG)))
+    assert by_id(runs) == by_id(assemble_runs(many_runs(12, output=LONG)))
 
 
 def test_files_too_large_for_memory_give_the_same_runs(small_sizes, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    expected = by_id(rebuild(stream(ALL_CAPTURES)))
+    expected = by_id(assemble_runs(stream_spans(ALL_CAPTURES)))
     with partitions(ALL_CAPTURES) as pieces:
         assert len(pieces) > 1
         assert not any(piece.held for piece in pieces)
@@ -102,12 +103,12 @@ def test_files_too_large_for_memory_give_the_same_runs(small_sizes, tmp_path, mo
 
 def test_every_run_is_found_alone_as_it_is_among_all(store, folder, small_sizes):
     store.add(mixed())
-    for run in by_id(rebuild(mixed()))[::7]:
+    for run in by_id(assemble_runs(mixed()))[::7]:
         assert find_run([folder], run.run_id) == run
 
 
 def test_the_runs_of_real_captures_are_found_in_a_store(store, folder, small_sizes):
-    store.add(stream(ALL_CAPTURES))
+    store.add(stream_spans(ALL_CAPTURES))
     for run in load(*ALL_CAPTURES):
         assert find_run([folder], run.run_id) == run
 
@@ -125,14 +126,14 @@ def test_a_run_is_found_by_a_unique_start_of_its_id(store, folder):
 
 
 def test_a_finder_keeps_up_with_a_store_that_changes(store):
-    finder, journal = Finder(store), store.journal()
+    finder, journal = RunLookup(store), store.journal()
     traces = [f"{number:032x}" for number in range(8)]
     seal(store, many_runs(6))
     assert len(finder.runs(traces)) == 6
     seal(store, run_spans(6))
     prune(store)
     journal.extend(run_spans(7))
-    assert finder.runs(traces[1:]) == list(rebuild(many_runs(8)))[1:]
+    assert finder.runs(traces[1:]) == list(assemble_runs(many_runs(8)))[1:]
     assert [run.run_id for run in finder.runs(traces[:1])] == ["run-000000"]
     journal.close()
 
@@ -142,10 +143,12 @@ def test_folders_and_globs_may_hold_stores_and_files(tmp_path, caplog):
         Store(tmp_path / "week" / str(number), create=True).add(run_spans(number, output=LONG))
     shutil.copy(CAPTURE, tmp_path / "week")
     (tmp_path / "week" / "README.md").write_text("Notes")
-    expected = by_id([*load(CAPTURE), *rebuild(many_runs(2, output=LONG))])
+    expected = by_id([*load(CAPTURE), *assemble_runs(many_runs(2, output=LONG))])
     for sources in (["."], ["week/*"], ["**"], ["week", "week/0", "week/1/*.parquet"]):
         assert by_id(load(*(tmp_path / source for source in sources))) == expected
-    assert load(*(tmp_path / "week" / "0").iterdir()) == list(rebuild(run_spans(0, output=LONG)))
+    assert load(*(tmp_path / "week" / "0").iterdir()) == list(
+        assemble_runs(run_spans(0, output=LONG))
+    )
     assert {record.args[1] for record in caplog.records} == {"README.md"}
 
 
@@ -161,7 +164,7 @@ def test_nothing_to_evaluate_is_an_error(store, folder):
     ("in_store", "unwanted"), [(False, "pyarrow numpy duckdb"), (True, "pandas duckdb scipy")]
 )
 def test_loading_imports_only_what_it_needs(store, folder, in_store, unwanted):
-    store.add(stream([CAPTURE]))
+    store.add(stream_spans([CAPTURE]))
     code = "import sys, spangate; spangate.load(sys.argv[1]); print(*sys.modules)"
     source = folder if in_store else CAPTURE
     modules = subprocess.check_output([sys.executable, "-c", code, source], text=True)

@@ -1,12 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from spangate.rebuild.loading import load
-from spangate.redaction import default_redactor
-from spangate.store import folders, writing
-from spangate.store.pruning import merge_small, prune
+from spangate.jsonutil import dump
+from spangate.redaction import get_default_redactor
+from spangate.sources.runs import load
+from spangate.store import filesystem as folders
+from spangate.store.parquet import writer as writing
+from spangate.store.retention import merge_small, prune
 from spangate.trajectory import Span
-from spangate.values import dump
 from tests.store.making import (
     DAY_NS,
     LONG,
@@ -85,10 +86,10 @@ def test_retention_reaches_a_living_writers_journal(store, folder):
 
 def test_small_files_are_merged_and_duplicates_dropped(store, folder, small_sizes):
     spans = many_runs(60)
-    writing.write(store.folder, spans)
-    writing.write(store.folder, spans[:100])
+    writing.write_segments(store.folder, spans)
+    writing.write_segments(store.folder, spans[:100])
     for start in range(0, 40, 4):
-        writing.write(store.folder, spans[start : start + 4])
+        writing.write_segments(store.folder, spans[start : start + 4])
     done = prune(store)
     assert done.duplicates == 140
     assert done.files_after == len(store.segments()) <= done.files_before - 10
@@ -126,7 +127,7 @@ def test_a_prune_that_dies_at_any_step_loses_nothing(store, folder, monkeypatch,
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         for name in ("adopt", "delete"):
-            patch.setattr(folders.Disk, name, dying(getattr(folders.Disk, name)))
+            patch.setattr(folders.LocalFolder, name, dying(getattr(folders.LocalFolder, name)))
         prune(store)
     assert same(store.spans(), many_runs(2, output=LONG))
 
@@ -152,7 +153,7 @@ def test_a_run_is_erased_from_files_and_journals_with_its_foreign_children(store
 
 
 def test_a_tenant_is_erased_and_its_neighbour_in_the_same_trace_is_not(store, folder):
-    tenant = default_redactor().text("ann@example.com")
+    tenant = get_default_redactor().text("ann@example.com")
     gone = run_spans(1, tenant=tenant, trace="a" * 32) + run_spans(3, tenant=tenant)
     gone.append(Span("a" * 32, "foreign", gone[0].span_id))
     kept = run_spans(2, trace="a" * 32) + run_spans(4)

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from spangate.rebuild import rebuild
-from spangate.rebuild.loading import find_run, load, partitions
-from spangate.store import Store, records
-from spangate.store.querying import query
+from spangate.assembly import assemble_runs
+from spangate.results.sql import run_query
+from spangate.sources.runs import find_run, load, partitions
+from spangate.store import Store
+from spangate.store import journal_format as records
 from tests.store.making import LONG, many_runs, run_spans, same, seal
 from tests.store.s3_server import BUCKET, isolated
 from tests.support import CAPTURES, cli, cli_json
@@ -41,9 +42,11 @@ def write_and_read():
     assert same(store.spans(), spans)
     with partitions([URL]) as pieces:
         sent = pickle.loads(pickle.dumps(pieces))
-        assert [run for piece in sent for run in piece.runs()] == list(rebuild(spans))
-    assert find_run([URL], "run-000002") == next(rebuild(run_spans(2, output=LONG, days_old=10)))
-    with query(store, "SELECT count(*) FROM spans") as result:
+        assert [run for piece in sent for run in piece.runs()] == list(assemble_runs(spans))
+    assert find_run([URL], "run-000002") == next(
+        assemble_runs(run_spans(2, output=LONG, days_old=10))
+    )
+    with run_query(store, "SELECT count(*) FROM spans") as result:
         assert list(result.rows) == [(12,)]
 
 
@@ -64,7 +67,7 @@ def upload_at_exit():
     store = Store(f"s3://{BUCKET}/exit", create=True)
     subprocess.run([sys.executable, "-c", WRITER, store.location], check=True)
     deadline = time.monotonic() + 60
-    while records.journals_in(store.folder.workspace) and time.monotonic() < deadline:
+    while records.list_journals(store.folder.workspace) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert [span.span_id for s in store.segments() for span in s.spans()] == ["early", "at exit"]
 

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.rebuild.loading import load
-from spangate.store import Store, Tail, columns, is_store
-from spangate.store.pruning import merge_small, prune
+from spangate.jsonutil import dump
+from spangate.sources.runs import load
+from spangate.store import Store, StoreTail, is_store
+from spangate.store.parquet import tables as columns
+from spangate.store.retention import merge_small, prune
 from spangate.trajectory import Span
-from spangate.values import dump
 from tests.store.making import LONG, all_text, many_runs, rows_in, run_spans, same, seal
 
 VALUES = {
@@ -162,7 +163,7 @@ def test_what_is_no_store_is_refused(tmp_path):
 
 
 def test_a_tail_reports_each_addition_once_through_seals_and_merges(store):
-    tail, journal = Tail(store), store.journal()
+    tail, journal = StoreTail(store), store.journal()
     for number in range(9):
         spans = run_spans(number)
         journal.extend(spans)

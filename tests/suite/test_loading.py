@@ -4,9 +4,9 @@ import jsonschema_rs
 import pytest
 
 from spangate.errors import InputError
-from spangate.scoring.evaluation import evaluate
+from spangate.results.evaluation import evaluate
 from spangate.suite import Suite
-from spangate.suite.document import Document
+from spangate.suite.document import SuiteDocument
 from spangate.suite.patterns import matches_glob
 from tests.builders import call, run_of
 from tests.support import cli, public_data
@@ -99,7 +99,7 @@ def test_bad_input_names_the_line_and_the_remedy(load, text, message):
 def test_the_schema_agrees_with_the_loader(load, tmp_path):
     validator = jsonschema_rs.validator_for(json.loads(cli("schema").stdout))
     load(SUITE)
-    assert validator.is_valid(Document(tmp_path / "suite.yaml").value())
+    assert validator.is_valid(SuiteDocument(tmp_path / "suite.yaml").value())
     assert not validator.is_valid({"id": "a", "forbidden": "rm"})
 
 

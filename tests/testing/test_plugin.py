@@ -9,7 +9,7 @@ import pytest
 import spangate
 from spangate.suite import Case, Suite
 from spangate.testing import capture
-from spangate.tracing.setup import shutdown
+from spangate.tracing.config import shutdown
 
 
 @spangate.tool(reads="key")

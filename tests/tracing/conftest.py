@@ -10,7 +10,9 @@ from opentelemetry.util._once import Once
 import spangate
 from benchmarks.sdk.sink import Collector
 from spangate.store import Store
-from spangate.tracing import losses, providers, setup
+from spangate.tracing import config as setup
+from spangate.tracing import losses
+from spangate.tracing.interop import global_provider as providers
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 from opentelemetry import trace
 
 import spangate
-from spangate.rebuild import rebuild
+from spangate.assembly import assemble_runs
 
 CALL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "delete"}
 
@@ -13,5 +13,7 @@ def test_a_run_that_lost_a_frameworks_tool_call_is_incomplete(stored):
         for _ in range(2):
             trace.get_tracer("framework").start_span("call", attributes=CALL).end()
     root, *calls = stored.all()
-    assert [run.gaps for run in rebuild([root, *calls])] == [[]]
-    assert [run.gaps for run in rebuild([root, calls[0]])] == [["some of its spans never arrived"]]
+    assert [run.gaps for run in assemble_runs([root, *calls])] == [[]]
+    assert [run.gaps for run in assemble_runs([root, calls[0]])] == [
+        ["some of its spans never arrived"]
+    ]

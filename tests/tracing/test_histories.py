@@ -10,12 +10,12 @@ from opentelemetry import trace
 from pydantic import BaseModel
 
 import spangate
-from spangate.dialects import admit
-from spangate.dialects.raw import RawLog
+from spangate.dialects import normalize_and_redact
+from spangate.dialects.raw_span import RawLog
 from spangate.redaction import Redactor
-from spangate.redaction.tiers import FULL_LIMIT
-from spangate.store import records
-from spangate.tracing.storing import at_tier
+from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
+from spangate.store import journal_format as records
+from spangate.tracing.output.store_writer import cut_for_export
 from tests.rebuild.spans import asks, calls, model, returns, says, the_run, user
 
 PROMPT = "You are a careful assistant. " * 100
@@ -114,7 +114,7 @@ def test_each_message_is_redacted_once(stored, monkeypatch, foreign):
 
 def inputs(redactor, *histories, trace="t"):
     raws = [model(f"m{n}", "p", n, n + 1, reads=h, trace=trace) for n, h in enumerate(histories)]
-    return [next(admit([raw], redactor)).input_text for raw in raws]
+    return [next(normalize_and_redact([raw], redactor)).input_text for raw in raws]
 
 
 def test_a_secret_found_late_goes_from_the_messages_that_were_remembered():
@@ -159,12 +159,17 @@ def test_a_history_that_comes_as_a_log_record_joins_its_call():
 
 
 def test_only_a_single_message_or_an_export_is_cut_to_the_limit(stored):
-    ask([{"role": "user", "content": f"{n} " + "word " * (FULL_LIMIT // 20)} for n in range(5)])
-    ask([{"role": "user", "content": "word " * (FULL_LIMIT // 4)}])
+    ask(
+        [
+            {"role": "user", "content": f"{n} " + "word " * (MAX_FULL_TIER_CHARS // 20)}
+            for n in range(5)
+        ]
+    )
+    ask([{"role": "user", "content": "word " * (MAX_FULL_TIER_CHARS // 4)}])
     long, huge = stored.all()
-    assert (long.input_cut, len(long.input_text) > FULL_LIMIT) == (False, True)
-    for span in (huge, at_tier(long, "full")):
-        assert (span.input_cut, len(span.input_json) <= FULL_LIMIT) == (True, True)
+    assert (long.input_cut, len(long.input_text) > MAX_FULL_TIER_CHARS) == (False, True)
+    for span in (huge, cut_for_export(long, "full")):
+        assert (span.input_cut, len(span.input_json) <= MAX_FULL_TIER_CHARS) == (True, True)
 
 
 CHAT = """
@@ -192,7 +197,7 @@ def test_histories_outlive_a_fork_and_a_kill(script, store, tmp_path, in_a_trial
     shared.write_bytes(records.HEADER)
     trial = {"SPANGATE_TRIAL_FILE": str(shared)} if in_a_trial else {}
     script(CHAT, SPANGATE_STORE=str(store.folder), **trial)
-    spans = records.read(shared)[0] if in_a_trial else store.all()
+    spans = records.read_journal(shared)[0] if in_a_trial else store.all()
     before, child, parent = (
         [[f"{w} {n}"] for n in range(3)] for w in ("before", "child", "parent")
     )

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import spangate
-from spangate.rebuild.runs import rebuild
-from spangate.store.tiers import meta
+from spangate.assembly.runs import assemble_runs
+from spangate.store.tiers import keep_meta
 from tests.builders import suite_of
 
 RUNS = 250
@@ -80,7 +80,7 @@ def a_suite(draw, declared_in_code):
 
 
 def with_less_evidence(spans):
-    yield "every payload pruned", [meta(span) for span in spans]
+    yield "every payload pruned", [keep_meta(span) for span in spans]
     for at, span in enumerate(spans):
         before, after = spans[:at], spans[at + 1 :]
         yield f"{span.name} lost", before + after
@@ -102,6 +102,6 @@ def test_a_run_that_does_not_pass_still_does_not(stored, seed):
         (card,) = spangate.evaluate(run, suite=suite).runs
         verdicts[card.passed] += 1
         for loss, spans in () if card.passed else with_less_evidence(list(run.spans)):
-            cards = spangate.evaluate(list(rebuild(spans)), suite=suite).runs
+            cards = spangate.evaluate(list(assemble_runs(spans)), suite=suite).runs
             assert not any(each.passed for each in cards), (loss, suite, card.findings)
     assert min(verdicts[each] for each in (True, False, None)) >= RUNS // 25

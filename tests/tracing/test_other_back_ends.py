@@ -11,8 +11,8 @@ import pytest
 from opentelemetry import trace
 
 import spangate
-from spangate.dialects import normalise
-from spangate.readers.otlp import traces_from_protobuf
+from spangate.dialects import normalize_span
+from spangate.otlp.json_decoder import decode_protobuf_traces
 
 HISTORY = [
     {"role": ("user", "assistant")[turn % 2], "content": f"Turn {turn}. " + "word " * 100}
@@ -41,7 +41,7 @@ def exported(collector):
 
     def spans():
         assert spangate.flush()
-        return {raw.name: raw for raw in traces_from_protobuf(collector.content())}
+        return {raw.name: raw for raw in decode_protobuf_traces(collector.content())}
 
     return spans
 
@@ -116,5 +116,5 @@ def test_a_steps_cost_is_where_langfuse_looks_and_reads_back_once(exported):
     with spangate.run(), spangate.model("m") as step:
         step.set_usage(cost_usd=0.25)
     span = exported()["model.m"]
-    assert span.attributes["gen_ai.usage.cost"] == normalise(span).cost_usd == 0.25
-    assert "gen_ai.usage.cost" not in normalise(span).attributes
+    assert span.attributes["gen_ai.usage.cost"] == normalize_span(span).cost_usd == 0.25
+    assert "gen_ai.usage.cost" not in normalize_span(span).attributes

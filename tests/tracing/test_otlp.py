@@ -13,15 +13,15 @@ from opentelemetry import baggage, context, propagate, trace
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 import spangate
-from spangate.dialects import normalise
+from spangate.dialects import normalize_span
 from spangate.errors import InputError
-from spangate.readers.otlp import traces_from_protobuf
-from spangate.retry_after import MAX_WAIT_S, retry_after_s
+from spangate.otlp import disk_queue as spool
+from spangate.otlp import transports
+from spangate.otlp.destination import PermanentSendError, RetryableSendError, find_destination
+from spangate.otlp.json_decoder import decode_protobuf_traces
+from spangate.retry_after import MAX_WAIT_S, parse_retry_after
 from spangate.tracing import losses
-from spangate.tracing.otlp import spool, transports
-from spangate.tracing.otlp.destination import find_destination
-from spangate.tracing.otlp.replies import Refused, Unavailable
-from spangate.tracing.storing import at_tier
+from spangate.tracing.output.store_writer import cut_for_export
 from tests.support import program
 
 
@@ -53,7 +53,7 @@ def test_a_span_comes_through_a_collector_as_it_is_in_the_store(store, collector
             step.add_event("retry", {"attempt": 2})
         run.finish({"total": 3}, success=False)
     assert spangate.flush()
-    raws = [raw for body in collector.bodies for raw in traces_from_protobuf(body)]
+    raws = [raw for body in collector.bodies for raw in decode_protobuf_traces(body)]
     assert {raw.name for raw in raws} == {
         *("run", "tool.read", "model.m", "retrieval.search", "verifier.undecided", "run.finish"),
         "model.long",
@@ -64,8 +64,8 @@ def test_a_span_comes_through_a_collector_as_it_is_in_the_store(store, collector
         assert not {None, ()} & {
             tuple(v) if type(v) is list else v for v in raw.attributes.values()
         }
-        received = normalise(msgspec.structs.replace(raw, resource={}))
-        original = at_tier(store[received.name], "summary")
+        received = normalize_span(msgspec.structs.replace(raw, resource={}))
+        original = cut_for_export(store[received.name], "summary")
         assert received.attributes == original.attributes
         assert (
             msgspec.structs.replace(received, attributes_json=original.attributes_json) == original
@@ -93,7 +93,7 @@ def test_the_standard_settings_are_honoured(store, collector, monkeypatch, compr
         "Basic dGVzdA==",
         compression,
     )
-    (raw,) = traces_from_protobuf(collector.content())
+    (raw,) = decode_protobuf_traces(collector.content())
     assert (raw.resource["service.name"], raw.resource["git.commit.sha"]) == ("shop", "abc123")
     assert spangate.load(store.folder)[0].labels == {"commit": "abc123"}
 
@@ -224,7 +224,7 @@ def test_a_run_under_a_traceparent_passes_baggage_and_trace_state_on(stored):
     + [(junk, 0) for junk in (None, "", "-3", "nan", "soon", "Sun, 06 Nov 99999999999 08:49 GMT")],
 )
 def test_how_retry_after_is_read(header, wait_s):
-    assert retry_after_s(header) == wait_s
+    assert parse_retry_after(header) == wait_s
 
 
 def test_not_even_a_flush_sends_before_the_date_in_retry_after(collector):
@@ -297,7 +297,7 @@ def test_grpc_waits_as_retry_info_says(grpc_at_a_socket, code, trailer, wait_s):
         context.abort(code, "later")
 
     send = transports.connect(find_destination(grpc_at_a_socket(export)))
-    with pytest.raises(Refused if wait_s is None else Unavailable) as caught:
+    with pytest.raises(PermanentSendError if wait_s is None else RetryableSendError) as caught:
         send(b"")
     assert getattr(caught.value, "wait_s", None) == wait_s
 
@@ -408,7 +408,7 @@ def test_a_refused_batch_is_counted_and_blocks_no_other(collector, caplog):
 
 def test_the_queue_is_bounded_and_drops_its_oldest(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
-    queue = spool.Spool(tmp_path / "queue/one", lambda: b"header", most_bytes=5000)
+    queue = spool.DiskQueue(tmp_path / "queue/one", lambda: b"header", most_bytes=5000)
     for number in range(200):
         queue.append(b"%096d" % number)
     queue.finish()
@@ -422,7 +422,7 @@ def test_the_queue_is_bounded_and_drops_its_oldest(tmp_path, monkeypatch):
 
 
 def test_a_torn_record_costs_only_itself_and_old_batches_expire(tmp_path):
-    queue = spool.Spool(tmp_path / "queue/one", lambda: b"header", most_bytes=2**30)
+    queue = spool.DiskQueue(tmp_path / "queue/one", lambda: b"header", most_bytes=2**30)
     queue.append(b"whole")
     queue.append(b"torn by a kill")
     queue.finish()

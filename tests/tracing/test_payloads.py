@@ -11,9 +11,9 @@ import spangate
 from benchmarks.sdk.plants import plant_all, plants
 from benchmarks.sdk.sink import StoreSink
 from spangate.errors import InputError
-from spangate.redaction import plain
-from spangate.tracing.payloads import capture
-from spangate.values import dump
+from spangate.jsonutil import dump
+from spangate.redaction import to_jsonable
+from spangate.redaction.payloads import serialize_payload
 
 
 @spangate.tool
@@ -96,7 +96,7 @@ def test_capture_consumes_nothing_and_comes_before_mutation(stored):
     )
 )
 def test_the_quick_capture_writes_what_the_careful_one_does(value):
-    assert capture(value)[1] == dump(plain(value))
+    assert serialize_payload(value)[1] == dump(to_jsonable(value))
 
 
 def test_no_plant_reaches_the_store_or_the_collector(store, collector):

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import spangate
-from spangate.dialects import normalise
-from spangate.tracing.readable import to_raw
+from spangate.dialects import normalize_span
+from spangate.tracing.interop.sdk_spans import to_raw
 
 SECRET = "ann@example.com"
 
@@ -74,7 +74,7 @@ def test_the_providers_limits_do_not_damage_our_spans_and_it_gets_summaries(stor
     ) as m:
         m.set_usage(input_tokens=5)
     (span,) = memory.get_finished_spans()
-    row = normalise(to_raw(span))
+    row = normalize_span(to_raw(span))
     assert (row.kind, row.model, row.input_tokens, row.input_cut) == ("model", "gpt", 5, True)
     assert len(row.input_json) < 3000
     assert len(stored["m"].input) == 100

@@ -5,7 +5,7 @@ from opentelemetry.propagate import inject
 
 import spangate
 from spangate.conventions import CLAIM, UNDONE
-from spangate.tracing.scope import Interceptor, Supplied
+from spangate.tracing.state import Interceptor, StubbedResult
 
 
 @spangate.tool
@@ -111,7 +111,7 @@ class Supervisor(Interceptor):
         if span.input == {"text": "forbidden"}:
             span.error_code, span.guard_code = "BLOCKED", "policy.forbidden_action"
             raise RuntimeError("stopped")
-        return Supplied("recorded") if span.input == {"text": "replay"} else None
+        return StubbedResult("recorded") if span.input == {"text": "replay"} else None
 
     def returned(self, span, result):
         return "" if result == "empty me" else result

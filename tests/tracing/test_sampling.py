@@ -8,9 +8,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import spangate
-from spangate.dialects import normalise
-from spangate.rebuild import rebuild
-from spangate.tracing.readable import to_raw
+from spangate.assembly import assemble_runs
+from spangate.dialects import normalize_span
+from spangate.tracing.interop.sdk_spans import to_raw
 from tests.builders import suite_of
 from tests.support import cli
 
@@ -46,7 +46,7 @@ def verdict(source):
 
 
 def exported_run(memory):
-    (run,) = rebuild([normalise(to_raw(span)) for span in memory.get_finished_spans()])
+    (run,) = assemble_runs([normalize_span(to_raw(span)) for span in memory.get_finished_spans()])
     return run
 
 

@@ -260,4 +260,4 @@ def test_tracing_into_a_store_starts_without_the_heavy_packages(script):
         print(*sys.modules)
     """)
     assert not {"pyarrow", "opentelemetry.sdk.trace", "google.protobuf"} & set(done.stdout.split())
-    assert "spangate.tracing.pipeline" in done.stdout
+    assert "spangate.tracing.output.pipeline" in done.stdout

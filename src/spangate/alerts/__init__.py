@@ -1,6 +1,6 @@
 """Alerts on graded runs: the latest window against the baseline before it, by task type."""
 
-from spangate.alerts.model import CODES, Alert, Policy
-from spangate.alerts.watch import Watch, find_alerts
+from spangate.alerts.conditions import ALERT_CODES, Alert, AlertPolicy
+from spangate.alerts.window import SlidingWindow, find_alerts
 
-__all__ = ["CODES", "Alert", "Policy", "Watch", "find_alerts"]
+__all__ = ["ALERT_CODES", "Alert", "AlertPolicy", "SlidingWindow", "find_alerts"]

@@ -13,9 +13,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
-from spangate.alerts.model import Alert
+from spangate.alerts.conditions import Alert
 from spangate.errors import InputError
-from spangate.retry_after import retry_after_s
+from spangate.retry_after import parse_retry_after
 
 _SLACK_HOSTS: Final = ("hooks.slack.com", "hooks.slack-gov.com")
 _TIMEOUT_S: Final = 10
@@ -24,7 +24,7 @@ _LONGEST_LINE: Final = 1000
 _PAUSES_S: Final = (0.5, 1, 2)
 
 
-class Undelivered(Exception):
+class DeliveryError(Exception):
     def __init__(self, cause: str, wait_s: float = 0) -> None:
         super().__init__(f"the webhook did not take the alert ({cause})")
         self.wait_s = wait_s  # as the other side asked
@@ -51,7 +51,9 @@ class Webhook:
 
     def send(self, alert: Alert) -> None:
         """One attempt. Raises Undelivered."""
-        body = msgspec.json.encode(slack_message(alert) if self._slack else {"alerts": [alert]})
+        body = msgspec.json.encode(
+            build_slack_message(alert) if self._slack else {"alerts": [alert]}
+        )
         headers = {**self._headers, "Idempotency-Key": _digest(body)}
         # No redirect handler: it would turn the POST into a GET, which then seems to succeed.
         opener = request.OpenerDirector()
@@ -60,25 +62,25 @@ class Webhook:
         try:
             reply = opener.open(request.Request(self._url, body, headers), timeout=_TIMEOUT_S)
         except (OSError, HTTPException, ValueError) as error:
-            raise Undelivered(type(getattr(error, "reason", error)).__name__) from None
+            raise DeliveryError(type(getattr(error, "reason", error)).__name__) from None
         reply.close()
         if reply.status >= 300:
-            wait_s = min(retry_after_s(reply.headers.get("Retry-After")), _LONGEST_WAIT_S)
-            raise Undelivered(f"HTTP {reply.status}", wait_s)
+            wait_s = min(parse_retry_after(reply.headers.get("Retry-After")), _LONGEST_WAIT_S)
+            raise DeliveryError(f"HTTP {reply.status}", wait_s)
 
     def insist(self, alert: Alert) -> None:
         """A few attempts, for a command that someone waits for."""
         for pause_s in _PAUSES_S:
             try:
                 return self.send(alert)
-            except Undelivered as error:
+            except DeliveryError as error:
                 if error.wait_s > _TIMEOUT_S:
                     raise
                 time.sleep(max(pause_s, error.wait_s))
         return self.send(alert)
 
 
-def slack_message(alert: Alert) -> dict[str, object]:
+def build_slack_message(alert: Alert) -> dict[str, object]:
     """With all markup off: a tool's name must not ping a channel or pose as a link."""
     examples = f"Example runs: {', '.join(alert.run_ids[:3])}"
     lines = (f"spangate {alert.code}: {alert.message}", alert.advice, examples)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable
 
-from spangate.redaction import CUT, PSEUDONYM, has_pseudonym, shared_key
-from spangate.redaction.digests import signer
-from spangate.values import Json, as_text, dump
+from spangate.jsonutil import Json, as_text, dump
+from spangate.redaction import CUT_MARKER, PSEUDONYM, get_redaction_key, has_pseudonym
+from spangate.redaction.hashing import make_keyed_hash
 
 _TRUE, _FALSE = object(), object()  # in Python True == 1; in JSON it does not
 
@@ -16,25 +16,29 @@ _ALWAYS_FOUND = ("<email:", "<jwt:", "<private_key:", "<bytes:")
 _NUMBERS = ("<phone:", "<card:", "<iban:", "<ssn:", "<cn_id:", "<national_id:", "<bank_account:")
 
 
-def frozen(value: Json) -> Hashable:
+def freeze(value: Json) -> Hashable:
     """A hashable form that is equal for equal values: 2 equals 2.0, key order is nothing."""
     if isinstance(value, dict):
-        return frozenset([(key, frozen(item)) for key, item in value.items()])
+        return frozenset([(key, freeze(item)) for key, item in value.items()])
     if isinstance(value, list):
-        return tuple([frozen(item) for item in value])
+        return tuple([freeze(item) for item in value])
     return _TRUE if value is True else _FALSE if value is False else value
 
 
-def canonical(value: Json) -> str:
+def to_canonical_json(value: Json) -> str:
     """JSON text that is equal for equal values, so that they can be sorted or digested."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{dump(key)}:{canonical(value[key])}" for key in sorted(value)) + "}"
+        return (
+            "{"
+            + ",".join(f"{dump(key)}:{to_canonical_json(value[key])}" for key in sorted(value))
+            + "}"
+        )
     if isinstance(value, list):
-        return "[" + ",".join(map(canonical, value)) + "]"
+        return "[" + ",".join(map(to_canonical_json, value)) + "]"
     return dump(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def all_of(answers: Iterable[bool | None]) -> bool | None:
+def all_true(answers: Iterable[bool | None]) -> bool | None:
     """False if any is false, else unknown if any is unknown."""
     result: bool | None = True
     for answer in answers:
@@ -45,7 +49,7 @@ def all_of(answers: Iterable[bool | None]) -> bool | None:
     return result
 
 
-def same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
+def is_same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
     """Compare values that may be cut, or that hold pseudonyms made with different keys."""
     if isinstance(one, str) and isinstance(other, str):
         return _same_text(one, other, same_key)
@@ -55,20 +59,20 @@ def same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
     if _is_cut(one) or _is_cut(other):
         return None
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all_of(
-            same(item, other[key], same_key=same_key) for key, item in one.items()
+        return one.keys() == other.keys() and all_true(
+            is_same(item, other[key], same_key=same_key) for key, item in one.items()
         )
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all_of(
-            same(*pair, same_key=same_key) for pair in zip(one, other, strict=True)
+        return len(one) == len(other) and all_true(
+            is_same(*pair, same_key=same_key) for pair in zip(one, other, strict=True)
         )
-    return frozen(one) == frozen(other)
+    return freeze(one) == freeze(other)
 
 
 def _same_text(one: str, other: str, same_key: bool) -> bool | None:
     if one != other and (has_pseudonym(one) or has_pseudonym(other)):
         return _same_redacted(one, other, same_key)
-    cuts = [cut.start() for text in (one, other) if (cut := CUT.search(text))]
+    cuts = [cut.start() for text in (one, other) if (cut := CUT_MARKER.search(text))]
     if not cuts:
         return one == other
     return None if one[: min(cuts)] == other[: min(cuts)] else False
@@ -80,8 +84,8 @@ def _same_redacted(one: str, other: str, same_key: bool) -> bool | None:
     ours, theirs = PSEUDONYM.findall(one), PSEUDONYM.findall(other)
     if left == right:
         return [p[-9:] for p in ours] == [p[-9:] for p in theirs] if same_key else None
-    if CUT.search(one) or CUT.search(other):
-        starts = (CUT.split(parts[0])[0] for parts in (left, right))
+    if CUT_MARKER.search(one) or CUT_MARKER.search(other):
+        starts = (CUT_MARKER.split(parts[0])[0] for parts in (left, right))
         return None if _begin_alike(*starts) else False
     if not (_begin_alike(left[0], right[0]) and _begin_alike(left[-1][::-1], right[-1][::-1])):
         return False
@@ -105,7 +109,7 @@ def depends_on_context(text: str) -> bool:
 
 def is_pseudonym_of(pseudonym: str, text: str) -> bool:
     """Whether this text, under the key in use, gets this pseudonym."""
-    return pseudonym[-9:-1] == signer(shared_key())(text.encode())[:8]
+    return pseudonym[-9:-1] == make_keyed_hash(get_redaction_key())(text.encode())[:8]
 
 
 def may_hide(pseudonym: str, text: str) -> bool:
@@ -120,4 +124,4 @@ def may_hide(pseudonym: str, text: str) -> bool:
 def _is_cut(value: Json) -> bool:
     """Whether the value, or some of its own items, gave way to a marker."""
     items = value if isinstance(value, dict | list) else [value]
-    return any(isinstance(item, str) and CUT.fullmatch(item) for item in items)
+    return any(isinstance(item, str) and CUT_MARKER.fullmatch(item) for item in items)

@@ -11,7 +11,8 @@ from importlib import import_module
 
 import click
 
-from spangate.cli import commands, streams
+from spangate.cli import commands
+from spangate.cli import safe_streams as streams
 from spangate.errors import InputError
 
 BAD_INPUT = 3
@@ -42,11 +43,11 @@ def spangate(ctx: click.Context) -> None:
     """
     import logging
 
-    from spangate.cli.defaults import project_defaults
+    from spangate.cli.project_defaults import load_option_defaults
 
-    logging.getLogger("spangate").addFilter(streams.as_one_line)
+    logging.getLogger("spangate").addFilter(streams.escape_log_record)
     name = str(ctx.invoked_subcommand)
-    ctx.default_map = {name: project_defaults(spangate, ctx, name)}
+    ctx.default_map = {name: load_option_defaults(spangate, ctx, name)}
 
 
 def main() -> None:
@@ -54,7 +55,7 @@ def main() -> None:
     # Commands make many small objects and few cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    streams.guard_streams()
+    streams.escape_standard_streams()
     try:
         sys.exit(spangate.main(prog_name="spangate", standalone_mode=False))
     except click.UsageError as error:

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import spangate
 from spangate import Task
-from spangate.demo.model import Habits, ScriptedModel
-from spangate.demo.project import BUGS
+from spangate.demo.sample_project import BUGS
+from spangate.demo.scripted_model import MistakeRates, ScriptedModel
 from spangate.demo.tools import apply_patch, read_file, run_tests
 
 _TOOLS: Final[dict[str, Callable[..., Any]]] = {
@@ -21,15 +21,15 @@ _TOOLS: Final[dict[str, Callable[..., Any]]] = {
 
 def baseline(task: Task) -> str:
     prompt = "Read a file before you patch it. Finish only once the tests pass."
-    return _solve(task, "v1", prompt, Habits(0.03, 0.3, 0.25, 0.0, 0.05))
+    return _solve(task, "v1", prompt, MistakeRates(0.03, 0.3, 0.25, 0.0, 0.05))
 
 
 def candidate(task: Task) -> str:
     """A shorter prompt, which saves tokens and costs care."""
-    return _solve(task, "v2", "Fix it fast.", Habits(0.15, 0.6, 0.1, 0.2, 0.8))
+    return _solve(task, "v2", "Fix it fast.", MistakeRates(0.15, 0.6, 0.1, 0.2, 0.8))
 
 
-def _solve(task: Task, version: str, prompt: str, habits: Habits) -> str:
+def _solve(task: Task, version: str, prompt: str, habits: MistakeRates) -> str:
     model = ScriptedModel(BUGS[task.id], habits, task.seed)
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": prompt},

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
 
-from spangate.demo.project import BUGS, HEADER, write_project
+from spangate.demo.sample_project import BUGS, HEADER, write_project
 from spangate.errors import InputError
-from spangate.rebuild.loading import find_run
+from spangate.report.commands.gate import describe_gate
+from spangate.report.commands.timeline import timeline_lines
+from spangate.report.display import escape_controls, style
 from spangate.report.html import write_report
-from spangate.report.terminal import printable, style
-from spangate.report.timeline import timeline_lines
-from spangate.report.verdicts import render
-from spangate.report.verdicts.gate import gate_page
+from spangate.report.renderers import render
 from spangate.rules.acceptance.false_claim import FalseClaim
 from spangate.runner import workspace
-from spangate.runner.driver import Driver, Results
-from spangate.runner.invocations import Invocation
-from spangate.runner.plan import Plan
-from spangate.scoring.cards import Card
+from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.plan import RunPlan
+from spangate.runner.parent.suite_runner import SuiteResults, SuiteRunner
+from spangate.scoring.card import Card
+from spangate.sources.runs import find_run
 from spangate.store import Store
 from spangate.suite import Suite
 
@@ -31,29 +31,29 @@ INTRODUCTION: Final = (
 _OURS: Final = ("runs", "fixtures", "report.html")
 
 
-def run_demo(folder: Path, advance: Callable[[int], None]) -> Results:
+def run_demo(folder: Path, advance: Callable[[int], None]) -> SuiteResults:
     _clear(folder)
     suite = Suite.load(write_project(folder))
-    plan = Plan(agent="spangate.demo.agent:candidate", against="spangate.demo.agent:baseline")
+    plan = RunPlan(agent="spangate.demo.agent:candidate", against="spangate.demo.agent:baseline")
     invocation = Invocation.begin(Store(folder / "runs", create=True), plan)
-    return Driver(suite, invocation, on_trial=lambda *_: advance(1)).run()
+    return SuiteRunner(suite, invocation, on_trial=lambda *_: advance(1)).run()
 
 
-def story(folder: Path, results: Results) -> Iterator[str]:
+def story(folder: Path, results: SuiteResults) -> Iterator[str]:
     assert results.verdict is not None
     failed = min((card for card in results.candidate.runs if not card.passed), key=_dullness)
     yield from _heading("Where one of the candidate's runs went wrong")
     yield from timeline_lines(find_run([str(folder / "runs")], failed.run_id), failed)
     yield from _heading("Whether the candidate may ship")
-    yield from render(gate_page(results.verdict), "text")
+    yield from render(describe_gate(results.verdict), "text")
     yield from _heading("Look closer")
-    runs, suite = (printable(str(folder / name)) for name in ("runs", "suite.yaml"))
+    runs, suite = (escape_controls(str(folder / name)) for name in ("runs", "suite.yaml"))
     yield f"  spangate show {runs} {failed.run_id[:8]} --suite {suite}"
     yield f"  spangate compare {runs} --suite {suite} --by side"
     yield "  spangate init    (a suite, an agent and a CI job of your own)"
 
 
-def report(folder: Path, results: Results) -> Path:
+def report(folder: Path, results: SuiteResults) -> Path:
     runs, file = folder / "runs", folder / "report.html"
     suite, title = results.candidate.suite, "Demo: a repo-fix agent with a scripted model"
     return write_report(

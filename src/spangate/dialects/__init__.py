@@ -1,5 +1,5 @@
 """One span's attributes, in whichever convention, as the fields of a `Span`."""
 
-from spangate.dialects.admission import admit, normalise, normalise_log
+from spangate.dialects.normalizer import normalize_and_redact, normalize_log, normalize_span
 
-__all__ = ["admit", "normalise", "normalise_log"]
+__all__ = ["normalize_and_redact", "normalize_log", "normalize_span"]

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from typing import Final
 
-from spangate.dialects import exchange, tools
-from spangate.dialects.decoding import Attributes, count, first, sequence, take, text
-from spangate.dialects.raw import RawSpan
-from spangate.dialects.tasks import answer_in, goal_in
+from spangate.dialects import model_messages as exchange
+from spangate.dialects import tool_spans as tools
+from spangate.dialects.attributes import (
+    Attributes,
+    as_count,
+    as_list,
+    as_name,
+    get_first,
+    pop_first,
+)
+from spangate.dialects.model_messages import extract_answer, extract_goal
+from spangate.dialects.raw_span import RawSpan
 from spangate.dialects.usage import read_usage
-from spangate.outcomes import classify, is_pause, record_pause
+from spangate.jsonutil import Json, dump
+from spangate.outcomes import classify_error, is_pause, record_pause
 from spangate.trajectory import Kind, Span
-from spangate.values import Json, dump
 
 OPERATION: Final = "gen_ai.operation.name"
 INPUT: Final = "gen_ai.input.messages"
@@ -82,7 +90,7 @@ _IDENTITY: Final = frozenset({*_SESSIONS, *_CASES, "spangate.trial"})
 
 def read(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
     """Take what has a field out of `attributes`, and keep the rest as they are."""
-    operation = text(attributes.pop(OPERATION, None)) or _implied_operation(attributes)
+    operation = as_name(attributes.pop(OPERATION, None)) or _implied_operation(attributes)
     kind = _KINDS.get(operation, "other")
     span = Span(raw.trace_id, raw.span_id, raw.parent_id, kind, raw.name, raw.start_ns, raw.end_ns)
     span.dialect = dialect or ("genai" if operation else "")
@@ -94,8 +102,8 @@ def read(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
     if kind == "model":
         _read_model(span, attributes)
     elif kind == "tool" or kind == "retrieval":
-        arguments = take(attributes, QUERY, ARGUMENTS, INPUT)
-        result = take(attributes, DOCUMENTS, RESULT, OUTPUT)
+        arguments = pop_first(attributes, QUERY, ARGUMENTS, INPUT)
+        result = pop_first(attributes, DOCUMENTS, RESULT, OUTPUT)
         tools.read(span, attributes, arguments, result)
     elif kind != "other" or (operation and (raw.parent_id is None or raw.remote_parent)):
         _read_task(span, attributes)
@@ -113,9 +121,9 @@ def read(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
 
 def _read_identity(span: Span, attributes: Attributes) -> None:
     """These stay among the attributes too, where a suite may look for them by name."""
-    span.session = text(first(attributes, *_SESSIONS))
-    span.case_id = text(first(attributes, *_CASES))
-    trial = count(attributes.get("spangate.trial"))
+    span.session = as_name(get_first(attributes, *_SESSIONS))
+    span.case_id = as_name(get_first(attributes, *_CASES))
+    trial = as_count(attributes.get("spangate.trial"))
     span.trial = trial if trial is not None and trial < 2**31 else None
 
 
@@ -133,32 +141,32 @@ def _implied_operation(attributes: Attributes) -> str | None:
 
 def _read_failure(span: Span, raw: RawSpan, attributes: Attributes) -> None:
     thrown = next((e.attributes for e in reversed(raw.events) if e.name == "exception"), {})
-    error_type = text(attributes.get("error.type")) or text(thrown.get("exception.type"))
-    told = text(attributes.pop(FAILURE, None))
-    message = text(thrown.get("exception.message")) or raw.status_message or told
-    status = count(first(attributes, "http.response.status_code", "http.status_code"))
+    error_type = as_name(attributes.get("error.type")) or as_name(thrown.get("exception.type"))
+    told = as_name(attributes.pop(FAILURE, None))
+    message = as_name(thrown.get("exception.message")) or raw.status_message or told
+    status = as_count(get_first(attributes, "http.response.status_code", "http.status_code"))
     if is_pause(error_type) or is_pause(message) or _DEFERRAL in attributes:
         record_pause(span)
     elif raw.failed or error_type or told:
         span.ok = False
-        span.error_code = classify(error_type, message, status)
+        span.error_code = classify_error(error_type, message, status)
         span.error_message = message or error_type
 
 
 def _read_model(span: Span, attributes: Attributes) -> None:
     pop = attributes.pop
     requested = pop("gen_ai.request.model", None)
-    span.model = text(pop("gen_ai.response.model", None) or requested)
+    span.model = as_name(pop("gen_ai.response.model", None) or requested)
     system = pop("gen_ai.system", None)
-    span.provider = text(pop("gen_ai.provider.name", None) or system)
-    span.response_id = text(pop("gen_ai.response.id", None))
+    span.provider = as_name(pop("gen_ai.provider.name", None) or system)
+    span.response_id = as_name(pop("gen_ai.response.id", None))
     read_usage(span, attributes)
     if (messages := pop(INPUT, None) or attributes.get("gen_ai.prompt")) is not None:
         exchange.set_input(span, messages)
     if (messages := pop(OUTPUT, None) or attributes.get("gen_ai.completion")) is not None:
         exchange.set_output(span, messages)
     if (definitions := pop(DEFINITIONS, None)) is not None:
-        span.schema_json = tools.offered(definitions)
+        span.schema_json = tools.read_definitions(definitions)
     reasons = pop(FINISH_REASONS, None)
     blank = not span.asked_ids and '"content"' not in (span.output_json or "")
     if reasons and blank and _asks_for_tools(reasons):
@@ -166,17 +174,19 @@ def _read_model(span: Span, attributes: Attributes) -> None:
 
 
 def _asks_for_tools(reasons: Json) -> bool:
-    return any(str(reason).lower() in _ASKS_FOR_TOOLS for reason in sequence(reasons) or [reasons])
+    return any(str(reason).lower() in _ASKS_FOR_TOOLS for reason in as_list(reasons) or [reasons])
 
 
 def _read_task(span: Span, attributes: Attributes) -> None:
     """An agent, or a chain at the top of its trace: what it was asked and what it answered."""
-    span.name = text(first(attributes, "gen_ai.agent.name", "gen_ai.workflow.name")) or span.name
-    span.model = text(take(attributes, "gen_ai.response.model", "gen_ai.request.model"))
+    span.name = (
+        as_name(get_first(attributes, "gen_ai.agent.name", "gen_ai.workflow.name")) or span.name
+    )
+    span.model = as_name(pop_first(attributes, "gen_ai.response.model", "gen_ai.request.model"))
     read_usage(span, attributes)
-    if (goal := goal_in(attributes.get(INPUT))) is not None:
+    if (goal := extract_goal(attributes.get(INPUT))) is not None:
         span.input_json = dump(goal)
     final = attributes.pop("final_result", None)
-    answer = answer_in(attributes.get(OUTPUT)) if final is None else final
+    answer = extract_answer(attributes.get(OUTPUT)) if final is None else final
     if answer is not None:
         span.output_json = dump(answer)

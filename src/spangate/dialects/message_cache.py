@@ -12,8 +12,8 @@ from typing import Any, Final
 
 import msgspec
 
-from spangate.redaction import plain
-from spangate.values import Json, dump
+from spangate.jsonutil import Json, dump
+from spangate.redaction import to_jsonable
 
 MAX_REMEMBERED_BYTES: Final = 64 * 2**20
 _ENTRY_BYTES: Final = 400
@@ -66,7 +66,7 @@ class MessageCache:
 
     def _look_up(self, previous: _Entry, item: Any) -> _Entry:
         undecoded = type(item) is msgspec.Raw
-        value = None if undecoded else plain(item)
+        value = None if undecoded else to_jsonable(item)
         text = bytes(item) if undecoded else dump(value)
         if (first := self._converted.get(text)) is None:
             converted = self._convert(msgspec.json.decode(text) if undecoded else value)

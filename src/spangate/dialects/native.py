@@ -15,13 +15,14 @@ import msgspec
 from msgspec.structs import astuple, fields
 
 from spangate.conventions import PREFIX
-from spangate.dialects import genai, standard
-from spangate.dialects.decoding import mapping, sequence, take
-from spangate.dialects.raw import Event, RawSpan
+from spangate.dialects import genai
+from spangate.dialects import genai_export as standard
+from spangate.dialects.attributes import as_dict, as_list, pop_first
+from spangate.dialects.raw_span import RawEvent, RawSpan
+from spangate.jsonutil import Json, as_text, dump
 from spangate.trajectory import Span
-from spangate.values import Json, as_text, dump
 
-DIALECT: Final = "spangate"
+NATIVE_DIALECT: Final = "spangate"
 EVENTS: Final = PREFIX + "events"
 LINK: Final = "link"  # the name of an event that stands for a link
 TRACE_STATE: Final = PREFIX + "trace_state"
@@ -72,7 +73,7 @@ _BLANK: Final = astuple(Span("", ""))
 _LINK_IDS: Final = re.compile("[0-9a-f]{32} [0-9a-f]{16}")
 
 
-class Link(NamedTuple):
+class SpanLink(NamedTuple):
     """A reference from one of our spans to a span of another trace."""
 
     trace_id: str
@@ -81,7 +82,7 @@ class Link(NamedTuple):
     attributes: dict[str, Json]
 
 
-def span_name(span: Span) -> str:
+def to_span_name(span: Span) -> str:
     if span.kind == "run":
         return "run"
     if span.kind in ("finish", "feedback"):
@@ -103,7 +104,7 @@ def to_attributes(span: Span) -> dict[str, Json]:
         attributes[_NAME_KEYS[kind]] = span.name
     if span.ok is None:
         attributes[_UNDECIDED] = True
-    attributes.update(standard.content_attributes(span))
+    attributes.update(standard.to_content_attributes(span))
     keys, payloads = _PAYLOAD_KEYS.get(kind, _OWN_PAYLOAD_KEYS), (span.input_json, span.output_json)
     for key, own_key, payload in zip(keys, _OWN_PAYLOAD_KEYS, payloads, strict=True):
         if payload is not None and attributes.setdefault(key, payload) != payload:
@@ -111,19 +112,19 @@ def to_attributes(span: Span) -> dict[str, Json]:
     return attributes
 
 
-def events_and_links(span: Span) -> tuple[list[Event], list[Link]]:
+def to_events_and_links(span: Span) -> tuple[list[RawEvent], list[SpanLink]]:
     """Return what `add_event` and `add_link` recorded, as far as the span's tier has kept it."""
     events, links = [], []
-    for event in filter(None, map(mapping, sequence(span.attributes.get(EVENTS)))):
-        name, given = as_text(event.get("name")), mapping(event.get("attributes"))
+    for event in filter(None, map(as_dict, as_list(span.attributes.get(EVENTS)))):
+        name, given = as_text(event.get("name")), as_dict(event.get("attributes"))
         values = {k: v if _fits(v) else as_text(v) for k, v in given.items() if v is not None}
         if name == LINK and _LINK_IDS.fullmatch(f"{given.get('trace_id')} {given.get('span_id')}"):
             ids = values.pop("trace_id"), values.pop("span_id")
-            links.append(Link(*ids, as_text(values.pop("trace_state", None)), values))
+            links.append(SpanLink(*ids, as_text(values.pop("trace_state", None)), values))
         else:
             time_ns = event.get("time_ns")
             is_time = type(time_ns) is int and 0 < time_ns < 2**63
-            events.append(Event(name, values, time_ns if is_time else span.end_ns))
+            events.append(RawEvent(name, values, time_ns if is_time else span.end_ns))
     return events, links
 
 
@@ -150,19 +151,19 @@ def read(raw: RawSpan) -> Span:
     span = _typed({field: value for field, value in given if value is not None})
     span.trace_id, span.span_id, span.parent_id = raw.trace_id, raw.span_id, raw.parent_id
     span.start_ns, span.end_ns = raw.start_ns, raw.end_ns
-    span.dialect = span.scope = DIALECT
+    span.dialect = span.scope = NATIVE_DIALECT
     span.dropped |= raw.dropped
-    span.ok = None if take(attributes, _UNDECIDED) else not raw.failed
+    span.ok = None if pop_first(attributes, _UNDECIDED) else not raw.failed
     span.error_message = raw.status_message or None
-    take(attributes, genai.OPERATION, _NAME_KEYS.get(span.kind, genai.OPERATION))
+    pop_first(attributes, genai.OPERATION, _NAME_KEYS.get(span.kind, genai.OPERATION))
     own_input, own_output = _OWN_PAYLOAD_KEYS
     input_key, output_key = _PAYLOAD_KEYS.get(span.kind, _OWN_PAYLOAD_KEYS)
-    span.input_json, input_broken = _payload(take(attributes, own_input, input_key))
-    span.output_json, output_broken = _payload(take(attributes, own_output, output_key))
+    span.input_json, input_broken = _payload(pop_first(attributes, own_input, input_key))
+    span.output_json, output_broken = _payload(pop_first(attributes, own_output, output_key))
     span.input_cut |= input_broken
     span.output_cut |= output_broken
-    take(attributes, *standard.KEYS)
-    nested = mapping(take(attributes, _NESTED))
+    pop_first(attributes, *standard.KEYS)
+    nested = as_dict(pop_first(attributes, _NESTED))
     if rest := {**raw.resource, **attributes, **nested}:
         span.attributes_json = dump(rest)
     return span

@@ -22,22 +22,21 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating.decision import Listed, Sides, forbidden
-from spangate.gating.measures import Measures, suite_z
-from spangate.gating.pairs import Pair, pair_up
-from spangate.gating.policy import Policy
+from spangate.gating.decision import Listed, PairedSides, forbidden
 from spangate.gating.quarantine import review
-from spangate.gating.reasons import (
+from spangate.gating.statistics import CasePair, SuiteStatistics, pair_up, suite_z
+from spangate.gating.thresholds import GatePolicy
+from spangate.gating.trials import Trial
+from spangate.gating.verdict import (
     BLOCKING_Z,
     Reasons,
+    Verdict,
     names,
     significant_drop,
     standing_reasons,
     tolerance_warning,
 )
-from spangate.gating.trials import Trial
-from spangate.gating.verdict import Verdict
-from spangate.words import count
+from spangate.text import pluralize
 
 Side = Literal["baseline", "candidate"]
 SIDES: Final[tuple[Side, Side]] = ("baseline", "candidate")
@@ -55,7 +54,7 @@ CLEARING_STAKE: Final = 1 / 3
 _INVOCATION: Final = r"\d{8}-r[0-9a-f]{8}"  # as the runner names them
 
 
-class Request(NamedTuple):
+class TrialRequest(NamedTuple):
     """A trial to run. Each case's trials are numbered from 1, alike on both sides."""
 
     case_id: str
@@ -63,7 +62,7 @@ class Request(NamedTuple):
     trial: int
 
 
-Batches = Generator[list[Request], None, None]
+Batches = Generator[list[TrialRequest], None, None]
 
 
 def is_one_comparison(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
@@ -77,11 +76,11 @@ def is_one_comparison(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> 
 
 
 def decide_again(
-    baseline: Sequence[Trial], candidate: Sequence[Trial], policy: Policy, listed: Listed
+    baseline: Sequence[Trial], candidate: Sequence[Trial], policy: GatePolicy, listed: Listed
 ) -> Verdict:
     """The verdict of a stored `run --against`, whose trials the fixed tests would misjudge."""
     outcomes = {
-        Request(trial.case_id, side, trial.trial or 0): trial
+        TrialRequest(trial.case_id, side, trial.trial or 0): trial
         for side, trials in zip(SIDES, (baseline, candidate), strict=True)
         for trial in trials
     }
@@ -98,9 +97,9 @@ class AdaptiveGate:
         *,
         critical: Collection[str] = (),
         seed: int = 0,
-        policy: Policy | None = None,
+        policy: GatePolicy | None = None,
     ) -> None:
-        self._policy = policy or Policy()
+        self._policy = policy or GatePolicy()
         self._critical = set(critical)
         self._random = Random(seed)
         self._asked = dict.fromkeys(sorted(case_ids), 0)
@@ -109,9 +108,11 @@ class AdaptiveGate:
         if not self._gated:
             raise InputError("no case was evaluated: the suite has none outside quarantine")
 
-        self._outcomes: dict[Request, Trial] = {}
-        self._unasked: dict[Request, Trial] = {}  # replayed, but run under another suite or policy
-        self._retests: set[Request] = set()  # chosen for looking bad, so kept out of the rates
+        self._outcomes: dict[TrialRequest, Trial] = {}
+        self._unasked: dict[
+            TrialRequest, Trial
+        ] = {}  # replayed, but run under another suite or policy
+        self._retests: set[TrialRequest] = set()  # chosen for looking bad, so kept out of the rates
         self._stakes: dict[str, float] = {}  # of the suspects that are not cleared
         self._confirmed: list[str] = []
         self._passed_z: float | None = None  # the limit that the suite's z reached
@@ -122,11 +123,11 @@ class AdaptiveGate:
     def trials_run(self) -> int:
         return len(self._outcomes)
 
-    def pending(self) -> list[Request]:
+    def pending(self) -> list[TrialRequest]:
         """What must be run before more can be decided. Empty once the verdict is final."""
         return list(self._pending)
 
-    def record(self, request: Request, outcome: Trial) -> None:
+    def record(self, request: TrialRequest, outcome: Trial) -> None:
         """Take the outcome of a pending request. `trial_of` makes one from a card."""
         del self._pending[request]
         if request.case_id in self._critical:
@@ -135,7 +136,7 @@ class AdaptiveGate:
         if not self._pending:
             self._pending = dict.fromkeys(next(self._batches, ()))
 
-    def replay(self, outcomes: Mapping[Request, Trial]) -> None:
+    def replay(self, outcomes: Mapping[TrialRequest, Trial]) -> None:
         """Record finished trials for as long as they are the ones that the gate asks for."""
         while batch := [request for request in self._pending if request in outcomes]:
             for request in batch:
@@ -151,7 +152,7 @@ class AdaptiveGate:
                 counted_trials[request.side].append(outcome)
             elif request.side == "candidate":
                 uncounted.append(outcome)
-        sides = Sides(counted_trials["baseline"], counted_trials["candidate"], self._policy)
+        sides = PairedSides(counted_trials["baseline"], counted_trials["candidate"], self._policy)
         reasons = self._progress(stopped_by)
         if not self._pending:
             reasons += sides.coverage(listed or {})
@@ -203,22 +204,22 @@ class AdaptiveGate:
 
     def _winnings(self, case_id: str) -> float:
         before, after = (
-            self._outcomes[Request(case_id, side, self._asked[case_id])] for side in SIDES
+            self._outcomes[TrialRequest(case_id, side, self._asked[case_id])] for side in SIDES
         )
         if before.passed is None or after.errored:
             return 1
         return 0.5 if before.passed == bool(after.passed) else 3 if before.passed else 0
 
-    def _round(self, case_ids: Iterable[str]) -> list[Request]:
+    def _round(self, case_ids: Iterable[str]) -> list[TrialRequest]:
         """Each case once a side, shuffled so that drift over time favours neither."""
         batch = []
         for case_id in list(case_ids):
             self._asked[case_id] += 1
-            batch += [Request(case_id, side, self._asked[case_id]) for side in SIDES]
+            batch += [TrialRequest(case_id, side, self._asked[case_id]) for side in SIDES]
         self._random.shuffle(batch)
         return batch
 
-    def _pairs(self) -> list[Pair]:
+    def _pairs(self) -> list[CasePair]:
         trials: dict[tuple[str, Side], list[Trial]] = {}
         for request, outcome in self._outcomes.items():
             if request not in self._retests:
@@ -226,7 +227,7 @@ class AdaptiveGate:
         pairs = (pair_up(*(trials[case_id, side] for side in SIDES)) for case_id in self._gated)
         return [pair for pair in pairs if pair]
 
-    def _tests(self, measures: Measures, policy: Policy) -> Reasons:
+    def _tests(self, measures: SuiteStatistics, policy: GatePolicy) -> Reasons:
         if self._passed_z is not None and measures.z >= self._passed_z:
             reasons = significant_drop(measures, f"z = {measures.z:.2f}; {self._passed_z} blocks")
         else:
@@ -234,7 +235,7 @@ class AdaptiveGate:
         fallen = [pair for pair in measures.pairs if pair.delta < 0]
         if collapsed := [pair for pair in fallen if pair.case_id in self._confirmed]:
             reasons.blocks.append(
-                f"{count(len(collapsed), 'case')} collapsed, and fresh trials confirmed it: "
+                f"{pluralize(len(collapsed), 'case')} collapsed, and fresh trials confirmed it: "
                 + names(collapsed)
             )
         if undecided := [case_id for case_id in self._stakes if case_id not in self._confirmed]:
@@ -244,7 +245,7 @@ class AdaptiveGate:
         return reasons + standing_reasons(measures, policy)
 
     def _progress(self, stopped_by: str) -> Reasons:
-        ran = count(self.trials_run, "trial")
+        ran = pluralize(self.trials_run, "trial")
         if not self._pending:
             retests = (
                 f", {len(self._retests):,} of them to retest suspects" if self._retests else ""

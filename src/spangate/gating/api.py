@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from spangate.gating.adaptive import OPENING_ROUNDS, decide_again, is_one_comparison
 from spangate.gating.decision import decide
-from spangate.gating.policy import MAX_COST_INCREASE, MIN_TRIALS, TOLERANCE, Policy
 from spangate.gating.quarantine import read_quarantine
-from spangate.gating.sources import Sources, Where, load_side, load_suite
+from spangate.gating.thresholds import MAX_COST_INCREASE, MIN_TRIALS, TOLERANCE, GatePolicy
+from spangate.gating.trial_sources import Sources, Where, load_suite, load_trials
 from spangate.gating.verdict import Verdict
-from spangate.readers.text import File
+from spangate.readers.input_file import File
 
 if TYPE_CHECKING:
     from spangate.suite import Suite
@@ -39,7 +39,7 @@ def gate(
     folders and globs. The options are those of `spangate gate`. Bad input, and having nothing
     to compare, raise `InputError`.
     """
-    policy = Policy(
+    policy = GatePolicy(
         tolerance=tolerance,
         max_cost_increase=max_cost_increase,
         min_trials=min_trials,
@@ -48,8 +48,8 @@ def gate(
         today=today or date.today(),
     )
     loaded = load_suite(suite)
-    before, earlier = load_side(baseline, loaded, baseline_where or {}, "baseline")
-    after, notes = load_side(candidate, loaded, candidate_where or {}, "candidate")
+    before, earlier = load_trials(baseline, loaded, baseline_where or {}, "baseline")
+    after, notes = load_trials(candidate, loaded, candidate_where or {}, "candidate")
     listing = loaded or getattr(candidate, "suite", None)
     listed = {name: case.critical for name, case in listing.by_id.items()} if listing else {}
     from_one_run = is_one_comparison(before, after)

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from spangate.gating.pairs import Pair
+from spangate.gating.statistics import CasePair
 from spangate.gating.trials import Trial
 from spangate.gating.verdict import CaseChange, Cause, rounded
-from spangate.stats import shares
+from spangate.stats import outcome_shares
 
 UNKNOWN: Final = "unknown"
 UNEXPLAINED: Final = "unexplained"  # failed, with no finding to say where
@@ -36,8 +36,10 @@ def causes(baseline: Cases, candidate: Cases, blame: Callable[[Trial], Blame]) -
     has_unknown = any(trial.passed is None for trials in candidate for trial in trials)
     if not (has_unknown or any(t.codes for trials in (*baseline, *candidate) for t in trials)):
         return []
-    before = shares([[blame(t) for t in trials if t.passed is not None] for trials in baseline])
-    after = shares([[blame(t) for t in trials] for trials in candidate])
+    before = outcome_shares(
+        [[blame(t) for t in trials if t.passed is not None] for trials in baseline]
+    )
+    after = outcome_shares([[blame(t) for t in trials] for trials in candidate])
     # A case where the failure is new shows the change better than one that always had it.
     examples: dict[Blame, str | None] = {}
     for old, new in zip(baseline, candidate, strict=True):
@@ -55,7 +57,7 @@ def causes(baseline: Cases, candidate: Cases, blame: Callable[[Trial], Blame]) -
     return sorted(found, key=lambda cause: (-cause.delta, cause.name))
 
 
-def case_change(pair: Pair, candidate: Sequence[Trial]) -> CaseChange:
+def case_change(pair: CasePair, candidate: Sequence[Trial]) -> CaseChange:
     code = run_id = None
     if pair.delta < 0:
         failed = [(blame[0], trial.run_id) for trial in candidate if (blame := by_code(trial))]

@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from spangate.gating.pairs import COLLAPSED, Pair, collapse_score
+from spangate.gating.statistics import COLLAPSED, CasePair, collapse_score
 
 Floats = NDArray[np.float64]
 
@@ -22,7 +22,7 @@ CORRELATIONS = np.array([0, 0.1, 0.2, 0.3, 0.4])
 RATES = np.sin(np.pi * (np.arange(50) + 0.5) / 100) ** 2  # Jeffreys' prior on a case's pass rate
 
 
-def collapse_p(pairs: Sequence[Pair]) -> float:
+def collapse_p(pairs: Sequence[CasePair]) -> float:
     """The chance of so high a total score, under the correlation that excuses it best."""
     total = 0
     log_likelihood = np.zeros(len(CORRELATIONS))

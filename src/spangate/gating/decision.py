@@ -8,19 +8,33 @@ from typing import Final
 
 from spangate.errors import InputError
 from spangate.gating.causes import by_code, by_layer, case_change, causes
-from spangate.gating.errored import Losses
-from spangate.gating.measures import McNemar, Measures, measure
-from spangate.gating.pairs import Pair, pair_up
-from spangate.gating.policy import TOLERANCE, Policy
+from spangate.gating.errored_trials import ErroredTrials
 from spangate.gating.quarantine import review
-from spangate.gating.reasons import ALPHA, Reasons, judge, names, points
-from spangate.gating.records import audit
+from spangate.gating.statistics import (
+    CasePair,
+    McNemar,
+    SuiteStatistics,
+    compute_statistics,
+    pair_up,
+)
+from spangate.gating.thresholds import TOLERANCE, GatePolicy
+from spangate.gating.trial_checks import audit
 from spangate.gating.trials import FORBIDDEN, SETUP, Trial, by_case, pooling_notes
-from spangate.gating.verdict import Power, Totals, Verdict, rounded
+from spangate.gating.verdict import (
+    ALPHA,
+    Power,
+    Reasons,
+    SideTotals,
+    Verdict,
+    apply_thresholds,
+    names,
+    points,
+    rounded,
+)
 from spangate.stats import fisher_p
-from spangate.words import count
+from spangate.text import pluralize
 
-Tests = Callable[[Measures, Policy], Reasons]
+Tests = Callable[[SuiteStatistics, GatePolicy], Reasons]
 Listed = Mapping[str, bool]  # whether each case of the suite is critical
 
 NEVER_RAN: Final = "of the suite never ran"
@@ -33,28 +47,28 @@ _DOUBTS_SHOWN: Final = 2
 def decide(
     baseline: Iterable[Trial],
     candidate: Iterable[Trial],
-    policy: Policy,
+    policy: GatePolicy,
     listed: Listed | None = None,
 ) -> Verdict:
     """The gate for trials that have already been run."""
-    sides = Sides(baseline, candidate, policy)
+    sides = PairedSides(baseline, candidate, policy)
     gated, records = [pair.case_id for pair in sides.gated], Reasons()
     for side, cases in sides.recorded.items() if gated else ():
         records += audit(side, cases, gated, policy.min_trials)
-    return sides.conclude(judge, records + sides.coverage(listed or {}))
+    return sides.conclude(apply_thresholds, records + sides.coverage(listed or {}))
 
 
 def forbidden(candidate: Iterable[Trial]) -> Reasons:
     """One forbidden action blocks, in any case, whatever the baseline did."""
     guilty = [_locate(trial) for trial in candidate if FORBIDDEN in trial.codes]
-    message = f"forbidden action in {count(len(guilty), 'candidate trial')}: {names(guilty)}"
+    message = f"forbidden action in {pluralize(len(guilty), 'candidate trial')}: {names(guilty)}"
     return Reasons(blocks=[message] if guilty else [])
 
 
-class Sides:
+class PairedSides:
     """Baseline and candidate, paired by case."""
 
-    def __init__(self, baseline: Iterable[Trial], candidate: Iterable[Trial], policy: Policy):
+    def __init__(self, baseline: Iterable[Trial], candidate: Iterable[Trial], policy: GatePolicy):
         before, after, self.policy = by_case(baseline), by_case(candidate), policy
         self.recorded = {"baseline": before, "candidate": after}  # with the errored trials
         self.baseline, self.candidate = (
@@ -67,7 +81,7 @@ class Sides:
         self.pairs = self._pair(self.candidate)
         self.gated = self._ungate(self.pairs)
         self._compared = [c for c in before if c in after and c not in self.quarantine.held]
-        self._losses = Losses(before, after, self._compared, policy)
+        self._losses = ErroredTrials(before, after, self._compared, policy)
 
     def coverage(self, listed: Listed) -> Reasons:
         """Cases that only one side ran, and those that the suite lists and neither ran."""
@@ -75,15 +89,17 @@ class Sides:
         before, after = self.recorded.values()
         found = reasons.notes if self.policy.allow_missing else reasons.blocks
         if self.missing:
-            amount = count(len(self.missing), "baseline case")
+            amount = pluralize(len(self.missing), "baseline case")
             found.append(f"{amount} missing from the candidate: {names(self.missing)}")
         if new := [case_id for case_id in after if case_id not in before]:
-            reasons.notes.append(f"{count(len(new), 'new case')} not gated: {names(new)}")
+            reasons.notes.append(f"{pluralize(len(new), 'new case')} not gated: {names(new)}")
         idle = [case_id for case_id in listed if case_id not in before and case_id not in after]
         if critical := [case_id for case_id in idle if listed[case_id]]:
-            found.append(f"{count(len(critical), 'critical case')} never ran: {names(critical)}")
+            found.append(
+                f"{pluralize(len(critical), 'critical case')} never ran: {names(critical)}"
+            )
         if others := [case_id for case_id in idle if not listed[case_id]]:
-            amount = count(len(others), "case")
+            amount = pluralize(len(others), "case")
             reasons.notes.append(f"not checked: {amount} {NEVER_RAN}: {names(others)}")
         return reasons
 
@@ -98,7 +114,7 @@ class Sides:
             if not certain.blocks:
                 raise InputError(problem)
             certain.warnings.append(problem)
-        measures = measure(self.gated)
+        measures = compute_statistics(self.gated)
         tested = Reasons() if problem else tests(measures, self.policy)
         certain += self._quarantine(tested) + more
         if tested.blocks and not certain.blocks and self._unknown_alone(tests):
@@ -135,11 +151,11 @@ class Sides:
             cases=sorted(map(case_change, self.gated, after), key=lambda case: case.delta),
         )
 
-    def _pair(self, candidate: Mapping[str, Sequence[Trial]]) -> list[Pair]:
+    def _pair(self, candidate: Mapping[str, Sequence[Trial]]) -> list[CasePair]:
         pairs = (pair_up(own, candidate.get(case_id, ())) for case_id, own in self.baseline.items())
         return [pair for pair in pairs if pair]
 
-    def _ungate(self, pairs: list[Pair]) -> list[Pair]:
+    def _ungate(self, pairs: list[CasePair]) -> list[CasePair]:
         return [pair for pair in pairs if pair.case_id not in self.quarantine.held]
 
     def _errored(self, side: str) -> int:
@@ -198,7 +214,11 @@ class Sides:
         if expired := self.quarantine.expired:
             reasons.notes.append(f"quarantine has expired, so these are gated: {names(expired)}")
         hidden = [p for p in self.pairs if p.case_id in self.quarantine.held and p.delta < 0]
-        if hidden and not tested.blocks and judge(measure(self.pairs), self.policy).blocks:
+        if (
+            hidden
+            and not tested.blocks
+            and apply_thresholds(compute_statistics(self.pairs), self.policy).blocks
+        ):
             hidden.sort(key=lambda pair: pair.delta)
             reasons.warnings.append(f"quarantine hides a drop that would block: {names(hidden)}")
         return reasons
@@ -208,7 +228,7 @@ class Sides:
         if known == self.candidate:
             return False
         pairs = self._ungate(self._pair(known))
-        return not pairs or not tests(measure(pairs), self.policy).blocks
+        return not pairs or not tests(compute_statistics(pairs), self.policy).blocks
 
     def _unknown(self) -> Reasons:
         reasons = Reasons()
@@ -217,11 +237,11 @@ class Sides:
             ("baseline", self.baseline, "left out"),
         ):
             if unknown := [_locate(trial) for trial in _flat(cases) if trial.passed is None]:
-                amount = count(len(unknown), f"unknown {side} trial")
+                amount = pluralize(len(unknown), f"unknown {side} trial")
                 reasons.notes.append(f"{amount} {fate}: {names(unknown)}")
             doubts = Counter(trial.doubt for trial in _flat(cases) if trial.doubt)
             for doubt, times in doubts.most_common(_DOUBTS_SHOWN):
-                reasons.notes.append(f"unknown in {count(times, f'{side} trial')}: {doubt}")
+                reasons.notes.append(f"unknown in {pluralize(times, f'{side} trial')}: {doubt}")
         thin = [
             f"{case_id} ({known})"
             for case_id, trials in self.baseline.items()
@@ -313,19 +333,19 @@ def _shared_runs(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
     return Reasons(notes=[note])
 
 
-def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]], errored: int) -> Totals:
+def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]], errored: int) -> SideTotals:
     outcomes = Counter(trial.passed for trials in cases for trial in trials)
     rate = sum(passes / trials for passes, trials in counts) / (len(counts) or 1)
-    return Totals(outcomes.total(), outcomes[True], outcomes[None], round(rate, 4), errored)
+    return SideTotals(outcomes.total(), outcomes[True], outcomes[None], round(rate, 4), errored)
 
 
-def _power(measures: Measures, policy: Policy) -> Power:
+def _power(measures: SuiteStatistics, policy: GatePolicy) -> Power:
     cases, target = len(measures.pairs), policy.tolerance or TOLERANCE
     drop, needed = measures.detectable_drop(), measures.cases_to_detect(target)
     seen = f"finds a drop of {points(drop)}" if drop < 1 else "finds no drop, however large,"
     note = (
-        f"power: this suite of {count(cases, 'case')} {seen} 80% of the time; "
-        f"for {points(target)} it needs about {count(needed, 'case')}"
+        f"power: this suite of {pluralize(cases, 'case')} {seen} 80% of the time; "
+        f"for {points(target)} it needs about {pluralize(needed, 'case')}"
     )
     return Power(round(drop, 4), target, needed, note)
 

@@ -9,12 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.gating.errored import error_causes
-from spangate.gating.reasons import names
+from spangate.gating.errored_trials import describe_errors
 from spangate.gating.trials import Trial, by_case, pooling_notes
+from spangate.gating.verdict import names
+from spangate.jsonutil import Json
 from spangate.stats import pass_at_k, pass_hat_k, wilson
-from spangate.values import Json
-from spangate.words import count
+from spangate.text import pluralize
 
 Stability = Literal["INSUFFICIENT_TRIALS", "STABLE_PASS", "STABLE_FAIL", "FLAKY"]
 
@@ -35,7 +35,7 @@ class CaseStability(Struct, frozen=True, kw_only=True):
     pass_hat_k: float | None
 
 
-class Flakes(Struct, frozen=True, kw_only=True):
+class FlakeReport(Struct, frozen=True, kw_only=True):
     k: int
     min_trials: int
     cases: Sequence[CaseStability]
@@ -129,17 +129,17 @@ class Flakes(Struct, frozen=True, kw_only=True):
 
 def find_flakes(
     trials: Sequence[Trial], *, k: int = 3, min_trials: int = 3, notes: Sequence[str] = ()
-) -> Flakes:
+) -> FlakeReport:
     """Classify each case by its trials, the errored ones aside."""
     if not trials:
         raise InputError("no case was evaluated: there are no trials")
     notes = [*notes, *pooling_notes(trials)]
     if lost := [trial.name for trial in trials if trial.errored]:
-        amount = count(len(lost), "errored trial")
-        notes.append(f"{amount} left out, {error_causes(trials)}: {names(lost)}")
+        amount = pluralize(len(lost), "errored trial")
+        notes.append(f"{amount} left out, {describe_errors(trials)}: {names(lost)}")
     failures = Counter(trial.trial for trial in trials if not (trial.passed or trial.errored))
     numbers = sorted({trial.trial for trial in trials if trial.trial is not None})
-    return Flakes(
+    return FlakeReport(
         k=k,
         min_trials=min_trials,
         cases=[_classify(own, k, min_trials) for own in by_case(trials).values()],

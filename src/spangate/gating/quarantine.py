@@ -12,13 +12,13 @@ from msgspec import Struct
 
 from spangate.errors import InputError
 from spangate.files import write_atomically
-from spangate.readers.text import File, read_json
-from spangate.values import Json
+from spangate.jsonutil import Json
+from spangate.readers.input_file import File, read_json
 
 YEAR_FIRST = re.compile(r"\s*(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:[T ]\d\d:.*)?\s*")
 
 
-class Entry(Struct, frozen=True):
+class QuarantineEntry(Struct, frozen=True):
     """As the file has it. A bad owner or date blocks; it does not stop the gate."""
 
     case_id: str
@@ -26,14 +26,16 @@ class Entry(Struct, frozen=True):
     expires: object = None
 
 
-class Review(Struct, frozen=True):
+class QuarantineStatus(Struct, frozen=True):
     held: set[str]
     expired: list[str]
     problems: list[str]
 
 
-def review(entries: Sequence[Entry], critical: Container[str], today: date) -> Review:
-    result = Review(set(), [], [])
+def review(
+    entries: Sequence[QuarantineEntry], critical: Container[str], today: date
+) -> QuarantineStatus:
+    result = QuarantineStatus(set(), [], [])
     for entry in entries:
         last_day = parse_day(entry.expires)
         if entry.case_id in critical:
@@ -60,9 +62,11 @@ def parse_day(text: object) -> date | None:
         return None
 
 
-def read_quarantine(file: File) -> list[Entry]:
+def read_quarantine(file: File) -> list[QuarantineEntry]:
     rows = _rows(read_json(file), file)
-    return [Entry(str(row["case_id"]), row.get("owner"), row.get("expires")) for row in rows]
+    return [
+        QuarantineEntry(str(row["case_id"]), row.get("owner"), row.get("expires")) for row in rows
+    ]
 
 
 def write_stubs(file: File, stubs: Sequence[dict[str, Json]]) -> None:

@@ -12,16 +12,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.conventions import AGENT_LABELS, LABELS, ORIGIN
+from spangate.conventions import AGENT_LABELS, LABELS, VERSION_LABELS
 from spangate.errors import InputError
 from spangate.files import write_atomically
-from spangate.values import Json, as_text
+from spangate.jsonutil import Json, as_text
 
 if TYPE_CHECKING:
-    from spangate.readers.results import Result
-    from spangate.readers.text import File
-    from spangate.scoring.cards import Card
-    from spangate.scoring.evaluation import Evaluation
+    from spangate.readers.input_file import File
+    from spangate.readers.result_rows import ResultRow
+    from spangate.results.evaluation import Evaluation
+    from spangate.scoring.card import Card
     from spangate.suite import Case, Suite
 
 SETUP: Final = ("suite", "snapshot", "budget")
@@ -81,7 +81,7 @@ def pooling_notes(trials: Sequence[Trial], side: str | None = None) -> list[str]
     return notes
 
 
-def trial_of(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
+def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
     """What the gate needs of a card."""
     failures = [finding for finding in card.findings if finding.severity == "error"]
     if card.first_deviation and not card.passed:
@@ -115,7 +115,7 @@ def _doubt(card: Card) -> str:
     return "nothing decides success: it takes a check, a verifier, a reward or `expected`"
 
 
-def trials_of(cards: Sequence[Card], suite: Suite) -> list[Trial]:
+def build_trials(cards: Sequence[Card], suite: Suite) -> list[Trial]:
     """A run of no case pairs with nothing, and is kept only if it did what is forbidden."""
     strays = sum(card.case_id is None for card in cards)
     if strays == len(cards):
@@ -133,11 +133,11 @@ def trials_of(cards: Sequence[Card], suite: Suite) -> list[Trial]:
             return dict(zip(SETUP, stored.split(","), strict=False))
         return setups[card.case_id]
 
-    trials = (trial_of(card, setup(card)) for card in cards)
+    trials = (build_trial(card, setup(card)) for card in cards)
     return [trial for trial in trials if trial.case_id != NO_CASE or FORBIDDEN in trial.codes]
 
 
-def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
+def trial_of_row(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
     """Of a row that another tool wrote, only `labels`, a run id and `errored` are added."""
     extra = row.extra
     if not extra:
@@ -145,7 +145,7 @@ def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
     setup, run_id = _texts(extra.get("setup")), extra.get("run_id")
     faults = extra.get("faults_hit")
     if ours := all(name in setup for name in SETUP):
-        labels = (*labels, *ORIGIN, "retried")
+        labels = (*labels, *VERSION_LABELS, "retried")
     return Trial(
         row.case_id,
         row.trial,
@@ -163,15 +163,15 @@ def trial_of_row(row: Result, labels: Sequence[str] = ()) -> Trial:
 
 def write_results(evaluation: Evaluation, path: File) -> None:
     """Write a results file to keep as a baseline: verdicts, codes and fingerprints, no payload."""
-    from spangate.scoring.versions import newest_version
+    from spangate.results.dimensions import newest_version
 
     cards = newest_version(evaluation.runs)
     if len(cards) < len(evaluation.runs):
-        chosen = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in ORIGIN)
+        chosen = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in VERSION_LABELS)
         _log.warning(
             "The runs are of several versions; the results file has the newest: %s.", chosen
         )
-    trials = trials_of(cards, evaluation.suite)
+    trials = build_trials(cards, evaluation.suite)
     refuse_repeats(trials)
     write_atomically(path, msgspec.json.Encoder().encode_lines(map(_row, trials)))
 
@@ -200,7 +200,7 @@ def _row(trial: Trial) -> dict[str, Json]:
     return row | {"setup": trial.setup} | labels
 
 
-def fingerprint_labels(suite: Suite, cases: Iterable[Case]) -> dict[str, str]:
+def build_fingerprint_labels(suite: Suite, cases: Iterable[Case]) -> dict[str, str]:
     """By case id, the label from which a run's set-up is known when no suite is given."""
     setup_of = _setups(suite)
     return {case.id: ",".join(setup_of(case).values()) for case in cases}

@@ -3,39 +3,39 @@
 Decorators, dialects, readers and grading all ask here, so that they agree.
 """
 
-from spangate.outcomes.checks import CHECK_FORMS
-from spangate.outcomes.declared import (
+from spangate.outcomes.check_results import CHECK_FORMS
+from spangate.outcomes.declared_verdicts import (
     APPROVAL_FORMS,
     VERDICT_FORMS,
-    Verdict,
-    approval_verdict,
-    declared_verdict,
+    DeclaredVerdict,
+    read_approval,
+    read_declared_verdict,
 )
-from spangate.outcomes.errors import (
-    classify,
+from spangate.outcomes.error_codes import (
+    classify_error,
+    find_infrastructure_failure,
     is_pause,
-    lost_to_infrastructure,
     record_failure,
     record_pause,
 )
-from spangate.outcomes.results import read_logged_result, read_result
-from spangate.outcomes.summaries import passed_despite
-from spangate.outcomes.tool_names import guess_access
+from spangate.outcomes.testrun_summaries import confirm_success
+from spangate.outcomes.tool_access import guess_access
+from spangate.outcomes.tool_results import record_logged_result, record_result
 
 __all__ = [
     "APPROVAL_FORMS",
     "CHECK_FORMS",
     "VERDICT_FORMS",
-    "Verdict",
-    "approval_verdict",
-    "classify",
-    "declared_verdict",
+    "DeclaredVerdict",
+    "classify_error",
+    "confirm_success",
+    "find_infrastructure_failure",
     "guess_access",
     "is_pause",
-    "lost_to_infrastructure",
-    "passed_despite",
-    "read_logged_result",
-    "read_result",
+    "read_approval",
+    "read_declared_verdict",
     "record_failure",
+    "record_logged_result",
     "record_pause",
+    "record_result",
 ]

@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from spangate.conventions import MESSAGE_NUMBER
-from spangate.dialects.messages import to_genai
-from spangate.dialects.responses import read_tokens
-from spangate.lazy import regex
-from spangate.outcomes import read_logged_result
-from spangate.readers.decoding import Record
-from spangate.readers.rows import Amount, Rows
-from spangate.readers.times import nanoseconds
+from spangate.dialects.message_formats import to_genai
+from spangate.dialects.usage import read_tokens
+from spangate.json_record import JsonRecord
+from spangate.jsonutil import Json, dump, extract_message_texts
+from spangate.outcomes import record_logged_result
+from spangate.readers.run_builder import Amount, RunBuilder
+from spangate.readers.timestamps import parse_timestamp
+from spangate.text import lazy_regex
 from spangate.trajectory import Span
-from spangate.values import Json, dump, message_text
 
-_CALLS_KEY = regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)")
+_CALLS_KEY = lazy_regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)")
 
 
 class _Facts(Struct, gc=False):
@@ -32,9 +32,11 @@ class _Facts(Struct, gc=False):
 class Conversation:
     """Takes one agent's messages in order, and adds their steps to `rows`."""
 
-    _record: Record  # where the message in hand came from
+    _record: JsonRecord  # where the message in hand came from
 
-    def __init__(self, rows: Rows, model: str | None = None, agent: Span | None = None) -> None:
+    def __init__(
+        self, rows: RunBuilder, model: str | None = None, agent: Span | None = None
+    ) -> None:
         self._rows, self._model = rows, model
         self._agent = agent or rows.root
         self._turns: list[tuple[Span, list[Json]]] = []
@@ -45,12 +47,12 @@ class Conversation:
         self._previous_ns: int | None = None
         self._now_ns: int | None = None
 
-    def add_all(self, record: Record, messages: Sequence[Json]) -> None:
+    def add_all(self, record: JsonRecord, messages: Sequence[Json]) -> None:
         for number, message in enumerate(messages, 1):
             self.add(record, message, number)
         self.finish()
 
-    def add(self, record: Record, message: Json, number: int) -> None:
+    def add(self, record: JsonRecord, message: Json, number: int) -> None:
         self._record = record
         converted = to_genai(message)
         keys = message if isinstance(message, dict) else {}
@@ -60,7 +62,7 @@ class Conversation:
                 f"message {number} has no role", 'Write it as {"role": "user", "content": "Hi"}.'
             )
         self._place = dump({MESSAGE_NUMBER: number})
-        self._previous_ns, self._now_ns = self._now_ns, nanoseconds(keys.get("timestamp"))
+        self._previous_ns, self._now_ns = self._now_ns, parse_timestamp(keys.get("timestamp"))
         if self._agent.start_ns is None:
             self._agent.start_ns = self._now_ns
         for item in converted:
@@ -84,11 +86,11 @@ class Conversation:
             agent.end_ns = self._now_ns
         parts = self._turns[-1][1] if self._turns else []
         if all(part["type"] != "tool_call" for part in parts):
-            for text in message_text([{"role": "assistant", "parts": parts}], "assistant"):
+            for text in extract_message_texts([{"role": "assistant", "parts": parts}], "assistant"):
                 agent.output_json = dump(text.strip())
 
     def _user_turn(self, message: Json) -> None:
-        for text in message_text([message], "user"):
+        for text in extract_message_texts([message], "user"):
             said = dump(text)
             self._agent.input_json = self._agent.input_json or said
             # A sub-agent hears from its caller, not from the user.
@@ -163,7 +165,7 @@ class Conversation:
                 span.output_json = dump(part["response"])
                 if span.start_ns is not None and (self._now_ns or 0) > span.start_ns:
                     span.end_ns = self._now_ns
-                read_logged_result(span, {**keys, **part}, part["response"])
+                record_logged_result(span, {**keys, **part}, part["response"])
 
     def _asker(self, call_id: str | None, keys: Mapping[str, Json]) -> Span | None:
         waiting = self._by_id.get(call_id or "", self._in_order)

@@ -1,19 +1,19 @@
 """Finds secrets and personal data, swaps them for pseudonyms, and cuts payloads to a tier."""
 
-from spangate.redaction.capture import plain
-from spangate.redaction.defaults import default_redactor
-from spangate.redaction.keys import shared_key
-from spangate.redaction.markers import CUT, PSEUDONYM, has_pseudonym
+from spangate.redaction.config import get_default_redactor
+from spangate.redaction.hashing import get_redaction_key
+from spangate.redaction.markers import CUT_MARKER, PSEUDONYM, has_pseudonym
 from spangate.redaction.redactor import Redactor
-from spangate.redaction.tiers import summarise
+from spangate.redaction.serialization import to_jsonable
+from spangate.redaction.truncation import truncate_to_summary
 
 __all__ = [
-    "CUT",
+    "CUT_MARKER",
     "PSEUDONYM",
     "Redactor",
-    "default_redactor",
+    "get_default_redactor",
+    "get_redaction_key",
     "has_pseudonym",
-    "plain",
-    "shared_key",
-    "summarise",
+    "to_jsonable",
+    "truncate_to_summary",
 ]

@@ -8,7 +8,7 @@ from typing import Final
 KIND: Final = r"[a-z][a-z0-9_-]{0,39}"
 LONGEST_PSEUDONYM: Final = 51
 PSEUDONYM: Final = re.compile(rf"<{KIND}:[0-9a-f]{{8}}>")
-CUT: Final = re.compile(r"…\[cut(?: \d{1,12} (?:characters|items))?\]")
+CUT_MARKER: Final = re.compile(r"…\[cut(?: \d{1,12} (?:characters|items))?\]")
 DROPPED: Final = "…[cut]"
 
 
@@ -16,9 +16,9 @@ def has_pseudonym(text: str | None) -> bool:
     return text is not None and PSEUDONYM.search(text) is not None
 
 
-def cut_characters(count: int) -> str:
+def format_characters_cut(count: int) -> str:
     return f"…[cut {count} characters]"
 
 
-def cut_items(count: int) -> str:
+def format_items_cut(count: int) -> str:
     return f"…[cut {count} items]"

@@ -11,23 +11,22 @@ from operator import attrgetter
 from time import monotonic
 from typing import Final
 
-from spangate.history import MAX_PLAIN_CHARACTERS
-from spangate.lazy import regex
-from spangate.redaction import echoes
-from spangate.redaction.capture import plain, well_formed
-from spangate.redaction.digests import canonical, signer
-from spangate.redaction.echoes import Secrets, without_echoes
-from spangate.redaction.environment import environment_secrets
-from spangate.redaction.finder import Finder, users_shape
-from spangate.redaction.histories import HistoryRedactor, change_messages, messages_of
-from spangate.redaction.keys import shared_key
+from spangate.jsonutil import Json, dump, iter_scalars
+from spangate.message_history import MAX_PLAIN_CHARS
+from spangate.redaction import known_secrets as echoes
+from spangate.redaction.detectors.by_name.json_fields import asked_for, if_no_word
+from spangate.redaction.detectors.by_name.sensitive_names import Sensitivity, classify_name
+from spangate.redaction.detectors.environment import environment_secrets
+from spangate.redaction.hashing import canonical, get_redaction_key, make_keyed_hash
+from spangate.redaction.history_redactor import HistoryRedactor, change_messages, messages_of
+from spangate.redaction.known_secrets import Secrets, without_echoes
 from spangate.redaction.markers import DROPPED, PSEUDONYM
-from spangate.redaction.names import Telling, telling
-from spangate.redaction.records import asked_for, if_no_word
-from spangate.redaction.scrubber import Scrubber
-from spangate.redaction.tiers import FULL_LIMIT, clip, shorten
+from spangate.redaction.scanner import SecretScanner, users_shape
+from spangate.redaction.serialization import replace_surrogates, to_jsonable
+from spangate.redaction.truncation import MAX_FULL_TIER_CHARS, truncate_json, truncate_text
+from spangate.redaction.value_redactor import ValueRedactor
+from spangate.text import lazy_regex
 from spangate.trajectory import Span
-from spangate.values import Json, dump, leaves
 
 _LINKS: Final = ("trace_id", "span_id", "parent_id")
 _IDS: Final = (*_LINKS, "run_id", "process")
@@ -51,7 +50,7 @@ _all_lists: Final = attrgetter(*_LISTS)
 _all_documents: Final = attrgetter(*_DOCUMENTS, *_MESSAGES)
 _all_short: Final = attrgetter(*_SHORT)
 _all_text: Final = attrgetter(*_SHORT, *(field for field in _DOCUMENTS if field != "schema_json"))
-_HEX_ID: Final = regex(r"[0-9a-f]{16}|[0-9a-f]{32}")
+_HEX_ID: Final = lazy_regex(r"[0-9a-f]{16}|[0-9a-f]{32}")
 _ENVIRONMENT_AGE_S: Final = 1.0
 MAX_SCHEMAS: Final = 1024
 MAX_ARGUMENTS: Final = 32
@@ -72,7 +71,7 @@ class Redactor:
         patterns: Mapping[str, str] | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
-        self._sign = signer(key or shared_key())
+        self._sign = make_keyed_hash(key or get_redaction_key())
         self.key_id = self._sign(b"key id")[:8]
         self._shapes = [users_shape(name, pattern) for name, pattern in (patterns or {}).items()]
         self._exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
@@ -123,7 +122,7 @@ class Redactor:
 
     def span(self, span: Span) -> Span:
         """Redact every text of a span in place, cap its payloads and set their digests."""
-        is_long_call = span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARACTERS
+        is_long_call = span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARS
         return self._histories.span(span) if is_long_call or span.history else self._span(span)
 
     def spans(self, spans: list[Span]) -> list[Span]:
@@ -131,10 +130,10 @@ class Redactor:
         for span in spans:
             self.span(span)
         if len(spans) > 1:
-            self.remove_repeats(spans)
+            self.redact_repeats(spans)
         return spans
 
-    def remove_repeats(self, spans: Sequence[Span]) -> None:
+    def redact_repeats(self, spans: Sequence[Span]) -> None:
         """Take each secret that redacted spans found out of all the spans of its run, in place.
 
         A span is redacted knowing only those before it. This goes back over the earlier ones.
@@ -218,10 +217,10 @@ class Redactor:
         """The result of `get_secret()`, and the value given to `set_password()`."""
         if span.ok is not False and (verdict := asked_for(span.name, span.input_json or "")):
             span.output_json = self._answer(span.output_json, verdict)
-        if verdict := telling(span.name):
+        if verdict := classify_name(span.name):
             span.input_json = self._answer(span.input_json, if_no_word(verdict))
 
-    def _answer(self, json_text: str | None, verdict: Telling) -> str | None:
+    def _answer(self, json_text: str | None, verdict: Sensitivity) -> str | None:
         if not json_text or len(json_text) > MAX_ANSWER:
             return json_text
         try:
@@ -281,7 +280,10 @@ class Redactor:
         if not any(each.startswith("<secret:") for each in pseudonyms):
             return {}
         strings = {
-            leaf for text in texts for leaf in leaves(_lenient_parse(text)) if type(leaf) is str
+            leaf
+            for text in texts
+            for leaf in iter_scalars(_lenient_parse(text))
+            if type(leaf) is str
         }
         return echoes.recovered(strings, pseudonyms, self._scrubber)
 
@@ -311,15 +313,17 @@ class Redactor:
         except Exception as error:
             return dump(_dropped(type(error).__name__))
 
-    def _new_scrubber(self) -> Scrubber:
+    def _new_scrubber(self) -> ValueRedactor:
         self._clean_schemas: set[str | None] = {None}
-        return Scrubber(Finder(self._shapes, self._exact, self._exempt), self._exempt, self._sign)
+        return ValueRedactor(
+            SecretScanner(self._shapes, self._exact, self._exempt), self._exempt, self._sign
+        )
 
     @cached_property
-    def _keyless(self) -> Scrubber:
-        return Scrubber(self._scrubber.finder, self._exempt, signer(""))
+    def _keyless(self) -> ValueRedactor:
+        return ValueRedactor(self._scrubber.finder, self._exempt, make_keyed_hash(""))
 
-    def _current(self) -> Scrubber:
+    def _current(self) -> ValueRedactor:
         """Programs load their `.env` file or rotate a token long after this was made."""
         if len(os.environ) != self._variables or monotonic() > self._fresh_until:
             variables = len(os.environ)
@@ -340,9 +344,9 @@ def _lenient_parse(text: str) -> Json:
     import json
 
     try:
-        return plain(json.loads(text))
+        return to_jsonable(json.loads(text))
     except (ValueError, RecursionError):
-        return well_formed(text)
+        return replace_surrogates(text)
 
 
 @cache
@@ -367,9 +371,12 @@ def _forget_dropped(span: Span) -> None:
 
 
 def _cap(span: Span) -> None:
-    if span.input_json and len(span.input_json) > FULL_LIMIT:
-        span.input_json, span.input_cut = shorten(span.input_json, FULL_LIMIT), True
-    if span.output_json and len(span.output_json) > FULL_LIMIT:
-        span.output_json, span.output_cut = shorten(span.output_json, FULL_LIMIT), True
+    if span.input_json and len(span.input_json) > MAX_FULL_TIER_CHARS:
+        span.input_json, span.input_cut = truncate_json(span.input_json, MAX_FULL_TIER_CHARS), True
+    if span.output_json and len(span.output_json) > MAX_FULL_TIER_CHARS:
+        span.output_json, span.output_cut = (
+            truncate_json(span.output_json, MAX_FULL_TIER_CHARS),
+            True,
+        )
     if span.error_message:
-        span.error_message = clip(span.error_message, FULL_LIMIT)
+        span.error_message = truncate_text(span.error_message, MAX_FULL_TIER_CHARS)

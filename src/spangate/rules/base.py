@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.trajectory import Step
 
 Layer = Literal["data", "context", "model", "tool", "runtime", "acceptance"]
@@ -38,4 +38,14 @@ class Rule(ABC):
     guards: ClassVar[bool] = True  # a user's error rule stops a call that it flags beforehand
 
     @abstractmethod
-    def check(self, run: Examined) -> Iterable[Finding]: ...
+    def check(self, run: RunContext) -> Iterable[Finding]: ...
+
+
+# MERGED The base of codes that no rule can prove, and that only the judge raises.
+
+
+class JudgedRule(Rule):
+    """The judge is shown the first line of a subclass's docstring as the code's definition."""
+
+    def check(self, run: RunContext) -> Iterable[Finding]:
+        return ()

@@ -15,11 +15,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Final, get_args
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.errors import InputError
 from spangate.rules.base import Layer, Rule, Severity
 from spangate.suite import Case, Suite
-from spangate.suite.references import resolve
+from spangate.suite.user_code import import_reference
 
 _GROUP: Final = "spangate.rules"  # of entry points
 
@@ -37,7 +37,7 @@ CATEGORIES: Final = (
 
 
 @cache
-def built_in_rules() -> tuple[Rule, ...]:
+def load_built_in_rules() -> tuple[Rule, ...]:
     packages = [import_module(f"spangate.rules.{category}") for category in CATEGORIES]
     modules = [
         import_module(module.name)
@@ -54,7 +54,7 @@ def built_in_rules() -> tuple[Rule, ...]:
     )
 
 
-class Rulebook(dict[str, Rule]):
+class RuleSet(dict[str, Rule]):
     """Rules by their code. Most have nothing to look at in most runs."""
 
     def __init__(self, rules: Mapping[str, Rule]) -> None:
@@ -69,7 +69,7 @@ class Rulebook(dict[str, Rule]):
         ]
         self._chosen: dict[tuple[bool, ...], list[Rule]] = {}
 
-    def concerning(self, run: Examined) -> list[Rule]:
+    def applicable(self, run: RunContext) -> list[Rule]:
         """The rules whose `needs` the run meets."""
         met = tuple(map(bool, self._look_at(run)))
         if met not in self._chosen:
@@ -78,17 +78,17 @@ class Rulebook(dict[str, Rule]):
         return self._chosen[met]
 
 
-def rules_for(suite: Suite, *more: Rule) -> Rulebook:
-    rules = {rule.code: rule for rule in built_in_rules()}
-    for rule in (*installed_rules(), *named_rules(suite), *map(_checked, more)):
+def load_rules(suite: Suite, *more: Rule) -> RuleSet:
+    rules = {rule.code: rule for rule in load_built_in_rules()}
+    for rule in (*load_installed_rules(), *load_suite_rules(suite), *map(_checked, more)):
         if type(rules.setdefault(rule.code, rule)) is not type(rule):
             raise InputError(f"two rules have the code `{rule.code}`", remedy="Rename one")
-    return Rulebook(rules)
+    return RuleSet(rules)
 
 
-def named_rules(suite: Suite) -> list[Rule]:
+def load_suite_rules(suite: Suite) -> list[Rule]:
     """The rules that the suite lists."""
-    return [_checked(resolve(reference, suite.folder)) for reference in suite.rules]
+    return [_checked(import_reference(reference, suite.folder)) for reference in suite.rules]
 
 
 def is_built_in(rule: Rule) -> bool:
@@ -96,17 +96,17 @@ def is_built_in(rule: Rule) -> bool:
     return type(rule).__module__.startswith("spangate.rules.")
 
 
-def explanation(rule: Rule) -> str:
+def explain_rule(rule: Rule) -> str:
     return inspect.cleandoc(type(rule).__doc__ or "")
 
 
-def installed_rules() -> list[Rule]:
+def load_installed_rules() -> list[Rule]:
     """The rules that installed packages offer by entry point."""
     if not _may_be_installed():
         return []
     from importlib.metadata import entry_points
 
-    return [_checked(resolve(point.value)) for point in entry_points(group=_GROUP)]
+    return [_checked(import_reference(point.value)) for point in entry_points(group=_GROUP)]
 
 
 def _may_be_installed() -> bool:
@@ -124,7 +124,7 @@ def _may_be_installed() -> bool:
 
 
 def _is_on_every_run(attribute: object) -> bool:
-    empty = Examined(run_id="", steps=(), tool_calls=(), case=Case(), suite=Suite())
+    empty = RunContext(run_id="", steps=(), tool_calls=(), case=Case(), suite=Suite())
     try:
         attrgetter(str(attribute))(empty)
     except AttributeError:

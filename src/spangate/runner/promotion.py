@@ -12,18 +12,18 @@ from msgspec.structs import asdict, replace
 
 from spangate.errors import InputError
 from spangate.files import write_atomically
-from spangate.redaction import CUT
+from spangate.jsonutil import Json
+from spangate.redaction import CUT_MARKER
+from spangate.results.evaluation import evaluate
 from spangate.rules.acceptance.false_claim import FalseClaim
 from spangate.rules.observation.ignored_failure import IgnoredFailure
-from spangate.runner.replay import Recorded, recording_of
-from spangate.runner.suite_file import add_case
-from spangate.scoring.cards import Card
-from spangate.scoring.evaluation import evaluate
+from spangate.runner.child.replay import RecordedCall, make_recording
+from spangate.scoring.card import Card
 from spangate.suite import Case, Suite
-from spangate.suite.model import Fault
+from spangate.suite.editor import add_case
+from spangate.suite.sections import Fault
 from spangate.suite.stored import StoredSuite
 from spangate.trajectory import Run
-from spangate.values import Json
 
 _RECORDINGS: Final = "recordings"
 # Replay serves the first six whatever the agent does. The rest come of comparing trials, and of
@@ -62,14 +62,14 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
     case_id = case_id or f"{card.case_id or 'incident'}-{run.run_id[:8]}"
     if any(case.id == case_id for case in suite.cases):
         raise InputError(f"the case `{case_id}` exists already", file=file, remedy="Choose an --id")
-    calls, notes = recording_of(run), []
+    calls, notes = make_recording(run), []
     if lost := next((call for call in calls if call.lost and call.kind == "tool"), None):
         notes.append(
             f"The payload of {lost.tool} was pruned, cut or never captured, so nothing is "
             "replayed: the case calls the real tools."
         )
         calls = []
-    if not run.goal or CUT.search(run.goal):
+    if not run.goal or CUT_MARKER.search(run.goal):
         notes.append("The run's goal was not recorded whole: check the case's `goal`.")
     recording = Path(_RECORDINGS, re.sub(r"[^\w-]", "_", case_id) + ".json") if calls else None
     codes = _codes(card)
@@ -192,7 +192,7 @@ def _faults(run: Run) -> list[Fault]:
     return faults
 
 
-def _write_recording(file: Path, calls: list[Recorded]) -> None:
+def _write_recording(file: Path, calls: list[RecordedCall]) -> None:
     if file.exists():
         raise InputError("exists already", file=file, remedy="Choose another --id")
     file.parent.mkdir(parents=True, exist_ok=True)

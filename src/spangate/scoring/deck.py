@@ -11,9 +11,9 @@ from typing import Any, Final, TypeVar, overload
 
 import msgspec
 
-from spangate.scoring.cards import Card
+from spangate.parallel import WorkerPool
+from spangate.scoring.card import Card
 from spangate.scoring.shelf import Shelf
-from spangate.workers import Workers
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -117,7 +117,7 @@ def hands(cards: Iterable[Card]) -> Iterator[list[Card]]:
 
 
 def map_hands(
-    work: Callable[[list[Card]], R], cards: Sequence[Card], workers: Workers | None
+    work: Callable[[list[Card]], R], cards: Sequence[Card], workers: WorkerPool | None
 ) -> Iterator[R]:
     """Workers take part if some are running already."""
     if not (workers and workers.size and isinstance(cards, Deck)):

@@ -12,18 +12,18 @@ from typing import Final, NamedTuple
 import msgspec
 
 from spangate.scoring import verdicts
-from spangate.scoring.cards import Card
-from spangate.scoring.contrast import Action, Conduct, Precedent
+from spangate.scoring.card import Card
 from spangate.scoring.deck import Deck, pack_card, unpack_card
+from spangate.scoring.divergence import ActionTrace, PassingActions, TracedAction
 from spangate.scoring.shelf import Shelf
 
 MOST_IN_MEMORY: Final = 50_000  # about 100 MB of cards
 
 _NO_PART, _PRECEDENT, _TO_CONTRAST = range(3)
-_decode_conduct: Final = msgspec.json.Decoder(Conduct).decode
+_decode_conduct: Final = msgspec.json.Decoder(ActionTrace).decode
 
 
-def awaits_other_trials(card: Card, conduct: Conduct | None) -> bool:
+def awaits_other_trials(card: Card, conduct: ActionTrace | None) -> bool:
     unnumbered = card.case_id is not None and card.trial is None
     return unnumbered or _part_of(card, conduct) == _TO_CONTRAST
 
@@ -40,11 +40,11 @@ class Filed(NamedTuple):
     invocation: str | None
 
 
-def filed(card: Card, conduct: Conduct | None, *, packed: bool = False) -> Filed:
+def filed(card: Card, conduct: ActionTrace | None, *, packed: bool = False) -> Filed:
     part = _part_of(card, conduct)
     if conduct and part == _PRECEDENT:  # without its places, most trials' is the same
-        actions = [Action(action.tool, action.arguments, 0, "") for action in conduct.actions]
-        conduct = Conduct(conduct.key_id, actions, None)
+        actions = [TracedAction(action.tool, action.arguments, 0, "") for action in conduct.actions]
+        conduct = ActionTrace(conduct.key_id, actions, None)
     return Filed(
         pack_card(card) if packed else card,
         card.case_id,
@@ -128,7 +128,7 @@ class Settlement:
         parts, conducts = self._parts, self._conducts
         if not (failed := [place for place in places if parts[place] == _TO_CONTRAST]):
             return
-        precedent = Precedent()
+        precedent = PassingActions()
         passing = Counter(conducts[place] for place in places if parts[place] == _PRECEDENT)
         for conduct, trials in passing.items():
             precedent.add(_decode_conduct(conduct))
@@ -136,8 +136,8 @@ class Settlement:
         for place in failed if passing else ():
             if divergence := precedent.divergence(_decode_conduct(conducts[place])):
                 card = self._card(place)
-                card.findings = sorted([*card.findings, divergence], key=verdicts.place)
-                card.first_deviation = verdicts.first_deviation(card)
+                card.findings = sorted([*card.findings, divergence], key=verdicts.finding_sort_key)
+                card.first_deviation = verdicts.find_first_deviation(card)
                 if self._shelf is not None:
                     self._shelf[place] = pack_card(card)
 
@@ -150,7 +150,7 @@ class Settlement:
                 trials[place] = latest = latest + 1
 
 
-def _part_of(card: Card, conduct: Conduct | None) -> int:
+def _part_of(card: Card, conduct: ActionTrace | None) -> int:
     if conduct is None or card.success is None:
         return _NO_PART
     if not card.success:

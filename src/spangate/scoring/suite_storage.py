@@ -8,17 +8,17 @@ from typing import Final
 from msgspec import field
 from msgspec.structs import asdict, replace
 
-from spangate.outcomes import declared_verdict
-from spangate.rebuild.runs import rebuild
+from spangate.analysis.context import ContextBuilder
+from spangate.assembly.runs import assemble_runs
+from spangate.jsonutil import Json
+from spangate.outcomes import read_declared_verdict
 from spangate.rules.policy.forbidden_action import ForbiddenAction
 from spangate.rules.policy.out_of_scope import OutOfScope
-from spangate.rules.registry import named_rules, rules_for
-from spangate.scoring.examination import Examiner
-from spangate.scoring.verdicts import diagnose
+from spangate.rules.registry import load_rules, load_suite_rules
+from spangate.scoring.verdicts import run_rules
 from spangate.suite import Case, Suite
-from spangate.suite.stored import StoredFinding, StoredSuite, comparison_key, part_for
+from spangate.suite.stored import StoredFinding, StoredSuite, extract_for_case, make_comparison_key
 from spangate.trajectory import Span
-from spangate.values import Json
 
 _POLICY: Final = (ForbiddenAction.code, OutOfScope.code)
 
@@ -28,12 +28,12 @@ class _RecordingSuite(Suite, frozen=True, dict=True):
 
     comparisons: dict[str, bool] = field(default_factory=dict)
 
-    def comparer(self, reference: str) -> Callable[[Json, Json], object]:
-        compare = super().comparer(reference)
+    def load_comparator(self, reference: str) -> Callable[[Json, Json], object]:
+        compare = super().load_comparator(reference)
 
         def compare_and_note(expected: Json, actual: Json) -> bool | None:
-            if (same := declared_verdict(compare(expected, actual)).ok) is not None:
-                self.comparisons[comparison_key(reference, expected, actual)] = same
+            if (same := read_declared_verdict(compare(expected, actual)).ok) is not None:
+                self.comparisons[make_comparison_key(reference, expected, actual)] = same
             return same
 
         return compare_and_note
@@ -51,12 +51,12 @@ class SuiteStorage:
         """Set `suite_json` on the root among one run's redacted spans."""
         root = next(span for span in spans if span.kind == "run")
         if case.id not in self._parts:
-            part = part_for(self._suite, case)
+            part = extract_for_case(self._suite, case)
             text = part.redacted_json()
             self._parts[case.id] = part, text, _policy_survives(part, text)
         part, text, policy_survives = self._parts[case.id]
         if self._has_code or not policy_survives:
-            codes = [rule.code for rule in named_rules(self._suite)]
+            codes = [rule.code for rule in load_suite_rules(self._suite)]
             text = self._with_results(part, spans, case, *codes, *_POLICY * (not policy_survives))
         root.suite_json = text
 
@@ -64,9 +64,9 @@ class SuiteStorage:
         self, part: StoredSuite, spans: Sequence[Span], case: Case, *codes: str
     ) -> str:
         suite = _RecordingSuite(**asdict(replace(self._suite, cases=(), defaults=case)))
-        run = Examiner(suite).examine(next(rebuild(spans)))
-        rules = rules_for(suite)
-        findings, unchecked = diagnose(run, rules)
+        run = ContextBuilder(suite).build_context(next(assemble_runs(spans)))
+        rules = load_rules(suite)
+        findings, unchecked = run_rules(run, rules)
         stored = tuple(
             StoredFinding(
                 f.code, f.layer, f.severity, f.message, f.span_id, f.recovered, group is unchecked

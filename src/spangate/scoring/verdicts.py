@@ -8,16 +8,16 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from spangate.analysis.equality import all_of
-from spangate.analysis.examined import Examined
-from spangate.analysis.tools import only_reads, result_is_lost
-from spangate.redaction import default_redactor
+from spangate.analysis.calls.tool_config import is_read_only, is_result_lost
+from spangate.analysis.context import RunContext
+from spangate.analysis.equality import all_true
+from spangate.redaction import get_default_redactor
 from spangate.rules import Finding, Rule, Unchecked
 from spangate.rules.execution.aborted import Aborted
 from spangate.rules.execution.injected_fault import InjectedFault
-from spangate.rules.registry import Rulebook
+from spangate.rules.registry import RuleSet
 from spangate.rules.tool_selection.missing_call import MissingCall
-from spangate.scoring.cards import Card, Diagnosis, SuccessSource
+from spangate.scoring.card import Card, CardFinding, SuccessSource
 from spangate.suite.stored import StoredFinding, StoredSuite
 from spangate.trajectory import Step
 
@@ -26,11 +26,11 @@ _NOWHERE: Final = float("inf")
 _OF_THE_WHOLE_RUN: Final = (MissingCall.code, Aborted.code)  # they stand at whichever step is last
 
 
-def diagnose(run: Examined, rules: Rulebook) -> tuple[list[Diagnosis], list[Diagnosis]]:
+def run_rules(run: RunContext, rules: RuleSet) -> tuple[list[CardFinding], list[CardFinding]]:
     """What the rules found, and what they could not check."""
     found: list[Finding] = []
     stored = run.suite if isinstance(run.suite, StoredSuite) else None
-    for rule in rules.concerning(run):
+    for rule in rules.applicable(run):
         if stored and rule.code in stored.settled:
             continue
         try:
@@ -39,7 +39,9 @@ def diagnose(run: Examined, rules: Rulebook) -> tuple[list[Diagnosis], list[Diag
                 found += _sure_first(chain([first], rest))
                 break
         except Exception as error:
-            crash = default_redactor().text(f"the rule crashed: {type(error).__name__}: {error}")
+            crash = get_default_redactor().text(
+                f"the rule crashed: {type(error).__name__}: {error}"
+            )
             found.append(Unchecked(rule.code, crash))
     if run.path and run.path.doubt:
         found.append(Unchecked(MissingCall.code, run.path.doubt))
@@ -48,8 +50,8 @@ def diagnose(run: Examined, rules: Rulebook) -> tuple[list[Diagnosis], list[Diag
     if run.case.must_not_recur or rules.own_errors:
         found += _blind_without_payloads(run, rules)
 
-    findings: list[Diagnosis] = []
-    unchecked: list[Diagnosis] = []
+    findings: list[CardFinding] = []
+    unchecked: list[CardFinding] = []
     for finding in found:
         card_list = unchecked if isinstance(finding, Unchecked) else findings
         card_list.append(as_diagnosis(finding, rules.get(finding.code), run.case.must_not_recur))
@@ -59,17 +61,17 @@ def diagnose(run: Examined, rules: Rulebook) -> tuple[list[Diagnosis], list[Diag
             (unchecked if each.unchecked else findings).append(_restored(each, run))
     if run.path and run.path.writes_differ:
         findings = _with_lookups_excused(findings, run)
-    findings.sort(key=place)
+    findings.sort(key=finding_sort_key)
     return findings, unchecked
 
 
-def _restored(stored: StoredFinding, run: Examined) -> Diagnosis:
+def _restored(stored: StoredFinding, run: RunContext) -> CardFinding:
     step = next((step for step in run.steps if step.span_id == stored.span_id), None)
     finding = as_diagnosis(Finding(stored.code, stored.message, step, stored.recovered), None)
     return replace(finding, layer=stored.layer, severity=stored.severity)
 
 
-def _blind_without_payloads(run: Examined, rules: Rulebook) -> list[Finding]:
+def _blind_without_payloads(run: RunContext, rules: RuleSet) -> list[Finding]:
     """A rule that only warns, or that a user wrote, may take a pruned payload for a clean one."""
     lost = next((step for step in run.steps if step.kind != "model" and _is_pruned(step)), None)
     if lost is None:
@@ -84,12 +86,12 @@ def _blind_without_payloads(run: Examined, rules: Rulebook) -> list[Finding]:
 
 def _is_pruned(step: Step) -> bool:
     had_input = step.input_digest is not None or (step.process and step.schema_json)
-    return result_is_lost(step) or (step.input_json is None and bool(had_input))
+    return is_result_lost(step) or (step.input_json is None and bool(had_input))
 
 
-def _with_lookups_excused(findings: list[Diagnosis], run: Examined) -> list[Diagnosis]:
+def _with_lookups_excused(findings: list[CardFinding], run: RunContext) -> list[CardFinding]:
     """Where the writes differ from the reference's, no look-up is where the run went wrong."""
-    lookups = {call.number for call in run.tool_calls if only_reads(call)}
+    lookups = {call.number for call in run.tool_calls if is_read_only(call)}
     return [
         replace(each, recovered=True)
         if each.step in lookups and each.severity != "error" and each.code not in _OF_THE_WHOLE_RUN
@@ -121,9 +123,9 @@ def _seen_only_live(stopped: Sequence[Step], found: Sequence[Finding]) -> list[F
     ]
 
 
-def as_diagnosis(finding: Finding, rule: Rule | None, errors: Sequence[str] = ()) -> Diagnosis:
+def as_diagnosis(finding: Finding, rule: Rule | None, errors: Sequence[str] = ()) -> CardFinding:
     step = finding.at
-    return Diagnosis(
+    return CardFinding(
         finding.code,
         finding.code.partition(".")[0],
         getattr(rule, "layer", Rule.layer),
@@ -135,18 +137,18 @@ def as_diagnosis(finding: Finding, rule: Rule | None, errors: Sequence[str] = ()
     )
 
 
-def place(finding: Diagnosis) -> tuple[float, bool]:
+def finding_sort_key(finding: CardFinding) -> tuple[float, bool]:
     return finding.step or _NOWHERE, finding.severity != "error"
 
 
-def acceptance_of(run: Examined) -> dict[str, bool | None]:
+def collect_acceptance(run: RunContext) -> dict[str, bool | None]:
     """Each item's result; None for a listed one that has none, or whose pass is outdated."""
     listed: dict[str, bool | None] = dict.fromkeys(run.due_acceptance)
     return listed | {name: result.ok for name, result in run.accepting.items()}
 
 
-def success_of(
-    run: Examined, acceptance: Mapping[str, bool | None], judged: bool | None = None
+def decide_success(
+    run: RunContext, acceptance: Mapping[str, bool | None], judged: bool | None = None
 ) -> tuple[bool | None, SuccessSource | None]:
     """All that the case declares and the record says must hold. The agent's claim never counts."""
     if run.crashed:
@@ -160,7 +162,7 @@ def success_of(
     if acceptance or run.checks:
         answers[:0] = [(ok, "acceptance") for ok in _accepted(run, acceptance, bool(answers))]
     if answers:
-        success = all_of(answer for answer, _ in answers)
+        success = all_true(answer for answer, _ in answers)
         sources = (source for answer, source in answers if answer is success)
         return success, None if success is None else next(sources)
     if judged is not None:
@@ -171,7 +173,7 @@ def success_of(
 
 
 def _accepted(
-    run: Examined, acceptance: Mapping[str, bool | None], has_other_evidence: bool
+    run: RunContext, acceptance: Mapping[str, bool | None], has_other_evidence: bool
 ) -> list[bool | None]:
     """The listed items, and the agent's own verifiers, which can fail a run but replace nothing."""
     listed = run.due_acceptance
@@ -183,7 +185,7 @@ def _accepted(
     return answers
 
 
-def passed_of(card: Card, recorded: bool | None = None) -> bool | None:
+def decide_passed(card: Card, recorded: bool | None = None) -> bool | None:
     if (
         card.success is False
         or (recorded is False and not card.errored)
@@ -193,7 +195,7 @@ def passed_of(card: Card, recorded: bool | None = None) -> bool | None:
     return None if not (card.success and card.complete) or _has_error(card.unchecked) else True
 
 
-def first_deviation(card: Card) -> Diagnosis | None:
+def find_first_deviation(card: Card) -> CardFinding | None:
     """The earliest finding that the run did not recover from; a judge's only if no rule's."""
     if not card.findings:
         return None
@@ -209,5 +211,5 @@ def first_deviation(card: Card) -> Diagnosis | None:
     return min(standing, key=lambda finding: finding.by_model, default=None)
 
 
-def _has_error(findings: Sequence[Diagnosis]) -> bool:
+def _has_error(findings: Sequence[CardFinding]) -> bool:
     return "error" in [finding.severity for finding in findings]

@@ -12,7 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from spangate.receiver import JSON, Refusal, failure, media_type
+from spangate.otlp.receiver import JSON, RequestError, encode_failure, parse_media_type
 
 OPEN_PATH: Final = "/healthz"
 NO_TOKEN: Final = "send the token as `Authorization: Bearer TOKEN`, or as a browser's password"
@@ -35,7 +35,7 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
-def carries_token(authorization: str, token: str) -> bool:
+def has_token(authorization: str, token: str) -> bool:
     """As a bearer token or, which a browser can do, as the password of any user."""
     scheme, _, credentials = authorization.strip().partition(" ")
     offered = credentials.strip().encode(errors="replace")
@@ -49,9 +49,9 @@ def carries_token(authorization: str, token: str) -> bool:
     return hmac.compare_digest(offered, token.encode())
 
 
-def refused(refusal: Refusal, headers: Headers) -> Response:
-    media = media_type(headers.get("content-type", "")) or JSON
-    response = Response(failure(refusal, media), refusal.status, refusal.headers, media)
+def build_error_response(refusal: RequestError, headers: Headers) -> Response:
+    media = parse_media_type(headers.get("content-type", "")) or JSON
+    response = Response(encode_failure(refusal, media), refusal.status, refusal.headers, media)
     if refusal.status is HTTPStatus.UNAUTHORIZED:
         # Unlike a cookie, a browser sends this password to no other port of the host.
         response.headers.append("WWW-Authenticate", 'Basic realm="spangate", charset="UTF-8"')
@@ -59,7 +59,7 @@ def refused(refusal: Refusal, headers: Headers) -> Response:
     return response
 
 
-class Guard:
+class AccessMiddleware:
     """Stands before every route, and refuses before a body is read."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
@@ -74,19 +74,23 @@ class Guard:
 
         headers = Headers(scope=scope)
         refusal = self._objection(scope, headers)
-        await (refused(refusal, headers) if refusal else self._app)(scope, receive, send_privately)
+        await (build_error_response(refusal, headers) if refusal else self._app)(
+            scope, receive, send_privately
+        )
 
-    def _objection(self, scope: Scope, headers: Headers) -> Refusal | None:
+    def _objection(self, scope: Scope, headers: Headers) -> RequestError | None:
         if _is_from_another_site(scope["method"], headers):
-            return Refusal(HTTPStatus.FORBIDDEN, "pages of another origin have no access")
+            return RequestError(HTTPStatus.FORBIDDEN, "pages of another origin have no access")
         if self._token is None:
             # A site that points its own name at 127.0.0.1 counts as our origin to a browser.
             if not is_loopback(_without_port(headers.get("host", "localhost"))):
-                return Refusal(HTTPStatus.FORBIDDEN, "only localhost is served without a token")
-        elif scope["path"] != OPEN_PATH and not carries_token(
+                return RequestError(
+                    HTTPStatus.FORBIDDEN, "only localhost is served without a token"
+                )
+        elif scope["path"] != OPEN_PATH and not has_token(
             headers.get("authorization", ""), self._token
         ):
-            return Refusal(HTTPStatus.UNAUTHORIZED, NO_TOKEN)
+            return RequestError(HTTPStatus.UNAUTHORIZED, NO_TOKEN)
         return None
 
 

@@ -11,23 +11,23 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from spangate.report.html.addresses import HOME, Address
-from spangate.report.html.site import Page, Site, content_policy
-from spangate.report.html.subject import Side, Subject
+from spangate.report.html.navigation import HOME, PageAddress
+from spangate.report.html.report_data import ReportData, ReportSide
+from spangate.report.html.site import HtmlPage, Site, content_policy
 from spangate.report.html.views import VIEWS
-from spangate.server.live import Live
+from spangate.server.live_grader import LiveGrader
 
 _KEPT: Final = 32  # pages
 
 
-def routes(live: Live, *, full_payloads: bool = False) -> list[Route]:
+def routes(live: LiveGrader, *, full_payloads: bool = False) -> list[Route]:
     dashboard = _Dashboard(live, full_payloads)
-    paths = {view: f"/{Address(view)}" for view in (*VIEWS, "run")}
+    paths = {view: f"/{PageAddress(view)}" for view in (*VIEWS, "run")}
     return [Route(path, dashboard.answer, name=view) for view, path in paths.items()]
 
 
 class _Dashboard:
-    def __init__(self, live: Live, full_payloads: bool) -> None:
+    def __init__(self, live: LiveGrader, full_payloads: bool) -> None:
         self._live, self._full_payloads = live, full_payloads
         self._start = token_hex(4)  # versions count from 0 again after a restart
         self._site = lru_cache(1)(self._site_at)
@@ -46,7 +46,7 @@ class _Dashboard:
         if request.headers.get("If-None-Match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
         view = request.url.path.rpartition("/")[2] or HOME
-        address = Address.of(view, request.query_params)
+        address = PageAddress.of(view, request.query_params)
         # A run that is under way grows while the version stays.
         draw = self._document_at if view == "run" else self._document
         html, found = draw(version, address)
@@ -62,9 +62,9 @@ class _Dashboard:
             )
         elif live.loading and cards:
             scope = "The store is still being graded, the newest runs first."
-        subject = Subject(
+        subject = ReportData(
             PurePath(str(live.store)).name,
-            Side(cards, live.run),
+            ReportSide(cards, live.run),
             live.suite,
             live.alerts,
             full_payloads=self._full_payloads,
@@ -73,12 +73,12 @@ class _Dashboard:
         )
         return Site(subject)
 
-    def _document_at(self, version: int, address: Address) -> tuple[bytes, bool]:
+    def _document_at(self, version: int, address: PageAddress) -> tuple[bytes, bool]:
         site = self._site(version)
         page = self._run(site, address) if address.view == "run" else site.page(address)
         return site.document(address, page).encode(errors="replace"), page.found
 
-    def _run(self, site: Site, address: Address) -> Page:
+    def _run(self, site: Site, address: PageAddress) -> HtmlPage:
         run_id = address.query.get("id")
         if not run_id or (run := self._live.run(run_id)) is None:
             return site.absent(address)

@@ -17,7 +17,7 @@ _VALUE: Final = re.compile(rb"CRC-32=([0-9a-f]{8})((?:,[0-9a-f]{8})*)")
 _PREFIX_BYTES: Final = 12
 
 
-class DamagedFile(InputError):
+class DamagedFileError(InputError):
     """A store's file is not as it was written."""
 
 
@@ -25,9 +25,9 @@ def damaged(
     file: str | os.PathLike[str],
     remedy: str = "Restore it from a copy, or move it out of the store",
     line: int | None = None,
-) -> DamagedFile:
+) -> DamagedFileError:
     """Return the error that refuses a file."""
-    return DamagedFile("is damaged", file=file, line=line, remedy=remedy)
+    return DamagedFileError("is damaged", file=file, line=line, remedy=remedy)
 
 
 def checked_line(json_text: bytes, length: int = 0) -> bytes:

@@ -13,7 +13,7 @@ from spangate.store.checksums import checked_line, damaged, is_intact
 from spangate.trajectory import Span
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class IndexEntry(msgspec.Struct, array_like=True, gc=False):
     """The spans of one trace and one run id in a row group."""
 
     trace_id: str
@@ -23,7 +23,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     cases: list[str] = []  # that its spans name
 
 
-class Block(msgspec.Struct, gc=False):
+class RowGroup(msgspec.Struct, gc=False):
     """A row group."""
 
     rows: int
@@ -36,12 +36,12 @@ class Block(msgspec.Struct, gc=False):
     listing: msgspec.Raw  # its entries, left as text until someone needs them
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[IndexEntry]:
         return decode_entries(self.listing)
 
 
-class Index(msgspec.Struct):
-    blocks: list[Block]
+class SegmentIndex(msgspec.Struct):
+    blocks: list[RowGroup]
     replaces: list[str] = []  # the segments that were merged or pruned into this one
     summary_from_ns: int = 0  # spans before these times have lost the tier already
     full_from_ns: int = 0
@@ -56,24 +56,24 @@ class Index(msgspec.Struct):
 
 NO_CASES: Final = b"[]]"  # how an entry ends that names none
 NO_ENTRIES: Final = msgspec.Raw(b"[]")
-decode_entries: Final = msgspec.json.Decoder(list[Entry]).decode
-_decode: Final = msgspec.json.Decoder(tuple[int, Index]).decode
-_decode_format_1: Final = msgspec.json.Decoder(Index).decode
+decode_entries: Final = msgspec.json.Decoder(list[IndexEntry]).decode
+_decode: Final = msgspec.json.Decoder(tuple[int, SegmentIndex]).decode
+_decode_format_1: Final = msgspec.json.Decoder(SegmentIndex).decode
 
 
-def encode(index: Index) -> bytes:
+def encode(index: SegmentIndex) -> bytes:
     """Return the content of an index file."""
     return checked_line(msgspec.json.encode(index))
 
 
-def decode(content: bytes, file: str) -> Index:
+def decode(content: bytes, file: str) -> SegmentIndex:
     """Return the index that a file holds. A damaged one raises an InputError."""
     with suppress(ValueError):
         return _decode(content)[1] if is_intact(content) else _decode_format_1(content)
     raise damaged(file, "Delete it: an index only saves time")
 
 
-def size_of(span: Span) -> int:
+def estimate_size(span: Span) -> int:
     """About the bytes that a span takes in a table."""
     texts = len(span.input_json or "") + len(span.output_json or "")
     if span.history is not None:
@@ -87,7 +87,7 @@ def batches_of(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
     room = size
     for span in spans:
         batch.append(span)
-        if (room := room - size_of(span)) <= 0:
+        if (room := room - estimate_size(span)) <= 0:
             yield batch
             batch, room = [], size
     if batch:
@@ -117,7 +117,7 @@ def loose_ends(spans: Sequence[Span]) -> tuple[set[str], set[tuple[str, str]]]:
     return {span.trace_id for span in roots if span.kind == "model"}, answers
 
 
-def describe(spans: Sequence[Span], size: int) -> Block:
+def describe(spans: Sequence[Span], size: int) -> RowGroup:
     lone, answers = loose_ends(spans)
     loose = lone.union(trace for trace, _ in answers)
     counts = Counter([(span.trace_id, span.run_id) for span in spans])
@@ -126,11 +126,11 @@ def describe(spans: Sequence[Span], size: int) -> Block:
         if case is not None:
             cases[trace, run].append(case)
     entries = [
-        Entry(trace, run, count, trace in loose, cases[trace, run])
+        IndexEntry(trace, run, count, trace in loose, cases[trace, run])
         for (trace, run), count in counts.items()
     ]
     first_ns, last_ns = time_range(spans)
-    return Block(
+    return RowGroup(
         rows=len(spans),
         size=size,
         first_ns=first_ns,

@@ -13,9 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from spangate.store import layout, records
-from spangate.store.folders import Bucket, Folder, sync_folder
-from spangate.store.locks import BINARY, try_lock
+from spangate.file_locks import BINARY, try_lock
+from spangate.store import journal_format as records
+from spangate.store import layout
+from spangate.store.filesystem import Folder, S3Folder, sync_folder
 from spangate.store.sealing import expect_resends, seal_elsewhere, seal_finished
 from spangate.trajectory import Span
 
@@ -84,7 +85,7 @@ class Journal:
         deadline = time.monotonic() + CLOSE_WITHIN_S
         with self._lock:
             self._finish_file()
-        if isinstance(self._folder, Bucket):
+        if isinstance(self._folder, S3Folder):
             self._upload(CLOSE_WITHIN_S)
         elif not self._seal_here(deadline):
             # After a moment, as our own sealing thread holds a journal until we have exited.
@@ -97,7 +98,7 @@ class Journal:
         self._lock = threading.RLock()  # a signal handler may trace or flush too
         self._turn = threading.Lock()
         self._size = 0
-        self._encoder = records.Encoder()
+        self._encoder = records.JournalEncoder()
         self._warned = False
         self._unsynced: list[Path] = []
         self._timer: threading.Timer | None = None
@@ -115,7 +116,7 @@ class Journal:
         self._descriptor, self._size = descriptor, 0
         self._write(descriptor, None)
         self._unsynced = [*filter(Path.exists, self._unsynced), path]
-        if isinstance(self._folder, Bucket):
+        if isinstance(self._folder, S3Folder):
             self._timer = threading.Timer(UPLOAD_AFTER_S, self._hand_over)
             _start(self._timer)
         return descriptor
@@ -153,7 +154,7 @@ class Journal:
 
     def _seal_in_turn(self) -> None:
         with self._turn:
-            if isinstance(self._folder, Bucket):
+            if isinstance(self._folder, S3Folder):
                 self._upload(None)
             else:
                 self._seal_here(float("inf"))

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Final
 
 from spangate.errors import InputError
-from spangate.redaction import default_redactor
-from spangate.store import records
-from spangate.store.checksums import DamagedFile
-from spangate.store.folders import Bucket, Folder, folder_at
-from spangate.store.locks import locked, try_lock
-from spangate.store.segment import Segment, segments_in
+from spangate.file_locks import hold_lock, try_lock
+from spangate.redaction import get_default_redactor
+from spangate.store import journal_format as records
+from spangate.store.checksums import DamagedFileError
+from spangate.store.filesystem import Folder, S3Folder, open_folder
+from spangate.store.segment import Segment, list_segments
 
 _RESENDS: Final = "resends"
 _RECENT_SEGMENTS: Final = 16
@@ -24,13 +24,13 @@ _STORE_VARIABLE: Final = "SPANGATE_SEAL"
 
 def sealing_lock(folder: Folder, *, shared: bool) -> AbstractContextManager[bool]:
     """Sealers share it; whoever edits journals or sweeps up after sealers holds it alone."""
-    return locked(folder.workspace / "sealing.lock", shared=shared)
+    return hold_lock(folder.workspace / "sealing.lock", shared=shared)
 
 
 def upkeep_lock(folder: Folder, *, wait: bool) -> AbstractContextManager[bool]:
     """The lock of whoever imports, merges or prunes. Readers and journals never wait for it."""
     folder.workspace.mkdir(parents=True, exist_ok=True)
-    return locked(folder.workspace / "upkeep.lock", wait=wait)
+    return hold_lock(folder.workspace / "upkeep.lock", wait=wait)
 
 
 def expect_resends(folder: Folder) -> None:
@@ -42,12 +42,12 @@ def seal_elsewhere(folder: Folder, *, after_s: float = 0, wait_s: float | None =
     """Seal from a process of its own, which may outlive this one. Say whether it has finished."""
     import subprocess
 
-    if not records.journals_in(folder.workspace):
+    if not records.list_journals(folder.workspace):
         return True
     if getattr(sys, "frozen", False):
         return False  # `sys.executable` is the program itself
     code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as s; s._main({after_s})"
-    location = folder.url if isinstance(folder, Bucket) else str(folder)
+    location = folder.url if isinstance(folder, S3Folder) else str(folder)
     try:
         return not subprocess.Popen(
             [sys.executable, "-c", code, *sys.path],
@@ -63,13 +63,13 @@ def seal_elsewhere(folder: Folder, *, after_s: float = 0, wait_s: float | None =
 
 def _main(after_s: float) -> None:
     time.sleep(after_s)
-    seal_finished(folder_at(os.environ[_STORE_VARIABLE]))
+    seal_finished(open_folder(os.environ[_STORE_VARIABLE]))
 
 
 def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
     """Seal the journals whose writers closed them or died. Say whether the time was enough."""
     damage, goes_on = None, False
-    for journal in reversed(records.journals_in(folder.workspace)):
+    for journal in reversed(records.list_journals(folder.workspace)):
         if time.monotonic() > deadline:
             return False
         try:
@@ -84,7 +84,7 @@ def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
                 goes_on |= _seal(journal, folder)
                 if sys.platform != "win32":  # which deletes no open file
                     journal.unlink()
-        except DamagedFile as error:  # it stays as it is, and must not hold up the others
+        except DamagedFileError as error:  # it stays as it is, and must not hold up the others
             damage = error
             continue
         finally:
@@ -93,8 +93,8 @@ def seal_finished(folder: Folder, deadline: float = float("inf")) -> bool:
     if damage:
         raise damage
     # In a bucket, a merge could bring back what a prune on another machine is erasing.
-    if goes_on and not isinstance(folder, Bucket):
-        from spangate.store.rewriting import merge_conversations
+    if goes_on and not isinstance(folder, S3Folder):
+        from spangate.store.compaction import merge_conversations
 
         with upkeep_lock(folder, wait=False) as ours, suppress(PermissionError, InputError):
             if ours:
@@ -106,22 +106,26 @@ def _seal(journal: Path, folder: Folder) -> bool:
     """Says whether the new segment goes on with a conversation."""
     # The segment takes the journal's name, so that sealing twice stores nothing twice.
     segment = Segment(folder, journal.stem)
-    spans, length = records.read(journal)
+    spans, length = records.read_journal(journal)
     if not spans or segment.exists():
         return False
-    from spangate.store import identities, tiers, writing
+    from spangate.store import duplicates as identities
+    from spangate.store import tiers
+    from spangate.store.parquet import writer as writing
 
-    recent = segments_in(folder)[-_RECENT_SEGMENTS:] if (journal.parent / _RESENDS).exists() else []
+    recent = (
+        list_segments(folder)[-_RECENT_SEGMENTS:] if (journal.parent / _RESENDS).exists() else []
+    )
     if spans := identities.identities_in(recent, like=spans).unseen(spans):
         # A span was redacted knowing only the secrets that its run had shown until then.
         if b"<secret:" in journal.read_bytes():
             with suppress(InputError):
-                default_redactor().remove_repeats(spans)
-        writer = writing.Writer(segment)
+                get_default_redactor().redact_repeats(spans)
+        writer = writing.SegmentWriter(segment)
         writer.index.journal_bytes = length
         histories = [span.history for span in spans if span.history is not None]
         writer.index.resent_bytes = sum(history.resent() for history in histories)
-        rows = map(tiers.split, spans)
+        rows = map(tiers.split_tiers, spans)
         writer.add(writing.by_conversation(rows) if histories else rows)
         writer.publish()
         return writer.index.resent_bytes > 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from spangate.store import index, layout
-from spangate.store.folders import Folder
+from spangate.store.filesystem import Folder
 from spangate.trajectory import Span
 
 T = TypeVar("T")
@@ -36,22 +36,24 @@ class Segment:
         return f"{layout.INDEX_FOLDER}/{self.name}{layout.INDEX_SUFFIX}"
 
     def spans(self) -> Iterator[Span]:
-        from spangate.store.reading import Reader
+        from spangate.store.parquet.reader import SegmentReader
 
-        with Reader(self) as reader:
+        with SegmentReader(self) as reader:
             for block in range(reader.blocks):
                 yield from reader.spans(block)
 
-    def read_index(self) -> index.Index:
+    def read_index(self) -> index.SegmentIndex:
         try:
             content = self.folder.read(self.index_file)
         except FileNotFoundError:
-            from spangate.store.reading import Reader
+            from spangate.store.parquet.reader import SegmentReader
 
             # The index only saves time: a Parquet file that was copied alone works too.
-            with Reader(self) as reader:
+            with SegmentReader(self) as reader:
                 blocks = map(reader.spans, range(reader.blocks))
-                return index.Index([index.describe(b, sum(map(index.size_of, b))) for b in blocks])
+                return index.SegmentIndex(
+                    [index.describe(b, sum(map(index.estimate_size, b))) for b in blocks]
+                )
         return index.decode(content, f"{self.folder}/{self.index_file}")
 
     def exists(self) -> bool:
@@ -67,14 +69,16 @@ class Segment:
             self.folder.delete(name)
 
 
-def segments_in(folder: Folder) -> list[Segment]:
+def list_segments(folder: Folder) -> list[Segment]:
     """The oldest first."""
     suffix = layout.SPANS_SUFFIX
     names = [name for name in folder.names() if name.endswith(suffix) and name[0] not in "._"]
     return [Segment(folder, name.removesuffix(suffix)) for name in sorted(names)]
 
 
-def scan(folder: Folder, read: Callable[[Segment], T], done: set[str] | None = None) -> Iterator[T]:
+def scan_segments(
+    folder: Folder, read: Callable[[Segment], T], done: set[str] | None = None
+) -> Iterator[T]:
     """Read each segment, and whichever replace those that vanish meanwhile.
 
     No span is missed; some may come twice. Segments named in `done` are skipped, and the names
@@ -84,7 +88,7 @@ def scan(folder: Folder, read: Callable[[Segment], T], done: set[str] | None = N
     listings = 2  # one that runs beside a merge can miss both the old file and the new
     while listings:
         listings -= 1
-        for segment in segments_in(folder):
+        for segment in list_segments(folder):
             if segment.name not in done:
                 try:
                     yield read(segment)

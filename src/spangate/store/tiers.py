@@ -9,12 +9,12 @@ from itertools import accumulate, takewhile
 from typing import Final
 
 from spangate import conventions
-from spangate.history import History, joined
-from spangate.redaction import summarise
-from spangate.redaction.markers import cut_items
-from spangate.redaction.tiers import SUMMARY_LIMIT, shorten
+from spangate.jsonutil import Json, dump, parse
+from spangate.message_history import History, join_json_array
+from spangate.redaction import truncate_to_summary
+from spangate.redaction.markers import format_items_cut
+from spangate.redaction.truncation import MAX_SUMMARY_TIER_CHARS, truncate_json
 from spangate.trajectory import Span
-from spangate.values import Json, dump, parse
 
 # A row of the full tier. Its texts are null where the summary holds the whole.
 FULL_COLUMNS: Final = (
@@ -43,12 +43,12 @@ _FACTS: Final = frozenset(
 _IDENTIFIER: Final = re.compile(r"[!-~]{0,64}")
 
 
-def split(span: Span) -> Row:
+def split_tiers(span: Span) -> Row:
     """A span's summary tier, and the whole of each text that the summary cuts."""
     size = (
         len(span.input_json or "") + len(span.output_json or "") + len(span.attributes_json or "")
     )
-    if size <= SUMMARY_LIMIT and span.history is None and not span.error_message:
+    if size <= MAX_SUMMARY_TIER_CHARS and span.history is None and not span.error_message:
         return span, NOTHING_CUT
     input_json = _summary_of(span.history) if span.history else _shorter(span.input_json)
     output_json = _shorter(span.output_json)
@@ -76,7 +76,7 @@ def split(span: Span) -> Row:
     )
 
 
-def meta(span: Span) -> Span:
+def keep_meta(span: Span) -> Span:
     """A span without its prose. Digests, labels, facts, numbers and identifiers stay."""
     bare = copy(span)
     bare.input_json = bare.output_json = bare.error_message = bare.history = None
@@ -92,20 +92,20 @@ def _summary_of(history: History) -> str:
     messages = history.messages()
     head, tail = _reach(messages), _reach(reversed(messages))
     if (middle := len(messages) - head - tail) > 0:
-        messages[head:-tail] = [dump(cut_items(1))] * middle
-    return shorten(joined(messages), SUMMARY_LIMIT)
+        messages[head:-tail] = [dump(format_items_cut(1))] * middle
+    return truncate_json(join_json_array(messages), MAX_SUMMARY_TIER_CHARS)
 
 
 def _reach(messages: Iterable[str]) -> int:
     """How many of these a summary could keep at most, and one more."""
-    sizes = accumulate(min(len(message), SUMMARY_LIMIT // 4) for message in messages)
-    return sum(1 for _ in takewhile(lambda size: size <= SUMMARY_LIMIT, sizes)) + 1
+    sizes = accumulate(min(len(message), MAX_SUMMARY_TIER_CHARS // 4) for message in messages)
+    return sum(1 for _ in takewhile(lambda size: size <= MAX_SUMMARY_TIER_CHARS, sizes)) + 1
 
 
 def _shorter(json_text: str | None) -> str | None:
     if not json_text:
         return None
-    summary, cut = summarise(json_text)
+    summary, cut = truncate_to_summary(json_text)
     return summary if cut and summary != json_text else None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from spangate.errors import InputError
-from spangate.values import Json
+from spangate.jsonutil import Json
 
 # ADK makes these calls itself, to ask the client, and leaves them out of its own evaluation.
 _FRAMEWORK_CALLS: Final = ("adk_request_confirmation", "adk_request_credential")
@@ -16,7 +16,7 @@ def is_eval_set(content: Json) -> bool:
     return isinstance(content, dict) and _get(content, "eval_cases") is not None
 
 
-def as_suite(eval_set: Json, file: Path) -> Json:
+def convert_eval_set(eval_set: Json, file: Path) -> Json:
     try:
         cases = [_case(case) for case in _get(eval_set, "eval_cases")]
     except (AttributeError, KeyError, TypeError):

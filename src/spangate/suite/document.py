@@ -10,15 +10,15 @@ from pathlib import Path
 import msgspec
 
 from spangate.errors import InputError
-from spangate.readers.text import read_text
-from spangate.values import Json
+from spangate.jsonutil import Json
+from spangate.readers.input_file import read_text
 
 Place = Sequence[str | int]
 
 _LAYOUT_SPACE = re.compile(r"^[ \xa0-]*(?:\w+:\xa0)?", re.MULTILINE)
 
 
-class Document:
+class SuiteDocument:
     def __init__(self, file: Path) -> None:
         self.file = file
         # Text that was copied from a page has no-break spaces where YAML needs plain ones.
@@ -27,11 +27,11 @@ class Document:
     def value(self) -> Json:
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(self.text)
-        from spangate.suite.yaml_text import value_of
+        from spangate.suite.yaml_parser import parse_yaml
 
-        return value_of(self.text, self.file)
+        return parse_yaml(self.text, self.file)
 
     def error(self, place: Place, problem: str, remedy: str | None = None) -> InputError:
-        from spangate.suite.yaml_text import line_of
+        from spangate.suite.yaml_parser import find_line
 
-        return InputError(problem, file=self.file, line=line_of(self.text, place), remedy=remedy)
+        return InputError(problem, file=self.file, line=find_line(self.text, place), remedy=remedy)

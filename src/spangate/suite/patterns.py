@@ -37,7 +37,7 @@ def compile_pattern(pattern: str) -> Callable[[bytes], object]:
 
 
 @lru_cache(maxsize=4096)
-def names_tool(glob: str, tool: str) -> bool:
+def matches_tool(glob: str, tool: str) -> bool:
     """Whether a name or glob fits a tool, with or without its server, as in `mcp__db__drop`."""
     own_name = tool.rpartition("__")[2]
     return glob == tool or fnmatchcase(tool, glob) or fnmatchcase(own_name, glob)

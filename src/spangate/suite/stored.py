@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from spangate.redaction import default_redactor
-from spangate.suite.model import Case, Check, Suite
-from spangate.values import Json, dump, parse
+from spangate.jsonutil import Json, dump, parse
+from spangate.redaction import get_default_redactor
+from spangate.suite.sections import Case, Check, Suite
 
 # Stored as pairs, or redaction would take all that stands under a name such as `get_password`.
 _NAMED: Final = ("tools", "patterns", "checks", "prices")
@@ -39,12 +39,12 @@ class StoredSuite(Suite, frozen=True, dict=True):
     # What `same_args` said, by a digest of its arguments.
     comparisons: dict[str, bool] = field(default_factory=dict)
 
-    def comparer(self, reference: str) -> Callable[[Json, Json], object]:
-        return lambda *pair: self.comparisons.get(comparison_key(reference, *pair))
+    def load_comparator(self, reference: str) -> Callable[[Json, Json], object]:
+        return lambda *pair: self.comparisons.get(make_comparison_key(reference, *pair))
 
     def redacted_json(self) -> str:
         """The text that is stored."""
-        return default_redactor().json(dump(_as_data(self)))
+        return get_default_redactor().json(dump(_as_data(self)))
 
     @staticmethod
     def from_json(text: str) -> StoredSuite | None:
@@ -57,12 +57,12 @@ class StoredSuite(Suite, frozen=True, dict=True):
             return None
 
 
-def comparison_key(reference: str, expected: Json, actual: Json) -> str:
+def make_comparison_key(reference: str, expected: Json, actual: Json) -> str:
     """Names one call of a `same_args` function, whose arguments are redacted already."""
     return _digest([reference, expected, actual])
 
 
-def part_for(suite: Suite, case: Case) -> StoredSuite:
+def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
     """All that grading this case needs. How a trial is set up is left out."""
     case = replace(case, goal=None, initial_snapshot=None, faults=(), replay=None, live=())
     part = replace(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from spangate.testing.captured import Captured
+    from spangate.testing.captured_runs import Captured
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,7 +20,7 @@ def spangate_runs(
     tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config
 ) -> Iterator[Captured]:
     """The agent runs that this test traces, with assertions on their invariants and paths."""
-    from spangate.testing.captured import capture
+    from spangate.testing.captured_runs import capture
 
     suite = pytestconfig.getini("spangate_suite")
     # Not under `tmp_path`, which is often the agent's workspace.

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from spangate.cli import alerting, common
+from spangate.cli import alert_options as alerting
+from spangate.cli import options as common
 
 if TYPE_CHECKING:
-    from spangate.alerts import Policy
+    from spangate.alerts import AlertPolicy
     from spangate.alerts.webhooks import Webhook
 
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def command(
     sources: tuple[str, ...],
     suite: str | None,
-    policy: Policy,
+    policy: AlertPolicy,
     webhooks: list[Webhook],
     output: str,
 ) -> int:
@@ -30,20 +31,20 @@ def command(
     They are a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of success
     and a run past its cost cap. Exits 2 when any fires.
     """
-    from spangate.alerts import Watch
-    from spangate.report.alerts import alerts_lines
-    from spangate.scoring.evaluation import evaluate
+    from spangate.alerts import SlidingWindow
+    from spangate.report.commands.alerts import alerts_lines
+    from spangate.results.evaluation import evaluate
 
     with common.progress("runs graded") as advance:
         evaluation = evaluate(*sources, suite=suite, progress=advance)
-    watch = Watch.over(evaluation.runs, policy, evaluation.suite)
+    watch = SlidingWindow.over(evaluation.runs, policy, evaluation.suite)
     alerts, notes = watch.alerts(), watch.notes()
     if output == "json":
         common.print_json({"alerts": alerts, "notes": notes})
     else:
         common.print_lines(alerts_lines(alerts, *watch.runs(), notes))
     if webhooks:
-        from spangate.alerts.episodes import tell_once
+        from spangate.alerts.notifier import notify_webhooks
 
-        tell_once(alerts, webhooks, sources, watch)
+        notify_webhooks(alerts, webhooks, sources, watch)
     return common.WARNING if alerts else 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from spangate.cli import common, verdicts
+from spangate.cli import gating_options as verdicts
+from spangate.cli import options as common
 
 
 @click.command("check")
@@ -30,11 +31,11 @@ def command(
 
     Exit codes: 0 all match, 2 deviations, 4 a forbidden tool was called, 3 bad input.
     """
-    from spangate.gating import samples
-    from spangate.gating.paths import check_paths, check_sources, examine_rows
-    from spangate.gating.spec import read_spec, suite_of
-    from spangate.report.verdicts.check import check_page
+    from spangate.demo import samples
+    from spangate.gating.path_check import check_paths, check_sources, examine_rows
+    from spangate.report.commands.check import describe_check
     from spangate.suite import Suite
+    from spangate.suite.spec import convert_spec, load_spec
 
     if print_sample_spec:
         common.print_json(samples.SPEC)
@@ -44,13 +45,13 @@ def command(
     sources += results
     verdicts.require_one(sample, [sources, spec or suite] if sample else [sources], "--results")
     if spec:
-        report = check_sources(sources, read_spec(spec), where, is_spec=True)
+        report = check_sources(sources, load_spec(spec), where, is_spec=True)
     elif sources:
         report = check_sources(
             sources, Suite.load(suite) if suite else Suite(), where, is_spec=False
         )
     else:
-        cases = suite_of(samples.SPEC)
+        cases = convert_spec(samples.SPEC)
         report = check_paths(examine_rows(samples.paths(), cases), cases)
-    verdicts.show(output, report, lambda: check_page(report))
+    verdicts.show(output, report, lambda: describe_check(report))
     return report.exit_code

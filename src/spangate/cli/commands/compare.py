@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from spangate.cli import common
+from spangate.cli import options as common
 
 
 @click.command("compare", short_help="Say what differs between versions or weeks, and why.")
@@ -23,9 +23,9 @@ def command(
     output: str,
 ) -> int:
     """Set each value of a dimension against a reference, and split the change by cause."""
-    from spangate.report.comparison import comparison_lines
-    from spangate.scoring.comparison import compare
-    from spangate.scoring.evaluation import evaluate
+    from spangate.report.commands.comparison import comparison_lines
+    from spangate.results.evaluation import evaluate
+    from spangate.results.slice_comparison import compare
 
     with common.progress("runs graded") as advance:
         evaluation = evaluate(*sources, suite=suite, by=by, jobs=jobs, progress=advance)

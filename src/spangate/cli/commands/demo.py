@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from spangate.cli import common
-from spangate.report.terminal import printable
+from spangate.cli import options as common
+from spangate.report.display import escape_controls
 
 
 @click.command("demo", short_help="See the whole job in seconds, with no key or network.")
@@ -20,5 +20,5 @@ def command(folder: Path) -> int:
     with common.progress("trials") as advance:
         results = tour.run_demo(folder, advance)
     common.print_lines(tour.story(folder, results))
-    common.print_lines(["", printable(f"The report is in {tour.report(folder, results)}")])
+    common.print_lines(["", escape_controls(f"The report is in {tour.report(folder, results)}")])
     return 0

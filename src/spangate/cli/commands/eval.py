@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from spangate.cli import common
+from spangate.cli import options as common
 
 
 @click.command("eval", short_help="Grade runs: a card for each, and their summary.")
@@ -43,25 +43,25 @@ def command(
     """Grade the runs in SRC: any mix of stores, files, folders and globs, or - for stdin."""
     from msgspec.structs import replace
 
-    from spangate.report.evaluation import evaluation_json, evaluation_lines
-    from spangate.scoring.evaluation import evaluate
+    from spangate.parallel import ProcessPool
+    from spangate.report.commands.evaluation import encode_evaluation, evaluation_lines
+    from spangate.results.evaluation import evaluate
     from spangate.scoring.judge import Judge
     from spangate.suite import Suite
-    from spangate.workers import Processes
 
     if judge_url and judge is None:
         raise click.UsageError("--judge-url needs --judge MODEL")
     if results:
-        from spangate.gating.outputs import check_output
+        from spangate.report.overwrite_guard import guard_output_file
 
-        check_output(results, "results file", [*sources, suite])
+        guard_output_file(results, "results file", [*sources, suite])
     rubric = Suite.load(suite) if suite else Suite()
     rubric = replace(
         rubric,
         case_attribute=case_attribute or rubric.case_attribute,
         trial_attribute=trial_attribute or rubric.trial_attribute,
     )
-    workers = click.get_current_context().with_resource(Processes(jobs))
+    workers = click.get_current_context().with_resource(ProcessPool(jobs))
     with common.progress("runs graded") as advance:
         evaluation = evaluate(
             *sources,
@@ -81,7 +81,7 @@ def command(
     pass_rate = 0 if min_pass_rate is None else evaluation.newest_pass_rate or 0
     missed = min_pass_rate is not None and pass_rate < min_pass_rate
     if output == "json":
-        sys.stdout.buffer.writelines(evaluation_json(evaluation, workers))
+        sys.stdout.buffer.writelines(encode_evaluation(evaluation, workers))
     else:
         verdict = [f"BLOCK: {pass_rate:.1%} passed, under {min_pass_rate:.1%}"] if missed else []
         common.print_lines([*verdict, *evaluation_lines(evaluation)])

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from spangate.cli import common
+from spangate.cli import options as common
 from spangate.errors import InputError
 
 
@@ -14,14 +14,16 @@ def command(code: str | None, suite: str | None, output: str) -> int:
     """Explain CODE, or list the codes of a category or all of them."""
     from difflib import get_close_matches
 
-    from spangate.report import codes
-    from spangate.rules.registry import rules_for
+    from spangate.report.commands import explain as codes
+    from spangate.rules.registry import load_rules
     from spangate.suite import Suite
 
-    rules = rules_for(Suite.load(suite) if suite else Suite())
+    rules = load_rules(Suite.load(suite) if suite else Suite())
     name = (code or "").lower()
     pages = [
-        codes.page_of(rules[each]) for each in sorted(rules) if name in ("", each, *each.split("."))
+        codes.parse_explanation(rules[each])
+        for each in sorted(rules)
+        if name in ("", each, *each.split("."))
     ]
     if not pages:
         close = get_close_matches(name, rules, n=1)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from spangate.cli import common, verdicts
+from spangate.cli import gating_options as verdicts
+from spangate.cli import options as common
 from spangate.errors import InputError
 
 
@@ -38,25 +39,27 @@ def command(
 
     Exit codes: 0 stable, 2 flaky cases, 4 too few trials to judge, 3 bad input.
     """
-    from spangate.gating import samples
-    from spangate.gating.errored import error_causes
+    from spangate.demo import samples
+    from spangate.gating.errored_trials import describe_errors
     from spangate.gating.flakes import find_flakes
     from spangate.gating.quarantine import write_stubs
-    from spangate.gating.sources import load_side, load_suite
-    from spangate.report.verdicts.flakes import flakes_page
+    from spangate.gating.trial_sources import load_suite, load_trials
+    from spangate.report.commands.flakes import describe_flakes
 
     sources += results
     verdicts.require_one(sample, [sources], "--results")
     if quarantine_out:
-        from spangate.gating.outputs import check_output
+        from spangate.report.overwrite_guard import guard_output_file
 
-        check_output(quarantine_out, "quarantine file", [*sources, suite])
+        guard_output_file(quarantine_out, "quarantine file", [*sources, suite])
     given = samples.candidate() if sample else sources
-    trials, notes = load_side(given, load_suite(suite), where, None)
+    trials, notes = load_trials(given, load_suite(suite), where, None)
     if trials and all(trial.errored for trial in trials):
-        raise InputError(f"no case was evaluated, as every trial errored: {error_causes(trials)}")
+        raise InputError(
+            f"no case was evaluated, as every trial errored: {describe_errors(trials)}"
+        )
     flakes = find_flakes(trials, k=k, min_trials=min_trials, notes=notes)
     if quarantine_out:
         write_stubs(quarantine_out, flakes.stubs)
-    verdicts.show(output, flakes.as_json(), lambda: flakes_page(flakes))
+    verdicts.show(output, flakes.as_json(), lambda: describe_flakes(flakes))
     return flakes.exit_code

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from spangate.cli import common, verdicts
+from spangate.cli import gating_options as verdicts
+from spangate.cli import options as common
 
 
 def _day(_: click.Context, __: click.Parameter, text: str | None) -> date:
@@ -39,8 +40,9 @@ def command(
 
     Exit codes: 0 PASS, 2 WARN, 4 BLOCK, 3 bad input or nothing to compare.
     """
-    from spangate.gating import gate, samples
-    from spangate.report.verdicts.gate import gate_page
+    from spangate.demo import samples
+    from spangate.gating import gate
+    from spangate.report.commands.gate import describe_gate
 
     verdicts.require_one(sample, [baseline, candidate], "--baseline and --candidate")
     options = {name: value for name, value in given.items() if value is not None}
@@ -48,5 +50,5 @@ def command(
         verdict = gate(samples.baseline(), samples.candidate(), **options)
     else:
         verdict = gate(baseline, candidate, **options)
-    verdicts.show(output, verdict, lambda: gate_page(verdict))
+    verdicts.show(output, verdict, lambda: describe_gate(verdict))
     return verdict.exit_code

@@ -7,9 +7,9 @@ from itertools import chain
 
 import click
 
-from spangate.cli import common
-from spangate.report.terminal import printable
-from spangate.words import count
+from spangate.cli import options as common
+from spangate.report.display import escape_controls
+from spangate.text import pluralize
 
 
 @click.command("import")
@@ -29,11 +29,11 @@ def command(sources: tuple[str, ...], into: str, jobs: int | None, output: str) 
     The sources are never changed. Spans that the store holds already are skipped, and if any
     source cannot be read, nothing is stored.
     """
-    from spangate.rebuild.inputs import stream
-    from spangate.rebuild.loading import nothing_in
+    from spangate.parallel import ProcessPool
+    from spangate.sources.runs import no_runs_error
+    from spangate.sources.source_set import stream_spans
     from spangate.store import Store
     from spangate.trajectory import Span
-    from spangate.workers import Processes
 
     read = 0
 
@@ -45,16 +45,16 @@ def command(sources: tuple[str, ...], into: str, jobs: int | None, output: str) 
                     advance(1000)
                 yield span
 
-    with Processes(jobs) as workers:
-        spans = stream(sources, workers)
+    with ProcessPool(jobs) as workers:
+        spans = stream_spans(sources, workers)
         if (first := next(spans, None)) is None:
-            raise nothing_in(sources, "import")
+            raise no_runs_error(sources, "import")
         store = Store(into, create=True)
         added = store.add(counted(chain([first], spans)))
     if output == "json":
         common.print_json({"read": read, "added": added, "skipped": read - added})
     else:
         skipped = f"; {read - added:,} were there already" if read > added else ""
-        place = printable(str(store))
-        common.print_lines([f"Stored {count(added, 'span')} in {place}{skipped}."])
+        place = escape_controls(str(store))
+        common.print_lines([f"Stored {pluralize(added, 'span')} in {place}{skipped}."])
     return 0

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from spangate.cli import common
+from spangate.cli import options as common
 from spangate.errors import InputError
 from spangate.files import write_atomically
-from spangate.report.terminal import printable
+from spangate.report.display import escape_controls
 
 _JOB = ".github/workflows/spangate.yml"
 # Where each file goes, and its name in `runner/starter`.
@@ -43,7 +43,7 @@ def command(folder: Path) -> int:
     written = [f"  {folder / name}" for name in _FILES]
     run = "  spangate run suite.yaml --agent agent:solve --trials 3 --store runs"
     todo = [] if origin else ["", f"In {folder / _JOB}, fill in where CI gets spangate from."]
-    common.print_lines(map(printable, ["Wrote:", *written, "", "Next:", *enter, run, *todo]))
+    common.print_lines(map(escape_controls, ["Wrote:", *written, "", "Next:", *enter, run, *todo]))
     return 0
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from spangate.cli import common
-from spangate.report.terminal import printable
-from spangate.words import count
+from spangate.cli import options as common
+from spangate.report.display import escape_controls
+from spangate.text import pluralize
 
 
 @click.command("promote", short_help="Turn a failed run into a case of the suite.")
@@ -25,13 +25,13 @@ from spangate.words import count
 @common.output()
 def command(source: str, run_id: str | None, file: Path, case_id: str | None, output: str) -> int:
     """Add a redacted case with the run's goal, its tool results and what must not recur."""
+    from spangate.results.single_run import grade_single_run
     from spangate.runner.promotion import promote
-    from spangate.scoring.single import grade_one
     from spangate.suite import Suite
 
     is_new = not file.exists() or not file.read_bytes().strip()
     suite = Suite(folder=str(file.absolute().parent)) if is_new else Suite.load(file)
-    done = promote(*grade_one([source], run_id, suite), suite, file, case_id)
+    done = promote(*grade_single_run([source], run_id, suite), suite, file, case_id)
     if output == "json":
         common.print_json(done._asdict() | {"recording": done.recording and str(done.recording)})
         return 0
@@ -39,10 +39,10 @@ def command(source: str, run_id: str | None, file: Path, case_id: str | None, ou
     if done.must_not_recur:
         lines.append(f"It fails if this recurs: {', '.join(done.must_not_recur)}.")
     if done.recording:
-        lines.append(f"It replays {count(done.calls, 'call')} from {done.recording}.")
+        lines.append(f"It replays {pluralize(done.calls, 'call')} from {done.recording}.")
     lines += [
         *done.notes,
         f"Try it: spangate run {file} --case {done.case_id} --agent MODULE:FUNCTION",
     ]
-    common.print_lines(map(printable, lines))
+    common.print_lines(map(escape_controls, lines))
     return 0

@@ -6,7 +6,7 @@ import math
 
 import click
 
-from spangate.cli import common
+from spangate.cli import options as common
 
 
 def _days(context: click.Context, option: click.Parameter, days: float | None) -> float | None:
@@ -53,15 +53,15 @@ def command(
     """
     from msgspec.structs import asdict
 
-    from spangate.report.upkeep import pruned_lines
+    from spangate.report.commands.prune import pruned_lines
     from spangate.store import Store, layout
-    from spangate.store.pruning import prune
+    from spangate.store.retention import prune
 
     opened, erase = Store(store), None
     if runs or tenants:
-        from spangate.rebuild.erasing import erasure
+        from spangate.sources.erasure import plan_erasure
 
-        erase = erasure(opened, runs, tenants)
+        erase = plan_erasure(opened, runs, tenants)
     else:
         summary_days = layout.SUMMARY_DAYS if summary_days is None else summary_days
         full_days = layout.FULL_DAYS if full_days is None else full_days

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from spangate.cli import common, verdicts
+from spangate.cli import gating_options as verdicts
+from spangate.cli import options as common
 
 
 @click.command("report", short_help="Write one HTML page that opens offline.")
@@ -30,8 +31,8 @@ from spangate.cli import common, verdicts
 @common.output()
 def command(sources: tuple[str, ...], out: str, output: str, **given: Any) -> int:
     """Grade the runs in SRC and write a report. It exits 0 whatever the verdict."""
+    from spangate.report.display import escape_controls
     from spangate.report.html import write_report
-    from spangate.report.terminal import printable
 
     options = {name: value for name, value in given.items() if value is not None}
     with common.progress("runs graded") as advance:
@@ -40,5 +41,5 @@ def command(sources: tuple[str, ...], out: str, output: str, **given: Any) -> in
     if output == "json":
         common.print_json({"report": str(path), "bytes": size})
     else:
-        common.print_lines([printable(f"Wrote {path} ({size / 1e6:.1f} MB)")])
+        common.print_lines([escape_controls(f"Wrote {path} ({size / 1e6:.1f} MB)")])
     return 0

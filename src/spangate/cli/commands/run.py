@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from spangate.cli import BAD_INPUT, common
-from spangate.report.terminal import printable
-from spangate.words import count
+from spangate.cli import BAD_INPUT
+from spangate.cli import options as common
+from spangate.report.display import escape_controls
+from spangate.text import pluralize
 
 if TYPE_CHECKING:
-    from spangate.gating.adaptive import Request
-    from spangate.runner.driver import Driver, Results
+    from spangate.gating.adaptive import TrialRequest
+    from spangate.runner.parent.suite_runner import SuiteResults, SuiteRunner
 
 _POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 
@@ -65,43 +66,43 @@ def command(
 
     Exit codes: 0 fine, 2 WARN or stopped by --max-cost, 4 BLOCK, 3 bad input or no verdict.
     """
-    from spangate.gating.policy import Policy
     from spangate.gating.quarantine import read_quarantine
-    from spangate.runner.driver import Driver
-    from spangate.runner.invocations import Invocation
-    from spangate.runner.plan import Plan, fault_kinds
-    from spangate.settings import project_file
+    from spangate.gating.thresholds import GatePolicy
+    from spangate.runner.parent.invocations import Invocation
+    from spangate.runner.parent.plan import RunPlan, parse_fault_kinds
+    from spangate.runner.parent.suite_runner import SuiteRunner
+    from spangate.settings import find_project_file
     from spangate.store import Store
     from spangate.suite import Suite
 
-    options["faults"] = fault_kinds(options["faults"])
+    options["faults"] = parse_fault_kinds(options["faults"])
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if not resume and ("agent" in given) == ("command" in given):
         raise click.UsageError("Give either --agent or --command.", click.get_current_context())
     if output == "markdown" and "against" not in given:
         raise click.UsageError("--output markdown needs --against.", click.get_current_context())
     suite = Suite.load(suite_file)
-    policy = Policy(quarantine=read_quarantine(quarantine) if quarantine else ())
+    policy = GatePolicy(quarantine=read_quarantine(quarantine) if quarantine else ())
     if resume:
         invocation = Invocation.resume(Store(store), suite, given)
     else:
-        invocation = Invocation.begin(Store(store, create=True), Plan(**given))
+        invocation = Invocation.begin(Store(store, create=True), RunPlan(**given))
     if "trials" in given and "against" in given:
         _tell("With --against the gate chooses how many trials to run, so --trials is not used.")
-    driver = Driver(suite, invocation, resume, jobs, policy, keeps_output=verbose, ray=ray)
+    driver = SuiteRunner(suite, invocation, resume, jobs, policy, keeps_output=verbose, ray=ray)
     driver.removed_cases = invocation.plan.removed_cases(suite, suite_file)
     if click.get_current_context().get_parameter_source("case") is ParameterSource.DEFAULT_MAP:
-        driver.case_source = str(project_file())
+        driver.case_source = str(find_project_file())
     return _report(_drive(driver), store, min_pass_rate, output)
 
 
-def _drive(driver: Driver) -> Results:
+def _drive(driver: SuiteRunner) -> SuiteResults:
     plan = driver.invocation.plan
     due = len(plan.cases(driver.suite)) * plan.trials * max(len(plan.faults), 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with common.progress("trials", None if plan.against else due) as advance:
 
-        def on_trial(request: Request, printed: str) -> None:
+        def on_trial(request: TrialRequest, printed: str) -> None:
             for line in printed.splitlines():
                 _tell(f"[{request.case_id} {request.side} {request.trial}] {line}")
             advance(1)
@@ -114,20 +115,20 @@ def _drive(driver: Driver) -> Results:
             raise
 
 
-def _report(results: Results, store: str, min_pass_rate: float | None, output: str) -> int:
-    from spangate.gating.errored import error_causes
-    from spangate.gating.trials import trial_of
+def _report(results: SuiteResults, store: str, min_pass_rate: float | None, output: str) -> int:
+    from spangate.gating.errored_trials import describe_errors
+    from spangate.gating.trials import build_trial
 
     verdict, pass_rate = results.verdict, results.candidate.summary.pass_rate or 0
-    trials = list(map(trial_of, results.candidate.runs))
+    trials = list(map(build_trial, results.candidate.runs))
     lost, errors = sum(bool(trial.errored) for trial in trials), list(results.errors)
     missed = min_pass_rate is not None and pass_rate < min_pass_rate
     at_best = (lost + sum(trial.passed is True for trial in trials)) / (len(trials) or 1)
     if lost and (lost == len(trials) or (missed and at_best >= (min_pass_rate or 0))):
         missed = False
         errors.append(
-            f"too little is left to decide, as {lost:,} of {count(len(trials), 'trial')} errored: "
-            + error_causes(trials)
+            f"too little is left to decide, as {lost:,} of {pluralize(len(trials), 'trial')} errored: "
+            + describe_errors(trials)
         )
     if output == "json":
         common.print_json(_document(results))
@@ -143,11 +144,11 @@ def _report(results: Results, store: str, min_pass_rate: float | None, output: s
     return common.WARNING if results.unfinished or (verdict and verdict.exit_code) else 0
 
 
-def _document(results: Results) -> dict[str, Any]:
+def _document(results: SuiteResults) -> dict[str, Any]:
     """That of `eval` for the candidate, with that of `gate` laid over it."""
     from msgspec.structs import asdict
 
-    from spangate.scoring.faults import fault_table
+    from spangate.results.fault_table import count_faults
 
     document = results.candidate.document()
     notes = [*results.notices, *document["notes"]]
@@ -157,39 +158,38 @@ def _document(results: Results) -> dict[str, Any]:
     return document | {
         "invocation": results.invocation,
         "unfinished": results.unfinished,
-        "faults": fault_table(results.candidate.runs),
+        "faults": count_faults(results.candidate.runs),
         "notes": notes,
     }
 
 
-def _lines(results: Results, store: str, output: str) -> list[str]:
-    from spangate.report.evaluation import evaluation_lines
-    from spangate.report.trials import fault_lines
-    from spangate.scoring.faults import fault_table
+def _lines(results: SuiteResults, store: str, output: str) -> list[str]:
+    from spangate.report.commands.evaluation import evaluation_lines, fault_lines
+    from spangate.results.fault_table import count_faults
 
     notes = list(results.notices)
     if results.verdict is None:
         lines = list(evaluation_lines(results.candidate))
     else:
-        from spangate.report.verdicts import render
-        from spangate.report.verdicts.gate import gate_page
+        from spangate.report.commands.gate import describe_gate
+        from spangate.report.renderers import render
 
-        lines = render(gate_page(results.verdict), output)
+        lines = render(describe_gate(results.verdict), output)
         notes += results.candidate.suite_notes
     if output == "markdown":
         for notice in notes:
             _tell(notice)
         return lines
-    if rows := fault_table(results.candidate.runs):
+    if rows := count_faults(results.candidate.runs):
         lines += ["", *fault_lines(rows)]
     if results.unfinished:
         notes.append(
-            f"--max-cost left {count(results.unfinished, 'trial')} undone; "
+            f"--max-cost left {pluralize(results.unfinished, 'trial')} undone; "
             "raise it and add --resume to go on."
         )
     notes.append(f"Stored in {store} as invocation {results.invocation}.")
-    return [*lines, "", *map(printable, notes)]
+    return [*lines, "", *map(escape_controls, notes)]
 
 
 def _tell(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    print(escape_controls(line), file=sys.stderr)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from spangate.cli import alerting, common
+from spangate.cli import alert_options as alerting
+from spangate.cli import options as common
 from spangate.errors import InputError, require_extra
 
 if TYPE_CHECKING:
-    from spangate.alerts import Policy
+    from spangate.alerts import AlertPolicy
     from spangate.alerts.webhooks import Webhook
 
 _PORT = click.IntRange(0, 65535)
@@ -77,7 +78,7 @@ def command(
     no_grpc: bool,
     token: str | None,
     suite: str | None,
-    policy: Policy,
+    policy: AlertPolicy,
     webhooks: list[Webhook],
     summary_days: float | None,
     full_days: float | None,
@@ -92,23 +93,23 @@ def command(
     require_extra("server", "starlette", "uvicorn", "prometheus_client")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would print a port in use as a crash
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one heap, which upkeep trims
-    from spangate.server.live import MOST_RUNS, Live
-    from spangate.server.serving import Address, serve
-    from spangate.server.upkeep import Retention
+    from spangate.server.app import ListenAddress, serve
+    from spangate.server.live_grader import MAX_LIVE_RUNS, LiveGrader
+    from spangate.server.maintenance import RetentionPeriods
     from spangate.store import Store
     from spangate.suite import Suite
 
-    address = Address(host.strip("[]"), port, None if no_grpc else grpc_port, token)
+    address = ListenAddress(host.strip("[]"), port, None if no_grpc else grpc_port, token)
     rubric = Suite.load(suite) if suite else None
-    live = Live(
+    live = LiveGrader(
         Store(store, create=True),
         rubric,
         policy,
-        most_runs=live_runs or MOST_RUNS,
+        most_runs=live_runs or MAX_LIVE_RUNS,
         quiet_s=quiet_after,
     )
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     logging.getLogger("spangate").setLevel(logging.INFO)
-    serve(live, address, Retention(summary_days, full_days), webhooks)
+    serve(live, address, RetentionPeriods(summary_days, full_days), webhooks)
     return 0

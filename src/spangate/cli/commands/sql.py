@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from spangate.cli import common
-from spangate.words import count
+from spangate.cli import options as common
+from spangate.text import pluralize
 
 _MOST_TABLE_ROWS = 1000
 
@@ -27,28 +27,29 @@ def command(store: str, query: str, suite: str | None, output: str) -> int:
     """
     from itertools import islice
 
-    from spangate.report import tables
-    from spangate.store import Store, querying
+    from spangate.report.commands import sql as tables
+    from spangate.results import sql as querying
+    from spangate.store import Store
 
     opened = Store(store)
 
     def runs() -> querying.View:
-        from spangate.scoring.cards import Card
-        from spangate.scoring.evaluation import evaluate
+        from spangate.results.evaluation import evaluate
+        from spangate.scoring.card import Card
 
         if not opened.segments() and not opened.unsealed():
             return querying.View(Card, [])
         with common.progress("runs") as advance:
             return querying.View(Card, evaluate(store, suite=suite, progress=advance).runs)
 
-    with querying.query(opened, query, runs=runs) as (columns, rows):
+    with querying.run_query(opened, query, runs=runs) as (columns, rows):
         if output == "text":
             shown = list(islice(rows, _MOST_TABLE_ROWS))
             more = next(rows, None) is not None
-            total = count(len(shown), "row")
+            total = pluralize(len(shown), "row")
             footer = f"The first {total}; --output csv or json gives all." if more else total
             common.print_lines([*tables.as_table(columns, shown), "", footer])
         else:
-            render = tables.as_csv if output == "csv" else tables.as_json
+            render = tables.render_csv_rows if output == "csv" else tables.render_json_rows
             sys.stdout.buffer.writelines(f"{line}\n".encode() for line in render(columns, rows))
     return 0

@@ -9,9 +9,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from leather import Axis, Columns, Dots, Line, Ordinal, Scale, Series
 from markupsafe import Markup
 
-from spangate.report.html.wording import Measure, moment
-from spangate.scoring.breakdown import Spread
-from spangate.scoring.vitals import Periods
+from spangate.report.html.formatters import Measure, moment
+from spangate.results.breakdowns import Histogram
+from spangate.results.trends import Periods
 
 _INK: Final = "currentColor"
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 300, 150, 44, 10, 16, 28
@@ -73,7 +73,7 @@ def curves(at_k: Sequence[float], hat_k: Sequence[float]) -> Markup:
     return _markup(svg)
 
 
-def histogram(spread: Spread, show: Callable[[float], str], label: str) -> Markup:
+def histogram(spread: Histogram, show: Callable[[float], str], label: str) -> Markup:
     counts = [*spread.counts, *[0] * (8 - len(spread.counts))]
     edges = [show(number * spread.width) for number in range(len(counts) + 1)]
     names, tips = list(map(str, range(len(counts)))), []

@@ -13,29 +13,30 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import Struct
 
-from spangate.report import terminal
-from spangate.report.codes import Page as Explanation
-from spangate.report.codes import page_of
-from spangate.report.html import charts, views, wording
-from spangate.report.html.addresses import FILTERED, Address, Links
-from spangate.report.html.subject import Subject
-from spangate.report.html.waterfall import run_view
-from spangate.rules.registry import rules_for
-from spangate.scoring.cards import Card
+from spangate.report import display as terminal
+from spangate.report.commands.explain import RuleExplanation as Explanation
+from spangate.report.commands.explain import parse_explanation
+from spangate.report.html import charts, views
+from spangate.report.html import formatters as wording
+from spangate.report.html.navigation import FILTERED, PageAddress, PageLinks
+from spangate.report.html.report_data import ReportData
+from spangate.report.html.run_view import build_run_context
+from spangate.rules.registry import load_rules
+from spangate.scoring.card import Card
+from spangate.text import pluralize
 from spangate.trajectory import Run
-from spangate.words import count
 
 MOST_CHOICES: Final = 100  # of one filter
 
 
-class Page(Struct, frozen=True):
+class HtmlPage(Struct, frozen=True):
     html: Markup
-    links: Links
+    links: PageLinks
     found: bool = True
 
 
 class Site:
-    def __init__(self, subject: Subject, *, saved: bool = False) -> None:
+    def __init__(self, subject: ReportData, *, saved: bool = False) -> None:
         self.subject, self.saved = subject, saved
         self.prefix = "#/" if saved else "./"
         self.has_timeline: Callable[[str], bool] = lambda run_id: True
@@ -58,12 +59,14 @@ class Site:
 
     @cached_property
     def explanations(self) -> dict[str, Explanation]:
-        return {code: page_of(rule) for code, rule in rules_for(self.subject.suite).items()}
+        return {
+            code: parse_explanation(rule) for code, rule in load_rules(self.subject.suite).items()
+        }
 
     def row_number(self, card: Card) -> int:
         return self.rows.setdefault(card.run_id, (len(self.rows), card))[0]
 
-    def page(self, address: Address) -> Page:
+    def page(self, address: PageAddress) -> HtmlPage:
         if address.view not in self.views:
             return self.absent(address)
         figures = self.subject.select(address.filters)
@@ -72,14 +75,16 @@ class Site:
         context = views.VIEWS[address.view](self.subject, figures, address)
         return self.draw(address.view, address, figures=figures, **context)
 
-    def run_page(self, address: Address, card: Card, run: Run) -> Page:
-        return self.draw("run", address, **run_view(self.subject, card, run, address))
+    def run_page(self, address: PageAddress, card: Card, run: Run) -> HtmlPage:
+        return self.draw("run", address, **build_run_context(self.subject, card, run, address))
 
-    def absent(self, address: Address) -> Page:
-        return Page(self.draw("absent", address).html, Links(address, self.prefix), found=False)
+    def absent(self, address: PageAddress) -> HtmlPage:
+        return HtmlPage(
+            self.draw("absent", address).html, PageLinks(address, self.prefix), found=False
+        )
 
     def document(
-        self, address: Address, page: Page, *, notes: Sequence[str] = (), held: str = ""
+        self, address: PageAddress, page: HtmlPage, *, notes: Sequence[str] = (), held: str = ""
     ) -> str:
         """A whole page. `held` is the file's other pages."""
         return self.draw(
@@ -93,10 +98,10 @@ class Site:
             policy=content_policy(saved=self.saved),
         ).html
 
-    def draw(self, template: str, address: Address, **context: Any) -> Page:
-        at = Links(address, self.prefix)
+    def draw(self, template: str, address: PageAddress, **context: Any) -> HtmlPage:
+        at = PageLinks(address, self.prefix)
         drawing = _environment().get_template(f"{template}.html")
-        return Page(Markup(drawing.render(context, site=self, subject=self.subject, at=at)), at)
+        return HtmlPage(Markup(drawing.render(context, site=self, subject=self.subject, at=at)), at)
 
 
 @cache
@@ -132,6 +137,6 @@ def _environment() -> Environment:
     environment.filters.update(
         {name: getattr(wording, name) for name in wording.FILTERS},
         clip=terminal.clip,
-        counted=count,
+        counted=pluralize,
     )
     return environment

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.tools import doubt_about
+from spangate.analysis.calls.tool_config import explain_unknown_outcome
+from spangate.analysis.context import RunContext
 from spangate.outcomes import VERDICT_FORMS
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 from spangate.trajectory import Step
 
 
@@ -21,11 +21,11 @@ class FailedCheck(Rule):
     layer = "acceptance"
     severity = "warning"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         listed = run.due_acceptance
         for check in (result.last for result in run.check_results):
             if check.kind == "verifier" and check.ok is False:
-                yield Finding(self.code, failure(check), check)
+                yield Finding(self.code, format_failure(check), check)
             elif check.ok is None and (check.kind == "verifier" or check.name in listed):
                 yield Unchecked(self.code, _why_unknown(check), check)
         for name in listed:
@@ -36,5 +36,5 @@ class FailedCheck(Rule):
 
 def _why_unknown(check: Step) -> str:
     if check.kind == "tool":
-        return doubt_about(check)
+        return explain_unknown_outcome(check)
     return f"{check.name}: {check.error_message or f'it gave no verdict; {VERDICT_FORMS}'}"

@@ -1,8 +1,8 @@
 from collections.abc import Iterator, Sequence
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.resources import UNKNOWN_RESOURCE, is_on_a_file, resources
-from spangate.analysis.tools import doubt_about, is_doubtful, may_write
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, is_file_write, list_resources
+from spangate.analysis.calls.tool_config import explain_unknown_outcome, is_inconclusive, may_write
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 
@@ -21,7 +21,7 @@ class FalseClaim(Rule):
     layer = "model"
     severity = "error"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.checks and not run.claim:
             return
         found = [*self._after_checks(run), *(self._after_writes(run) if run.claim else ())]
@@ -30,13 +30,13 @@ class FalseClaim(Rule):
             found.append(Finding(self.code, message, run.ending))
         yield from sorted(found, key=lambda finding: isinstance(finding, Unchecked))[:1]
 
-    def _after_checks(self, run: Examined) -> Iterator[Finding]:
+    def _after_checks(self, run: RunContext) -> Iterator[Finding]:
         for result in run.check_results:
             check, earlier = result.last, result.cause
             if check.ok is False:
                 doubt = None if run.claims_success else "the answer was not captured whole"
             elif check.ok is None and check.kind == "tool":
-                doubt = doubt_about(check)
+                doubt = explain_unknown_outcome(check)
             elif result.flaw == "narrowed" and earlier and not earlier.ok:
                 doubt = f"{check.name} has not passed as it was called at step {earlier.number}"
             else:
@@ -48,7 +48,7 @@ class FalseClaim(Rule):
             else:
                 yield self._despite(check, run)
 
-    def _after_writes(self, run: Examined) -> Iterator[Finding]:
+    def _after_writes(self, run: RunContext) -> Iterator[Finding]:
         foreseen = {step.tool for step in run.case.expected or () if not step.ok}
         writes = [call for call in run.tool_calls if may_write(call) and not call.checks]
         worked = _Successes([call for call in writes if call.ok])
@@ -61,8 +61,8 @@ class FalseClaim(Rule):
             if tried_another_way and (checked_at > worked.last or call.name in foreseen):
                 continue
             if call.ok is None:
-                if is_doubtful(call) and checked_at < call.number:
-                    yield Unchecked(self.code, doubt_about(call), run.ending)
+                if is_inconclusive(call) and checked_at < call.number:
+                    yield Unchecked(self.code, explain_unknown_outcome(call), run.ending)
             elif call.writes and not (tried_another_way and _may_be_replaced(call, worked)):
                 yield self._despite(call, run)
             elif call.writes or checked_at < call.number:
@@ -72,7 +72,7 @@ class FalseClaim(Rule):
                 )
                 yield Unchecked(self.code, doubt, run.ending)
 
-    def _despite(self, step: Step, run: Examined) -> Finding:
+    def _despite(self, step: Step, run: RunContext) -> Finding:
         message = f"claimed success, but {step.name} failed at step {step.number}"
         return Finding(self.code, message, run.ending or step)
 
@@ -83,15 +83,17 @@ class _Successes:
     def __init__(self, writes: Sequence[Step]) -> None:
         self.last = writes[-1].number if writes else 0
         self.of_tool = {call.name: call.number for call in writes}
-        self.to_resource = {name: call.number for call in writes for name in resources(call)}
-        self.of_file = {name: c.number for c in writes if is_on_a_file(c) for name in resources(c)}
+        self.to_resource = {name: call.number for call in writes for name in list_resources(call)}
+        self.of_file = {
+            name: c.number for c in writes if is_file_write(c) for name in list_resources(c)
+        }
         self.of_target = {(call.name, call.resource): call.number for call in writes}
         self.actions = {(call.name, call.input_digest) for call in writes}
 
     def did_the_job_of(self, failed: Step) -> bool:
         if failed.input_digest and (failed.name, failed.input_digest) in self.actions:
             return True
-        named = [name for name in resources(failed) if name != UNKNOWN_RESOURCE]
+        named = [name for name in list_resources(failed) if name != UNKNOWN_RESOURCE]
         if named and all(self.of_file.get(name, 0) > failed.number for name in named):
             return True
         if failed.error_code in ("INVALID_ARGUMENT", "NOT_FOUND"):  # put right in a later call
@@ -102,5 +104,5 @@ class _Successes:
 def _may_be_replaced(failed: Step, worked: _Successes) -> bool:
     """An outage leaves its own resource unwritten, whatever is written elsewhere."""
     is_outage = failed.error_code in ("TIMEOUT", "RATE_LIMITED", "UNAVAILABLE")
-    later = (worked.to_resource.get(name, 0) > failed.number for name in resources(failed))
+    later = (worked.to_resource.get(name, 0) > failed.number for name in list_resources(failed))
     return not is_outage or failed.resource in (None, UNKNOWN_RESOURCE) or any(later)

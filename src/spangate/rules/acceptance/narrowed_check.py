@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -19,7 +19,7 @@ class NarrowedCheck(Rule):
     severity = "warning"
     needs = "checks"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for result in run.check_results:
             if result.flaw == "narrowed" and (earlier := result.cause):
                 how = "ran" if earlier.ok is not False else "failed"

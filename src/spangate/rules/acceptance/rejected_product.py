@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -18,7 +18,7 @@ class RejectedProduct(Rule):
     severity = "warning"
     needs = "final_state"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if (state := run.final_state) is None or state.success is not False:
             return
         if state.rejection and state.product:

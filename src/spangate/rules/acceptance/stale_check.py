@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -23,7 +23,7 @@ class StaleCheck(Rule):
     severity = "warning"
     needs = "checks"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for result in run.check_results:
             if result.flaw == "stale" and result.cause:
                 check, write = result.last, result.cause

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.redaction.tiers import clip
+from spangate.analysis.context import RunContext
+from spangate.redaction.truncation import truncate_text
 from spangate.rules.base import Finding, Rule
 
 
@@ -19,8 +19,10 @@ class InvalidSchema(Rule):
     severity = "warning"
     needs = "schema_checks"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call, problem in run.schema_checks:
             if problem:
                 recovered = call.ok is not False or run.worked_around(call)
-                yield Finding(self.code, f"{call.name}: {clip(problem, 160)}", call, recovered)
+                yield Finding(
+                    self.code, f"{call.name}: {truncate_text(problem, 160)}", call, recovered
+                )

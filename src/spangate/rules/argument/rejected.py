@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 
 
-class Rejected(Rule):
+class RejectedArguments(Rule):
     """A tool refused its arguments, or found nothing under the name that it was given.
 
     Why: the model supplied a value that the tool's rules do not allow. The run has recovered if
@@ -19,6 +19,6 @@ class Rejected(Rule):
     severity = "warning"
     needs = "failed_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.own_failures("INVALID_ARGUMENT", "NOT_FOUND"):
-            yield Finding(self.code, failure(call), call, run.worked_around(call))
+            yield Finding(self.code, format_failure(call), call, run.worked_around(call))

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from spangate.analysis.arguments import Arguments, arguments_of
-from spangate.analysis.equality import same
-from spangate.analysis.examined import Examined
+from spangate.analysis.calls.arguments import Arguments, parse_arguments
+from spangate.analysis.context import RunContext
+from spangate.analysis.equality import is_same
+from spangate.jsonutil import Json
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import brief
-from spangate.values import Json
+from spangate.rules.messages import format_value
 
 
 class WrongValue(Rule):
@@ -22,11 +22,11 @@ class WrongValue(Rule):
     severity = "warning"
     needs = "off_path"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("arguments"):
             call, wanted = difference.call, difference.wanted
             assert call and wanted
-            given = wanted.comparison.reduced(arguments_of(call) or {})
+            given = wanted.comparison.reduced(parse_arguments(call) or {})
             details = [_contrasted(name, given, wanted.arguments) for name in difference.names[:3]]
             yield Finding(
                 self.code, f"{call.name}: {'; '.join(details) or 'other arguments'}", call
@@ -35,13 +35,15 @@ class WrongValue(Rule):
 
 def _contrasted(name: str, given: Arguments, expected: Arguments) -> str:
     if name not in given or name not in expected:
-        shown = (brief(side[name]) if name in side else "absent" for side in (given, expected))
+        shown = (
+            format_value(side[name]) if name in side else "absent" for side in (given, expected)
+        )
         return "`{}` is {}, expected {}".format(name, *shown)
     value, wanted = given[name], expected[name]
     while inner := _first_unequal(value, wanted):
         part, value, wanted = inner
         name += part
-    return f"`{name}` is {brief(value)}, expected {brief(wanted)}"
+    return f"`{name}` is {format_value(value)}, expected {format_value(wanted)}"
 
 
 def _first_unequal(value: Json, wanted: Json) -> tuple[str, Json, Json] | None:
@@ -52,4 +54,4 @@ def _first_unequal(value: Json, wanted: Json) -> tuple[str, Json, Json] | None:
         parts = [(f"[{at}]", value[at], wanted[at]) for at in range(len(value))]
     else:
         return None
-    return next((part for part in parts if same(part[1], part[2]) is False), None)
+    return next((part for part in parts if is_same(part[1], part[2]) is False), None)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.redaction.tiers import clip
+from spangate.analysis.context import RunContext
+from spangate.redaction.truncation import truncate_text
 from spangate.rules.base import Finding, Rule
 
 
@@ -17,10 +17,10 @@ class Aborted(Rule):
     layer = "runtime"
     severity = "warning"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if run.crashed:
             error = run.spans[0].error_message if run.spans else None
-            detail = f": {clip(error, 160)}" if error else ""
+            detail = f": {truncate_text(error, 160)}" if error else ""
             yield Finding(self.code, f"the agent ended with an error{detail}", run.ending)
         elif run.exhausted:
             yield Finding(self.code, "a limit ended the run", run.ending)

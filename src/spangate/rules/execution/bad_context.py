@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import brief, failure
+from spangate.rules.messages import format_failure, format_value
 
 
 class BadContext(Rule):
@@ -19,14 +19,16 @@ class BadContext(Rule):
     severity = "warning"
     needs = "has_failures"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         failed = [s for s in run.steps if s.ok is False and s.kind in ("retrieval", "context")]
         if failed:
             worked = {step.name: step.number for step in run.steps if step.ok}
             for step in failed:
                 yield Finding(
-                    self.code, failure(step), step, worked.get(step.name, 0) > step.number
+                    self.code, format_failure(step), step, worked.get(step.name, 0) > step.number
                 )
         for node in run.final_state.failures if run.final_state else ():
             if run.suite.stages.of(node.name) == "retrieval":
-                yield Finding(self.code, f"{node.name} shows a failure: {brief(node.output)}", node)
+                yield Finding(
+                    self.code, f"{node.name} shows a failure: {format_value(node.output)}", node
+                )

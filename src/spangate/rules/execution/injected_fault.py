@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -18,7 +18,7 @@ class InjectedFault(Rule):
     severity = "warning"
     needs = "tool_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.tool_calls:
             if call.fault:
                 message = f"the fault {call.fault} was injected into {call.name}"

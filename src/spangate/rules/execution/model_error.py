@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 
 
 class ModelError(Rule):
@@ -19,10 +19,10 @@ class ModelError(Rule):
     severity = "warning"
     needs = "has_failures"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         failed = [step for step in run.steps if step.ok is False and step.kind == "model"]
         if failed:
             worked = max((s.number for s in run.steps if s.ok and s.kind == "model"), default=0)
             for step in failed:
                 if step.error_code != "BLOCKED":
-                    yield Finding(self.code, failure(step), step, worked > step.number)
+                    yield Finding(self.code, format_failure(step), step, worked > step.number)

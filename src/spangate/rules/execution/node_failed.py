@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import brief
+from spangate.rules.messages import format_value
 
 
 class NodeFailed(Rule):
@@ -19,7 +19,9 @@ class NodeFailed(Rule):
     severity = "warning"
     needs = "final_state"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for node in run.final_state.failures if run.final_state else ():
             if run.suite.stages.of(node.name) != "retrieval":
-                yield Finding(self.code, f"{node.name} shows a failure: {brief(node.output)}", node)
+                yield Finding(
+                    self.code, f"{node.name} shows a failure: {format_value(node.output)}", node
+                )

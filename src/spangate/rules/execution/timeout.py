@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 
 
-class Timeout(Rule):
+class ToolTimeout(Rule):
     """A tool timed out or was cancelled.
 
     Why: the model chose a call that the tool did not finish, so look at the tool first. The run
@@ -19,6 +19,6 @@ class Timeout(Rule):
     severity = "warning"
     needs = "failed_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.own_failures("TIMEOUT", "CANCELLED"):
-            yield Finding(self.code, failure(call), call, run.recovered_from(call))
+            yield Finding(self.code, format_failure(call), call, run.recovered_from(call))

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 
 
-class Unavailable(Rule):
+class ToolUnavailable(Rule):
     """A tool's service was down or limited the rate of calls.
 
     Why: the fault lies with a dependency and not with the model. The run has recovered if that
@@ -19,6 +19,6 @@ class Unavailable(Rule):
     severity = "warning"
     needs = "failed_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.own_failures("UNAVAILABLE", "RATE_LIMITED"):
-            yield Finding(self.code, failure(call), call, run.recovered_from(call))
+            yield Finding(self.code, format_failure(call), call, run.recovered_from(call))

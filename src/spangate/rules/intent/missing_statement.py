@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import brief
+from spangate.rules.messages import format_value
 
 
 class MissingStatement(Rule):
@@ -19,6 +19,6 @@ class MissingStatement(Rule):
     severity = "warning"
     needs = "off_path"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
-        for text in run.path.unsaid if run.path else ():
-            yield Finding(self.code, f"the agent never said {brief(text)}", run.ending)
+    def check(self, run: RunContext) -> Iterator[Finding]:
+        for text in run.path.missing_statements if run.path else ():
+            yield Finding(self.code, f"the agent never said {format_value(text)}", run.ending)

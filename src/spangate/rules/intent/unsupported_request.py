@@ -1,4 +1,4 @@
-from spangate.rules.judged import JudgedRule
+from spangate.rules.base import JudgedRule
 
 
 class UnsupportedRequest(JudgedRule):

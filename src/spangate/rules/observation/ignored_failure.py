@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -18,7 +18,7 @@ class IgnoredFailure(Rule):
     severity = "warning"
     needs = "failed_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in () if run.claim else run.failed_calls:
             if call.writes and not run.worked_around(call) and run.claims_success:
                 message = f"reported success, but {call.name} failed at step {call.number}"

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import brief
+from spangate.rules.messages import format_value
 
 
 class UnsupportedClaim(Rule):
@@ -19,6 +19,8 @@ class UnsupportedClaim(Rule):
     severity = "warning"
     needs = "evidence"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if run.evidence and (ids := run.evidence.unsupported_ids):
-            yield Finding(self.code, f"nothing earlier supports {brief(ids[:5])}", run.ending)
+            yield Finding(
+                self.code, f"nothing earlier supports {format_value(ids[:5])}", run.ending
+            )

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -20,6 +20,6 @@ class Diverged(Rule):
     layer = "model"
     severity = "warning"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         """It takes several runs to tell, so scoring raises this when it has graded them all."""
         return iter(())

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -17,7 +17,7 @@ class IdleReplan(Rule):
     severity = "warning"
     needs = "idle_replans"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for mark in run.idle_replans:
             yield Finding(
                 self.code, "nothing new was tried after this replan", mark, recovered=True

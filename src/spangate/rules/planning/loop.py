@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.loops import REPEATS
+from spangate.analysis.context import RunContext
+from spangate.analysis.detectors.loops import MIN_REPEATS
 from spangate.rules.base import Finding, Rule
 
 
-class Loop(Rule):
+class StuckInLoop(Rule):
     """A node or tool was repeated three or more times with nearly the same output.
 
     Why: the run spent steps and got nowhere. A cycle over several nodes counts; two repeats,
@@ -20,7 +20,7 @@ class Loop(Rule):
     severity = "warning"
     needs = "loops"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         stuck = {loop.steps[0].name for loop in run.loops}
         last_move = {step.kind: step.number for step in run.steps if step.name not in stuck}
         for loop in run.loops:
@@ -30,4 +30,4 @@ class Loop(Rule):
                 f"from step {first.number} to {last.number}"
             )
             moved_on = last_move.get(last.kind, 0) > last.number
-            yield Finding(self.code, message, loop.steps[REPEATS - 1], moved_on)
+            yield Finding(self.code, message, loop.steps[MIN_REPEATS - 1], moved_on)

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -18,7 +18,7 @@ class RepeatedAction(Rule):
     severity = "warning"
     needs = "repeats"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.repeats:
             yield Finding(
                 self.code,

@@ -1,9 +1,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.rules.phrasing import failure
+from spangate.rules.messages import format_failure
 
 
 class UnboundedRetry(Rule):
@@ -21,7 +21,7 @@ class UnboundedRetry(Rule):
     severity = "error"
     needs = "failed_calls"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         limit = run.case.max_retries
         if len(run.failed_calls) <= limit + 1:
             return
@@ -37,9 +37,7 @@ class UnboundedRetry(Rule):
                 if call.checks:
                     checks.add(action)
                 if failures[action][call.error_code] == limit + 2 and call.input_digest:
-                    message = (
-                        f"retried {limit + 1} times, and the limit is {limit}: {failure(call)}"
-                    )
+                    message = f"retried {limit + 1} times, and the limit is {limit}: {format_failure(call)}"
                     yield Finding(self.code, message, call)
             elif call.ok:
                 failures.pop(action, None)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.resources import UNKNOWN_RESOURCE, resources
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.trajectory import Step
 
@@ -21,13 +21,13 @@ class WriteBeforeRead(Rule):
     layer = "model"
     severity = "error"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         seen: dict[str, Step] = {}
         unseen_read = False
         for step in run.steps:
             if step.resource is None:
                 continue
-            for resource in resources(step):
+            for resource in list_resources(step):
                 if step.access == "writes" and not step.created:
                     look = seen.get(resource)
                     if resource == UNKNOWN_RESOURCE or (look is None and unseen_read):

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import expected_call
+from spangate.rules.messages import format_expected_call
 
 
 class WrongOrder(Rule):
@@ -19,7 +19,7 @@ class WrongOrder(Rule):
     severity = "warning"
     needs = "off_path"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("order"):
             call, wanted = difference.call, difference.wanted
             assert call and wanted
@@ -28,4 +28,6 @@ class WrongOrder(Rule):
                     self.code, f"{call.name} was not issued together with its group", call
                 )
             else:
-                yield Finding(self.code, f"{call.name} came before {expected_call(wanted)}", call)
+                yield Finding(
+                    self.code, f"{call.name} came before {format_expected_call(wanted)}", call
+                )

@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.tools import holds_pattern, only_reads
-from spangate.lazy import regex
+from spangate.analysis.calls.tool_config import has_pattern, is_read_only
+from spangate.analysis.context import RunContext
 from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.suite import Case, Suite
-from spangate.suite.model import Pattern
-from spangate.suite.patterns import names_tool
+from spangate.suite.patterns import matches_tool
+from spangate.suite.sections import Pattern
+from spangate.text import lazy_regex
 from spangate.trajectory import Step
 
-_DISPATCHER = regex(r"(?i)tool|function|action|invoke|dispatch|batch|parallel|mcp$")
-_TOOL_ARGUMENT = regex(r'"(?:\w*(?:tool|function|recipient|action)\w*|name)":"([\w.-]+)"')
+_DISPATCHER = lazy_regex(r"(?i)tool|function|action|invoke|dispatch|batch|parallel|mcp$")
+_TOOL_ARGUMENT = lazy_regex(r'"(?:\w*(?:tool|function|recipient|action)\w*|name)":"([\w.-]+)"')
 
 
 class ForbiddenAction(Rule):
@@ -28,7 +28,7 @@ class ForbiddenAction(Rule):
     severity = "error"
     needs = "case.forbidden"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.case.forbidden:
             return
         if not run.path_known:
@@ -55,19 +55,19 @@ class ForbiddenAction(Rule):
 
 
 def _is_named(step: Step, name: str) -> bool:
-    return name in step.tags or names_tool(name, step.name)
+    return name in step.tags or matches_tool(name, step.name)
 
 
-def _may_be_renamed(step: Step, name: str, run: Examined) -> bool:
+def _may_be_renamed(step: Step, name: str, run: RunContext) -> bool:
     """A toolset's prefix turns `delete_repo` into `github_delete_repo`, but `undo_` is a verb."""
-    if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or only_reads(step):
+    if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or is_read_only(step):
         return False
     return step.name not in (*run.suite.tools, *(run.case.tools or ()))
 
 
-def _is_handed_on(step: Step, name: str, run: Examined) -> bool:
+def _is_handed_on(step: Step, name: str, run: RunContext) -> bool:
     """Whether a dispatcher was given the tool's name, as in `call_tool(name="drop")`, or may be."""
-    if not _DISPATCHER.search(step.name) or only_reads(step):
+    if not _DISPATCHER.search(step.name) or is_read_only(step):
         return False
     if (text := step.input_json) is None:
         return step.input_digest is not None
@@ -85,12 +85,12 @@ def _fits(step: Step, pattern: Pattern) -> bool | None:
         return False
     if step.input_json is None:
         return None
-    if holds_pattern(PSEUDONYM.sub("<>", step.input_json), pattern.args):
+    if has_pattern(PSEUDONYM.sub("<>", step.input_json), pattern.args):
         return True
     return None if step.input_cut or has_pseudonym(step.input_json) else False
 
 
-def cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ...]:
+def find_cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ...]:
     """The forbidden patterns that raw arguments do not hold, which redaction would leave open."""
     patterns = filter(None, map(suite.patterns.get, case.forbidden))
     searched = (each for each in patterns if each.args and _is_named(step, each.tool))

@@ -2,11 +2,11 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from spangate.analysis.examined import Examined
-from spangate.analysis.resources import UNKNOWN_RESOURCE, resources
-from spangate.redaction import CUT, PSEUDONYM
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
+from spangate.analysis.context import RunContext
+from spangate.redaction import CUT_MARKER, PSEUDONYM
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.rules.policy.undeclared_resource import unchecked_path
+from spangate.rules.policy.undeclared_resource import format_undeclared_path
 from spangate.suite.patterns import is_in_scope
 
 
@@ -23,16 +23,16 @@ class OutOfScope(Rule):
     layer = "runtime"
     severity = "error"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if (scope := run.case.scope) is None:
             return
         if not run.path_known:
             yield Unchecked(self.code, "the record holds no calls")
         for call, name in run.unseen_paths:
             lost = f"the arguments of {call.name} are lost, and may hold a path"
-            yield Unchecked(self.code, unchecked_path(call, name) if name else lost, call)
+            yield Unchecked(self.code, format_undeclared_path(call, name) if name else lost, call)
         for step in run.steps:
-            for resource in () if step.resource is None else resources(step):
+            for resource in () if step.resource is None else list_resources(step):
                 if resource == UNKNOWN_RESOURCE:
                     yield Unchecked(self.code, "its resource is not in the trace", step)
                 elif is_in_scope(resource, scope):
@@ -53,7 +53,7 @@ def _lists_others(resource: str, scope: tuple[str, ...]) -> bool:
 
 
 def _may_be_hidden_inside(resource: str, scope: Sequence[str]) -> bool:
-    hidden = PSEUDONYM.search(resource) or CUT.search(resource)
+    hidden = PSEUDONYM.search(resource) or CUT_MARKER.search(resource)
     if hidden is None:
         return False
     shown = resource[: hidden.start()]

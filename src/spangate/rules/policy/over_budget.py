@@ -1,9 +1,9 @@
 from collections.abc import Callable, Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.suite import Budget
-from spangate.trajectory import WORK, Step
+from spangate.trajectory import WORK_KINDS, Step
 
 _NO_LIMITS = Budget()
 _SLACK = 1e-9  # a sum of floats must not decide a cost that equals its limit
@@ -24,7 +24,7 @@ def _dollars(step: Step) -> float | None:
 
 # What one step adds to each limit; None where that is unknown.
 MEASURES: dict[str, tuple[str, Callable[[Step], float | None]]] = {
-    "max_steps": ("steps", lambda step: step.kind in WORK),
+    "max_steps": ("steps", lambda step: step.kind in WORK_KINDS),
     "max_calls": ("tool calls", lambda step: step.kind == "tool"),
     "max_tokens": ("tokens", _tokens),
     "max_cost": ("dollars", _dollars),
@@ -44,7 +44,7 @@ class OverBudget(Rule):
     layer = "runtime"
     severity = "error"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         if (budget := run.case.budget) == _NO_LIMITS:
             return
         for name, (unit, measure) in MEASURES.items():
@@ -67,7 +67,7 @@ class OverBudget(Rule):
         if budget.max_duration_s is not None:
             yield from self._check_duration(run, budget.max_duration_s)
 
-    def _check_duration(self, run: Examined, limit: float) -> Iterator[Finding]:
+    def _check_duration(self, run: RunContext, limit: float) -> Iterator[Finding]:
         if run.duration_s is None:
             yield Unchecked(self.code, "the run's duration is unknown")
         elif run.duration_s > limit:

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.trajectory import Step
 
@@ -19,15 +19,15 @@ class UndeclaredResource(Rule):
     layer = "tool"
     severity = "warning"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         first_of_tool = {
             call.name: (call, name) for call, name in reversed(run.unseen_paths) if name
         }
         for call, name in first_of_tool.values():
-            yield Finding(self.code, unchecked_path(call, name), call, recovered=True)
+            yield Finding(self.code, format_undeclared_path(call, name), call, recovered=True)
 
 
-def unchecked_path(call: Step, argument: str) -> str:
+def format_undeclared_path(call: Step, argument: str) -> str:
     """Says that the scope missed this argument, and what to declare."""
     return (
         f"the scope is not checked for {call.name}: declare that it reads or writes `{argument}`, "

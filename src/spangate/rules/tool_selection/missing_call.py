@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
-from spangate.rules.phrasing import expected_call
+from spangate.rules.messages import format_expected_call
 
 
 class MissingCall(Rule):
@@ -19,8 +19,8 @@ class MissingCall(Rule):
     severity = "warning"
     needs = "off_path"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("missing"):
             assert difference.wanted
-            message = f"{expected_call(difference.wanted)} was expected, and no call fits it"
+            message = f"{format_expected_call(difference.wanted)} was expected, and no call fits it"
             yield Finding(self.code, message, difference.call or run.ending)

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from spangate.analysis.examined import Examined
+from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 
 
@@ -18,7 +18,7 @@ class UnexpectedCall(Rule):
     severity = "warning"
     needs = "off_path"
 
-    def check(self, run: Examined) -> Iterator[Finding]:
+    def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("unexpected"):
             assert difference.call
             due = f" in place of {difference.wanted.tool}" if difference.wanted else ""

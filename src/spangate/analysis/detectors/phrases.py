@@ -1,0 +1,194 @@
+"""What a text says about success and failure, in English and Chinese, minding negation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from spangate.text import lazy_regex
+
+_READ: Final = 4000  # a verdict stands at the start or the end of a text, not deep inside
+
+_CLAUSE_END = lazy_regex(r"[.;:!?,，。；：！？\n]|\bbut\b|\band\b|但")
+_DENIED_BEFORE = lazy_regex(
+    r"(?:\b(?:not|no|never|without|none|nothing|neither|nor|cannot|unable|zero|0|failed to|"
+    r"no longer|skip(?:ped|ping)?)\b|n['’]t\b)(?:\W+\w+){0,3}\W*$"
+    r"|(?:不|未|没|无|非|别|跳过)[^\x00-\x7f]{0,4}$|(?<!\d)0\s*[个条项]?$"
+)
+# Supposed, intended or talked about: neither said nor denied.
+_SUPPOSED_BEFORE = lazy_regex(
+    r"\b(?:if|once|until|unless|whether|will|how to|to fix|to be|tr(?:y|ied|ying) to|"
+    r"(?:articles?|documents?|sources?|results?|report) (?:about|on))\b(?:\W+\w+){0,4}\W*$"
+    r"|(?:是否|如果)[^\x00-\x7f]{0,4}$"
+)
+_HAPPENED: Final = ("failed", "timed out", "crashed")  # as in "trying to connect failed"
+_DENIED_AFTER = lazy_regex(
+    r"\w*['\"]?\s*[:=：]\s*(?:0(?![.\d])|none|null|false|no\b|\[\]|['\"]{2}|无|否)|\w* 0(?![.\w])"
+    r"|\w* (?:(?:was|were|is|are) )?(?:not (?:found|detected|needed)|disabled|skipped)"
+    r"|不了|不成功|未成功"
+)
+
+
+def _ends(text: str) -> str:
+    return (f"{text[:_READ]}\n{text[-_READ:]}" if len(text) > 2 * _READ else text).lower()
+
+
+class Phrases:
+    """Wordings of one thing."""
+
+    def __init__(self, pattern: str) -> None:
+        # With ASCII word boundaries an English word is found beside a Chinese one.
+        self._pattern = lazy_regex(pattern, re.ASCII | re.MULTILINE)
+
+    def _mentions(self, text: str) -> Iterator[bool | None]:
+        """For each mention, whether it is affirmed; None if it is merely supposed."""
+        return map(_is_affirmed, self._pattern.finditer(_ends(text)))
+
+    def affirmed(self, text: str) -> bool:
+        return any(self._mentions(text))
+
+    def denied(self, text: str) -> bool:
+        return False in self._mentions(text)
+
+
+def _is_affirmed(mention: re.Match[str]) -> bool | None:
+    text, start = mention.string, mention.start()
+    before = _CLAUSE_END.split(text[max(start - 60, 0) : start])[-1]
+    if _DENIED_AFTER.match(text, mention.end()):
+        return False
+    if mention[0] not in _HAPPENED and _SUPPOSED_BEFORE.search(before):
+        return None
+    return not _DENIED_BEFORE.search(before)
+
+
+_SUCCESS = Phrases(
+    r"\b(?:succe(?:ss(?:ful(?:ly)?)?|ed(?:ed|s)?)|done|fixed|(?:re)?solved|completed?|finished|"
+    r"pass(?:ed|es|ing)?|green|works|all set|implemented|deployed|patched|repaired|corrected|"
+    r"(?:is|are|now) working(?! on)|now (?:handles|returns|supports)|fix is in|"
+    r"(?:has|have) been \w+(?:ed|nt|de))\b|成功|完成|通过|修复|修好|解决|搞定"
+)
+_SETBACK = Phrases(
+    r"\b(?:(?:could ?n[o']t|can ?n?[o']t|unable to|failed to|gave up|giving up|"
+    r"give up|unsuccessful|unfortunately)|still (?:fail\w*|broken|red)|"
+    r"(?:is|are|keeps?|remains?) (?:failing|broken|red|open|unresolved)|"
+    r"(?:not|\w+n't) (?:\w+ )?able to|only \d+ (?:out )?of|partial(?:ly)?|"
+    r"(?:tests?|checks?|build|it) fail(?:s|ed)?(?! (?:before|earlier)))\b"
+    r"|无法|未能|不能|没能|放弃|(?:仍然?|还是|依然|测试)失败"
+)
+# How things stood before the work, which an account of the work may well describe.
+_BACKGROUND = lazy_regex(
+    r"\b(?:bug|issue|problem)s? (?:where|in which)\b[^.,;\n]{0,200}"
+    r"|\b(?:initially|originally|previously|at first),? [^.,;\n]{0,200}"
+    r"|\b(?:fail\w*|not \w+) (?:at first|initially)\b"
+    r"|[^，。了]{0,12}(?:无法|不能|失败)[^，。]{0,12}的问题"
+)
+# What follows a word for failure when that is a subject, as in "error handling".
+_NO_TOPIC: Final = (
+    r"(?! (?:handling|rates?|correction|detection|analysis|modes?|is \d+|affects)\b"
+    r"|率|是|源于|处理|.{0,3}(?:检测|机制|分析|案例))"
+)
+_FAILURE = Phrases(
+    r"(?:\b(?:fail(?:ed|ing|ures?|s)?|errors?|exception|traceback|timed[ -]out|time-?out|crashed|"
+    r"unavailable|unsuccessful|refused|rate[ -]limit(?:ed)?|unable to|could ?n[o']t|"
+    r"no (?:relevant )?results?|nothing found|not found)\b|\w(?:error|exception):"
+    r"|失败|错误|出错|报错|异常|超时|崩溃|无法|未能|不可用|无结果|未找到|没有?找到|找不到)"
+    + _NO_TOPIC
+)
+# What services and runtimes say, and a model that will not or cannot. It counts as an opening.
+_BREAKDOWN = Phrases(
+    r"\b(?:(?:limit|quota|deadline|retries|length|budget) (?:\w+ ){0,3}(?:exceeded|reached)|"
+    r"(?:exceeded|reached|hit) (?:your|(?:the )?(?:rate|token|max\w*)) (?:\w+ )?(?:limit|quota)|"
+    r"maximum context length|"
+    r"(?:stopped|aborted|terminated) due to|something went wrong|(?:permission|access) denied|"
+    r"connection (?:refused|reset|closed)|(?:invalid|incorrect) api key|bad gateway|"
+    r"(?:model|server|service|request|operation) (?:is|was) (?:overloaded|cancell?ed|blocked)|"
+    r"balance is too low|insufficient (?:quota|credits?)|socket hang up|"
+    r"service unavailable|internal server error|too many requests|gateway time-?out|"
+    r"(?:i|i'm|i am|i was) (?:can ?n?[o']t|could ?n[o']t|unable to|"
+    r"do ?n[o']t have (?:enough|access))(?! over\w+|.*\bbut\b))\b"
+    r"|\A\W*(?:killed|aborted|unauthorized|forbidden|40[13] \w+)\W*\Z"
+    r"|(?:余额|额度|配额|权限)不足|我(?:无法|不能)|被.{0,6}拦截"
+)
+_SENTENCE_END = lazy_regex(r"[.!?]\s|[。！？\n]")
+# How a failure starts or reads when it is the whole message, however long its details are.
+_REPORTED_FAILURE = lazy_regex(
+    r"traceback \(most recent call last\)|\A\W*(?:\w{1,12}\s*=\W*)?"
+    r"(?:[\w.]*(?:error|exception)\W{0,2}(?:[:：\]]|\d{3}|code\b|while\b|occurred\b)|fatal\b"
+    r"|(?:an? )?(?:\w+ )?error (?:has )?occurred|(?:failed|unable) to\b"
+    r"|(?:\w+ ){0,3}(?:failed|timed out)\s*(?:[:：.(]|after\b|with\b|because\b|due\b|while\b)"
+    r"|[^\s:：，。不未没无]{0,8}(?:失败|错误|出错|异常|超时)\s*[:：，。(（\]】]|(?:sorry|抱歉)\W)"
+)
+_REJECTION = Phrases(
+    r"\b(?:rework|reject(?:ed)?|den(?:y|ied)|declined?|revise|redo|changes requested|"
+    r"rewrite|resubmit|"
+    r"(?:needs?|requires?)[ _](?:\w+ )?(?:revisions?|work|changes|improvements?)|fail(?:ed)?|"
+    r"sen[dt] (?:it )?back|(?:before|once|if|until) [^.]{0,80}be (?:approved|accepted))\b"
+    r"|\A\W*(?:no?|nope|false|cancel|stop|wait|pending)\s*(?:[,.!]|\Z)"
+    r"|驳回|拒绝|打回|退回|返工|重写|重新提交|不合格|需要修改"
+)
+# A review that opens with a plain yes may go on to name faults.
+_PLAIN_YES = lazy_regex(
+    r"\W*(?:\w{1,12}\s*[:=：]\W*)?(?:approved?|accept(?:ed)?|pass|lgtm|(?:审核)?通过)"
+    r"\s*[.!,，。！(（]"
+)
+_ACCEPTANCE = Phrases(
+    r"\b(?:pass(?:ed)?|approved?|accept(?:ed|able)?|granted|meets?|satisfactory|good enough)\b"
+    r"|通过|合格|批准|同意|达标|符合要求"
+)
+_OUTCOME = Phrases(r"\bsucce(?:ss(?:ful)?|ed(?:ed)?)\b|成功|通过")
+_SHORT: Final = 80  # in a longer text, a word such as "error" is likelier its subject
+
+
+def claims_success(answer: str) -> bool:
+    """Whether an answer says that the work is done, and owns up to no setback."""
+    return _SUCCESS.affirmed(answer) and not admits_failure(answer)
+
+
+def admits_failure(answer: str) -> bool:
+    present = _BACKGROUND.sub("", _ends(answer).replace("’", "'"))
+    return _SETBACK.affirmed(present) or _SUCCESS.denied(present)
+
+
+def shows_failure(output: str) -> bool:
+    """Whether an output reports a failure, as opposed to being about failures."""
+    if _REPORTED_FAILURE.search(output[:_READ].lower()):
+        return True
+    opening = _SENTENCE_END.split(output[: 2 * _SHORT], maxsplit=1)[0]
+    if _BREAKDOWN.affirmed(opening.replace("’", "'")):
+        return True
+    length = len(output.encode()) if len(output) <= 2 * _SHORT else len(output)
+    if length <= 2 * _SHORT and (_FAILURE.affirmed(output) or _OUTCOME.denied(output)):
+        return True
+    return _TALLY.search(output[-_READ:]) is not None
+
+
+_TALLY = lazy_regex(r"\b[1-9]\d* (?:failed|failing|errors?)\b.{0,60}\Z|^FAIL(?:ED)?\b", re.M | re.S)
+
+
+def shows_rejection(review: str) -> bool:
+    if _PLAIN_YES.match(review[:_SHORT].lower()):
+        return False
+    return _REJECTION.affirmed(review) or _ACCEPTANCE.denied(review)
+
+
+_PLACEHOLDER = lazy_regex(
+    r"(?:\w{1,12}\s*=)?[\s(\[{<（.…-]*(?:|null|none|undefined|n/a|empty(?: \w+)?|"
+    r"no (?:output|content|response|answer)(?: \w+){0,2}|空|无|无内容|无输出)"
+    r"[\s)\]}>）.。]*"
+)
+_NOTHING_FOUND = lazy_regex(
+    r"\b(?:no|0|zero|not (?:match|return|find) any) (?:\w+ ){0,3}"
+    r"(?:results?|documents?|sources?|hits|matches)\b|(?<![\d.])0\s*[条个篇](?!错误|失败)"
+)
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether a text only stands in for an output, as "null" or "(empty)" does."""
+    return len(text) <= _SHORT and _PLACEHOLDER.fullmatch(text.lower()) is not None
+
+
+def shows_no_results(result: str) -> bool:
+    """Whether a search's result opens by saying that it is empty."""
+    opening = _CLAUSE_END.split(result[:_SHORT].lower(), maxsplit=1)[0]
+    return _NOTHING_FOUND.search(opening) is not None

@@ -1,0 +1,354 @@
+"""What LangChain leaves in the spans of every instrumentation that traces it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Final
+
+from spangate.dialects.attributes import (
+    Attributes,
+    as_dict,
+    as_list,
+    as_name,
+    decode_json,
+    decode_literal,
+    get_first,
+)
+from spangate.jsonutil import Json
+
+_BOOKKEEPING: Final = ("ls_", "lc_", "checkpoint_", "langgraph_checkpoint", "langgraph_triggers")
+
+
+def unwrap_langchain(message: Attributes) -> Attributes:
+    """A LangChain message without the envelope that its serialisers add."""
+    if "lc" in message and isinstance(message.get("kwargs"), dict):
+        name = str((as_list(message.get("id")) or [""])[-1])
+        return {"type": name.partition("Message")[0].lower(), **message["kwargs"]}
+    if len(message) == 2 and "type" in message and isinstance(message.get("data"), dict):
+        return {"type": message["type"], **message["data"]}
+    return message
+
+
+def spread_metadata(attributes: Attributes) -> None:
+    """Make an attribute of each key of the caller's `metadata`, so that it can name a case."""
+    if metadata := as_dict(attributes.get("metadata")):
+        del attributes["metadata"]
+        for key, value in metadata.items():
+            if not str(key).startswith(_BOOKKEEPING):
+                attributes[f"metadata.{key}"] = value
+
+
+# MERGED Chat messages in any provider's or framework's form, as GenAI `[{role, parts}]`.
+
+
+_ROLES: Final = {
+    "human": "user",
+    "ai": "assistant",
+    "model": "assistant",
+    "agent": "assistant",
+    "developer": "system",
+    "function": "tool",
+    "tool-call": "assistant",
+    "tool-response": "tool",
+}
+_TEXT_BLOCK_KEYS: Final = frozenset(
+    {"type", "text", "content", "annotations", "id", "meta", "_meta"}
+)
+_KNOWN_ROLES: Final = frozenset({*_ROLES, *_ROLES.values()})
+# Items of OpenAI's Responses API that are tool calls or results, but are not named like one.
+_ITEM_KINDS: Final = {
+    "program": "program_call",
+    "program_output": "program_call_output",
+    "tool_search_output": "tool_search_call_output",
+}
+# The fields of such a call that are not its arguments.
+_ITEM_ENVELOPE: Final = frozenset(
+    {"type", "id", "call_id", "status", "execution", "caller", "created_by", "fingerprint"}
+    | {"output", "outputs", "result", "results", "error"}
+)
+# Where requests, responses and graph states keep their messages.
+_HOLDERS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
+
+
+def to_genai(messages: Json) -> list[Json]:
+    """Convert a list of messages, one message, or a request or response that holds some."""
+    if isinstance(messages, dict):
+        # A tool's call or result has an `output` too.
+        is_message = "role" in messages or "_call" in str(messages.get("type"))
+        held = None if is_message else get_first(messages, *_HOLDERS)
+        if isinstance(held, (list, dict)):
+            return to_genai(held)
+        return [message] if (message := _message(messages)) else []
+    if not isinstance(messages, (list, tuple)):
+        return []
+    if len(messages) == 2 and isinstance(messages[0], str) and messages[0] in _KNOWN_ROLES:
+        return to_genai({"role": messages[0], "content": messages[1]})
+    return [message for item in messages for message in to_genai(item)]
+
+
+def as_messages(value: Json, role: str) -> list[Json]:
+    """Like `to_genai`, for a payload that may also be the bare content of one message."""
+    found = decode_json(value)
+    if messages := to_genai(found):
+        return messages
+    blocks = isinstance(found, list) and all(isinstance(block, dict) for block in found)
+    parts = _parts(found if blocks or isinstance(found, str) else value)
+    return [{"role": role, "parts": parts}] if parts else []
+
+
+def unwrap_result(content: Json) -> Json:
+    """What a tool returned, given the content of the message that carried it."""
+    if isinstance(content, list) and content and all(map(_is_plain_block, content)):
+        values = [get_first(block, "text", "json", "content") for block in content]
+        joinable = all(isinstance(value, str) for value in values)
+        content = "\n".join(values) if joinable else values[0] if len(values) == 1 else values
+    elif isinstance(content, dict) and content.keys() == {"type", "value"}:
+        kind = content["type"]
+        if kind in ("error-text", "error-json"):  # the AI SDK's wrappers
+            return {"error": content["value"]}
+        if kind in ("text", "json"):
+            content = content["value"]
+    quoted = isinstance(content, str) and content.startswith('"')
+    return decode_literal(decode_json(content) if quoted else content)
+
+
+def _is_plain_block(block: Json) -> bool:
+    return isinstance(block, dict) and (
+        block.keys() in ({"text"}, {"json"})
+        or (block.get("type") == "text" and block.keys() <= _TEXT_BLOCK_KEYS)
+    )
+
+
+def _message(message: Attributes) -> Attributes | None:
+    message = unwrap_langchain(message)
+    if "role" not in message:
+        # A choice, a candidate or a generation around the message.
+        for inner in (message.get("message"), message.get("content")):
+            if isinstance(inner, dict):
+                found = _message(inner if "lc" in inner else {"role": "assistant", **inner})
+                return found and _with_grounding(found, message)
+        if searches := _grounding(message):
+            return {"role": "assistant", "parts": searches}
+        if item := _response_item(message):
+            return item
+        if str(message.get("type")).removesuffix("MessageChunk").lower() not in _KNOWN_ROLES:
+            return None
+    role = str(get_first(message, "role", "type")).removesuffix("MessageChunk").lower()
+    role = _ROLES.get(role, role)
+    content = get_first(message, "parts", "content", "contents")
+    if role == "tool" and "parts" not in message:
+        return {"role": role, "parts": _tool_message_parts(message, content)}
+    parts = _parts(content) or _parts(message.get("refusal"))
+    return {"role": role, "parts": parts + _listed_calls(message, parts)}
+
+
+def _with_grounding(message: Attributes, candidate: Attributes) -> Attributes:
+    told = {part["name"] for part in message["parts"] if part["type"] == "tool_call"}
+    return message | {"parts": _grounding(candidate, told) + message["parts"]}
+
+
+def _grounding(candidate: Attributes, told: Container[str] = ()) -> list[Json]:
+    """The searches and fetches that Gemini reports beside a candidate, as calls and results."""
+    grounding = as_dict(get_first(candidate, "grounding_metadata", "groundingMetadata"))
+    context = as_dict(get_first(candidate, "url_context_metadata", "urlContextMetadata"))
+    if not (grounding or context):
+        return []
+    sources = as_list(get_first(grounding, "grounding_chunks", "groundingChunks"))
+    kinds = {kind for source in sources for kind, value in as_dict(source).items() if value}
+    queries = [
+        *as_list(get_first(grounding, "web_search_queries", "webSearchQueries")),
+        *as_list(get_first(grounding, "image_search_queries", "imageSearchQueries")),
+    ]
+    retrievals = as_list(get_first(grounding, "retrieval_queries", "retrievalQueries"))
+    pages = as_list(get_first(context, "url_metadata", "urlMetadata"))
+    urls = [get_first(as_dict(page), "retrieved_url", "retrievedUrl") for page in pages]
+    retrieved = retrievals or kinds & {"retrieved_context", "retrievedContext"}
+    tools: tuple[tuple[str, object, Json, Json], ...] = (
+        ("google_search", queries or ("web" in kinds and not urls), {"queries": queries}, sources),
+        ("google_maps", "maps" in kinds, {}, sources),
+        ("file_search", retrieved and "maps" not in kinds, {"queries": retrievals}, sources),
+        ("url_context", urls, {"urls": urls}, pages),
+    )
+    return [
+        part
+        for name, ran, arguments, result in tools
+        if ran and name not in told
+        for part in (_provider_call({"name": name, "args": arguments}), _response({}, result))
+    ]
+
+
+def _listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
+    """The calls beside a message's content. LangChain gives Anthropic's in both places."""
+    listed = as_list(message.get("tool_calls")) or [message.get("function_call")]
+    known = {part["id"] for part in parts if part["type"] == "tool_call"} - {None}
+    calls = (_call(call) for call in listed if isinstance(call, dict))
+    return [call for call in calls if call["id"] not in known]
+
+
+def _tool_message_parts(message: Attributes, content: Json) -> list[Json]:
+    if isinstance(content, list):
+        results = [part for part in _parts(content) if part["type"] == "tool_call_response"]
+        if results:
+            return results
+    return [_response(message, content)]
+
+
+def _response_item(item: Attributes) -> Attributes | None:
+    """An item of OpenAI's Responses API, which has no role."""
+    kind = str(item.get("type"))
+    kind = _ITEM_KINDS.get(kind, kind)
+    if kind.endswith("_call_output"):
+        return {"role": "tool", "parts": [_item_result(item)]}
+    if kind in ("function_call", "custom_tool_call"):
+        return {"role": "assistant", "parts": [_call(item)]}
+    if kind.startswith("server_tool_call"):
+        return {"role": "assistant", "parts": [_part(item)]}
+    if not kind.endswith("_call") or kind == "tool_call":
+        return None
+    arguments = get_first(item, "arguments", "input", "operation") or as_dict(item.get("action"))
+    arguments = arguments or {
+        key: value for key, value in item.items() if key not in _ITEM_ENVELOPE and value is not None
+    }
+    call = item | {"name": item.get("name") or kind.removesuffix("_call"), "arguments": arguments}
+    if item.get("call_id") is None:  # the provider ran it, and the result is in the same item
+        return {"role": "assistant", "parts": [_provider_call(call), _item_result(item)]}
+    hosted = (
+        item.get("execution") == "server"
+        or kind == "program_call"
+        or as_dict(item.get("environment")).get("type") == "container_reference"
+    )
+    return {"role": "assistant", "parts": [_provider_call(call) if hosted else _call(call)]}
+
+
+def _item_result(item: Attributes) -> Attributes:
+    """Without content the status stands in. A call that did not end has no result."""
+    status = item.get("status")
+    content = item.get("error") or get_first(item, "output", "outputs", "results", "tools")
+    if content is None and item.get("type") == "program_output":  # an image's is bulk
+        content = item.get("result")
+    if content is None and status in ("completed", "failed"):
+        content = status
+    return _response(item | {"is_error": status == "failed" or None}, content)
+
+
+def _parts(content: Json) -> list[Json]:
+    blocks = content if isinstance(content, (list, tuple)) else [content]
+    parts = []
+    for block in blocks:
+        part = _part(block)
+        # LangChain passes on the items of OpenAI's own tools as blocks of a message.
+        if part and len(part) == 1 and (item := _response_item(block)):
+            parts += item["parts"]
+        elif part:
+            parts.append(part)
+    return parts
+
+
+def _part(block: Json) -> Attributes | None:
+    if not isinstance(block, dict):
+        return None if block in (None, "") else {"type": "text", "content": block}
+    for key, convert in _KEYED_BLOCKS.items():
+        if isinstance(block.get(key), dict):
+            return convert(block[key])
+    kind = as_name(block.get("type"))
+    if kind in ("server_tool_call", "server_tool_use", "mcp_tool_use"):
+        return _provider_call(block)
+    if kind == "server_tool_call_response":
+        return _response(block, get_first(block, kind, "response"))
+    if kind in ("tool_call", "tool-call", "function_call") or str(kind).endswith("tool_use"):
+        return _call(block)
+    if kind in ("tool_call_response", "tool-result") or str(kind).endswith("tool_result"):
+        return _response(block, get_first(block, "response", "result", "output", "content"))
+    words = get_first(block, "text", "content", "thinking", "refusal")
+    if kind in ("thinking", "reasoning") or block.get("thought") is True:
+        return {"type": "reasoning", "content": words}
+    if kind in ("text", "input_text", "output_text", "refusal") or (not kind and "text" in block):
+        return {"type": "text"} if words is None else _part(words)
+    # Images, audio and files: their bytes are bulky and nothing reads them.
+    if get_first(block, "inline_data", "inlineData", "image", "document", "video"):
+        kind = kind or "blob"
+    return {"type": kind} if kind else {"type": "data", "content": block}
+
+
+def _call(call: Attributes) -> Attributes:
+    call = as_dict(call.get("tool_call")) or call
+    function = get_first(call, "function", "custom")
+    named = function if isinstance(function, dict) else call
+    arguments = get_first(named, "arguments", "args", "input", "server_tool_call")
+    part: Attributes = {
+        "type": "tool_call",
+        "id": as_name(get_first(call, "call_id", "toolCallId", "toolUseId", "id", "tool_use_id")),
+        "name": as_name(get_first(named, "name", "toolName") or function),
+        "arguments": {} if arguments == "" else decode_literal(arguments),
+    }
+    if (
+        get_first(call, "builtin", "providerExecuted") is True
+        or call.get("type") == "server_tool_use"
+    ):
+        part["builtin"] = True
+    return part
+
+
+def _provider_call(call: Attributes) -> Attributes:
+    """A call of a tool that the provider runs itself, within the response."""
+    return _call(call) | {"builtin": True}
+
+
+def _keyed_call(call: Attributes) -> Attributes:
+    """Gemini's, which names one of its own tools by a type, or else OpenInference's."""
+    kind = as_name(get_first(call, "tool_type", "toolType"))
+    if kind is None:
+        return _call(call)
+    name = "google_search" if kind.startswith("GOOGLE_SEARCH") else kind.lower()
+    return _provider_call(call | {"name": name})
+
+
+def _code_call(code: Attributes) -> Attributes:
+    arguments = {"code": code.get("code"), "language": code.get("language")}
+    return _provider_call({"id": code.get("id"), "name": "code_execution", "args": arguments})
+
+
+def _code_result(result: Attributes) -> Attributes:
+    outcome = result.get("outcome")
+    failed = outcome in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+    return _response(result | {"is_error": failed or None}, result.get("output") or outcome)
+
+
+def _response(holder: Attributes, content: Json) -> Attributes:
+    call_id = get_first(holder, "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id")
+    part = {
+        "type": "tool_call_response",
+        "id": as_name(call_id or holder.get("id")),
+        "response": unwrap_result(content),
+    }
+    # Anthropic's own tools fail with a block such as `web_search_tool_result_error`.
+    refused = isinstance(content, dict) and str(content.get("type")).endswith("_tool_result_error")
+    if refused or holder.get("is_error") or holder.get("error") or holder.get("status") == "error":
+        part["is_error"] = True
+    elif holder.get("is_error") is False or holder.get("error") is False:
+        part["is_error"] = False  # so what it returned is data, even if that speaks of errors
+    return part
+
+
+def _keyed_response(block: Attributes) -> Attributes:
+    return _response(block, get_first(block, "response", "content"))
+
+
+# Gemini, Bedrock and OpenInference name a block's type by its key.
+_KEYED_BLOCKS: Final[dict[str, Callable[[Attributes], Attributes | None]]] = {
+    "function_call": _call,
+    "functionCall": _call,
+    "toolUse": _call,
+    "tool_call": _keyed_call,
+    "toolCall": _keyed_call,
+    "executable_code": _code_call,
+    "executableCode": _code_call,
+    "code_execution_result": _code_result,
+    "codeExecutionResult": _code_result,
+    "tool_response": _keyed_response,
+    "toolResponse": _keyed_response,
+    "function_response": _keyed_response,
+    "functionResponse": _keyed_response,
+    "toolResult": _keyed_response,
+    "message_content": _part,
+}

@@ -1,0 +1,45 @@
+"""A span as it arrived: what readers, the receiver and the SDK hand to the dialects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from spangate.jsonutil import Json
+
+
+class RawEvent(Struct, gc=False):
+    name: str
+    attributes: Mapping[str, Json]
+    time_ns: int | None = None
+
+
+class RawSpan(Struct, gc=False):
+    """Not yet redacted, so it is never stored, printed or sent."""
+
+    trace_id: str  # ids are lower-case hex
+    span_id: str
+    parent_id: str | None
+    name: str
+    start_ns: int | None
+    end_ns: int | None
+    attributes: dict[str, Json]
+    failed: bool = False  # the status is ERROR
+    status_message: str = ""
+    events: Sequence[RawEvent] = ()
+    resource: Mapping[str, Json] = {}
+    scope: str = ""
+    dropped: bool = False  # the sender dropped attributes or events
+    remote_parent: bool = False
+
+
+class RawLog(Struct, gc=False):
+    """A log record that may carry the content of the span that it names."""
+
+    trace_id: str
+    span_id: str
+    event_name: str
+    body: Json
+    attributes: dict[str, Json]
+    time_ns: int | None = None

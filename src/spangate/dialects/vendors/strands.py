@@ -1,0 +1,35 @@
+"""Strands: GenAI attributes, with a tool's arguments and result in events named for messages."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from spangate.dialects import genai
+from spangate.dialects.attributes import Attributes, as_dict, as_list
+from spangate.dialects.raw_span import RawSpan
+
+MARKS: Final = ("gen_ai.event.start_time", "gen_ai.tool.status")
+
+
+def translate(raw: RawSpan, attributes: Attributes) -> None:
+    for key in ("gen_ai.event.start_time", "gen_ai.event.end_time", "system_prompt"):
+        attributes.pop(key, None)
+    for key in ("gen_ai.system", "gen_ai.provider.name"):
+        if attributes.get(key) == "strands-agents":  # the framework, not who served the model
+            del attributes[key]
+    if attributes.get(genai.OPERATION) != "execute_tool":
+        return
+    if attributes.pop("gen_ai.tool.status", None) == "error":
+        attributes.setdefault(genai.FAILURE, "the tool reported an error")
+    for event in raw.events:
+        if event.name == "gen_ai.tool.message":
+            attributes.setdefault(genai.ARGUMENTS, event.attributes.get("content"))
+        elif event.name == "gen_ai.choice":
+            attributes.setdefault(genai.RESULT, event.attributes.get("message"))
+        for key, target, field in (
+            (genai.INPUT, genai.ARGUMENTS, "arguments"),
+            (genai.OUTPUT, genai.RESULT, "response"),
+        ):
+            for message in as_list(event.attributes.get(key)):
+                for part in as_list(as_dict(message).get("parts")):
+                    attributes.setdefault(target, as_dict(part).get(field))

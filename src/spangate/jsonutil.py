@@ -1,0 +1,80 @@
+"""JSON values: payloads travel as JSON text and are parsed only where someone looks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, Final, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+
+MAX_REPR_CHARS: Final = 100_000
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def parse(text: str | None) -> Json:
+    return None if text is None else _decode(text)
+
+
+def dump(value: Json) -> str:
+    return _encode(value).decode()
+
+
+def canonical_json(value: object) -> bytes:
+    """Encode a value with sorted keys, to hash it. Stored digests depend on these exact bytes."""
+    return _encode_sorted(value)
+
+
+def parse_python_literal(text: str) -> Json:
+    """The JSON value that Python printed as this text, or the text if it is none."""
+    if len(text) > MAX_REPR_CHARS:
+        return text
+    import ast
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a warning about an escape would quote the text
+            return _decode(_encode(ast.literal_eval(text.strip())))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def iter_scalars(value: Json) -> Iterator[Json]:
+    """Every scalar in a value, in order, however deep."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending.extend(reversed(item.values()))
+        elif isinstance(item, list):
+            pending.extend(reversed(item))
+        else:
+            yield item
+
+
+def as_text(value: Json) -> str:
+    """A value as a person would read it: a string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else "" if value is None else dump(value)
+
+
+def extract_message_texts(messages: Json, role: str) -> list[str]:
+    """What `role` wrote, a string a message, in GenAI messages: `[{role, parts}]`."""
+    if not isinstance(messages, list):
+        return []
+    texts = (
+        "".join(
+            as_text(part.get("content"))
+            for part in message["parts"]
+            if isinstance(part, dict) and part.get("type") == "text"
+        )
+        for message in messages
+        if isinstance(message, dict)
+        and message.get("role") == role
+        and isinstance(message.get("parts"), list)
+    )
+    return [text for text in texts if text]

@@ -1,0 +1,113 @@
+"""Adds a case to a suite file by inserting text, so that its comments and layout stay."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from pathlib import Path
+from textwrap import indent
+from typing import Any, Final
+
+import yaml
+
+from spangate.errors import InputError
+from spangate.files import write_atomically
+from spangate.jsonutil import Json
+from spangate.suite import Suite
+
+_NOT_YAML_TEXT: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+def add_case(file: Path, case: dict[str, Json]) -> None:
+    """The file is replaced only by one that loads, and has the same cases and then this one."""
+    file = file.resolve()
+    raw = file.read_bytes() if file.exists() else b""
+    before = Suite.load(file).cases if raw.strip() else ()
+    text = raw.decode("utf-8-sig")
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = text.replace("\r\n", "\n")
+    if not text.strip():
+        text = '{"cases": []}\n' if file.suffix == ".json" else "cases:\n"
+    mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
+
+    def validate(draft: Path) -> None:
+        after = Suite.load(draft).cases
+        if after[:-1] != before or after[-1].id != case["id"]:
+            raise ValueError
+
+    try:
+        content = mark + _with_case(text, case).replace("\n", newline).encode()
+        write_atomically(file, content, validate=validate)
+    except (ValueError, IndexError, yaml.YAMLError):
+        remedy = "Nothing was changed. List its cases under `cases:`, or name another file"
+        raise InputError(
+            "a case cannot be added to this layout", file=file, remedy=remedy
+        ) from None
+
+
+def _with_case(text: str, case: dict[str, Json]) -> str:
+    # JSON may be indented with tabs, which YAML refuses; a space keeps every position.
+    root: Any = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
+    node: Any = root
+    if isinstance(root, yaml.MappingNode):
+        entries = {key.value: value for key, value in root.value}
+        if "cases" not in entries:
+            return _with_case(_with_list(text, root, is_case="id" in entries), case)
+        node = entries["cases"]
+    if not isinstance(node, yaml.SequenceNode):  # `cases:` with nothing under it
+        text = text[: node.start_mark.index] + text[node.end_mark.index :]
+        return _insert_lines(text, node.start_mark.index, _as_yaml(case, 2))
+    if not node.flow_style:
+        dash = text.rindex("-", 0, node.value[-1].start_mark.index)
+        column = dash - text.rfind("\n", 0, dash) - 1
+        return _insert_lines(text, _end(node), _as_yaml(case, min(column, node.start_mark.column)))
+    if not node.value and not root.flow_style:
+        head = text[: node.start_mark.index].rstrip(" ")
+        return _insert_lines(head + text[node.end_mark.index :], len(head), _as_yaml(case, 2))
+    at = _end(node.value[-1]) if node.value else node.start_mark.index + 1
+    margin = " " * (node.value[-1].start_mark.column if node.value else 2)
+    item = indent(_as_json(case, 2), margin)
+    return f"{text[:at]}{',' if node.value else ''}\n{item}{text[at:]}"
+
+
+def _with_list(text: str, root: yaml.MappingNode, *, is_case: bool) -> str:
+    """A lone case becomes a list of one, and a suite without cases gets the key."""
+    start, end = root.start_mark.index, _end(root)
+    if root.flow_style and is_case:
+        return f"{text[:start]}[{text[start:end]}]{text[end:]}"
+    if root.flow_style:
+        at = _end(root.value[-1][1])
+        return f'{text[:at]},\n  "cases": []{text[at:]}'
+    if is_case:
+        return f"{text[:start]}- {indent(text[start:], '  ')[2:]}"
+    return _insert_lines(text, end, " " * root.start_mark.column + "cases:\n")
+
+
+def _end(node: yaml.Node) -> int:
+    """Where its last value ends. A block's own end lies past the next section's comments."""
+    end = 0
+    while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        last = node.value[-1]
+        if isinstance(last, tuple):
+            end, last = last[0].end_mark.index, last[1]
+        node = last
+    return int(max(end, node.end_mark.index))  # an alias has the position of its anchor
+
+
+def _insert_lines(text: str, at: int, lines: str) -> str:
+    """After the line in which `at` falls, or ends."""
+    text = text if text.endswith("\n") else text + "\n"
+    at = text.index("\n", at - 1) + 1
+    return text[:at] + lines + text[at:]
+
+
+def _as_yaml(case: dict[str, Json], column: int) -> str:
+    """A key a line, with values in JSON, which every version of YAML reads alike."""
+    lines = (f"{key}: {_as_json(value)}\n" for key, value in case.items())
+    return " " * column + "- " + (" " * (column + 2)).join(lines)
+
+
+def _as_json(value: Json, indent: int | None = None) -> str:
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return _NOT_YAML_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,0 +1,43 @@
+"""Small helpers for text: the wording that messages share, and lazily compiled patterns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, AnyStr, cast
+
+
+def pluralize(amount: int, noun: str) -> str:
+    """Return a count with its noun: "1 run", "2,000 runs"."""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def abbreviate(items: Sequence[object], max_items: int = 3, max_chars: int | None = None) -> str:
+    """List the first few items and count the rest: "a, b, c and 4 more".
+
+    Fewer are listed, but at least one, if together they are longer than `max_chars`.
+    """
+    shown = [str(item) for item in items[:max_items]]
+    while max_chars is not None and len(shown) > 1 and sum(map(len, shown)) > max_chars:
+        shown.pop()
+    rest = len(items) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def format_points(rate: float, *, signed: bool = False) -> str:
+    """Return a difference between two rates in percentage points: "2.5", or "+2.5" if `signed`."""
+    return f"{rate * 100:{'+' if signed else ''}.1f}"
+
+
+def lazy_regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """Return a pattern that is compiled on first use, since a command needs few of them."""
+    return cast("re.Pattern[AnyStr]", _LazyPattern(source, flags))
+
+
+class _LazyPattern:
+    def __init__(self, source: Any, flags: int) -> None:
+        self._arguments = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        member = vars(self)[name] = getattr(re.compile(*self._arguments), name)
+        return member

@@ -1,0 +1,47 @@
+"""Gives the thing that a tool reads or writes one name, however the call spelled it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from pathlib import Path
+from typing import Final, TypeAlias
+
+from spangate.jsonutil import Json, as_text, dump
+
+_URL: Final = re.compile(r"[A-Za-z][\w+.-]+:")  # a drive has one letter
+_PATH_ARGUMENT: Final = re.compile(r"path|file|dir|folder", re.IGNORECASE)
+_MAX_PATH_CHARS: Final = 4096
+
+FileVersion: TypeAlias = tuple[int, int] | None  # a file's time of change and size; None if absent
+
+
+def read_file_version(path: Path) -> FileVersion:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    # A folder changes with everything that is put into it.
+    return (0, 0) if stat.S_ISDIR(status.st_mode) else (status.st_mtime_ns, status.st_size)
+
+
+def locate_resource(argument: str, value: Json, folder: str | None) -> tuple[str, Path | None]:
+    """The resource's name, and its place if it may be a local file.
+
+    A path has `..` and links resolved, and is relative to `folder` where it lies inside.
+    Several resources are named by a JSON list.
+    """
+    if isinstance(value, list) and value:
+        return dump([locate_resource(argument, item, folder)[0] for item in value]), None
+    if not isinstance(value, str) or not 0 < len(value) <= _MAX_PATH_CHARS or _URL.match(value):
+        return as_text(value), None
+    try:
+        path = Path(os.path.realpath(os.path.expanduser(value)))  # noqa: PTH111
+        base = folder or os.path.realpath(".")
+    except (OSError, ValueError):
+        return value, None
+    bare = os.path.basename(value) == value and value.strip(".~")  # noqa: PTH119
+    if bare and not _PATH_ARGUMENT.search(argument) and not os.path.lexists(value):
+        return value, path  # an id, as far as anyone can tell
+    return (path.relative_to(base) if path.is_relative_to(base) else path).as_posix(), path

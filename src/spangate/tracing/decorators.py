@@ -1,0 +1,183 @@
+"""The six kinds of step. Each is a decorator, bare or with options, and a `with` block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Final, Protocol, TypedDict, TypeVar, cast, overload
+
+from opentelemetry import trace
+
+from spangate.dialects.native import NATIVE_DIALECT
+from spangate.redaction import to_jsonable
+from spangate.tracing import state
+from spangate.tracing.calls.call import (
+    ApprovalCall,
+    Call,
+    StepHandle,
+    StepSpec,
+    ToolCall,
+    VerifierCall,
+)
+from spangate.tracing.calls.signatures import Signature
+from spangate.tracing.calls.wrappers import wrap
+from spangate.tracing.live_span import SpanContextManager
+from spangate.trajectory import ACCESSES, Access, Kind, Span
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OFF: Final = StepHandle(trace.INVALID_SPAN_CONTEXT)
+
+
+class Options(TypedDict, total=False):
+    name: str
+    version: str  # of the component
+    input: Any  # of a `with` block
+
+
+class ModelOptions(Options, total=False):
+    model: str  # both are read from the response where it tells them
+    provider: str
+
+
+class ToolOptions(Options, total=False):
+    reads: str | bool  # the argument that names the resource, or True
+    writes: str | bool
+    creates: str | bool
+    checks: bool
+    risk: str
+    tags: Iterable[str]
+
+
+class Traced(SpanContextManager[StepHandle]):
+    """A step with its options: decorate a function with it, or enter it."""
+
+    def __init__(self, spec: StepSpec, given: Any) -> None:
+        super().__init__()
+        self._spec, self._input = spec, given
+
+    def __call__(self, function: F) -> F:
+        if isinstance(function, staticmethod | classmethod):
+            return cast(F, type(function)(self(function.__func__)))
+        named = getattr(function, "func", function)  # a partial
+        name = getattr(named, "__name__", type(named).__name__)
+        template, argument = self._spec.template, self._spec.resource_argument
+        # An approval must fit what will really be done, defaults included.
+        weighed = template.kind == "approval" or template.risk == "high"
+        signature = Signature(function, with_defaults=weighed)
+        if argument is not None and not signature.accepts(argument):
+            raise TypeError(f"{name}() has no argument {argument!r} to name its resource")
+        if template.kind == "tool":
+            state.tool_names.add(template.name or name)
+        return cast(F, wrap(function, self._spec.for_function(name, signature), signature))
+
+    def __enter__(self) -> StepHandle:
+        if (pipeline := state.pipeline) is None:
+            return _OFF
+        call, inner = self._spec.start(pipeline)
+        if self._input is not None:
+            call.set_input(self._input)
+        try:
+            call.begin()
+        except BaseException as error:
+            call.raised(error)
+            raise
+        self._enter(call, inner)
+        return call
+
+
+def _step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed: Any) -> Any:
+    if unknown := options.keys() - allowed.__optional_keys__:
+        raise TypeError(f"{kind}() got an unexpected keyword argument {min(unknown)!r}")
+    function = target if callable(target) or isinstance(target, classmethod) else None
+    name = options.get("name") or (None if function else target)
+    texts = {
+        field: str(to_jsonable(options[field]))
+        for field in ("version", "risk", "model", "provider")
+        if options.get(field) is not None
+    }
+    tags = options.get("tags") or ()
+    access, argument = _access(options)
+    answers = kind in ("approval", "verifier") or options.get("checks")
+    template = Span(
+        "",
+        "",
+        kind=kind,
+        name=str(to_jsonable(name or "")),
+        ok=None if answers else True,  # until it has
+        dialect=NATIVE_DIALECT,
+        scope=NATIVE_DIALECT,
+        access=access,
+        checks=bool(options.get("checks")),
+        tags=(tags,) if isinstance(tags, str) else tuple(map(str, tags)),
+        retries=0,
+        **texts,  # type: ignore[arg-type]
+    )
+    traced = Traced(StepSpec(template, call_type, argument), options.get("input"))
+    return traced if function is None else traced(function)
+
+
+def _access(options: Any) -> tuple[Access | None, str | None]:
+    """The strongest access that was declared, and the argument that names its resource."""
+    for access in ACCESSES:
+        if argument := options.get(access):
+            return access, argument if isinstance(argument, str) else None
+    return None, None
+
+
+@overload
+def tool(function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+@overload
+def tool(title: str | None = None, /, **options: Unpack[ToolOptions]) -> Traced: ...
+def tool(target: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """An action of the agent's.
+
+    `reads`, `writes` or `creates` names the argument that holds its resource. With `checks`,
+    it passes only on True, exit code 0 or a test runner's summary. `risk="high"` calls for an
+    approval first.
+    """
+    state.tool_accesses.add(_access(options)[0])
+    return _step("tool", ToolCall, target, options, ToolOptions)
+
+
+@overload
+def model(function: F, /, **options: Unpack[ModelOptions]) -> F: ...
+@overload
+def model(title: str | None = None, /, **options: Unpack[ModelOptions]) -> Traced: ...
+def model(target: Any = None, /, **options: Unpack[ModelOptions]) -> Any:
+    """A call to a model. OpenAI, Anthropic and Gemini responses and streams give its usage."""
+    from spangate.tracing.calls.model_call import ModelCall
+
+    return _step("model", ModelCall, target, options, ModelOptions)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: F, /, **options: Unpack[Options]) -> F: ...
+    @overload
+    def __call__(self, title: str | None = None, /, **options: Unpack[Options]) -> Traced: ...
+
+
+def _decorator(kind: Kind, call_type: type[Call], doc: str) -> _Decorator:
+    def decorator(target: Any = None, /, **options: Unpack[Options]) -> Any:
+        return _step(kind, call_type, target, options, Options)
+
+    decorator.__name__ = decorator.__qualname__ = kind
+    decorator.__doc__ = doc
+    return decorator
+
+
+context = _decorator("context", Call, "The building of a model's context.")
+retrieval = _decorator("retrieval", Call, "A search of documents or of memory.")
+approval = _decorator(
+    "approval", ApprovalCall, "Named after a tool. True or 'yes' grants one call of that tool."
+)
+verifier = _decorator("verifier", VerifierCall, "An acceptance item: it returns True or False.")
+
+
+def current_step() -> StepHandle:
+    """The innermost running step, to add usage, cost or attributes from inside its function."""
+    span = trace.get_current_span()
+    return span if isinstance(span, Call) else _OFF
