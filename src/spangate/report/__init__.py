@@ -1,1 +1,1 @@
-"""Renderers: text, Markdown, JUnit and HTML. They draw what was computed, and compute nothing."""
+"""Shows results: as documents in text, Markdown and JUnit, and as HTML pages."""

@@ -1,18 +1,22 @@
-"""Plain lines for a terminal, in which users' text stays text."""
+"""Formats single values for display: untrusted text, colours and numbers."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from typing import Final
 from unicodedata import east_asian_width
 
-UNKNOWN = "?"
-# Ends each colour code of our own. No text of a user's can know it, so none passes for one.
-STYLE_MARK = f";{int.from_bytes(os.urandom(8), 'big')}m"
+from spangate.text import format_points
+
+UNKNOWN: Final = "?"
+# Ends each of our own colour codes. It is random, so users' text cannot imitate one.
+STYLE_MARK: Final = f";{int.from_bytes(os.urandom(8), 'big')}m"
+
+_WIDE_AND_NO_BREAK_SPACES: Final = "\u3000\xa0"  # harmless, though not `isprintable`
 
 
 def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
-    """Return the text in colour, by the only escapes that a command's output lets through."""
+    """Return the text in colour, using the only escapes that a command's output lets through."""
     import click
 
     codes = click.style("\0", fg=fg, bold=bold)  # noqa: TID251
@@ -21,58 +25,56 @@ def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
 
 
 def escape_controls(text: str) -> str:
-    """One line in which escapes and other control characters are shown, not obeyed."""
+    """Return the text as one line, with control characters written out as `\\n` or `\\x1b`."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in "\u3000\xa0" else ascii(c)[1:-1] for c in text)
+    return "".join(
+        char if char.isprintable() or char in _WIDE_AND_NO_BREAK_SPACES else ascii(char)[1:-1]
+        for char in text
+    )
 
 
-def width(text: str) -> int:
-    return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)
+def measure_width(text: str) -> int:
+    """Return how many terminal columns the text takes."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text)
 
 
 def clip(text: str, columns: int) -> str:
-    """Printable text, cut to fit."""
+    """Escape the text and cut it to this many columns, ending in "…" if anything was cut."""
     text = escape_controls(text[: columns + 1])
-    if width(text) <= columns:
+    if measure_width(text) <= columns:
         return text
-    while width(text) >= columns:
+    while measure_width(text) >= columns:
         text = text[:-1]
     return text + "…"
 
 
-def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> list[str]:
-    """Rows as indented lines with aligned columns; those in `right` align right."""
-    cells = [[escape_controls(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-
-    def pad(column: int, cell: str) -> str:
-        gap = " " * (widths[column] - width(cell))
-        return gap + cell if column in right else cell + gap
-
-    return ["  " + "  ".join(pad(*cell) for cell in enumerate(row)).rstrip() for row in cells]
-
-
 def format_percent(rate: float | None) -> str:
+    """Return a rate as "12.5%"."""
     return UNKNOWN if rate is None else f"{rate:.1%}"
 
 
+def format_rate_change(delta: float) -> str:
+    """Return a change in a rate as signed percentage points, such as "+2.5"."""
+    return format_points(delta, signed=True)
+
+
 def format_dollars(amount: float | None) -> str:
+    """Return an amount as "$1.50", or as "$0.0150" below a dollar."""
     if amount is None:
         return UNKNOWN
     return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.4f}"
 
 
 def format_seconds(duration: float | None) -> str:
+    """Return a duration as "1.5 s", or as "150 ms" below a second."""
     if duration is None:
         return UNKNOWN
     return f"{duration:,.1f} s" if duration >= 1 else f"{duration * 1000:.0f} ms"
 
 
 def format_number(value: float | None, digits: int = 0) -> str:
+    """Return a number with thousands separators and this many decimals."""
     return UNKNOWN if value is None else f"{value:,.{digits}f}"
-
-
-def points(delta: float) -> str:
-    """A change in a rate, in percentage points."""
-    return f"{delta * 100:+.1f}"

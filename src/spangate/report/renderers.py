@@ -1,147 +1,230 @@
-"""A verdict for a terminal: the answer first, and all of it on one screen."""
+"""Renders a `Document` as terminal text, Markdown or JUnit XML, with users' text escaped."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Sequence
-from importlib import import_module
-from textwrap import TextWrapper
-from xml.etree import ElementTree
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from textwrap import wrap
+from typing import Final
 
-from spangate.report.display import clip, escape_controls, style, table
-from spangate.report.document import Document, JUnitCase, Table
-
-COLUMNS = 100
-NAME_END = 22  # characters kept at either end of a long id, which often differs only at one
-MAX_TEXT_ROWS = 10  # shared by a page's tables
-COLOURS = {0: "green", 2: "yellow", 4: "red"}
-LABEL_COLOURS = {"block": "red", "warn": "yellow"}
-
-
-def render_text(page: Document) -> list[str]:
-    result = [f"{page.title}: {style(page.verdict, fg=COLOURS[page.exit_code], bold=True)}"]
-    for label, reason in page.reasons:
-        result += _labelled(label, reason)
-    if page.facts:
-        result += ["", *table(page.facts)]
-    tables = [each for each in page.tables if each.rows]
-    for each in tables:
-        result += ["", *_text_table(each, MAX_TEXT_ROWS // len(tables))]
-    if page.notes:
-        result += ["", *(line for note in page.notes for line in _labelled("note", note))]
-    return result
-
-
-def _labelled(label: str, text: str) -> list[str]:
-    # Ids and flags stay whole, so that they can be copied.
-    wrapper = TextWrapper(COLUMNS - 9, break_long_words=False, break_on_hyphens=False)
-    first, *rest = wrapper.wrap(escape_controls(text))
-    head = style(label.ljust(5), fg=LABEL_COLOURS.get(label))
-    return [f"  {head}  {first}", *(" " * 9 + line for line in rest)]
-
-
-def _shorten(name: str) -> str:
-    return name if len(name) <= 2 * NAME_END + 1 else f"{name[:NAME_END]}…{name[-NAME_END:]}"
-
-
-def _text_table(content: Table, limit: int) -> list[str]:
-    rows = [[_shorten(name), *rest] for name, *rest in content.rows[:limit]]
-    header, *body = table([content.header, *rows], right=content.right)
-    hidden = len(content.rows) - limit
-    more = [f"  and {hidden:,} more; --output json has them all"] if hidden > 0 else []
-    return [style(header, bold=True), *body, *more]
-
-
-# MERGED A verdict for a pull request or a job summary.
-
-
-MAX_MARKDOWN_ROWS = (
-    25  # with LONGEST, this keeps a page within what a comment on a pull request may hold
+from spangate.errors import ExitCode
+from spangate.report.display import clip, escape_controls, measure_width, style
+from spangate.report.document import (
+    Document,
+    Element,
+    Facts,
+    Heading,
+    JUnitCase,
+    Paragraph,
+    RankedTable,
+    Remark,
+    Table,
 )
-LONGEST = 600
-
-MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
-# Forges turn @name, #12 and !12 into links after rendering, where escapes no longer help.
-REFERENCE = re.compile(r"@(?=[^\W\d])|@(?=\d+[^\W\d])|[#!](?=\d)")
-WORD_JOINER = "&#8288;"
+from spangate.text import lazy_regex
 
 
-def escape(text: str) -> str:
-    text = MARKUP.sub(r"\\\g<0>", html.escape(clip(text, LONGEST), quote=False))
-    return REFERENCE.sub(rf"\g<0>{WORD_JOINER}", text)
+def render(document: Document, output: str = "text") -> list[str]:
+    """Return the document's lines in the format `text`, `markdown` or `junit`."""
+    renderers = {"text": _render_text, "markdown": _render_markdown, "junit": _render_junit}
+    return renderers[output](document)
 
 
-def render_markdown(page: Document) -> list[str]:
-    sections = [
-        [f"## {page.title}: {page.verdict}"],
-        [_item(label, text) for label, text in page.reasons],
-        _markdown_table(Table(("Measure", "Value"), page.facts)),
-        *map(_markdown_table, page.tables),
-        [_item("note", note) for note in page.notes],
-    ]
-    return [line for section in sections if section for line in ("", *section)][1:]
+def _join_with_blank_lines(groups: Iterable[Iterable[str]]) -> list[str]:
+    return [line for group in groups for line in ("", *group)][1:]
 
 
-def _item(label: str, text: str) -> str:
-    return f"- **{label.capitalize()}:** {escape(text)}"
+# Text
+
+_MAX_REMARK_WIDTH: Final = 100
+_MAX_PARAGRAPH_WIDTH: Final = 88
+_MAX_TEXT_ROWS: Final = 10  # shared by the ranked tables, so that a verdict fits one screen
+_ID_END_CHARS: Final = 22  # kept at both ends of a long id, as ids often differ at only one
+_INDENT: Final = "  "
+_VERDICT_COLORS: Final[dict[ExitCode | None, str]] = {
+    ExitCode.OK: "green",
+    ExitCode.WARNING: "yellow",
+    ExitCode.BLOCK: "red",
+}
+_LABEL_COLORS: Final = {"block": "red", "warn": "yellow"}
 
 
-def _markdown_table(content: Table) -> list[str]:
-    if not content.rows:
+def _render_text(document: Document) -> list[str]:
+    ranked = sum(isinstance(each, RankedTable) for section in document.sections for each in section)
+    max_rows = _MAX_TEXT_ROWS // (ranked or 1)
+    return _join_with_blank_lines(
+        [line for element in section for line in _text_element(element, max_rows)]
+        for section in document.sections
+    )
+
+
+def _text_element(element: Element, max_rows: int) -> Iterable[str]:
+    match element:
+        case Heading():
+            return [_text_heading(element)]
+        case Paragraph():
+            return _text_paragraph(element)
+        case Remark():
+            return _text_remark(element)
+        case Facts():
+            return _text_table(Table(None, element.rows))
+        case Table():
+            return _text_table(element)
+        case RankedTable():
+            return _text_ranked_table(element, max_rows)
+
+
+def _text_heading(heading: Heading) -> str:
+    text, verdict = escape_controls(heading.text), escape_controls(heading.verdict)
+    if not verdict:
+        return text
+    color = _VERDICT_COLORS.get(heading.exit_code)
+    return text.replace(verdict, style(verdict, fg=color, bold=True), 1)
+
+
+def _text_paragraph(paragraph: Paragraph) -> list[str]:
+    text = escape_controls(paragraph.text)
+    lines = wrap(text, _MAX_PARAGRAPH_WIDTH) if paragraph.wrap else [text]
+    return [_INDENT * paragraph.indent + line for line in lines]
+
+
+def _text_remark(remark: Remark) -> list[str]:
+    label = remark.label.ljust(len("block"))
+    margin = len(_INDENT + label + _INDENT)
+    first, *rest = wrap(
+        escape_controls(remark.text),
+        _MAX_REMARK_WIDTH - margin,
+        break_long_words=False,  # ids and flags stay whole, so that they can be copied
+        break_on_hyphens=False,
+    )
+    head = _INDENT + style(label, fg=_LABEL_COLORS.get(remark.label)) + _INDENT
+    return [head + first, *(" " * margin + line for line in rest)]
+
+
+def _text_table(table: Table) -> Iterator[str]:
+    rows = [table.header, *table.rows] if table.header else table.rows
+    cells = [[*map(escape_controls, row)] for row in rows if not isinstance(row, Paragraph)]
+    widths = [max(map(measure_width, column)) for column in zip(*cells, strict=True)]
+
+    def pad(column: int, cell: str) -> str:
+        gap = " " * (widths[column] - measure_width(cell))
+        return gap + cell if column in table.right else cell + gap
+
+    aligned = (_INDENT + "  ".join(pad(*each) for each in enumerate(row)).rstrip() for row in cells)
+    for row in rows:
+        if isinstance(row, Paragraph):
+            yield from _text_paragraph(row)
+        else:
+            yield clip(next(aligned), table.max_width) if table.max_width else next(aligned)
+
+
+def _text_ranked_table(table: RankedTable, max_rows: int) -> list[str]:
+    rows = [[_shorten_id(first), *rest] for first, *rest in table.rows[:max_rows]]
+    header, *lines = _text_table(Table(table.header, rows, table.right))
+    if hidden := len(table.rows) - len(rows):
+        lines.append(f"{_INDENT}and {hidden:,} more; --output json has them all")
+    return [style(header, bold=True), *lines]
+
+
+def _shorten_id(name: str) -> str:
+    if len(name) <= 2 * _ID_END_CHARS + 1:
+        return name
+    return f"{name[:_ID_END_CHARS]}…{name[-_ID_END_CHARS:]}"
+
+
+# Markdown
+
+# Together these keep a verdict within the size limit of a comment on a pull request.
+_MAX_MARKDOWN_ROWS: Final = 25
+_MAX_MARKDOWN_CHARS: Final = 600
+
+_MARKUP: Final = lazy_regex(
+    r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE
+)
+# GitHub and GitLab turn @name, #12 and !12 into links after rendering, so escapes do not help.
+_MENTION: Final = lazy_regex(r"@(?=[^\W\d])|@(?=\d+[^\W\d])|[#!](?=\d)")
+_WORD_JOINER: Final = "&#8288;"
+
+
+def _render_markdown(document: Document) -> list[str]:
+    groups: list[list[str]] = []
+    for section in document.sections:
+        for is_list, elements in groupby(section, lambda each: isinstance(each, Remark)):
+            rendered = [*map(_markdown_element, elements)]
+            groups += [[line for lines in rendered for line in lines]] if is_list else rendered
+    return _join_with_blank_lines(filter(None, groups))
+
+
+def _markdown_element(element: Element) -> list[str]:
+    match element:
+        case Heading():
+            return [f"## {_escape_markdown(element.text)}"]
+        case Paragraph():
+            return [_escape_markdown(element.text.strip())]
+        case Remark():
+            return [f"- **{element.label.capitalize()}:** {_escape_markdown(element.text)}"]
+        case Facts():
+            return _markdown_table(Table(("Measure", "Value"), element.rows))
+        case Table():
+            return _markdown_table(element)
+        case RankedTable():
+            rows = element.rows[:_MAX_MARKDOWN_ROWS]
+            lines = _markdown_table(Table(element.header, rows, element.right))
+            hidden = len(element.rows) - len(rows)
+            return [*lines, "", f"And {hidden:,} more."] if hidden else lines
+
+
+def _markdown_table(table: Table) -> list[str]:
+    if not table.rows:
         return []
-    rule = ["---:" if column in content.right else "---" for column in range(len(content.header))]
-    rows = [_row(content.header), _row(rule), *map(_row, content.rows[:MAX_MARKDOWN_ROWS])]
-    hidden = len(content.rows) - MAX_MARKDOWN_ROWS
-    return [*rows, "", f"And {hidden:,} more."] if hidden > 0 else rows
+    rows = [["", row.text.strip()] if isinstance(row, Paragraph) else row for row in table.rows]
+    header = table.header or [""] * max(map(len, rows))
+    alignment = ["---:" if column in table.right else "---" for column in range(len(header))]
+    return [_markdown_row(row) for row in (header, alignment, *rows)]
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(escape, cells))} |"
+def _markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_escape_markdown, cells))} |"
 
 
-# MERGED A verdict as JUnit XML, which CI systems list as tests.
+def _escape_markdown(text: str) -> str:
+    text = _MARKUP.sub(r"\\\g<0>", html.escape(clip(text, _MAX_MARKDOWN_CHARS), quote=False))
+    return _MENTION.sub(rf"\g<0>{_WORD_JOINER}", text)
 
 
-BLOCK = 4
+# JUnit
 
 
-def render_junit(page: Document) -> list[str]:
-    reasons = [page.verdict, *page.blocks, *page.warnings, *page.notes]
-    overall = JUnitCase("verdict", "; ".join(reasons), failed=page.exit_code == BLOCK)
-    outcomes = [overall, *page.outcomes]
-    name = f"spangate.{page.command}"
-    counts = {
+def _render_junit(document: Document) -> list[str]:
+    from xml.etree import ElementTree
+
+    tests = document.tests
+    assert tests is not None, "only commands that give a verdict offer --output junit"
+    name, cases = f"spangate.{tests.command}", [tests.verdict, *tests.cases]
+    totals = {
         "name": name,
-        "tests": str(len(outcomes)),
-        "failures": str(sum(outcome.failed for outcome in outcomes)),
+        "tests": str(len(cases)),
+        "failures": str(sum(case.failed for case in cases)),
         "errors": "0",
-        "skipped": str(sum(outcome.skipped for outcome in outcomes)),
+        "skipped": str(sum(case.skipped for case in cases)),
     }
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts)
-    for outcome in outcomes:
-        _add(suite, outcome, name if outcome is overall else f"{name}.cases")
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals)
+
+    def add(case: JUnitCase, group: str) -> None:
+        # XML cannot hold most control characters, even as entities.
+        title, detail = escape_controls(case.name), escape_controls(case.detail)
+        element = ElementTree.SubElement(suite, "testcase", classname=group, name=title)
+        if case.failed:
+            ElementTree.SubElement(element, "failure", message=detail).text = detail
+        elif case.skipped:
+            ElementTree.SubElement(element, "skipped", message=detail)
+        elif detail:
+            ElementTree.SubElement(element, "system-out").text = detail
+
+    add(tests.verdict, name)
+    for case in tests.cases:
+        add(case, f"{name}.cases")
     ElementTree.indent(root)
     return ['<?xml version="1.0" encoding="utf-8"?>', ElementTree.tostring(root, "unicode")]
-
-
-def _add(suite: ElementTree.Element, outcome: JUnitCase, group: str) -> None:
-    # XML has no way to hold most control characters, escaped or not.
-    name, detail = escape_controls(outcome.name), escape_controls(outcome.detail)
-    case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
-    if outcome.failed:
-        ElementTree.SubElement(case, "failure", message=detail).text = detail
-    elif outcome.skipped:
-        ElementTree.SubElement(case, "skipped", message=detail)
-    elif detail:
-        ElementTree.SubElement(case, "system-out").text = detail
-
-
-# MERGED The verdicts of `check`, `flakes` and `gate`: each fills one `Document`, which has three fo
-
-
-def render(page: Document, output: str) -> list[str]:
-    """The lines of a page as `text`, `markdown` or `junit`."""
-    lines: list[str] = import_module(f"{__name__}.{output}").lines(page)
-    return lines

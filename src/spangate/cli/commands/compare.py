@@ -23,7 +23,8 @@ def command(
     output: str,
 ) -> int:
     """Set each value of a dimension against a reference, and split the change by cause."""
-    from spangate.report.commands.comparison import comparison_lines
+    from spangate.report.commands.comparison import describe_comparison
+    from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
     from spangate.results.slice_comparison import compare
 
@@ -33,5 +34,5 @@ def command(
     if output == "json":
         common.print_json(comparison)
     else:
-        common.print_lines(comparison_lines(comparison))
+        common.print_lines(render(describe_comparison(comparison)))
     return 0

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""What each command prints, as a `Document`. One file per command."""

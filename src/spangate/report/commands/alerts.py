@@ -1,40 +1,57 @@
-"""Alerts, in words."""
+"""What `spangate alerts` prints, and an alert as a line of the server's log."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from spangate.report.display import escape_controls, style
+from spangate.errors import ExitCode
+from spangate.report.display import escape_controls
+from spangate.report.document import Document, Element, Heading, Paragraph
+from spangate.report.renderers import render  # TEMP
 from spangate.text import pluralize
 
 if TYPE_CHECKING:
     from spangate.alerts import Alert
 
-_EXAMPLES: Final = 3
+_MAX_EXAMPLES: Final = 3
+
+
+def describe_alerts(
+    alerts: Sequence[Alert], window_runs: int, baseline_runs: int, notes: Sequence[str]
+) -> Document:
+    """Return the alerts that fire, each with its advice and example runs."""
+    verdict = f"WARN: {pluralize(len(alerts), 'alert')}" if alerts else "No alerts"
+    heading = Heading(
+        f"{verdict} on {pluralize(window_runs, 'run')} in the window, "
+        f"against {baseline_runs:,} in the baseline",
+        verdict,
+        ExitCode.WARNING if alerts else ExitCode.OK,
+    )
+    footer = [Paragraph(f"Note: {note}") for note in notes]
+    if not alerts:
+        return Document([heading, *footer])
+    hint = Paragraph("`spangate show SRC RUN_ID` prints a run's timeline.")
+    return Document(heading, *map(_describe_alert, alerts), [hint, *footer])
 
 
 def format_alert(alert: Alert) -> str:
-    return escape_controls(
-        f"ALERT {alert.code}: {alert.message}. {alert.advice} {_examples(alert)}"
-    )
+    """Return an alert as one escaped line, for a log."""
+    line = f"ALERT {alert.code}: {alert.message}. {alert.advice} {_format_examples(alert)}"
+    return escape_controls(line)
 
 
-def alerts_lines(
-    alerts: Sequence[Alert], recent: int, earlier: int, notes: Sequence[str]
-) -> list[str]:
-    verdict = f"WARN: {pluralize(len(alerts), 'alert')}" if alerts else "No alerts"
-    lines = [
-        style(verdict, fg="yellow" if alerts else "green", bold=True)
-        + f" on {pluralize(recent, 'run')} in the window, against {earlier:,} in the baseline"
+def _describe_alert(alert: Alert) -> list[Element]:
+    return [
+        Heading(f"{alert.code}: {alert.message}", alert.code),
+        Paragraph(alert.advice, indent=1),
+        Paragraph(_format_examples(alert), indent=1),
     ]
-    for alert in alerts:
-        lines += ["", f"{style(alert.code, bold=True)}: {escape_controls(alert.message)}"]
-        lines += [f"  {alert.advice}", f"  {escape_controls(_examples(alert))}"]
-    if alerts:
-        lines += ["", "`spangate show SRC RUN_ID` prints a run's timeline."]
-    return lines + [f"Note: {note}" for note in notes]
 
 
-def _examples(alert: Alert) -> str:
-    return f"Example runs: {', '.join(alert.run_ids[:_EXAMPLES])}"
+def _format_examples(alert: Alert) -> str:
+    return f"Example runs: {', '.join(alert.run_ids[:_MAX_EXAMPLES])}"
+
+
+def alerts_lines(a: Sequence[Alert], r: int, e: int, n: Sequence[str]) -> list[str]:  # TEMP
+    return render(describe_alerts(a, r, e, n))

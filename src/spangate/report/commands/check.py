@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from spangate.errors import ExitCode
 from spangate.gating.path_check import CheckedTrial, PathReport
 from spangate.gating.verdict import names
-from spangate.report.document import Document, JUnitCase, Table
+from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.text import pluralize
 
 
@@ -27,17 +28,17 @@ def describe_check(report: PathReport) -> Document:
         for trial in sorted(report.trials, key=_is_guilty, reverse=True)
         for finding in trial.findings
     ]
-    return Document(
+    return describe_verdict(
         command="check",
         title="Trajectory check",
         verdict=report.verdict,
-        exit_code=report.exit_code,
+        exit_code=ExitCode(report.exit_code),
         blocks=blocks,
         warnings=warnings,
         facts=facts,
-        tables=[Table(("trial", "finding", "detail"), rows)],
+        tables=[RankedTable(("trial", "finding", "detail"), rows)],
         notes=notes,
-        outcomes=[
+        cases=[
             *map(_outcome, report.trials),
             *(JUnitCase(case_id, "no trial", failed=True) for case_id in idle),
         ],

@@ -1,73 +1,78 @@
-"""A comparison as text: each value against the reference, and what accounts for the change."""
+"""What `spangate compare` prints: each slice against the reference, and the causes of a change."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Final
 
-from spangate.report.commands.evaluation import with_interval
+from spangate.report.commands.evaluation import format_rate
 from spangate.report.display import (
     clip,
-    escape_controls,
     format_dollars,
     format_number,
     format_percent,
-    points,
-    table,
+    format_rate_change,
 )
+from spangate.report.document import Document, Element, Heading, Paragraph, Table
 from spangate.results.slice_comparison import MeanChange, SliceChange, SliceComparison
 from spangate.text import pluralize
 
-_CAUSES = 5
+_MAX_CAUSES: Final = 5
+_MIN_CAUSE_DELTA: Final = 1e-9  # anything less is float error
 
 
-def comparison_lines(comparison: SliceComparison) -> Iterator[str]:
-    summary = comparison.reference_summary
-    yield escape_controls(
-        f"By {comparison.by}, against {comparison.reference}: {pluralize(summary.runs, 'run')}, "
-        f"success {with_interval(summary.rates['success_rate'])}"
-    )
+def describe_comparison(comparison: SliceComparison) -> Document:
+    """Return the reference's size and success rate, then a section for each other slice."""
+    reference = comparison.reference_summary
+    introduction: list[Element] = [
+        Heading(
+            f"By {comparison.by}, against {comparison.reference}: "
+            f"{pluralize(reference.runs, 'run')}, "
+            f"success {format_rate(reference.rates['success_rate'])}"
+        )
+    ]
     if not comparison.values:
-        yield "All runs have this one value, so there is nothing to set against it."
-    for contrast in comparison.values:
-        yield ""
-        yield from _contrast(contrast)
+        introduction.append(Paragraph("All runs have this value, so there is nothing to compare."))
+    return Document(introduction, *map(_describe_slice, comparison.values))
 
 
-def _contrast(contrast: SliceChange) -> Iterator[str]:
-    paired = (
-        f"paired on {pluralize(contrast.paired_cases, 'case')}"
-        if contrast.paired_cases
-        else "unpaired"
+def _describe_slice(change: SliceChange) -> list[Element]:
+    runs, cases = pluralize(change.summary.runs, "run"), pluralize(change.paired_cases, "case")
+    pairing = f"paired on {cases}" if change.paired_cases else "unpaired"
+    means = [
+        _format_row("success", change.success, format_percent, format_rate_change),
+        _format_row("passed", change.passed, format_percent, format_rate_change),
+        _format_row("steps", change.steps, lambda mean: format_number(mean, 1), "{:+.1f}".format),
+        _format_row("cost", change.cost_usd, format_dollars, "{:+.4f}".format),
+    ]
+    section: list[Element] = [
+        Heading(f"{clip(change.value, 60)}: {runs}, {pairing}"),
+        Table(None, means),
+    ]
+    if layers := [
+        f"{cause.name} {format_rate_change(cause.delta)}"
+        for cause in change.by_layer
+        if abs(cause.delta) > _MIN_CAUSE_DELTA
+    ]:
+        section.append(Paragraph(f"Failures by layer, in points: {', '.join(layers)}", indent=1))
+    largest = sorted(change.by_code, key=lambda cause: -abs(cause.delta))[:_MAX_CAUSES]
+    codes = [
+        (f"  {cause.name}", cause.layer, format_rate_change(cause.delta), cause.example or "")
+        for cause in largest
+        if abs(cause.delta) > _MIN_CAUSE_DELTA
+    ]
+    return [*section, Table(None, codes, right=[2])]
+
+
+def _format_row(
+    title: str,
+    change: MeanChange,
+    format_mean: Callable[[float | None], str],
+    format_delta: Callable[[float], str],
+) -> tuple[str, str, str, str]:
+    return (
+        title,
+        f"{format_mean(change.reference)} → {format_mean(change.value)}",
+        "" if change.delta is None else format_delta(change.delta),
+        f"({' to '.join(map(format_delta, change.interval))})" if change.interval else "",
     )
-    yield f"{clip(contrast.value, 60)}: {pluralize(contrast.summary.runs, 'run')}, {paired}"
-    yield from table(
-        [
-            ("success", *_cells(contrast.success, format_percent, points)),
-            ("passed", *_cells(contrast.passed, format_percent, points)),
-            (
-                "steps",
-                *_cells(contrast.steps, lambda steps: format_number(steps, 1), "{:+.1f}".format),
-            ),
-            ("cost", *_cells(contrast.cost_usd, format_dollars, "{:+.4f}".format)),
-        ]
-    )
-    if layers := [cause for cause in contrast.by_layer if abs(cause.delta) > 1e-9]:
-        shares = ", ".join(f"{cause.name} {points(cause.delta)}" for cause in layers)
-        yield f"  Failures by layer, in points: {shares}"
-    moved = sorted(contrast.by_code, key=lambda cause: -abs(cause.delta))[:_CAUSES]
-    yield from table(
-        [
-            (f"  {each.name}", each.layer, points(each.delta), each.example or "")
-            for each in moved
-            if abs(each.delta) > 1e-9
-        ],
-        right=(2,),
-    )
-
-
-def _cells(
-    change: MeanChange, show: Callable[[float | None], str], signed: Callable[[float], str]
-) -> tuple[str, str, str]:
-    interval = f"({' to '.join(map(signed, change.interval))})" if change.interval else ""
-    delta = "" if change.delta is None else signed(change.delta)
-    return f"{show(change.reference)} → {show(change.value)}", delta, interval

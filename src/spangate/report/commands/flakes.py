@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from spangate.errors import ExitCode
 from spangate.gating.flakes import CaseStability, FlakeReport
 from spangate.gating.verdict import names
 from spangate.report.display import format_number, format_percent
-from spangate.report.document import Document, JUnitCase, Table
+from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.text import pluralize
 
 
@@ -15,8 +16,8 @@ def describe_flakes(flakes: FlakeReport) -> Document:
     blocks, warnings = [], []
     if few:
         blocks.append(
-            f"{pluralize(len(few), 'case')} with fewer than {flakes.min_trials} known trials, too few "
-            f"to judge: {names([case.case_id for case in few])}"
+            f"{pluralize(len(few), 'case')} with fewer than {flakes.min_trials} known trials, "
+            f"too few to judge: {names([case.case_id for case in few])}"
         )
     if flakes.must_fix:
         warnings.append(f"critical and flaky, so never to be quarantined: {names(flakes.must_fix)}")
@@ -28,11 +29,11 @@ def describe_flakes(flakes: FlakeReport) -> Document:
     )
     worst = sorted(flaky, key=lambda case: (not case.critical, case.pass_rate)) + few
     header = ("case", "passed", "95% interval", f"pass@{k}", f"pass^{k}", "class")
-    return Document(
+    return describe_verdict(
         command="flakes",
         title="Flake detection",
         verdict=flakes.verdict,
-        exit_code=flakes.exit_code,
+        exit_code=ExitCode(flakes.exit_code),
         blocks=blocks,
         warnings=warnings,
         facts=[
@@ -44,9 +45,9 @@ def describe_flakes(flakes: FlakeReport) -> Document:
             ),
             (f"pass^{k}", f"{format_percent(summary[f'mean_pass^{k}'])} (all of them pass)"),
         ],
-        tables=[Table(header, [_row(case) for case in worst], right=(1, 2, 3, 4))],
+        tables=[RankedTable(header, [_row(case) for case in worst], right=(1, 2, 3, 4))],
         notes=_notes(flakes),
-        outcomes=[_outcome(case) for case in flakes.cases],
+        cases=[_outcome(case) for case in flakes.cases],
     )
 
 

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+from spangate.errors import ExitCode
 from spangate.gating.verdict import CaseChange, Cause, SideTotals, Verdict
-from spangate.report.display import format_percent, points
-from spangate.report.document import Document, JUnitCase, Table
+from spangate.report.display import format_percent, format_rate_change
+from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 
 
 def describe_gate(verdict: Verdict) -> Document:
     fallen = [case for case in verdict.cases if case.delta < 0]
     rising = [cause for cause in verdict.by_code if cause.delta > 0]
-    return Document(
+    return describe_verdict(
         command="gate",
         title="Regression gate",
         verdict=verdict.verdict,
-        exit_code=verdict.exit_code,
+        exit_code=ExitCode(verdict.exit_code),
         blocks=verdict.blocks,
         warnings=verdict.warnings,
         facts=_facts(verdict, len(fallen)),
         tables=[_cases(fallen), _causes(rising)],
         notes=verdict.notes,
-        outcomes=_outcomes(verdict),
+        cases=_outcomes(verdict),
     )
 
 
 def _facts(verdict: Verdict, fell: int) -> list[tuple[str, str]]:
     before, after, flips = verdict.baseline, verdict.candidate, verdict.mcnemar
-    change = f"{points(verdict.mean_delta)} points"
+    change = f"{format_rate_change(verdict.mean_delta)} points"
     if verdict.ci95:
-        change += ", 95% interval {} to {}".format(*map(points, verdict.ci95))
+        change += ", 95% interval {} to {}".format(*map(format_rate_change, verdict.ci95))
     rose = sum(case.delta > 0 for case in verdict.cases)
     cases = f"{verdict.gated_cases:,} gated: {fell:,} fell, {rose:,} rose"
     if verdict.quarantined:
@@ -47,7 +48,9 @@ def _facts(verdict: Verdict, fell: int) -> list[tuple[str, str]]:
     ]
     if verdict.cost_change is not None:
         facts.append(("cost", f"{verdict.cost_change:+.1%} a case"))
-    if layers := [f"{each.name} {points(each.delta)}" for each in verdict.by_layer if each.delta]:
+    if layers := [
+        f"{each.name} {format_rate_change(each.delta)}" for each in verdict.by_layer if each.delta
+    ]:
         facts.append(("by layer", f"failure rate in points: {', '.join(layers)}"))
     return facts
 
@@ -65,7 +68,7 @@ def _counts(case: CaseChange) -> tuple[str, str]:
     )
 
 
-def _cases(fallen: list[CaseChange]) -> Table:
+def _cases(fallen: list[CaseChange]) -> RankedTable:
     explained = any(case.code or case.run_id for case in fallen)
     header = ["case", "before", "after", *(["fails with", "run to show"] if explained else [])]
     rows = [
@@ -77,10 +80,10 @@ def _cases(fallen: list[CaseChange]) -> Table:
         ][: len(header)]
         for case in fallen
     ]
-    return Table(header, rows, right=(1, 2))
+    return RankedTable(header, rows, right=(1, 2))
 
 
-def _causes(rising: list[Cause]) -> Table:
+def _causes(rising: list[Cause]) -> RankedTable:
     rows = [
         (
             each.name,
@@ -91,7 +94,7 @@ def _causes(rising: list[Cause]) -> Table:
         )
         for each in rising
     ]
-    return Table(("failure", "layer", "before", "after", "run to show"), rows, right=(2, 3))
+    return RankedTable(("failure", "layer", "before", "after", "run to show"), rows, right=(2, 3))
 
 
 def _outcomes(verdict: Verdict) -> list[JUnitCase]:

@@ -1,27 +1,32 @@
-"""What `prune` did, in words."""
+"""What `spangate prune` prints."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from spangate.report.display import table
+from spangate.report.document import Document, Heading, Table
+from spangate.report.renderers import render  # TEMP
 
 if TYPE_CHECKING:
     from spangate.store.retention import PruneResult
 
 
-def pruned_lines(done: PruneResult, dry_run: bool) -> list[str]:
+def describe_prune(result: PruneResult, dry_run: bool) -> Document:
+    """Return the counts of what a prune removed, or of what it would remove."""
+    files_left = result.files_after if result.files_after < result.files_before else 0
     counts = {
-        "spans erased": done.erased,
-        "spans whose whole payloads are dropped": done.full_dropped,
-        "spans whose summaries are dropped": done.summaries_dropped,
-        "duplicate spans dropped": done.duplicates,
-        f"files, down from {done.files_before:,}": (
-            done.files_after if done.files_after < done.files_before else 0
-        ),
+        "spans erased": result.erased,
+        "spans whose whole payloads are dropped": result.full_dropped,
+        "spans whose summaries are dropped": result.summaries_dropped,
+        "duplicate spans dropped": result.duplicates,
+        f"files, down from {result.files_before:,}": files_left,
     }
     rows = [(f"{amount:,}", what) for what, amount in counts.items() if amount]
     if not rows:
-        return ["Nothing to prune."]
-    heading = "Dry run: nothing was changed. A prune would give:" if dry_run else "Pruned:"
-    return [heading, *table(rows, right=[0])]
+        return Document(Heading("Nothing to prune."))
+    title = "Dry run: nothing was changed. A prune would give:" if dry_run else "Pruned:"
+    return Document([Heading(title), Table(None, rows, right=[0])])
+
+
+def pruned_lines(done: PruneResult, dry_run: bool) -> list[str]:  # TEMP
+    return render(describe_prune(done, dry_run))

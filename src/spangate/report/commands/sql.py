@@ -1,4 +1,4 @@
-"""Rows of any values as a table, as JSON and as CSV that is safe to open in a spreadsheet."""
+"""What `spangate sql` prints: rows as a table, as JSON, or as CSV that a spreadsheet can open."""
 
 from __future__ import annotations
 
@@ -6,78 +6,89 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any, Final
+from itertools import chain, islice
+from typing import Any, Final, TypeAlias
 
 import msgspec
 
-from spangate.report import display as terminal
+from spangate.report.display import clip
+from spangate.report.document import Document, Paragraph, Table
+from spangate.report.renderers import render  # TEMP
+from spangate.text import pluralize
 
-Rows = Iterable[Sequence[Any]]
+Rows: TypeAlias = Iterable[Sequence[Any]]
 
-_WIDEST_CELL: Final = 80
-_NUMBERS: Final = (int, float, Decimal)
-# A spreadsheet runs a cell that starts with one of these, in either width, as a formula.
-_FORMULA_STARTS: Final = (*"=+-@＝＋－＠",)
-_encode: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+_MAX_TABLE_ROWS: Final = 1000
+_MAX_CELL_WIDTH: Final = 80
+# A spreadsheet runs a cell as a formula if it starts with one of these, half or full width.
+_FORMULA_PREFIXES: Final = (*"=+-@＝＋－＠",)
+_encode_json: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
-def as_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Numbers align right, and long cells are clipped unless they stand alone."""
-    numeric = [
-        column for column in range(len(columns)) if any(_is_number(row[column]) for row in rows)
-    ]
+def describe_rows(columns: Sequence[str], rows: Rows) -> Document:
+    """Return the first rows as a table. Long cells are clipped, unless there is one column."""
+    remaining = iter(rows)
+    shown = list(islice(remaining, _MAX_TABLE_ROWS))
+    footer = pluralize(len(shown), "row")
+    if next(remaining, None) is not None:
+        footer = f"The first {footer}; --output csv or json gives all."
 
-    def cell(value: Any) -> str:
-        text = "NULL" if value is None else _text(value)
-        return text if len(columns) == 1 else terminal.clip(text, _WIDEST_CELL)
+    def format_cell(value: Any) -> str:
+        text = "NULL" if value is None else _format_value(value)
+        return text if len(columns) == 1 else clip(text, _MAX_CELL_WIDTH)
 
-    return terminal.table([columns, *([*map(cell, row)] for row in rows)], right=numeric)
+    numeric = [at for at in range(len(columns)) if any(_is_number(row[at]) for row in shown)]
+    cells = [[*map(format_cell, row)] for row in shown]
+    return Document(Table(columns, cells, right=numeric), Paragraph(footer))
 
 
 def render_json_rows(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    """The lines of a JSON list with an object for each row."""
-    names = _distinct(columns)
+    """Yield the lines of a JSON list that has an object for each row."""
+    keys = _make_unique(columns)
     line = "["
     for number, row in enumerate(rows):
         yield line + "," if number else line
-        line = "  " + _encode(dict(zip(names, row, strict=True))).decode()
+        line = "  " + _encode_json(dict(zip(keys, row, strict=True))).decode()
     yield line
     yield "]"
 
 
 def render_csv_rows(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    """A record at a time, with no line ending."""
+    """Yield the header and each row as a CSV record, without its line ending."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    for some in ([columns], rows):
-        for row in some:
-            writer.writerow(map(_inert, row))
-            yield buffer.getvalue().removesuffix("\r\n")
-            buffer.seek(0)
-            buffer.truncate()
+    for row in chain([columns], rows):
+        writer.writerow(map(_escape_formula, row))
+        yield buffer.getvalue().removesuffix("\r\n")
+        buffer.seek(0)
+        buffer.truncate()
 
 
-def _inert(value: Any) -> str:
-    text = "" if value is None else _text(value)
-    dangerous = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
-    return "'" + text if dangerous and not _is_number(value) else text
+def _escape_formula(value: Any) -> str:
+    text = "" if value is None else _format_value(value)
+    is_formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_PREFIXES)
+    return "'" + text if is_formula and not _is_number(value) else text
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, _NUMBERS) and not isinstance(value, bool)
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _text(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, bool | list | tuple | dict):
-        return _encode(value).decode()
+        return _encode_json(value).decode()
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
-def _distinct(columns: Sequence[str]) -> list[str]:
-    """A query may give two columns one name, and an object has room for only one of them."""
+def _make_unique(columns: Sequence[str]) -> list[str]:
+    """Append "_" to duplicate names, which a query may have but a JSON object may not."""
     names: list[str] = []
     for name in columns:
         while name in names:
             name += "_"
         names.append(name)
     return names
+
+
+def as_table(columns: Sequence[str], rows: Rows) -> list[str]:  # TEMP
+    return render(describe_rows(columns, rows))[:-2]

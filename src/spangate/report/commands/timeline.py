@@ -1,62 +1,52 @@
-"""One run, step by step, with its findings where they stand."""
+"""What `spangate show` prints: one run step by step, with each finding under its step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
 
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
-from spangate.report.display import clip, escape_controls, format_dollars, format_seconds, table
+from spangate.report.display import clip, format_dollars, format_seconds
+from spangate.report.document import Document, Heading, Paragraph, Table
+from spangate.report.renderers import render  # TEMP
 from spangate.scoring.card import Card, CardFinding
 from spangate.text import pluralize
 from spangate.trajectory import Run, Step
 
-_WIDTH = 100
-_NEAR = 8  # how many steps around a finding a long timeline keeps
-_LONG = 60
-VERDICTS = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
+_MAX_WIDTH: Final = 100
+_MAX_NAME_WIDTH: Final = 28
+_MAX_ANSWER_WIDTH: Final = 300
+_MAX_STEPS: Final = 60  # a longer run is shown in excerpts
+_EXCERPT_RADIUS: Final = 8  # in steps
+_VERDICTS: Final = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
+_OUTCOMES: Final = {True: "task done", False: "task not done", None: "success unknown"}
 
 
-def timeline_lines(run: Run, card: Card, *, whole: bool = False) -> Iterator[str]:
+def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
+    """Return a run's verdict, steps and answer. A long run is abridged unless `whole`."""
+    steps = run.steps if whole or len(run.steps) <= _MAX_STEPS else _select_excerpts(run, card)
     trial = "" if card.trial is None else f" trial {card.trial}"
     case = f"{card.case_id}{trial}, " if card.case_id else ""
-    yield escape_controls(f"{VERDICTS[card.passed]}: {case}run {card.run_id}")
-    if first := card.first_deviation:
-        where = f" at step {first.step}" if first.step else ""
-        yield f"First deviation{where}: {first.code} (look at the {first.layer} layer)"
-    yield _facts(card)
-    if run.goal:
-        yield clip(f"Goal: {' '.join(run.goal.split())}", _WIDTH)
-    yield ""
-
-    findings: dict[int | None, list[CardFinding]] = {}
-    for finding in card.findings:
-        findings.setdefault(finding.step, []).append(finding)
-    steps = run.steps if whole or len(run.steps) <= _LONG else _excerpt(run, card)
-    rows = [
-        (str(s.number), s.kind, clip(s.name, 28), _status(s), clip(summarize_step(s), _WIDTH))
-        for s in steps
+    rows = list(_list_rows(steps, card))
+    remarks = [
+        *(_format_finding(finding) for finding in card.findings if finding.step is None),
+        *(f"Could not check {each.code}: {each.message}" for each in card.unchecked),
+        *(f"Incomplete: {gap}" for gap in card.gaps),
     ]
-    previous = 0
-    for step, line in zip(steps, table(rows, right=(0,)), strict=True):
-        if step.number > previous + 1:
-            yield f"  … {pluralize(step.number - previous - 1, 'step')} (--all shows them)"
-        previous = step.number
-        yield clip(line, _WIDTH)
-        for finding in findings.get(step.number, ()):
-            yield _finding(finding, ">>" if finding == first else "  ")
-    yield from (_finding(finding, "  ") for finding in findings.get(None, ()))
-    yield from (
-        escape_controls(f"Could not check {each.code}: {each.message}") for each in card.unchecked
+    answer = " ".join((run.answer or "")[:1000].split())
+    return Document(
+        [
+            Heading(f"{_VERDICTS[card.passed]}: {case}run {card.run_id}"),
+            *map(Paragraph, _list_introduction(run, card)),
+        ],
+        [Table(None, rows, right=[0], max_width=_MAX_WIDTH), *map(Paragraph, remarks)],
+        [Paragraph(clip(f"Answer: {answer}", _MAX_ANSWER_WIDTH))] if run.answer else [],
     )
-    yield from (escape_controls(f"Incomplete: {gap}") for gap in card.gaps)
-    if run.answer:
-        yield ""
-        yield clip(f"Answer: {' '.join(run.answer[:1000].split())}", 3 * _WIDTH)
 
 
 def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
+    """Return the value that `show --output json` prints."""
     steps = [
         {
             "step": step.number,
@@ -82,55 +72,90 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
     }
 
 
-def _facts(card: Card) -> str:
-    outcome = {True: "task done", False: "task not done", None: "success unknown"}[card.success]
-    facts = [outcome + (f" (by {card.success_source})" if card.success_source else "")]
-    if card.total_steps is not None:
-        facts.append(pluralize(card.total_steps, "step"))
-    if card.input_tokens is not None:
-        facts.append(pluralize(card.input_tokens + (card.output_tokens or 0), "token"))
-    if card.cost_usd is not None:
-        facts.append(format_dollars(card.cost_usd))
-    if card.duration_s is not None:
-        facts.append(format_seconds(card.duration_s))
-    return ", ".join(facts).capitalize()
-
-
-def _excerpt(run: Run, card: Card) -> list[Step]:
-    first = card.first_deviation and card.first_deviation.step
-    anchors = (1, first or 1, len(run.steps))
-    return [step for step in run.steps if any(abs(step.number - at) <= _NEAR for at in anchors)]
-
-
-def _status(step: Step) -> str:
-    return "ok" if step.ok else "?" if step.ok is None else step.error_code or "failed"
-
-
-def _finding(finding: CardFinding, pointer: str) -> str:
-    source = (
-        ", a model's opinion" if finding.by_model else ", recovered" if finding.recovered else ""
-    )
-    return escape_controls(
-        f"{pointer}    ^ {finding.code} ({finding.severity}{source}): {finding.message}"
-    )
-
-
 def summarize_step(step: Step) -> str:
-    """What a step was about, in a line."""
-    given, got = (
+    """Return a step's content in one line: a call's arguments, or what was said."""
+    given, result = (
         text and parse(truncate_to_summary(text)[0]) for text in (step.input_json, step.output_json)
     )
-    if step.kind == "model":
-        asked = f"asks for {', '.join(step.asked_names)}" if step.asked_names else ""
-        text = asked or " ".join(extract_message_texts(got, "assistant")) or as_text(got)
+    if step.kind == "model" and step.asked_names:
+        text = f"asks for {', '.join(step.asked_names)}"
+    elif step.kind == "model":
+        text = " ".join(extract_message_texts(result, "assistant")) or as_text(result)
     elif step.kind in ("tool", "approval", "retrieval"):
-        text = _arguments(given)
+        text = _format_arguments(given)
     else:
-        text = as_text(given if step.kind == "user" else got)
+        text = as_text(given if step.kind == "user" else result)
     return " ".join(text.split())
 
 
-def _arguments(given: Json) -> str:
-    if not isinstance(given, dict):
-        return as_text(given)
-    return ", ".join(f"{name}={dump(value)}" for name, value in given.items())
+def _list_introduction(run: Run, card: Card) -> Iterator[str]:
+    if first := card.first_deviation:
+        where = f" at step {first.step}" if first.step else ""
+        yield f"First deviation{where}: {first.code} (look at the {first.layer} layer)"
+    yield _format_totals(card)
+    if run.goal:
+        yield clip(f"Goal: {' '.join(run.goal.split())}", _MAX_WIDTH)
+
+
+def _format_totals(card: Card) -> str:
+    source = f" (by {card.success_source})" if card.success_source else ""
+    totals = [_OUTCOMES[card.success] + source]
+    if card.total_steps is not None:
+        totals.append(pluralize(card.total_steps, "step"))
+    if card.input_tokens is not None:
+        totals.append(pluralize(card.input_tokens + (card.output_tokens or 0), "token"))
+    if card.cost_usd is not None:
+        totals.append(format_dollars(card.cost_usd))
+    if card.duration_s is not None:
+        totals.append(format_seconds(card.duration_s))
+    return ", ".join(totals).capitalize()
+
+
+def _select_excerpts(run: Run, card: Card) -> list[Step]:
+    """Return the steps near the start, the first deviation and the end."""
+    deviation = card.first_deviation and card.first_deviation.step
+    centers = (1, deviation or 1, len(run.steps))
+    return [
+        step
+        for step in run.steps
+        if any(abs(step.number - center) <= _EXCERPT_RADIUS for center in centers)
+    ]
+
+
+def _list_rows(steps: Sequence[Step], card: Card) -> Iterator[Sequence[str] | Paragraph]:
+    findings: dict[int | None, list[CardFinding]] = {}
+    for finding in card.findings:
+        findings.setdefault(finding.step, []).append(finding)
+    previous = 0
+    for step in steps:
+        if skipped := step.number - previous - 1:
+            yield Paragraph(f"… {pluralize(skipped, 'step')} (--all shows them)", indent=1)
+        previous = step.number
+        yield (
+            str(step.number),
+            step.kind,
+            clip(step.name, _MAX_NAME_WIDTH),
+            "ok" if step.ok else "?" if step.ok is None else step.error_code or "failed",
+            clip(summarize_step(step), _MAX_WIDTH),
+        )
+        for finding in findings.get(step.number, ()):
+            yield Paragraph(_format_finding(finding, is_first=finding == card.first_deviation))
+
+
+def _format_finding(finding: CardFinding, *, is_first: bool = False) -> str:
+    kind: str = finding.severity
+    if finding.by_model:
+        kind += ", a model's opinion"
+    elif finding.recovered:
+        kind += ", recovered"
+    return f"{'>>' if is_first else '  '}    ^ {finding.code} ({kind}): {finding.message}"
+
+
+def _format_arguments(arguments: Json) -> str:
+    if not isinstance(arguments, dict):
+        return as_text(arguments)
+    return ", ".join(f"{name}={dump(value)}" for name, value in arguments.items())
+
+
+def timeline_lines(run: Run, card: Card, *, whole: bool = False) -> list[str]:  # TEMP
+    return render(describe_run(run, card, whole=whole))
