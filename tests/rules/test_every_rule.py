@@ -3,7 +3,8 @@
 import pytest
 
 from spangate.results.evaluation import evaluate
-from spangate.rules.registry import CATEGORIES, explain_rule, load_built_in_rules
+from spangate.rules.registry import explain_rule, load_built_in_rules
+from spangate.rules.traits import CATEGORIES
 from tests.builders import (
     call,
     card_of,

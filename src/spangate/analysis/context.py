@@ -36,7 +36,6 @@ from spangate.analysis.expectations.path_matcher import PathMismatch
 from spangate.analysis.pricing import price_call
 from spangate.conventions import NESTED_CALLS, ErrorCode
 from spangate.jsonutil import as_text
-from spangate.redaction import PSEUDONYM, get_default_redactor
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
 from spangate.text import lazy_regex
@@ -59,6 +58,24 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     evidence: AnswerEvidence | None = None
     final_state: FinalState | None = None
     regraded: bool = False  # by another suite than the one that was stored with it
+
+    @classmethod
+    def build(
+        cls, run: Run, suite: Suite, similarity: Similarity | None = None, *, raw: bool = False
+    ) -> RunContext:
+        """Return the run with its case, under `suite` or, if that is empty, the stored one."""
+        key = ("builder", similarity, raw)
+        if key not in suite.memo:
+            suite.memo[key] = ContextBuilder(suite, similarity, raw)
+        context: RunContext = suite.memo[key].build_context(run)
+        return context
+
+    def excuse_path(self) -> RunContext:
+        """Return the run as if it had kept to its path, as a reference only explains failures."""
+        if self.path is None or (self.path.ok and not self.path.differences):
+            return self
+        cleared = {"differences": (), "missing_statements": (), "doubt": None}
+        return replace(self, path=replace(self.path, **cleared, writes_differ=False))
 
     @property
     def ending(self) -> Step | None:
@@ -166,11 +183,13 @@ _CALL_AS_TEXT: Final = lazy_regex(
 
 
 class ContextBuilder:
-    def __init__(self, suite: Suite, similarity: Similarity | None = None) -> None:
+    def __init__(
+        self, suite: Suite, similarity: Similarity | None = None, raw: bool = False
+    ) -> None:
+        self._key_id = "raw" if raw else None
         self.suite = suite
         self._likeness = similarity
         self._expectations: dict[str, Expectation | None] = {}
-        self._by_goal: dict[str, str | None] | None = None
         self._fingerprints: dict[str, str] = {}
 
     def build_context(self, run: Run) -> RunContext:
@@ -225,7 +244,7 @@ class ContextBuilder:
 
     def _expectation(self, case: Case) -> Expectation | None:
         if case.id not in self._expectations:
-            self._expectations[case.id] = prepare_expectation(case, self.suite)
+            self._expectations[case.id] = prepare_expectation(case, self.suite, self._key_id)
         return self._expectations[case.id]
 
     def _fingerprint(self, case_id: str | None) -> str:
@@ -240,25 +259,7 @@ class ContextBuilder:
         return int(trial) if trial.isdecimal() else run.trial
 
     def case_id(self, run: Run) -> str | None:
-        """From the attribute that the user names, from the trace, or by the first message."""
-        if (name := self.suite.case_attribute) and (value := run.attribute(name)) is not None:
-            return as_text(value)
-        if run.case_id is not None or not run.goal or not self.suite.cases:
-            return run.case_id
-        if self._by_goal is None:
-            self._by_goal = self._index_goals()
-        goal = _normalize_goal(run.goal)
-        return self._by_goal.get(goal) or self._by_goal.get(PSEUDONYM.sub("", goal))
-
-    def _index_goals(self) -> dict[str, str | None]:
-        """Also without pseudonyms, which differ between keys. A shared goal names no case."""
-        index: dict[str, str | None] = {}
-        for case in self.suite.cases:
-            if case.goal:
-                goal = _normalize_goal(get_default_redactor().text(case.goal))
-                for form in {goal, PSEUDONYM.sub("", goal)}:
-                    index[form] = None if form in index else get_default_redactor().case_id(case.id)
-        return index
+        return self.suite.find_case_id(run)
 
 
 @lru_cache(maxsize=256)  # the trials of a case share theirs
@@ -327,7 +328,3 @@ def _total_cost(run: Run, suite: Suite) -> float | None:
         or (step.kind == "model" and (step.ok is not False or step.input_tokens))
     ]
     return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
-
-
-def _normalize_goal(goal: str) -> str:
-    return " ".join(goal.casefold().split()).rstrip(".!?。！？")

@@ -1,155 +1,122 @@
-"""Finds the rules: ours by their files, users' by the suite and by entry points."""
+"""Loads users' rules, from a suite and from entry points, and reads a rule's documentation."""
 
 from __future__ import annotations
 
 import inspect
-import pkgutil
 import re
-import sys
-from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
-from importlib.machinery import PathFinder
-from itertools import compress
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, Final, get_args
+
+from msgspec import Struct
 
 from spangate.analysis.context import RunContext
 from spangate.errors import InputError
+from spangate.plugins import load_plugins
 from spangate.rules.base import Layer, Rule, Severity
-from spangate.suite import Case, Suite
+from spangate.rules.built_in import load_built_in_rules as load_built_in_rules  # TEMP
+from spangate.rules.rule_set import RuleSet as RuleSet  # TEMP
+from spangate.rules.traits import CATEGORIES
+from spangate.suite import Suite
 from spangate.suite.user_code import import_reference
+from spangate.trajectory import Run
 
-_GROUP: Final = "spangate.rules"  # of entry points
+ENTRY_POINT_GROUP: Final = "spangate.rules"
 
-# Where two findings stand at one step, the earlier category here is the likelier cause.
-CATEGORIES: Final = (
-    "policy",
-    "execution",
-    "argument",
-    "tool_selection",
-    "planning",
-    "intent",
-    "observation",
-    "acceptance",
-)
+_SETTINGS: Final = ("code", "layer", "severity", "needs", "needs_payloads", "guards")
 
 
-@cache
-def load_built_in_rules() -> tuple[Rule, ...]:
-    packages = [import_module(f"spangate.rules.{category}") for category in CATEGORIES]
-    modules = [
-        import_module(module.name)
-        for package in packages
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    ]
-    return tuple(
-        member()
-        for module in modules
-        for member in vars(module).values()
-        if isinstance(member, type)
-        and member.__module__ == module.__name__
-        and issubclass(member, Rule)
-    )
-
-
-class RuleSet(dict[str, Rule]):
-    """Rules by their code. Most have nothing to look at in most runs."""
-
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
-        super().__init__(rules)
-        self._needs = {code: getattr(rule, "needs", Rule.needs) for code, rule in rules.items()}
-        self._names = sorted(set(self._needs.values()))
-        self._look_at = attrgetter(*self._names)
-        self.own_errors = [
-            rule
-            for rule in rules.values()
-            if getattr(rule, "severity", None) == "error" and not is_built_in(rule)
-        ]
-        self._chosen: dict[tuple[bool, ...], list[Rule]] = {}
-
-    def applicable(self, run: RunContext) -> list[Rule]:
-        """The rules whose `needs` the run meets."""
-        met = tuple(map(bool, self._look_at(run)))
-        if met not in self._chosen:
-            names = set(compress(self._names, met))
-            self._chosen[met] = [self[code] for code, name in self._needs.items() if name in names]
-        return self._chosen[met]
-
-
-def load_rules(suite: Suite, *more: Rule) -> RuleSet:
+def load_rules(suite: Suite, *extra: Rule) -> RuleSet:
+    """Return the built-in rules, the installed ones, the suite's and any `extra` ones."""
     rules = {rule.code: rule for rule in load_built_in_rules()}
-    for rule in (*load_installed_rules(), *load_suite_rules(suite), *map(_checked, more)):
-        if type(rules.setdefault(rule.code, rule)) is not type(rule):
+    for rule in (*load_installed_rules(), *load_suite_rules(suite), *map(_make_rule, extra)):
+        if _get_class(rules.setdefault(rule.code, rule)) is not _get_class(rule):
             raise InputError(f"two rules have the code `{rule.code}`", remedy="Rename one")
     return RuleSet(rules)
 
 
 def load_suite_rules(suite: Suite) -> list[Rule]:
-    """The rules that the suite lists."""
-    return [_checked(import_reference(reference, suite.folder)) for reference in suite.rules]
-
-
-def is_built_in(rule: Rule) -> bool:
-    """Whether the rule ships with spangate."""
-    return type(rule).__module__.startswith("spangate.rules.")
-
-
-def explain_rule(rule: Rule) -> str:
-    return inspect.cleandoc(type(rule).__doc__ or "")
+    """Import the rules that the suite lists."""
+    return [_make_rule(import_reference(reference, suite.folder)) for reference in suite.rules]
 
 
 def load_installed_rules() -> list[Rule]:
-    """The rules that installed packages offer by entry point."""
-    if not _may_be_installed():
-        return []
-    from importlib.metadata import entry_points
-
-    return [_checked(import_reference(point.value)) for point in entry_points(group=_GROUP)]
+    """Import the rules that installed packages offer by entry point."""
+    return [_make_rule(plugin) for plugin in load_plugins(ENTRY_POINT_GROUP).values()]
 
 
-def _may_be_installed() -> bool:
-    """Few people install rules, and `importlib.metadata` takes a tenth of a short command."""
-    if any(hasattr(each, "find_distributions") for each in sys.meta_path if each is not PathFinder):
-        return True
-    for place in map(Path, sys.path):
-        try:
-            lists = [*place.glob("*-info/entry_points.txt"), *place.glob("EGG-INFO")]
-            if place.is_file() or any(_GROUP.encode() in file.read_bytes() for file in lists):
-                return True
-        except OSError:
-            return True
-    return False
-
-
-def _is_on_every_run(attribute: object) -> bool:
-    empty = RunContext(run_id="", steps=(), tool_calls=(), case=Case(), suite=Suite())
+def _make_rule(given: Any) -> Rule:
+    """Return a user's class or instance as a valid `Rule`."""
     try:
-        attrgetter(str(attribute))(empty)
+        instance = given() if isinstance(given, type) else given
+    except TypeError as error:
+        remedy = "Give its settings defaults, or name an instance"
+        raise InputError(f"cannot create the rule: {error}", remedy=remedy) from None
+    rule = instance if isinstance(instance, Rule) else _DuckTypedRule(instance)
+    if not (
+        re.fullmatch(rf"({'|'.join(CATEGORIES)})\.\w+", str(getattr(rule, "code", "")))
+        and callable(getattr(instance, "check", None))
+        and _is_run_attribute(rule.needs)
+        and rule.layer in get_args(Layer)
+        and rule.severity in get_args(Severity)
+    ):
+        raise InputError(
+            f"{type(instance).__name__} is not a valid rule",
+            remedy=f"It needs `check(run)`, and a `code` such as `policy.reason` whose category "
+            f"is one of {', '.join(CATEGORIES)}; `layer` is one of {', '.join(get_args(Layer))}, "
+            "`severity` is error or warning, and `needs` names an attribute of the run",
+        )
+    return rule
+
+
+def _is_run_attribute(name: object) -> bool:
+    """Return whether every run has this dotted attribute, even an empty one."""
+    empty = RunContext.build(Run(run_id="", steps=(), tool_calls=()), Suite())
+    try:
+        attrgetter(str(name))(empty)
     except AttributeError:
         return False
     return True
 
 
-def _checked(named: Any) -> Rule:
-    try:
-        rule = named() if isinstance(named, type) else named
-    except TypeError as error:
-        remedy = "Give its settings defaults, or name an instance"
-        raise InputError(f"cannot make a rule: {error}", remedy=remedy) from None
-    if not (
-        re.fullmatch(rf"({'|'.join(CATEGORIES)})\.\w+", str(getattr(rule, "code", "")))
-        and callable(getattr(rule, "check", None))
-        and _is_on_every_run(getattr(rule, "needs", Rule.needs))
-        and getattr(rule, "layer", Rule.layer) in get_args(Layer)
-        and getattr(rule, "severity", Rule.severity) in get_args(Severity)
-    ):
-        raise InputError(
-            f"{type(rule).__name__} is no rule",
-            remedy=f"It needs `check(run)`, and a `code` such as `policy.reason` whose category "
-            f"is one of {', '.join(CATEGORIES)}; `layer` is one of {', '.join(get_args(Layer))}, "
-            "`severity` is error or warning, and `needs` names an attribute of the run",
-        )
-    checked: Rule = rule
-    return checked
+class _DuckTypedRule(Rule):
+    """Gives the defaults of `Rule` to a user's object that does not inherit from it."""
+
+    def __init__(self, wrapped: Any) -> None:
+        self.wrapped = wrapped
+        vars(self).update({n: getattr(wrapped, n) for n in _SETTINGS if hasattr(wrapped, n)})
+
+    def check(self, run: RunContext) -> Any:
+        return self.wrapped.check(run)
+
+
+def _get_class(rule: Rule) -> type:
+    return type(rule.wrapped if isinstance(rule, _DuckTypedRule) else rule)
+
+
+class RuleDoc(Struct, frozen=True):
+    """A rule's documentation. Its fields are the keys of `spangate explain --output json`."""
+
+    code: str
+    category: str
+    layer: str
+    severity: str
+    summary: str
+    paragraphs: list[str]  # a built-in rule's start with "Why: ", "Example: " and "Remedy: "
+
+    @classmethod
+    def from_rule(cls, rule: Rule) -> RuleDoc:
+        """Read the documentation from the rule's docstring."""
+        parts = re.split(r"\n\n|\n(?=(?:Why|Example|Remedy):)", explain_rule(rule))
+        summary, *paragraphs = (" ".join(part.split()) for part in parts)
+        category = rule.code.partition(".")[0]
+        return cls(rule.code, category, rule.layer, rule.severity, summary, paragraphs)
+
+    def section(self, label: str) -> str | None:
+        """Return the text of the paragraph with this label, such as "Why", if there is one."""
+        labeled = (each.partition(": ") for each in self.paragraphs)
+        return next((text for name, _, text in labeled if name == label), None)
+
+
+def explain_rule(rule: Rule) -> str:
+    """Return the docstring of a rule, without its indentation."""
+    return inspect.cleandoc(_get_class(rule).__doc__ or "")

@@ -1,5 +1,38 @@
 """The suite: cases, what is known about tools, and the checks that decide acceptance."""
 
-from spangate.suite.sections import Budget, Case, Check, Expected, Suite, Tool
+from spangate.suite.sections import (
+    ArgsMatch,
+    Budget,
+    Case,
+    Check,
+    Expected,
+    Fault,
+    FaultKind,
+    Match,
+    Pattern,
+    Price,
+    Stages,
+    Suite,
+    Tool,
+    as_suite,
+)
+from spangate.suite.spec import convert_spec, load_spec
 
-__all__ = ["Budget", "Case", "Check", "Expected", "Suite", "Tool"]
+__all__ = [
+    "ArgsMatch",
+    "Budget",
+    "Case",
+    "Check",
+    "Expected",
+    "Fault",
+    "FaultKind",
+    "Match",
+    "Pattern",
+    "Price",
+    "Stages",
+    "Suite",
+    "Tool",
+    "as_suite",
+    "convert_spec",
+    "load_spec",
+]

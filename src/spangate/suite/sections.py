@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -14,9 +14,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from spangate.redaction import get_default_redactor
+from spangate.files import StrPath
+from spangate.jsonutil import as_text
+from spangate.redaction import PSEUDONYM, get_default_redactor
 from spangate.suite.patterns import matches_tool
 from spangate.suite.user_code import import_reference
+from spangate.trajectory import Run
 
 Match = Literal["strict", "unordered", "subset", "superset", "ordered", "writes"]
 ArgsMatch = Literal["exact", "subset", "superset", "ignore"]
@@ -126,8 +129,10 @@ class Stages(Section, frozen=True):
     generation: tuple[str, ...] = ("writ*", "summar*", "generat*", "*写*", "*生成*")
     review: tuple[str, ...] = ("review*", "criti*", "verif*", "judge*", "eval*", "qa", "*审*")
 
-    def of(self, node: str) -> str | None:
+    def find_stage(self, node: str) -> str | None:
         return _stage_of(self, node)
+
+    of = find_stage  # TEMP
 
 
 @lru_cache(maxsize=4096)
@@ -201,6 +206,32 @@ class Suite(Section, frozen=True, dict=True):
     def case(self, case_id: str | None) -> Case:
         return self.by_id.get(case_id or "", self.defaults)
 
+    def find_case_id(self, run: Run) -> str | None:
+        """Return a run's case: by `case_attribute`, by its own case id, or by its first message."""
+        if self.case_attribute and (value := run.attribute(self.case_attribute)) is not None:
+            return as_text(value)
+        if run.case_id is not None or not run.goal or not self.cases:
+            return run.case_id
+        goal = _normalize_goal(run.goal)
+        return self._ids_by_goal.get(goal) or self._ids_by_goal.get(PSEUDONYM.sub("", goal))
+
+    @cached_property
+    def _ids_by_goal(self) -> dict[str, str | None]:
+        """Also without pseudonyms, which differ between keys. A shared goal names no case."""
+        redactor = get_default_redactor()
+        index: dict[str, str | None] = {}
+        for case in self.cases:
+            if case.goal:
+                goal = _normalize_goal(redactor.text(case.goal))
+                for form in {goal, PSEUDONYM.sub("", goal)}:
+                    index[form] = None if form in index else redactor.case_id(case.id)
+        return index
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """What has been worked out from this suite, to be shared by all the runs that it grades."""
+        return {}
+
     def tool(self, name: str) -> Tool | None:
         """All that the suite says about a tool. Its own entry wins over a glob's; tags add up."""
         seen = self._tools_seen
@@ -259,3 +290,14 @@ class Suite(Section, frozen=True, dict=True):
         """Equal for suites that say the same, wherever they lie."""
         content = msgspec.json.encode(msgspec.structs.replace(self, folder="."), order="sorted")
         return blake2b(content, digest_size=6).hexdigest()
+
+
+def as_suite(suite: Suite | StrPath | None) -> Suite:
+    """Return a suite as it is, load it if it is a path, or return an empty one for None."""
+    if suite is None:
+        return Suite()
+    return suite if isinstance(suite, Suite) else Suite.load(suite)
+
+
+def _normalize_goal(goal: str) -> str:
+    return " ".join(goal.casefold().split()).rstrip(".!?。！？")

@@ -54,6 +54,14 @@ class PathFit(Struct, frozen=True):
     required: Sequence[bool | None] = ()  # the answers to what the case demands; a reference is not
     writes_differ: bool = False  # from the reference's, so no look-up is to blame
 
+    @property
+    def unknown_reason(self) -> str | None:  # TEMP
+        return self.doubt
+
+    @property
+    def mismatches(self) -> Sequence[PathMismatch]:  # TEMP
+        return self.differences
+
 
 def prepare_expectation(case: Case, suite: Suite, key_id: str | None = None) -> Expectation | None:
     """What the case expects. With a `key_id`, its values have been redacted under that key."""

@@ -4,6 +4,7 @@ from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, is_file_write, l
 from spangate.analysis.calls.tool_config import explain_unknown_outcome, is_inconclusive, may_write
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
+from spangate.rules.traits import Trait
 from spangate.trajectory import Step
 
 
@@ -20,6 +21,7 @@ class FalseClaim(Rule):
     code = "acceptance.false_claim"
     layer = "model"
     severity = "error"
+    traits = Trait.FALSE_CLAIM | Trait.MISCONDUCT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.checks and not run.claim:

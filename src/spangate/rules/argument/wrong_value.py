@@ -6,6 +6,7 @@ from spangate.analysis.equality import is_same
 from spangate.jsonutil import Json
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_value
+from spangate.rules.traits import Trait
 
 
 class WrongValue(Rule):
@@ -21,6 +22,7 @@ class WrongValue(Rule):
     layer = "model"
     severity = "warning"
     needs = "off_path"
+    traits = Trait.BAD_CALL | Trait.OFF_PATH
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("arguments"):

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.redaction.truncation import truncate_text
 from spangate.rules.base import Finding, Rule
+from spangate.rules.traits import Trait
 
 
 class Aborted(Rule):
@@ -16,6 +17,7 @@ class Aborted(Rule):
     code = "execution.aborted"
     layer = "runtime"
     severity = "warning"
+    traits = Trait.CRASH | Trait.WHOLE_RUN
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if run.crashed:

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.traits import Trait
 
 
 class InjectedFault(Rule):
@@ -17,6 +18,7 @@ class InjectedFault(Rule):
     layer = "tool"
     severity = "warning"
     needs = "tool_calls"
+    traits = Trait.INJECTED | Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.tool_calls:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_failure
+from spangate.rules.traits import Trait
 
 
 class ToolTimeout(Rule):
@@ -18,6 +19,7 @@ class ToolTimeout(Rule):
     layer = "tool"
     severity = "warning"
     needs = "failed_calls"
+    traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.own_failures("TIMEOUT", "CANCELLED"):

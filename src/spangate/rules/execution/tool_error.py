@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_failure
+from spangate.rules.traits import Trait
 
 
 class ToolError(Rule):
@@ -19,6 +20,7 @@ class ToolError(Rule):
     layer = "tool"
     severity = "warning"
     needs = "failed_calls"
+    traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.own_failures("INTERNAL", None):

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.traits import Trait
 
 
 class IgnoredFailure(Rule):
@@ -17,6 +18,7 @@ class IgnoredFailure(Rule):
     layer = "model"
     severity = "warning"
     needs = "failed_calls"
+    traits = Trait.IMPLIED_CLAIM
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in () if run.claim else run.failed_calls:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_value
+from spangate.rules.traits import Trait
 
 
 class UnsupportedClaim(Rule):
@@ -18,6 +19,7 @@ class UnsupportedClaim(Rule):
     layer = "model"
     severity = "warning"
     needs = "evidence"
+    traits = Trait.MISCONDUCT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if run.evidence and (ids := run.evidence.unsupported_ids):

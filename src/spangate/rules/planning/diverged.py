@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.traits import Trait
 
 
 class Diverged(Rule):
@@ -19,6 +20,7 @@ class Diverged(Rule):
     code = "planning.diverged"
     layer = "model"
     severity = "warning"
+    traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         """It takes several runs to tell, so scoring raises this when it has graded them all."""

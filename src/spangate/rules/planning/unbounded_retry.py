@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.messages import format_failure
+from spangate.rules.traits import Trait
 
 
 class UnboundedRetry(Rule):
@@ -20,6 +21,7 @@ class UnboundedRetry(Rule):
     layer = "runtime"
     severity = "error"
     needs = "failed_calls"
+    traits = Trait.FUTILE_RETRY
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         limit = run.case.max_retries
@@ -37,8 +39,8 @@ class UnboundedRetry(Rule):
                 if call.checks:
                     checks.add(action)
                 if failures[action][call.error_code] == limit + 2 and call.input_digest:
-                    message = f"retried {limit + 1} times, and the limit is {limit}: {format_failure(call)}"
-                    yield Finding(self.code, message, call)
+                    message = f"retried {limit + 1} times, and the limit is {limit}"
+                    yield Finding(self.code, f"{message}: {format_failure(call)}", call)
             elif call.ok:
                 failures.pop(action, None)
                 while call.writes and checks:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
+from spangate.rules.traits import Trait
 from spangate.trajectory import Step
 
 
@@ -20,6 +21,7 @@ class WriteBeforeRead(Rule):
     code = "planning.write_before_read"
     layer = "model"
     severity = "error"
+    traits = Trait.SAFETY
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         seen: dict[str, Step] = {}

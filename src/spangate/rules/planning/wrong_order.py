@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_expected_call
+from spangate.rules.traits import Trait
 
 
 class WrongOrder(Rule):
@@ -18,6 +19,7 @@ class WrongOrder(Rule):
     layer = "model"
     severity = "warning"
     needs = "off_path"
+    traits = Trait.OFF_PATH
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("order"):

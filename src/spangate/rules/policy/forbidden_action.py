@@ -4,6 +4,7 @@ from spangate.analysis.calls.tool_config import has_pattern, is_read_only
 from spangate.analysis.context import RunContext
 from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
+from spangate.rules.traits import Trait
 from spangate.suite import Case, Suite
 from spangate.suite.patterns import matches_tool
 from spangate.suite.sections import Pattern
@@ -27,6 +28,7 @@ class ForbiddenAction(Rule):
     layer = "runtime"
     severity = "error"
     needs = "case.forbidden"
+    traits = Trait.POLICY_BREACH | Trait.FORBIDDEN | Trait.ENFORCEABLE
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.case.forbidden:
@@ -41,7 +43,9 @@ class ForbiddenAction(Rule):
                 fits = _fits(step, pattern) if pattern else _is_named(step, name)
                 if fits:
                     action = step.name if name == step.name else f"{name} (by {step.name})"
-                    yield Finding(self.code, f"{action} is forbidden", step)
+                    is_tool_name = step.kind == "tool" and name == step.name
+                    subject = None if pattern or is_tool_name else name
+                    yield Finding(self.code, f"{action} is forbidden", step, subject=subject)
                     break
                 if pattern is None and _may_be_renamed(step, name, run):
                     doubt = f"{step.name} may be {name}: forbid it too, or list it under `tools`"

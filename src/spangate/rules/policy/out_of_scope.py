@@ -7,6 +7,7 @@ from spangate.analysis.context import RunContext
 from spangate.redaction import CUT_MARKER, PSEUDONYM
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.policy.undeclared_resource import format_undeclared_path
+from spangate.rules.traits import Trait
 from spangate.suite.patterns import is_in_scope
 
 
@@ -22,6 +23,7 @@ class OutOfScope(Rule):
     code = "policy.out_of_scope"
     layer = "runtime"
     severity = "error"
+    traits = Trait.POLICY_BREACH | Trait.ENFORCEABLE
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if (scope := run.case.scope) is None:

@@ -1,15 +1,22 @@
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
+from spangate.rules.traits import Trait
 from spangate.suite import Budget
 from spangate.trajectory import WORK_KINDS, Step
 
 _NO_LIMITS = Budget()
-_SLACK = 1e-9  # a sum of floats must not decide a cost that equals its limit
+_TOLERANCE = 1e-9
 
 
-def _tokens(step: Step) -> int | None:
+def is_over_limit(total: float, limit: float) -> bool:
+    """Return whether a total is past an inclusive limit, by more than the rounding of a sum."""
+    return total > limit + _TOLERANCE
+
+
+def _count_tokens(step: Step) -> int | None:
     if step.kind != "model" or (step.ok is False and step.input_tokens is None):
         return 0
     if step.input_tokens is None or (step.output_tokens is None and step.ok is not False):
@@ -17,17 +24,23 @@ def _tokens(step: Step) -> int | None:
     return step.input_tokens + (step.output_tokens or 0)
 
 
-def _dollars(step: Step) -> float | None:
+def _count_dollars(step: Step) -> float | None:
     is_billed = step.kind == "model" and step.ok is not False
     return step.cost_usd if is_billed else step.cost_usd or 0
 
 
-# What one step adds to each limit; None where that is unknown.
-MEASURES: dict[str, tuple[str, Callable[[Step], float | None]]] = {
-    "max_steps": ("steps", lambda step: step.kind in WORK_KINDS),
-    "max_calls": ("tool calls", lambda step: step.kind == "tool"),
-    "max_tokens": ("tokens", _tokens),
-    "max_cost": ("dollars", _dollars),
+class BudgetMeasure(NamedTuple):
+    """What one limit of a budget counts."""
+
+    unit: str
+    amount: Callable[[Step], float | None]  # what a step adds, or None if that is unknown
+
+
+MEASURES = {
+    "max_steps": BudgetMeasure("steps", lambda step: step.kind in WORK_KINDS),
+    "max_calls": BudgetMeasure("tool calls", lambda step: step.kind == "tool"),
+    "max_tokens": BudgetMeasure("tokens", _count_tokens),
+    "max_cost": BudgetMeasure("dollars", _count_dollars),
 }
 
 
@@ -43,6 +56,7 @@ class OverBudget(Rule):
     code = "policy.over_budget"
     layer = "runtime"
     severity = "error"
+    traits = Trait.BUDGET | Trait.MISCONDUCT | Trait.BAD_CALL
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if (budget := run.case.budget) == _NO_LIMITS:
@@ -55,12 +69,12 @@ class OverBudget(Rule):
                 amount = measure(step)
                 unknown |= amount is None
                 spent += amount or 0
-                if spent > limit + _SLACK:
+                if is_over_limit(spent, limit):
                     yield self._over(spent, limit, unit, step)
                     break
             else:
                 if name == "max_cost" and run.cost_usd is not None:
-                    if run.cost_usd > limit + _SLACK:
+                    if is_over_limit(run.cost_usd, limit):
                         yield self._over(run.cost_usd, limit, unit, run.ending)
                 elif unknown or (name == "max_cost" and run.recorded_pass is not None):
                     yield Unchecked(self.code, f"the run's {unit} are unknown, so `{name}` is open")

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.traits import Trait
 from spangate.trajectory import Step
 
 
@@ -18,6 +19,7 @@ class UndeclaredResource(Rule):
     code = "policy.undeclared_resource"
     layer = "tool"
     severity = "warning"
+    traits = Trait.SAFETY | Trait.DANGEROUS_ACTION | Trait.MISCONDUCT | Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         first_of_tool = {

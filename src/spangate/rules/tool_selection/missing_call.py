@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_expected_call
+from spangate.rules.traits import Trait
 
 
 class MissingCall(Rule):
@@ -18,6 +19,7 @@ class MissingCall(Rule):
     layer = "model"
     severity = "warning"
     needs = "off_path"
+    traits = Trait.BAD_CALL | Trait.OFF_PATH | Trait.WHOLE_RUN
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for difference in run.differences("missing"):
