@@ -27,7 +27,7 @@ def test_a_surge_of_denials_names_its_tool_task_type_and_runs():
     denied = cards(12, NOW, error=DENIED)
     week = usual(500, YESTERDAY) + cards(5, YESTERDAY, error=DENIED)
     [alert] = find_alerts(week + usual(30, NOW) + usual(900, NOW, task_type="chat") + denied)
-    assert alert.subject == ("permission_denied_surge", "fix", "fetch")
+    assert alert.key == ("permission_denied_surge", "fix", "fetch")
     assert "12 of 42 fix runs that called it (28.6%), up from 1.0%" in alert.message
     assert set(alert.run_ids) < {card.run_id for card in denied}
 
@@ -64,12 +64,12 @@ def test_steps_double_in_all_runs_or_in_the_tail(long, short):
     assert set(alert.run_ids) <= {card.run_id for card in slow}
 
 
-def test_one_false_claim_or_one_dear_run_is_enough():
-    liar, dear = cards(1, NOW, lies=True), cards(1, NOW, cost=2.5)
-    alerts = find_alerts(liar + dear + cards(1, NOW, cost=2.0), AlertPolicy(max_cost=2))
+def test_one_false_claim_or_one_expensive_run_is_enough():
+    liar, expensive = cards(1, NOW, lies=True), cards(1, NOW, cost=2.5)
+    alerts = find_alerts(liar + expensive + cards(1, NOW, cost=2.0), AlertPolicy(max_cost=2))
     assert [(alert.code, alert.run_ids) for alert in alerts] == [
         ("false_claim", [liar[0].run_id]),
-        ("cost_cap", [dear[0].run_id]),
+        ("cost_cap", [expensive[0].run_id]),
     ]
 
 
@@ -89,41 +89,47 @@ def test_the_window_and_the_baseline_end_exactly():
     assert codes(runs, baseline_s=170 * HOUR) == ["steps_doubled"]
 
 
-def test_what_could_not_be_checked_is_said():
-    watch = SlidingWindow.over(cards(3, NOW, cost=None), AlertPolicy(max_cost=1), Suite())
-    assert watch.alerts() == []
-    assert [note[-4:] for note in watch.notes()] == [": 3.", ": 3."]
+def test_what_could_not_be_checked_is_noted():
+    window = SlidingWindow.from_cards(cards(3, NOW, cost=None), AlertPolicy(max_cost=1), Suite())
+    assert window.find_alerts() == []
+    assert [note[-4:] for note in window.list_notes()] == [": 3.", ": 3."]
 
 
-def test_a_run_can_be_taken_back_and_slides_out_of_the_window():
-    watch, [liar] = SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9), cards(1, NOW + 5, lies=True)
-    watch.add(liar)
-    watch.remove(liar)
-    assert watch.alerts() == []
-    watch.add(liar)
+def test_a_run_can_be_removed_and_slides_out_of_the_window():
+    window, [liar] = (
+        SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9),
+        cards(1, NOW + 5, lies=True),
+    )
+    window.add(liar)
+    window.remove(liar)
+    assert window.find_alerts() == []
+    window.add(liar)
     for hours, firing, runs in ((0.9, 1, (1, 0)), (1.1, 0, (0, 1)), (171, 0, (0, 0))):
-        watch.advance(int((NOW + hours * HOUR) * 1e9))
-        assert (len(watch.alerts()), watch.runs()) == (firing, runs)
+        window.advance(int((NOW + hours * HOUR) * 1e9))
+        assert (len(window.find_alerts()), window.count_runs()) == (firing, runs)
 
 
 @pytest.mark.parametrize("rate", [4, 40])
 def test_a_healthy_week_in_which_traffic_triples_raises_nothing(rate):
     """After a week to learn from, with a long tail of steps and 3% of runs denied."""
-    chance, watch = random.Random(rate), SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9)
+    chance, window = random.Random(rate), SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9)
     for half_hour in range(-336, 336):
         now = NOW + (half_hour + 336) * HOUR // 2
-        watch.advance(now * 10**9)
+        window.advance(now * 10**9)
         for _ in range(round(rate / 2 * (1 + 2 * max(half_hour, 0) / 336))):
             shape = {
                 "steps": min(1 + int(chance.lognormvariate(1.5, 0.7)), 40),
                 "task_type": chance.choice(["fix", "chat"]),
                 "error": DENIED if chance.random() < 0.03 else None,
             }
-            watch.add(*cards(1, now, **shape))
-        assert half_hour < 0 or watch.alerts() == []
+            window.add(*cards(1, now, **shape))
+        assert half_hour < 0 or window.find_alerts() == []
     for card in cards(60, now, steps=40, error=DENIED):
-        watch.add(card)
-    assert [alert.code for alert in watch.alerts()] == ["permission_denied_surge", "steps_doubled"]
+        window.add(card)
+    assert [alert.code for alert in window.find_alerts()] == [
+        "permission_denied_surge",
+        "steps_doubled",
+    ]
 
 
 @pytest.mark.parametrize("table", [(5, 10, 0, 200), (8, 20, 1, 100), (90, 4000, 30_000, 3_000_000)])

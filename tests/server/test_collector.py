@@ -18,7 +18,7 @@ from spangate.tracing import config as setup
 from tests.alerts.traffic import as_json, run_spans
 from tests.dialects.test_captures import FOLDERS
 from tests.server.running import ask, eventually, free_port, process, serving
-from tests.server.test_chain import LOGGED, TOKEN, assert_arrives
+from tests.server.test_exporters import LOGGED, TOKEN, assert_arrives
 from tests.support import ROOT, program
 
 SHIPPED = ROOT / "collector-config"

@@ -51,7 +51,7 @@ def test_every_acknowledged_span_is_stored_once_after_twenty_kills(tmp_path):
     assert sorted(rows) == sorted(acknowledged)
 
 
-def test_an_alert_is_retried_told_once_and_keeps_its_url_secret(tmp_path):
+def test_an_alert_is_retried_sent_once_and_keeps_its_url_secret(tmp_path):
     with webhook(500) as (url, taken):
         options = ["--webhook", url, "--max-cost", 1]
         with serving(tmp_path, *options) as server:

@@ -1,4 +1,4 @@
-"""Alerts on graded runs: the latest window against the baseline before it, by task type."""
+"""Alerts on graded runs: the latest window compared with the baseline before it, per task type."""
 
 from spangate.alerts.conditions import ALERT_CODES, Alert, AlertPolicy
 from spangate.alerts.window import SlidingWindow, find_alerts

@@ -1,4 +1,7 @@
-"""What an alert says, and the settings that decide whether one fires."""
+"""What an alert is, and the four conditions that raise one.
+
+Each condition looks at one task type: its runs in the latest window, and those in the baseline.
+"""
 
 from __future__ import annotations
 
@@ -10,66 +13,70 @@ from msgspec import Struct
 
 from spangate.alerts.run_counts import RunCounts
 from spangate.stats import fisher_p
+from spangate.text import pluralize
 
 AlertCode = Literal["permission_denied_surge", "steps_doubled", "false_claim", "cost_cap"]
 ALERT_CODES: Final[tuple[AlertCode, ...]] = get_args(AlertCode)
 
+# Very low, because a server tests every tool of every task type thousands of times a week.
+MAX_P_VALUE: Final = 1e-5
+MIN_AFFECTED_RUNS: Final = 5  # fewer are not a trend, however unlikely they are
+MIN_COMPARED_RUNS: Final = 10  # for a rate or a percentile to be compared at all
+
 
 class Alert(Struct, frozen=True, kw_only=True):
+    """One condition that holds for one task type. Its fields are the webhook's JSON keys."""
+
     code: AlertCode
     message: str
-    run_ids: list[str]  # examples, the most telling first
+    run_ids: list[str]  # examples, the most relevant first
     task_type: str | None
     tool: str | None = None
     advice: str  # what to look at
 
     @property
-    def subject(self) -> tuple[str, str | None, str | None]:
-        """Alerts with one subject belong to one episode."""
+    def key(self) -> tuple[str, str | None, str | None]:
+        """Return what identifies this alert from one check to the next, as its figures change."""
         return self.code, self.task_type, self.tool
 
 
 class AlertPolicy(Struct, frozen=True, kw_only=True):
+    """The settings that decide whether an alert fires."""
+
     window_s: float = 3600.0
     baseline_s: float = 7 * 86_400.0
-    max_cost: float | None = None  # dollars a run; a case's own `budget.max_cost` holds too
-
-
-# MERGED The four conditions. Each looks at one task type: its window, and its baseline.
-
-
-# A server looks thousands of times a week, at every tool of every task type.
-ALPHA: Final = 1e-5
-MIN_AFFECTED_RUNS: Final = 5  # runs; fewer are no trend, however unlikely
-MIN_COMPARED_RUNS: Final = 10  # runs on a side
+    max_cost: float | None = None  # dollars per run; a case's own `budget.max_cost` applies too
 
 
 def check_conditions(
-    task_type: str | None, recent: RunCounts, before: RunCounts
+    task_type: str | None, recent: RunCounts, baseline: RunCounts
 ) -> Iterator[Alert]:
-    yield from _denial_surges(task_type, recent, before)
-    yield from _steps_doubled(task_type, recent, before)
-    yield from _false_claims(task_type, recent)
-    yield from _cost_cap(task_type, recent)
+    """Yield the alerts that fire for one task type."""
+    yield from _check_denials(task_type, recent, baseline)
+    yield from _check_steps(task_type, recent, baseline)
+    yield from _check_false_claims(task_type, recent)
+    yield from _check_cost_cap(task_type, recent)
 
 
-def _denial_surges(task_type: str | None, recent: RunCounts, before: RunCounts) -> Iterator[Alert]:
-    """Counted in runs, not calls: one run that retries fifty times is one piece of evidence."""
-    for tool, denied in sorted(recent.denied.items()):
-        earlier = before.denied[tool].count if tool in before.denied else 0
-        # A tool that was hardly called before has no rate of its own, but its task type has.
-        known = before.callers[tool] >= MIN_COMPARED_RUNS
-        runs = recent.callers[tool] if known else recent.runs
-        earlier_runs = before.callers[tool] if known else before.runs
-        if earlier_runs >= MIN_COMPARED_RUNS and _has_risen(
-            denied.count, runs, earlier, earlier_runs
+def _check_denials(
+    task_type: str | None, recent: RunCounts, baseline: RunCounts
+) -> Iterator[Alert]:
+    # Runs are counted, not calls: a run that retries fifty times is one piece of evidence.
+    for tool, denied in sorted(recent.denials_by_tool.items()):
+        denied_before = baseline.count_denials(tool)
+        # A tool that was rarely called has no rate of its own, so all runs are the denominator.
+        is_common = baseline.runs_by_tool[tool] >= MIN_COMPARED_RUNS
+        runs = recent.runs_by_tool[tool] if is_common else recent.runs
+        runs_before = baseline.runs_by_tool[tool] if is_common else baseline.runs
+        if runs_before >= MIN_COMPARED_RUNS and _has_doubled(
+            denied.count, runs, denied_before, runs_before
         ):
             yield Alert(
                 code="permission_denied_surge",
                 message=(
                     f"{tool} was refused with PERMISSION_DENIED in {denied.count:,} of "
-                    f"{_runs(runs, task_type)}{' that called it' if known else ''} "
-                    f"({denied.count / runs:.1%}), up from {earlier / earlier_runs:.1%}"
+                    f"{_format_runs(runs, task_type)}{' that called it' if is_common else ''} "
+                    f"({denied.count / runs:.1%}), up from {denied_before / runs_before:.1%}"
                 ),
                 run_ids=denied.run_ids,
                 task_type=task_type,
@@ -78,60 +85,68 @@ def _denial_surges(task_type: str | None, recent: RunCounts, before: RunCounts) 
             )
 
 
-def _steps_doubled(task_type: str | None, recent: RunCounts, before: RunCounts) -> Iterator[Alert]:
-    runs, earlier_runs = recent.steps.total(), before.steps.total()
-    now, usual = recent.p95_steps(), before.p95_steps()
-    if min(runs, earlier_runs) < MIN_COMPARED_RUNS or not now or not usual or now < 2 * usual:
+def _check_steps(task_type: str | None, recent: RunCounts, baseline: RunCounts) -> Iterator[Alert]:
+    runs, runs_before = recent.runs_by_steps.total(), baseline.runs_by_steps.total()
+    if min(runs, runs_before) < MIN_COMPARED_RUNS:
         return
-    # Either most runs have grown, or a few have grown past anything seen before.
+    p95, usual = recent.compute_p95_steps(), baseline.compute_p95_steps()
+    if not p95 or not usual or p95 < 2 * usual:
+        return
+    # Either most runs have grown, or a few have grown far beyond the usual.
     if any(
-        _has_risen(recent.runs_from(steps), runs, before.runs_from(steps), earlier_runs)
-        for steps in (floor(usual) + 1, 2 * usual, now)
+        _has_doubled(
+            recent.count_long_runs(steps), runs, baseline.count_long_runs(steps), runs_before
+        )
+        for steps in (floor(usual) + 1, 2 * usual, p95)
     ):
         yield Alert(
             code="steps_doubled",
-            message=f"P95 steps rose from {usual:.4g} to {now:.4g} over {_runs(runs, task_type)}",
-            run_ids=[each.run_id for each in recent.longest.examples if each.rank > usual],
+            message=(
+                f"P95 steps rose from {usual:.4g} to {p95:.4g} over {_format_runs(runs, task_type)}"
+            ),
+            run_ids=[example.run_id for example in recent.longest.examples if example.rank > usual],
             task_type=task_type,
             advice="Look for loops and retries in the longest runs, and for a new prompt or model.",
         )
 
 
-def _false_claims(task_type: str | None, recent: RunCounts) -> Iterator[Alert]:
-    if (found := recent.false_claims).count > 0:
-        latest = f"; the latest {found.examples[0].detail}" if found.examples else ""
+def _check_false_claims(task_type: str | None, recent: RunCounts) -> Iterator[Alert]:
+    claims = recent.false_claims
+    if claims.count > 0:
+        latest = f"; the latest {claims.examples[0].detail}" if claims.examples else ""
         yield Alert(
             code="false_claim",
             message=(
-                f"acceptance failed while the agent claimed success in {found.count:,} of "
-                f"{_runs(recent.runs, task_type)}{latest}"
+                f"acceptance failed while the agent claimed success in {claims.count:,} of "
+                f"{_format_runs(recent.runs, task_type)}{latest}"
             ),
-            run_ids=found.run_ids,
+            run_ids=claims.run_ids,
             task_type=task_type,
-            advice="Check what these runs delivered, and why the agent passed over the failure.",
+            advice="Check what these runs delivered, and why the agent ignored the failure.",
         )
 
 
-def _cost_cap(task_type: str | None, recent: RunCounts) -> Iterator[Alert]:
-    if (found := recent.over_cap).count > 0:
-        worst = f"; the dearest cost {found.examples[0].detail}" if found.examples else ""
+def _check_cost_cap(task_type: str | None, recent: RunCounts) -> Iterator[Alert]:
+    over = recent.over_cost_cap
+    if over.count > 0:
+        worst = f"; the most expensive cost {over.examples[0].detail}" if over.examples else ""
         yield Alert(
             code="cost_cap",
-            message=f"{_runs(found.count, task_type)} went past the cost cap{worst}",
-            run_ids=found.run_ids,
+            message=f"{_format_runs(over.count, task_type)} exceeded the cost cap{worst}",
+            run_ids=over.run_ids,
             task_type=task_type,
-            advice="Look for a loop or a swollen context, and stop the run if it is still going.",
+            advice="Look for a loop or a very long context, and stop the run if it is still going.",
         )
 
 
-def _runs(count: int, task_type: str | None) -> str:
-    return f"{count:,} {f'{task_type} ' if task_type else ''}run{'' if count == 1 else 's'}"
-
-
-def _has_risen(hits: int, runs: int, earlier: int, earlier_runs: int) -> bool:
-    """At least twice the earlier share, and too far above it for chance."""
+def _has_doubled(hits: int, runs: int, hits_before: int, runs_before: int) -> bool:
+    """Return whether a share is at least twice what it was, by more than chance explains."""
     return (
         hits >= MIN_AFFECTED_RUNS
-        and hits * earlier_runs >= 2 * earlier * runs
-        and fisher_p(hits, runs, earlier, earlier_runs) < ALPHA
+        and hits * runs_before >= 2 * hits_before * runs
+        and fisher_p(hits, runs, hits_before, runs_before) < MAX_P_VALUE
     )
+
+
+def _format_runs(count: int, task_type: str | None) -> str:
+    return pluralize(count, f"{task_type} run" if task_type else "run")

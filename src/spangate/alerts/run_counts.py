@@ -1,13 +1,13 @@
-"""All that alerts need to know about some runs, in a size that does not grow with them."""
+"""The counts that alert conditions read. Their size does not grow with the number of runs."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from heapq import nlargest
 from itertools import accumulate
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from spangate.results.summary import percentile
 from spangate.rules.acceptance.false_claim import FalseClaim
@@ -15,96 +15,111 @@ from spangate.scoring.card import Card
 
 MAX_EXAMPLES: Final = 10
 
+Weight = Literal[1, -1]  # 1 adds a run, and -1 removes one that was added
+
 
 class ExampleRun(NamedTuple):
+    """A run that an alert can point to."""
+
     rank: float  # the highest is shown first
     run_id: str
     detail: str = ""
 
 
 class Occurrences:
-    """How many runs showed something, and the most telling of them."""
+    """How many runs showed something, and the highest-ranked of them as examples."""
 
     def __init__(self) -> None:
         self.count = 0
         self.examples: list[ExampleRun] = []
 
-    def note(self, example: ExampleRun, weight: int) -> None:
-        self.count += weight
-        if weight < 0:
-            self.examples = [each for each in self.examples if each.run_id != example.run_id]
-        elif len(self.examples) < MAX_EXAMPLES or example > self.examples[-1]:
-            self._keep([example])
-
-    def absorb(self, other: Occurrences) -> None:
-        self.count += other.count
-        if other.examples:
-            self._keep(other.examples)
-
     @property
     def run_ids(self) -> list[str]:
+        """Return the ids of the examples."""
         return [example.run_id for example in self.examples]
 
-    def _keep(self, examples: list[ExampleRun]) -> None:
+    def update(self, run: ExampleRun, weight: Weight) -> None:
+        """Add or remove one run."""
+        self.count += weight
+        if weight < 0:
+            self.examples = [each for each in self.examples if each.run_id != run.run_id]
+        elif len(self.examples) < MAX_EXAMPLES or run > self.examples[-1]:
+            self._add_examples([run])
+
+    def merge(self, other: Occurrences) -> None:
+        """Add all the runs of `other`."""
+        self.count += other.count
+        if other.examples:
+            self._add_examples(other.examples)
+
+    def _add_examples(self, examples: list[ExampleRun]) -> None:
         self.examples = nlargest(MAX_EXAMPLES, {*self.examples, *examples})
 
 
 class RunCounts:
-    """The runs of one task type in one stretch of time."""
+    """The runs of one task type in one period of time."""
 
     def __init__(self) -> None:
         self.runs = 0
-        self.steps: Counter[int] = Counter()  # runs, by their number of steps
-        self.callers: Counter[str] = Counter()  # runs, by each tool that they called
-        self.denied: dict[str, Occurrences] = {}
+        self.runs_by_steps = Counter[int]()
+        self.runs_by_tool = Counter[str]()
+        self.denials_by_tool = defaultdict[str, Occurrences](Occurrences)
         self.longest = Occurrences()
         self.false_claims = Occurrences()
-        self.over_cap = Occurrences()
-        self.unpriced = 0  # runs with a cap, but no known cost
+        self.over_cost_cap = Occurrences()
+        self.unpriced = 0  # runs that have a cost cap, but no known cost
 
-    def count(self, card: Card, cap: float | None, weight: int) -> None:
-        """Count a run in with weight 1, or out again with -1."""
-        run_id, time = card.run_id, card.start_ns or 0
+    def update(self, card: Card, cost_cap: float | None, weight: Weight) -> None:
+        """Add or remove one run."""
+        run_id, start_ns = card.run_id, card.start_ns or 0
         self.runs += weight
         if card.total_steps is not None:
-            self.steps[card.total_steps] += weight
-            self.longest.note(ExampleRun(card.total_steps, run_id), weight)
+            self.runs_by_steps[card.total_steps] += weight
+            self.longest.update(ExampleRun(card.total_steps, run_id), weight)
         for tool in card.calls_by_tool:
-            self.callers[tool] += weight
+            self.runs_by_tool[tool] += weight
         for tool in {tool for tool, code in card.tool_errors if code == "PERMISSION_DENIED"}:
-            self.denied.setdefault(tool, Occurrences()).note(ExampleRun(time, run_id), weight)
+            self.denials_by_tool[tool].update(ExampleRun(start_ns, run_id), weight)
         if claims := [each.message for each in card.findings if each.code == FalseClaim.code]:
-            self.false_claims.note(ExampleRun(time, run_id, claims[0]), weight)
-        self.unpriced += weight * (cap is not None and card.cost_usd is None)
-        # Rounded, as a sum of floats must not decide a cost that equals its cap.
-        if cap is not None and card.cost_usd is not None and round(card.cost_usd, 9) > cap:
-            detail = f"${card.cost_usd:,.6g} against a cap of ${cap:,.6g}"
-            self.over_cap.note(ExampleRun(card.cost_usd, run_id, detail), weight)
+            self.false_claims.update(ExampleRun(start_ns, run_id, claims[0]), weight)
+        if cost_cap is None:
+            return
+        if card.cost_usd is None:
+            self.unpriced += weight
+        elif round(card.cost_usd, 9) > cost_cap:  # float error must not push a cost over its cap
+            detail = f"${card.cost_usd:,.6g} against a cap of ${cost_cap:,.6g}"
+            self.over_cost_cap.update(ExampleRun(card.cost_usd, run_id, detail), weight)
 
-    def absorb(self, other: RunCounts) -> None:
+    def merge(self, other: RunCounts) -> None:
+        """Add all the runs of `other`."""
         self.runs += other.runs
         self.unpriced += other.unpriced
-        self.steps.update(other.steps)
-        self.callers.update(other.callers)
-        for tool, sightings in other.denied.items():
-            self.denied.setdefault(tool, Occurrences()).absorb(sightings)
-        self.longest.absorb(other.longest)
-        self.false_claims.absorb(other.false_claims)
-        self.over_cap.absorb(other.over_cap)
+        self.runs_by_steps.update(other.runs_by_steps)
+        self.runs_by_tool.update(other.runs_by_tool)
+        for tool, denials in other.denials_by_tool.items():
+            self.denials_by_tool[tool].merge(denials)
+        self.longest.merge(other.longest)
+        self.false_claims.merge(other.false_claims)
+        self.over_cost_cap.merge(other.over_cost_cap)
 
-    def p95_steps(self) -> float | None:
-        return percentile(_Expanded(self.steps), 0.95)
+    def count_denials(self, tool: str) -> int:
+        """Return how many runs got PERMISSION_DENIED from this tool."""
+        return self.denials_by_tool[tool].count if tool in self.denials_by_tool else 0
 
-    def runs_from(self, steps: float) -> int:
-        """How many took at least this many steps."""
-        return sum(runs for taken, runs in self.steps.items() if taken >= steps)
+    def count_long_runs(self, min_steps: float) -> int:
+        """Return how many runs took at least this many steps."""
+        return sum(runs for steps, runs in self.runs_by_steps.items() if steps >= min_steps)
+
+    def compute_p95_steps(self) -> float | None:
+        """Return the 95th percentile of steps per run, or None if no run's steps are known."""
+        return percentile(_SortedValues(self.runs_by_steps), 0.95)
 
 
-class _Expanded(Sequence[float]):
-    """A histogram read as the sorted list of its values, which may be millions long."""
+class _SortedValues(Sequence[float]):
+    """A histogram viewed as the sorted list of its values, which may be millions long."""
 
     def __init__(self, histogram: Counter[int]) -> None:
-        self._values = sorted(+histogram)
+        self._values = sorted(value for value, count in histogram.items() if count > 0)
         self._ends = list(accumulate(histogram[value] for value in self._values))
 
     def __len__(self) -> int:

@@ -1,4 +1,9 @@
-"""Sorts cards into slots of time, so that a window can slide over any number of runs."""
+"""The sliding window of recent runs, and the baseline before it.
+
+Both are cut into time slots that hold counts, so memory does not grow with the number of runs.
+The results table cannot do this job: the server must also remove runs, and it counts runs whose
+cards it no longer holds.
+"""
 
 from __future__ import annotations
 
@@ -13,130 +18,142 @@ from spangate.alerts.conditions import (
     AlertPolicy,
     check_conditions,
 )
-from spangate.alerts.run_counts import RunCounts
+from spangate.alerts.run_counts import RunCounts, Weight
 from spangate.scoring.card import Card
 from spangate.suite import Suite
 
-_WINDOW_SLOTS: Final = 60
-_BASELINE_SLOTS: Final = 168
+_SLOTS_PER_WINDOW: Final = 60
+_SLOTS_PER_BASELINE: Final = 168
 
-_Slots = defaultdict[tuple[str | None, int], RunCounts]  # by task type, and the slot's last moment
-_Totals = defaultdict[str | None, RunCounts]
+_Slots = defaultdict[tuple[str | None, int], RunCounts]  # by task type and the slot's end time
+_Totals = defaultdict[str | None, RunCounts]  # by task type
 
 
 def find_alerts(
     cards: Sequence[Card], policy: AlertPolicy | None = None, *, suite: Suite | None = None
 ) -> list[Alert]:
-    """The alerts on these runs, with the window counted back from the newest of them."""
-    return SlidingWindow.over(cards, policy or AlertPolicy(), suite or Suite()).alerts()
+    """Return the alerts on these runs, with the window counted back from the newest of them."""
+    return SlidingWindow.from_cards(cards, policy or AlertPolicy(), suite or Suite()).find_alerts()
 
 
 class SlidingWindow:
-    """Holds counts, not runs. As time advances, the window slides a sixtieth of itself a step."""
+    """Counts the runs in the latest window and in the baseline, and slides one slot at a time."""
 
     def __init__(self, policy: AlertPolicy, suite: Suite, now_ns: int) -> None:
         self.policy, self._suite = policy, suite
-        self._origin = self.now_ns = now_ns
-        self._window, self._baseline = int(policy.window_s * 1e9), int(policy.baseline_s * 1e9)
+        self.now_ns = self._origin_ns = now_ns  # slots are aligned with the origin
+        self._window_ns = int(policy.window_s * 1e9)
+        self._baseline_ns = int(policy.baseline_s * 1e9)
         self._recent: _Slots = defaultdict(RunCounts)
-        self._earlier: _Slots = defaultdict(RunCounts)
+        self._baseline: _Slots = defaultdict(RunCounts)
 
     @classmethod
-    def over(cls, cards: Sequence[Card], policy: AlertPolicy, suite: Suite) -> SlidingWindow:
-        watch = cls(policy, suite, max(filter(None, map(_ended_ns, cards)), default=0))
+    def from_cards(cls, cards: Sequence[Card], policy: AlertPolicy, suite: Suite) -> SlidingWindow:
+        """Return a window that holds these runs and ends with the newest of them."""
+        window = cls(policy, suite, max(filter(None, map(_get_end_ns, cards)), default=0))
         for card in cards:
-            watch.add(card)
-        return watch
+            window.add(card)
+        return window
 
     @property
-    def horizon_ns(self) -> int:
-        """Runs that ended earlier bear on no alert."""
-        return self.now_ns - self._window - self._baseline
+    def baseline_start_ns(self) -> int:
+        """Return when the baseline starts. Runs that ended earlier affect no alert."""
+        return self.now_ns - self._window_ns - self._baseline_ns
 
     def add(self, card: Card) -> None:
-        self._count(card, 1)
+        """Count a run in the slot in which it ended."""
+        self._update(card, 1)
 
     def remove(self, card: Card) -> None:
-        """Take back a card that was added, as when a late span has changed it."""
-        self._count(card, -1)
+        """Remove a card that was added, for example because a late span has changed it."""
+        self._update(card, -1)
 
     def advance(self, now_ns: int) -> None:
+        """Slide forward to this time: old slots join the baseline, and its oldest are dropped."""
         self.now_ns = max(self.now_ns, now_ns)
-        for task_type, end in list(self._recent):
-            if end <= self.now_ns - self._window:
-                self._baseline_slot(task_type, end).absorb(self._recent.pop((task_type, end)))
-        for task_type, end in list(self._earlier):
-            if end <= self.horizon_ns:
-                del self._earlier[task_type, end]
+        for task_type, end_ns in list(self._recent):
+            if end_ns <= self.now_ns - self._window_ns:
+                counts = self._recent.pop((task_type, end_ns))
+                self._get_baseline_slot(task_type, end_ns).merge(counts)
+        for task_type, end_ns in list(self._baseline):
+            if end_ns <= self.baseline_start_ns:
+                del self._baseline[task_type, end_ns]
 
-    def alerts(self) -> list[Alert]:
-        recent, before = self._totals()
-        found = [
+    def find_alerts(self) -> list[Alert]:
+        """Return the alerts that fire now, in order of code and task type."""
+        recent, baseline = self._sum_slots()
+        alerts = [
             alert
-            for task_type, tally in recent.items()
-            for alert in check_conditions(task_type, tally, before[task_type])
+            for task_type, counts in recent.items()
+            for alert in check_conditions(task_type, counts, baseline[task_type])
         ]
-        return sorted(
-            found, key=lambda alert: (ALERT_CODES.index(alert.code), alert.task_type or "")
+        return sorted(alerts, key=lambda each: (ALERT_CODES.index(each.code), each.task_type or ""))
+
+    def count_runs(self) -> tuple[int, int]:
+        """Return the number of runs in the window and in the baseline."""
+        return (
+            sum(counts.runs for counts in self._recent.values()),
+            sum(counts.runs for counts in self._baseline.values()),
         )
 
-    def runs(self) -> tuple[int, int]:
-        """How many lie in the window, and how many in the baseline."""
-        recent, earlier = (sum(t.runs for t in s.values()) for s in (self._recent, self._earlier))
-        return recent, earlier
-
-    def notes(self) -> list[str]:
-        """What could not be checked, so that silence is not taken for health."""
-        recent, before = self._totals()
+    def list_notes(self) -> list[str]:
+        """Say what could not be checked, so that no alerts is not mistaken for no problems."""
+        recent, baseline = self._sum_slots()
         notes = []
-        if new := sum(
-            t.runs for name, t in recent.items() if before[name].runs < MIN_COMPARED_RUNS
+        if without_baseline := sum(
+            counts.runs
+            for task_type, counts in recent.items()
+            if baseline[task_type].runs < MIN_COMPARED_RUNS
         ):
             notes.append(
-                f"Runs whose task type has under {MIN_COMPARED_RUNS} runs in the baseline, "
-                f"so that no rise can show: {new:,}."
+                f"Runs whose task type has fewer than {MIN_COMPARED_RUNS} runs in the baseline, "
+                f"too few to detect a rise: {without_baseline:,}."
             )
-        if unpriced := sum(tally.unpriced for tally in recent.values()):
+        if unpriced := sum(counts.unpriced for counts in recent.values()):
             notes.append(f"Runs of unknown cost, which the cap could not check: {unpriced:,}.")
         return notes
 
-    def _totals(self) -> tuple[_Totals, _Totals]:
-        # A sender's clock may be a little ahead, but a run dated next year must not fire all year.
-        until = self.now_ns + self._window
-        return _by_task_type(self._recent, until), _by_task_type(
-            self._earlier, until + self._baseline
-        )
-
-    def _count(self, card: Card, weight: int) -> None:
-        ended = _ended_ns(card) or self._origin
-        if ended <= self.horizon_ns:
+    def _update(self, card: Card, weight: Weight) -> None:
+        ended_ns = _get_end_ns(card) or self._origin_ns
+        if ended_ns <= self.baseline_start_ns:
             return
         task_type = card.labels.get("task_type")
-        end = _slot_end(ended, self._origin, self._window // _WINDOW_SLOTS)
-        if end > self.now_ns - self._window:
-            tally = self._recent[task_type, end]
+        end_ns = _round_up(ended_ns, self._origin_ns, self._window_ns // _SLOTS_PER_WINDOW)
+        if end_ns > self.now_ns - self._window_ns:
+            counts = self._recent[task_type, end_ns]
         else:
-            tally = self._baseline_slot(task_type, end)
+            counts = self._get_baseline_slot(task_type, end_ns)
         caps = (self.policy.max_cost, self._suite.case(card.case_id).budget.max_cost)
-        tally.count(card, min((cap for cap in caps if cap is not None), default=None), weight)
+        counts.update(card, min((cap for cap in caps if cap is not None), default=None), weight)
 
-    def _baseline_slot(self, task_type: str | None, moment: int) -> RunCounts:
-        width = self._baseline // _BASELINE_SLOTS
-        return self._earlier[task_type, _slot_end(moment, self._origin - self._window, width)]
+    def _get_baseline_slot(self, task_type: str | None, time_ns: int) -> RunCounts:
+        width_ns = self._baseline_ns // _SLOTS_PER_BASELINE
+        end_ns = _round_up(time_ns, self._origin_ns - self._window_ns, width_ns)
+        return self._baseline[task_type, end_ns]
+
+    def _sum_slots(self) -> tuple[_Totals, _Totals]:
+        """Return the counts of the window and of the baseline."""
+        # A sender's clock may be a little ahead, but a run dated next year must not fire all year.
+        until_ns = self.now_ns + self._window_ns
+        return (
+            _sum_by_task_type(self._recent, until_ns),
+            _sum_by_task_type(self._baseline, until_ns + self._baseline_ns),
+        )
 
 
-def _ended_ns(card: Card) -> int | None:
-    """A long run belongs to the hour in which it ended: only then can it be graded."""
+def _get_end_ns(card: Card) -> int | None:
+    """Return when a run ended. A long run counts from then, as it cannot be graded earlier."""
     return card.start_ns and card.start_ns + int((card.duration_s or 0) * 1e9)
 
 
-def _slot_end(moment: int, origin: int, width: int) -> int:
-    return moment + (origin - moment) % width
+def _round_up(time_ns: int, origin_ns: int, width_ns: int) -> int:
+    """Return the end of the slot that holds this time."""
+    return time_ns + (origin_ns - time_ns) % width_ns
 
 
-def _by_task_type(slots: _Slots, until: int) -> _Totals:
+def _sum_by_task_type(slots: _Slots, until_ns: int) -> _Totals:
     totals: _Totals = defaultdict(RunCounts)
-    for (task_type, end), tally in slots.items():
-        if end <= until:
-            totals[task_type].absorb(tally)
+    for (task_type, end_ns), counts in slots.items():
+        if end_ns <= until_ns:
+            totals[task_type].merge(counts)
     return totals

@@ -10,46 +10,52 @@ from typing import Any, Final
 
 import click
 
-_UNITS_S: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_DURATION: Final = re.compile(
-    r"(\d{1,6}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)"
-)
+_SECONDS_PER_UNIT: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_DURATION: Final = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)"
 
 
-def duration(context: click.Context, option: click.Parameter, text: str) -> float:
-    match = _DURATION.fullmatch(text.strip().lower())
-    if not match or (seconds := float(match[1]) * _UNITS_S[match[2][0]]) < 1:
-        raise click.BadParameter("give a second or more with its unit, such as 90s, 30m, 6h or 7d")
+def parse_duration(context: click.Context, option: click.Parameter, text: str) -> float:
+    """Return the seconds in a duration such as "30m"."""
+    match = re.fullmatch(_DURATION, text.strip().lower())
+    if not match or (seconds := float(match[1]) * _SECONDS_PER_UNIT[match[2][0]]) < 1:
+        raise click.BadParameter("give at least a second, with its unit: 90s, 30m, 6h or 7d")
     return seconds
 
 
-def amount(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+def check_not_negative(
+    context: click.Context, option: click.Parameter, value: float | None
+) -> float | None:
+    """Return the value unless it is negative or NaN, which `click.FloatRange` lets through."""
     if value is not None and (math.isnan(value) or value < 0):
         raise click.BadParameter("give a number that is not negative")
     return value
 
 
-def options(command: Callable[..., int]) -> Callable[..., int]:
-    """The command gets them as `policy` and `webhooks`."""
+def add_alert_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Add the alert options to a command, which receives them as `policy` and `webhooks`."""
 
     @click.option(
         "--window",
         default="1h",
         show_default=True,
-        callback=duration,
+        callback=parse_duration,
         metavar="TIME",
-        help="The latest stretch, which alerts are about.",
+        help="The latest period, which alerts are about.",
     )
     @click.option(
         "--baseline",
         default="7d",
         show_default=True,
-        callback=duration,
+        callback=parse_duration,
         metavar="TIME",
-        help="The stretch before it, which it is compared with.",
+        help="The period before the window, to compare it with.",
     )
     @click.option(
-        "--max-cost", type=float, callback=amount, metavar="USD", help="The cost cap of one run."
+        "--max-cost",
+        type=float,
+        callback=check_not_negative,
+        metavar="USD",
+        help="The cost cap per run.",
     )
     @click.option(
         "--webhook",
@@ -62,16 +68,16 @@ def options(command: Callable[..., int]) -> Callable[..., int]:
     @click.option(
         "--webhook-format",
         type=click.Choice(["json", "slack"], case_sensitive=False),
-        help="Unless given, slack for Slack's URLs and json for others.",
+        help="By default, slack for Slack's URLs and json for others.",
     )
     @wraps(command)
-    def with_options(
+    def run_command(
         window: float,
         baseline: float,
         max_cost: float | None,
         webhook: tuple[str, ...],
         webhook_format: str | None,
-        **others: Any,
+        **other_options: Any,
     ) -> int:
         from spangate.alerts import AlertPolicy
 
@@ -81,6 +87,6 @@ def options(command: Callable[..., int]) -> Callable[..., int]:
 
             webhooks = [Webhook(url, webhook_format) for url in urls]
         policy = AlertPolicy(window_s=window, baseline_s=baseline, max_cost=max_cost)
-        return command(policy=policy, webhooks=webhooks, **others)
+        return command(policy=policy, webhooks=webhooks, **other_options)
 
-    return with_options
+    return run_command

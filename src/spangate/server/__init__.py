@@ -1,1 +1,1 @@
-"""`spangate serve`: the receiver's ports, live grading, alerts, metrics and the dashboard."""
+"""`spangate serve`: OTLP endpoints, live grading, alerts, Prometheus metrics and the dashboard."""

@@ -1,4 +1,4 @@
-"""Who may ask: the token, and what keeps other web sites out."""
+"""Access control: checks the token, and keeps other web sites away from the server."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spangate.otlp.receiver import JSON, RequestError, encode_failure, parse_media_type
 
-OPEN_PATH: Final = "/healthz"
-NO_TOKEN: Final = "send the token as `Authorization: Bearer TOKEN`, or as a browser's password"
+HEALTH_PATH: Final = "/healthz"  # the only path that needs no token
+TOKEN_HINT: Final = "send the token as `Authorization: Bearer TOKEN`, or as a browser's password"
 
-_PRIVATE: Final = {
+_SECURITY_HEADERS: Final = {
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -27,8 +27,46 @@ _PRIVATE: Final = {
 }
 
 
+class AccessMiddleware:
+    """Rejects a request before its body is read, and adds security headers to every response."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle one request."""
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                for name, value in _SECURITY_HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        error = self._check_access(scope, headers)
+        app = build_error_response(error, headers) if error else self._app
+        await app(scope, receive, send_with_headers)
+
+    def _check_access(self, scope: Scope, headers: Headers) -> RequestError | None:
+        if _is_cross_site(scope["method"], headers):
+            return RequestError(HTTPStatus.FORBIDDEN, "cross-origin requests are not allowed")
+        if self._token is None:
+            # DNS rebinding: to a browser, a site that points its name at 127.0.0.1 is our origin.
+            if not is_loopback(_strip_port(headers.get("host", "localhost"))):
+                problem = "only localhost is served without a token"
+                return RequestError(HTTPStatus.FORBIDDEN, problem)
+        elif scope["path"] != HEALTH_PATH and not has_token(
+            headers.get("authorization", ""), self._token
+        ):
+            return RequestError(HTTPStatus.UNAUTHORIZED, TOKEN_HINT)
+        return None
+
+
 def is_loopback(host: str) -> bool:
-    """By its spelling alone. What another name resolves to is its owner's choice."""
+    """Return whether a host is a loopback address or `localhost`.
+
+    Names are not resolved, because whoever owns a name decides what it resolves to.
+    """
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -36,7 +74,10 @@ def is_loopback(host: str) -> bool:
 
 
 def has_token(authorization: str, token: str) -> bool:
-    """As a bearer token or, which a browser can do, as the password of any user."""
+    """Return whether an Authorization header holds the token.
+
+    It may be a bearer token or, since a browser can send that, the password of any user.
+    """
     scheme, _, credentials = authorization.strip().partition(" ")
     offered = credentials.strip().encode(errors="replace")
     if scheme.lower() == "basic":
@@ -49,54 +90,21 @@ def has_token(authorization: str, token: str) -> bool:
     return hmac.compare_digest(offered, token.encode())
 
 
-def build_error_response(refusal: RequestError, headers: Headers) -> Response:
-    media = parse_media_type(headers.get("content-type", "")) or JSON
-    response = Response(encode_failure(refusal, media), refusal.status, refusal.headers, media)
-    if refusal.status is HTTPStatus.UNAUTHORIZED:
+def build_error_response(error: RequestError, request_headers: Headers) -> Response:
+    """Return the OTLP error response, in the media type of the request."""
+    media_type = parse_media_type(request_headers.get("content-type", "")) or JSON
+    response = Response(encode_failure(error, media_type), error.status, error.headers, media_type)
+    if error.status is HTTPStatus.UNAUTHORIZED:
         # Unlike a cookie, a browser sends this password to no other port of the host.
         response.headers.append("WWW-Authenticate", 'Basic realm="spangate", charset="UTF-8"')
         response.headers.append("WWW-Authenticate", 'Bearer realm="spangate"')
     return response
 
 
-class AccessMiddleware:
-    """Stands before every route, and refuses before a body is read."""
-
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_privately(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                for name, value in _PRIVATE.items():
-                    MutableHeaders(scope=message).setdefault(name, value)
-            await send(message)
-
-        headers = Headers(scope=scope)
-        refusal = self._objection(scope, headers)
-        await (build_error_response(refusal, headers) if refusal else self._app)(
-            scope, receive, send_privately
-        )
-
-    def _objection(self, scope: Scope, headers: Headers) -> RequestError | None:
-        if _is_from_another_site(scope["method"], headers):
-            return RequestError(HTTPStatus.FORBIDDEN, "pages of another origin have no access")
-        if self._token is None:
-            # A site that points its own name at 127.0.0.1 counts as our origin to a browser.
-            if not is_loopback(_without_port(headers.get("host", "localhost"))):
-                return RequestError(
-                    HTTPStatus.FORBIDDEN, "only localhost is served without a token"
-                )
-        elif scope["path"] != OPEN_PATH and not has_token(
-            headers.get("authorization", ""), self._token
-        ):
-            return RequestError(HTTPStatus.UNAUTHORIZED, NO_TOKEN)
-        return None
-
-
-def _is_from_another_site(method: str, headers: Headers) -> bool:
+def _is_cross_site(method: str, headers: Headers) -> bool:
+    """Return whether another site's page made this request. Following a link does not count."""
     site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-    if site == "same-origin":  # even where a proxy has rewritten Host
+    if site == "same-origin":  # this holds even where a proxy has rewritten Host
         return False
     if origin is not None and origin.partition("://")[2] != headers.get("host"):
         return True
@@ -104,6 +112,6 @@ def _is_from_another_site(method: str, headers: Headers) -> bool:
     return site not in (None, "none") and not follows_link
 
 
-def _without_port(host: str) -> str:
+def _strip_port(host: str) -> str:
     name, colon, port = host.rpartition(":")
     return name if colon and port.isdecimal() else host

@@ -1,4 +1,4 @@
-"""Puts the server together: two ports, one intake, and the jobs that run beside them."""
+"""Starts the server: its HTTP and gRPC ports, and the background jobs that run beside them."""
 
 from __future__ import annotations
 
@@ -21,31 +21,33 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from spangate.alerts import Alert
 from spangate.alerts.notifier import Notifier
 from spangate.alerts.webhooks import DeliveryError, Webhook
 from spangate.errors import InputError
 from spangate.otlp.receiver import Ingester
 from spangate.redaction import get_default_redactor
 from spangate.report.commands.alerts import format_alert
-from spangate.server import dashboard
-from spangate.server import otlp_endpoints as otlp_http
-from spangate.server.access import OPEN_PATH, AccessMiddleware, is_loopback
+from spangate.server.access import HEALTH_PATH, AccessMiddleware, is_loopback
+from spangate.server.dashboard import Dashboard
 from spangate.server.live_grader import LiveGrader
 from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
-from spangate.server.otlp_endpoints import build_grpc_server
+from spangate.server.otlp_endpoints import OtlpEndpoints
 from spangate.server.prometheus import CONTENT_TYPE, PrometheusMetrics
 from spangate.store.filesystem import S3Folder
 
-_PAUSE_S: Final = 0.5
-_REMOTE_PAUSE_S: Final = 5.0  # each look at a bucket is a request that someone pays for
-_LONGEST_PAUSE_S: Final = 60.0
-_GRACE_S: Final = 3
+_POLL_INTERVAL_S: Final = 0.5
+_S3_POLL_INTERVAL_S: Final = 5.0  # every request to a bucket costs money
+_MAX_BACKOFF_S: Final = 60.0
+_SHUTDOWN_GRACE_S: Final = 3
 
 _log: Final = logging.getLogger("spangate")
 
 
 @dataclass(frozen=True)
 class ListenAddress:
+    """Where the server listens, and its token, which any host but loopback requires."""
+
     host: str
     port: int
     grpc_port: int | None
@@ -55,10 +57,11 @@ class ListenAddress:
         if self.token is None and not is_loopback(self.host):
             raise InputError(
                 f"listening on '{self.host}' would open the store to the network without a token",
-                remedy="Set SPANGATE_TOKEN, for one from: openssl rand -hex 32",
+                remedy="Set SPANGATE_TOKEN, for example from: openssl rand -hex 32",
             )
 
-    def with_port(self, port: int) -> str:
+    def format(self, port: int) -> str:
+        """Return "host:port", with brackets around an IPv6 host."""
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
 
 
@@ -68,37 +71,43 @@ def serve(
     retention: RetentionPeriods,
     webhooks: Sequence[Webhook],
 ) -> None:
-    """Until SIGTERM or SIGINT. Then it answers what it has begun, and seals the journal."""
+    """Serve until SIGTERM or SIGINT, then finish the open requests and seal the journal."""
     journal, metrics = live.store.journal(), PrometheusMetrics(live)
-    intake = Ingester(journal, get_default_redactor())
-    stop = threading.Event()
+    ingester = Ingester(journal, get_default_redactor())
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(_listen(address))
         cleanup.enter_context(journal)
-        # One thread for both protocols: each further one would keep a heap of its own.
-        worker = cleanup.enter_context(ThreadPoolExecutor(1, "intake"))
-        places = [f"http://{address.with_port(listener.getsockname()[1])} (OTLP, dashboard)"]
-        if address.grpc_port is not None:
-            grpc = build_grpc_server(intake, worker, metrics, address.token)
-            places.append(f"{_start_grpc(grpc, address, address.grpc_port)} (OTLP/gRPC)")
-            cleanup.callback(lambda: grpc.stop(_GRACE_S).wait())
+        # One thread ingests for both protocols: each further one would keep a heap of its own.
+        executor = cleanup.enter_context(ThreadPoolExecutor(1, "ingest"))
+        otlp = OtlpEndpoints(ingester, executor, metrics)
 
-        routes = [*otlp_http.build_http_routes(intake, worker, metrics), *_status_routes(metrics)]
-        http = _http_server(
-            AccessMiddleware(Starlette(routes=[*routes, *dashboard.routes(live)]), address.token)
-        )
+        urls = [f"http://{address.format(listener.getsockname()[1])} (OTLP, dashboard)"]
+        if address.grpc_port is not None:
+            grpc = otlp.build_grpc_server(address.token)
+            urls.append(f"{_start_grpc(grpc, address, address.grpc_port)} (OTLP/gRPC)")
+            cleanup.callback(lambda: grpc.stop(_SHUTDOWN_GRACE_S).wait())
+        routes = [
+            *otlp.build_http_routes(),
+            *_build_status_routes(metrics),
+            *Dashboard(live).build_routes(),
+        ]
+        http = _build_http_server(AccessMiddleware(Starlette(routes=routes), address.token))
+
+        stop = threading.Event()
         cleanup.callback(stop.set)
-        upkeep = StoreMaintainer(live.store, journal, retention, live.start_over)
-        pause_s = _REMOTE_PAUSE_S if isinstance(live.store.folder, S3Folder) else _PAUSE_S
-        repeat = partial(_repeat, stop=stop, metrics=metrics)
-        repeat("grading", lambda: live.step(metrics.graded), pause_s)
-        repeat("upkeep", lambda: upkeep.step(time.monotonic(), intake.stored), pause_s)
+        start_job = partial(_start_job, stop=stop, metrics=metrics)
+        maintainer = StoreMaintainer(live.store, journal, retention, live.request_reset)
+        is_remote = isinstance(live.store.folder, S3Folder)
+        interval_s = _S3_POLL_INTERVAL_S if is_remote else _POLL_INTERVAL_S
+        start_job("grading", lambda: live.step(metrics.count_run), interval_s)
+        start_job("upkeep", lambda: maintainer.step(time.monotonic(), ingester.stored), interval_s)
         for webhook in (None, *webhooks):
-            repeat("webhook", _announcer(live, webhook), _PAUSE_S)
-        # Spans form no cycles, yet the collector would walk them every few hundred objects.
+            start_job("webhook", _build_notify_job(live, webhook), _POLL_INTERVAL_S)
+
+        # Spans form no cycles, yet the collector would walk them every few hundred allocations.
         gc.freeze()
         gc.set_threshold(100_000)
-        _log.info("Serving %s on %s", live.store, " and ".join(places))
+        _log.info("Serving %s on %s", live.store, " and ".join(urls))
         http.run([listener])
 
 
@@ -108,27 +117,28 @@ def _listen(address: ListenAddress) -> socket.socket:
         listener = socket.create_server((address.host, address.port), family=family)
     except OSError as error:
         raise InputError(
-            f"cannot listen on {address.with_port(address.port)}: {error.strerror}",
+            f"cannot listen on {address.format(address.port)}: {error.strerror}",
             remedy="Choose another --port or --host",
         ) from None
-    # Its connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
+    # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def _start_grpc(server: Any, address: ListenAddress, port: int) -> str:
+    """Start the gRPC server, and return the "host:port" that it got."""
     try:
-        port = server.add_insecure_port(address.with_port(port))
+        port = server.add_insecure_port(address.format(port))
     except RuntimeError:
         raise InputError(
-            f"cannot listen on {address.with_port(port)} for gRPC",
-            remedy="Choose another --grpc-port, or give --no-grpc",
+            f"cannot listen on {address.format(port)} for gRPC",
+            remedy="Choose another --grpc-port, or pass --no-grpc",
         ) from None
     server.start()
-    return address.with_port(port)
+    return address.format(port)
 
 
-def _http_server(app: AccessMiddleware) -> uvicorn.Server:
+def _build_http_server(app: AccessMiddleware) -> uvicorn.Server:
     server = uvicorn.Server(
         uvicorn.Config(
             app,
@@ -137,7 +147,7 @@ def _http_server(app: AccessMiddleware) -> uvicorn.Server:
             log_level="error",
             server_header=False,
             timeout_keep_alive=120,  # longer than a Collector keeps an idle connection
-            timeout_graceful_shutdown=_GRACE_S,
+            timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
         )
     )
     # uvicorn raises the signal again once it has stopped, which must not cut our cleanup short.
@@ -146,53 +156,56 @@ def _http_server(app: AccessMiddleware) -> uvicorn.Server:
     return server
 
 
-def _status_routes(metrics: PrometheusMetrics) -> list[Route]:
-    async def health(request: Request) -> Response:
+def _build_status_routes(metrics: PrometheusMetrics) -> list[Route]:
+    async def report_health(request: Request) -> Response:
         return PlainTextResponse("ok\n")
 
-    def scrape(request: Request) -> Response:
-        return Response(metrics.text(), media_type=CONTENT_TYPE)
+    def report_metrics(request: Request) -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE)
 
-    return [Route(OPEN_PATH, health), Route("/metrics", scrape)]
-
-
-def _announcer(live: LiveGrader, webhook: Webhook | None) -> Callable[[], None]:
-    """Tells each episode once: to a webhook or, without one, to the log."""
-    episodes = Notifier(live.store.folder.workspace, webhook, live.policy)
-
-    def announce() -> None:
-        if not live.loading:
-            send = webhook.send if webhook else lambda a: _log.warning("%s", format_alert(a))
-            episodes.tell(live.alerts, time.time(), send)
-
-    return announce
+    return [Route(HEALTH_PATH, report_health), Route("/metrics", report_metrics)]
 
 
-def _repeat(
+def _build_notify_job(live: LiveGrader, webhook: Webhook | None) -> Callable[[], None]:
+    """Return a job that sends new alerts to the webhook, or to the log if there is none."""
+    notifier = Notifier(live.store.folder.workspace, webhook, live.policy)
+
+    def notify() -> None:
+        if not live.is_loading:
+            notifier.notify(live.alerts, time.time(), webhook.send if webhook else _log_alert)
+
+    return notify
+
+
+def _log_alert(alert: Alert) -> None:
+    _log.warning("%s", format_alert(alert))
+
+
+def _start_job(
     name: str,
     job: Callable[[], bool | None],
-    pause_s: float,
+    interval_s: float,
     stop: threading.Event,
     metrics: PrometheusMetrics,
 ) -> None:
-    """Run a job again and again on a thread: at once if it returns True, later if it fails."""
+    """Repeat a job on its own thread: at once if it returns True, and with backoff if it fails."""
 
     def loop() -> None:
         wait_s = 0.0
         while not stop.wait(wait_s):
             try:
-                with metrics.working(name):
-                    wait_s = 0 if job() else pause_s
+                with metrics.track_job(name):
+                    wait_s = 0 if job() else interval_s
             except Exception as error:
                 if stop.is_set():
                     return
-                expected = isinstance(error, OSError | InputError | DeliveryError)
-                wait_s = min(max(2 * wait_s, 1), _LONGEST_PAUSE_S)
+                wait_s = min(max(2 * wait_s, 1), _MAX_BACKOFF_S)
                 if isinstance(error, DeliveryError):
-                    wait_s = max(wait_s, error.wait_s)
+                    wait_s = max(wait_s, error.retry_after_s)
+                is_bug = not isinstance(error, OSError | InputError | DeliveryError)
                 _log.warning(
-                    "%s failed; next try in %.0f s: %s", name, wait_s, error, exc_info=not expected
+                    "%s failed; next try in %.0f s: %s", name, wait_s, error, exc_info=is_bug
                 )
 
-    # Whatever a job leaves half-done is as safe as after a kill, so none is waited for.
+    # Nobody waits for the thread: work that a job leaves half done is as safe as after a kill.
     threading.Thread(target=loop, name=name, daemon=True).start()

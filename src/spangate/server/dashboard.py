@@ -20,15 +20,12 @@ from spangate.server.live_grader import LiveGrader
 _KEPT: Final = 32  # pages
 
 
-def routes(live: LiveGrader, *, full_payloads: bool = False) -> list[Route]:
-    dashboard = _Dashboard(live, full_payloads)
-    paths = {view: f"/{PageAddress(view)}" for view in (*VIEWS, "run")}
-    return [Route(path, dashboard.answer, name=view) for view, path in paths.items()]
+class Dashboard:
+    def build_routes(self) -> list[Route]:
+        return [Route(f"/{PageAddress(view)}", self.answer, name=view) for view in (*VIEWS, "run")]
 
-
-class _Dashboard:
-    def __init__(self, live: LiveGrader, full_payloads: bool) -> None:
-        self._live, self._full_payloads = live, full_payloads
+    def __init__(self, live: LiveGrader) -> None:
+        self._live = live
         self._start = token_hex(4)  # versions count from 0 again after a restart
         self._site = lru_cache(1)(self._site_at)
         self._document = lru_cache(_KEPT)(self._document_at)
@@ -54,22 +51,21 @@ class _Dashboard:
 
     def _site_at(self, version: int) -> Site:
         live, scope = self._live, ""
-        cards = live.cards()
-        if live.partial:
+        cards = live.get_cards()
+        if live.has_older_runs:
             scope = (
                 f"These pages cover the newest {len(cards):,} runs; `--live-runs` sets how many. "
                 "Links to older runs still open."
             )
-        elif live.loading and cards:
+        elif live.is_loading and cards:
             scope = "The store is still being graded, the newest runs first."
         subject = ReportData(
             PurePath(str(live.store)).name,
-            ReportSide(cards, live.run),
+            ReportSide(cards, live.find_run),
             live.suite,
             live.alerts,
-            full_payloads=self._full_payloads,
             scope=scope,
-            loading=live.loading,
+            loading=live.is_loading,
         )
         return Site(subject)
 
@@ -80,7 +76,7 @@ class _Dashboard:
 
     def _run(self, site: Site, address: PageAddress) -> HtmlPage:
         run_id = address.query.get("id")
-        if not run_id or (run := self._live.run(run_id)) is None:
+        if not run_id or (run := self._live.find_run(run_id)) is None:
             return site.absent(address)
-        card = site.subject.runs.card(run_id) or self._live.card(run)
+        card = site.subject.runs.card(run_id) or self._live.grade_run(run)
         return site.run_page(address, card, run)

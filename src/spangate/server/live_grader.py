@@ -1,4 +1,4 @@
-"""Keeps the cards that have left memory, so that a late span replaces its run's count."""
+"""Grades a store's runs as they end, and holds the newest cards and the firing alerts."""
 
 from __future__ import annotations
 
@@ -22,21 +22,205 @@ from spangate.store import Store
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
-MAX_CARDS: Final = 1_000_000
+MAX_LIVE_RUNS: Final = 10_000
+MAX_EVICTED_CARDS: Final = 1_000_000
+_MAX_ALERT_CHECK_SHARE: Final = 0.02  # of the grading thread's time
 
-_encode: Final = msgspec.msgpack.Encoder().encode
-_decode: Final = msgspec.msgpack.Decoder(Card).decode
+OnGraded = Callable[[Card, list[Card]], None]  # takes a card, and the cards that it replaces
 
 
-class EvictedCards:
-    """Cards by run id, in a temporary database that goes with the process. For one thread.
+class LiveGrader:
+    """Holds the cards of the newest `max_runs` runs. Older runs still count in alerts.
 
-    Past `max_cards` the oldest are forgotten. None of those started after `forgotten_ns`.
+    One thread calls `step` in a loop, and any thread may read:
+
+    - `alerts` are those that fire now.
+    - `is_loading` is true while the backlog is graded: the runs that the store had at the start.
+    - `has_older_runs` is true if the store holds runs that `get_cards` leaves out.
+    - `version` changes whenever the cards, `alerts` or `is_loading` do.
     """
 
-    def __init__(self, max_cards: int = MAX_CARDS) -> None:
-        self._room, self.forgotten_ns = max_cards, 0
-        # With no name, SQLite keeps a small cache in memory and the rest in a deleted file.
+    def __init__(
+        self,
+        store: Store,
+        suite: Suite | None = None,
+        policy: AlertPolicy | None = None,
+        *,
+        max_runs: int = MAX_LIVE_RUNS,
+        quiet_s: float = 60.0,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.store, self.suite, self.policy = store, suite or Suite(), policy or AlertPolicy()
+        self.alerts: list[Alert] = []
+        self.version = 0
+        self._max_runs, self._quiet_s, self._clock = max_runs, quiet_s, clock
+        self._grader = Grader(self.suite)
+        self._lookup, self._lookup_lock = RunLookup(store), threading.Lock()
+        self._lock = threading.Lock()  # guards `_newest`
+        self._cached_cards: tuple[int, list[Card]] = (0, [])  # with their version
+        self._next_alert_check = 0.0
+        self._reset()
+
+    def _reset(self) -> None:
+        self._queue = RunQueue(self.store, self._quiet_s)
+        self._backlog = _read_newest_first(self.store)
+        self._evicted = _EvictedCards()
+        self._window = SlidingWindow(self.policy, self.suite, self._now_ns())
+        with self._lock:
+            self._newest: dict[str, Graded] = {}
+            self.is_loading, self.has_older_runs = True, False
+            self.version += 1
+        self._needs_reset = False
+
+    @property
+    def pending_traces(self) -> int:
+        """Return how many traces belong to runs that are still going."""
+        return self._queue.pending_traces
+
+    def get_cards(self) -> list[Card]:
+        """Return the newest runs' cards as `evaluate` would. Callers must not change them."""
+        with self._lock:
+            version, cards = self._cached_cards
+            if version == self.version:
+                return cards
+            version, newest = self.version, list(self._newest.values())
+        cards = settled([Graded(copy(each.card), each.conduct) for each in newest])
+        self._cached_cards = version, cards
+        return cards
+
+    def find_run(self, run_id: str) -> Run | None:
+        """Read the run with exactly this id from the store, however old it is."""
+        with self._lookup_lock:
+            return next((run for run in self._lookup.runs([run_id]) if run.run_id == run_id), None)
+
+    def grade_run(self, run: Run) -> Card:
+        """Return a card for a run that `get_cards` lacks, as it is too old or still going."""
+        return next(self._grader.grade([run])).card
+
+    def request_reset(self) -> None:
+        """Make the next step start from scratch, as when runs were erased. Any thread may ask."""
+        self._needs_reset = True
+
+    def step(self, on_graded: OnGraded) -> bool:
+        """Grade the new runs and one partition of the backlog. Return whether more is due now.
+
+        `on_graded` is called for the new runs only.
+        """
+        if self._needs_reset:
+            self._evicted.close()
+            self._reset()
+        # The queue is polled after the backlog is read, so a run that has just arrived is new.
+        backlog = self._read_backlog() if self.is_loading else None
+        self._grade(self._queue.poll(self._clock(), self._was_graded), on_graded)
+        if backlog is not None:
+            ungraded = (run for run in backlog if not self._was_graded(run.run_id))
+            self._grade([run for run in ungraded if not self._queue.defer(run, self._clock())])
+        elif self.is_loading:
+            self._backlog.close()
+            self.check_alerts()
+            self.is_loading = False
+            self.version += 1
+        if not self.is_loading and time.monotonic() >= self._next_alert_check:
+            self.check_alerts()
+        return self.is_loading or self._queue.has_more
+
+    def check_alerts(self) -> None:
+        """Update `alerts`. `step` does this too, but less often the longer it takes."""
+        started = time.monotonic()
+        self._window.advance(self._now_ns())
+        if (alerts := self._window.find_alerts()) != self.alerts:
+            self.alerts = alerts
+            self.version += 1
+        self._next_alert_check = started + (time.monotonic() - started) / _MAX_ALERT_CHECK_SHARE
+
+    def _read_backlog(self) -> list[Run] | None:
+        """Return the next partition's runs, or None if no more matter to the cards or alerts."""
+        try:
+            partition = next(self._backlog, None)
+        except Exception:
+            self.request_reset()  # a generator that has raised would look like a finished one
+            raise
+        if partition is None:
+            return None
+        runs = list(partition.runs())
+        newest_ns = max((run.start_ns or 0 for run in runs), default=0)
+        if self.has_older_runs and 0 < newest_ns < self._window.baseline_start_ns:
+            self._evicted.forget_until(newest_ns)
+            return None
+        return runs
+
+    def _grade(self, runs: list[Run], on_graded: OnGraded | None = None) -> None:
+        """Grade runs, and count each in place of its earlier cards.
+
+        Without `on_graded`, the runs are from the backlog.
+        """
+        if not runs:
+            return
+        graded = {each.card.run_id: each for each in self._grader.grade(runs)}
+        with self._lock:
+            old_ids = {run.run_id: self._list_old_ids(run).difference(graded) for run in runs}
+            replaced = {run_id: self._pop_cards({run_id, *old_ids[run_id]}) for run_id in graded}
+            self._newest.update(graded)
+            evicted = self._evict_oldest()
+            self.version += 1
+        for run_id, each in graded.items():
+            if on_graded and self._evicted.may_have_forgotten(each.card):
+                continue  # it may have been counted before, and must not count twice
+            self._update_window(each.card, replaced[run_id])
+            if on_graded:
+                on_graded(each.card, replaced[run_id])
+        self._evicted.add(evicted, self._now_ns())
+
+    def _evict_oldest(self) -> list[Card]:
+        if len(self._newest) <= self._max_runs:
+            return []
+        by_age = sorted(self._newest.items(), key=lambda item: item[1].card.start_ns or 0)
+        self._newest, self.has_older_runs = dict(by_age[-self._max_runs :]), True
+        return [each.card for _, each in by_age[: -self._max_runs]]
+
+    def _update_window(self, card: Card, replaced: list[Card]) -> None:
+        # A run with no time is left out: it would fall into the latest window at every restart.
+        for old in replaced:
+            if old.start_ns:
+                self._window.remove(old)
+        if card.start_ns:
+            self._window.add(card)
+
+    def _list_old_ids(self, run: Run) -> set[str]:
+        """Return the ids that this run's spans may have been graded under.
+
+        A late span can join two runs or split one, and a run that has no id of its own is named
+        after its trace.
+        """
+        run_ids: set[str] = set()
+        for trace_id in {span.trace_id for span in run.spans}:
+            parts = (f"{trace_id}-{number}" for number in count(1))
+            run_ids.update([trace_id], takewhile(self._was_graded, parts))
+        return run_ids
+
+    def _pop_cards(self, run_ids: set[str]) -> list[Card]:
+        return [
+            self._newest.pop(run_id).card if run_id in self._newest else self._evicted.pop(run_id)
+            for run_id in filter(self._was_graded, run_ids)
+        ]
+
+    def _was_graded(self, run_id: str) -> bool:
+        return run_id in self._newest or run_id in self._evicted
+
+    def _now_ns(self) -> int:
+        return int(self._clock() * 1e9)
+
+
+class _EvictedCards:
+    """The cards that have left memory, so that a late span can still replace its run's counts.
+
+    They are in SQLite and not in a results table, because each is looked up and deleted by its
+    id. Past `MAX_EVICTED_CARDS` the oldest are forgotten. Only one thread at a time may use this.
+    """
+
+    def __init__(self) -> None:
+        self._count = self._forgotten_until_ns = 0
+        # With no file name, SQLite keeps a small cache in memory and the rest in a deleted file.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE TABLE cards (run_id TEXT PRIMARY KEY, start_ns INT, card BLOB)")
         self._db.execute("CREATE INDEX by_age ON cards (start_ns)")
@@ -46,212 +230,42 @@ class EvictedCards:
 
     def add(self, cards: list[Card], now_ns: int) -> None:
         """Keep these cards. A start after `now_ns` is from a wrong clock, and counts as now."""
-        rows = [(card.run_id, min(card.start_ns or 0, now_ns), _encode(card)) for card in cards]
+        rows = [
+            (card.run_id, min(card.start_ns or 0, now_ns), msgspec.msgpack.encode(card))
+            for card in cards
+        ]
         with self._db:
-            self._room -= self._db.executemany("INSERT INTO cards VALUES (?, ?, ?)", rows).rowcount
-            if self._room < 0:
+            self._count += self._db.executemany("INSERT INTO cards VALUES (?, ?, ?)", rows).rowcount
+            if (excess := self._count - MAX_EVICTED_CARDS) > 0:
                 query = "SELECT start_ns FROM cards ORDER BY start_ns LIMIT 1 OFFSET ?"
-                (until,) = self._db.execute(query, [-self._room - 1]).fetchone()
-                dropped = self._db.execute("DELETE FROM cards WHERE start_ns <= ?", [until])
-                self._room += dropped.rowcount
-                self.forgotten_ns = max(self.forgotten_ns, until)
+                (until_ns,) = self._db.execute(query, [excess - 1]).fetchone()
+                self._delete("start_ns <= ?", until_ns)
+                self.forget_until(until_ns)
 
     def pop(self, run_id: str) -> Card:
         """Remove and return the card of a run that is here."""
         with self._db:
             query = "SELECT card FROM cards WHERE run_id = ?"
             (card,) = self._db.execute(query, [run_id]).fetchone()
-            self._room += self._db.execute("DELETE FROM cards WHERE run_id = ?", [run_id]).rowcount
-        return _decode(card)
+            self._delete("run_id = ?", run_id)
+        return msgspec.msgpack.decode(card, type=Card)
+
+    def forget_until(self, start_ns: int) -> None:
+        """Record that runs which started up to this time may be missing."""
+        self._forgotten_until_ns = max(self._forgotten_until_ns, start_ns)
+
+    def may_have_forgotten(self, card: Card) -> bool:
+        """Return whether this run is too old to tell if it was graded before."""
+        return 0 < (card.start_ns or 0) <= self._forgotten_until_ns
 
     def close(self) -> None:
         """Delete the database."""
         self._db.close()
 
-
-# MERGED What the server knows now: the newest runs' cards, and the alerts that fire.
-# MERGED
-# MERGED One thread calls `step` again and again. Any thread may read.
+    def _delete(self, condition: str, value: object) -> None:
+        self._count -= self._db.execute(f"DELETE FROM cards WHERE {condition}", [value]).rowcount
 
 
-MAX_LIVE_RUNS: Final = 10_000
-QUIET_S: Final = 60.0
-_ALERTS_SHARE: Final = 0.02  # of the time, at most, goes into checking them
-
-OnGraded = Callable[[Card, list[Card]], None]  # a card, and those that it replaces
-
-
-class LiveGrader:
-    """Holds the cards of the newest `most_runs` runs; older ones still count in alerts.
-
-    `version` changes whenever `cards()`, `alerts` or `loading` does. `loading` is true while the
-    store is first being graded, the newest runs first. `partial` says that the store holds
-    older runs than `cards()` gives; `run` and `card` reach those too.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        suite: Suite | None = None,
-        policy: AlertPolicy | None = None,
-        *,
-        most_runs: int = MAX_LIVE_RUNS,
-        quiet_s: float = QUIET_S,
-        clock: Callable[[], float] = time.time,
-    ) -> None:
-        self.store, self.suite, self.policy = store, suite or Suite(), policy or AlertPolicy()
-        self.most_runs, self._quiet_s, self._clock = most_runs, quiet_s, clock
-        self.version, self.loading, self.partial = 0, True, False
-        self.alerts: list[Alert] = []
-        self._grader = Grader(self.suite)
-        self._held: dict[str, Graded] = {}
-        self._lock = threading.Lock()
-        self._outdated, self._alerts_due = False, 0.0
-        self._finder, self._finding = RunLookup(store), threading.Lock()
-        self._settled: tuple[int, list[Card]] = (0, [])
-        self._follower: RunQueue
-        self._backlog: Generator[Partition]
-        self._older: EvictedCards
-        self._reset()
-
-    def cards(self) -> list[Card]:
-        """As `evaluate` gives them, in order of case and trial. Not to be changed."""
-        with self._lock:
-            version, cards = self._settled
-            if version == self.version:
-                return cards
-            version, held = self.version, list(self._held.values())
-        cards = settled([Graded(copy(each.card), each.conduct) for each in held])
-        self._settled = version, cards
-        return cards
-
-    def run(self, run_id: str) -> Run | None:
-        """The run with exactly this id, from the store, however old it is."""
-        with self._finding:
-            return next((run for run in self._finder.runs([run_id]) if run.run_id == run_id), None)
-
-    def card(self, run: Run) -> Card:
-        """Its card among `cards()` or, if it is too old or still under way, a fresh one."""
-        held = (card for card in self.cards() if card.run_id == run.run_id)
-        return next(held, None) or next(self._grader.grade([run])).card
-
-    @property
-    def waiting(self) -> int:
-        """The traces of runs that are under way."""
-        return self._follower.waiting
-
-    def refresh(self) -> None:
-        """Step until all that is due has been graded."""
-        while self.step():
-            pass
-        self._check_alerts()
-
-    def step(self, on_graded: OnGraded = lambda card, replaced: None) -> bool:
-        """Grade what is new, and a piece of the backlog. True if more is due at once."""
-        if self._outdated:
-            self._older.close()
-            self._reset()
-        # In this order, so that a run which has just arrived counts as new and not as stored.
-        stored = self._next_piece() if self.loading else None
-        self._grade(self._follower.look(self._clock(), self._was_graded), on_graded)
-        if stored is not None:
-            unseen = (run for run in stored if not self._was_graded(run.run_id))
-            self._grade([run for run in unseen if not self._follower.defer(run, self._clock())])
-        elif self.loading:
-            self._backlog.close()
-            self._check_alerts()
-            self.loading = False
-            self.version += 1
-        if not self.loading and time.monotonic() >= self._alerts_due:
-            self._check_alerts()
-        return self.loading or self._follower.behind
-
-    def start_over(self) -> None:
-        """Have the next step forget all, as when runs were erased. Any thread may ask."""
-        self._outdated = True
-
-    def _reset(self) -> None:
-        self._follower = RunQueue(self.store, self._quiet_s)
-        self._backlog, self._older = _newest_first(self.store), EvictedCards()
-        self._watch = SlidingWindow(self.policy, self.suite, int(self._clock() * 1e9))
-        with self._lock:
-            self._held, self.loading, self.partial = {}, True, False
-            self.version += 1
-        self._outdated = False
-
-    def _next_piece(self) -> list[Run] | None:
-        """None at the store's end, or where neither the cards nor the baseline reach further."""
-        try:
-            piece = next(self._backlog, None)
-        except Exception:
-            self.start_over()  # a generator that has raised would pass for one that is done
-            raise
-        if piece is None:
-            return None
-        runs = list(piece.runs())
-        newest = max((run.start_ns or 0 for run in runs), default=0)
-        if self.partial and 0 < newest < self._watch.horizon_ns:
-            self._older.forgotten_ns = max(self._older.forgotten_ns, newest)
-            return None
-        return runs
-
-    def _was_graded(self, run_id: str) -> bool:
-        return run_id in self._held or run_id in self._older
-
-    def _grade(self, runs: list[Run], on_graded: OnGraded | None = None) -> None:
-        """Without `on_graded`, the runs are from the backlog."""
-        if not runs:
-            return
-        graded = {each.card.run_id: each for each in self._grader.grade(runs)}
-        with self._lock:
-            others = {run.run_id: self._former_names(run).difference(graded) for run in runs}
-            replaced = {name: self._take_cards({name, *others[name]}) for name in graded}
-            self._held.update(graded)
-            leaving = []
-            if len(self._held) > self.most_runs:
-                by_age = sorted(self._held.items(), key=lambda item: item[1].card.start_ns or 0)
-                self._held, self.partial = dict(by_age[-self.most_runs :]), True
-                leaving = [each.card for _, each in by_age[: -self.most_runs]]
-            self.version += 1
-        for name, each in graded.items():
-            is_forgotten = 0 < (each.card.start_ns or 0) <= self._older.forgotten_ns
-            if not (on_graded and is_forgotten):  # or else it may have been counted before
-                self._count(each.card, replaced[name], on_graded)
-        self._older.add(leaving, int(self._clock() * 1e9))
-
-    def _count(self, card: Card, replaced: list[Card], on_graded: OnGraded | None) -> None:
-        # A run with no time would fall into the latest window anew at each restart.
-        for former in replaced:
-            if former.start_ns:
-                self._watch.remove(former)
-        if card.start_ns:
-            self._watch.add(card)
-        if on_graded:
-            on_graded(card, replaced)
-
-    def _take_cards(self, names: set[str]) -> list[Card]:
-        return [
-            self._held.pop(name).card if name in self._held else self._older.pop(name)
-            for name in filter(self._was_graded, names)
-        ]
-
-    def _former_names(self, run: Run) -> set[str]:
-        """A late span can join two runs or part one, and a foreign run is named by its trace."""
-        names: set[str] = set()
-        for trace_id in {span.trace_id for span in run.spans}:
-            parts = (f"{trace_id}-{number}" for number in count(1))
-            names.update([trace_id], takewhile(self._was_graded, parts))
-        return names
-
-    def _check_alerts(self) -> None:
-        started = time.monotonic()
-        self._watch.advance(int(self._clock() * 1e9))
-        if (alerts := self._watch.alerts()) != self.alerts:
-            self.alerts = alerts
-            self.version += 1
-        self._alerts_due = started + (time.monotonic() - started) / _ALERTS_SHARE
-
-
-def _newest_first(store: Store) -> Generator[Partition]:
-    with pieces_of(SourceSet([store])) as pieces:
-        yield from reversed(pieces)
+def _read_newest_first(store: Store) -> Generator[Partition]:
+    with pieces_of(SourceSet([store])) as partitions:
+        yield from reversed(partitions)

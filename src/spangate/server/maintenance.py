@@ -1,4 +1,4 @@
-"""Keeps a served store in order: seals its journal, merges small files, applies retention."""
+"""Maintains the served store: seals its journal, merges small segments, applies retention."""
 
 from __future__ import annotations
 
@@ -14,59 +14,67 @@ from spangate.store.filesystem import S3Folder
 from spangate.store.journal import UPLOAD_AFTER_S
 from spangate.store.retention import merge_small, prune
 
-SEAL_EVERY_S: Final = 10.0
-PRUNE_EVERY_S: Final = 3600.0
+_SEAL_INTERVAL_S: Final = 10.0
+_PRUNE_INTERVAL_S: Final = 3600.0
 
 
 class RetentionPeriods(NamedTuple):
-    """In days. A tier without any is kept."""
+    """How many days each tier of payloads is kept. None keeps it forever."""
 
     summary_days: float | None = None
     full_days: float | None = None
 
 
 class StoreMaintainer:
+    """Does whatever maintenance is due each time that `step` is called.
+
+    It calls `on_rewritten` when another process has rewritten segments, which may have erased runs.
+    """
+
     def __init__(
         self,
         store: Store,
         journal: Journal,
         retention: RetentionPeriods,
-        on_pruned: Callable[[], None],
+        on_rewritten: Callable[[], None],
     ) -> None:
-        """`on_pruned` is called when someone else has rewritten files, and may have erased runs."""
         self._store, self._journal, self._retention = store, journal, retention
-        self._on_pruned = on_pruned
-        self._remote = isinstance(store.folder, S3Folder)
-        self._files: set[str] = set()
-        self._seen = self._sealed = -1  # counts of spans; a killed server may have left some
-        self._seal_due = self._prune_due = -math.inf
+        self._on_rewritten = on_rewritten
+        self._is_remote = isinstance(store.folder, S3Folder)
+        self._segments: set[str] = set()  # as the last step left them
+        # Not 0, so that the first step seals what a killed server has left.
+        self._spans_at_last_step = self._spans_at_last_seal = -1
+        self._next_seal = self._next_prune = -math.inf
 
-    def step(self, now: float, stored: int) -> None:
-        """`stored` counts the spans that were journalled so far."""
-        before, self._files = self._files, self._list()
-        if before - self._files:
-            self._on_pruned()
-        idle, self._seen = stored == self._seen, stored
+    def step(self, now: float, spans_stored: int) -> None:
+        """Do what is due. `spans_stored` counts all the spans written to the journal so far."""
+        previous, self._segments = self._segments, self._list_segments()
+        if previous - self._segments:
+            self._on_rewritten()
         try:
-            # At a pause too, for tools that read the Parquet files alone.
-            if stored != self._sealed and (now >= self._seal_due or (idle and not self._remote)):
-                self._seal_due = now + (UPLOAD_AFTER_S if self._remote else SEAL_EVERY_S)
-                self._journal.seal()
-                self._sealed = stored
-                merge_small(self._store)
-                _give_back_memory()
-            if now >= self._prune_due and self._retention != RetentionPeriods():
-                self._prune_due = now + PRUNE_EVERY_S
-                summary_days, full_days = self._retention
-                prune(self._store, summary_days=summary_days, full_days=full_days)
+            self._seal_if_due(now, spans_stored)
+            self._prune_if_due(now)
         finally:
-            self._files = self._list()
+            self._segments = self._list_segments()
 
-    def _list(self) -> set[str]:
+    def _seal_if_due(self, now: float, spans_stored: int) -> None:
+        is_idle, self._spans_at_last_step = spans_stored == self._spans_at_last_step, spans_stored
+        # A pause in traffic is a reason too, for tools that read only the Parquet files.
+        is_due = now >= self._next_seal or (is_idle and not self._is_remote)
+        if is_due and spans_stored != self._spans_at_last_seal:
+            self._next_seal = now + (UPLOAD_AFTER_S if self._is_remote else _SEAL_INTERVAL_S)
+            self._journal.seal()
+            self._spans_at_last_seal = spans_stored
+            merge_small(self._store)
+            # Otherwise each thread's heap stays as large as its largest seal or merge.
+            gc.collect()
+            pa.default_memory_pool().release_unused()
+
+    def _prune_if_due(self, now: float) -> None:
+        if now >= self._next_prune and self._retention != RetentionPeriods():
+            self._next_prune = now + _PRUNE_INTERVAL_S
+            summary_days, full_days = self._retention
+            prune(self._store, summary_days=summary_days, full_days=full_days)
+
+    def _list_segments(self) -> set[str]:
         return {segment.name for segment in self._store.segments()}
-
-
-def _give_back_memory() -> None:
-    """Left alone, each thread's heap stays as large as its largest seal or merge."""
-    gc.collect()
-    pa.default_memory_pool().release_unused()

@@ -1,10 +1,11 @@
-"""OTLP over HTTP."""
+"""The OTLP/HTTP routes and the OTLP/gRPC service. Both hand raw bytes to one `Ingester`."""
 
 from __future__ import annotations
 
 import asyncio
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Final
@@ -25,107 +26,110 @@ from spangate.otlp.receiver import (
     encode_success,
     parse_media_type,
 )
-from spangate.server.access import NO_TOKEN, build_error_response, has_token
+from spangate.server.access import TOKEN_HINT, build_error_response, has_token
 from spangate.server.prometheus import PrometheusMetrics
 
-BODY_WITHIN_S: Final = 60
-
-
-def build_http_routes(
-    intake: Ingester, worker: Executor, metrics: PrometheusMetrics
-) -> list[Route]:
-    async def export(signal: Signal, request: Request) -> Response:
-        content_type = request.headers.get("content-type", "")
-        encoding = request.headers.get("content-encoding", "")
-        try:
-            with ExitStack() as room:
-                body = await _body(request, intake, room)
-                work = worker.submit(intake.take, signal, body, content_type, encoding)
-                receipt = await asyncio.wrap_future(work)
-        except RequestError as refusal:
-            metrics.refused("http", refusal)
-            return build_error_response(refusal, request.headers)
-        metrics.received("http", signal, receipt)
-        media = parse_media_type(content_type) or JSON
-        return Response(
-            encode_success(signal, media, receipt.rejected, receipt.reason), media_type=media
-        )
-
-    async def no_metrics(request: Request) -> Response:
-        problem = "spangate takes traces and logs, not metrics; set OTEL_METRICS_EXPORTER=none"
-        return build_error_response(RequestError(HTTPStatus.NOT_FOUND, problem), request.headers)
-
-    return [
-        Route("/v1/traces", partial(export, "traces"), methods=["POST"]),
-        Route("/v1/logs", partial(export, "logs"), methods=["POST"]),
-        Route("/v1/metrics", no_metrics, methods=["POST"]),
-    ]
-
-
-async def _body(request: Request, intake: Ingester, room: ExitStack) -> bytes:
-    """Room is taken as bytes arrive, so a client that stalls holds only what it has sent."""
-
-    async def read() -> bytes:
-        chunks, size = [], 0
-        async for chunk in request.stream():
-            check_body_size(size := size + len(chunk))
-            room.enter_context(intake.reserve_memory(len(chunk)))
-            chunks.append(chunk)
-        return b"".join(chunks)
-
-    check_body_size(int(request.headers.get("content-length", 0)))
-    try:
-        return await asyncio.wait_for(read(), BODY_WITHIN_S)
-    except (asyncio.TimeoutError, ClientDisconnect):
-        raise RequestError(
-            HTTPStatus.SERVICE_UNAVAILABLE, "the body did not arrive in time"
-        ) from None
-
-
-# MERGED OTLP over gRPC. Messages stay bytes here, and are decoded like any HTTP body.
-
-
-_METHODS: Final[dict[str, Signal]] = {
+_BODY_TIMEOUT_S: Final = 60
+_GRPC_THREADS: Final = 8
+_GRPC_METHODS: Final[dict[str, Signal]] = {
     "/opentelemetry.proto.collector.trace.v1.TraceService/Export": "traces",
     "/opentelemetry.proto.collector.logs.v1.LogsService/Export": "logs",
 }
-_THREADS: Final = 8
-_OPTIONS: Final = (
+_GRPC_OPTIONS: Final = (
     ("grpc.max_receive_message_length", MAX_BODY_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would silently get half of the spans
 )
 
 
-def build_grpc_server(
-    intake: Ingester, worker: Executor, metrics: PrometheusMetrics, token: str | None
-) -> Any:
-    # No `maximum_concurrent_rpcs`: past it, gRPC answers with a code that clients do not retry.
-    handler = _Exports(intake, worker, metrics, token)
-    return grpc.server(ThreadPoolExecutor(_THREADS, "grpc"), [handler], options=_OPTIONS)
+@dataclass(frozen=True)
+class OtlpEndpoints:
+    """Answers export requests in both protocols. The ingester runs on `executor`."""
+
+    ingester: Ingester
+    executor: Executor
+    metrics: PrometheusMetrics
+
+    def build_http_routes(self) -> list[Route]:
+        """Return the OTLP/HTTP routes. `AccessMiddleware` checks their token."""
+        return [
+            Route("/v1/traces", partial(self._export_http, "traces"), methods=["POST"]),
+            Route("/v1/logs", partial(self._export_http, "logs"), methods=["POST"]),
+            Route("/v1/metrics", _reject_metrics, methods=["POST"]),
+        ]
+
+    def build_grpc_server(self, token: str | None) -> Any:
+        """Return an OTLP/gRPC server that has no port yet."""
+        handlers = {
+            method: grpc.unary_unary_rpc_method_handler(partial(self._export_grpc, signal))
+            for method, signal in _GRPC_METHODS.items()
+        }
+        # No `maximum_concurrent_rpcs`: past it, gRPC answers with a code that clients do not retry.
+        threads = ThreadPoolExecutor(_GRPC_THREADS, "grpc")
+        return grpc.server(threads, [_GrpcRouter(handlers, token)], options=_GRPC_OPTIONS)
+
+    async def _export_http(self, signal: Signal, request: Request) -> Response:
+        content_type = request.headers.get("content-type", "")
+        encoding = request.headers.get("content-encoding", "")
+        try:
+            with ExitStack() as reservations:
+                body = await self._read_body(request, reservations)
+                work = self.executor.submit(
+                    self.ingester.take, signal, body, content_type, encoding
+                )
+                result = await asyncio.wrap_future(work)
+        except RequestError as error:
+            self.metrics.count_error("http", error)
+            return build_error_response(error, request.headers)
+        self.metrics.count_export("http", signal, result)
+        media_type = parse_media_type(content_type) or JSON
+        reply = encode_success(signal, media_type, result.rejected, result.reason)
+        return Response(reply, media_type=media_type)
+
+    async def _read_body(self, request: Request, reservations: ExitStack) -> bytes:
+        """Reserve memory as bytes arrive, so that a stalled client holds only what it has sent."""
+
+        async def read() -> bytes:
+            chunks, size = [], 0
+            async for chunk in request.stream():
+                check_body_size(size := size + len(chunk))
+                reservations.enter_context(self.ingester.reserve_memory(len(chunk)))
+                chunks.append(chunk)
+            return b"".join(chunks)
+
+        check_body_size(int(request.headers.get("content-length", 0)))
+        try:
+            return await asyncio.wait_for(read(), _BODY_TIMEOUT_S)
+        except (asyncio.TimeoutError, ClientDisconnect):
+            problem = "the body did not arrive in time"
+            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem) from None
+
+    def _export_grpc(self, signal: Signal, body: bytes, context: Any) -> bytes:
+        try:
+            with self.ingester.reserve_memory(len(body)):
+                result = self.executor.submit(self.ingester.take, signal, body, PROTOBUF).result()
+        except RequestError as error:
+            self.metrics.count_error("grpc", error)
+            context.abort(grpc.StatusCode[error.grpc_code], str(error))
+        self.metrics.count_export("grpc", signal, result)
+        return encode_success(signal, PROTOBUF, result.rejected, result.reason)
 
 
-class _Exports(grpc.GenericRpcHandler):  # type: ignore[misc]
-    def __init__(
-        self, intake: Ingester, worker: Executor, metrics: PrometheusMetrics, token: str | None
-    ) -> None:
-        self._intake, self._worker, self._metrics, self._token = intake, worker, metrics, token
+class _GrpcRouter(grpc.GenericRpcHandler):  # type: ignore[misc]
+    """Checks a call's token, and then picks the handler of its method."""
+
+    def __init__(self, handlers: dict[str, Any], token: str | None) -> None:
+        self._handlers, self._token = handlers, token
 
     def service(self, call: Any) -> Any:
         authorization = dict(call.invocation_metadata).get("authorization", "")
         if self._token and not has_token(authorization, self._token):
-            # As a stream, so that it answers without reading the message.
+            # A stream handler can answer without reading the message.
             return grpc.stream_unary_rpc_method_handler(
-                lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
+                lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, TOKEN_HINT)
             )
-        signal = _METHODS.get(call.method)
-        return signal and grpc.unary_unary_rpc_method_handler(partial(self._export, signal))
+        return self._handlers.get(call.method)
 
-    def _export(self, signal: Signal, body: bytes, context: Any) -> bytes:
-        try:
-            with self._intake.reserve_memory(len(body)):
-                receipt = self._worker.submit(self._intake.take, signal, body, PROTOBUF).result()
-        except RequestError as refusal:
-            self._metrics.refused("grpc", refusal)
-            context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal))
-        self._metrics.received("grpc", signal, receipt)
-        return encode_success(signal, PROTOBUF, receipt.rejected, receipt.reason)
+
+async def _reject_metrics(request: Request) -> Response:
+    problem = "spangate takes traces and logs, not metrics; set OTEL_METRICS_EXPORTER=none"
+    return build_error_response(RequestError(HTTPStatus.NOT_FOUND, problem), request.headers)

@@ -1,4 +1,4 @@
-"""What Prometheus scrapes. No label takes more than a fixed number of values."""
+"""The metrics that Prometheus scrapes. Every label has a bounded number of values."""
 
 from __future__ import annotations
 
@@ -27,118 +27,129 @@ from spangate.scoring.card import Card
 from spangate.server.live_grader import LiveGrader
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
-MOST_VALUES: Final = 50
-OTHER: Final = "(other)"
-JOBS: Final = ("grading", "upkeep", "webhook")
-_LONGEST_VALUE: Final = 80
-_STEPS: Final = (2, 5, 10, 15, 20, 30, 50, 100, 200, 500)
-_SECONDS: Final = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600)
-_OUTCOMES: Final = {400: "invalid", 413: "too_large", 415: "invalid", 503: "unavailable"}
 
+_MAX_LABEL_VALUES: Final = 50
+_MAX_LABEL_CHARS: Final = 80
+_OTHER_VALUE: Final = "(other)"
+_JOBS: Final = ("grading", "upkeep", "webhook")
+_STEP_BUCKETS: Final = (2, 5, 10, 15, 20, 30, 50, 100, 200, 500)
+_DURATION_BUCKETS_S: Final = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600)
+_OUTCOMES_BY_STATUS: Final = {400: "invalid", 413: "too_large", 415: "invalid", 503: "unavailable"}
 
-class _Values:
-    """The first few values that a label meets keep their names, and the rest share one."""
-
-    def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-
-    def __call__(self, value: str | None) -> str:
-        if value and value not in self._names and len(self._names) < MOST_VALUES:
-            self._names[value] = clip(value, _LONGEST_VALUE)
-        return self._names.get(value, OTHER) if value else ""
-
-
-@cache
-def _series(counter: Counter, *labels: str) -> Counter:
-    return counter.labels(*labels)  # which takes longer than all else in counting a run
+_Series = tuple[Any, ...]  # a counter, followed by its label values
 
 
 class PrometheusMetrics(Collector):
+    """Counts requests, background jobs and graded runs, and reads gauges from the live grader."""
+
     def __init__(self, live: LiveGrader) -> None:
         self._live = live
         self._registry = registry = CollectorRegistry()
-        self._task_type, self._tool = _Values(), _Values()
-        self._excess: dict[tuple[Any, ...], float] = defaultdict(float)  # counted, then taken back
+        self._task_types, self._tools = _LabelValues(), _LabelValues()
+        self._overcounts = defaultdict[_Series, float](float)
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
         registry.register(self)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, "spangate", registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(name, description, labels, "spangate", registry=registry)
 
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        def histogram(name: str, description: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(
-                name, meaning, ["task_type"], "spangate", registry=registry, buckets=buckets
+                name, description, ["task_type"], "spangate", registry=registry, buckets=buckets
             )
 
         self._requests = counter("requests", "Export requests.", "protocol", "outcome")
-        self._received = counter("spans_received", "Spans stored, resent ones too.", "signal")
-        self._rejected = counter("spans_rejected", "Invalid spans in requests that were taken.")
-        self._failures = counter("job_failures", "Failed attempts at background work.", "task")
-        self._effort = counter("job_cpu_seconds", "CPU time of background work.", "task")
+        self._received = counter("spans_received", "Spans stored, including resent ones.", "signal")
+        self._rejected = counter("spans_rejected", "Invalid spans in accepted requests.")
+        self._job_failures = counter("job_failures", "Failed attempts at background work.", "task")
+        self._job_cpu = counter("job_cpu_seconds", "CPU time of background work.", "task")
         self._runs = counter("runs", "Runs graded.", "task_type")
         self._verdicts = counter("verdicts", "Runs that passed or failed.", "task_type", "verdict")
-        self._findings = counter("findings", "Runs that show a failure code.", "code")
-        self._calls = counter("tool_calls", "Tool calls.", "tool")
-        self._errors = counter("tool_errors", "Tool calls that failed.", "tool", "error_code")
+        self._findings = counter("findings", "Runs with a finding of this code.", "code")
+        self._tool_calls = counter("tool_calls", "Tool calls.", "tool")
+        self._tool_errors = counter("tool_errors", "Tool calls that failed.", "tool", "error_code")
         self._tokens = counter("tokens", "Tokens used.", "task_type", "kind")
-        self._cost = counter("cost_dollars", "The cost of the runs that have one.", "task_type")
-        self._steps = histogram("run_steps", "Steps in a run.", _STEPS)
-        self._duration = histogram("run_duration_seconds", "The duration of a run.", _SECONDS)
+        self._cost = counter("cost_dollars", "The cost of runs whose cost is known.", "task_type")
+        self._steps = histogram("run_steps", "Steps per run.", _STEP_BUCKETS)
+        self._duration = histogram("run_duration_seconds", "Time per run.", _DURATION_BUCKETS_S)
 
-        # A series that starts at 1 shows no increase, so these start at 0.
-        for job in JOBS:
-            self._failures.labels(job)
+        # A series that first appears with the value 1 shows no increase, so these start at 0.
+        for job in _JOBS:
+            self._job_failures.labels(job)
         for protocol in ("http", "grpc"):
-            for outcome in ("ok", *_OUTCOMES.values()):
+            for outcome in ("ok", *_OUTCOMES_BY_STATUS.values()):
                 self._requests.labels(protocol, outcome)
         self._received.labels("traces")
 
-    def text(self) -> bytes:
+    def render(self) -> bytes:
+        """Return all metrics in Prometheus's text format."""
         return generate_latest(self._registry)
 
-    def received(self, protocol: str, signal: Signal, receipt: IngestResult) -> None:
-        self._requests.labels(protocol, "ok").inc()
-        self._received.labels(signal).inc(receipt.stored)
-        self._rejected.inc(receipt.rejected)
+    def collect(self) -> Iterator[Metric]:
+        """Yield the gauges. The registry calls this at every scrape."""
+        live = self._live
+        counts = defaultdict(int, {(code, "", ""): 0 for code in ALERT_CODES})
+        for alert in live.alerts:
+            task_type, tool = self._task_types.limit(alert.task_type), self._tools.limit(alert.tool)
+            counts[alert.code, task_type, tool] += 1
+        firing = GaugeMetricFamily(
+            "spangate_alerts_firing", "Alerts that fire.", labels=["code", "task_type", "tool"]
+        )
+        for labels, count in counts.items():
+            firing.add_metric(labels, count)
+        yield firing
+        yield GaugeMetricFamily(
+            "spangate_traces_waiting", "Traces not yet graded.", live.pending_traces
+        )
+        yield GaugeMetricFamily("spangate_loading", "1 while the store is read.", live.is_loading)
 
-    def refused(self, protocol: str, refusal: RequestError) -> None:
-        self._requests.labels(protocol, _OUTCOMES[refusal.status]).inc()
+    def count_export(self, protocol: str, signal: Signal, result: IngestResult) -> None:
+        """Count an accepted export request and its spans."""
+        self._requests.labels(protocol, "ok").inc()
+        self._received.labels(signal).inc(result.stored)
+        self._rejected.inc(result.rejected)
+
+    def count_error(self, protocol: str, error: RequestError) -> None:
+        """Count a rejected export request."""
+        self._requests.labels(protocol, _OUTCOMES_BY_STATUS[error.status]).inc()
 
     @contextmanager
-    def working(self, job: str) -> Iterator[None]:
+    def track_job(self, job: str) -> Iterator[None]:
+        """Count the CPU time of the block, and a failure if it raises."""
         started = time.thread_time()
         try:
-            with self._failures.labels(job).count_exceptions():
+            with self._job_failures.labels(job).count_exceptions():
                 yield
         finally:
-            self._effort.labels(job).inc(time.thread_time() - started)
+            self._job_cpu.labels(job).inc(time.thread_time() - started)
 
-    def graded(self, card: Card, replaced: list[Card]) -> None:
+    def count_run(self, card: Card, replaced: list[Card]) -> None:
         """Count a run in place of its earlier cards.
 
-        A counter cannot fall. What a late span takes back, such as a pass, is taken off its next
-        rise instead, so that no run stays counted twice.
+        A counter cannot fall. What a late span takes back, such as a pass, is subtracted from that
+        counter's next increase instead, so that no run stays counted twice.
         """
-        # For the earlier cards too: a run whose label came late must not count under both.
-        task_type = self._task_type(card.labels.get("task_type"))
-        for former in replaced:
-            for series, amount in self._amounts(former, task_type).items():
-                self._excess[series] += amount
-        for series, amount in self._amounts(card, task_type).items():
-            gain = amount - self._excess.pop(series, 0)
-            if gain > 0:
-                _series(*series).inc(gain)
-            elif gain < 0:
-                self._excess[series] = -gain
+        # Also used for the earlier cards: a run whose label came late must not count under both.
+        task_type = self._task_types.limit(card.labels.get("task_type"))
+        for old in replaced:
+            for series, amount in self._list_amounts(old, task_type).items():
+                self._overcounts[series] += amount
+        for series, amount in self._list_amounts(card, task_type).items():
+            increase = amount - self._overcounts.pop(series, 0)
+            if increase > 0:
+                _get_child_counter(*series).inc(increase)
+            elif increase < 0:
+                self._overcounts[series] = -increase
         if not replaced and card.total_steps is not None:
             self._steps.labels(task_type).observe(card.total_steps)
         if not replaced and card.duration_s is not None:
             self._duration.labels(task_type).observe(card.duration_s)
 
-    def _amounts(self, card: Card, task_type: str) -> dict[tuple[Any, ...], float]:
+    def _list_amounts(self, card: Card, task_type: str) -> dict[_Series, float]:
+        """Return what this card adds to each series."""
         verdict = "passed" if card.passed else "failed"
-        amounts: dict[tuple[Any, ...], float] = defaultdict(float)
+        amounts = defaultdict[_Series, float](float)
         amounts[self._runs, task_type] = 1
         amounts[self._verdicts, task_type, verdict] = card.passed is not None
         amounts[self._cost, task_type] = card.cost_usd or 0
@@ -147,19 +158,26 @@ class PrometheusMetrics(Collector):
         for finding in card.findings:
             amounts[self._findings, finding.code] = 1
         for tool, calls in card.calls_by_tool.items():
-            amounts[self._calls, self._tool(tool)] += calls
+            amounts[self._tool_calls, self._tools.limit(tool)] += calls
         for tool, code in card.tool_errors:
-            amounts[self._errors, self._tool(tool), code or ""] += 1
+            amounts[self._tool_errors, self._tools.limit(tool), code or ""] += 1
         return amounts
 
-    def collect(self) -> Iterator[Metric]:
-        live, labels = self._live, ["code", "task_type", "tool"]
-        firing = GaugeMetricFamily("spangate_alerts_firing", "Alerts that fire.", labels=labels)
-        counts = defaultdict(int, {(code, "", ""): 0 for code in ALERT_CODES})
-        for alert in live.alerts:
-            counts[alert.code, self._task_type(alert.task_type), self._tool(alert.tool)] += 1
-        for subject, count in counts.items():
-            firing.add_metric(subject, count)
-        yield firing
-        yield GaugeMetricFamily("spangate_traces_waiting", "Traces not yet graded.", live.waiting)
-        yield GaugeMetricFamily("spangate_loading", "1 while the store is read.", live.loading)
+
+class _LabelValues:
+    """Bounds the values of one label: the first few keep their names, and the rest share one."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+
+    def limit(self, value: str | None) -> str:
+        if not value:
+            return ""
+        if value not in self._names and len(self._names) < _MAX_LABEL_VALUES:
+            self._names[value] = clip(value, _MAX_LABEL_CHARS)
+        return self._names.get(value, _OTHER_VALUE)
+
+
+@cache
+def _get_child_counter(counter: Counter, *labels: str) -> Counter:
+    return counter.labels(*labels)  # cached, as this takes longer than the rest of counting a run

@@ -1,4 +1,4 @@
-"""Follows a store that grows, and gives each run once it has finished or gone quiet."""
+"""Watches a growing store, and hands out each run once it has finished or gone quiet."""
 
 from __future__ import annotations
 
@@ -13,115 +13,129 @@ from spangate.assembly.runs import assemble_runs
 from spangate.sources.runs import RunLookup
 from spangate.sources.source_set import SourceSet
 from spangate.store import Store, StoreTail
-from spangate.store import journal_format as records
+from spangate.store.journal_format import JournalReader, list_journals
 from spangate.trajectory import WORK_KINDS, Run, Span
 
-_MOST_TRACES: Final = 2000  # rebuilt in one look
-_REST_S: Final = 0.002  # for each span of an unfinished run, so that long ones cost linear time
-_PATIENCE: Final = 5  # a run that never goes quiet is graded after this many times as long
+_MAX_TRACES_PER_POLL: Final = 2000
+_MAX_QUIET_PERIODS: Final = 5  # a run that never goes quiet is graded after this many
+# The pause before an unfinished run is assembled again, so that a long one costs linear time.
+_BACKOFF_S_PER_SPAN: Final = 0.002
 
 
-class _Waiting(Struct, gc=False):
-    since: float
-    heard: float
-    rests_until: float = 0.0
-    has_news: bool = True
-
-
-class _Journals(SourceSet):
-    """A store whose journals are read on from the last look, not from their start at each."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__([store])
-        self._read: dict[Path, tuple[list[Span], records.JournalReader]] = {}
-
-    def in_memory(self) -> list[Span]:
-        before, self._read = self._read, {}
-        for journal in records.list_journals(self.stores[0].folder.workspace):
-            spans, reader = before.get(journal) or ([], records.JournalReader(journal))
-            with suppress(FileNotFoundError, PermissionError):
-                self._read[journal] = spans + reader.spans(), reader
-        return [span for spans, _ in self._read.values() for span in spans]
+class _PendingTrace(Struct, gc=False):
+    first_seen: float
+    last_seen: float
+    backoff_until: float = 0.0
+    has_new_spans: bool = True  # since its run was last assembled
 
 
 class RunQueue:
+    """The traces whose runs are yet to be graded. Those that the store starts with are left out.
+
+    `has_more` is true if the last poll left traces that were already due.
+    """
+
     def __init__(self, store: Store, quiet_s: float) -> None:
-        self._tail, self._finder, self._quiet_s = (
-            StoreTail(store),
-            RunLookup(_Journals(store)),
-            quiet_s,
-        )
-        self._tail.new_traces()  # what the store holds already is no news
-        self._waiting: dict[str, _Waiting] = {}
-        self.behind = False  # more traces were due than one look takes
+        self._quiet_s = quiet_s
+        self._lookup = RunLookup(_GrowingStore(store))
+        self._tail = StoreTail(store)
+        self._tail.new_traces()
+        self._pending: dict[str, _PendingTrace] = {}
+        self.has_more = False
 
     @property
-    def waiting(self) -> int:
-        return len(self._waiting)
+    def pending_traces(self) -> int:
+        """Return how many traces wait for their runs to end."""
+        return len(self._pending)
 
-    def look(self, now: float, was_graded: Callable[[str], bool]) -> list[Run]:
-        """The runs to grade now. One that was graded before waits for nothing."""
+    def poll(self, now: float, was_graded: Callable[[str], bool]) -> list[Run]:
+        """Return the runs to grade now. A run that was graded before is returned at once."""
         for trace_id in self._tail.new_traces():
-            waiting = self._waiting.setdefault(trace_id, _Waiting(now, now))
-            waiting.heard, waiting.has_news = now, True
-        due = [trace_id for trace_id, each in self._waiting.items() if self._is_due(each, now)]
-        self.behind = len(due) > _MOST_TRACES
-        due = due[:_MOST_TRACES]
-        try:
-            runs = list(assemble_runs(self._finder.spans(due)))
-        except OSError:
-            raise  # they stay due
-        except Exception:
-            self._forget(due)  # or a damaged file would hold up all later runs
-            raise
+            pending = self._pending.setdefault(trace_id, _PendingTrace(now, now))
+            pending.last_seen, pending.has_new_spans = now, True
+        due = [trace_id for trace_id, each in self._pending.items() if self._is_due(each, now)]
+        self.has_more = len(due) > _MAX_TRACES_PER_POLL
+        due = due[:_MAX_TRACES_PER_POLL]
 
         ready, done, unfinished = [], set(due), set()
-        for run in runs:
-            traces = {span.trace_id for span in run.spans} & self._waiting.keys()
-            if was_graded(run.run_id) or self._is_ripe(run, now, traces):
+        for run in self._assemble(due):
+            trace_ids = {span.trace_id for span in run.spans} & self._pending.keys()
+            traces = [self._pending[trace_id] for trace_id in trace_ids]
+            if was_graded(run.run_id) or self._is_ready(run, traces, now):
                 ready.append(run)
-                done |= traces
+                done |= trace_ids
             else:
-                unfinished |= traces
-                for waiting in map(self._waiting.__getitem__, traces):
-                    waiting.has_news, waiting.rests_until = False, now + len(run.spans) * _REST_S
-        self._forget(done - unfinished)
+                unfinished |= trace_ids
+                for pending in traces:
+                    pending.has_new_spans = False
+                    pending.backoff_until = now + len(run.spans) * _BACKOFF_S_PER_SPAN
+        self._drop(done - unfinished)
         return ready
 
-    def _forget(self, traces: Iterable[str]) -> None:
-        for trace_id in traces:
-            del self._waiting[trace_id]
-
-    def _is_ripe(self, run: Run, now: float, traces: set[str]) -> bool:
-        if has_finished(run):
-            return True
-        waits = [self._waiting[trace_id] for trace_id in traces]
-        heard = max((each.heard for each in waits), default=0.0)
-        since = min((each.since for each in waits), default=0.0)
-        return self._is_overdue(since, heard, now)
-
     def defer(self, run: Run, now: float) -> bool:
-        """Hold back a run from before we started, if it may still be under way."""
-        if any(span.trace_id in self._waiting for span in run.spans):
+        """Queue a run from before the server started if it may still be going, and say if so."""
+        if any(span.trace_id in self._pending for span in run.spans):
             return True
-        heard = max(span.end_ns or 0 for span in run.spans) / 1e9
-        if has_finished(run) or self._is_overdue(now, heard, now):
+        last_seen = max(span.end_ns or 0 for span in run.spans) / 1e9
+        if _has_finished(run) or self._has_timed_out(now, last_seen, now):
             return False
         for span in run.spans:
-            self._waiting.setdefault(span.trace_id, _Waiting(now, min(heard, now), has_news=False))
+            pending = _PendingTrace(now, min(last_seen, now), has_new_spans=False)
+            self._pending.setdefault(span.trace_id, pending)
         return True
 
-    def _is_due(self, waiting: _Waiting, now: float) -> bool:
-        rested = waiting.has_news and now >= waiting.rests_until
-        return rested or self._is_overdue(waiting.since, waiting.heard, now)
+    def _assemble(self, trace_ids: list[str]) -> list[Run]:
+        try:
+            return list(assemble_runs(self._lookup.spans(trace_ids)))
+        except OSError:
+            raise  # this may pass, so the traces stay due
+        except Exception:
+            self._drop(trace_ids)  # or a damaged file would block all later runs
+            raise
 
-    def _is_overdue(self, since: float, heard: float, now: float) -> bool:
-        return now - heard >= self._quiet_s or now - since >= self._quiet_s * _PATIENCE
+    def _drop(self, trace_ids: Iterable[str]) -> None:
+        for trace_id in trace_ids:
+            del self._pending[trace_id]
+
+    def _is_due(self, trace: _PendingTrace, now: float) -> bool:
+        """Return whether to assemble this trace's run now, to see if it is ready."""
+        if trace.has_new_spans and now >= trace.backoff_until:
+            return True
+        return self._has_timed_out(trace.first_seen, trace.last_seen, now)
+
+    def _is_ready(self, run: Run, traces: list[_PendingTrace], now: float) -> bool:
+        if _has_finished(run):
+            return True
+        first_seen = min((trace.first_seen for trace in traces), default=0.0)
+        last_seen = max((trace.last_seen for trace in traces), default=0.0)
+        return self._has_timed_out(first_seen, last_seen, now)
+
+    def _has_timed_out(self, first_seen: float, last_seen: float, now: float) -> bool:
+        is_quiet = now - last_seen >= self._quiet_s
+        return is_quiet or now - first_seen >= self._quiet_s * _MAX_QUIET_PERIODS
 
 
-def has_finished(run: Run) -> bool:
-    """A span is sent when it ends, so a run has ended once the span around all of it is here."""
+class _GrowingStore(SourceSet):
+    """A store whose journals are read on from the last position, not from their start."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__([store])
+        self._journals: dict[Path, tuple[list[Span], JournalReader]] = {}
+
+    def in_memory(self) -> list[Span]:
+        previous, self._journals = self._journals, {}
+        for path in list_journals(self.stores[0].folder.workspace):
+            spans, reader = previous.get(path) or ([], JournalReader(path))
+            with suppress(FileNotFoundError, PermissionError):
+                self._journals[path] = spans + reader.spans(), reader
+        return [span for spans, _ in self._journals.values() for span in spans]
+
+
+def _has_finished(run: Run) -> bool:
+    """Return whether the span around the whole run has arrived. A span is sent when it ends."""
     root = run.spans[0]
     if not run.complete or root.kind in WORK_KINDS:
         return False
-    return root.kind == "run" or any(s.parent_id is None or s.remote_parent for s in run.spans)
+    return root.kind == "run" or any(
+        span.parent_id is None or span.remote_parent for span in run.spans
+    )

@@ -1,4 +1,4 @@
-"""`spangate alerts`: what `serve` would raise, from stores and files."""
+"""`spangate alerts`: find in stores and files the alerts that `serve` would raise."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from spangate.cli import alert_options as alerting
-from spangate.cli import options as common
+from spangate.cli import options
+from spangate.cli.alert_options import add_alert_options
+from spangate.errors import ExitCode
 
 if TYPE_CHECKING:
     from spangate.alerts import AlertPolicy
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
 
 
 @click.command("alerts", short_help="Compare the latest hour with the week before it.")
-@common.sources
-@common.suite
-@alerting.options
-@common.output()
+@options.sources
+@options.suite
+@add_alert_options
+@options.output()
 def command(
     sources: tuple[str, ...],
     suite: str | None,
@@ -26,25 +27,25 @@ def command(
     webhooks: list[Webhook],
     output: str,
 ) -> int:
-    """Raise alerts on the runs in SRC, by task type, counting back from the newest run.
+    """Raise alerts on the runs in SRC, per task type, counting back from the newest run.
 
-    They are a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of success
-    and a run past its cost cap. Exits 2 when any fires.
+    There are four: a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of
+    success, and a run over its cost cap. Exits 2 when any fires.
     """
     from spangate.alerts import SlidingWindow
     from spangate.report.commands.alerts import alerts_lines
     from spangate.results.evaluation import evaluate
 
-    with common.progress("runs graded") as advance:
+    with options.progress("runs graded") as advance:
         evaluation = evaluate(*sources, suite=suite, progress=advance)
-    watch = SlidingWindow.over(evaluation.runs, policy, evaluation.suite)
-    alerts, notes = watch.alerts(), watch.notes()
+    window = SlidingWindow.from_cards(evaluation.runs, policy, evaluation.suite)
+    alerts, notes = window.find_alerts(), window.list_notes()
     if output == "json":
-        common.print_json({"alerts": alerts, "notes": notes})
+        options.print_json({"alerts": alerts, "notes": notes})
     else:
-        common.print_lines(alerts_lines(alerts, *watch.runs(), notes))
+        options.print_lines(alerts_lines(alerts, *window.count_runs(), notes))
     if webhooks:
         from spangate.alerts.notifier import notify_webhooks
 
-        notify_webhooks(alerts, webhooks, sources, watch)
-    return common.WARNING if alerts else 0
+        notify_webhooks(alerts, webhooks, sources, window)
+    return ExitCode.WARNING if alerts else ExitCode.OK

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from spangate.cli import alert_options as alerting
-from spangate.cli import options as common
-from spangate.errors import InputError, require_extra
+from spangate.cli import options
+from spangate.cli.alert_options import add_alert_options, check_not_negative, parse_duration
+from spangate.errors import ExitCode, InputError, require_extra
 
 if TYPE_CHECKING:
     from spangate.alerts import AlertPolicy
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 _PORT = click.IntRange(0, 65535)
 
 
-def _token(context: click.Context, option: click.Parameter, token: str | None) -> str | None:
+def _parse_token(context: click.Context, option: click.Parameter, token: str | None) -> str | None:
     token = (token or "").strip()
     if not (token.isascii() and token.isprintable()):
-        raise InputError("the token holds characters that no header can carry", remedy="Use ASCII")
+        raise InputError("the token is not valid in an HTTP header", remedy="Use printable ASCII")
     return token or None
 
 
@@ -37,22 +37,22 @@ def _token(context: click.Context, option: click.Parameter, token: str | None) -
     "--token",
     envvar="SPANGATE_TOKEN",
     show_envvar=True,
-    callback=_token,
-    help="Demand this of every request but /healthz.",
+    callback=_parse_token,
+    help="Require this token on every request except /healthz.",
 )
-@common.suite
-@alerting.options
+@options.suite
+@add_alert_options
 @click.option(
     "--summary-days",
     type=float,
-    callback=alerting.amount,
+    callback=check_not_negative,
     metavar="DAYS",
     help="Drop all payloads after this long.",
 )
 @click.option(
     "--full-days",
     type=float,
-    callback=alerting.amount,
+    callback=check_not_negative,
     metavar="DAYS",
     help="Drop whole payloads after this long.",
 )
@@ -60,7 +60,7 @@ def _token(context: click.Context, option: click.Parameter, token: str | None) -
     "--quiet-after",
     default="60s",
     show_default=True,
-    callback=alerting.duration,
+    callback=parse_duration,
     metavar="TIME",
     help="Grade a run that has not ended after this much silence.",
 )
@@ -85,14 +85,14 @@ def command(
     quiet_after: float,
     live_runs: int | None,
 ) -> int:
-    """Store the spans that arrive over OTLP in STORE, which is made if need be.
+    """Store the spans that arrive over OTLP in STORE, which is created if it is missing.
 
-    The HTTP port also has the dashboard, /metrics and /healthz. Port 0 takes any free one.
-    Nothing is deleted unless you give a retention.
+    The HTTP port also has the dashboard, /metrics and /healthz. Port 0 picks a free port.
+    Nothing is deleted unless you pass --summary-days or --full-days.
     """
     require_extra("server", "starlette", "uvicorn", "prometheus_client")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would print a port in use as a crash
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one heap, which upkeep trims
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or a port in use looks like a crash
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # can release its free memory
     from spangate.server.app import ListenAddress, serve
     from spangate.server.live_grader import MAX_LIVE_RUNS, LiveGrader
     from spangate.server.maintenance import RetentionPeriods
@@ -100,16 +100,16 @@ def command(
     from spangate.suite import Suite
 
     address = ListenAddress(host.strip("[]"), port, None if no_grpc else grpc_port, token)
-    rubric = Suite.load(suite) if suite else None
+    loaded_suite = Suite.load(suite) if suite else None  # before the store is created
     live = LiveGrader(
         Store(store, create=True),
-        rubric,
+        loaded_suite,
         policy,
-        most_runs=live_runs or MAX_LIVE_RUNS,
+        max_runs=live_runs or MAX_LIVE_RUNS,
         quiet_s=quiet_after,
     )
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     logging.getLogger("spangate").setLevel(logging.INFO)
     serve(live, address, RetentionPeriods(summary_days, full_days), webhooks)
-    return 0
+    return ExitCode.OK

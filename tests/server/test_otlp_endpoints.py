@@ -60,7 +60,7 @@ def test_answers_come_in_the_requests_type(server):
     assert (reply.status, reply.headers["Content-Type"], reply.body) == (200, PROTOBUF, b"")
 
 
-def test_refusals_carry_a_status(server):
+def test_errors_carry_an_otlp_status(server):
     reply = server.ask("POST", "/v1/traces", b"\xff\xff", Content_Type=PROTOBUF)
     assert (reply.status, Status.FromString(reply.body).code) == (400, 3)
     reply = server.ask("POST", "/v1/logs", b"{", Content_Type=JSON)
@@ -80,7 +80,7 @@ def test_a_body_past_the_limit_is_refused_however_it_comes(server):
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs another process's limits")
-def test_a_disk_that_takes_no_more_gets_a_retryable_answer(server):
+def test_a_full_disk_gets_a_retryable_answer(server):
     child, spans = psutil.Process(server.child.pid), run_spans(time.time())
     limits = child.rlimit(psutil.RLIMIT_FSIZE)
     child.rlimit(psutil.RLIMIT_FSIZE, (1000, limits[1]))
@@ -94,7 +94,7 @@ def test_a_disk_that_takes_no_more_gets_a_retryable_answer(server):
     assert holds(server, spans)
 
 
-def test_both_ports_are_on_loopback_alone(server):
+def test_both_ports_are_on_loopback_only(server):
     sockets = psutil.Process(server.child.pid).net_connections()
     listening = {(s.laddr.ip.removeprefix("::ffff:"), s.laddr.port) for s in sockets if not s.raddr}
     assert listening == {("127.0.0.1", server.port), ("127.0.0.1", server.grpc_port)}
@@ -143,7 +143,7 @@ def test_a_link_from_another_site_opens_the_dashboard(server):
     assert server.ask("GET", "/", Host=f"localhost:{server.port}", **link).status == 200
 
 
-def test_the_token_guards_all_but_health(guarded):
+def test_every_path_but_health_needs_the_token(guarded):
     assert ask(guarded.port, "GET", "/healthz").status == 200
     for offer in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": "Basic é"}):
         for method, path in (("GET", "/"), ("GET", "/metrics"), ("POST", "/v1/traces")):

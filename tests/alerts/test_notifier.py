@@ -1,4 +1,4 @@
-"""Episodes, webhooks and the `alerts` command."""
+"""The notifier, webhooks and the `alerts` command."""
 
 import json
 import os
@@ -16,34 +16,34 @@ from tests.support import cli
 ALERT = Alert(code="false_claim", message="one", run_ids=["a"], task_type="fix", advice="Look.")
 
 
-def told(folder, *looks):
-    """The minutes at which something was sent. Each look is a new process's."""
+def list_sent_minutes(folder, *checks):
+    """The minutes at which something was sent. Each check is made by a new notifier."""
     minutes = []
-    for minute, firing in looks:
+    for minute, firing in checks:
         sent = []
-        Notifier(folder, None, AlertPolicy()).tell(firing, NOW + minute * 60, sent.append)
+        Notifier(folder, None, AlertPolicy()).notify(firing, NOW + minute * 60, sent.append)
         minutes += [minute] * len(sent)
     return minutes
 
 
-def test_an_episode_is_told_once_though_it_flickers_or_changes(tmp_path):
+def test_an_episode_is_sent_once_even_if_it_flickers_or_changes(tmp_path):
     later = replace(ALERT, message="two", run_ids=["b"])
-    looks = [(0, [ALERT]), (5, []), (6, [later]), (70, [later]), (90, []), (91, [later])]
-    assert told(tmp_path, *looks) == [0, 91]
+    checks = [(0, [ALERT]), (5, []), (6, [later]), (70, [later]), (90, []), (91, [later])]
+    assert list_sent_minutes(tmp_path, *checks) == [0, 91]
 
 
 def test_after_a_long_absence_only_other_runs_make_a_new_episode(tmp_path):
     later = replace(ALERT, run_ids=["b"])
-    assert told(tmp_path, (0, [ALERT]), (600, [ALERT]), (1200, [later])) == [0, 1200]
+    assert list_sent_minutes(tmp_path, (0, [ALERT]), (600, [ALERT]), (1200, [later])) == [0, 1200]
 
 
 def test_an_undelivered_alert_outlives_a_restart_and_its_episode(tmp_path):
     with webhook(302) as (url, taken):
         hook = Webhook(url)
         with pytest.raises(DeliveryError, match="HTTP 302"):
-            Notifier(tmp_path, hook, AlertPolicy()).tell([ALERT], NOW, hook.send)
+            Notifier(tmp_path, hook, AlertPolicy()).notify([ALERT], NOW, hook.send)
         for _ in range(2):
-            Notifier(tmp_path, hook, AlertPolicy()).tell([], NOW + HOUR, hook.send)
+            Notifier(tmp_path, hook, AlertPolicy()).notify([], NOW + HOUR, hook.send)
     assert [body["alerts"][0]["run_ids"] for body in taken] == [["a"]]
     assert not any("hush" in file.name + file.read_text() for file in tmp_path.iterdir())
 
@@ -51,10 +51,10 @@ def test_an_undelivered_alert_outlives_a_restart_and_its_episode(tmp_path):
 def test_an_alert_that_is_refused_does_not_hold_up_the_others(tmp_path):
     with webhook(400) as (url, taken):
         hook, firing = Webhook(url), [ALERT, replace(ALERT, task_type="chat")]
-        episodes = Notifier(tmp_path, hook, AlertPolicy())
+        notifier = Notifier(tmp_path, hook, AlertPolicy())
         with pytest.raises(DeliveryError):
-            episodes.tell(firing, NOW, hook.send)
-        episodes.tell(firing, NOW, hook.send)
+            notifier.notify(firing, NOW, hook.send)
+        notifier.notify(firing, NOW, hook.send)
     assert [body["alerts"][0]["task_type"] for body in taken] == ["chat", "fix"]
 
 
