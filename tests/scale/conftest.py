@@ -15,4 +15,4 @@ def few_in_memory(monkeypatch):
 def small_shares(monkeypatch, small_sizes):  # noqa: F811
     monkeypatch.setattr("spangate.sources.trace_files.BYTES_PER_TASK", 50_000)
     monkeypatch.setattr("spangate.sources.trace_files.LEAD_IN_BYTES", 10_000)
-    monkeypatch.setattr("spangate.sources.source_set.FILES_PER_TASK", 10)
+    monkeypatch.setattr("spangate.sources.paths.FILES_PER_TASK", 10)

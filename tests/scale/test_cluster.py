@@ -56,9 +56,9 @@ cases:
 # The command line, with sizes that give a few runs many pieces.
 SMALL = """
 from spangate.cli import main
-from spangate.assembly import inputs, partitioning
-from spangate.store import writing
-writing.BLOCK_BYTES = partitioning.PIECE_BYTES = inputs.MEMORY_BYTES = 200_000
+from spangate.sources import planner, source_set
+from spangate.store.parquet import writer
+writer.ROW_GROUP_BYTES = planner.PARTITION_BYTES = source_set.MAX_MEMORY_BYTES = 200_000
 main()
 """
 

@@ -19,8 +19,8 @@ from tests.support import CAPTURES
 UNGUARDED = """
 import os, sys
 import spangate
-from spangate.assembly import partitioning
-from spangate.parallel import processes
+from spangate.sources import planner
+from spangate.parallel import pool
 
 class Where:
     code = "planning.where"
@@ -28,7 +28,7 @@ class Where:
         yield spangate.Finding(self.code, str(os.getpid()))
 
 print("started")
-partitioning.PIECE_BYTES, processes.SPANS_A_WORKER = 100_000, 100
+planner.PARTITION_BYTES, pool.SPANS_PER_WORKER = 100_000, 100
 cards = spangate.evaluate(sys.argv[1], rules=[Where()], jobs=2).runs
 print(len(cards), any(each.message == str(os.getpid()) for c in cards for each in c.findings))
 """

@@ -75,7 +75,7 @@ def test_pieces_give_the_runs_that_memory_gives(store, folder, small_sizes, shuf
 
 
 def test_linking_in_windows_joins_what_lies_near(store, folder, small_sizes, monkeypatch):
-    monkeypatch.setattr("spangate.sources.planner.LINK_WINDOW", 400)
+    monkeypatch.setattr("spangate.sources.planner.MAX_LINKED_SPANS", 400)
     spans = [span for number in range(400) for span in conversation(number)]
     store.add(sorted(spans, key=lambda span: span.start_ns))
     assert by_id(load(folder)) == by_id(assemble_runs(spans))
@@ -96,7 +96,7 @@ def test_files_too_large_for_memory_give_the_same_runs(small_sizes, tmp_path, mo
     expected = by_id(assemble_runs(stream_spans(ALL_CAPTURES)))
     with partitions(ALL_CAPTURES) as pieces:
         assert len(pieces) > 1
-        assert not any(piece.held for piece in pieces)
+        assert not any(piece.spans_in_memory for piece in pieces)
         assert by_id(run for piece in pieces for run in piece.runs()) == expected
     assert not list(tmp_path.iterdir())
 

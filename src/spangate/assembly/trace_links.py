@@ -8,7 +8,7 @@ A session joins nothing.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final
 
 from spangate.assembly.duplicates import MODEL_KEYS, is_random, pairs, source_of
@@ -17,7 +17,7 @@ from spangate.trajectory import Span
 
 # All that `link` reads of a span. It needs only the rows of these kinds, and one row for each
 # pair of a trace id and a run id.
-COLUMNS: Final = (
+LINK_COLUMNS: Final = (
     "trace_id",
     "span_id",
     "parent_id",
@@ -39,11 +39,24 @@ COLUMNS: Final = (
     "thread_digest",
     "call_id",
 )
-KINDS: Final = ("model", "tool", "log")
+LINK_KINDS: Final = ("model", "tool", "log")
 
 _LONGEST_WAIT_NS: Final = 3600 * 10**9
 
 _Key = tuple[str, str | None]
+
+
+def group_by_trace(spans: Iterable[Span]) -> list[list[Span]]:
+    """Return the spans of each trace."""
+    traces = defaultdict(list)
+    for span in spans:
+        traces[span.trace_id].append(span)
+    return list(traces.values())
+
+
+def iter_call_ids(span: Span) -> Iterator[str]:
+    """Yield the ids of the tool calls that a span requests, answers or makes."""
+    return filter(None, (*span.asked_ids, *span.answered_ids, span.call_id))
 
 
 def link_traces(scan: Callable[[], Iterable[Sequence[Span]]]) -> dict[str, str]:

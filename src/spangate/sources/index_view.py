@@ -1,31 +1,59 @@
-"""Enough of each segment's index to tell quickly which row groups hold a name."""
+"""A store's indexes in a form that fits in memory at 10 million spans, and is quick to search."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Final, TypeAlias
+from zlib import adler32, crc32
 
 import msgspec
 
-from spangate.store import index
+from spangate.store.index import IndexEntry, RowGroup, decode_entries
 from spangate.store.segment import Segment
 
-Listed: TypeAlias = Iterator[tuple[int, list[index.IndexEntry]]]  # by the row group's number
+Array: TypeAlias = Any  # a NumPy array; NumPy is imported only where one is made
+NumberedEntries: TypeAlias = Iterator[tuple[int, list[IndexEntry]]]  # by row group
 
-_FEW_NAMES: Final = 64
+MAX_TEXT_SEARCH_IDS: Final = 64
+
+_ENTRY_COLUMNS: Final = [
+    ("trace", "u8"),  # the `hash_id` of the trace id
+    ("run", "u8"),  # the same of the run id, or 0 without one
+    ("row_group", "i4"),
+    ("spans", "i4"),
+    ("loose", "?"),
+]
 
 
-class Names:
-    """A few are searched for in an index's text. For many, it pays to decode and hash it once."""
+def hash_id(name: str) -> int:
+    """Return a 64-bit hash of an id, the same in every process. A collision only costs time."""
+    text = name.encode()
+    return crc32(text) << 32 | adler32(text)
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
-        self.few = len(names) <= _FEW_NAMES
+
+def tabulate_entries(row_groups: Sequence[RowGroup], first_number: int = 0) -> Array:
+    """Return the index entries of these row groups as a table of `_ENTRY_COLUMNS`."""
+    import numpy as np
+
+    rows = [
+        (hash_id(e.trace_id), hash_id(e.run_id) if e.run_id else 0, number, e.spans, e.loose)
+        for number, row_group in enumerate(row_groups, first_number)
+        for e in row_group.entries
+    ]
+    return np.array(rows, _ENTRY_COLUMNS)
+
+
+class IdQuery:
+    """Trace ids and run ids to look for, prepared once for a search of many segments."""
+
+    def __init__(self, ids: Collection[str]) -> None:
+        self.ids = ids
 
     @cached_property
-    def search(self) -> Callable[[bytes], object]:
-        quoted = list(map(msgspec.json.encode, self._names))
+    def search_text(self) -> Callable[[bytes], object]:
+        """Return a function that is true for JSON text that has one of the ids."""
+        quoted = list(map(msgspec.json.encode, self.ids))
         if len(quoted) == 1:
             return lambda text: quoted[0] in text
         import re2
@@ -34,44 +62,48 @@ class Names:
         return search
 
     @cached_property
-    def hashes(self) -> Any:
-        return _hash(self._names)
+    def hashes(self) -> Array:
+        """Return the `hash_id` of each id."""
+        import numpy as np
+
+        return np.fromiter(map(hash_id, self.ids), np.uint64)
 
 
-class Sketch:
+class IndexView:
+    """What a look-up keeps in memory of one segment's index.
+
+    At first that is the entries' JSON text, in which a few ids are found without decoding it.
+    The first search for many ids replaces the text with the sorted hashes of all ids.
+    """
+
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
-        blocks = segment.read_index().blocks
-        self.ranges = [(block.first_ns, block.last_ns) for block in blocks]
-        self.loose = any(block.lone_calls or block.answers for block in blocks)
-        self._listings = [bytes(block.listing) for block in blocks]
-        self._hashes: Any = None
+        row_groups = segment.read_index().blocks
+        self.time_ranges = [(group.first_ns, group.last_ns) for group in row_groups]
+        self.has_loose_ends = any(group.lone_calls or group.answers for group in row_groups)
+        self._texts = [bytes(group.listing) for group in row_groups]
+        self._hashes: Array = None
 
-    def listing(self, *texts: bytes) -> Listed:
-        """The row groups whose index has one of these texts or, without any, all."""
-        return self._where(lambda listing: not texts or any(text in listing for text in texts))
+    def find_text(self, *texts: bytes) -> NumberedEntries:
+        """Yield the row groups whose entries contain one of these texts or, given none, all."""
+        return self._select(lambda entries: not texts or any(text in entries for text in texts))
 
-    def holding(self, names: Names) -> Listed:
-        """At least the row groups that have one of these trace ids or run ids."""
+    def find_ids(self, query: IdQuery) -> NumberedEntries:
+        """Yield at least the row groups that have one of these trace ids or run ids."""
         if self._hashes is None:
-            if names.few:
-                return self._where(names.search)
-            entries = [entry for _, found in self.listing() for entry in found]
-            self._hashes = _hash({name for e in entries for name in (e.trace_id, e.run_id)})
-            self._listings = []
-        ours, theirs = self._hashes, names.hashes
+            if len(query.ids) <= MAX_TEXT_SEARCH_IDS:
+                return self._select(query.search_text)
+            import numpy as np
+
+            table = tabulate_entries(self.segment.read_index().blocks)
+            self._hashes, self._texts = np.union1d(table["trace"], table["run"]), []
+        ours, theirs = self._hashes, query.hashes
         if len(ours) and (ours[ours.searchsorted(theirs) % len(ours)] == theirs).any():
-            return self.listing()
+            return self.find_text()
         return iter(())
 
-    def _where(self, wanted: Callable[[bytes], object]) -> Listed:
-        listings = self._listings or [bytes(b.listing) for b in self.segment.read_index().blocks]
-        for number, listing in enumerate(listings):
-            if wanted(listing):
-                yield number, index.decode_entries(listing)
-
-
-def _hash(names: Iterable[str | None]) -> Any:
-    import numpy as np
-
-    return np.sort(np.fromiter(map(hash, names), np.int64))
+    def _select(self, matches: Callable[[bytes], object]) -> NumberedEntries:
+        texts = self._texts or [bytes(group.listing) for group in self.segment.read_index().blocks]
+        for number, text in enumerate(texts):
+            if matches(text):
+                yield number, decode_entries(text)

@@ -1,4 +1,4 @@
-"""Rebuild a few runs out of many, reading only the row groups that bear on them."""
+"""Finds a few runs among many, reading only the row groups that bear on them."""
 
 from __future__ import annotations
 
@@ -7,194 +7,249 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
-from typing import Final, TypeVar
+from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
-from spangate.assembly import trace_links as linking
-from spangate.assembly.runs import assemble_runs
-from spangate.sources.index_view import Names, Sketch
-from spangate.sources.partition import by_trace, calls_of, read_blocks
-from spangate.sources.source_set import SourceSet
-from spangate.sources.trace_files import Spill
+from spangate.assembly import assemble_runs
+from spangate.assembly.trace_links import LINK_COLUMNS, group_by_trace, iter_call_ids, link_traces
+from spangate.errors import InputError
+from spangate.sources.index_view import IdQuery, IndexView
+from spangate.sources.source_set import SourceSet, no_runs_error
 from spangate.store import Store, index
+from spangate.store.index import IndexEntry
 from spangate.store.segment import Segment
 from spangate.trajectory import Run, Span
 
 T = TypeVar("T")
+_Location: TypeAlias = tuple[Segment, int]  # a row group
 
-_NUMBERED: Final = re.compile(r"(.+)-\d*")
-_NEAR_SEGMENTS: Final = 16
-_NEAR_BLOCKS: Final = 4
-_ATTEMPTS: Final = 20
+MAX_NEARBY_SEGMENTS: Final = 16
+MAX_NEARBY_ROW_GROUPS: Final = 4
+_MAX_ATTEMPTS: Final = 20
+_MAX_PREFIX_MATCHES: Final = 20
+_MAX_IDS_SHOWN: Final = 3
+# If a trace holds several runs, their ids are TRACE-1, TRACE-2 and so on.
+_NUMBERED_RUN_ID: Final = re.compile(r"(.+)-\d*")
 
 
 class RunLookup:
-    """Keep one to look again and again at a store that grows: it reads each index once."""
+    """Looks runs up by id. Keep one for a store that grows, since it reads each index once."""
 
-    def __init__(self, where: Store | SourceSet) -> None:
-        self._inputs = SourceSet([where]) if isinstance(where, Store) else where
-        self._sketches: dict[Segment, Sketch] = {}
-        self._held: list[Span] = []
+    def __init__(self, sources: Store | SourceSet) -> None:
+        self._sources = SourceSet([sources]) if isinstance(sources, Store) else sources
+        self._indexes: dict[Segment, IndexView] = {}
+        self._unsealed: list[Span] = []
 
-    def runs(self, names: Iterable[str]) -> list[Run]:
-        """The runs with these ids or with a span in these traces, and any that share a trace."""
-        return list(assemble_runs(self.spans(names)))
+    def find_run(self, run_id: str | None = None) -> Run:
+        """Return the run with this id, or the only one whose id starts with it.
 
-    def spans(self, names: Iterable[str]) -> list[Span]:
-        """Every span of the traces that those runs lie in."""
-        wanted = set(names)
-        # The runs of a trace that holds several are named TRACE-1, TRACE-2 and so on.
-        wanted |= {match[1] for name in wanted if (match := _NUMBERED.fullmatch(name))}
-        return self._afresh(lambda: self._group(wanted)) if wanted else []
+        Without an id, return the only run. No match, or several, is an InputError.
+        """
+        prefix = (run_id or "").strip()
+        runs = self._find_runs_by_prefix(prefix)
+        if not runs and prefix != prefix.lower():  # hex ids are stored in lower case
+            prefix = prefix.lower()
+            runs = self._find_runs_by_prefix(prefix)
+        if not runs and not self._find_ids_by_prefix(""):
+            raise no_runs_error(self._sources.paths)
+        runs = [run for run in runs if run.run_id == prefix] or runs
+        if len(runs) == 1:
+            return runs[0]
+        if not runs:
+            raise InputError(
+                f"no run has an id that starts with '{prefix}'" if prefix else "there are no runs",
+                remedy="`spangate eval SRC --output json` lists the ids",
+            )
+        raise InputError(
+            f"several runs have an id that starts with '{prefix}'"
+            if prefix
+            else "there are several runs",
+            remedy=f"Name one, such as {', '.join(run.run_id for run in runs[:_MAX_IDS_SHOWN])}",
+        )
 
-    def names(self, prefix: str, limit: int) -> list[str]:
-        """Up to `limit` run ids and trace ids that start so."""
+    def find_runs(self, ids: Iterable[str]) -> list[Run]:
+        """Return the runs with these run ids or trace ids, and any that share a trace with them."""
+        return list(assemble_runs(self.find_spans(ids)))
 
+    def find_spans(self, ids: Iterable[str]) -> list[Span]:
+        """Return every span of the traces that hold the runs with these run ids or trace ids."""
+        wanted = set(ids)
+        wanted |= {match[1] for name in wanted if (match := _NUMBERED_RUN_ID.fullmatch(name))}
+        return self._search(lambda: self._read_linked_traces(wanted)) if wanted else []
+
+    def find_case_traces(
+        self, case_id: str | None, *, with_unnamed: bool, limits: tuple[int, int] | None
+    ) -> list[str] | None:
+        """Return the ids of the traces that name this case, or of all traces if it is None.
+
+        `with_unnamed` adds the traces that name no case. The result is None if they lie in more
+        stored row groups, or have more stored spans, than the two `limits`.
+        """
+        texts = [] if case_id is None else [msgspec.json.encode(case_id)]
+        if texts and with_unnamed:
+            texts.append(index.NO_CASES)
+
+        def matches(cases: Collection[str]) -> bool:
+            return case_id is None or case_id in cases or (with_unnamed and not cases)
+
+        def search() -> list[str] | None:
+            trace_ids = [
+                trace[0].trace_id
+                for trace in group_by_trace(self._unsealed)
+                if matches({span.case_id for span in trace if span.case_id is not None})
+            ]
+            row_groups = spans = 0
+            for view in self._indexes.values():
+                for _, entries in view.find_text(*texts):
+                    found = [entry for entry in entries if matches(entry.cases)]
+                    trace_ids += [entry.trace_id for entry in found]
+                    if found and not view.segment.is_temporary:
+                        row_groups += 1
+                        spans += sum(entry.spans for entry in found)
+                    if limits and (row_groups > limits[0] or spans > limits[1]):
+                        return None
+            return list(dict.fromkeys(trace_ids))
+
+        return self._search(search)
+
+    runs = find_runs  # TEMP
+    spans = find_spans  # TEMP
+
+    def traces_of_case(  # TEMP
+        self, case_id: str | None, *, or_of_none: bool, limits: tuple[int, int] | None
+    ) -> list[str] | None:
+        return self.find_case_traces(case_id, with_unnamed=or_of_none, limits=limits)
+
+    def _search(self, search: Callable[[], T]) -> T:
+        """Catch up with the sources and run `search`; again if a merge removes a file under it."""
+        attempts_left = _MAX_ATTEMPTS
+        while True:
+            self._unsealed = self._sources.read_unsealed()
+            views = self._sources.scan(lambda s: self._indexes.get(s) or IndexView(s))
+            self._indexes = {view.segment: view for view in views}
+            try:
+                return search()
+            except FileNotFoundError:
+                attempts_left -= 1
+                if not attempts_left:
+                    raise
+
+    def _find_runs_by_prefix(self, prefix: str) -> list[Run]:
+        # The prefix may be one run's whole id, and also the start of more ids than are listed.
+        ids = filter(None, [prefix, *self._find_ids_by_prefix(prefix)])
+        return [run for run in self.find_runs(ids) if run.run_id.startswith(prefix)]
+
+    def _find_ids_by_prefix(self, prefix: str) -> list[str]:
         def search() -> Iterator[str]:
-            text = msgspec.json.encode(prefix)[:-1]
-            listed = (each for sketch in self._sketches.values() for each in sketch.listing(text))
-            entries = (entry for _, found in listed for entry in found)
+            opening = msgspec.json.encode(prefix).removesuffix(b'"')
+            row_groups = (
+                each for view in self._indexes.values() for each in view.find_text(opening)
+            )
+            entries = (entry for _, found in row_groups for entry in found)
             seen = set()
-            for item in chain[Span | index.IndexEntry](self._held, entries):
+            for item in chain[Span | IndexEntry](self._unsealed, entries):
                 for name in (item.run_id, item.trace_id):
                     if name and name.startswith(prefix) and name not in seen:
                         seen.add(name)
                         yield name
 
-        return self._afresh(lambda: list(islice(search(), limit)))
+        return self._search(lambda: list(islice(search(), _MAX_PREFIX_MATCHES)))
 
-    def traces_of_case(
-        self, case_id: str | None, *, or_of_none: bool, limits: tuple[int, int] | None
-    ) -> list[str] | None:
-        """Those that name this case, or any if it is None. `or_of_none` adds those that name none.
-
-        None if they lie in more stored row groups, or have more stored spans, than the `limits`.
-        """
-
-        texts = [msgspec.json.encode(case_id), *[index.NO_CASES] * or_of_none]
-        texts = [] if case_id is None else texts
-
-        def fits(cases: Collection[str]) -> bool:
-            return case_id is None or case_id in cases or (or_of_none and not cases)
-
-        def search() -> list[str] | None:
-            traces = [
-                trace[0].trace_id
-                for trace in by_trace(self._held)
-                if fits({span.case_id for span in trace if span.case_id is not None})
-            ]
-            groups = spans = 0
-            for sketch in self._sketches.values():
-                for _, entries in sketch.listing(*texts):
-                    found = [entry for entry in entries if fits(entry.cases)]
-                    traces += [entry.trace_id for entry in found]
-                    if found and not isinstance(sketch.segment, Spill):
-                        groups, spans = groups + 1, spans + sum(entry.spans for entry in found)
-                    if limits and (groups > limits[0] or spans > limits[1]):
-                        return None
-            return list(dict.fromkeys(traces))
-
-        return self._afresh(search)
-
-    def _afresh(self, look: Callable[[], T]) -> T:
-        """Start over whenever a merge takes a file away."""
-        attempts = _ATTEMPTS
-        while True:
-            self._held = self._inputs.in_memory()
-            sketches = self._inputs.scan(lambda s: self._sketches.get(s) or Sketch(s))
-            self._sketches = {sketch.segment: sketch for sketch in sketches}
-            try:
-                return look()
-            except FileNotFoundError:
-                if not (attempts := attempts - 1):
-                    raise
-
-    def _group(self, names: set[str]) -> list[Span]:
+    def _read_linked_traces(self, ids: set[str]) -> list[Span]:
+        """Read the traces with these ids, then those linked to them, until no new one turns up."""
         spans: list[Span] = []
-        homes: dict[str, Segment] = {}
-        traces: set[str] = set()
-        asked: set[str] = set()
-        narrow = cache(lambda segment, n: read_blocks(segment, [n], None, linking.COLUMNS))
-        while names:
-            asked |= names
-            places = self._places(names)
-            found = {e.trace_id for entries in places.values() for e in entries}
-            found.update(s.trace_id for s in self._held if s.trace_id in names or s.run_id in names)
-            # All of a trace's places are known only once its own id has been asked for.
-            new = (found & names) - traces
-            traces |= new
-            for (segment, number), entries in places.items():
+        searched: set[str] = set()
+        traces_read: set[str] = set()
+        segment_by_trace: dict[str, Segment] = {}
+        read_links = cache(lambda segment, n: segment.read_row_groups([n], None, LINK_COLUMNS))
+        while ids:
+            searched |= ids
+            locations = self._locate(ids)
+            traces = {entry.trace_id for entries in locations.values() for entry in entries}
+            traces.update(
+                s.trace_id for s in self._unsealed if s.trace_id in ids or s.run_id in ids
+            )
+            # A trace that was found by a run id may have other spans elsewhere, so it is read
+            # in the next round, once its own id has been searched for.
+            new = (traces & ids) - traces_read
+            traces_read |= new
+            for (segment, number), entries in locations.items():
                 if any(entry.trace_id in new for entry in entries):
-                    spans += read_blocks(segment, [number], new.__contains__)
-                    homes |= {entry.trace_id: segment for entry in entries}
-            spans += [span for span in self._held if span.trace_id in new]
-            names = found.union(span.run_id for span in spans if span.run_id) - asked
-            names = names or self._joined_by_calls(spans, traces, homes, narrow) - asked
+                    spans += segment.read_row_groups([number], new.__contains__)
+                    segment_by_trace |= {entry.trace_id: segment for entry in entries}
+            spans += [span for span in self._unsealed if span.trace_id in new]
+            ids = traces.union(span.run_id for span in spans if span.run_id) - searched
+            if not ids and not all(span.run_id for span in spans):
+                locations_nearby = self._locate_neighbors(spans, segment_by_trace)
+                nearby = chain(self._unsealed, *(read_links(*each) for each in locations_nearby))
+                others = [span for span in nearby if span.trace_id not in traces_read]
+                ids = _link_by_calls(spans, others) - searched
         return spans
 
-    def _places(self, names: set[str]) -> dict[tuple[Segment, int], list[index.IndexEntry]]:
-        wanted = Names(names)
+    def _locate(self, ids: set[str]) -> dict[_Location, list[IndexEntry]]:
+        """Return the row groups that have these trace ids or run ids, with the entries that do."""
+        query = IdQuery(ids)
         return {
-            (sketch.segment, number): hits
-            for sketch in self._sketches.values()
-            for number, entries in sketch.holding(wanted)
-            if (hits := [e for e in entries if e.trace_id in names or e.run_id in names])
+            (view.segment, number): found
+            for view in self._indexes.values()
+            for number, entries in view.find_ids(query)
+            if (found := [e for e in entries if e.trace_id in ids or e.run_id in ids])
         }
 
-    def _joined_by_calls(
-        self,
-        spans: list[Span],
-        traces: set[str],
-        homes: dict[str, Segment],
-        read: Callable[[Segment, int], list[Span]],
-    ) -> set[str]:
-        """Link these spans with their neighbours in time that could hold another end."""
-        if all(span.run_id for span in spans):
-            return set()
-        others = [span for span in self._held if span.trace_id not in traces]
-        # Traces that lie far apart have a few neighbours each, and not all that lies between.
+    def _locate_neighbors(
+        self, spans: list[Span], segment_by_trace: dict[str, Segment]
+    ) -> Iterable[_Location]:
+        """Return the row groups that may hold the other end of a call in these spans."""
+        # Segment by segment, or two traces far apart in time would take in all that is between.
         clusters = defaultdict(list)
         for span in spans:
-            clusters[homes.get(span.trace_id)].append(span)
-        for place in dict.fromkeys(chain.from_iterable(map(self._neighbours, clusters.values()))):
-            others += [span for span in read(*place) if span.trace_id not in traces]
-        others = _within_reach(spans, others)
-        groups = linking.link_traces(by_trace(spans + others).copy) if others else {}
-        ours = {groups[trace] for trace in traces if trace in groups}
-        return {trace for trace, group in groups.items() if group in ours}
+            clusters[segment_by_trace.get(span.trace_id)].append(span)
+        return dict.fromkeys(chain.from_iterable(map(self._locate_near, clusters.values())))
 
-    def _neighbours(self, spans: list[Span]) -> list[tuple[Segment, int]]:
+    def _locate_near(self, spans: list[Span]) -> list[_Location]:
         first, last = index.time_range(spans)
-        loose = any(index.loose_ends(spans))
-        asked = {call for span in spans for call in span.asked_ids}
+        has_loose_ends = any(index.loose_ends(spans))
+        requested = {call_id for span in spans for call_id in span.asked_ids}
 
-        def distance(start: int | None, end: int | None) -> int:
+        def measure_gap(start: int | None, end: int | None) -> int:
             return max((start or 0) - (last or 0), (first or 0) - (end or 0), 0)
 
-        def nearest(found: list[tuple[int, T]], count: int) -> list[T]:
-            """All that overlap in time, and `count` more."""
-            found.sort(key=lambda pair: pair[0])
-            return [item for _, item in found[: sum(not gap for gap, _ in found) + count]]
-
         segments = [
-            (min(distance(*times) for times in sketch.ranges), sketch.segment)
-            for sketch in self._sketches.values()
-            if sketch.ranges and (loose or sketch.loose)
+            (min(measure_gap(*times) for times in view.time_ranges), view.segment)
+            for view in self._indexes.values()
+            if view.time_ranges and (has_loose_ends or view.has_loose_ends)
         ]
-        answering, near = [], []
-        for segment in nearest(segments, _NEAR_SEGMENTS):
-            for number, block in enumerate(segment.read_index().blocks):
-                gap = distance(block.first_ns, block.last_ns)
-                if asked and not asked.isdisjoint(block.answers.split()):
-                    answering.append((gap, (segment, number)))
-                elif loose or (block.lone_calls and not gap):
-                    near.append((gap, (segment, number)))
-        return nearest(answering, _NEAR_BLOCKS) + nearest(near, _NEAR_BLOCKS // 2)
+        with_results, others = [], []
+        for segment in _take_nearest(segments, MAX_NEARBY_SEGMENTS):
+            for number, group in enumerate(segment.read_index().blocks):
+                gap = measure_gap(group.first_ns, group.last_ns)
+                if requested and not requested.isdisjoint(group.answers.split()):
+                    with_results.append((gap, (segment, number)))
+                elif has_loose_ends or (group.lone_calls and not gap):
+                    others.append((gap, (segment, number)))
+        return [
+            *_take_nearest(with_results, MAX_NEARBY_ROW_GROUPS),
+            *_take_nearest(others, MAX_NEARBY_ROW_GROUPS // 2),
+        ]
 
 
-def _within_reach(spans: list[Span], others: list[Span]) -> list[Span]:
-    """The traces among `others` that a chain of call ids leads to, or that ran at the same time."""
+def _take_nearest(by_gap: list[tuple[int, T]], count: int) -> list[T]:
+    """Return all the items with a gap of 0, which overlap in time, and the `count` next."""
+    overlapping = sum(not gap for gap, _ in by_gap)
+    return [item for _, item in sorted(by_gap, key=lambda pair: pair[0])[: overlapping + count]]
+
+
+def _link_by_calls(spans: list[Span], others: list[Span]) -> set[str]:
+    """Return the ids of the traces that end up in one group with a trace of `spans`."""
+    others = _select_linkable(spans, others)
+    groups = link_traces(group_by_trace(spans + others).copy) if others else {}
+    ours = {groups[span.trace_id] for span in spans if span.trace_id in groups}
+    return {trace_id for trace_id, group in groups.items() if group in ours}
+
+
+def _select_linkable(spans: list[Span], others: list[Span]) -> list[Span]:
+    """Keep the traces that a chain of call ids leads to, or that called a model meanwhile."""
     first, last = index.time_range(spans)
     traces = {
         span.trace_id
@@ -203,13 +258,13 @@ def _within_reach(spans: list[Span], others: list[Span]) -> list[Span]:
         and (span.start_ns or 0) <= (last or 0)
         and (first or 0) <= (span.end_ns or 0)
     }
-    by_call = defaultdict(list)
+    by_call_id = defaultdict(list)
     for span in others:
-        for call in calls_of(span):
-            by_call[call].append(span)
-    chained = spans.copy()
-    for span in chained:
-        for call in calls_of(span):
-            chained += by_call.pop(call, [])
-    traces.update(span.trace_id for span in chained)
+        for call_id in iter_call_ids(span):
+            by_call_id[call_id].append(span)
+    reached = spans.copy()
+    for span in reached:  # which grows meanwhile
+        for call_id in iter_call_ids(span):
+            reached += by_call_id.pop(call_id, [])
+    traces.update(span.trace_id for span in reached)
     return [span for span in others if span.trace_id in traces]

@@ -1,93 +1,65 @@
-"""A share of the input that holds whole runs, and that any process can read for itself."""
+"""A partition: a part of the input that holds whole runs, and that any process can read."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from zlib import adler32, crc32
 
-from spangate.assembly.runs import assemble_runs
-from spangate.sources.trace_files import Spill
-from spangate.store import journal_format as records
+from spangate.assembly import assemble_runs
+from spangate.errors import InputError
+from spangate.sources.index_view import hash_id
 from spangate.store.filesystem import S3Folder
+from spangate.store.journal_format import read_journal
 from spangate.store.segment import Segment, scan_segments
 from spangate.trajectory import Run, Span
 
 
-def key_of(name: str) -> int:
-    """A number for an id, the same in every process. Ids that collide only share a piece."""
-    text = name.encode()
-    return crc32(text) << 32 | adler32(text)
-
-
 @dataclass(frozen=True)
 class Partition:
-    size: int  # how many spans, duplicates included
-    held: list[Span] = field(default_factory=list)
-    keys: Iterable[int] = ()  # of its traces
-    blocks: Mapping[Segment, Sequence[int]] = field(default_factory=dict)  # where those lie
-    file: Path | None = None  # in their place, if they lay scattered and were gathered here
+    """Some whole traces. Their spans are in memory, in row groups, or in a file of their own."""
 
-    def runs(self) -> Iterator[Run]:
-        return assemble_runs(self.spans())
+    size: int  # the number of spans, duplicates included
+    spans_in_memory: list[Span] = field(default_factory=list)
+    trace_keys: Iterable[int] = ()  # the `hash_id` of each trace
+    row_groups: Mapping[Segment, Sequence[int]] = field(default_factory=dict)  # with those traces
+    file: Path | None = None  # a journal, if the traces were so scattered that they were copied
 
-    def portable(self) -> Partition:
-        """One for another machine, which reaches a bucket but none of our disks."""
-        if self.file is None and all(isinstance(each.folder, S3Folder) for each in self.blocks):
-            return self
-        return Partition(self.size, self.spans())
+    def read_runs(self) -> Iterator[Run]:
+        """Read the spans and yield their runs, the earliest first."""
+        return assemble_runs(self.read_spans())
 
-    def spans(self, columns: Sequence[str] | None = None) -> list[Span]:
-        spans = records.read_journal(self.file)[0] if self.file else []
-        keys = set(map(int, self.keys))
+    def read_spans(self, columns: Sequence[str] | None = None) -> list[Span]:
+        """Return the spans. With `columns`, other fields may be left at their defaults."""
+        keys = set(map(int, self.trace_keys))
 
-        def wanted(trace_id: str) -> bool:
-            return key_of(trace_id) in keys
+        def is_wanted(trace_id: str) -> bool:
+            return hash_id(trace_id) in keys
 
         def search(segment: Segment) -> list[Span]:
-            blocks = enumerate(segment.read_index().blocks)
-            numbers = [n for n, b in blocks if any(wanted(entry.trace_id) for entry in b.entries)]
-            return read_blocks(segment, numbers, wanted, columns)
+            numbers = segment.read_index().find_row_groups(is_wanted)
+            return segment.read_row_groups(numbers, is_wanted, columns)
 
-        changed = set()
-        for segment, numbers in self.blocks.items():
+        spans = read_journal(self.file)[0] if self.file else []
+        changed_folders = set()
+        for segment, numbers in self.row_groups.items():
             try:
-                spans += read_blocks(segment, numbers, wanted, columns)
+                spans += segment.read_row_groups(numbers, is_wanted, columns)
             except FileNotFoundError:
-                changed.add(segment.folder)
-        for folder in changed:  # a merge or a prune has moved them since the plan was made
+                if segment.is_temporary:
+                    problem = "a temporary file has been removed"
+                    raise InputError(problem, file=str(segment.folder)) from None
+                changed_folders.add(segment.folder)
+        for folder in changed_folders:  # a merge or a prune has moved spans since the planning
             for found in scan_segments(folder, search):
                 spans += found
-        return spans + self.held
+        return spans + self.spans_in_memory
 
+    def make_portable(self) -> Partition:
+        """Return this partition for another machine, which reaches S3 but none of our disks."""
+        if self.file is None and all(isinstance(s.folder, S3Folder) for s in self.row_groups):
+            return self
+        return Partition(self.size, self.read_spans())
 
-def read_blocks(
-    segment: Segment,
-    numbers: Sequence[int],
-    wanted: Callable[[str], bool] | None = None,
-    columns: Sequence[str] | None = None,
-) -> list[Span]:
-    if not numbers:
-        return []
-    if isinstance(segment, Spill):
-        spans = [span for number in numbers for span in segment.block(number)]
-        traces = set(filter(wanted, {span.trace_id for span in spans}))
-        return [span for span in spans if span.trace_id in traces] if wanted else spans
-    from spangate.store.parquet.reader import SegmentReader
-
-    with SegmentReader(segment) as reader:
-        return [span for number in numbers for span in reader.spans(number, wanted, columns)]
-
-
-def by_trace(spans: Iterable[Span]) -> list[list[Span]]:
-    traces = defaultdict(list)
-    for span in spans:
-        traces[span.trace_id].append(span)
-    return list(traces.values())
-
-
-def calls_of(span: Span) -> Iterator[str]:
-    """The ids of the tool calls that a span asks for, answers or makes."""
-    return filter(None, (*span.asked_ids, *span.answered_ids, span.call_id))
+    runs = read_runs  # TEMP
+    portable = make_portable  # TEMP

@@ -1,4 +1,8 @@
-"""From what the user names (files, folders, globs, `-`) to the files to read."""
+"""Resolves the paths that a user names: expands folders and globs, and says what each match is.
+
+The gate resolves results files here too, and must start quickly. So the trace readers are only
+imported once a file turns out to be something else.
+"""
 
 from __future__ import annotations
 
@@ -7,124 +11,201 @@ import glob
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Final
 
 from spangate.errors import InputError
-from spangate.readers.input_file import STDIN, File, RepeatedFile, is_regular_file, open_input
+from spangate.files import StrPath
+from spangate.readers.input_file import STDIN, RepeatedFile, is_regular_file, open_input
+from spangate.readers.result_rows import is_results_file
+from spangate.store import is_store, layout
+from spangate.text import abbreviate
 
-_DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".atif"})
-_NAMES_SHOWN = 3
+if TYPE_CHECKING:
+    from spangate.parallel import ProcessPool
+
+MAX_TRIAL_BYTES: Final = 2**24  # larger files with equal content are copies, not repeated trials
+FILES_PER_TASK: Final = 1000
+SPANS_PER_FILE: Final = 10  # opening a file takes as long as grading this many spans
+
+_DATA_SUFFIXES: Final = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".atif"})
+_STORE_INTERNALS: Final = frozenset(
+    {layout.MARKER, layout.FULL_FOLDER, layout.INDEX_FOLDER, layout.WORK_FOLDER}
+)
 
 
-Claim = Callable[[str], str | None]
-Sift = Callable[[Sequence[str]], Iterable[bool]]
+@dataclass(frozen=True)
+class ResolvedPaths:
+    """What some paths refer to, each store or file once."""
 
-MAX_TRIAL_BYTES = 2**24  # larger files that are equal are copies, not trials
+    given: Sequence[StrPath]  # as the user named them, for messages
+    stores: list[str]
+    parquet_files: list[str]  # a store's files, named without that store
+    files: list[str]  # trace files, results files, pipes, and `-` for standard input
+
+    @cached_property
+    def results_files(self) -> list[str]:
+        """Return the files that hold rows of results. A pipe counts only after `copy_pipes`."""
+        return list(filter(is_results_file, self.files))
+
+    @property
+    def trace_paths(self) -> list[str]:
+        """Return everything but the results files."""
+        results = set(self.results_files)
+        return [*self.stores, *self.parquet_files, *(f for f in self.files if f not in results)]
 
 
-def may_hold_runs(files: Iterable[str]) -> list[bool]:
-    return list(map(_may_hold_runs, files))
+def resolve_paths(paths: Iterable[StrPath], workers: ProcessPool | None = None) -> ResolvedPaths:
+    """Return the stores and files behind any mix of stores, files, folders and globs.
 
-
-def expand(
-    sources: Iterable[File], claim: Claim = lambda path: None, sift: Sift = may_hold_runs
-) -> list[str]:
-    """Each file once. One that is named outright is kept, whatever it holds.
-
-    Where `claim` gives a name for a path, as for a store, that is kept and not looked into.
+    A file that is named directly is kept, whatever it holds. In a folder or a glob, files that
+    contain no runs are skipped with a notice. If there are very many, `workers` check them.
     """
-    files: dict[str, str] = {}
-    real_folder = cache(os.path.realpath)
-    for source in sources:
-        for file in _files(os.fspath(source), claim, sift):
-            folder, name = os.path.split(file)
-            is_plain = name not in ("", ".", "..") and not os.path.islink(file)  # noqa: PTH114
-            real = os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(file)  # noqa: PTH118
-            files.setdefault(real, file)
-    if len(files) == 1:
-        return list(files.values())
-    from spangate.readers.formats.atif import without_linked_files
+    given = list(paths)
+    stores, parquet_files, files = list[str](), list[str](), list[str]()
+    for path in _drop_aliases(chain.from_iterable(_expand(os.fspath(p), workers) for p in given)):
+        if not _find_storage(path):
+            files.append(path)
+        elif _is_parquet(path) and not is_store(path):
+            parquet_files.append(path)
+        else:
+            stores.append(path)
+    store_folders = set(map(_to_real_path, stores))
+    parquet_files = [
+        file
+        for file in map(_to_real_path, parquet_files)
+        if str(Path(file).parent) not in store_folders
+    ]
+    if len(files) > 1 and not all(map(is_results_file, files)):
+        from spangate.readers.formats.atif import without_linked_files
 
-    return _with_repeats_numbered(without_linked_files(list(files.values())))
-
-
-def _with_repeats_numbered(files: list[str]) -> list[str]:
-    by_size = defaultdict(list)
-    for position, file in enumerate(files):
-        if is_regular_file(file):
-            by_size[os.stat(file).st_size].append(position)  # noqa: PTH116
-    for size, positions in by_size.items():
-        seen: Counter[bytes] = Counter()
-        for position in positions if len(positions) > 1 and size <= MAX_TRIAL_BYTES else ():
-            with suppress(OSError), open(files[position], "rb") as stream:  # noqa: PTH123
-                seen[content := sha256(stream.read()).digest()] += 1
-                if seen[content] > 1:
-                    files[position] = repeat = RepeatedFile(files[position])
-                    repeat.number = seen[content]
-    return files
+        files = without_linked_files(files)
+    return ResolvedPaths(given, stores, parquet_files, _number_equal_files(files))
 
 
-def _files(source: str, claim: Claim, sift: Sift) -> list[str]:
-    if ("://" in source or os.path.lexists(source)) and (claimed := claim(source)):
-        return [claimed]
-    path = Path(source)
-    if source == STDIN or (os.path.lexists(source) and not path.is_dir()):
-        return [source]
-    # `Path.glob` takes no absolute pattern.
-    pattern = glob.escape(source) if source and path.is_dir() else os.path.expanduser(source)  # noqa: PTH111
-    matches = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+@contextmanager
+def copy_pipes(paths: Iterable[StrPath]) -> Iterator[list[str]]:
+    """Yield the paths, with a temporary copy in place of standard input and of each pipe.
+
+    A pipe can be read only once, so this is for callers that must know what it holds before
+    they read it. An InputError raised in the block names the pipe, not its copy.
+    """
+    pipe_names: dict[str, str] = {}  # by the path of the copy
+
+    def copy(pipe: str) -> str:
+        from tempfile import TemporaryDirectory
+
+        file = Path(cleanup.enter_context(TemporaryDirectory()), "input")
+        with open_input(pipe) as source, file.open("wb") as target:
+            target.writelines(iter(lambda: source.read(2**20), b""))
+        pipe_names[str(file)] = source.name
+        return str(file)
+
+    with ExitStack() as cleanup:
+        try:
+            unique = dict.fromkeys(os.fspath(path) for path in paths)
+            yield [copy(path) if path == STDIN or Path(path).is_fifo() else path for path in unique]
+        except InputError as error:
+            for file, name in pipe_names.items():
+                error.args = (str(error).replace(file, name),)
+            raise
+
+
+# The `noqa: PTH` lines below run once per file, where making a `Path` costs as much as the read.
+
+
+def _expand(path: str, workers: ProcessPool | None) -> list[str]:
+    """Return the stores and files that one path refers to."""
+    exists = os.path.lexists(path)
+    if (exists or "://" in path) and (storage := _find_storage(path)):
+        return [storage]
+    is_folder = os.path.isdir(path)  # noqa: PTH112
+    if path == STDIN or (exists and not is_folder):
+        return [path]
+    pattern = glob.escape(path) if is_folder else os.path.expanduser(path)  # noqa: PTH111
+    matches = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - it may be absolute
     if not matches:
-        problem = "no file matches" if glob.has_magic(source) else "no such file or folder"
-        raise InputError(problem, file=source, remedy="Check the path.")
-    found = dict(each for match in matches for each in _walk(match, claim))
-    return _with_runs(source, found, sift)
+        problem = "no file matches" if glob.has_magic(path) else "no such file or folder"
+        raise InputError(problem, file=path, remedy="Check the path.")
+
+    found = dict(chain.from_iterable(map(_walk, matches)))
+    files = [name for name, is_storage in found.items() if not is_storage]
+    skipped = dict.fromkeys(_find_files_without_runs(files, workers))
+    if len(skipped) == len(found):
+        remedy = "Name one of its files to learn why it is not read." if skipped else None
+        raise InputError("there are no traces, transcripts or results", file=path, remedy=remedy)
+    if skipped:
+        names = abbreviate([Path(file).name for file in skipped])
+        logging.getLogger("spangate").warning(
+            "%s: skipped files that contain no runs: %s", path, names
+        )
+    return [name for name in found if name not in skipped]
 
 
-def _walk(top: str, claim: Claim) -> Iterator[tuple[str, bool]]:
-    """Each name, and whether it was claimed."""
-    if (claimed := claim(top)) or Path(top).is_file():
-        yield claimed or top, bool(claimed)
+def _walk(top: str) -> Iterator[tuple[str, bool]]:
+    """Yield each store and file at or below `top`, and whether it is a store or Parquet file."""
+    if (storage := _find_storage(top)) or Path(top).is_file():
+        yield storage or top, bool(storage)
         return
     visited = set()
-    for folder, folders, names in os.walk(top, onerror=_unreadable, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited or (claimed := claim(folder)):
-            folders.clear()
-            yield from [(claimed, True)] if claimed else ()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        prefix = str(Path(folder, "_"))[:-1]  # a `Path` for each file costs as much as reading it
-        for path in (prefix + name for name in sorted(names) if not name.startswith(".")):
-            if is_regular_file(path):
-                claimed = claim(path)
-                yield claimed or path, bool(claimed)
+    for folder, subfolders, names in os.walk(top, onerror=_raise_unreadable, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+        elif storage := _find_storage(folder):
+            subfolders.clear()
+            yield storage, True
+        else:
+            visited.add(real)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            prefix = str(Path(folder, "_"))[:-1]  # the folder as `Path` spells it, and a separator
+            for name in sorted(names):
+                if not name.startswith(".") and is_regular_file(file := prefix + name):
+                    storage = _find_storage(file)
+                    yield storage or file, bool(storage)
 
 
-def _unreadable(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> None:
     raise InputError(f"cannot be read: {error.strerror}", file=error.filename)
 
 
-def _with_runs(source: str, found: dict[str, bool], sift: Sift) -> list[str]:
-    unclaimed = [file for file, claimed in found.items() if not claimed]
-    kept = found | dict(zip(unclaimed, sift(unclaimed), strict=True))
-    ours, others = ([file for file in kept if kept[file] is side] for side in (True, False))
-    if not ours:
-        remedy = "Name one of its files to learn why it is not read." if others else None
-        raise InputError("there are no traces, transcripts or results", file=source, remedy=remedy)
-    if others:
-        names = ", ".join(Path(file).name for file in others[:_NAMES_SHOWN])
-        more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
-        notice = "%s: passed over files that hold no runs: %s%s"
-        logging.getLogger("spangate").warning(notice, source, names, more)
-    return ours
+def _find_storage(path: str) -> str | None:
+    """Return the store or Parquet file that a path is or, as with `STORE/*`, is a part of."""
+    if "://" in path or _is_parquet(path):
+        return path
+    if not _STORE_INTERNALS.isdisjoint(path.split(os.sep)):  # noqa: PTH206
+        return next((str(folder) for folder in Path(path).parents if is_store(folder)), None)
+    return path if not os.path.isfile(path) and is_store(path) else None  # noqa: PTH113
 
 
-def _may_hold_runs(file: str) -> bool:
-    """A file too broken to tell counts if it looks like data: reading it will name the fault."""
+def _is_parquet(path: str) -> bool:
+    return path.endswith(layout.SPANS_SUFFIX)
+
+
+def _to_real_path(path: str) -> str:
+    return path if "://" in path else os.path.realpath(Path(path).expanduser())
+
+
+def _find_files_without_runs(files: list[str], workers: ProcessPool | None) -> Iterable[str]:
+    if all(map(is_results_file, files)):
+        return []
+    tasks = [files[at : at + FILES_PER_TASK] for at in range(0, len(files), FILES_PER_TASK)]
+    if workers and workers.start_for(len(files) * SPANS_PER_FILE, len(tasks)):
+        return chain.from_iterable(workers.map(_select_files_without_runs, tasks))
+    return _select_files_without_runs(files)
+
+
+def _select_files_without_runs(files: list[str]) -> list[str]:
+    return [file for file in files if not _may_contain_runs(file)]
+
+
+def _may_contain_runs(file: str) -> bool:
+    """A file that is too broken to tell counts if it looks like data, so that it gets an error."""
     from spangate.readers.registry import UnknownFormatError, contents
 
     head = b""
@@ -133,13 +214,49 @@ def _may_hold_runs(file: str) -> bool:
             head = source.head.removeprefix(codecs.BOM_UTF8).lstrip()
             contents(source)
     except UnknownFormatError:
-        if head.startswith((b"{", b"[")):
-            return False
-        return _is_named_as_data(file) and bool(head)
+        return bool(head) and not head.startswith((b"{", b"[")) and _has_data_suffix(file)
     except InputError:
-        return _is_named_as_data(file) or not head or head.startswith(b'{"')
+        return not head or head.startswith(b'{"') or _has_data_suffix(file)
     return True
 
 
-def _is_named_as_data(file: str) -> bool:
+def _has_data_suffix(file: str) -> bool:
     return not _DATA_SUFFIXES.isdisjoint(Path(file.lower()).suffixes)
+
+
+def _drop_aliases(paths: Iterable[str]) -> list[str]:
+    """Keep the first of several paths that lead to the same place."""
+    by_real_path: dict[str, str] = {}
+    resolve_folder = cache(os.path.realpath)
+    for path in paths:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
+            real = os.path.realpath(path)
+        else:
+            real = os.path.join(resolve_folder(folder), name)  # noqa: PTH118
+        by_real_path.setdefault(real, path)
+    return list(by_real_path.values())
+
+
+def _number_equal_files(files: list[str]) -> list[str]:
+    """Mark each file that has the same bytes as an earlier one, as it may be another trial."""
+    by_size = defaultdict(list)
+    for file in filter(is_regular_file, files):
+        by_size[os.stat(file).st_size].append(file)  # noqa: PTH116
+    repeats: dict[str, str] = {}
+    seen: Counter[bytes] = Counter()
+    for size, same_size in by_size.items():
+        if len(same_size) == 1 or size > MAX_TRIAL_BYTES:
+            continue
+        for file in same_size:
+            with suppress(OSError), open(file, "rb") as stream:  # noqa: PTH123
+                seen[digest := sha256(stream.read()).digest()] += 1
+                if seen[digest] > 1:
+                    repeats[file] = repeat = RepeatedFile(file)
+                    repeat.number = seen[digest]
+    return [repeats.get(file, file) for file in files]
+
+
+def expand(paths: Iterable[StrPath], _: object = None) -> list[str]:  # TEMP
+    found = resolve_paths(paths)
+    return [*found.stores, *found.parquet_files, *found.files]

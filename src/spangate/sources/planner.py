@@ -1,182 +1,229 @@
-"""Cut input into pieces that split no run: by the indexes, and by narrow columns where needed."""
+"""Plans the partitions of a large input, so that none is too large and none splits a run.
+
+The indexes are nearly always enough for that. Spans are read, and only a few of their columns,
+where traces may be linked by the id of a tool call.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import Final
 
 import numpy as np
 
-from spangate.assembly import trace_links as linking
-from spangate.sources.catalogue import Catalogue
-from spangate.sources.partition import Partition, by_trace, calls_of, key_of
-from spangate.store import index, layout
-from spangate.store import journal_format as records
+from spangate.assembly.trace_links import (
+    LINK_COLUMNS,
+    LINK_KINDS,
+    group_by_trace,
+    iter_call_ids,
+    link_traces,
+)
+from spangate.sources.index_view import Array, hash_id, tabulate_entries
+from spangate.sources.partition import Partition
+from spangate.store import index, journal_format, layout
+from spangate.store.index import RowGroup
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
 
-Array: TypeAlias = Any
-
 PARTITION_BYTES: Final = 16 * 2**20
-LINK_WINDOW: Final = 200_000  # spans with loose ends that are held and linked at once
-_MOST_READS: Final = 3  # of a row group, on average, before it pays to gather each piece's spans
+MAX_LINKED_SPANS: Final = 200_000  # that are held in memory and linked at one time
+# If the average row group would be read more often, each partition's spans are copied to a file.
+_MAX_READS_PER_ROW_GROUP: Final = 3
 
 
-def partition(
-    catalogue: Catalogue, held: list[Span], scratch: Callable[[], Path]
+def plan_partitions(
+    indexes: Iterable[tuple[Segment, Sequence[RowGroup]]],
+    unsealed: list[Span],
+    make_folder: Callable[[], Path],
 ) -> list[Partition]:
-    """Pieces in the order of time. `scratch` makes a folder, if one turns out to be needed."""
-    batches = index.batches_of(held, PARTITION_BYTES // 4)
-    catalogue.add(None, [index.describe(b, sum(map(index.estimate_size, b))) for b in batches])
-    plan = _Plan(catalogue, held, scratch)
-    if plan.weight.sum() <= PARTITION_BYTES:
-        return plan.pieces()
-    pairs = np.concatenate([plan.joined_by_run_id(), *map(plan.positions, _joined_by_calls(plan))])
-    if not len(pairs):
-        return plan.pieces()
+    """Return the partitions of these segments and of the spans in memory, the oldest first.
+
+    `make_folder` is called for a temporary folder, if one turns out to be needed.
+    """
+    planner = _Planner(indexes, unsealed, make_folder)
+    if planner.entry_bytes.sum() <= PARTITION_BYTES:
+        return planner.cut()
+    links = np.concatenate([planner.link_by_run_id(), *planner.link_by_calls()])
+    if not len(links):
+        return planner.cut()
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (len(plan.keys),) * 2)
-    return plan.pieces(groups=connected_components(graph, directed=False)[1])
+    shape = (len(planner.trace_keys),) * 2
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape)
+    return planner.cut(trace_groups=connected_components(graph, directed=False)[1])
 
 
-def _joined_by_calls(plan: _Plan) -> Iterator[dict[str, str]]:
-    window: list[list[Span]] = []
-    size = 0
-    for trace in _joinable(plan):
-        window.append(trace)
-        size += len(trace)
-        if size >= LINK_WINDOW:
-            yield linking.link_traces(window.copy)
-            del window[: len(window) * 3 // 4 + 1]  # the rest overlaps the next window
-            size = sum(map(len, window))
-    yield linking.link_traces(window.copy)
+class _Planner:
+    """All index entries as columns, those of the earliest row group first.
 
+    A trace is known by its position in `trace_keys`, and a row group by its position in
+    `_locations`. A link is a pair of traces that must be in one partition.
+    """
 
-def _joinable(plan: _Plan) -> Iterator[list[Span]]:
-    """The calls of the traces that have a loose end or could take one. Usually there are none."""
-    # A trace that is cut in two by files only seems loose, until it is seen whole.
-    answers: set[str] = set()
-    any_call = False
-    for piece in plan.pieces(plan.loose):
-        lone, unasked = index.loose_ends(piece.spans(linking.COLUMNS))
-        answers.update(call for _, call in unasked)
-        if any_call := bool(lone) or len(answers) > LINK_WINDOW:
-            break
-    for piece in plan.pieces(plan.foreign) if any_call or answers else ():
-        spans = piece.spans(linking.COLUMNS)
-        for trace in by_trace(span for span in spans if span.kind in linking.KINDS):
-            ids = (call for span in trace for call in calls_of(span))
-            if any_call or not answers.isdisjoint(ids):
-                yield trace
+    def __init__(
+        self,
+        indexes: Iterable[tuple[Segment, Sequence[RowGroup]]],
+        unsealed: list[Span],
+        make_folder: Callable[[], Path],
+    ) -> None:
+        self._unsealed, self._make_folder = unsealed, make_folder
+        # The spans in memory are planned as if they were row groups of no segment.
+        in_memory = list(map(index.describe, index.batches_of(unsealed, PARTITION_BYTES // 4)))
+        self._locations: list[tuple[Segment | None, int]] = []
+        tables, start_times, bytes_per_span = [], [], []
+        for segment, row_groups in chain(indexes, [(None, in_memory)]):
+            tables.append(tabulate_entries(row_groups, len(self._locations)))
+            for number, group in enumerate(row_groups):
+                self._locations.append((segment, number))
+                start_times.append(group.first_ns or 0)
+                bytes_per_span.append(group.size // max(group.rows, 1))
+        entries = np.concatenate(tables)
+        tables.clear()  # before the next copy is made
+        entries = entries[np.argsort(np.array(start_times)[entries["row_group"]], kind="stable")]
 
+        self._run, self._row_group = entries["run"], entries["row_group"]
+        self._spans, self._loose = entries["spans"], entries["loose"]
+        self.entry_bytes = self._spans * np.array(bytes_per_span, np.float32)[self._row_group]
+        self.trace_keys, traces = np.unique(entries["trace"], return_inverse=True)
+        self._trace = traces.astype(np.int32)
 
-class _Plan:
-    """Arrays with an item for each entry of the catalogue, the earliest row group's first."""
+    def link_by_run_id(self) -> Array:
+        """Return the links between traces that have a run id in common."""
+        order = np.flatnonzero(self._run)
+        order = order[np.argsort(self._run[order])]
+        run, trace = self._run[order], self._trace[order]
+        is_link = (run[1:] == run[:-1]) & (trace[1:] != trace[:-1])
+        return np.stack([trace[1:][is_link], trace[:-1][is_link]], axis=1)
 
-    def __init__(self, catalogue: Catalogue, held: list[Span], scratch: Callable[[], Path]) -> None:
-        self._places, self._held, self._scratch = catalogue.places, held, scratch
-        place = np.asarray(catalogue.place)
-        order = np.argsort(np.array(catalogue.times)[place], kind="stable")
-        self.place, self.spans = place[order], np.asarray(catalogue.spans)[order]
-        self.weight = self.spans * np.array(catalogue.span_sizes, np.float32)[self.place]
-        self.run = np.asarray(catalogue.runs)[order]
-        # From here on, a trace is its position in `keys`.
-        traces = np.asarray(catalogue.traces)[order]
-        self.keys, trace = np.unique(traces, return_inverse=True)
-        self.trace = trace.astype(np.int32)
-        self.foreign = self._whole_traces(self.run == 0)
-        self.loose = self._whole_traces(np.asarray(catalogue.loose)[order] != 0)
+    def link_by_calls(self) -> Iterator[Array]:
+        """Yield the links between traces that have a call in common, for each window of time."""
+        window: list[list[Span]] = []
+        size = 0
+        for trace in self._read_linkable_traces():
+            window.append(trace)
+            size += len(trace)
+            if size >= MAX_LINKED_SPANS:
+                yield self._link_window(window)
+                del window[: len(window) * 3 // 4 + 1]  # the rest overlaps the next window
+                size = sum(map(len, window))
+        yield self._link_window(window)
 
-    def joined_by_run_id(self) -> Array:
-        order = np.flatnonzero(self.run)
-        order = order[np.argsort(self.run[order])]
-        run, trace = self.run[order], self.trace[order]
-        joined = (run[1:] == run[:-1]) & (trace[1:] != trace[:-1])
-        return np.stack([trace[1:][joined], trace[:-1][joined]], axis=1)
+    def cut(self, selected: Array = slice(None), trace_groups: Array = None) -> list[Partition]:
+        """Return partitions of the selected entries.
 
-    def positions(self, joins: dict[str, str]) -> Array:
-        pairs = [(key_of(one), key_of(other)) for one, other in joins.items()]
-        return self.keys.searchsorted(np.array(pairs, np.uint64).reshape(-1, 2)).astype(np.int32)
-
-    def pieces(self, chosen: Array = slice(None), groups: Array = None) -> list[Partition]:
-        """Pieces of the chosen entries. Traces with one number in `groups` stay together."""
-        trace, place, spans = self.trace[chosen], self.place[chosen], self.spans[chosen]
+        Traces that have the same number in `trace_groups` stay together.
+        """
+        trace, row_group = self._trace[selected], self._row_group[selected]
         if not len(trace):
             return []
-        number = self._deal(trace if groups is None else groups[trace], place, self.weight[chosen])
-        order = np.argsort(number, kind="stable")
-        shares = np.split(order, np.flatnonzero(np.diff(number[order])) + 1)
-        keys = [self.keys[np.unique(trace[share])] for share in shares]
-        places = [np.unique(place[share]).tolist() for share in shares]
-        sizes = [int(spans[share].sum()) for share in shares]
-        if sum(map(len, places)) > _MOST_READS * len(self._places):
-            return self._gather(keys, sizes)
-        held = self._sort(self._held, self._owners(keys)) if self._held else {}
+        group = trace if trace_groups is None else trace_groups[trace]
+        partition = self._assign_partitions(group, row_group, self.entry_bytes[selected])
+        order = np.argsort(partition, kind="stable")
+        members = np.split(order, np.flatnonzero(np.diff(partition[order])) + 1)
+
+        span_counts = self._spans[selected]
+        sizes = [int(span_counts[entries].sum()) for entries in members]
+        keys = [self.trace_keys[np.unique(trace[entries])] for entries in members]
+        row_groups = [np.unique(row_group[entries]).tolist() for entries in members]
+        if sum(map(len, row_groups)) > _MAX_READS_PER_ROW_GROUP * len(self._locations):
+            return self._copy_to_files(keys, sizes)
+        unsealed = self._distribute(self._unsealed, self._map_traces(keys))
         return [
-            Partition(sizes[n], held.get(n, []), keys[n], self._blocks(places[n]))
-            for n in range(len(shares))
+            Partition(sizes[n], unsealed.get(n, []), keys[n], self._locate(row_groups[n]))
+            for n in range(len(members))
         ]
 
-    def _deal(self, group: Array, place: Array, weight: Array) -> Array:
-        """The number of each entry's piece. A group goes where its first entry lies."""
+    def _link_window(self, traces: list[list[Span]]) -> Array:
+        links = link_traces(traces.copy).items()
+        keys = np.array([(hash_id(one), hash_id(other)) for one, other in links], np.uint64)
+        return self.trace_keys.searchsorted(keys.reshape(-1, 2)).astype(np.int32)
+
+    def _read_linkable_traces(self) -> Iterator[list[Span]]:
+        """Yield the calls of each trace that has a loose end or could match one. Usually none."""
+        # The index also shows a loose end where a trace is merely split between row groups.
+        unrequested: set[str] = set()
+        any_may_match = False
+        for partition in self.cut(self._select_whole_traces(self._loose)):
+            with_root_call, results = index.loose_ends(partition.read_spans(LINK_COLUMNS))
+            unrequested.update(call_id for _, call_id in results)
+            if with_root_call or len(unrequested) > MAX_LINKED_SPANS:
+                any_may_match = True
+                break
+        if not (any_may_match or unrequested):
+            return
+        for partition in self.cut(self._select_whole_traces(self._run == 0)):
+            spans = partition.read_spans(LINK_COLUMNS)
+            for trace in group_by_trace(span for span in spans if span.kind in LINK_KINDS):
+                call_ids = chain.from_iterable(map(iter_call_ids, trace))
+                if any_may_match or not unrequested.isdisjoint(call_ids):
+                    yield trace
+
+    def _select_whole_traces(self, selected: Array) -> Array:
+        """Widen a selection of entries to all the entries of their traces."""
+        is_selected = np.zeros(len(self.trace_keys), bool)
+        is_selected[self._trace[selected]] = True
+        return is_selected[self._trace]
+
+    def _assign_partitions(self, group: Array, row_group: Array, entry_bytes: Array) -> Array:
+        """Return each entry's partition number. A group of traces goes where its first entry is."""
         positions = np.arange(len(group), dtype=np.int32)
-        first = np.full(len(self.keys), len(group), np.int32)
-        np.minimum.at(first, group, positions)
-        home = first[group]
-        load = np.bincount(home, weight, len(group))
-        before = load.cumsum() - load
-        # Cut between row groups, so that each is read once, unless one alone overfills a piece.
-        block_start = np.maximum.accumulate(positions * (np.diff(place, prepend=-1) != 0))
-        rounded = before[block_start]
-        np.copyto(before, rounded, where=before - rounded < PARTITION_BYTES)
-        return (before // PARTITION_BYTES).astype(np.int32)[home]
+        first_of_group = np.full(len(self.trace_keys), len(group), np.int32)
+        np.minimum.at(first_of_group, group, positions)
+        first_entry = first_of_group[group]
+        group_bytes = np.bincount(first_entry, entry_bytes, len(group))
+        offset = group_bytes.cumsum() - group_bytes
+        # Cut between row groups, so that each is read once, unless one overfills a partition.
+        row_group_start = np.maximum.accumulate(positions * (np.diff(row_group, prepend=-1) != 0))
+        start_offset = offset[row_group_start]
+        np.copyto(offset, start_offset, where=offset - start_offset < PARTITION_BYTES)
+        return (offset // PARTITION_BYTES).astype(np.int32)[first_entry]
 
-    def _blocks(self, places: list[int]) -> dict[Segment, list[int]]:
-        blocks = defaultdict(list)
-        for segment, number in map(self._places.__getitem__, places):
+    def _locate(self, row_groups: list[int]) -> dict[Segment, list[int]]:
+        """Return these row groups' numbers within their segments."""
+        numbers = defaultdict(list)
+        for segment, number in (self._locations[position] for position in row_groups):
             if segment is not None:
-                blocks[segment].append(number)
-        return dict(blocks)
+                numbers[segment].append(number)
+        return dict(numbers)
 
-    def _gather(self, keys: list[Array], sizes: list[int]) -> list[Partition]:
-        """Read each row group once, and append its spans to a file for each piece."""
-        folder, owners = self._scratch(), self._owners(keys)
-        files = [folder / f"{n}{layout.JOURNAL_SUFFIX}" for n in range(len(keys))]
+    def _copy_to_files(self, keys: list[Array], sizes: list[int]) -> list[Partition]:
+        """Read each row group once, and append its spans to a journal for each partition."""
+        folder, partition_by_trace = self._make_folder(), self._map_traces(keys)
+        files = [folder / f"{number}{layout.JOURNAL_SUFFIX}" for number in range(len(keys))]
         for file in files:
-            file.write_bytes(records.HEADER)
+            file.write_bytes(journal_format.HEADER)
 
-        def spread(spans: list[Span]) -> None:
-            for number, share in self._sort(spans, owners).items():
+        def append(spans: list[Span]) -> None:
+            for number, own_spans in self._distribute(spans, partition_by_trace).items():
                 with files[number].open("ab") as file:
-                    file.write(records.encode(share))
+                    file.write(journal_format.encode(own_spans))
 
-        spread(self._held)
-        starts = np.flatnonzero(np.diff(self.place, prepend=-1))
-        for place, traces in zip(self.place[starts], np.split(self.trace, starts[1:]), strict=True):
-            if len(wanted := traces[owners[traces] >= 0]):
-                spread(Partition(0, [], self.keys[wanted], self._blocks([place])).spans())
+        append(self._unsealed)
+        starts = np.flatnonzero(np.diff(self._row_group, prepend=-1))
+        traces_by_row_group = np.split(self._trace, starts[1:])
+        for row_group, traces in zip(self._row_group[starts], traces_by_row_group, strict=True):
+            wanted = self.trace_keys[traces[partition_by_trace[traces] >= 0]]
+            if len(wanted):
+                append(Partition(0, [], wanted, self._locate([row_group])).read_spans())
         return [Partition(size, file=file) for size, file in zip(sizes, files, strict=True)]
 
-    def _owners(self, keys: list[Array]) -> Array:
-        """The piece of each trace, or -1."""
-        owners = np.full(len(self.keys), -1, np.int32)
-        for number, share in enumerate(keys):
-            owners[self.keys.searchsorted(share)] = number
-        return owners
+    def _map_traces(self, keys: list[Array]) -> Array:
+        """Return each trace's partition number, or -1, given the trace keys of each partition."""
+        partition_by_trace = np.full(len(self.trace_keys), -1, np.int32)
+        for number, own_keys in enumerate(keys):
+            partition_by_trace[self.trace_keys.searchsorted(own_keys)] = number
+        return partition_by_trace
 
-    def _sort(self, spans: list[Span], owners: Array) -> dict[int, list[Span]]:
-        keys = np.array([key_of(span.trace_id) for span in spans], np.uint64)
-        shares = defaultdict(list)
-        for span, number in zip(spans, owners[self.keys.searchsorted(keys)].tolist(), strict=True):
+    def _distribute(self, spans: list[Span], partition_by_trace: Array) -> dict[int, list[Span]]:
+        """Return the spans by the number of their partition."""
+        keys = np.array([hash_id(span.trace_id) for span in spans], np.uint64)
+        numbers = partition_by_trace[self.trace_keys.searchsorted(keys)].tolist()
+        by_partition = defaultdict(list)
+        for span, number in zip(spans, numbers, strict=True):
             if number >= 0:
-                shares[number].append(span)
-        return shares
-
-    def _whole_traces(self, entries: Array) -> Array:
-        marked = np.zeros(len(self.keys), bool)
-        marked[self.trace[entries]] = True
-        return marked[self.trace]
+                by_partition[number].append(span)
+        return by_partition

@@ -1,156 +1,187 @@
-"""From what the user names to where the spans lie: in stores, in Parquet files or in memory."""
+"""Opens resolved paths as one set of spans, which lie in stores, in Parquet files or in memory."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Final, TypeAlias, TypeVar
+from typing import Final, TypeVar
 
 from spangate.errors import InputError
+from spangate.files import StrPath
 from spangate.message_history import MAX_PLAIN_CHARS, History, split_json_array
 from spangate.parallel import ProcessPool
-from spangate.sources import trace_files as spilling
-from spangate.sources.paths import expand, may_hold_runs
-from spangate.store import Store, is_store, layout
-from spangate.store.filesystem import LocalFolder
+from spangate.sources.partition import Partition
+from spangate.sources.paths import ResolvedPaths, resolve_paths
+from spangate.sources.trace_files import (
+    plan_read_tasks,
+    read_files,
+    run_read_tasks,
+    temporary_folder,
+    write_temporary_segments,
+)
+from spangate.store import Store
+from spangate.store.filesystem import LocalFolder, display_name
 from spangate.store.index import estimate_size
+from spangate.store.journal_format import JournalReader, list_journals
 from spangate.store.segment import Segment, scan_segments
+from spangate.text import abbreviate
 from spangate.trajectory import Span
 
-Source: TypeAlias = "str | os.PathLike[str]"
 T = TypeVar("T")
 
-MAX_MEMORY_BYTES: Final = 192 * 2**20  # files that hold more go through a temporary folder
-FILES_PER_TASK: Final = 1000
-_INTERNAL: Final = frozenset(
-    {layout.MARKER, layout.FULL_FOLDER, layout.INDEX_FOLDER, layout.WORK_FOLDER}
-)
+MAX_MEMORY_BYTES: Final = 192 * 2**20  # beyond this, the spans of files go to a temporary store
 
 
 @dataclass
 class SourceSet:
-    stores: list[Store] = field(default_factory=list)
-    segments: list[Segment] = field(default_factory=list)  # spills, and Parquet files named alone
-    held: list[Span] = field(default_factory=list)
+    """All the spans that a command reads. `open_sources` makes one from paths."""
 
-    def in_memory(self) -> list[Span]:
-        """The spans that are in no segment. Ask before `scan`, as journals turn into segments."""
-        return [*self.held, *chain.from_iterable(store.unsealed() for store in self.stores)]
+    stores: list[Store] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)  # temporary ones, and lone Parquet files
+    file_spans: list[Span] = field(default_factory=list)  # of files that fit in memory
+    paths: Sequence[StrPath] = ()  # as the user named them
+
+    def read_unsealed(self) -> list[Span]:
+        """Return the spans that are in no segment: those of small files and of journals.
+
+        Call this before `scan`, or a journal that is sealed in between would be missed by both.
+        """
+        return [*self.file_spans, *chain.from_iterable(store.unsealed() for store in self.stores)]
 
     def scan(self, read: Callable[[Segment], T]) -> Iterator[T]:
+        """Yield `read(segment)` for every segment, following merges that happen meanwhile."""
         yield from map(read, self.segments)
         for store in self.stores:
             yield from scan_segments(store.folder, read)
 
+    @contextmanager
+    def open_partitions(self) -> Iterator[Sequence[Partition]]:
+        """Yield partitions of bounded size that split no run, the oldest first.
+
+        They can be pickled, and are valid inside the block. If the set was opened from paths
+        and these hold no spans, that is an InputError.
+        """
+        unsealed = self.read_unsealed()
+        indexes = self.scan(lambda segment: (segment, segment.read_index().blocks))
+        with ExitStack() as cleanup:
+            if first := next(indexes, None):
+                from spangate.sources.planner import plan_partitions  # it needs NumPy
+
+                partitions = plan_partitions(
+                    chain([first], indexes),
+                    unsealed,
+                    lambda: cleanup.enter_context(temporary_folder()),
+                )
+            else:
+                partitions = [Partition(len(unsealed), unsealed)] if unsealed else []
+            if self.paths and not partitions:
+                raise no_runs_error(self.paths)
+            yield partitions
+
+
+class FollowedStore(SourceSet):
+    """A store that is read again and again, each journal from where the last read stopped.
+
+    It therefore does not notice when a span that it has read is erased from a journal.
+    """
+
+    def __init__(self, store: Store) -> None:
+        super().__init__([store])
+        self._journals: dict[Path, tuple[list[Span], JournalReader]] = {}
+
+    def read_unsealed(self) -> list[Span]:
+        """Return the spans of the store's journals, decoding only those that are new."""
+        earlier, self._journals = self._journals, {}
+        for journal in list_journals(self.stores[0].folder.workspace):
+            spans, reader = earlier.get(journal) or ([], JournalReader(journal))
+            with suppress(FileNotFoundError, PermissionError):
+                self._journals[journal] = spans + reader.spans(), reader
+        return [span for spans, _ in self._journals.values() for span in spans]
+
 
 @contextmanager
 def open_sources(
-    sources: Sequence[Source], workers: ProcessPool | None = None
+    paths: Sequence[StrPath] | ResolvedPaths, workers: ProcessPool | None = None
 ) -> Iterator[SourceSet]:
-    """Files are read now, by `workers` if they are large or many."""
-    inputs, files = resolve(sources, workers)
+    """Yield the set of spans in any mix of stores, files, folders and globs.
+
+    Files are read once, now, by `workers` if they are large or many. Stores are read on demand.
+    """
+    resolved = paths if isinstance(paths, ResolvedPaths) else resolve_paths(paths, workers)
+    sources = _open_storage(resolved)
     with ExitStack() as cleanup:
-        if files and workers and (shares := spilling.shares_of(files, workers)):
+        if workers and (tasks := plan_read_tasks(resolved.files, workers)):
             folder = cleanup.enter_context(temporary_folder(workers))
-            inputs.segments += spilling.spill_shares(folder, shares, workers)
+            sources.segments += run_read_tasks(folder, tasks, workers)
         else:
-            spans, size = read_files(files), 0
+            spans, size = read_files(resolved.files), 0
             for span in spans:
-                inputs.held.append(span)
+                sources.file_spans.append(span)
                 size += estimate_size(span)
                 if size > MAX_MEMORY_BYTES:
                     folder = cleanup.enter_context(temporary_folder())
-                    held, inputs.held = iter(inputs.held), []
-                    inputs.segments += spilling.spill(folder, chain(held, spans))
-        yield inputs
+                    # Only the iterator refers to the list, so it is freed once it is written.
+                    so_far, sources.file_spans = iter(sources.file_spans), []
+                    sources.segments += write_temporary_segments(folder, chain(so_far, spans))
+        yield sources
 
 
-def stream_spans(sources: Sequence[Source], workers: ProcessPool | None = None) -> Iterator[Span]:
-    """Every span of the sources, in little memory. One may come twice."""
-    inputs, files = resolve(sources, workers)  # now, so that a wrong name is refused at once
-    in_memory = inputs.in_memory()
-    stored = chain.from_iterable(inputs.scan(lambda segment: list(segment.spans())))
-    return chain(map(_with_history, chain(stored, in_memory)), read_files(files, workers))
+def stream_spans(paths: Sequence[StrPath], workers: ProcessPool | None = None) -> Iterator[Span]:
+    """Yield every span behind these paths, in little memory. A span may come twice."""
+    resolved = resolve_paths(paths, workers)  # not lazily, so that a wrong path is refused at once
+    sources = _open_storage(resolved)
+    unsealed = sources.read_unsealed()
+    sealed = chain.from_iterable(sources.scan(lambda segment: list(segment.spans())))
+    stored = map(_convert_input_to_history, chain(sealed, unsealed))
+    return chain(stored, _stream_files(resolved.files, workers))
 
 
-def _with_history(span: Span) -> Span:
-    """Format 1 has a model's messages as text, however long."""
+def no_runs_error(paths: Sequence[StrPath], verb: str = "evaluate") -> InputError:
+    """Return the error for paths that exist but contain no runs."""
+    return InputError(
+        f"there is nothing to {verb}: no runs were found",
+        file=abbreviate([display_name(path) for path in paths]),
+        remedy="Check the path, and that the agent was traced into it",
+    )
+
+
+def _open_storage(resolved: ResolvedPaths) -> SourceSet:
+    """Return a set with the stores and Parquet files, but without the other files' spans."""
+    if not resolved.given:
+        raise InputError("no source is named", remedy="Name a store, a file, a folder or a glob")
+    segments = [Segment(LocalFolder(f.parent), f.stem) for f in map(Path, resolved.parquet_files)]
+    return SourceSet(list(map(Store, resolved.stores)), segments, paths=resolved.given)
+
+
+def _stream_files(files: Sequence[str], workers: ProcessPool | None) -> Iterator[Span]:
+    if workers and (tasks := plan_read_tasks(files, workers)):
+        with temporary_folder(workers) as folder:
+            for segment in run_read_tasks(folder, tasks, workers):
+                yield from segment.spans()
+                segment.delete()
+    else:
+        yield from read_files(files)
+
+
+def _convert_input_to_history(span: Span) -> Span:
+    """Format 1 holds a model's messages as text, however long. As a history they are shared."""
     text = span.input_json or ""
-    if (
-        span.kind == "model"
-        and len(text) > MAX_PLAIN_CHARS
-        and (messages := split_json_array(text))
-    ):
+    is_long_call = span.kind == "model" and len(text) > MAX_PLAIN_CHARS
+    if is_long_call and (messages := split_json_array(text)):
         span.input_json, span.history = None, History.of(messages)
     return span
 
 
-def read_files(files: Sequence[str], workers: ProcessPool | None = None) -> Iterator[Span]:
-    if files and workers and (shares := spilling.shares_of(files, workers)):
-        with temporary_folder(workers) as folder:
-            for spill in spilling.spill_shares(folder, shares, workers):
-                yield from spill.spans()
-                spill.delete()
-    else:
-        for file in files:
-            yield from spilling.FileRange(file).spans()
-
-
-@contextmanager
-def temporary_folder(writers: ProcessPool | None = None) -> Iterator[Path]:
-    """If the block fails, `writers` may be at work in it, and are stopped first."""
-    from tempfile import TemporaryDirectory
-
-    with TemporaryDirectory(prefix="spangate-") as folder:
-        try:
-            yield Path(folder)
-        except BaseException:
-            if writers:
-                writers.stop()
-            raise
-
-
-def resolve(
-    sources: Sequence[Source], workers: ProcessPool | None = None
-) -> tuple[SourceSet, list[str]]:
-    """The stores and Parquet files among the sources, and the other files. Each comes once."""
-    if not sources:
-        raise InputError("no source is named", remedy="Name a store, a file, a folder or a glob")
-    found = expand(sources, stored_in, lambda files: _sift(files, workers))
-    ours = {name: name if "://" in name else _real(name) for name in found if stored_in(name)}
-    inputs, places = SourceSet(), set(ours.values())
-    for name, real in ours.items():
-        if not _is_parquet(name) or is_store(name):
-            inputs.stores.append(Store(name))
-        elif str((path := Path(real)).parent) not in places:
-            inputs.segments.append(Segment(LocalFolder(path.parent), path.stem))
-    return inputs, [name for name in found if name not in ours]
-
-
-def stored_in(path: str) -> str | None:
-    """The store or Parquet file that a path is or, as with `STORE/*`, is a part of."""
-    if "://" in path or _is_parquet(path):
-        return path
-    if not _INTERNAL.isdisjoint(path.split(os.sep)):  # noqa: PTH206 - of 100,000 files
-        return next((str(folder) for folder in Path(path).parents if is_store(folder)), None)
-    return path if not os.path.isfile(path) and is_store(path) else None  # noqa: PTH113
-
-
-def _sift(files: Sequence[str], workers: ProcessPool | None) -> Iterable[bool]:
-    lots = [files[start : start + FILES_PER_TASK] for start in range(0, len(files), FILES_PER_TASK)]
-    effort = len(files) * spilling.FILE_BYTES / spilling.BYTES_PER_SPAN
-    if workers and workers.start_for(effort, len(lots)):
-        return chain.from_iterable(workers.map(may_hold_runs, lots))
-    return may_hold_runs(files)
-
-
-def _real(path: str) -> str:
-    return os.path.realpath(Path(path).expanduser())
-
-
-def _is_parquet(path: str) -> bool:
-    return path.endswith(layout.SPANS_SUFFIX)
+stored_in = None  # TEMP
+__all__ = [  # TEMP
+    "FollowedStore",
+    "SourceSet",
+    "no_runs_error",
+    "open_sources",
+    "stored_in",
+    "stream_spans",
+    "temporary_folder",
+]

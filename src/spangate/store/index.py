@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -52,6 +52,14 @@ class SegmentIndex(msgspec.Struct):
     @property
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
+
+    def find_row_groups(self, is_wanted: Callable[[str], bool]) -> list[int]:
+        """Return the numbers of the row groups that hold a trace with a wanted id."""
+        return [
+            number
+            for number, row_group in enumerate(self.blocks)
+            if any(is_wanted(entry.trace_id) for entry in row_group.entries)
+        ]
 
 
 NO_CASES: Final = b"[]]"  # how an entry ends that names none
@@ -117,7 +125,7 @@ def loose_ends(spans: Sequence[Span]) -> tuple[set[str], set[tuple[str, str]]]:
     return {span.trace_id for span in roots if span.kind == "model"}, answers
 
 
-def describe(spans: Sequence[Span], size: int) -> RowGroup:
+def describe(spans: Sequence[Span], size: int | None = None) -> RowGroup:
     lone, answers = loose_ends(spans)
     loose = lone.union(trace for trace, _ in answers)
     counts = Counter([(span.trace_id, span.run_id) for span in spans])
@@ -132,7 +140,7 @@ def describe(spans: Sequence[Span], size: int) -> RowGroup:
     first_ns, last_ns = time_range(spans)
     return RowGroup(
         rows=len(spans),
-        size=size,
+        size=sum(map(estimate_size, spans)) if size is None else size,
         first_ns=first_ns,
         last_ns=last_ns,
         timeless=not all(map(time_of, spans)),

@@ -11,7 +11,6 @@ from typing import Final
 
 from spangate.errors import InputError
 from spangate.file_locks import hold_lock, try_lock
-from spangate.redaction import get_default_redactor
 from spangate.store import journal_format as records
 from spangate.store.checksums import DamagedFileError
 from spangate.store.filesystem import Folder, S3Folder, open_folder
@@ -109,6 +108,7 @@ def _seal(journal: Path, folder: Folder) -> bool:
     spans, length = records.read_journal(journal)
     if not spans or segment.exists():
         return False
+    from spangate.redaction import get_default_redactor
     from spangate.store import duplicates as identities
     from spangate.store import tiers
     from spangate.store.parquet import writer as writing

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ class Segment:
 
     folder: Folder
     name: str
+    is_temporary: bool = False
 
     def __str__(self) -> str:
         return f"{self.folder}/{self.spans_file}"
@@ -41,6 +42,19 @@ class Segment:
         with SegmentReader(self) as reader:
             for block in range(reader.blocks):
                 yield from reader.spans(block)
+
+    def read_row_groups(
+        self,
+        numbers: Sequence[int],
+        is_wanted: Callable[[str], bool] | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> list[Span]:
+        if not numbers:
+            return []
+        from spangate.store.parquet.reader import SegmentReader
+
+        with SegmentReader(self) as reader:
+            return [span for n in numbers for span in reader.spans(n, is_wanted, columns)]
 
     def read_index(self) -> index.SegmentIndex:
         try:
