@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from spangate.sources.runs import load as load
     from spangate.suite import Suite as Suite
     from spangate.tracing.config import configure as configure
-    from spangate.tracing.config import flush as flush
     from spangate.tracing.decorators import approval as approval
     from spangate.tracing.decorators import context as context
     from spangate.tracing.decorators import current_step as current_step
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from spangate.tracing.decorators import verifier as verifier
     from spangate.tracing.interop.exporters import ParquetSpanExporter as ParquetSpanExporter
     from spangate.tracing.interop.exporters import RedactingSpanExporter as RedactingSpanExporter
+    from spangate.tracing.lifecycle import flush as flush
     from spangate.tracing.run import feedback as feedback
     from spangate.tracing.run import run as run
     from spangate.trajectory import Run as Run
@@ -47,7 +47,7 @@ else:
         "feedback": "tracing.run",
         "run": "tracing.run",
         "configure": "tracing.config",
-        "flush": "tracing.config",
+        "flush": "tracing.lifecycle",
         "approval": "tracing.decorators",
         "context": "tracing.decorators",
         "current_step": "tracing.decorators",

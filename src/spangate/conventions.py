@@ -1,4 +1,4 @@
-"""The names that outlive a release: error codes, marks and our own span attributes."""
+"""The stored names that never change: error codes, marks and our own span attributes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ LABELS: Final = (
     "retried",
     "fingerprints",
 )
-# Every attribute that gives a label, and so outlives pruning. Our own names come last, and win.
+# Every attribute that gives a label, and so survives pruning. Our own names come last and win.
 LABEL_KEYS: Final = {
     "vcs.ref.head.revision": "commit",
     "vcs.repository.ref.revision": "commit",
@@ -43,7 +43,7 @@ LABEL_KEYS: Final = {
     "gen_ai.prompt.version": "prompt_version",
     **{PREFIX + label: label for label in LABELS},
 }
-AGENT_LABELS: Final = ("model", "prompt_version")  # runs that differ in one are of two agents
+AGENT_LABELS: Final = ("model", "prompt_version")  # if one differs, so does the agent
 VERSION_LABELS: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
 
 # Facts on a run's root.
@@ -58,12 +58,12 @@ ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
-STRAY_CALLS: Final = "spangate.stray_calls"  # tools that ran meanwhile and may have been its own
+STRAY_CALLS: Final = "spangate.stray_calls"  # concurrent tools that may have been its own
 
 # Facts on other spans.
 CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded, or gives up
 SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran, not the agent
-CHANGED_FILE: Final = "spangate.changed_file"  # on a write that failed, but not before it wrote
+CHANGED_FILE: Final = "spangate.changed_file"  # on a failed write that still changed its file
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 

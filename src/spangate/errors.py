@@ -1,4 +1,4 @@
-"""The errors that are the user's to mend, as opposed to crashes of ours."""
+"""Exit codes, and the errors that are the user's to fix, as opposed to our own crashes."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ class Blocked(PermissionError):
 
 
 class BudgetExceeded(Blocked):
-    """The run is past its budget, so every further step is blocked too."""
+    """The run is over its budget, so every further step is blocked too."""
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Name the install command, rather than fail on an import, when an extra is missing."""
+    """Raise an error that gives the install command if a module of this extra is missing."""
     for module in modules:
         if find_spec(module) is None:
             raise InputError(

@@ -13,7 +13,7 @@ from typing import Final, TypeAlias
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# These may lead to a regular file, which the shell holds open and a rename would take from it.
+# These may point to a regular file that the shell holds open, so a rename must not replace it.
 _DESCRIPTOR: Final = r"/dev/(stdout|stderr|fd/\d+)|/proc/[^/]+/fd/\d+"
 
 
@@ -27,7 +27,7 @@ def write_atomically(
     """Replace `file` with `content` in one step, or leave it as it was.
 
     A link is followed, and an existing file keeps its permissions and, where allowed, its owner.
-    A new one is for its owner alone if `private`. `validate` is given the finished draft, and
+    A new one is readable only by its owner if `private`. `validate` gets the finished draft, and
     may raise to keep the old file. Pipes and devices are written to directly.
     """
     path = Path(file)
@@ -54,9 +54,8 @@ def write_atomically(
             validate(draft)
         draft.replace(target)
     except OSError as error:
-        raise OSError(
-            error.errno, error.strerror, os.fspath(file)
-        ) from None  # not the draft's name
+        # Name the user's file, not the draft.
+        raise OSError(error.errno, error.strerror, os.fspath(file)) from None
     finally:
         with suppress(OSError):
             draft.unlink()

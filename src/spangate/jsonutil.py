@@ -1,4 +1,4 @@
-"""JSON values: payloads travel as JSON text and are parsed only where someone looks."""
+"""Helpers for JSON values. Payloads stay JSON text until something needs to parse them."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def parse(text: str | None) -> Json:
+    """Parse JSON text. None stays None."""
     return None if text is None else _decode(text)
 
 
 def dump(value: Json) -> str:
+    """Return a value as compact JSON text."""
     return _encode(value).decode()
 
 
@@ -31,7 +33,7 @@ def canonical_json(value: object) -> bytes:
 
 
 def parse_python_literal(text: str) -> Json:
-    """The JSON value that Python printed as this text, or the text if it is none."""
+    """Parse the `repr` of a JSON-like Python value, or return the text if it is not one."""
     if len(text) > MAX_REPR_CHARS:
         return text
     import ast
@@ -45,7 +47,7 @@ def parse_python_literal(text: str) -> Json:
 
 
 def iter_scalars(value: Json) -> Iterator[Json]:
-    """Every scalar in a value, in order, however deep."""
+    """Yield every scalar in a value in order, at any depth."""
     pending = [value]
     while pending:
         item = pending.pop()
@@ -58,12 +60,12 @@ def iter_scalars(value: Json) -> Iterator[Json]:
 
 
 def as_text(value: Json) -> str:
-    """A value as a person would read it: a string as it is, anything else as JSON."""
+    """Return a string as it is, None as "", and any other value as JSON text."""
     return value if isinstance(value, str) else "" if value is None else dump(value)
 
 
 def extract_message_texts(messages: Json, role: str) -> list[str]:
-    """What `role` wrote, a string a message, in GenAI messages: `[{role, parts}]`."""
+    """Return the text of each message that `role` wrote, given GenAI `[{role, parts}]`."""
     if not isinstance(messages, list):
         return []
     texts = (

@@ -1,4 +1,4 @@
-"""The messages of model calls, held once however many calls send them again."""
+"""Holds each message of a conversation once, however many model calls send it again."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import msgspec
 
 # A shorter input stays plain text. The summary tier holds that much whole.
 MAX_PLAIN_CHARS: Final = 2048
-_MIN_SLICE: Final = 4  # fewer messages are listed again where a thread can grow
-_MAX_SLICES: Final = 16  # a history in more pieces becomes a thread of its own
+_MIN_SLICE: Final = 4  # a shorter match is appended again, if a thread can grow
+_MAX_SLICES: Final = 16  # a history with more slices becomes a thread of its own
 _MAX_HASHES: Final = 200_000
 _MAX_POOL_BYTES: Final = 256 * 2**20
 
@@ -19,7 +19,7 @@ _split: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class ThreadSlice(NamedTuple):
-    """Some messages of a thread, which is a list of JSON texts that only ever grows."""
+    """A range of messages in a thread, which is an append-only list of JSON texts."""
 
     thread: list[str]
     start: int
@@ -33,7 +33,7 @@ class History:
 
     def __init__(self, slices: Iterable[ThreadSlice], added: int = 0) -> None:
         self.slices = tuple(slices)
-        self.added = added  # about the bytes of it that no earlier history holds
+        self.added = added  # roughly, its bytes that no earlier history holds
 
     @classmethod
     def of(cls, messages: list[str]) -> History:
@@ -49,7 +49,7 @@ class History:
         return join_json_array(self.messages())
 
     def resent(self) -> int:
-        """Return about the bytes of `added` that some earlier call must have sent already."""
+        """Estimate how many of the `added` bytes an earlier call must already have sent."""
         last_turn = 0
         for message in reversed(self.messages()):
             last_turn += len(message)
@@ -68,10 +68,10 @@ class History:
 
 
 class MessagePool:
-    """Makes histories that share their messages, be they appended to, trimmed or edited.
+    """Builds histories that share messages, even if a conversation is trimmed or edited.
 
     A journal file and a row group each have a pool of their own, so that no span depends on
-    anything outside the one that it lies in.
+    anything outside its own file or row group.
     """
 
     def __init__(self) -> None:
@@ -106,17 +106,17 @@ class MessagePool:
         return History(slices, self.size - before)
 
     def empty(self) -> None:
-        """Start again, for the next file or row group."""
+        """Empty the pool for the next file or row group."""
         if len(self._earlier) > _MAX_HASHES:
             self._earlier.clear()
         self._earlier.update(map(hash, self._places))
         self._places, self.size, self.repeated = {}, 0, 0
 
     def fills(self, size: int, limit: int) -> bool:
-        """Say whether a file or row group of this size should end.
+        """Return whether a file or row group of this size is full.
 
-        Each one repeats the conversations that are under way, so it goes on until it holds as
-        much that is new. Otherwise a conversation over the limit would get one for every call.
+        Each one repeats the conversations that are under way, so it stays open until it holds as
+        much new text. Otherwise a conversation over the limit would get one for every call.
         """
         return size - self.repeated >= max(limit, self.repeated) or size >= _MAX_POOL_BYTES
 
@@ -134,7 +134,7 @@ class MessagePool:
 
 
 def _count_matching(thread: list[str], start: int, messages: list[str], done: int) -> int:
-    """How many messages are equal from these places on. Whole blocks compare fastest."""
+    """Count the equal messages from these positions on, comparing whole blocks for speed."""
     length, step = 0, 1
     most = min(len(thread) - start, len(messages) - done)
     while step := min(step, most - length):
@@ -147,7 +147,7 @@ def _count_matching(thread: list[str], start: int, messages: list[str], done: in
 
 
 def is_assistant_message(message: str) -> bool:
-    """Say, without parsing it, whether a message seems to be the model's own."""
+    """Guess, without parsing it, whether a message is the model's own."""
     return '"assistant"' in message
 
 

@@ -1,4 +1,4 @@
-"""A project's settings: the `[tool.spangate]` tables at and above the working folder."""
+"""Reads a project's settings: the `[tool.spangate]` tables at and above the working folder."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from spangate.errors import InputError
 
 
 def iter_project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each pyproject.toml that has settings of ours, with them, the nearest first."""
+    """Yield each pyproject.toml that has spangate settings, with those settings, nearest first."""
     try:
         here = Path.cwd()
         files = [folder / "pyproject.toml" for folder in (here, *here.parents)]
         files = [file for file in files if file.is_file()]
-    except (FileNotFoundError, PermissionError):  # the working folder is gone, or not ours
+    except (
+        FileNotFoundError,
+        PermissionError,
+    ):  # the working folder was deleted, or is not readable
         return
     for file in files:
         if settings := _read_settings(file):
@@ -24,17 +27,19 @@ def iter_project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def find_project_file() -> Path | None:
+    """Return the nearest pyproject.toml that has spangate settings."""
     return next((file for file, _ in iter_project_tables()), None)
 
 
 def load_project_settings() -> dict[str, Any]:
+    """Return the nearest `[tool.spangate]` table, or an empty one."""
     return next((settings for _, settings in iter_project_tables()), {})
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text(encoding="utf-8-sig")
-        if "spangate" not in text:  # spares most programs the TOML parser's import
+        if "spangate" not in text:  # saves most programs importing the TOML parser
             return {}
         if sys.version_info >= (3, 11):
             import tomllib

@@ -1,4 +1,4 @@
-"""Estimators over counts of trials. Importing this costs nothing: scipy loads on first use."""
+"""Estimators over counts of trials. scipy is imported only on first use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Z_95 = 1.96
 
 
 def pass_at_k(n: int, c: int, k: int) -> float | None:
-    """The chance that one of k trials passes, given c passes of n (Chen et al. 2021).
+    """Return the chance that at least one of k trials passes, given c of n did (Chen et al. 2021).
 
     None if k > n, where no unbiased estimate exists.
     """
@@ -20,7 +20,7 @@ def pass_at_k(n: int, c: int, k: int) -> float | None:
 
 
 def pass_hat_k(n: int, c: int, k: int) -> float | None:
-    """The chance that all of k trials pass, given c passes of n (Yao et al. 2024).
+    """Return the chance that all of k trials pass, given c of n did (Yao et al. 2024).
 
     None if k > n.
     """
@@ -28,22 +28,22 @@ def pass_hat_k(n: int, c: int, k: int) -> float | None:
 
 
 def wilson(successes: float, n: float) -> tuple[float, float]:
-    """The 95% Wilson score interval of a rate. Counts may be effective, so fractional, ones."""
+    """Return the 95% Wilson score interval of a rate. Counts may be fractional."""
     if n <= 0:
         return 0.0, 1.0
     rate, weight = successes / n, Z_95**2 / n
-    centre = (rate + weight / 2) / (1 + weight)
-    reach = Z_95 * sqrt((rate * (1 - rate) + weight / 4) / n) / (1 + weight)
+    center = (rate + weight / 2) / (1 + weight)
+    margin = Z_95 * sqrt((rate * (1 - rate) + weight / 4) / n) / (1 + weight)
     return (
-        centre - reach if successes > 0 else 0.0,
-        centre + reach if successes < n else 1.0,
+        center - margin if successes > 0 else 0.0,
+        center + margin if successes < n else 1.0,
     )
 
 
 def fisher_p(hits: int, n: int, other_hits: int, other_n: int) -> float:
-    """Fisher's exact test, one-sided: the chance of this many hits or more, were both alike.
+    """Return the one-sided p-value of Fisher's exact test for this many hits or more.
 
-    In logarithms, since a sample may hold millions of runs.
+    It works in logarithms, since a sample may hold millions of runs.
     """
     total = hits + other_hits
     whole = _log_choose(n + other_n, total)
@@ -59,14 +59,14 @@ def _log_choose(n: int, k: int) -> float:
 
 
 def t_quantile(p: float, df: float) -> float:
-    """The value below which Student's t with `df` degrees of freedom falls with chance p."""
+    """Return the p-quantile of Student's t with `df` degrees of freedom."""
     from scipy.special import stdtrit
 
     return float(stdtrit(df, p))
 
 
 def outcome_shares(cases: Collection[Sequence[Outcome]]) -> dict[Outcome, float]:
-    """Each outcome's share of the trials, where every case weighs the same however many it has."""
+    """Return each outcome's share of the trials, giving every case the same weight."""
     found: dict[Outcome, float] = {}
     for trials in cases:
         for outcome in trials:

@@ -1,4 +1,4 @@
-"""The one model in the middle: a `Span` is a stored row, a `Run` is rebuilt from them."""
+"""The data model: a `Span` is a stored row, and a `Run` is assembled from spans."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Kind = Literal[
     "mark",
     "pause",  # a tool that did not run yet, as it awaits a person
     "finish",
-    # No steps: they give the run its structure and its facts.
+    # Not steps: they give the run its structure and its facts.
     "run",  # a root of ours, or the record around a transcript or a result
     "agent",
     "expectation",  # what a record says should happen; its input is {"expected", "says"}
@@ -41,7 +41,10 @@ ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the stro
 
 
 class Span(Struct, gc=False):
-    """One span in our terms, whatever made it. `None` always means unknown."""
+    """One normalized, redacted span, whatever produced it. `None` always means unknown.
+
+    Its fields are the columns of the store's Parquet files, so they are never renamed.
+    """
 
     trace_id: str
     span_id: str
@@ -90,7 +93,7 @@ class Span(Struct, gc=False):
     # Tool calls.
     call_id: str | None = None
     access: Access | None = None
-    resource: str | None = None  # normalised; None beside an access means that none was named
+    resource: str | None = None  # normalized; None beside an access means that none was named
     created: bool | None = None  # a local path that was absent before the call exists after it
     stale: bool = False  # a local file had changed since the agent last saw it
     checks: bool = False
@@ -112,12 +115,12 @@ class Span(Struct, gc=False):
     input_digest: str | None = None
     output_digest: str | None = None
     key_id: str | None = None  # of the key behind its digests and pseudonyms
-    attributes_json: str | None = None  # what no field above took, the resource's too
+    attributes_json: str | None = None  # all other attributes, the resource's included
 
     # True if a tool's result showed no sign of failure, False if it did or was not searched.
     # None if there was no result, or if a stated failure decided `ok`, which then is final.
     result_clean: bool | None = None
-    cleared_patterns: tuple[str, ...] = ()  # those that the guard found no raw argument to hold
+    cleared_patterns: tuple[str, ...] = ()  # forbidden patterns absent from the raw arguments
     suite_json: str | None = None  # on a root: what `spangate run` graded it by
 
     # In place of `input_json`, a model's long list of messages, which later calls send again.
@@ -130,29 +133,34 @@ class Span(Struct, gc=False):
 
     @property
     def input(self) -> Json:
+        """The parsed input, or None if there is none."""
         return parse(self.input_text)
 
     @property
     def output(self) -> Json:
+        """The parsed output, or None if there is none."""
         return parse(self.output_json)
 
     @property
     def attributes(self) -> Mapping[str, Json]:
+        """The attributes that no field of the span holds."""
         return parse(self.attributes_json) or {}
 
     @property
     def writes(self) -> bool:
+        """Whether it is declared to write or create a resource."""
         return self.access in ("writes", "creates")
 
     @property
     def duration_s(self) -> float | None:
+        """The duration in seconds, or None if a time is missing."""
         if self.start_ns is None or self.end_ns is None:
             return None
         return (self.end_ns - self.start_ns) / 1e9
 
 
 class Step(Span, gc=False):
-    """A span on a run's timeline: `Step(*astuple(span), number, turn)`."""
+    """A span numbered on a run's timeline. Make one as `Step(*astuple(span), number, turn)`."""
 
     number: int = 0  # from 1
     turn: int = 0  # tool calls that were issued together share a turn; no other steps do
@@ -164,7 +172,7 @@ class Run(Struct, frozen=True, kw_only=True):
     run_id: str
     steps: Sequence[Step]
     tool_calls: Sequence[Step]  # the steps of kind `tool`
-    spans: Sequence[Span] = ()  # all that it was rebuilt from, the root first
+    spans: Sequence[Span] = ()  # all that it was assembled from, the root first
     case_id: str | None = None
     trial: int | None = None
     session: str | None = None
@@ -194,6 +202,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def complete(self) -> bool:
+        """Whether nothing is known to be missing from the record."""
         return not self.gaps
 
     @property
@@ -203,18 +212,18 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def path_known(self) -> bool:
-        """False where the source gave a verdict but no steps, which is not a run of none."""
+        """Whether the steps are known. A source may give a verdict but omit the steps."""
         return bool(self.steps) or not self.attribute(PATH_UNKNOWN)
 
     def attribute(self, name: str) -> Json:
-        """The value on the first span that has this attribute, or None."""
+        """Return the value on the first span that has this attribute, or None."""
         for span in self.spans:
             if span.attributes_json and (value := span.attributes.get(name)) is not None:
                 return value
         return None
 
     def said(self) -> list[str]:
-        """The replies of the agent. Text beside a tool call may never reach the user."""
+        """Return the agent's replies, without text beside a tool call, which a user may not see."""
         texts = [
             text
             for step in self.steps

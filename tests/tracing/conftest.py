@@ -10,23 +10,23 @@ from opentelemetry.util._once import Once
 import spangate
 from benchmarks.sdk.sink import Collector
 from spangate.store import Store
-from spangate.tracing import config as setup
-from spangate.tracing import losses
-from spangate.tracing.interop import global_provider as providers
+from spangate.tracing import lifecycle, losses
+from spangate.tracing.interop import global_provider
+from spangate.tracing.output.pipeline import Pipeline
 
 
 @pytest.fixture(autouse=True)
 def as_in_a_new_process(monkeypatch, tmp_path):
-    setup.shutdown()
+    lifecycle.shutdown()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANGATE_QUEUE", str(tmp_path / "queue"))
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
-    monkeypatch.setattr(providers, "application", None)
-    providers._own_provider.cache_clear()
+    monkeypatch.setattr(Pipeline, "application", None)
+    global_provider._own_provider.cache_clear()
     losses.report()
     yield
-    setup.shutdown()
+    lifecycle.shutdown()
     losses.report()
 
 

@@ -12,20 +12,21 @@ from importlib import import_module
 import click
 
 from spangate.cli import commands
-from spangate.cli import safe_streams as streams
-from spangate.errors import InputError
+from spangate.cli.safe_streams import escape_log_record, escape_standard_streams
+from spangate.errors import ExitCode, InputError
 
-BAD_INPUT = 3
-INTERRUPTED = 130
+BAD_INPUT = ExitCode.BAD_INPUT  # TEMP
 
 
-class Commands(click.Group):
+class LazyCommandGroup(click.Group):
     """Imports only the command that is asked for, which keeps start-up short."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Return the commands' names, which are those of their files."""
         return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import and return one command, or None if there is no such command."""
         for module in pkgutil.iter_modules(commands.__path__):
             if module.name.rstrip("_") == cmd_name:
                 command: click.Command = import_module(f"{commands.__name__}.{module.name}").command
@@ -33,11 +34,11 @@ class Commands(click.Group):
         return None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyCommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="spangate", message="spangate %(version)s")
 @click.pass_context
 def spangate(ctx: click.Context) -> None:
-    """Trace AI agents, find the step where a run went wrong, and block changes for the worse.
+    """Trace AI agents, find the step where a run went wrong, and block regressions.
 
     Start with `spangate demo`. Exit codes: 0 fine, 2 warning, 3 bad input, 4 block.
     """
@@ -45,31 +46,31 @@ def spangate(ctx: click.Context) -> None:
 
     from spangate.cli.project_defaults import load_option_defaults
 
-    logging.getLogger("spangate").addFilter(streams.escape_log_record)
+    logging.getLogger("spangate").addFilter(escape_log_record)
     name = str(ctx.invoked_subcommand)
     ctx.default_map = {name: load_option_defaults(spangate, ctx, name)}
 
 
 def main() -> None:
-    """Run a command. What it returns is the exit code."""
+    """Run the command line, and exit with the code that the command returns."""
     # Commands make many small objects and few cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    streams.escape_standard_streams()
+    escape_standard_streams()
     try:
         sys.exit(spangate.main(prog_name="spangate", standalone_mode=False))
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "spangate"
-        _refuse(f"{error.format_message()}\nSee '{path} --help'.")
+        _exit_with_error(f"{error.format_message()}\nSee '{path} --help'.")
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough; the flush at exit must not complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError, click.ClickException) as error:
-        _refuse(str(error))
+        _exit_with_error(str(error))
     except click.Abort:
-        sys.exit(INTERRUPTED)
+        sys.exit(ExitCode.INTERRUPTED)
 
 
-def _refuse(message: str) -> None:
+def _exit_with_error(message: str) -> None:
     print("error:", message, file=sys.stderr)
-    sys.exit(BAD_INPUT)
+    sys.exit(ExitCode.BAD_INPUT)

@@ -1,4 +1,4 @@
-"""The options and the ways of printing that commands share."""
+"""The options, output helpers and progress counter that commands share."""
 
 from __future__ import annotations
 
@@ -24,16 +24,18 @@ jobs = click.option(
 
 
 def output(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the `--output` option, which offers text, JSON and these further formats."""
     formats = click.Choice(["text", "json", *more], case_sensitive=False)
     return click.option("--output", type=formats, default="text", help="How to print the result.")
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Print text; what `terminal.style` added is dropped in a pipe or under NO_COLOR."""
+    """Print lines of text, without colors in a pipe or if NO_COLOR is set."""
     click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
 
 def print_json(document: object) -> None:
+    """Print a value as indented JSON."""
     import msgspec
 
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
@@ -43,7 +45,7 @@ def print_json(document: object) -> None:
 def progress(noun: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yield `advance(n)`, which counts on stderr once the work has taken a second."""
     on_terminal = sys.stderr.isatty()
-    stream = sys.__stderr__ if on_terminal else sys.stderr  # the guarded one moves no cursor
+    stream = sys.__stderr__ if on_terminal else sys.stderr  # the escaping stream would show `\r`
     done, due, shown = 0, time.monotonic() + 1, False
 
     def advance(amount: int) -> None:

@@ -1,6 +1,6 @@
 """Keeps control characters in users' data off standard output and standard error.
 
-All that a command prints passes through here, logs and tracebacks too, whoever wrote the code.
+Everything that a command prints passes through here, including logs, tracebacks and users' code.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MARK: Final = STYLE_MARK.encode()
 _CONTROL: Final = re.compile(
-    rb"\x1b\[\d{1,3}%b" % _MARK  # a colour of our own
+    rb"\x1b\[\d{1,3}%b" % _MARK  # a color of our own
     + rb"|[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]"  # C0 and C1
     + rb"|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]"  # line separators, and overrides of direction
 )
@@ -40,13 +40,13 @@ def escape_standard_streams() -> None:
 
 
 def escape_log_record(record: LogRecord) -> bool:
-    """A logging filter, so that a line break in a name cannot forge a line of the log."""
+    """Escape a log record, so that a line break in a name cannot forge a line of the log."""
     record.msg, record.args = escape_controls(record.getMessage()), None
     return True
 
 
 class _EscapingWriter(io.BufferedIOBase):
-    """The notation is JSON's, so JSON output keeps its exact values."""
+    """Escapes control characters as JSON does, so that JSON output keeps its exact values."""
 
     def __init__(self, target: BinaryIO) -> None:
         self._target = target

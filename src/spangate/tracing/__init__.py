@@ -1,1 +1,6 @@
-"""The tracing SDK: decorators make spans, which pass the redactor to the store and to OTLP."""
+"""The tracing SDK: decorators make spans, which are redacted and then stored or exported.
+
+`config`, `run` and `decorators` are what users call. `calls/` records one step while it runs,
+`output/` takes the spans that have ended, and `interop/` exchanges spans with other OpenTelemetry
+instrumentation. Nothing here raises into the traced code, except the `guard` when it blocks a call.
+"""

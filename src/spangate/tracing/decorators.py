@@ -1,4 +1,4 @@
-"""The six kinds of step. Each is a decorator, bare or with options, and a `with` block."""
+"""`spangate.tool`, `model` and the other steps. Each is a decorator and a `with` block."""
 
 from __future__ import annotations
 
@@ -28,21 +28,27 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OFF: Final = StepHandle(trace.INVALID_SPAN_CONTEXT)
+_NO_OP_STEP: Final = StepHandle(trace.INVALID_SPAN_CONTEXT)
 
 
-class Options(TypedDict, total=False):
+class StepOptions(TypedDict, total=False):
+    """The options that every kind of step takes."""
+
     name: str
     version: str  # of the component
     input: Any  # of a `with` block
 
 
-class ModelOptions(Options, total=False):
-    model: str  # both are read from the response where it tells them
+class ModelOptions(StepOptions, total=False):
+    """The options of `spangate.model`."""
+
+    model: str  # both are read from the response if it has them
     provider: str
 
 
-class ToolOptions(Options, total=False):
+class ToolOptions(StepOptions, total=False):
+    """The options of `spangate.tool`."""
+
     reads: str | bool  # the argument that names the resource, or True
     writes: str | bool
     creates: str | bool
@@ -51,12 +57,12 @@ class ToolOptions(Options, total=False):
     tags: Iterable[str]
 
 
-class Traced(SpanContextManager[StepHandle]):
+class StepDecorator(SpanContextManager[StepHandle]):
     """A step with its options: decorate a function with it, or enter it."""
 
-    def __init__(self, spec: StepSpec, given: Any) -> None:
+    def __init__(self, spec: StepSpec, step_input: Any) -> None:
         super().__init__()
-        self._spec, self._input = spec, given
+        self._spec, self._input = spec, step_input
 
     def __call__(self, function: F) -> F:
         if isinstance(function, staticmethod | classmethod):
@@ -64,9 +70,9 @@ class Traced(SpanContextManager[StepHandle]):
         named = getattr(function, "func", function)  # a partial
         name = getattr(named, "__name__", type(named).__name__)
         template, argument = self._spec.template, self._spec.resource_argument
-        # An approval must fit what will really be done, defaults included.
-        weighed = template.kind == "approval" or template.risk == "high"
-        signature = Signature(function, with_defaults=weighed)
+        # An approval must match what will really be done, defaults included.
+        needs_defaults = template.kind == "approval" or template.risk == "high"
+        signature = Signature(function, with_defaults=needs_defaults)
         if argument is not None and not signature.accepts(argument):
             raise TypeError(f"{name}() has no argument {argument!r} to name its resource")
         if template.kind == "tool":
@@ -75,20 +81,20 @@ class Traced(SpanContextManager[StepHandle]):
 
     def __enter__(self) -> StepHandle:
         if (pipeline := state.pipeline) is None:
-            return _OFF
+            return _NO_OP_STEP
         call, inner = self._spec.start(pipeline)
         if self._input is not None:
             call.set_input(self._input)
         try:
             call.begin()
         except BaseException as error:
-            call.raised(error)
+            call.end_with_error(error)
             raise
-        self._enter(call, inner)
+        self._make_current(call, inner)
         return call
 
 
-def _step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed: Any) -> Any:
+def _build_step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed: Any) -> Any:
     if unknown := options.keys() - allowed.__optional_keys__:
         raise TypeError(f"{kind}() got an unexpected keyword argument {min(unknown)!r}")
     function = target if callable(target) or isinstance(target, classmethod) else None
@@ -99,14 +105,14 @@ def _step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed:
         if options.get(field) is not None
     }
     tags = options.get("tags") or ()
-    access, argument = _access(options)
-    answers = kind in ("approval", "verifier") or options.get("checks")
+    access, argument = _read_access(options)
+    gives_verdict = kind in ("approval", "verifier") or options.get("checks")
     template = Span(
         "",
         "",
         kind=kind,
         name=str(to_jsonable(name or "")),
-        ok=None if answers else True,  # until it has
+        ok=None if gives_verdict else True,  # unknown until it gives one
         dialect=NATIVE_DIALECT,
         scope=NATIVE_DIALECT,
         access=access,
@@ -115,12 +121,12 @@ def _step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed:
         retries=0,
         **texts,  # type: ignore[arg-type]
     )
-    traced = Traced(StepSpec(template, call_type, argument), options.get("input"))
+    traced = StepDecorator(StepSpec(template, call_type, argument), options.get("input"))
     return traced if function is None else traced(function)
 
 
-def _access(options: Any) -> tuple[Access | None, str | None]:
-    """The strongest access that was declared, and the argument that names its resource."""
+def _read_access(options: Any) -> tuple[Access | None, str | None]:
+    """Return the strongest declared access, and the argument that names its resource."""
     for access in ACCESSES:
         if argument := options.get(access):
             return access, argument if isinstance(argument, str) else None
@@ -130,54 +136,58 @@ def _access(options: Any) -> tuple[Access | None, str | None]:
 @overload
 def tool(function: F, /, **options: Unpack[ToolOptions]) -> F: ...
 @overload
-def tool(title: str | None = None, /, **options: Unpack[ToolOptions]) -> Traced: ...
+def tool(title: str | None = None, /, **options: Unpack[ToolOptions]) -> StepDecorator: ...
 def tool(target: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """An action of the agent's.
+    """Trace an action that the agent takes.
 
     `reads`, `writes` or `creates` names the argument that holds its resource. With `checks`,
     it passes only on True, exit code 0 or a test runner's summary. `risk="high"` calls for an
     approval first.
     """
-    state.tool_accesses.add(_access(options)[0])
-    return _step("tool", ToolCall, target, options, ToolOptions)
+    state.tool_accesses.add(_read_access(options)[0])
+    return _build_step("tool", ToolCall, target, options, ToolOptions)
 
 
 @overload
 def model(function: F, /, **options: Unpack[ModelOptions]) -> F: ...
 @overload
-def model(title: str | None = None, /, **options: Unpack[ModelOptions]) -> Traced: ...
+def model(title: str | None = None, /, **options: Unpack[ModelOptions]) -> StepDecorator: ...
 def model(target: Any = None, /, **options: Unpack[ModelOptions]) -> Any:
-    """A call to a model. OpenAI, Anthropic and Gemini responses and streams give its usage."""
+    """Trace a model call. Usage is read from OpenAI, Anthropic and Gemini responses and streams."""
     from spangate.tracing.calls.model_call import ModelCall
 
-    return _step("model", ModelCall, target, options, ModelOptions)
+    return _build_step("model", ModelCall, target, options, ModelOptions)
 
 
 class _Decorator(Protocol):
     @overload
-    def __call__(self, function: F, /, **options: Unpack[Options]) -> F: ...
+    def __call__(self, function: F, /, **options: Unpack[StepOptions]) -> F: ...
     @overload
-    def __call__(self, title: str | None = None, /, **options: Unpack[Options]) -> Traced: ...
+    def __call__(
+        self, title: str | None = None, /, **options: Unpack[StepOptions]
+    ) -> StepDecorator: ...
 
 
-def _decorator(kind: Kind, call_type: type[Call], doc: str) -> _Decorator:
-    def decorator(target: Any = None, /, **options: Unpack[Options]) -> Any:
-        return _step(kind, call_type, target, options, Options)
+def _make_decorator(kind: Kind, call_type: type[Call], doc: str) -> _Decorator:
+    def decorator(target: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+        return _build_step(kind, call_type, target, options, StepOptions)
 
     decorator.__name__ = decorator.__qualname__ = kind
     decorator.__doc__ = doc
     return decorator
 
 
-context = _decorator("context", Call, "The building of a model's context.")
-retrieval = _decorator("retrieval", Call, "A search of documents or of memory.")
-approval = _decorator(
-    "approval", ApprovalCall, "Named after a tool. True or 'yes' grants one call of that tool."
+context = _make_decorator("context", Call, "Trace the building of a model's context.")
+retrieval = _make_decorator("retrieval", Call, "Trace a search of documents or memory.")
+approval = _make_decorator(
+    "approval", ApprovalCall, "Trace an approval named after a tool. True or 'yes' grants one call."
 )
-verifier = _decorator("verifier", VerifierCall, "An acceptance item: it returns True or False.")
+verifier = _make_decorator(
+    "verifier", VerifierCall, "Trace an acceptance check that returns True or False."
+)
 
 
 def current_step() -> StepHandle:
-    """The innermost running step, to add usage, cost or attributes from inside its function."""
+    """Return the innermost running step, to add usage, cost or attributes from inside it."""
     span = trace.get_current_span()
-    return span if isinstance(span, Call) else _OFF
+    return span if isinstance(span, Call) else _NO_OP_STEP

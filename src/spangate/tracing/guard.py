@@ -29,8 +29,7 @@ from spangate.rules.policy.unapproved_action import (
 from spangate.rules.policy.undeclared_resource import UndeclaredResource
 from spangate.rules.registry import load_installed_rules, load_suite_rules
 from spangate.suite import Budget, Case, Suite
-from spangate.tracing import config as setup
-from spangate.tracing import state
+from spangate.tracing import lifecycle, state
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.state import GuardPolicy, Interceptor, StubbedResult
 from spangate.trajectory import WORK_KINDS, Run, Span, Step
@@ -230,7 +229,7 @@ def load_policy(suite: Suite | str | os.PathLike[str] | None) -> Suite:
 
 def build_guard(*policies: GuardPolicy) -> Interceptor:
     """A guard for these policies, which holds with tracing off too."""
-    setup.ensure_started(None)
+    lifecycle.ensure_started()
     state.pipeline = state.pipeline or _Unrecorded(get_default_redactor())
     guards = [Guard(*policy) for policy in policies]
     return guards[0] if len(guards) == 1 else _Guards(guards)

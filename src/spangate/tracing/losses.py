@@ -10,9 +10,9 @@ _counts: Counter[str] = Counter()
 
 
 def count(what: str, cause: BaseException | str, number: int = 1) -> None:
-    """Note a loss, such as "spans not stored". Each kind is announced once."""
+    """Count a loss, such as "spans not stored", and log a warning the first time."""
     if isinstance(cause, BaseException):
-        # An exception's text may quote a payload; the system's word for an errno cannot.
+        # An exception's text may quote a payload; the name of an errno cannot.
         errno = cause.errno if isinstance(cause, OSError) else None
         cause = os.strerror(errno) if errno else type(cause).__name__
     kind = f"{what} ({cause})"
@@ -23,14 +23,15 @@ def count(what: str, cause: BaseException | str, number: int = 1) -> None:
 
 
 def total() -> int:
+    """Return the number of losses so far."""
     return _counts.total()
 
 
 def report() -> None:
-    """Log the totals, at exit."""
+    """Log the totals and reset them. This runs at exit."""
     if _counts:
         totals = ", ".join(f"{number:,} {kind}" for kind, number in _counts.items())
-        logging.getLogger("spangate").warning("Tracing lost in all: %s.", totals)
+        logging.getLogger("spangate").warning("Tracing lost in total: %s.", totals)
         _counts.clear()
 
 

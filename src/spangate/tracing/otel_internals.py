@@ -1,6 +1,6 @@
-"""Every private name of OpenTelemetry's that tracing uses.
+"""Wraps every private OpenTelemetry name that tracing uses.
 
-Any release may remove one. Tracing then goes on without it, and warns once of what that costs.
+Any release may remove one. Tracing then goes on without it, and warns once about the effect.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _MISSING: Final[Any] = object()
 
 
 def _read(owner: object, name: str, consequence: str) -> Any:
-    """The attribute, or else _MISSING after a warning."""
+    """Return a private attribute, or warn and return _MISSING."""
     value = getattr(owner, name, _MISSING)
     if value is _MISSING:
         _warn(name, consequence)
@@ -43,22 +43,22 @@ def set_replaceable_provider(provider: trace.TracerProvider) -> None:
 
 def after_provider_is_set(callback: Callable[[], None]) -> None:
     """Call `callback` whenever the application has set the global provider."""
-    # The public function will not do as well: `from ... import` may have copied it already.
+    # Prefer the private function: `from ... import` may have copied the public one already.
     name = "_set_tracer_provider"
     consequence = "a tracer provider may be missed unless it is set before spangate.configure()"
     if _read(trace, name, consequence) is _MISSING:
         name = "set_tracer_provider"
     set_provider = getattr(trace, name)
 
-    def set_and_tell(*args: Any, **kwargs: Any) -> None:
+    def set_and_notify(*args: Any, **kwargs: Any) -> None:
         set_provider(*args, **kwargs)
         callback()
 
-    setattr(trace, name, set_and_tell)
+    setattr(trace, name, set_and_notify)
 
 
 def span_context_manager(generator: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `contextmanager`, but as a decorator the result covers all of an async function."""
+    """Return a context manager that, used as a decorator, covers all of an async function."""
     try:
         from opentelemetry.util._decorator import _agnosticcontextmanager
     except ImportError:
@@ -82,10 +82,10 @@ def get_active_processor(provider: object) -> Any:
     return None if processor is _MISSING else processor
 
 
-def get_span_processors(joint: object) -> Sequence[Any]:
-    """Return the span processors that were added to a provider, given its joint processor."""
+def get_span_processors(active: object) -> Sequence[Any]:
+    """Return the span processors that were added to a provider, given its active processor."""
     consequence = "your exporters are not flushed, and your sampler may drop a kept run's spans"
-    processors = _read(joint, "_span_processors", consequence)
+    processors = _read(active, "_span_processors", consequence)
     return () if processors is _MISSING else processors
 
 

@@ -14,11 +14,16 @@ from opentelemetry.context import Context, attach, detach, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spangate.redaction import get_default_redactor
-from spangate.tracing import propagation as threads
-from spangate.tracing import state
-from spangate.tracing.live_span import RUN_KEY, find_run
+from spangate.tracing import lifecycle, state
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import StoreWriter
+from spangate.tracing.propagation import (
+    RUN_KEY,
+    bind_current_context,
+    current_context,
+    find_run,
+    to_headers,
+)
 from spangate.tracing.state import RunState
 
 if TYPE_CHECKING:
@@ -31,7 +36,7 @@ MAX_FLUSH_S: Final = 1.0
 Function = Callable[..., Any]
 
 # By module and class, the methods whose first argument is the function to run.
-_SUBMITTING: Final = {
+_SUBMIT_METHODS: Final = {
     ("multiprocessing.pool", "Pool"): (
         *("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"),
     ),
@@ -41,37 +46,40 @@ _SUBMITTING: Final = {
 
 @cache
 def patch_process_pools() -> None:
-    """Wrap the pools. They are imported here, as a program may load one only inside its run."""
-    for (module, name), methods in _SUBMITTING.items():
+    """Make tasks in process pools join the run that submits them.
+
+    The pools are imported here, since a program may import one only inside its run.
+    """
+    for (module, name), methods in _SUBMIT_METHODS.items():
         with suppress(ImportError):  # this Python has no processes
             pool = getattr(import_module(module), name)
             for method in methods:
-                setattr(pool, method, _in_callers_run(getattr(pool, method)))
+                setattr(pool, method, _wrap_submit(getattr(pool, method)))
 
 
-def _in_callers_run(submit: Function) -> Function:
+def _wrap_submit(submit: Function) -> Function:
     @wraps(submit)
     def submit_in_run(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         if args:
-            args = (_task(pool, args[0]), *args[1:])
+            args = (_bind_task(pool, args[0]), *args[1:])
         elif "func" in kwargs:
-            kwargs["func"] = _task(pool, kwargs["func"])
+            kwargs["func"] = _bind_task(pool, kwargs["func"])
         return submit(pool, *args, **kwargs)
 
     return submit_in_run
 
 
-def _task(pool: object, function: Function) -> Function:
+def _bind_task(pool: object, function: Function) -> Function:
     if any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__):
-        return threads.bind_current_context(function)
-    context = get_current() or threads.inherited_context() or Context()
+        return bind_current_context(function)
+    context = current_context()
     if (run := find_run(context)) is None:
         return function
-    headers: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(headers, context)
     policies = run.interceptor.policies() if run.interceptor else ()
     identity = run.run_id, run.case_id, run.trial
-    return _TaskOfRun(function, headers, *identity, run.sampled, policies, _outputs())
+    return _RunTask(
+        function, to_headers(context), *identity, run.sampled, policies, _describe_outputs()
+    )
 
 
 class _Outputs(NamedTuple):
@@ -82,16 +90,16 @@ class _Outputs(NamedTuple):
     export_tier: Tier
 
 
-def _outputs() -> _Outputs | None:
+def _describe_outputs() -> _Outputs | None:
     pipeline = state.pipeline
     if pipeline is None or not (pipeline.store or pipeline.sender):
         return None
     # A worker lacks the patterns that `configure` was given, so then it keeps no payload.
-    is_alike, store = pipeline.redactor is get_default_redactor(), pipeline.store
+    same_redactor, store = pipeline.redactor is get_default_redactor(), pipeline.store
     return _Outputs(
-        (type(store), store.location, store.tier if is_alike else "meta") if store else None,
+        (type(store), store.location, store.tier if same_redactor else "meta") if store else None,
         pipeline.sender.destination if pipeline.sender else None,
-        pipeline.export_tier if is_alike else "meta",
+        pipeline.export_tier if same_redactor else "meta",
     )
 
 
@@ -104,24 +112,22 @@ class _WorkerPipeline(Pipeline):
         self.outputs = outputs
 
 
-def _record_to(outputs: _Outputs) -> None:
+def _use_outputs(outputs: _Outputs) -> None:
     """In a worker: start tracing as its caller does, unless it has outputs of its own."""
-    from spangate.tracing.config import ensure_started
-
-    ensure_started(None)
-    if (own := state.pipeline) is None:
+    lifecycle.ensure_started()
+    if (current := state.pipeline) is None:
         return
-    if isinstance(own, _WorkerPipeline):
-        if own.outputs == outputs:
+    if isinstance(current, _WorkerPipeline):
+        if current.outputs == outputs:
             return
-    elif own.sender or (own.store and own.store.location != os.devnull):
+    elif current.sender or (current.store and current.store.location != os.devnull):
         return  # a pool that the runner's agent starts at import has only the null device
     state.pipeline = _WorkerPipeline(outputs)
-    own.shutdown()
+    current.shutdown()
 
 
 @dataclass(frozen=True)
-class _TaskOfRun:
+class _RunTask:
     """A function that joins its run in whichever process it is called."""
 
     function: Function
@@ -137,14 +143,14 @@ class _TaskOfRun:
         if (forked_in := find_run(get_current())) and forked_in.run_id == self.run_id:
             return self.function(*args, **kwargs)
         if self.outputs:
-            _record_to(self.outputs)
-        scope = RunState(self.run_id, self.case_id, self.trial, sampled=self.sampled)
+            _use_outputs(self.outputs)
+        run = RunState(self.run_id, self.case_id, self.trial, sampled=self.sampled)
         if self.policies:
             from spangate.tracing.guard import build_guard
 
-            scope.interceptor = build_guard(*self.policies)
+            run.interceptor = build_guard(*self.policies)
         token = attach(
-            TraceContextTextMapPropagator().extract(self.headers, Context({RUN_KEY: scope}))
+            TraceContextTextMapPropagator().extract(self.headers, Context({RUN_KEY: run}))
         )
         try:
             return self.function(*args, **kwargs)

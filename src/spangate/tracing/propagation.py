@@ -1,4 +1,4 @@
-"""Carries the current span into other threads, which Python starts with an empty context."""
+"""Finds the current run in OpenTelemetry's context, and carries that context into threads."""
 
 from __future__ import annotations
 
@@ -9,29 +9,65 @@ from functools import cache, wraps
 from typing import Any, Final
 
 from opentelemetry.context import Context, attach, detach, get_current
-from opentelemetry.trace import get_current_span
+from opentelemetry.trace import INVALID_SPAN, get_current_span, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spangate.tracing import state
+from spangate.tracing.state import RunState
 
-_STARTED_IN: Final = "_spangate_context"  # an attribute of the thread
-# Not empty, so that the task is not taken for the work of the run that happens to be open.
+RUN_KEY: Final = "spangate.run"
+(SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
+
+_THREAD_ATTRIBUTE: Final = "_spangate_context"  # the context in which a thread was started
+# Not empty, so that a task is not attributed to whichever run happens to be open.
 _OUTSIDE_RUNS: Final = Context({"spangate.outside_runs": True})
 
 
-def inherited_context() -> Context | None:
-    """The context that started this thread, while its span lasts: a worker may outlive a run."""
-    context = threading.current_thread().__dict__.get(_STARTED_IN)
-    return context if context and get_current_span(context).is_recording() else None
+def find_run(context: Context) -> RunState | None:
+    """Return the run that a context is inside, if any."""
+    run: Any = context.get(RUN_KEY)
+    if run is None:  # `use_span` can carry one of our spans into another context
+        span: Any = context.get(SPAN_KEY)
+        run = span.run if getattr(span, "is_ours", False) is True else None
+    return run  # type: ignore[no-any-return]
+
+
+def current_context() -> Context:
+    """Return the current context or, as threads start with none, the one that started this thread.
+
+    A worker thread may outlive a run, so the inherited context counts only while its span is open.
+    """
+    if context := get_current():
+        return context
+    inherited: Context | None = threading.current_thread().__dict__.get(_THREAD_ATTRIBUTE)
+    return inherited if inherited and get_current_span(inherited).is_recording() else context
+
+
+def remote_context(traceparent: str, tracestate: str = "") -> Context:
+    """Return the current context, baggage included, under the remote span in these W3C headers."""
+    here = get_current_span().get_span_context()
+    if f"-{here.trace_id:032x}-" in traceparent:  # a propagator has read the same request
+        tracestate = tracestate or here.trace_state.to_header()
+    outside = set_span_in_context(INVALID_SPAN, Context({**get_current(), RUN_KEY: None}))
+    headers = {"traceparent": traceparent, "tracestate": tracestate}
+    return TraceContextTextMapPropagator().extract(headers, outside)
+
+
+def to_headers(context: Context) -> dict[str, str]:
+    """Return the W3C headers that put another process's spans under this context's span."""
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers, context)
+    return headers
 
 
 def bind_current_context(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function as a task for a pool's thread, which runs it under the caller's span."""
-    context = get_current() or inherited_context() or Context()
+    """Wrap a function so that a pool's thread runs it under the caller's span."""
+    context = current_context()
     if not context and state.open_runs and not (state.pipeline and state.pipeline.outer_context):
         context = _OUTSIDE_RUNS
 
     def task(*args: Any, **kwargs: Any) -> Any:
-        threading.current_thread().__dict__.pop(_STARTED_IN, None)  # a pool serves many runs
+        threading.current_thread().__dict__.pop(_THREAD_ATTRIBUTE, None)  # a pool serves many runs
         token = attach(context)
         try:
             return function(*args, **kwargs)
@@ -43,7 +79,7 @@ def bind_current_context(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def patch_threads() -> None:
-    """Only OpenTelemetry's context crosses; the application's context variables stay apart."""
+    """Make threads and thread pools inherit OpenTelemetry's context, but no other variables."""
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
     start = threading.Thread.start
 
@@ -51,14 +87,14 @@ def patch_threads() -> None:
     def submit_in_context(
         pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        if type(pool).__name__ == "InterpreterPoolExecutor":  # its tasks must pickle
+        if type(pool).__name__ == "InterpreterPoolExecutor":  # its tasks must be picklable
             return submit(pool, function, *args, **kwargs)
         return submit(pool, bind_current_context(function), *args, **kwargs)
 
     @wraps(start)
     def start_in_context(thread: threading.Thread) -> None:
-        if context := get_current() or inherited_context():
-            thread.__dict__[_STARTED_IN] = context
+        if context := current_context():
+            thread.__dict__[_THREAD_ATTRIBUTE] = context
         start(thread)
 
     ThreadPoolExecutor.submit = submit_in_context  # type: ignore[method-assign,assignment]

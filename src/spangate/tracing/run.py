@@ -1,15 +1,12 @@
-"""A run: the root span over what one agent does for one task."""
+"""`spangate.run`: the root span over what one agent does for one task."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context, get_current
-from opentelemetry.trace import INVALID_SPAN, get_current_span, set_span_in_context
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.context import Context
 
 from spangate.conventions import (
     CLAIM,
@@ -23,18 +20,18 @@ from spangate.conventions import (
     UNDONE,
 )
 from spangate.dialects.native import NATIVE_DIALECT
+from spangate.files import StrPath
 from spangate.jsonutil import dump
 from spangate.redaction import to_jsonable
 from spangate.tracing import losses, state
-from spangate.tracing import process_pools as pools
-from spangate.tracing import propagation as threads
-from spangate.tracing.interop import global_provider as providers
-from spangate.tracing.live_span import (
+from spangate.tracing.live_span import LiveSpan, SpanContextManager
+from spangate.tracing.process_pools import patch_process_pools
+from spangate.tracing.propagation import (
     RUN_KEY,
-    LiveSpan,
-    SpanContextManager,
     current_context,
     find_run,
+    remote_context,
+    to_headers,
 )
 from spangate.tracing.state import Interceptor, RunState
 from spangate.trajectory import Kind, Span
@@ -43,32 +40,32 @@ if TYPE_CHECKING:
     from spangate.suite import Suite
 
 
-def _row(kind: Kind, name: object) -> Span:
+def _new_row(kind: Kind, name: object) -> Span:
     return Span(
         "", "", kind=kind, name=str(to_jsonable(name)), dialect=NATIVE_DIALECT, scope=NATIVE_DIALECT
     )
 
 
-def _prefixed(labels: Mapping[str, Any]) -> dict[str, Any]:
+def _to_attributes(labels: Mapping[str, Any]) -> dict[str, Any]:
     return {
         PREFIX + name: to_jsonable(value) for name, value in labels.items() if value is not None
     }
 
 
-def _scope(run_id: object, case_id: object, trial: Any, **options: Any) -> RunState:
+def _new_run_state(run_id: object, case_id: object, trial: Any, **options: Any) -> RunState:
     try:
         trial = None if trial is None else int(trial)
-    except (TypeError, ValueError) as fault:
-        losses.count("trial numbers not recorded", fault)
+    except (TypeError, ValueError) as error:
+        losses.count("trial numbers not recorded", error)
         trial = None
     case = None if case_id is None else str(to_jsonable(case_id))
     return RunState(str(to_jsonable(run_id)), case, trial, **options)
 
 
-def _refuse_misspelt_guard(labels: Mapping[str, Any]) -> None:
-    """Taken for a label, it would leave the guard off without a word."""
+def _reject_misspelled_options(labels: Mapping[str, Any]) -> None:
+    """Raise for a misspelled `enforce` or `suite`, which would silently leave the guard off."""
     for name in labels.keys() - LABELS:
-        meant, value = _resembled(name), labels[name]
+        meant, value = _find_similar_option(name), labels[name]
         if meant == "suite" and isinstance(value, str | int | float | None):
             # `site="eu"` and `suite_version=2` are labels.
             meant = meant if str(value).lower().endswith((".yaml", ".yml", ".json")) else None
@@ -80,7 +77,7 @@ def _refuse_misspelt_guard(labels: Mapping[str, Any]) -> None:
 
 
 @lru_cache(maxsize=256)
-def _resembled(name: str) -> str | None:
+def _find_similar_option(name: str) -> str | None:
     from difflib import get_close_matches
 
     name, options = name.lower(), ("enforce", "suite")
@@ -88,104 +85,102 @@ def _resembled(name: str) -> str | None:
     return next(iter(close or get_close_matches(name, options, 1, cutoff=0.75)), None)
 
 
-def remote_context(traceparent: str, tracestate: str = "") -> Context:
-    """The current context, with its baggage, under the remote span that the headers name."""
-    here = get_current_span().get_span_context()
-    if f"-{here.trace_id:032x}-" in traceparent:  # a propagator has read the same request
-        tracestate = tracestate or here.trace_state.to_header()
-    outside = set_span_in_context(INVALID_SPAN, Context({**get_current(), RUN_KEY: None}))
-    headers = {"traceparent": traceparent, "tracestate": tracestate}
-    return TraceContextTextMapPropagator().extract(headers, outside)
-
-
-def _instant(row: Span, outer: Context, attributes: Mapping[str, Any]) -> None:
+def _emit_instant(row: Span, outer: Context, attributes: Mapping[str, Any]) -> None:
     if (pipeline := state.pipeline) is not None:
         span = LiveSpan(pipeline, row, outer)
-        span.inside(outer)
+        span.activate(outer)
         span.set_attributes(attributes)
         span.end()
 
 
 class RunHandle(SpanContextManager["RunHandle"]):
-    """What `with spangate.run(...) as run` gives. While tracing is off it records nothing."""
+    """Records events of a run: the value of `with spangate.run(...)`. A no-op if tracing is off."""
 
     def __init__(
-        self, scope: RunState, goal: Any, session: str | None, parent: str | None, keep: bool
+        self,
+        run_state: RunState,
+        goal: Any,
+        session: str | None,
+        parent: str | None,
+        always_sample: bool,
     ) -> None:
         super().__init__()
-        self._scope, self._goal, self._session = scope, goal, session
-        self._parent, self._keep = parent, keep
+        self._state, self._goal, self._session = run_state, goal, session
+        self._parent, self._always_sample = parent, always_sample
         self._root: LiveSpan | None = None
         self._inner = Context()
 
     @property
     def run_id(self) -> str:
-        return self._scope.run_id
+        """The id under which the run is stored."""
+        return self._state.run_id
 
     @property
     def traceparent(self) -> str | None:
         """The W3C header that puts another process's spans under this run."""
-        headers: dict[str, str] = {}
-        TraceContextTextMapPropagator().inject(headers, self._inner)
-        return headers.get("traceparent")
+        return to_headers(self._inner).get("traceparent")
 
     def __enter__(self) -> RunHandle:
         if (pipeline := state.pipeline) is None:
             return self
-        scope = self._scope
-        outer = remote_context(self._parent) if self._parent else current_context(pipeline)
-        row = _row("run", scope.case_id or "run")
+        run_state = self._state
+        outer = (
+            remote_context(self._parent)
+            if self._parent
+            else (current_context() or pipeline.outer_context)
+        )
+        row = _new_row("run", run_state.case_id or "run")
         row.session = None if self._session is None else str(to_jsonable(self._session))
         row.input_json = None if self._goal is None else dump(to_jsonable(self._goal))
-        self._root = root = LiveSpan(pipeline, row, outer, scope)
-        scope.always_sample = self._keep
-        scope.sampled = root.sampled = self._keep or providers.samples(row, outer)
-        root.set_attributes(pipeline.declared_resource | scope.labels)
-        self._inner = root.inside(outer)
-        self._enter(root, self._inner)
-        state.open_runs[scope] = self._inner
-        pools.patch_process_pools()
+        self._root = root = LiveSpan(pipeline, row, outer, run_state)
+        run_state.always_sample = self._always_sample
+        run_state.sampled = root.sampled = self._always_sample or pipeline.should_sample(row, outer)
+        root.set_attributes(pipeline.declared_resource | run_state.labels)
+        self._inner = root.activate(outer)
+        self._make_current(root, self._inner)
+        state.open_runs[run_state] = self._inner
+        patch_process_pools()
         return self
 
-    def _leave(self, span: LiveSpan, error: BaseException | None) -> None:
-        scope = self._scope
-        state.open_runs.pop(scope, None)
-        if scope.strays:
-            span.set_attribute(STRAY_CALLS, sorted(scope.strays))
-        if scope.nested_calls:
-            span.set_attribute(NESTED_CALLS, sorted(scope.nested_calls))
-        if scope.foreign_calls:  # these have no numbers of ours, by which a loss would show
-            span.set_attribute(FOREIGN_CALLS, len(scope.foreign_calls))
-        super()._leave(span, error)
+    def _end(self, span: LiveSpan, error: BaseException | None) -> None:
+        run_state = self._state
+        state.open_runs.pop(run_state, None)
+        if run_state.unattributed_calls:
+            span.set_attribute(STRAY_CALLS, sorted(run_state.unattributed_calls))
+        if run_state.nested_calls:
+            span.set_attribute(NESTED_CALLS, sorted(run_state.nested_calls))
+        if run_state.foreign_calls:
+            span.set_attribute(FOREIGN_CALLS, len(run_state.foreign_calls))
+        super()._end(span, error)
 
     def finish(self, answer: Any = None, *, success: bool | None = None) -> None:
-        """Record the final answer, and whether the agent claims success: never evidence."""
-        row = _row("finish", "finish")
+        """Record the final answer, and whether the agent claims success. A claim is no proof."""
+        row = _new_row("finish", "finish")
         row.output_json = None if answer is None else dump(to_jsonable(answer))
         if self._root is not None:  # where other back ends look for an agent's answer
             self._root.row.output_json = row.output_json
-        self._note(row, {} if success is None else {CLAIM: bool(success)})
+        self._add_step(row, {} if success is None else {CLAIM: bool(success)})
 
     def mark(self, name: str, **details: Any) -> None:
-        """Put a moment on the timeline, such as "reflection"."""
-        self._note(_row("mark", name), _prefixed(details))
+        """Add a named moment to the timeline, such as "reflection"."""
+        self._add_step(_new_row("mark", name), _to_attributes(details))
 
     def takeover(self, reason: str | None = None) -> None:
-        """A person took over from the agent."""
+        """Record that a person took over from the agent."""
         self.mark(TAKEOVER, reason=reason)
 
     def replan(self, reason: str | None = None) -> None:
-        """The agent dropped its plan for another."""
+        """Record that the agent dropped its plan for another."""
         self.mark(REPLAN, reason=reason)
 
     def label(self, **labels: Any) -> None:
         """Add labels that were not known at the start."""
         if self._root is not None:
-            self._root.set_attributes(_prefixed(labels))
+            self._root.set_attributes(_to_attributes(labels))
 
-    def _note(self, row: Span, attributes: Mapping[str, Any]) -> None:
+    def _add_step(self, row: Span, attributes: Mapping[str, Any]) -> None:
         if self._root is not None:
-            _instant(row, self._inner, attributes)
+            _emit_instant(row, self._inner, attributes)
 
 
 def run(
@@ -198,19 +193,19 @@ def run(
     traceparent: str | None = None,
     always_sample: bool = False,
     enforce: bool = False,
-    suite: Suite | str | PathLike[str] | None = None,
+    suite: Suite | StrPath | None = None,
     interceptor: Interceptor | None = None,
     **labels: Any,
 ) -> RunHandle:
-    """One attempt at one task, as a `with` block.
+    """Trace one attempt at one task, as a `with` block.
 
     Labels such as `task_type`, `model`, `prompt_version`, `tool_version`, `tenant`, `difficulty`
     and `commit` are what results are sliced by. `traceparent` puts the run under a remote span.
     With `enforce`, a call that is unapproved, or that the case in `suite` rules out, raises
     `Blocked` instead of running.
     """
-    _refuse_misspelt_guard(labels)
-    outer = find_run(get_current() or threads.inherited_context() or Context())
+    _reject_misspelled_options(labels)
+    outer = find_run(current_context())
     outer = outer if outer in state.open_runs and state.interceptor is None else None
     inherited = outer.interceptor if outer else None
     if (enforce or inherited or state.policy is not None) and state.interceptor is None:
@@ -219,20 +214,24 @@ def run(
         interceptor = build_run_guard(
             suite if enforce or not inherited else None, case_id, inherited
         )
-    scope = _scope(
+    run_state = _new_run_state(
         run_id or state.new_id(16),
         case_id,
         trial,
         interceptor=state.interceptor or interceptor,
-        labels=_prefixed(labels),
+        labels=_to_attributes(labels),
         outer=outer,
     )
-    return RunHandle(scope, goal, session, traceparent, always_sample or bool(state.interceptor))
+    return RunHandle(
+        run_state, goal, session, traceparent, always_sample or bool(state.interceptor)
+    )
 
 
 def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:
-    """Record later, from any process, what became of a run: `undone` if the user undid its work."""
-    attributes = _prefixed(details) | ({} if undone is None else {UNDONE: bool(undone)})
-    _instant(
-        _row("feedback", "feedback"), Context({RUN_KEY: _scope(run_id, None, None)}), attributes
+    """Record what became of a run, from any process. Set `undone` if the user undid its work."""
+    attributes = _to_attributes(details) | ({} if undone is None else {UNDONE: bool(undone)})
+    _emit_instant(
+        _new_row("feedback", "feedback"),
+        Context({RUN_KEY: _new_run_state(run_id, None, None)}),
+        attributes,
     )

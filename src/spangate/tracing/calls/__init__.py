@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Records one decorated call: its arguments, result, outcome and streamed chunks."""

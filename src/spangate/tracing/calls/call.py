@@ -1,4 +1,4 @@
-"""A step while it runs: what it was given, what it gave back and what that means."""
+"""A running step: records its input and result, and reads the outcome from them."""
 
 from __future__ import annotations
 
@@ -18,21 +18,22 @@ from spangate.outcomes import DeclaredVerdict, read_approval, read_declared_verd
 from spangate.redaction import to_jsonable
 from spangate.redaction.payloads import serialize_payload
 from spangate.tracing import losses, state
-from spangate.tracing.calls.resource_names import FileVersion, locate_resource, read_file_version
+from spangate.tracing.calls.resource_names import locate_resource, read_file_version
 from spangate.tracing.calls.signatures import Signature
-from spangate.tracing.live_span import LiveSpan, current_context
-from spangate.tracing.state import StubbedResult
+from spangate.tracing.live_span import LiveSpan
+from spangate.tracing.propagation import current_context
+from spangate.tracing.state import FileVersion, StubbedResult
 from spangate.trajectory import Span
 
 if TYPE_CHECKING:
     from spangate.tracing.output.pipeline import Pipeline
 
-_MAX_YIELDED_ITEMS: Final = 1000  # kept of a generator's, since it may never end
+_MAX_YIELDED_ITEMS: Final = 1000  # a generator may never end
 
 
 @dataclass(frozen=True)
 class StepSpec:
-    """What a decorator was told, from which each call starts."""
+    """A decorator's options, as the template from which each call starts."""
 
     template: Span
     call_type: type[Call]
@@ -40,23 +41,24 @@ class StepSpec:
     signature: Signature | None = None
 
     def for_function(self, name: str, signature: Signature) -> StepSpec:
+        """Return this spec bound to a decorated function."""
         template = structs.replace(self.template, name=self.template.name or name)
         return replace(self, template=template, signature=signature)
 
     def start(self, pipeline: Pipeline) -> tuple[Call, Context]:
-        """A running step, and the context for its code."""
-        outer = current_context(pipeline)
+        """Start a call, and return it with the context for its code."""
+        outer = current_context() or pipeline.outer_context
         if not outer and len(open_runs := state.open_runs.copy()) == 1:
-            # A worker that is older than the run has no context, and only one run to work for.
+            # A worker thread started before the run has no context, but can only work for it.
             ((run, inside),) = open_runs.items()
             outer = outer if run.thread == get_ident() else inside
         call = self.call_type(pipeline, structs.replace(self.template), outer)
         call.spec = self
-        return call, call.inside(outer)
+        return call, call.activate(outer)
 
 
 class StepHandle(trace.NonRecordingSpan):
-    """What `with spangate.tool(...) as step` gives. While tracing is off it does nothing."""
+    """Records details of a step, in `with spangate.tool(...)`. A no-op if tracing is off."""
 
     def set_input(self, value: Any) -> None:
         """Record what the step was given; for a tool, its arguments by name."""
@@ -76,10 +78,12 @@ class StepHandle(trace.NonRecordingSpan):
         model: str | None = None,
         retries: int | None = None,
     ) -> None:
-        """Record what no response tells. Input includes cached tokens, and output reasoning."""
+        """Record usage that the response lacks. Input includes cached tokens, output reasoning."""
 
 
 class Call(LiveSpan, StepHandle):
+    """A step while it runs. Subclasses add what is particular to tools, models and verdicts."""
+
     spec: StepSpec
     _items: list[Json] | None = None  # what a generator has yielded
 
@@ -87,43 +91,46 @@ class Call(LiveSpan, StepHandle):
         return f"<{self.row.kind} step {self.row.span_id}>"
 
     def set_input(self, value: Any) -> None:
+        """Record the input, counting a loss if it cannot be serialized."""
         try:
             if self.row.risk == "high" or self.row.kind == "approval":
-                value = to_jsonable(value, identify=True)  # a yes to one table is none to another
+                value = to_jsonable(value, identify=True)  # an approval is for one object only
             value, self.row.input_json = serialize_payload(value)
             self.read_input(value)
-        except Exception as fault:
-            losses.count("inputs not recorded", fault)
+        except Exception as error:
+            losses.count("inputs not recorded", error)
 
     def set_output(self, result: Any) -> None:
+        """Record the result and read the outcome from it, counting a loss if that fails."""
         try:
             value, self.row.output_json = serialize_payload(result)
             self.read_output(result, value)
-        except Exception as fault:
-            losses.count("outputs not recorded", fault)
+        except Exception as error:
+            losses.count("outputs not recorded", error)
 
     def set_usage(self, **usage: Any) -> None:
+        """Record the usage figures that are not None."""
         for field, value in usage.items():
             convert = str if field == "model" else float if field == "cost_usd" else int
             try:
                 if value is not None:
                     setattr(self.row, field, convert(value))
-            except Exception as fault:
-                losses.count("usage figures not recorded", fault)
+            except Exception as error:
+                losses.count("usage figures not recorded", error)
 
     def read_input(self, value: Json) -> None:
-        """Take from the plain input what this kind of step needs."""
+        """Read what this kind of step needs from its input, given as a JSON value."""
 
     def read_output(self, result: Any, value: Json) -> None:
-        """The same for its result, of which `value` is the plain form."""
+        """Read what this kind of step needs from its result; `value` is that as a JSON value."""
 
     def begin(self) -> StubbedResult | None:
-        """Just before the step's code. This raises only what the run's interceptor does."""
+        """Consult the run's interceptor just before the step's code. Raises only what that does."""
         row, run = self.row, self.run
         if run not in state.open_runs and state.open_runs and row.kind == "tool":
-            self._ask_open_runs()
+            self._consult_open_runs()
         if run is None:
-            return None if state.outer_guard is None else state.outer_guard.before(row)
+            return None if state.process_guard is None else state.process_guard.before(row)
         outer = run.outer
         while outer is not None and row.kind == "tool":
             outer.nested_calls.add(row.name)
@@ -132,28 +139,29 @@ class Call(LiveSpan, StepHandle):
             row.retries = failure[1] if failure[0] == hash(row.input_text) else 0
         return None if run.interceptor is None else run.interceptor.before(row)
 
-    def _ask_open_runs(self) -> None:
-        """Nothing says which of them this call is for, so each may stop it, and none is whole."""
-        has_own_guard = bool(self.run.interceptor if self.run else state.outer_guard)
+    def _consult_open_runs(self) -> None:
+        """Let each open run block a call that may be for any of them, and mark them incomplete."""
+        has_own_guard = bool(self.run.interceptor if self.run else state.process_guard)
         run_id = self.run and self.run.run_id
         others = [run for run in list(state.open_runs) if run.run_id != run_id]
         for run in others if self.parent is None else ():
-            run.strays.add(self.row.name)
+            run.unattributed_calls.add(self.row.name)
         for run in others:
             try:
                 if run.interceptor is not None:
                     run.interceptor.before_unattributed(self.row, has_own_guard=has_own_guard)
             except Blocked:
-                run.strays.add(self.row.name)
+                run.unattributed_calls.add(self.row.name)
                 raise
 
-    def returned(self, result: Any) -> Any:
+    def end_with_result(self, result: Any) -> Any:
         """End with a result, and return what the caller gets."""
         self.set_output(result)
         self.end()
         return result
 
-    def yielded(self, item: Any) -> None:
+    def add_item(self, item: Any) -> None:
+        """Record an item that a generator or stream has yielded."""
         if self._items is None:
             self._items = []
         if len(self._items) < _MAX_YIELDED_ITEMS:
@@ -161,13 +169,14 @@ class Call(LiveSpan, StepHandle):
         else:
             self.row.output_cut = True
 
-    def exhausted(self, result: Any) -> None:
+    def end_generator(self, result: Any) -> None:
         """End a generator. Its output is what it returned or, without that, what it yielded."""
         if result is not None:
             self.set_output(result)
         self.end()
 
     def end(self, end_time: int | None = None) -> None:
+        """End the step, and keep count of its consecutive failures."""
         row, run = self.row, self.run
         if self._items is not None and row.output_json is None:
             row.output_json = dump(self._items)
@@ -176,16 +185,19 @@ class Call(LiveSpan, StepHandle):
                 run.failures[row.name] = hash(row.input_text), (row.retries or 0) + 1
             elif run.failures:
                 run.failures.pop(row.name, None)
-        elif state.outer_guard is not None and not self._ended:
-            state.outer_guard.ended(row)
+        elif state.process_guard is not None and not self._ended:
+            state.process_guard.ended(row)
         LiveSpan.end(self, end_time)
 
 
 class ToolCall(Call):
-    _path: Path | None = None  # where its resource lies, if that is a local file
+    """A running tool call, which also tracks the local file that it reads or writes."""
+
+    _path: Path | None = None  # its resource, if that is a local file
     _version: FileVersion = None  # of that file, before the call
 
     def read_input(self, value: Json) -> None:
+        """Record the argument schema and the resource, and whether that file is stale."""
         row, argument, signature = self.row, self.spec.resource_argument, self.spec.signature
         row.cleared_patterns = ()  # a block may set its input after the guard has looked
         if signature is not None:
@@ -200,9 +212,10 @@ class ToolCall(Call):
         if self._path is not None:
             self._version = read_file_version(self._path)
             if self.run is not None and row.writes:
-                row.stale = self.run.seen.pop(self._path, self._version) != self._version
+                row.stale = self.run.file_versions.pop(self._path, self._version) != self._version
 
     def read_output(self, result: Any, value: Json) -> None:
+        """Decide the outcome from the result."""
         row = self.row
         if row.ok is False and row.result_clean is None:
             return  # its status has been set to an error
@@ -212,14 +225,16 @@ class ToolCall(Call):
             flag = False  # whatever the file says, reading it worked
         record_result(row, value, flag)
 
-    def raised(self, error: BaseException) -> None:
+    def end_with_error(self, error: BaseException) -> None:
+        """End with an exception. A write or check that was abandoned has an unknown outcome."""
         if isinstance(error, GeneratorExit) and (self.row.writes or self.row.checks):
             # Its consumer stopped it half-way, so the work may not have been done.
             self.row.output_json = dump(self._items or [])
             self.row.ok, self.row.result_clean = None, False
-        super().raised(error)
+        super().end_with_error(error)
 
     def end(self, end_time: int | None = None) -> None:
+        """End the call, and record what it did to its file."""
         row, path, version = self.row, self._path, self._version
         if self._items and row.output_json is None and row.ok is not False:
             self.read_output(None, self._items[-1])  # a generator reports at its end
@@ -230,9 +245,9 @@ class ToolCall(Call):
             row.created = None if version is None else self._version is None
         if self.run is not None:
             if path is not None and (row.writes or row.ok or version is None):
-                self.run.seen[path] = version
+                self.run.file_versions[path] = version
             elif row.writes:
-                self.run.seen.clear()  # the agent's own write, to files that it did not name
+                self.run.file_versions.clear()  # it may have written to any of them
         Call.end(self, end_time)
 
 
@@ -241,7 +256,10 @@ def _is_whole_file(result: Json, size: int) -> bool:
 
 
 class VerifierCall(Call):
+    """A running verifier."""
+
     def read_output(self, result: Any, value: Json) -> None:
+        """Read whether the verifier passed."""
         self._decide(read_declared_verdict(value))
 
     def _decide(self, verdict: DeclaredVerdict) -> None:
@@ -250,5 +268,8 @@ class VerifierCall(Call):
 
 
 class ApprovalCall(VerifierCall):
+    """A running request for approval."""
+
     def read_output(self, result: Any, value: Json) -> None:
+        """Read whether the approval was granted."""
         self._decide(read_approval(value, self.row.input))

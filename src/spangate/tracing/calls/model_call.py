@@ -1,11 +1,11 @@
-"""A model call: its messages in GenAI form, and its usage."""
+"""Records a model call's messages in GenAI form, and its usage."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from typing import Any
 
-from spangate.dialects import model_messages as exchange
+from spangate.dialects import model_messages
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_response
@@ -18,21 +18,24 @@ from spangate.tracing.calls.stream_proxy import proxy_stream
 
 
 class ModelCall(Call):
-    _assembly: StreamAccumulator | None = None
+    """A running model call, streamed or not."""
+
+    _chunks: StreamAccumulator | None = None
 
     def set_input(self, value: Any) -> None:
-        # Messages are read where they lie, which spares copying the whole history on every call.
-        with suppress(Exception):  # the general way counts what it loses
+        """Record the messages, reading them in place to avoid copying the history on each call."""
+        with suppress(Exception):  # the general path below counts losses
             if type(value) in (dict, list) and self._read_messages(value):
                 return
         self.row.history = None
         super().set_input(value)
 
     def read_input(self, value: Json) -> None:
+        """Record the messages among the arguments."""
         self._read_messages(value)
 
     def _read_messages(self, value: Any) -> bool:
-        """Take the messages among a call's arguments, after its system prompt, if there are any."""
+        """Record the system prompt and messages in the arguments; return whether there were any."""
         arguments = value if isinstance(value, dict) else {"messages": value}
         self.row.model = self.row.model or as_name(to_jsonable(arguments.get("model")))
         prompt = get_first(arguments, "messages", "contents", "input", "prompt")
@@ -41,36 +44,40 @@ class ModelCall(Call):
         elif prompt is None or type(prompt) in (list, dict, int, float, bool):
             lists = [each for each in (prompt, *arguments.values()) if type(each) is list]
         else:
-            return False  # its plain form may be a list or a string
+            return False  # its JSON form may be a list or a string
         system = to_jsonable(get_first(arguments, "system", "instructions")) or as_dict(
             to_jsonable(arguments.get("config"))
         ).get("system_instruction")
         opening = [{"role": "system", "content": system}] if system else []
-        return any(exchange.set_messages(self.row, items, opening) for items in lists)
+        return any(model_messages.set_messages(self.row, items, opening) for items in lists)
 
     def read_output(self, result: Any, value: Json) -> None:
+        """Record the usage and messages of a response."""
         if isinstance(value, dict):
             read_response(self.row, value)
         messages = to_genai(
             {"role": "assistant", "content": value} if type(value) is str else value
         )
         if messages:
-            exchange.set_output(self.row, dump(messages))
+            model_messages.set_output(self.row, dump(messages))
 
-    def returned(self, result: Any) -> Any:
+    def end_with_result(self, result: Any) -> Any:
+        """End with a response or, for a stream, return a proxy that ends the call later."""
         stream = proxy_stream(self, result)
-        return super().returned(result) if stream is None else stream
+        return super().end_with_result(result) if stream is None else stream
 
-    def yielded(self, item: Any) -> None:
-        self._assembly = self._assembly or StreamAccumulator()
+    def add_item(self, item: Any) -> None:
+        """Record a chunk of a stream."""
+        self._chunks = self._chunks or StreamAccumulator()
         try:
-            if not self._assembly.add(to_jsonable(item)):
-                super().yielded(item)
-        except Exception as fault:
-            losses.count("stream chunks not recorded", fault)
+            if not self._chunks.add(to_jsonable(item)):
+                super().add_item(item)
+        except Exception as error:
+            losses.count("stream chunks not recorded", error)
 
     def end(self, end_time: int | None = None) -> None:
-        assembly, self._assembly = self._assembly, None
-        if assembly and self.row.output_json is None and (response := assembly.response()):
+        """End the call, with the response that its chunks add up to."""
+        chunks, self._chunks = self._chunks, None
+        if chunks and self.row.output_json is None and (response := chunks.response()):
             self.set_output(response)
         super().end(end_time)

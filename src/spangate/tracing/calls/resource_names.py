@@ -1,4 +1,4 @@
-"""Gives the thing that a tool reads or writes one name, however the call spelled it."""
+"""Normalizes the name of what a tool reads or writes, however the call spelled it."""
 
 from __future__ import annotations
 
@@ -6,30 +6,30 @@ import os
 import re
 import stat
 from pathlib import Path
-from typing import Final, TypeAlias
+from typing import Final
 
 from spangate.jsonutil import Json, as_text, dump
+from spangate.tracing.state import FileVersion
 
 _URL: Final = re.compile(r"[A-Za-z][\w+.-]+:")  # a drive has one letter
 _PATH_ARGUMENT: Final = re.compile(r"path|file|dir|folder", re.IGNORECASE)
 _MAX_PATH_CHARS: Final = 4096
 
-FileVersion: TypeAlias = tuple[int, int] | None  # a file's time of change and size; None if absent
-
 
 def read_file_version(path: Path) -> FileVersion:
+    """Return a file's modification time and size, or None if it does not exist."""
     try:
         status = path.stat()
     except (OSError, ValueError):
         return None
-    # A folder changes with everything that is put into it.
+    # A folder's time changes with every file added to it, which does not make it stale.
     return (0, 0) if stat.S_ISDIR(status.st_mode) else (status.st_mtime_ns, status.st_size)
 
 
 def locate_resource(argument: str, value: Json, folder: str | None) -> tuple[str, Path | None]:
-    """The resource's name, and its place if it may be a local file.
+    """Return a resource's name, and its path if it may be a local file.
 
-    A path has `..` and links resolved, and is relative to `folder` where it lies inside.
+    A path has `..` and links resolved, and is relative to `folder` if it is inside that.
     Several resources are named by a JSON list.
     """
     if isinstance(value, list) and value:

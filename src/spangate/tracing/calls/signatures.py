@@ -1,4 +1,4 @@
-"""Names a call's arguments, and describes a function's as a JSON Schema."""
+"""Binds a call's arguments to their names, and describes a function's as a JSON Schema."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import msgspec
 
 from spangate.jsonutil import Json, dump
 
-# Frameworks pass these themselves, so they are none of the model's arguments.
+# Frameworks pass these themselves, so they are not the model's arguments.
 _CONTEXT_TYPES: Final = (
     "RunContext",
     "ToolContext",
@@ -40,6 +40,8 @@ def _is_injected(parameter: inspect.Parameter, position: int) -> bool:
 
 
 class Signature:
+    """A traced function's parameters, without those that a framework injects."""
+
     def __init__(self, function: Callable[..., Any], *, with_defaults: bool = False) -> None:
         self._function = function
         try:
@@ -59,14 +61,16 @@ class Signature:
         self._defaults = {p.name: p.default for p in optional} if with_defaults else {}
 
     def accepts(self, name: str) -> bool:
+        """Return whether the function takes an argument of this name."""
         return name in self._named or not self._closed
 
     def default(self, name: str) -> Any:
+        """Return a parameter's default, or None if it has none."""
         parameter = self._named.get(name)
         return None if not parameter or parameter.default is parameter.empty else parameter.default
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """What the caller passed, by name. The model did not choose the defaults."""
+        """Return the arguments by name. Defaults are left out unless `with_defaults` was set."""
         named = dict(zip(self._positional, args), **kwargs)  # noqa: B905 - `strict` costs time
         if len(args) > len(self._positional):
             named[self._rest] = args[len(self._positional) :]
@@ -76,7 +80,7 @@ class Signature:
 
     @cached_property
     def schema_json(self) -> str:
-        """Worked out at the first call, when the names in annotations have been defined."""
+        """The arguments' JSON Schema, built at the first call so that annotations can resolve."""
         names = getattr(inspect.unwrap(self._function), "__globals__", {})
         schema = {
             "type": "object",
@@ -87,7 +91,7 @@ class Signature:
 
 
 def _schema(parameter: inspect.Parameter, names: dict[str, Any]) -> Json:
-    """Anything is allowed where the annotation is missing or has no plain JSON form."""
+    """Return a parameter's schema, which allows anything if it has no JSON-like annotation."""
     annotation = parameter.annotation
     if annotation is not parameter.empty:
         with suppress(Exception):

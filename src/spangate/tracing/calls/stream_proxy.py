@@ -20,7 +20,7 @@ _SNAPSHOTS: Final = (
 
 
 def proxy_stream(call: Call, result: Any) -> Any | None:
-    """A stand-in for `result` that ends the call when it is used up. None if it is no stream."""
+    """Return a proxy that ends the call when the stream ends, or None if `result` is no stream."""
     kind = type(result)
     manager = kind.__name__.endswith("StreamManager")
     sync = hasattr(kind, "__enter__" if manager else "__next__") and not issubclass(kind, IOBase)
@@ -30,7 +30,7 @@ def proxy_stream(call: Call, result: Any) -> Any | None:
 
 
 class _StreamProxy:
-    """Passes for the stream, to `isinstance` too, and forwards all that it does not watch."""
+    """Behaves like the stream, for `isinstance` too, and forwards what it does not record."""
 
     __slots__ = ("__weakref__", "_call", "_helper", "_source")
 
@@ -48,9 +48,9 @@ class _StreamProxy:
         if name in ("close", "aclose"):
             return partial(self._close, member)
         if name in ("send", "throw"):
-            return partial(self._take, member)
+            return partial(self._advance, member)
         if name in ("asend", "athrow"):
-            return lambda *args: self._take_async(member(*args))
+            return lambda *args: self._advance_async(member(*args))
         return member
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -66,43 +66,43 @@ class _StreamProxy:
         self._end()
         return close()
 
-    def _take(self, resume: Callable[..., Any], *args: Any, chunk: bool = True) -> Any:
+    def _advance(self, resume: Callable[..., Any], *args: Any, chunk: bool = True) -> Any:
         try:
-            taken = resume(*args)
+            value = resume(*args)
         except BaseException as error:
             self._end(error)
             raise
-        return self._took(taken, chunk)
+        return self._record(value, chunk)
 
-    async def _take_async(self, pending: Awaitable[Any], *, chunk: bool = True) -> Any:
+    async def _advance_async(self, pending: Awaitable[Any], *, chunk: bool = True) -> Any:
         try:
-            taken = await pending
+            value = await pending
         except BaseException as error:
             self._end(error)
             raise
-        return self._took(taken, chunk)
+        return self._record(value, chunk)
 
-    def _took(self, taken: Any, chunk: bool) -> Any:
-        """A chunk, or else what entering the stream gave."""
+    def _record(self, value: Any, chunk: bool) -> Any:
+        """Record a chunk, or else the value that entering the stream gave, and return it."""
         if chunk:
-            self._call.yielded(taken)
-        elif taken is self._source:
+            self._call.add_item(value)
+        elif value is self._source:
             return self
         else:
-            object.__setattr__(self, "_helper", taken)
-        return taken
+            object.__setattr__(self, "_helper", value)
+        return value
 
     def _end(self, error: BaseException | None = None) -> None:
         if not self._call.is_recording():
             return
         for snapshot in _SNAPSHOTS:
-            with suppress(Exception):  # it is another client's, or no event has come
+            with suppress(Exception):  # it is another client's, or no event has arrived
                 if (response := snapshot(self._helper)) is not None:
                     self._call.set_output(response)
         if error is None or isinstance(error, StopIteration | StopAsyncIteration):
             self._call.end()
         else:
-            self._call.raised(error)
+            self._call.end_with_error(error)
 
 
 class _Stream(_StreamProxy):
@@ -112,10 +112,10 @@ class _Stream(_StreamProxy):
         return self
 
     def __next__(self) -> Any:
-        return self._take(self._source.__next__)
+        return self._advance(self._source.__next__)
 
     def __enter__(self) -> Any:
-        return self._take(self._source.__enter__, chunk=False)
+        return self._advance(self._source.__enter__, chunk=False)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         self._end(error)
@@ -129,10 +129,10 @@ class _AsyncStream(_StreamProxy):
         return self
 
     def __anext__(self) -> Awaitable[Any]:
-        return self._take_async(self._source.__anext__())
+        return self._advance_async(self._source.__anext__())
 
     def __aenter__(self) -> Awaitable[Any]:
-        return self._take_async(self._source.__aenter__(), chunk=False)
+        return self._advance_async(self._source.__aenter__(), chunk=False)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         self._end(error)

@@ -1,4 +1,4 @@
-"""Wraps a function, coroutine function or generator function in one of its own kind."""
+"""Wraps a function, coroutine function or generator function in a traced one of the same kind."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ Function = Callable[..., Any]
 
 
 def wrap(function: Function, spec: StepSpec, signature: Signature) -> Function:
+    """Return a wrapper that traces each call of the function as a step."""
     body = function if inspect.isroutine(function) else type(function).__call__
     wrapper = _wrap_function
     for is_kind, wrapper_of_kind in (
@@ -32,10 +33,10 @@ def wrap(function: Function, spec: StepSpec, signature: Signature) -> Function:
     return wraps(function)(wrapper(function, spec, signature))
 
 
-def _deliver(call: Call, result: Any) -> Any:
+def _end_call(call: Call, result: Any) -> Any:
     if call.run is not None and call.run.interceptor is not None:
         result = call.run.interceptor.returned(call.row, result)
-    return call.returned(result)
+    return call.end_with_result(result)
 
 
 def _wrap_function(function: Function, spec: StepSpec, signature: Signature) -> Function:
@@ -46,15 +47,15 @@ def _wrap_function(function: Function, spec: StepSpec, signature: Signature) -> 
         call.set_input(signature.arguments(args, kwargs))
         token = attach(context)
         try:
-            supplied = call.begin()
+            stub = call.begin()
             if call.run is not None and call.run.interceptor is not None:
                 args, kwargs = call.run.interceptor.arguments(call.row, args, kwargs)
-            result = function(*args, **kwargs) if supplied is None else supplied.result
+            result = function(*args, **kwargs) if stub is None else stub.result
             if type(result) is CoroutineType:  # an async function behind a plain wrapper
-                return _awaited(call, context, result)
-            return _deliver(call, result)
+                return _await_in_span(call, context, result)
+            return _end_call(call, result)
         except BaseException as error:
-            call.raised(error)
+            call.end_with_error(error)
             raise
         finally:
             detach(token)
@@ -62,14 +63,14 @@ def _wrap_function(function: Function, spec: StepSpec, signature: Signature) -> 
     return traced
 
 
-async def _awaited(call: Call, context: Context, pending: Awaitable[Any]) -> Any:
+async def _await_in_span(call: Call, context: Context, pending: Awaitable[Any]) -> Any:
     token, abandoned = attach(context), False
     try:
-        return _deliver(call, await pending)
+        return _end_call(call, await pending)
     except BaseException as error:
         # The garbage collector closes a coroutine in whatever context it finds itself.
         abandoned = isinstance(error, GeneratorExit) and get_current() is not context
-        call.raised(error)
+        call.end_with_error(error)
         raise
     finally:
         if not abandoned:
@@ -78,17 +79,17 @@ async def _awaited(call: Call, context: Context, pending: Awaitable[Any]) -> Any
 
 def _wrap_coroutine(function: Function, spec: StepSpec, signature: Signature) -> Function:
     async def body(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        supplied = call.begin()
+        stub = call.begin()
         if call.run is not None and call.run.interceptor is not None:
             args, kwargs = call.run.interceptor.arguments(call.row, args, kwargs)
-        return await function(*args, **kwargs) if supplied is None else supplied.result
+        return await function(*args, **kwargs) if stub is None else stub.result
 
     async def traced(*args: Any, **kwargs: Any) -> Any:
         if (pipeline := state.pipeline) is None:
             return await function(*args, **kwargs)
         call, context = spec.start(pipeline)
         call.set_input(signature.arguments(args, kwargs))
-        return await _awaited(call, context, body(call, args, kwargs))
+        return await _await_in_span(call, context, body(call, args, kwargs))
 
     return traced
 
@@ -107,9 +108,9 @@ class _GeneratorContext:
         self._inner = get_current()  # the body may have yielded inside a span of its own
         attach(self._outer)
         if isinstance(error, StopIteration | StopAsyncIteration):
-            self._call.exhausted(getattr(error, "value", None))
+            self._call.end_generator(getattr(error, "value", None))
         elif error is not None:
-            self._call.raised(error)
+            self._call.end_with_error(error)
 
 
 def _wrap_generator(function: Function, spec: StepSpec, signature: Signature) -> Function:
@@ -118,18 +119,18 @@ def _wrap_generator(function: Function, spec: StepSpec, signature: Signature) ->
             return (yield from function(*args, **kwargs))
         call, context = spec.start(pipeline)
         call.set_input(signature.arguments(args, kwargs))
-        turns = _GeneratorContext(call, context)
-        with turns:
-            supplied = call.begin()
-            source = function(*args, **kwargs) if supplied is None else _each(supplied.result)
+        in_span = _GeneratorContext(call, context)
+        with in_span:
+            stub = call.begin()
+            source = function(*args, **kwargs) if stub is None else _iterate(stub.result)
         resume, sent = source.send, None
         while True:
             try:
-                with turns:
+                with in_span:
                     item = resume(sent)
             except StopIteration as stop:
                 return stop.value
-            call.yielded(item)
+            call.add_item(item)
             try:
                 resume, sent = source.send, (yield item)
             except BaseException as error:  # `close` too: it throws GeneratorExit
@@ -141,23 +142,23 @@ def _wrap_generator(function: Function, spec: StepSpec, signature: Signature) ->
 def _wrap_async_generator(function: Function, spec: StepSpec, signature: Signature) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = None
-        turns: Any = nullcontext()
+        in_span: Any = nullcontext()
         if (pipeline := state.pipeline) is not None:
             call, context = spec.start(pipeline)
             call.set_input(signature.arguments(args, kwargs))
-            turns = _GeneratorContext(call, context)
-        with turns:
-            supplied = call and call.begin()
-            source = _each_async(supplied.result) if supplied else function(*args, **kwargs)
+            in_span = _GeneratorContext(call, context)
+        with in_span:
+            stub = call and call.begin()
+            source = _iterate_async(stub.result) if stub else function(*args, **kwargs)
         step = _first_step(source)
         while True:
             try:
-                with turns:
+                with in_span:
                     item = await step
             except StopAsyncIteration:
                 return
             if call is not None:
-                call.yielded(item)
+                call.add_item(item)
             try:
                 step = source.asend((yield item))
             except BaseException as error:
@@ -167,7 +168,7 @@ def _wrap_async_generator(function: Function, spec: StepSpec, signature: Signatu
 
 
 def _first_step(source: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Start a generator unknown to the event loop, which would close it beside its wrapper."""
+    """Start a generator hidden from the event loop, which would close it along with its wrapper."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
     try:
@@ -176,10 +177,10 @@ def _first_step(source: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def _each(items: Any) -> Generator[Any, Any, None]:
+def _iterate(items: Any) -> Generator[Any, Any, None]:
     yield from items
 
 
-async def _each_async(items: Any) -> AsyncGenerator[Any, Any]:
+async def _iterate_async(items: Any) -> AsyncGenerator[Any, Any]:
     for item in items:
         yield item

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Exchanges spans with the application's own OpenTelemetry set-up and its frameworks."""

@@ -2,67 +2,71 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Literal
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from spangate.files import StrPath
 from spangate.redaction import Redactor, get_default_redactor
-from spangate.tracing import config as setup
-from spangate.tracing import losses, state
+from spangate.tracing import lifecycle, losses, state
 from spangate.tracing.interop.foreign_spans import is_first_sighting, is_ours, to_row
-from spangate.tracing.interop.sampling import StoresSpans, keep_runs_whole
+from spangate.tracing.interop.sampling import StoringExporter, keep_runs_whole
 from spangate.tracing.interop.sdk_spans import redact_sdk_span
-from spangate.tracing.output.store_writer import StoreWriter, Tier, seal_all
+from spangate.tracing.output.store_writer import StoreWriter, Tier, seal_all, validate_tier
 
 
-def _current(redactor: Redactor | None) -> Redactor:
-    """`configure` may come later, with the user's patterns."""
+def _choose_redactor(redactor: Redactor | None) -> Redactor:
+    """Look the redactor up at each export, since `configure` may add patterns later."""
     return redactor or (state.pipeline.redactor if state.pipeline else get_default_redactor())
 
 
-class ParquetSpanExporter(SpanExporter, StoresSpans):
+class ParquetSpanExporter(SpanExporter, StoringExporter):
     """Redacts spans of any instrumentation and writes them to a store.
 
-    Making one also switches the decorators on, so `configure` is optional beside it.
+    Creating one also switches the decorators on, so `configure` is then optional.
     """
 
     def __init__(
         self,
-        store: str | os.PathLike[str],
+        store: StrPath,
         *,
         payloads: Tier = "full",
         redactor: Redactor | None = None,
     ) -> None:
-        self._writer = StoreWriter(store, setup.validate_tier("payloads", payloads))
+        self._writer = StoreWriter(store, validate_tier("payloads", payloads))
         self._redactor = redactor
-        setup.ensure_started(redactor)
+        lifecycle.ensure_started(redactor)
         keep_runs_whole()
 
-    def _shared(self) -> StoreWriter | None:
-        """The configured store, if it is this one. Our own spans are in it already."""
+    def _configured_writer(self) -> StoreWriter | None:
+        """Return `configure`'s writer if it is for this store, which then has our spans already."""
         configured = state.pipeline.store if state.pipeline else None
         return configured if configured and configured.location == self._writer.location else None
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        shared, stored = self._shared(), True
+        """Redact and store spans."""
+        shared, stored = self._configured_writer(), True
         for span in spans:
             try:
                 if shared is None or (not is_ours(span) and is_first_sighting(span)):
-                    stored &= (shared or self._writer).add(to_row(span, _current(self._redactor)))
-            except Exception as fault:
-                losses.count("spans not stored", fault)
+                    stored &= (shared or self._writer).add(
+                        to_row(span, _choose_redactor(self._redactor))
+                    )
+            except Exception as error:
+                losses.count("spans not stored", error)
                 stored = False
         return SpanExportResult.SUCCESS if stored else SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Convert the stored spans to Parquet."""
         return seal_all()
 
     def shutdown(self) -> None:
+        """Seal the store's journal, waiting only briefly."""
         self._writer.close()
-        if shared := self._shared():
+        if shared := self._configured_writer():
             shared.close()
 
 
@@ -80,21 +84,24 @@ class RedactingSpanExporter(SpanExporter):
         redactor: Redactor | None = None,
     ) -> None:
         self.wrapped = exporter
-        self._cut = setup.validate_tier("payloads", payloads, ("summary", "full")) == "summary"
+        self._cut = validate_tier("payloads", payloads, ("summary", "full")) == "summary"
         self._redactor = redactor
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Pass redacted copies to the wrapped exporter, dropping any that cannot be redacted."""
         clean = []
         for span in spans:
             try:
                 cut = self._cut and not is_ours(span)  # ours are summaries already
-                clean.append(redact_sdk_span(span, _current(self._redactor), cut=cut))
-            except Exception as fault:
-                losses.count("spans not redacted, so not exported", fault)
+                clean.append(redact_sdk_span(span, _choose_redactor(self._redactor), cut=cut))
+            except Exception as error:
+                losses.count("spans not redacted, so not exported", error)
         return self.wrapped.export(clean)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Flush the wrapped exporter."""
         return self.wrapped.force_flush(timeout_millis) is not False
 
     def shutdown(self) -> None:
+        """Shut the wrapped exporter down."""
         self.wrapped.shutdown()

@@ -1,54 +1,63 @@
-"""Joins the application's tracer provider, whenever that is set, and stands in until it is.
+"""Attaches to the application's global tracer provider, whenever the application sets it.
 
-OpenTelemetry lets the global provider be set once. Using up that turn would make the
-application's own set-up fail, so the stand-in goes in by the back door and gives way later.
-The SDK is imported only when there is a provider or a foreign span.
+OpenTelemetry lets the global provider be set only once. If we used that call, the application's
+own set-up would fail, so until then we install a placeholder that the application can replace.
+The OpenTelemetry SDK is imported only once there is a provider or another library's span.
 """
 
 from __future__ import annotations
 
-import os
+import logging
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
 
-from spangate.dialects.native import to_span_name
-from spangate.tracing import losses
-from spangate.tracing import otel_internals as internals
-from spangate.trajectory import Span
+from spangate.tracing import losses, otel_internals
+from spangate.tracing.output.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
-    from spangate.tracing.output.application_provider import ApplicationProvider
+_attached: object = None  # the provider that `Pipeline.application` stands for
 
-application: ApplicationProvider | None = None
-_joined: object = None
-_sampler_is_set = False
+
+def __getattr__(name: str) -> Any:  # TEMP
+    if name == "application":
+        return Pipeline.application
+    raise AttributeError(name)
 
 
 def join_global_provider() -> None:
     """Exchange spans with the global provider from now on."""
-    global _sampler_is_set
-    _sampler_is_set = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
     _watch_for_provider()
     provider = trace.get_tracer_provider()
     if type(provider) is trace.ProxyTracerProvider:
-        internals.set_replaceable_provider(_DeferredProvider())
-    elif not isinstance(provider, _DeferredProvider):
-        _adopt(provider)
+        otel_internals.set_replaceable_provider(_PlaceholderProvider())
+    elif not isinstance(provider, _PlaceholderProvider):
+        _attach(provider)
 
 
-def _adopt(provider: trace.TracerProvider) -> None:
-    global application, _joined
-    if provider is not _joined:
-        from spangate.tracing.output.application_provider import attach_to_provider
+def _attach(provider: trace.TracerProvider) -> None:
+    global _attached
+    if provider is _attached:
+        return
+    from opentelemetry.sdk.trace import TracerProvider
 
-        _joined = provider
-        application = attach_to_provider(provider)
+    from spangate.tracing.interop.foreign_spans import listen_to
+    from spangate.tracing.output.application_provider import ApplicationProvider
+
+    _attached, Pipeline.application = provider, None
+    unwrapped = getattr(provider, "provider", provider)
+    if isinstance(unwrapped, TracerProvider):
+        listen_to(unwrapped)
+        Pipeline.application = ApplicationProvider(unwrapped)
+    elif not isinstance(provider, trace.NoOpTracerProvider):
+        logging.getLogger("spangate").warning(
+            "The tracer provider is a %s, not the OpenTelemetry SDK's, so no spans are exchanged.",
+            type(provider).__name__,
+        )
 
 
 @cache
@@ -56,48 +65,35 @@ def _watch_for_provider() -> None:
     def join_safely() -> None:
         try:
             join_global_provider()
-        except Exception as fault:
-            losses.count("tracer providers not joined", fault)
+        except Exception as error:
+            losses.count("tracer providers not joined", error)
 
-    internals.after_provider_is_set(join_safely)
-
-
-def samples(row: Span, outer: Context) -> bool:
-    """Whether to keep a run, or a trace that starts outside any."""
-    if application is None and not _sampler_is_set:
-        return True
-    try:
-        sampler = (application or _own_provider()).sampler
-        result = sampler.should_sample(outer, int(row.trace_id, 16), to_span_name(row))
-        return result.decision.name == "RECORD_AND_SAMPLE"
-    except Exception as fault:
-        losses.count("sampling decisions not taken", fault)
-        return True
+    otel_internals.after_provider_is_set(join_safely)
 
 
 @cache
 def _own_provider() -> TracerProvider:
-    from spangate.tracing.output.application_provider import own_provider
+    from spangate.tracing.interop.foreign_spans import create_provider
 
-    return own_provider()
+    return create_provider()
 
 
-class _DeferredProvider(trace.ProxyTracerProvider):
-    """A proxy provider still, since that is how libraries tell that they may set their own."""
+class _PlaceholderProvider(trace.ProxyTracerProvider):
+    """Still a proxy provider, because that is how libraries tell that they may set their own."""
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
         return _DeferredTracer(args, kwargs)
 
     def add_span_processor(self, processor: Any) -> None:
         _own_provider().add_span_processor(processor)
-        _adopt(_own_provider())
+        _attach(_own_provider())
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return _own_provider().force_flush(timeout_millis)
 
 
 class _DeferredTracer(trace.Tracer):
-    """Looks for the provider at each span."""
+    """A tracer that looks up the global provider for each span."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._args, self._kwargs = args, kwargs
@@ -106,14 +102,14 @@ class _DeferredTracer(trace.Tracer):
     def _tracer(self) -> trace.Tracer:
         provider = trace.get_tracer_provider()
         if provider is not self._bound[0]:
-            source = _own_provider() if isinstance(provider, _DeferredProvider) else provider
+            source = _own_provider() if isinstance(provider, _PlaceholderProvider) else provider
             self._bound = provider, source.get_tracer(*self._args, **self._kwargs)
         return self._bound[1]
 
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
         return self._tracer().start_span(*args, **kwargs)
 
-    @internals.span_context_manager
+    @otel_internals.span_context_manager
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
         with self._tracer().start_as_current_span(*args, **kwargs) as span:
             yield span

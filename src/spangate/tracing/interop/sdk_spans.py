@@ -1,4 +1,4 @@
-"""The OpenTelemetry SDK's ended span: as a `RawSpan`, and as a redacted copy of itself."""
+"""Converts an ended OpenTelemetry SDK span to a `RawSpan`, or to a redacted copy of itself."""
 
 from __future__ import annotations
 
@@ -21,15 +21,16 @@ from spangate.redaction.truncation import MAX_SUMMARY_TIER_CHARS
 
 
 def span_key(span: ReadableSpan) -> int:
-    """With the start time, since a seeded program repeats the SDK's ids."""
+    """Return a key for a span. It includes the start time, as a seeded program repeats ids."""
     return hash((span.context.trace_id, span.context.span_id, span.start_time))
 
 
-def _plain(attributes: Mapping[str, object] | None) -> dict[str, Json]:
+def _to_dict(attributes: Mapping[str, object] | None) -> dict[str, Json]:
     return dict(to_jsonable(dict(attributes))) if attributes else {}
 
 
 def to_raw(span: ReadableSpan) -> RawSpan:
+    """Convert an SDK span to the form that dialects read."""
     parent = span.parent if span.parent is not None and span.parent.is_valid else None
     return RawSpan(
         trace_id=f"{span.context.trace_id:032x}",
@@ -38,23 +39,23 @@ def to_raw(span: ReadableSpan) -> RawSpan:
         name=str(to_jsonable(span.name)),
         start_ns=span.start_time,
         end_ns=span.end_time,
-        attributes=_plain(span.attributes),
+        attributes=_to_dict(span.attributes),
         failed=span.status.status_code is StatusCode.ERROR,
         status_message=to_jsonable(span.status.description or ""),
         events=[
-            RawEvent(to_jsonable(e.name), _plain(e.attributes), e.timestamp) for e in span.events
+            RawEvent(to_jsonable(e.name), _to_dict(e.attributes), e.timestamp) for e in span.events
         ],
-        resource=_plain(span.resource.attributes),
+        resource=_to_dict(span.resource.attributes),
         scope=span.instrumentation_scope.name if span.instrumentation_scope else "",
         dropped=bool(span.dropped_attributes or span.dropped_events),
         remote_parent=parent is not None and parent.is_remote,
     )
 
 
-def _summary(value: Json) -> Json:
-    """JSON in a string stays JSON."""
+def _truncate(value: Json) -> Json:
+    """Cut an attribute value to the summary tier, keeping JSON inside a string valid."""
     if isinstance(value, list):
-        return [_summary(item) for item in value]
+        return [_truncate(item) for item in value]
     if not isinstance(value, str) or len(value) <= MAX_SUMMARY_TIER_CHARS:
         return value
     if isinstance(decode_json(value), dict | list):
@@ -62,23 +63,25 @@ def _summary(value: Json) -> Json:
     return parse(truncate_to_summary(dump(value))[0])
 
 
-def _attribute_summary(key: str, value: Json) -> Json:
-    summary = _summary(value)
+def _truncate_attribute(key: str, value: Json) -> Json:
+    summary = _truncate(value)
     return value if summary == value else repair_summary(key, summary)
 
 
 def redact_sdk_span(span: ReadableSpan, redactor: Redactor, *, cut: bool = True) -> ReadableSpan:
+    """Return a redacted copy of an SDK span, cut to the summary tier if `cut` is set."""
+
     def text(words: object) -> str:
         clean = redactor.text(str(to_jsonable(words)))
-        return str(_summary(clean)) if cut else clean
+        return str(_truncate(clean)) if cut else clean
 
     def values(attributes: Mapping[str, object] | None) -> dict[str, Json]:
-        clean: dict[str, Json] = redactor.value(_plain(attributes))
+        clean: dict[str, Json] = redactor.value(_to_dict(attributes))
         return (
-            {key: _attribute_summary(key, value) for key, value in clean.items()} if cut else clean
+            {key: _truncate_attribute(key, value) for key, value in clean.items()} if cut else clean
         )
 
-    # In these containers, what the span's limits dropped is still counted.
+    # These containers keep the counts of what the span's limits dropped.
     attributes = BoundedAttributes(attributes=values(span.attributes))
     attributes.dropped = span.dropped_attributes
     events = BoundedList.from_seq(

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Where ended spans go: a store, an OTLP collector, the application's exporters."""

@@ -1,25 +1,27 @@
-"""Where ended spans go: through the redactor, then to the store, OTLP and the application."""
+"""Redacts each ended span, and passes it to the store, OTLP and the application's exporters."""
 
 from __future__ import annotations
 
 import os
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, ClassVar, Final
 
 from opentelemetry.context import Context
 
+from spangate.dialects.native import to_span_name
 from spangate.jsonutil import Json
 from spangate.redaction import Redactor, to_jsonable
 from spangate.tracing import losses
-from spangate.tracing.interop import global_provider as providers
 from spangate.tracing.output.store_writer import StoreWriter, Tier, cut_for_export, seal_all
 from spangate.trajectory import Span
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.sampling import Sampler
+
     from spangate.otlp.destination import Destination
     from spangate.otlp.sender import Sender
-    from spangate.tracing.output.application_provider import MirrorSpan
+    from spangate.tracing.output.application_provider import ApplicationProvider, MirrorSpan
 
 _DEFAULT_RESOURCE: Final = {
     "service.name": "unknown_service",
@@ -29,6 +31,11 @@ _DEFAULT_RESOURCE: Final = {
 
 
 class Pipeline:
+    """The redactor and the outputs that one call of `configure` sets up."""
+
+    # Shared by all pipelines, since the application's provider outlives a call of `configure`.
+    application: ClassVar[ApplicationProvider | None] = None
+
     def __init__(
         self,
         redactor: Redactor,
@@ -38,26 +45,27 @@ class Pipeline:
         service_name: str | None = None,
     ) -> None:
         self.redactor, self.store, self.export_tier = redactor, store, export_tier
+        self.outer_context = Context()  # the parent of spans that start outside any other
         self._service_name = service_name
-        self.outer_context = Context()  # for spans that start outside any other
+        self._has_sampler_setting = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
         self._losses_at_flush = losses.total()
         self._sender: Sender | None = None
         if destination is not None:
             from spangate.otlp import sender
 
-            self._sender = sender.Sender(destination, self._resource)
+            self._sender = sender.Sender(destination, self._exported_resource)
 
     @property
     def sender(self) -> Sender | None:
-        """None too if the application's provider already sends every span to that collector."""
-        sender, application = self._sender, providers.application
+        """The OTLP sender, unless the application's provider already sends to that collector."""
+        sender, application = self._sender, self.application
         if sender and application and application.sends_to(sender.destination.endpoint):
             return None
         return sender
 
     @cached_property
     def declared_resource(self) -> dict[str, Json]:
-        """What the user has said of this process. A run's root keeps it."""
+        """The resource attributes that the user has set. A run's root span keeps them."""
         declared = {"service.name": self._service_name} if self._service_name else {}
         if os.environ.get("OTEL_RESOURCE_ATTRIBUTES") or os.environ.get("OTEL_SERVICE_NAME"):
             from opentelemetry.sdk.resources import OTELResourceDetector
@@ -65,49 +73,72 @@ class Pipeline:
             return {**OTELResourceDetector().detect().attributes, **declared}
         return declared
 
-    def _resource(self) -> dict[str, Json]:
-        application = providers.application
-        base = application.resource.attributes if application else _DEFAULT_RESOURCE
-        return dict(self.redactor.value(to_jsonable({**base, **self.declared_resource})))
+    def should_sample(self, span: Span, parent: Context) -> bool:
+        """Return whether to keep a run, or a trace that starts outside any run."""
+        if self.application is None and not self._has_sampler_setting:
+            return True
+        try:
+            sampler = self.application.sampler if self.application else self._default_sampler
+            result = sampler.should_sample(parent, int(span.trace_id, 16), to_span_name(span))
+            return result.decision.name == "RECORD_AND_SAMPLE"
+        except Exception as error:
+            losses.count("sampling decisions not taken", error)
+            return True
 
-    def emit(self, row: Span, twin: MirrorSpan | None) -> None:
-        """Raises if redaction does, and then nothing has left."""
-        self.redactor.span(row)
+    def emit(self, span: Span, mirror: MirrorSpan | None) -> None:
+        """Redact a span and pass it to every output. If redaction raises, none gets it."""
+        self.redactor.span(span)
         if self.store is not None:
-            self.store.add(row)
-        if self._sender is not None or twin is not None:
-            exported = cut_for_export(row, self.export_tier)
+            self.store.add(span)
+        if self._sender is not None or mirror is not None:
+            exported = cut_for_export(span, self.export_tier)
             self.send(exported)
-            if twin is not None:
-                twin.end(exported)
+            if mirror is not None:
+                mirror.end(exported)
         elif self.store is None:
             losses.count("spans not kept", "there is no store, OTLP endpoint or tracer provider")
 
     def send(self, span: Span | bytes) -> None:
+        """Queue a redacted span, or an encoded OTLP request, for the collector."""
         try:
             if sender := self.sender:
                 sender.add(span)
-        except Exception as fault:
-            losses.count("spans not sent", fault)
+        except Exception as error:
+            losses.count("spans not sent", error)
 
     def flush(self, timeout_s: float) -> bool:
+        """Flush every output, and return whether all spans since the last flush got there."""
         deadline = time.monotonic() + timeout_s
+        done = self.application is None or self.application.flush(timeout_s)
         ticket = self._sender.request_flush() if self._sender else 0
-        done = seal_all()
+        done &= seal_all()
         if self._sender is not None:
             done &= self._sender.wait(ticket, deadline - time.monotonic())
         before, self._losses_at_flush = self._losses_at_flush, losses.total()
         return done and self._losses_at_flush <= before
 
-    def settle(self) -> None:
-        """A flush short enough for exit. What is left is on disk, for the next process."""
+    def flush_at_exit(self) -> None:
+        """Flush with only a short wait. What is left stays on disk for the next process."""
         ticket = self._sender.request_flush() if self._sender else 0
         if self.store is not None:
             self.store.close()
         if self._sender is not None:
             self._sender.settle(ticket)
 
+    settle = flush_at_exit  # TEMP
+
     def shutdown(self) -> None:
-        self.settle()
+        """Flush briefly, and stop the sender's thread."""
+        self.flush_at_exit()
         if self._sender is not None:
             self._sender.stop()
+
+    @cached_property
+    def _default_sampler(self) -> Sampler:
+        from opentelemetry.sdk.trace import TracerProvider
+
+        return TracerProvider(shutdown_on_exit=False).sampler  # it reads OTEL_TRACES_SAMPLER
+
+    def _exported_resource(self) -> dict[str, Json]:
+        base = self.application.resource.attributes if self.application else _DEFAULT_RESOURCE
+        return dict(self.redactor.value(to_jsonable({**base, **self.declared_resource})))
