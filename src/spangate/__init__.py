@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from spangate.tracing.decorators import retrieval as retrieval
     from spangate.tracing.decorators import tool as tool
     from spangate.tracing.decorators import verifier as verifier
-    from spangate.tracing.interop.exporters import ParquetSpanExporter as ParquetSpanExporter
-    from spangate.tracing.interop.exporters import RedactingSpanExporter as RedactingSpanExporter
+    from spangate.tracing.exporters import ParquetSpanExporter as ParquetSpanExporter
+    from spangate.tracing.exporters import RedactingSpanExporter as RedactingSpanExporter
     from spangate.tracing.lifecycle import flush as flush
     from spangate.tracing.run import feedback as feedback
     from spangate.tracing.run import run as run
@@ -42,8 +42,8 @@ else:
         "Evaluation": "results.evaluation",
         "evaluate": "results.evaluation",
         "Suite": "suite",
-        "ParquetSpanExporter": "tracing.interop.exporters",
-        "RedactingSpanExporter": "tracing.interop.exporters",
+        "ParquetSpanExporter": "tracing.exporters",
+        "RedactingSpanExporter": "tracing.exporters",
         "feedback": "tracing.run",
         "run": "tracing.run",
         "configure": "tracing.config",

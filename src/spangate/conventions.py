@@ -67,6 +67,15 @@ CHANGED_FILE: Final = "spangate.changed_file"  # on a failed write that still ch
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 
+# All of the facts above. They survive pruning, and are not labels.
+FACT_KEYS: Final = frozenset(
+    {
+        *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
+        *(ERRORED, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
+        *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER),
+    }
+)
+
 # Marks with a meaning of their own.
 TAKEOVER: Final = "takeover"
 REPLAN: Final = "replan"

@@ -109,7 +109,7 @@ def test_json_keeps_the_exact_text(project):
 
 
 def test_a_traceback_is_guarded_too():
-    guard = "from spangate.cli import streams; streams.guard_streams()"
+    guard = "from spangate.cli import safe_streams; safe_streams.escape_standard_streams()"
     program = f"{guard}; raise OSError({HOSTILE!a})"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True)
     assert b"\\u001b[8m" in done.stderr
