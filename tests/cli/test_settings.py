@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from spangate.cli import options as common
+from spangate.cli import options
 from tests.support import CAPTURES, cli, cli_json
 
 TRACE = CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"
@@ -57,7 +57,7 @@ def test_version():
     [("runs graded", None, "1 run graded"), ("trials", 3, "1 of 3 trials")],
 )
 def test_progress_counts_one_in_the_singular(monkeypatch, capsys, noun, total, line):
-    monkeypatch.setattr(common, "time", SimpleNamespace(monotonic=count(step=60).__next__))
-    with common.progress(noun, total) as advance:
+    monkeypatch.setattr(options, "time", SimpleNamespace(monotonic=count(step=60).__next__))
+    with options.progress(noun, total) as advance:
         advance(1)
     assert capsys.readouterr().err == line + "\n"

@@ -163,7 +163,7 @@ def test_a_policy_for_the_whole_process(store):
     drop()
 
 
-def test_the_policy_holds_with_tracing_off_and_is_never_set_by_halves(monkeypatch):
+def test_the_policy_holds_with_tracing_off_and_a_bad_suite_changes_nothing(monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     spangate.configure(enforce=True, suite=POLICY)
     with pytest.raises(InputError, match="enforce=True"):
@@ -173,7 +173,7 @@ def test_the_policy_holds_with_tracing_off_and_is_never_set_by_halves(monkeypatc
 
 
 @pytest.mark.parametrize("answer", [False, "No thanks", {"approve": False}, None])
-def test_all_that_is_no_yes_grants_nothing_and_takes_a_yes_back(stored, answer):
+def test_any_answer_but_yes_grants_nothing_and_revokes_an_earlier_yes(stored, answer):
     ask = spangate.approval("deploy")(lambda env: next(answers))
     answers = iter([True, True, answer])
     with spangate.run("case", enforce=True):
@@ -184,7 +184,7 @@ def test_all_that_is_no_yes_grants_nothing_and_takes_a_yes_back(stored, answer):
 
 
 @pytest.mark.parametrize("make", [lambda n: bytes([255, n]), lambda n: DataFrame({"amount": [n]})])
-def test_an_approval_of_data_that_is_not_kept_is_none_for_other_data(stored, make):
+def test_an_approval_of_unrecorded_data_does_not_cover_other_data(stored, make):
     upload = spangate.tool("upload", risk="high")(lambda data, lock: None)
     with spangate.run("case", enforce=True):
         spangate.approval("upload")(lambda data, lock: True)(data := make(1), threading.Lock())
@@ -202,7 +202,7 @@ def test_a_write_that_failed_half_way_outdates_a_check(stored):
     assert verdicts(stored) == [None]
 
 
-def test_own_rules_stop_only_a_call_that_they_can_judge_beforehand(stored, tmp_path):
+def test_user_rules_block_only_a_call_that_they_can_check_beforehand(stored, tmp_path):
     (tmp_path / "guard_rules.py").write_text(RULES)
     named = [f"guard_rules:{name}" for name in ("Large", "Receipt", "Audited")]
     suite = suite_of({"rules": named, "folder": str(tmp_path)})
@@ -233,7 +233,7 @@ def test_a_file_that_holds_an_error_was_read_all_the_same(stored):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, spangate.tool(writes=True)])
-def test_a_pause_for_approval_is_no_call_and_no_failure(stored, wrap):
+def test_a_pause_for_approval_is_neither_a_call_nor_a_failure(stored, wrap):
     def model(messages, info):
         asks = ToolCallPart("close", {}, tool_call_id="call_k3J9xQ2mZp8w")
         return ModelResponse(parts=[asks if len(messages) == 1 else TextPart("Closed.")])
@@ -260,7 +260,7 @@ def test_a_pause_for_approval_is_no_call_and_no_failure(stored, wrap):
 
 
 @pytest.mark.parametrize("enforce", [True, False])
-def test_a_nested_run_is_no_way_round_the_one_around_it(stored, enforce):
+def test_a_nested_run_cannot_bypass_the_outer_guard(stored, enforce):
     with spangate.run("outer", enforce=enforce, suite=POLICY):
         passes()
         with spangate.run("sub-agent"), suppress(spangate.Blocked):

@@ -14,7 +14,7 @@ from spangate.dialects import normalize_and_redact
 from spangate.dialects.raw_span import RawLog
 from spangate.redaction import Redactor
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
-from spangate.store import journal_format as records
+from spangate.store import journal_format
 from spangate.tracing.output.store_writer import cut_for_export
 from tests.rebuild.spans import asks, calls, model, returns, says, the_run, user
 
@@ -197,7 +197,7 @@ def test_histories_outlive_a_fork_and_a_kill(script, store, tmp_path, in_a_trial
     shared.write_bytes(records.HEADER)
     trial = {"SPANGATE_TRIAL_FILE": str(shared)} if in_a_trial else {}
     script(CHAT, SPANGATE_STORE=str(store.folder), **trial)
-    spans = records.read_journal(shared)[0] if in_a_trial else store.all()
+    spans = journal_format.read_journal(shared)[0] if in_a_trial else store.all()
     before, child, parent = (
         [[f"{w} {n}"] for n in range(3)] for w in ("before", "child", "parent")
     )

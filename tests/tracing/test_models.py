@@ -289,7 +289,7 @@ def test_a_generator_of_text_is_one_message(stored):
     assert stored["ask"].output[0]["parts"] == [{"type": "text", "content": "Sunny"}]
 
 
-def test_what_is_no_known_response_is_kept_as_it_is(stored):
+def test_an_unknown_kind_of_response_is_kept_as_it_is(stored):
     decision = {"tool": "read", "args": {"path": "a"}, "usage": {"input_tokens": 3}}
     spangate.model("ask")(lambda state: decision)({"turn": 1})
     span = stored["ask"]

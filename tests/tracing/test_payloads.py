@@ -99,7 +99,7 @@ def test_the_quick_capture_writes_what_the_careful_one_does(value):
     assert serialize_payload(value)[1] == dump(to_jsonable(value))
 
 
-def test_no_plant_reaches_the_store_or_the_collector(store, collector):
+def test_no_planted_secret_reaches_the_store_or_the_collector(store, collector):
     spangate.configure(store.folder, otlp=collector.listen().url)
     plant_all(spangate.tool)
     journal = StoreSink(store.folder).content()

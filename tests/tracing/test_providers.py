@@ -58,7 +58,7 @@ def test_spans_are_exchanged_whenever_the_provider_is_set(store, order, caplog):
         assert SECRET not in tool.to_json()
 
 
-def test_a_processor_can_be_added_to_the_stand_in(stored):
+def test_a_processor_can_be_added_to_the_placeholder_provider(stored):
     memory = InMemorySpanExporter()
     trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(memory))
     mixed_run(trace.get_tracer("framework"))

@@ -66,7 +66,7 @@ def test_a_run_inside_another_has_its_own_steps(stored):
     assert steps == {"outer": ["note", "echo"], "inner": ["echo"]}
 
 
-def test_ids_owe_nothing_to_the_programs_random_numbers(stored):
+def test_ids_are_independent_of_the_programs_random_seed(stored):
     numbers = set()
     for _ in range(5):
         random.seed(0)

@@ -74,7 +74,7 @@ def test_always_sample_overrules_the_applications_sampler_on_an_earlier_tracer(s
     assert verdict(store.folder) is verdict(exported_run(memory)) is False
 
 
-def test_a_span_in_a_context_of_the_frameworks_making_is_kept_too(stored):
+def test_a_span_in_a_frameworks_own_context_is_kept_too(stored):
     trace.set_tracer_provider(provider_with(InMemorySpanExporter(), sampling.ALWAYS_OFF))
     tracer = trace.get_tracer("framework")
     with spangate.run("case", always_sample=True), tracer.start_as_current_span("plan") as plan:
