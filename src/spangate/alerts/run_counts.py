@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, Final, Literal, NamedTuple
 
 from spangate.results.summary import percentile
-from spangate.rules.acceptance.false_claim import FalseClaim
+from spangate.rules import Trait, has_trait
 from spangate.scoring.card import Card
 
 MAX_EXAMPLES: Final = 10
@@ -80,8 +80,8 @@ class RunCounts:
             self.runs_by_tool[tool] += weight
         for tool in {tool for tool, code in card.tool_errors if code == "PERMISSION_DENIED"}:
             self.denials_by_tool[tool].update(ExampleRun(start_ns, run_id), weight)
-        if claims := [each.message for each in card.findings if each.code == FalseClaim.code]:
-            self.false_claims.update(ExampleRun(start_ns, run_id, claims[0]), weight)
+        if claims := [each for each in card.findings if has_trait(each.code, Trait.FALSE_CLAIM)]:
+            self.false_claims.update(ExampleRun(start_ns, run_id, claims[0].message), weight)
         if cost_cap is None:
             return
         if card.cost_usd is None:

@@ -16,7 +16,8 @@ from spangate.alerts import Alert, AlertPolicy, SlidingWindow
 from spangate.scoring.card import Card
 from spangate.scoring.grader import Graded, Grader, settled
 from spangate.server.run_queue import RunQueue
-from spangate.sources.runs import Partition, RunLookup, pieces_of
+from spangate.sources.lookup import RunLookup
+from spangate.sources.partition import Partition
 from spangate.sources.source_set import SourceSet
 from spangate.store import Store
 from spangate.suite import Suite
@@ -91,7 +92,8 @@ class LiveGrader:
     def find_run(self, run_id: str) -> Run | None:
         """Read the run with exactly this id from the store, however old it is."""
         with self._lookup_lock:
-            return next((run for run in self._lookup.runs([run_id]) if run.run_id == run_id), None)
+            runs = self._lookup.find_runs([run_id])
+            return next((run for run in runs if run.run_id == run_id), None)
 
     def grade_run(self, run: Run) -> Card:
         """Return a card for a run that `get_cards` lacks, as it is too old or still going."""
@@ -142,7 +144,7 @@ class LiveGrader:
             raise
         if partition is None:
             return None
-        runs = list(partition.runs())
+        runs = list(partition.read_runs())
         newest_ns = max((run.start_ns or 0 for run in runs), default=0)
         if self.has_older_runs and 0 < newest_ns < self._window.baseline_start_ns:
             self._evicted.forget_until(newest_ns)
@@ -267,5 +269,5 @@ class _EvictedCards:
 
 
 def _read_newest_first(store: Store) -> Generator[Partition]:
-    with pieces_of(SourceSet([store])) as partitions:
+    with SourceSet([store]).open_partitions() as partitions:
         yield from reversed(partitions)

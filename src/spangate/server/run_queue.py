@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Final
 
 from msgspec import Struct
 
 from spangate.assembly.runs import assemble_runs
-from spangate.sources.runs import RunLookup
-from spangate.sources.source_set import SourceSet
+from spangate.sources.lookup import RunLookup
+from spangate.sources.source_set import FollowedStore
 from spangate.store import Store, StoreTail
-from spangate.store.journal_format import JournalReader, list_journals
-from spangate.trajectory import WORK_KINDS, Run, Span
+from spangate.trajectory import WORK_KINDS, Run
 
 _MAX_TRACES_PER_POLL: Final = 2000
 _MAX_QUIET_PERIODS: Final = 5  # a run that never goes quiet is graded after this many
@@ -37,7 +34,7 @@ class RunQueue:
 
     def __init__(self, store: Store, quiet_s: float) -> None:
         self._quiet_s = quiet_s
-        self._lookup = RunLookup(_GrowingStore(store))
+        self._lookup = RunLookup(FollowedStore(store))
         self._tail = StoreTail(store)
         self._tail.new_traces()
         self._pending: dict[str, _PendingTrace] = {}
@@ -86,7 +83,7 @@ class RunQueue:
 
     def _assemble(self, trace_ids: list[str]) -> list[Run]:
         try:
-            return list(assemble_runs(self._lookup.spans(trace_ids)))
+            return list(assemble_runs(self._lookup.find_spans(trace_ids)))
         except OSError:
             raise  # this may pass, so the traces stay due
         except Exception:
@@ -113,22 +110,6 @@ class RunQueue:
     def _has_timed_out(self, first_seen: float, last_seen: float, now: float) -> bool:
         is_quiet = now - last_seen >= self._quiet_s
         return is_quiet or now - first_seen >= self._quiet_s * _MAX_QUIET_PERIODS
-
-
-class _GrowingStore(SourceSet):
-    """A store whose journals are read on from the last position, not from their start."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__([store])
-        self._journals: dict[Path, tuple[list[Span], JournalReader]] = {}
-
-    def in_memory(self) -> list[Span]:
-        previous, self._journals = self._journals, {}
-        for path in list_journals(self.stores[0].folder.workspace):
-            spans, reader = previous.get(path) or ([], JournalReader(path))
-            with suppress(FileNotFoundError, PermissionError):
-                self._journals[path] = spans + reader.spans(), reader
-        return [span for spans, _ in self._journals.values() for span in spans]
 
 
 def _has_finished(run: Run) -> bool:

@@ -33,7 +33,8 @@ def command(
     success, and a run over its cost cap. Exits 2 when any fires.
     """
     from spangate.alerts import SlidingWindow
-    from spangate.report.commands.alerts import alerts_lines
+    from spangate.report.commands.alerts import describe_alerts
+    from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
 
     with options.progress("runs graded") as advance:
@@ -43,7 +44,7 @@ def command(
     if output == "json":
         options.print_json({"alerts": alerts, "notes": notes})
     else:
-        options.print_lines(alerts_lines(alerts, *window.count_runs(), notes))
+        options.print_lines(render(describe_alerts(alerts, *window.count_runs(), notes)))
     if webhooks:
         from spangate.alerts.notifier import notify_webhooks
 
