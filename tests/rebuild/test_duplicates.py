@@ -1,5 +1,6 @@
 """One call is one step, however many spans describe it."""
 
+import pytest
 from msgspec.structs import replace
 
 from spangate.assembly import assemble_runs
@@ -73,6 +74,13 @@ def test_equal_calls_one_after_the_other_stay_apart():
         ROOT, model("m", "a", 1, 4, tokens=100), model("n", "a", 5, 9, tokens=100, scope="client")
     )
     assert len(models(run)) == 2
+
+
+@pytest.mark.parametrize(("start", "steps"), [(10, 1), (20, 1), (21, 2), (28, 2)])
+def test_duplicates_overlap_for_at_least_half_of_the_shorter_span(start, steps):
+    first = model("m", "a", 10, 30, tokens=100)
+    second = model("n", "a", start, start + 60, tokens=100, scope="client")
+    assert len(models(the_run(ROOT, first, second))) == steps
 
 
 def test_a_tool_seen_by_the_framework_and_by_its_server_is_one_call():

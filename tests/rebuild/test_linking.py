@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.assembly.trace_links import COLUMNS, KINDS, link_traces
+from spangate.assembly.trace_links import LINK_COLUMNS, LINK_KINDS, link_traces
 from spangate.trajectory import Span
 from tests.rebuild.spans import (
     agent,
@@ -164,8 +164,12 @@ def test_lone_duplicates_never_bridge_two_runs():
 
 def test_the_narrow_columns_are_enough():
     whole = rows([*rootless("a", RANDOM), *rootless("b", "call_1")])
-    narrow = [Span(**{c: getattr(row, c) for c in COLUMNS}) for row in whole if row.kind in KINDS]
-    assert link_traces(lambda: ([row] for row in narrow)) == {
+    narrow = [
+        Span(**{c: getattr(row, c) for c in LINK_COLUMNS})
+        for row in whole
+        if row.kind in LINK_KINDS
+    ]
+    assert link_traces([[row] for row in narrow]) == {
         "a1": "a1",
         "a2": "a1",
         "b1": "b1",

@@ -250,3 +250,22 @@ def test_a_result_without_its_call_makes_the_run_incomplete():
     )
     assert not run.complete
     assert calls(run) == []
+
+
+def test_every_label_is_kept_with_the_standard_ones_first():
+    own = {"spangate.zone": "b", "spangate.region": "eu", "spangate.seed": 7, "spangate.none": None}
+    facts = {"spangate.reward": 1, "spangate.trial": 2, "spangate.run.id": "r", "other": "x"}
+    root = agent("a", None, 0, 9, more={**own, **facts, "spangate.tenant": "acme"})
+    labels = the_run(root, model("m", "a", 1, 2)).labels
+    assert list(labels.items()) == [
+        ("tenant", "acme"),
+        ("model", "m"),
+        ("region", "eu"),
+        ("seed", "7"),
+        ("zone", "b"),
+    ]
+
+
+def test_the_seed_that_the_runner_sets_is_no_label():
+    root = agent("a", None, 0, 9, more={"spangate.invocation": "i", "spangate.seed": 7})
+    assert the_run(root, model("m", "a", 1, 2)).labels == {"invocation": "i", "model": "m"}

@@ -1,4 +1,8 @@
-"""Finds the spans that two instrumentations made of one call."""
+"""Finds the spans that several instrumentations made of one call, and merges them into one step.
+
+A duplicate is either a model span around another model span, or a span from another
+instrumentation that ran at the same time and has a key in common, such as the response id.
+"""
 
 from __future__ import annotations
 
@@ -6,109 +10,22 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
 from spangate.assembly.span_tree import SpanTree, span_sort_key
-from spangate.dialects.native import NATIVE_DIALECT as NATIVE
+from spangate.dialects.native import NATIVE_DIALECT
 from spangate.trajectory import Span
 
-Key = Callable[[Span], Hashable]
+_Key: TypeAlias = Callable[[Span], Hashable]
+# Each `id(span)` with the instrumentation from which it already has a duplicate.
+_Paired: TypeAlias = set[tuple[int, Hashable]]
 
-_TOKEN: Final = re.compile(r"[A-Za-z0-9]{8,}")
-_MOST_CANDIDATES: Final = 64
-
-
-def is_random(call_id: str) -> bool:
-    """Whether a provider drew this id. Others, such as `call_1`, recur in unrelated runs."""
-    return any(
-        len(set(token)) >= 7 and (len(token) >= 20 or not token.isalpha())
-        for token in _TOKEN.findall(call_id)
-    )
-
-
-def _nesting(call: Span) -> Hashable:
-    """Shared by a framework's tool and a function of ours in it, whatever their names."""
-    outer = call.parent_id if call.dialect == NATIVE else call.span_id
-    return call.input_digest and (outer, call.input_digest)
-
-
-# What two accounts of one call have in common, the surest first. A false value says nothing.
-MODEL_KEYS: Final[tuple[Key, ...]] = (
-    lambda call: call.response_id,
-    lambda call: tuple(filter(is_random, call.asked_ids or call.answered_ids)),
-    lambda call: call.input_tokens and (call.input_tokens, call.output_tokens),
-    lambda call: call.ok is False,
-)
-TOOL_KEYS: Final[tuple[Key, ...]] = (
-    lambda call: call.call_id,
-    lambda call: call.input_digest and (call.name, call.input_digest),
-    lambda call: call.name,
-    _nesting,
-)
-
-
-def source_of(call: Span) -> tuple[str, str]:
-    return call.dialect, call.scope
-
-
-def pairs(calls: Iterable[Span], keys: Sequence[Key]) -> Iterator[tuple[Span, Span]]:
-    """Pairs of twins, the earlier first. A call has at most one twin from each other source."""
-    ordered = sorted(calls, key=span_sort_key)
-    paired: set[tuple[int, Hashable]] = set()
-    for key in keys:
-        # By value of the key and by source: the calls that may still be running.
-        running: defaultdict[Hashable, dict[Hashable, deque[Span]]] = defaultdict(dict)
-        for call in ordered:
-            if not (value := key(call)):
-                continue
-            source = source_of(call)
-            for other, earlier in running[value].items():
-                wanted = other != source and (id(call), other) not in paired
-                if wanted and (twin := _twin_among(earlier, call, paired)):
-                    paired |= {(id(twin), source), (id(call), other)}
-                    yield twin, call
-            running[value].setdefault(source, deque()).append(call)
-
-
-def _twin_among(earlier: deque[Span], call: Span, paired: set[tuple[int, Hashable]]) -> Span | None:
-    def free(other: Span) -> bool:
-        running = (other.end_ns or 0) >= (call.start_ns or 0)
-        return running and (id(other), source_of(call)) not in paired
-
-    while earlier and not free(earlier[0]):
-        earlier.popleft()
-    candidates = islice(earlier, _MOST_CANDIDATES)
-    return next((c for c in candidates if free(c) and _overlap(c, call) and _agree(c, call)), None)
-
-
-def _overlap(one: Span, other: Span) -> bool:
-    """For at least half of the shorter one."""
-    if not (one.start_ns and one.end_ns and other.start_ns and other.end_ns):
-        return False
-    shared = min(one.end_ns, other.end_ns) - max(one.start_ns, other.start_ns)
-    return 2 * shared >= min(one.end_ns - one.start_ns, other.end_ns - other.start_ns)
-
-
-def _agree(one: Span, other: Span) -> bool:
-    """Nothing that both know differs."""
-    known = (
-        (one.output_tokens, other.output_tokens),
-        (one.response_id, other.response_id),
-        (one.call_id, other.call_id),
-        (max(one.asked_ids, default=""), max(other.asked_ids, default="")),
-        (max(one.answered_ids, default=""), max(other.answered_ids, default="")),
-    )
-    return all(ours == theirs for ours, theirs in known if ours and theirs)
-
-
-# MERGED Makes one step of a call that several spans describe, with the best of what each knows.
-
-
-# A framework takes our approvals and verifiers for tools too, but those stay steps of their own.
-_PAIRED: Final = ((("model",), MODEL_KEYS), (("tool", "retrieval", "pause"), TOOL_KEYS))
-_FACTS: Final = (
+_MAX_CANDIDATES: Final = 64
+_ID_TOKEN: Final = re.compile(r"[A-Za-z0-9]{8,}")
+# What a merged span takes from the other one, if it has no value of its own.
+_FILLED_FIELDS: Final = (
     "model",
     "provider",
     "response_id",
@@ -123,71 +40,169 @@ _FACTS: Final = (
 )
 
 
+def is_random_id(call_id: str) -> bool:
+    """Return whether a call id looks random. Others, such as `call_1`, recur in unrelated runs."""
+    return any(
+        len(set(token)) >= 7 and (len(token) >= 20 or not token.isalpha())
+        for token in _ID_TOKEN.findall(call_id)
+    )
+
+
+def get_instrumentation(span: Span) -> tuple[str, str]:
+    """Return what made a span. Two spans with the same maker are never paired as duplicates."""
+    return span.dialect, span.scope
+
+
+def _nesting_key(call: Span) -> Hashable:
+    """A framework's tool and a decorated function inside it share this, whatever their names."""
+    outer_id = call.parent_id if call.dialect == NATIVE_DIALECT else call.span_id
+    return call.input_digest and (outer_id, call.input_digest)
+
+
+# What two spans of one call may have in common, the most reliable first. A false value is unknown.
+MODEL_KEYS: Final[tuple[_Key, ...]] = (
+    lambda call: call.response_id,
+    lambda call: tuple(filter(is_random_id, call.asked_ids or call.answered_ids)),
+    lambda call: call.input_tokens and (call.input_tokens, call.output_tokens),
+    lambda call: call.ok is False,
+)
+_TOOL_KEYS: Final[tuple[_Key, ...]] = (
+    lambda call: call.call_id,
+    lambda call: call.input_digest and (call.name, call.input_digest),
+    lambda call: call.name,
+    _nesting_key,
+)
+# A framework takes our approvals and verifiers for tools too, but those stay steps of their own.
+_KINDS_AND_KEYS: Final = ((("model",), MODEL_KEYS), (("tool", "retrieval", "pause"), _TOOL_KEYS))
+
+
 def merge_duplicates(steps: list[Span], tree: SpanTree) -> list[Span]:
-    """The steps, in order, with each call once."""
-    merged = steps
-    parents = tree.parent_ids
-    wraps = mixed = False
+    """Return the steps, still in order, with each call once."""
+    has_wrappers = has_several_instrumentations = False
     for step in steps:
-        if step.span_id in parents and step.kind == "model":
-            wraps = True
+        if step.kind == "model" and step.span_id in tree.parent_ids:
+            has_wrappers = True
         if step.scope != steps[0].scope or step.dialect != steps[0].dialect:
-            mixed = True
-    if wraps:
-        merged = _without_wrappers(merged, tree)
-    if mixed:
-        for kinds, keys in _PAIRED:
-            merged = _merge_pairs(merged, pairs([s for s in merged if s.kind in kinds], keys))
-    return steps if merged is steps else sorted(merged, key=span_sort_key)
+            has_several_instrumentations = True
+    if not (has_wrappers or has_several_instrumentations):
+        return steps
+    if has_wrappers:
+        steps = _merge_wrappers(steps, tree)
+    if has_several_instrumentations:
+        for kinds, keys in _KINDS_AND_KEYS:
+            calls = [step for step in steps if step.kind in kinds]
+            steps = _merge_pairs(steps, find_duplicate_pairs(calls, keys))
+    return sorted(steps, key=span_sort_key)
 
 
-def _without_wrappers(steps: list[Span], tree: SpanTree) -> list[Span]:
-    """A model span around one other is the same call. Around several, it is their total."""
-    current = {id(step): step for step in steps}
-    enclosing = tree.nearest(lambda span: span.kind in ("model", "tool"))
-    inside: defaultdict[int, list[int]] = defaultdict(list)
-    for key, above in enclosing.items():
-        if key in current and current[key].kind == above.kind == "model":
-            inside[id(above)].append(key)
-    # For each wrapper: the last real call in it, and whether that is the only one.
-    last_in: dict[int, tuple[int, bool]] = {}
-    for outer, direct in reversed(inside.items()):  # the innermost first
-        calls = [last_in.get(key, (key, True)) for key in direct]
-        last = max((key for key, _ in calls), key=lambda key: span_sort_key(current[key]))
-        alone = len(calls) == 1 and calls[0][1]
-        last_in[outer] = last, alone
-        wrapper = current.pop(outer)
-        if alone:
-            current[last] = _merged(wrapper, current[last])
-        elif all(current[key].input_tokens is None for key, _ in calls):
-            current[last] = _filled(current[last], wrapper)
-        else:
-            current[last] = _with_content(replace(current[last]), wrapper)
-    return list(current.values())
+def find_duplicate_pairs(
+    calls: Iterable[Span], keys: Sequence[_Key]
+) -> Iterator[tuple[Span, Span]]:
+    """Yield pairs of duplicates, the earlier span first.
+
+    A span has at most one duplicate from each other instrumentation.
+    """
+    ordered = sorted(calls, key=span_sort_key)
+    paired: _Paired = set()
+    for key in keys:
+        # The calls that may still be running, by the key's value and then by instrumentation.
+        running: defaultdict[Hashable, dict[Hashable, deque[Span]]] = defaultdict(dict)
+        for call in ordered:
+            if not (value := key(call)):
+                continue
+            own = get_instrumentation(call)
+            for other, earlier in running[value].items():
+                is_open = other != own and (id(call), other) not in paired
+                if is_open and (duplicate := _find_duplicate(call, earlier, paired)):
+                    paired |= {(id(duplicate), own), (id(call), other)}
+                    yield duplicate, call
+            running[value].setdefault(own, deque()).append(call)
 
 
-def _merge_pairs(steps: list[Span], twins: Iterable[tuple[Span, Span]]) -> list[Span]:
-    current = {id(step): step for step in steps}
-    absorbed_by: dict[int, int] = {}
+def _find_duplicate(call: Span, earlier: deque[Span], paired: _Paired) -> Span | None:
+    def is_available(other: Span) -> bool:
+        is_running = (other.end_ns or 0) >= (call.start_ns or 0)
+        return is_running and (id(other), get_instrumentation(call)) not in paired
 
-    def keeper(key: int) -> int:
-        while key in absorbed_by:
-            key = absorbed_by[key]
+    while earlier and not is_available(earlier[0]):
+        earlier.popleft()
+    for other in islice(earlier, _MAX_CANDIDATES):
+        if is_available(other) and _mostly_overlap(other, call) and _agree(other, call):
+            return other
+    return None
+
+
+def _mostly_overlap(one: Span, other: Span) -> bool:
+    """Return whether two spans overlap for at least half of the shorter one."""
+    if not (one.start_ns and one.end_ns and other.start_ns and other.end_ns):
+        return False
+    overlap = min(one.end_ns, other.end_ns) - max(one.start_ns, other.start_ns)
+    return 2 * overlap >= min(one.end_ns - one.start_ns, other.end_ns - other.start_ns)
+
+
+def _agree(one: Span, other: Span) -> bool:
+    """Return whether two spans are equal in all the identifying facts that both have."""
+    facts = (
+        (one.output_tokens, other.output_tokens),
+        (one.response_id, other.response_id),
+        (one.call_id, other.call_id),
+        (max(one.asked_ids, default=""), max(other.asked_ids, default="")),
+        (max(one.answered_ids, default=""), max(other.answered_ids, default="")),
+    )
+    return all(ours == theirs for ours, theirs in facts if ours and theirs)
+
+
+def _merge_wrappers(steps: list[Span], tree: SpanTree) -> list[Span]:
+    """Remove each model span that has others inside it.
+
+    Around one call, it is that same call. Around several, it is their total, and the last of
+    them gets what only the wrapper knows.
+    """
+    merged = {id(step): step for step in steps}
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    for key, above in tree.find_nearest(lambda span: span.kind in ("model", "tool")).items():
+        if key in merged and merged[key].kind == above.kind == "model":
+            children[id(above)].append(key)
+    # For each wrapper: the last real call inside it, and whether that is the only one.
+    last_inside: dict[int, tuple[int, bool]] = {}
+    for wrapper_key, child_keys in reversed(children.items()):  # the innermost first
+        calls = [last_inside.get(key, (key, True)) for key in child_keys]
+        last = max((key for key, _ in calls), key=lambda key: span_sort_key(merged[key]))
+        is_only_call = len(calls) == 1 and calls[0][1]
+        last_inside[wrapper_key] = last, is_only_call
+        wrapper = merged.pop(wrapper_key)
+        if is_only_call:
+            merged[last] = _merge_spans(wrapper, merged[last])
+        elif all(merged[key].input_tokens is None for key, _ in calls):
+            merged[last] = _fill_in(merged[last], wrapper)
+        else:  # the wrapper's tokens would be counted twice
+            merged[last] = _fill_in(merged[last], wrapper, fields=())
+    return list(merged.values())
+
+
+def _merge_pairs(steps: list[Span], pairs: Iterable[tuple[Span, Span]]) -> list[Span]:
+    merged = {id(step): step for step in steps}
+    merged_into: dict[int, int] = {}
+
+    def find_survivor(key: int) -> int:
+        while key in merged_into:
+            key = merged_into[key]
         return key
 
-    for earlier, later in twins:
-        kept, absorbed = keeper(id(earlier)), keeper(id(later))
-        if kept != absorbed:
-            absorbed_by[absorbed] = kept
-            current[kept] = _merged(current[kept], current.pop(absorbed))
-    return list(current.values())
+    for earlier, later in pairs:
+        kept, removed = find_survivor(id(earlier)), find_survivor(id(later))
+        if kept != removed:
+            merged_into[removed] = kept
+            merged[kept] = _merge_spans(merged[kept], merged.pop(removed))
+    return list(merged.values())
 
 
-def _merged(outer: Span, inner: Span) -> Span:
-    """What our decorators recorded wins, and otherwise the outer span, nearer to the agent."""
-    main, other = (inner, outer) if inner.dialect == NATIVE != outer.dialect else (outer, inner)
-    span = _filled(main, other)
-    if main.ok and other.ok is False and main.dialect != NATIVE:
+def _merge_spans(outer: Span, inner: Span) -> Span:
+    """What our decorators recorded wins; otherwise the outer span, which is nearer the agent."""
+    only_inner_is_ours = inner.dialect == NATIVE_DIALECT != outer.dialect
+    main, other = (inner, outer) if only_inner_is_ours else (outer, inner)
+    span = _fill_in(main, other)
+    if main.ok and other.ok is False and main.dialect != NATIVE_DIALECT:
         span.ok, span.error_code, span.error_message = False, other.error_code, other.error_message
         span.result_clean = other.result_clean
     if other.kind == "pause":
@@ -195,42 +210,48 @@ def _merged(outer: Span, inner: Span) -> Span:
     return span
 
 
-def _filled(main: Span, other: Span) -> Span:
+def _fill_in(main: Span, other: Span, fields: Sequence[str] = _FILLED_FIELDS) -> Span:
+    """Return a copy of `main` with its empty `fields` taken from `other`, and the best content."""
     span = replace(main)
-    for field in _FACTS:
-        # A count of 0 is often a default where the other has the real one.
+    for field in fields:
+        # A count of 0 is often a default, where the other span has the real one.
         if not getattr(span, field) and (value := getattr(other, field)) is not None:
             setattr(span, field, value)
-    return _with_content(span, other)
 
-
-def _with_content(span: Span, other: Span) -> Span:
-    if _input_worth(other) > _input_worth(span) or not (_input_worth(span) or span.input_digest):
+    has_input = _rank_input(span) or span.input_digest
+    if not has_input or _rank_input(other) > _rank_input(span):
         span.input_json, span.history = other.input_json, other.history
         span.input_cut, span.input_digest = other.input_cut, other.input_digest
-    if span.ok is not False and (
-        _worth(other, other.output_json) > _worth(span, span.output_json)
-        or not (span.output_json or span.output_digest)
-    ):
-        span.output_json, span.output_cut = other.output_json, other.output_cut
-        span.output_digest = other.output_digest
+    has_output = span.output_json or span.output_digest
+    is_better = _rank_payload(other, other.output_json) > _rank_payload(span, span.output_json)
+    if span.ok is not False and (not has_output or is_better):
+        _copy_output(other, span)
+
     if other.asked_ids and not any(span.asked_names):
         span.asked_ids, span.asked_names = other.asked_ids, other.asked_names
     if other.provider_codes and other.asked_ids == span.asked_ids:
         span.provider_codes = other.provider_codes
-    elif other.provider_codes and not span.provider_codes:  # only one account shows those calls
+    elif other.provider_codes and not span.provider_codes:  # only `other` shows those calls
         span.asked_ids, span.asked_names = other.asked_ids, other.asked_names
-        span.provider_codes, span.output_json = other.provider_codes, other.output_json
-        span.output_cut, span.output_digest = other.output_cut, other.output_digest
+        span.provider_codes = other.provider_codes
+        _copy_output(other, span)
     if other.answered_ids and not any(span.answered_codes):
         span.answered_ids, span.answered_codes = other.answered_ids, other.answered_codes
     return span
 
 
-def _input_worth(span: Span) -> int:
-    return _worth(span, span.history.messages()[-1] if span.history else span.input_json)
+def _copy_output(source: Span, target: Span) -> None:
+    target.output_json, target.output_cut = source.output_json, source.output_cut
+    target.output_digest = source.output_digest
 
 
-def _worth(span: Span, payload: str | None) -> int:
-    """A decorated model function's arguments and result need not be messages, which are better."""
+def _rank_input(span: Span) -> int:
+    return _rank_payload(span, span.history.messages()[-1] if span.history else span.input_json)
+
+
+def _rank_payload(span: Span, payload: str | None) -> int:
+    """Return 2 for a model's messages, 1 for any other payload, and 0 for none.
+
+    The arguments and result of a decorated model function need not be messages.
+    """
     return 0 if payload is None else 1 + (span.kind == "model" and '"parts"' in payload)

@@ -1,57 +1,96 @@
-"""What shows that part of a run's record never arrived."""
+"""Finds the signs that part of a run's record is missing. A run with such a gap never passes."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
+from spangate import conventions
 from spangate.assembly.span_tree import SpanTree
-from spangate.trajectory import WORK_KINDS, Span
+from spangate.jsonutil import Json
+from spangate.trajectory import WORK_KINDS, Span, Step
 
 
-def gaps_in(tree: SpanTree, root: Span) -> list[str]:
+def find_span_gaps(tree: SpanTree, root: Span) -> list[str]:
+    """Return what the links and numbers of a traced run's spans show to be missing, in words."""
     gaps = []
-    ours = dropped = False
-    numbers: defaultdict[str, set[int]] = defaultdict(set)
+    has_run_id = has_dropped = False
+    numbers_by_process: defaultdict[str, set[int]] = defaultdict(set)
     for span in tree.spans:
         if span.run_id:
-            ours = True
+            has_run_id = True
             if span.process and span.sequence is not None:
-                numbers[span.process].add(span.sequence)
+                numbers_by_process[span.process].add(span.sequence)
         if span.dropped and span.dialect:
-            dropped = True
-    if ours and root.kind != "run":
+            has_dropped = True
+    if has_run_id and root.kind != "run":
         gaps.append("the run never ended, or its root span was lost")
     elif (len(tree.tops) != 1 or tree.tops[0].parent_id) and _has_orphans(tree, root):
         gaps.append("a span's parent never arrived")
-    if ours and (missing := sum(max(seen) + 1 - len(seen) for seen in numbers.values())):
-        gaps.append(f"{missing} of its spans never arrived")
-    if dropped:
+    if has_run_id and (lost := sum(max(n) + 1 - len(n) for n in numbers_by_process.values())):
+        gaps.append(f"{lost} of its spans never arrived")
+    if has_dropped:
         gaps.append("the sender dropped spans, attributes or events")
     return gaps
 
 
-def _has_orphans(tree: SpanTree, root: Span) -> bool:
-    """An absent parent is fine above all of a trace's work, since it may be another service's."""
-    top_of = tree.outermost(lambda span: True)
-    if len(top_of) < len(tree.spans):  # a cycle
+def add_run_gaps(
+    gaps: list[str],
+    root: Span,
+    spans: Sequence[Span],
+    steps: Sequence[Step],
+    facts: Mapping[str, Json],
+) -> None:
+    """Add to `gaps` what the run's last step, and its root's counts, show to be missing."""
+    # With no span around the calls, only the last call shows whether the run came to an end.
+    if root.kind in WORK_KINDS and _is_call_without_result(steps[-1]):
+        gaps.append("it ends with a tool call that has no result")
+    if not gaps and _has_fewer_than_counted(spans, facts):
+        gaps.append("some of its spans never arrived")
+    if (strays := facts.get(conventions.STRAY_CALLS)) and isinstance(strays, list):
+        gaps.append(
+            f"a worker outside any run called {', '.join(map(str, strays))} meanwhile, perhaps for "
+            "this run; hand it the run's context, as ThreadPoolExecutor does"
+        )
+
+
+def _is_call_without_result(step: Step) -> bool:
+    return step.kind == "tool" and step.ok is None and step.output_digest is None
+
+
+def _has_fewer_than_counted(spans: Sequence[Span], facts: Mapping[str, Json]) -> bool:
+    """A root says how many other spans its run had, and how many were a framework's tool calls."""
+    count = facts.get(conventions.SPAN_COUNT)
+    if isinstance(count, (int, float)) and len(spans) <= count:
         return True
-    agents = tree.outermost(lambda span: span.kind == "agent")
+    count = facts.get(conventions.FOREIGN_CALLS)
+    return isinstance(count, (int, float)) and count > sum(
+        span.kind == "tool" and span.sequence is None for span in spans
+    )
+
+
+def _has_orphans(tree: SpanTree, root: Span) -> bool:
+    """A missing parent is fine above all of a trace's work, as it may be another service's."""
+    tops = tree.find_outermost(lambda span: True)
+    if len(tops) < len(tree.spans):  # the others form a cycle
+        return True
+    agents = tree.find_outermost(lambda span: span.kind == "agent")
     work = [span for span in tree.spans if span.kind in WORK_KINDS]
-    # Agents under an application's own spans are whole, whatever else passed the request along.
-    whole = all(id(span) in agents and not top_of[id(span)].dialect for span in work)
-    by_trace: defaultdict[str, dict[int, Span]] = defaultdict(dict)
-    for span in work if whole and root.kind != "run" else tree.spans:
-        top = top_of[id(span)]
+    # Agents under an application's own spans are complete, whatever else relayed the request.
+    all_in_agents = all(id(span) in agents and not tops[id(span)].dialect for span in work)
+    tops_by_trace: defaultdict[str, dict[int, Span]] = defaultdict(dict)
+    for span in work if all_in_agents and root.kind != "run" else tree.spans:
+        top = tops[id(span)]
         # Our own spans are numbered, which says for certain whether one is missing.
         if span.dialect and (not top.process or top is root):
-            by_trace[top.trace_id][id(top)] = top
-    return any(_are_cut_off(list(tops.values())) for tops in by_trace.values())
+            tops_by_trace[top.trace_id][id(top)] = top
+    return any(_are_orphans(list(own.values())) for own in tops_by_trace.values())
 
 
-def _are_cut_off(tops: list[Span]) -> bool:
+def _are_orphans(tops: list[Span]) -> bool:
     if len({top.parent_id for top in tops}) > 1:
         return True
     if tops[0].parent_id is None or all(top.remote_parent or top.kind == "agent" for top in tops):
         return False
-    # A span is sent when it ends, so the steps of a killed agent hang from nothing.
+    # A span is sent when it ends, so the steps of an agent that was killed have no parent.
     return len(tops) > 1 or tops[0].kind in WORK_KINDS

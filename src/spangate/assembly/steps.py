@@ -1,4 +1,4 @@
-"""A run's steps: each call once, in order, numbered, and with parallel calls in one turn."""
+"""Builds a run's steps: each call once, in order, numbered, and parallel calls in one turn."""
 
 from __future__ import annotations
 
@@ -9,98 +9,96 @@ from msgspec.structs import astuple
 
 from spangate.assembly.duplicates import merge_duplicates
 from spangate.assembly.span_tree import SpanTree
-from spangate.assembly.tool_calls import RequestedCall, ToolCallIndex, ToolCallRecovery
+from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
+from spangate.assembly.tool_call_recovery import recover_tool_calls
 from spangate.dialects.attributes import as_dict
-from spangate.dialects.native import NATIVE_DIALECT as NATIVE
+from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import dump
 from spangate.trajectory import STEP_KINDS, Span, Step
 
 
-def recorded_steps(spans: list[Span]) -> list[Step]:
-    """The steps of a transcript or a log, whose reader has settled what they are."""
-    rows = sorted(
+def build_recorded_steps(spans: list[Span]) -> list[Step]:
+    """Return the steps of a transcript or a log, whose reader has already put them in order."""
+    calls = sorted(
         [span for span in spans if span.kind in STEP_KINDS], key=lambda s: s.sequence or 0
     )
-    models = {row.span_id: row for row in rows if row.kind == "model"}
-    askers = {id(row): models[row.parent_id] for row in rows if row.parent_id in models}
-    return _numbered(rows, askers, timed=False)
+    models = {span.span_id: span for span in calls if span.kind == "model"}
+    requesters = {id(span): models[span.parent_id] for span in calls if span.parent_id in models}
+    return _number_steps(calls, requesters, trust_times=False)
 
 
-def traced_steps(spans: list[Span], tree: SpanTree, gaps: list[str]) -> list[Step]:
-    """The steps among spans that are in order. What they show to be missing is added to `gaps`."""
-    rows = merge_duplicates([span for span in spans if span.kind in STEP_KINDS], tree)
-    ledger = ToolCallIndex(rows)
-    if ledger.unasked_results:
+def build_traced_steps(tree: SpanTree, gaps: list[str]) -> list[Step]:
+    """Return the steps among a tree's spans, and add what they show to be missing to `gaps`."""
+    spans = merge_duplicates([span for span in tree.spans if span.kind in STEP_KINDS], tree)
+    index = ToolCallIndex(spans)
+    if index.has_unrequested_results:
         gaps.append("it has the result of a tool call that is not in it")
-    if not ledger.requests:
-        return _numbered(rows, {}, timed=True)
-    requests = ledger.of_tool
-    complete = rows
-    if not all(map(_is_told_in_full, ledger.requests)):
-        if any(not (request.tool or request.name) for request in ledger.requests):
+    if not index.requests:
+        return _number_steps(spans, {}, trust_times=True)
+    calls, requests = spans, index.by_tool_span
+    if not index.is_fully_traced():
+        if any(not (request.tool_span or request.name) for request in index.requests):
             gaps.append("a model asked for tools that the trace does not name")
-        complete, requests = ToolCallRecovery(ledger, spans).applied_to(rows)
-    if len(complete) > len(rows) or len({row.start_ns for row in rows}) < len(rows):
-        complete = _untied(complete, requests, rows)
-    return _numbered(complete, {key: r.asker for key, r in requests.items()}, timed=True)
+        calls, requests = recover_tool_calls(spans, index, tree.spans)
+    if len(calls) > len(spans) or len({span.start_ns for span in spans}) < len(spans):
+        calls = _break_ties(calls, requests, spans)
+    requesters = {key: request.requester for key, request in requests.items()}
+    return _number_steps(calls, requesters, trust_times=True)
 
 
-def _is_told_in_full(request: RequestedCall) -> bool:
-    tool = request.tool
-    if tool is None or tool.name != request.name or not (tool.call_id and tool.input_json):
-        return False
-    return tool.input_json[0] == "{" and (tool.output_json is not None or tool.ok is False)
-
-
-def _untied(
-    rows: list[Span], requests: Mapping[int, RequestedCall], known: list[Span]
+def _break_ties(
+    calls: list[Span], requests: Mapping[int, RequestedCall], traced: list[Span]
 ) -> list[Span]:
-    """What starts together goes by who asked for it, then by the order of asking."""
-    places = {id(row): place for place, row in enumerate(known)}
+    """Sort by start time, then by the model call that made the request, then by request."""
+    positions = {id(span): position for position, span in enumerate(traced)}
 
-    def key(placed: tuple[int, Span]) -> tuple[int, int, int]:
-        place, row = placed
-        if request := requests.get(id(row)):
-            return row.start_ns or 0, places[id(request.asker)], request.position
-        return row.start_ns or 0, place, -1
+    def key(numbered: tuple[int, Span]) -> tuple[int, int, int]:
+        position, span = numbered
+        if request := requests.get(id(span)):
+            return span.start_ns or 0, positions[id(request.requester)], request.position
+        return span.start_ns or 0, position, -1
 
-    return [row for _, row in sorted(enumerate(rows), key=key)]
+    return [span for _, span in sorted(enumerate(calls), key=key)]
 
 
-def _numbered(rows: list[Span], askers: Mapping[int, Span], *, timed: bool) -> list[Step]:
+def _number_steps(
+    spans: list[Span], requesters: Mapping[int, Span], *, trust_times: bool
+) -> list[Step]:
+    """Make a step of each span. Tool calls that one model call requested share a turn."""
     steps = []
-    turns = 0
-    turn_of: dict[int, int] = {}  # by the model call that asked
-    model = None  # the latest
-    running: dict[str | None, Step] = {}  # by parent, the tool call that ends last
-    for number, row in enumerate(rows, 1):
-        step = Step(*astuple(row))
-        step.number, step.turn = number, turns + 1
-        if row.kind == "tool":
-            asker = askers.get(id(row)) or (
-                model if model and _must_have_asked(model, row) else None
-            )
-            if asker:
-                step.turn = turn_of.setdefault(id(asker), step.turn)
-            elif timed:
-                _join_overlapping(step, running)
-            if (offering := asker or model) and offering.schema_json and not row.schema_json:
-                step.schema_json = _schemas(offering.schema_json).get(row.name)
-        elif row.kind == "model":
-            model = row
-        if step.turn > turns:
-            turns += 1
+    next_turn = 1
+    turn_by_requester: dict[int, int] = {}
+    latest_model = None
+    running: dict[str | None, Step] = {}  # by parent id, the tool call that ends last
+    for number, span in enumerate(spans, 1):
+        step = Step(*astuple(span))
+        step.number, step.turn = number, next_turn
+        if span.kind == "tool":
+            requester = requesters.get(id(span))
+            if not requester and latest_model and _must_have_requested(latest_model, span):
+                requester = latest_model
+            if requester:
+                step.turn = turn_by_requester.setdefault(id(requester), next_turn)
+            elif trust_times:
+                _share_turn_if_parallel(step, running)
+            model = requester or latest_model
+            if model and model.schema_json and not span.schema_json:
+                step.schema_json = _split_schemas(model.schema_json).get(span.name)
+        elif span.kind == "model":
+            latest_model = span
+        if step.turn == next_turn:
+            next_turn += 1
         steps.append(step)
     return steps
 
 
-def _must_have_asked(model: Span, tool: Span) -> bool:
-    """With the model's output unknown, a tool call's id shows that the last model asked for it."""
-    unknown = model.output_json is None and model.output_digest is None
-    return unknown and tool.call_id is not None and model.dialect != NATIVE and not model.asked_ids
+def _must_have_requested(model: Span, tool: Span) -> bool:
+    """If a model's output is unknown, a call id on the next tool shows that the model asked."""
+    is_unknown = model.output_json is None and model.output_digest is None and not model.asked_ids
+    return is_unknown and tool.call_id is not None and model.dialect != NATIVE_DIALECT
 
 
-def _join_overlapping(step: Step, running: dict[str | None, Step]) -> None:
+def _share_turn_if_parallel(step: Step, running: dict[str | None, Step]) -> None:
     """Calls under one parent that overlap in time were issued together."""
     other = running.setdefault(step.parent_id, step)
     if other is not step and step.start_ns and step.start_ns < (other.end_ns or 0):
@@ -110,5 +108,6 @@ def _join_overlapping(step: Step, running: dict[str | None, Step]) -> None:
 
 
 @lru_cache(maxsize=64)
-def _schemas(offered: str) -> dict[str, str]:
-    return {name: dump(schema) for name, schema in as_dict(offered).items()}
+def _split_schemas(tools_json: str) -> dict[str, str]:
+    """Return the schema of each tool that a model was offered, by the tool's name."""
+    return {name: dump(schema) for name, schema in as_dict(tools_json).items()}

@@ -1,22 +1,26 @@
-"""Which traces belong together. A group of traces holds whole runs, and usually just one.
+"""Decides which traces belong together. A group of traces holds whole runs, usually just one.
 
-Traces are joined by a run id of ours, by a model call that two instrumentations put in
-different traces, or by a tool call that is asked for in one trace and answered in another.
-A session joins nothing.
+Two traces are linked by a run id of ours, by a model call that two instrumentations put in
+different traces, or by a tool call that is requested in one and answered in the other.
+A session links nothing.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Final
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, TypeAlias
 
-from spangate.assembly.duplicates import MODEL_KEYS, is_random, pairs, source_of
-from spangate.assembly.log_records import fold_logs
+from spangate.assembly.duplicates import (
+    MODEL_KEYS,
+    find_duplicate_pairs,
+    get_instrumentation,
+    is_random_id,
+)
+from spangate.assembly.log_records import merge_log_records
 from spangate.trajectory import Span
 
-# All that `link` reads of a span. It needs only the rows of these kinds, and one row for each
-# pair of a trace id and a run id.
+# All that `link_traces` reads of a span.
 LINK_COLUMNS: Final = (
     "trace_id",
     "span_id",
@@ -39,11 +43,13 @@ LINK_COLUMNS: Final = (
     "thread_digest",
     "call_id",
 )
+# It needs only the spans of these kinds, and one span for each pair of a trace id and a run id.
 LINK_KINDS: Final = ("model", "tool", "log")
 
-_LONGEST_WAIT_NS: Final = 3600 * 10**9
+MAX_WAIT_FOR_RESULT_NS: Final = 3600 * 10**9
 
-_Key = tuple[str, str | None]
+# A call id and, unless that is random, the digest of the conversation's first message.
+_CallKey: TypeAlias = tuple[str, str | None]
 
 
 def group_by_trace(spans: Iterable[Span]) -> list[list[Span]]:
@@ -59,159 +65,171 @@ def iter_call_ids(span: Span) -> Iterator[str]:
     return filter(None, (*span.asked_ids, *span.answered_ids, span.call_id))
 
 
-def link_traces(scan: Callable[[], Iterable[Sequence[Span]]]) -> dict[str, str]:
-    """Map each trace that is joined to another to its group: the group's least trace id.
-
-    `scan` gives the spans a trace at a time, and is called at most twice. Only loose ends are
-    held in memory.
-    """
-    groups = _Groups()
-    ends = _LooseEnds()
-    first_traces: dict[str, str] = {}
-    for trace in scan():
+def link_traces(traces: Sequence[Sequence[Span]]) -> dict[str, str]:
+    """Map the id of each trace that is linked to another to the least trace id of its group."""
+    groups, loose_ends = _TraceGroups(), _LooseEnds()
+    first_trace_of_run: dict[str, str] = {}
+    for trace in traces:
         trace_id = trace[0].trace_id
         for run_id in {span.run_id for span in trace}:
             if run_id is None:
-                ends.add(trace)
-            elif (other := first_traces.setdefault(run_id, trace_id)) != trace_id:
+                loose_ends.add(trace)
+            elif (other := first_trace_of_run.setdefault(run_id, trace_id)) != trace_id:
                 groups.join(trace_id, other)
-    repeats = _join_twins(ends.parentless, scan(), groups) if ends.parentless else set()
-    open_asks = _by_key(ends.asks) if ends.answers else {}
-    for key, answers in _by_key(ends.answers).items():
-        asks = [ask for ask in open_asks.get(key, ()) if ask.trace_id not in repeats]
-        _join_answers(key, asks, [a for a in answers if a.trace_id not in repeats], groups)
-    return groups.as_mapping()
+    redundant = _link_duplicate_calls(loose_ends.root_calls, traces, groups)
+    requests = _index_by_call(loose_ends.requests) if loose_ends.results else {}
+    for key, results in _index_by_call(loose_ends.results).items():
+        _link_results(
+            [span for span in requests.get(key, ()) if span.trace_id not in redundant],
+            [span for span in results if span.trace_id not in redundant],
+            groups,
+            is_random=key[1] is None,
+        )
+    return groups.to_dict()
 
 
-class _Groups:
-    """Disjoint sets of trace ids."""
+class _TraceGroups:
+    """Disjoint sets of trace ids (union-find), each named by its least id."""
 
     def __init__(self) -> None:
-        self._above: dict[str, str] = {}
+        self._parents: dict[str, str] = {}
 
     def find(self, trace_id: str) -> str:
-        top = trace_id
-        while (above := self._above.get(top, top)) != top:
-            top = above
-        while trace_id != top:
-            self._above[trace_id], trace_id = top, self._above[trace_id]
-        return top
+        root = trace_id
+        while (parent := self._parents.get(root, root)) != root:
+            root = parent
+        while trace_id != root:
+            self._parents[trace_id], trace_id = root, self._parents[trace_id]
+        return root
 
     def join(self, one: str, other: str) -> None:
-        least, most = sorted((self.find(one), self.find(other)))
-        self._above[least] = self._above[most] = least
+        least, greatest = sorted((self.find(one), self.find(other)))
+        self._parents[least] = self._parents[greatest] = least
 
-    def as_mapping(self) -> dict[str, str]:
-        return {trace_id: self.find(trace_id) for trace_id in list(self._above)}
+    def to_dict(self) -> dict[str, str]:
+        return {trace_id: self.find(trace_id) for trace_id in list(self._parents)}
 
 
 class _LooseEnds:
-    """The calls that have no parent, no answer or no request in their own trace."""
+    """Other libraries' calls that lack a parent, a result or a request in their own trace."""
 
     def __init__(self) -> None:
-        self.parentless: dict[tuple[str, str], Span] = {}
-        self.asks: list[dict[str, Span]] = []  # for each trace, by the call's id
-        self.answers: list[dict[str, Span]] = []
+        self.root_calls: dict[tuple[str, str], Span] = {}  # model calls, by trace id and span id
+        self.requests: list[dict[str, Span]] = []  # for each trace, by call id
+        self.results: list[dict[str, Span]] = []
 
     def add(self, trace: Sequence[Span]) -> None:
-        asked: dict[str, Span] = {}
-        answered: dict[str, Span] = {}
+        requests: dict[str, Span] = {}
+        results: dict[str, Span] = {}
         for span in trace:
             if span.kind == "log":
-                return self.add(fold_logs(trace))
+                self.add(merge_log_records(trace))
+                return
             if span.run_id is None:
-                for call in span.asked_ids:
-                    asked[call] = span
-                for call in span.answered_ids:
-                    answered[call] = span
+                for call_id in span.asked_ids:
+                    requests[call_id] = span
+                for call_id in span.answered_ids:
+                    results[call_id] = span
                 if span.parent_id is None:
                     if span.call_id:
-                        answered[span.call_id] = span
+                        results[span.call_id] = span
                     if span.kind == "model":
-                        self.parentless[span.trace_id, span.span_id] = span
-        return self._keep_open(asked, answered)
+                        self.root_calls[span.trace_id, span.span_id] = span
+        self._keep_unmatched(requests, results)
 
-    def _keep_open(self, asked: dict[str, Span], answered: dict[str, Span]) -> None:
-        # Some models give every call the same id, so a lone span may both answer and ask it.
-        for call in asked.keys() & answered.keys():
-            if answered[call].parent_id:
-                del asked[call], answered[call]
-        if asked:
-            self.asks.append(asked)
-        if answered:
-            self.answers.append(answered)
+    def _keep_unmatched(self, requests: dict[str, Span], results: dict[str, Span]) -> None:
+        for call_id in requests.keys() & results.keys():
+            # Some models give every call the same id, so a root call may both answer and ask it.
+            if results[call_id].parent_id:
+                del requests[call_id], results[call_id]
+        if requests:
+            self.requests.append(requests)
+        if results:
+            self.results.append(results)
 
 
-def _by_key(traces: Iterable[dict[str, Span]]) -> dict[_Key, list[Span]]:
-    ends: defaultdict[_Key, list[Span]] = defaultdict(list)
+def _index_by_call(traces: Iterable[dict[str, Span]]) -> dict[_CallKey, list[Span]]:
+    by_call: defaultdict[_CallKey, list[Span]] = defaultdict(list)
     for calls in traces:
-        for call, span in calls.items():
-            if is_random(call):
-                ends[call, None].append(span)
+        for call_id, span in calls.items():
+            if is_random_id(call_id):
+                by_call[call_id, None].append(span)
             elif span.thread_digest:
-                ends[call, span.thread_digest].append(span)
-    return ends
+                by_call[call_id, span.thread_digest].append(span)
+    return by_call
 
 
-def _join_twins(
-    parentless: dict[tuple[str, str], Span], traces: Iterable[Sequence[Span]], groups: _Groups
+def _link_duplicate_calls(
+    root_calls: dict[tuple[str, str], Span], traces: Iterable[Sequence[Span]], groups: _TraceGroups
 ) -> set[str]:
-    """Join each lone call to another account of it. Gives the traces that only repeat."""
-    wanted = [(key, set(filter(None, map(key, parentless.values())))) for key in MODEL_KEYS]
-    sources = {source_of(span) for span in parentless.values()}
-    calls = dict(parentless)
+    """Link each model call without a parent to its duplicates.
+
+    Return the ids of the traces that only repeat another, and must not link anything more.
+    """
+    redundant: set[str] = set()
+    if not root_calls:
+        return redundant
+    key_values = [(key, set(filter(None, map(key, root_calls.values())))) for key in MODEL_KEYS]
+    instrumentations = set(map(get_instrumentation, root_calls.values()))
+    candidates = dict(root_calls)
     for trace in traces:
         for span in trace:
-            foreign_to_some = span.kind == "model" and sources != {source_of(span)}
-            if foreign_to_some and any(key(span) in values for key, values in wanted):
-                calls.setdefault((span.trace_id, span.span_id), span)
-    repeats: set[str] = set()
-    if len(sources) == 1 and len(calls) == len(parentless):
-        return repeats
-    for pair in pairs(calls.values(), MODEL_KEYS):
-        if lone := [call for call in pair if call.parent_id is None]:
+            may_pair = span.kind == "model" and instrumentations != {get_instrumentation(span)}
+            if may_pair and any(key(span) in values for key, values in key_values):
+                candidates.setdefault((span.trace_id, span.span_id), span)
+    if len(instrumentations) == 1 and len(candidates) == len(root_calls):
+        return redundant
+    for pair in find_duplicate_pairs(candidates.values(), MODEL_KEYS):
+        if roots := [call for call in pair if call.parent_id is None]:
             groups.join(pair[0].trace_id, pair[1].trace_id)
-            repeats.add(min(lone, key=_evidence).trace_id)
-    return repeats
+            redundant.add(min(roots, key=_rank_for_linking).trace_id)
+    return redundant
 
 
-def _evidence(call: Span) -> tuple[bool, tuple[str, str]]:
-    """Of two lone accounts, the one with ids does the linking, and always the same source's."""
-    return any(call.asked_ids + call.answered_ids), source_of(call)
+def _rank_for_linking(call: Span) -> tuple[bool, tuple[str, str]]:
+    """Of two duplicates, the one with call ids links; on a tie, always the same maker's."""
+    return any(call.asked_ids + call.answered_ids), get_instrumentation(call)
 
 
-def _join_answers(key: _Key, asks: list[Span], answers: list[Span], groups: _Groups) -> None:
-    random = key[1] is None
-    if random and len(asks) == 1:
-        for answer in answers:
-            groups.join(answer.trace_id, asks[0].trace_id)
+def _link_results(
+    requests: list[Span], results: list[Span], groups: _TraceGroups, *, is_random: bool
+) -> None:
+    """Link the spans that hold the result of one call id to the spans that requested it."""
+    if is_random and len(requests) == 1:
+        for result in results:
+            groups.join(result.trace_id, requests[0].trace_id)
         return
-    # The id recurs, so it takes the same opening message as well, and the right order in time.
-    events: defaultdict[str | None, list[tuple[int, bool, str, Span]]] = defaultdict(list)
-    for spans, is_ask in ((asks, True), (answers, False)):
+    # The id recurs, so a link also needs the same first message, and the right order in time.
+    threads: defaultdict[str | None, list[tuple[bool, Span]]] = defaultdict(list)
+    for is_request, spans in ((True, requests), (False, results)):
         for span in spans:
-            events[span.thread_digest].append((span.start_ns or 0, is_ask, span.trace_id, span))
-    for thread in events.values():
-        thread.sort(key=lambda event: event[:3])
-        _join_in_turn([(is_ask, span) for _, is_ask, _, span in thread], random, groups)
+            threads[span.thread_digest].append((is_request, span))
+    for events in threads.values():
+        events.sort(key=lambda event: (event[1].start_ns or 0, event[0], event[1].trace_id))
+        _link_in_order(events, groups, is_replay=is_random)
 
 
-def _join_in_turn(events: list[tuple[bool, Span]], replayed: bool, groups: _Groups) -> None:
-    """Join each answer to the request that was waiting for it, unless that is in doubt.
+def _link_in_order(
+    events: list[tuple[bool, Span]], groups: _TraceGroups, *, is_replay: bool
+) -> None:
+    """Link each result to the request that was waiting for it, unless several were.
 
-    A random id recurs only where one recording is `replayed`, and then any copy will do.
+    A random id recurs only when one recording is replayed, and then any of its copies will do.
     """
     waiting: deque[Span] = deque()
-    in_doubt = 0  # answers that belong to one of those waiting
-    for is_ask, span in events:
-        while waiting and (span.start_ns or 0) - (waiting[0].start_ns or 0) > _LONGEST_WAIT_NS:
+    ambiguous = 0  # results that belong to one of the waiting requests, but to which is unknown
+    for is_request, span in events:
+        oldest_ns = (span.start_ns or 0) - MAX_WAIT_FOR_RESULT_NS
+        while waiting and (waiting[0].start_ns or 0) < oldest_ns:
             waiting.popleft()
-        if is_ask:
+        if is_request:
             waiting.append(span)
-        elif len(waiting) == 1 or (replayed and waiting):
+        elif len(waiting) == 1 or (is_replay and waiting):
             groups.join(span.trace_id, waiting[0].trace_id)
-            if span.ok and span.kind == "model":  # a request that failed is sent again
+            if span.ok and span.kind == "model":  # a model call that failed is sent again
                 waiting.popleft()
-        elif span.ok and (in_doubt := in_doubt + bool(waiting)) >= len(waiting):
-            waiting.clear()
-            in_doubt = 0
+        elif span.ok:
+            ambiguous += bool(waiting)
+            if ambiguous >= len(waiting):
+                waiting.clear()
+                ambiguous = 0

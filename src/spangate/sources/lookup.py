@@ -243,7 +243,7 @@ def _take_nearest(by_gap: list[tuple[int, T]], count: int) -> list[T]:
 def _link_by_calls(spans: list[Span], others: list[Span]) -> set[str]:
     """Return the ids of the traces that end up in one group with a trace of `spans`."""
     others = _select_linkable(spans, others)
-    groups = link_traces(group_by_trace(spans + others).copy) if others else {}
+    groups = link_traces(group_by_trace(spans + others)) if others else {}
     ours = {groups[span.trace_id] for span in spans if span.trace_id in groups}
     return {trace_id for trace_id, group in groups.items() if group in ours}
 

@@ -138,7 +138,7 @@ class _Planner:
         ]
 
     def _link_window(self, traces: list[list[Span]]) -> Array:
-        links = link_traces(traces.copy).items()
+        links = link_traces(traces).items()
         keys = np.array([(hash_id(one), hash_id(other)) for one, other in links], np.uint64)
         return self.trace_keys.searchsorted(keys.reshape(-1, 2)).astype(np.int32)
 
