@@ -6,9 +6,10 @@ from tests.store.conftest import folder, small_sizes, store  # noqa: F401
 
 @pytest.fixture
 def few_in_memory(monkeypatch):
-    monkeypatch.setattr("spangate.scoring.settling.MOST_IN_MEMORY", 5)
-    monkeypatch.setattr("spangate.scoring.deck.HAND", 7)
-    monkeypatch.setattr("spangate.scoring.shelf.BUFFER_BYTES", 3000)
+    monkeypatch.setattr("spangate.results.table.MAX_CARDS_IN_MEMORY", 5)
+    monkeypatch.setattr("spangate.results.table.CARDS_PER_READ", 7)
+    monkeypatch.setattr("spangate.results.database.BYTES_PER_INSERT", 10_000)
+    monkeypatch.setattr("spangate.results.database.ROWS_PER_FETCH", 7)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from benchmarks import corpus
 from spangate import Finding, evaluate
 from spangate.errors import InputError
 from spangate.parallel import ProcessPool
-from spangate.report.commands.evaluation import encode_evaluation
 from spangate.sources.source_set import stream_spans
 from tests.scale import traces
 from tests.support import CAPTURES
@@ -48,7 +47,7 @@ def processes_of(evaluation):
 
 def printed(*sources, jobs, **options):
     with ProcessPool(jobs) as workers:
-        return b"".join(encode_evaluation(evaluate(*sources, jobs=workers, **options), workers))
+        return b"".join(evaluate(*sources, jobs=workers, **options).stream_json())
 
 
 @pytest.fixture
@@ -58,7 +57,7 @@ def file(tmp_path):
 
 def test_two_processes_give_what_one_gives(tmp_path, file, store, small_shares, monkeypatch):
     monkeypatch.setattr("sys.path", sys.path.copy())
-    monkeypatch.setattr("spangate.scoring.deck.HAND", 7)
+    monkeypatch.setattr("spangate.results.table.CARDS_PER_READ", 7)
     suite = traces.write_suite(tmp_path)
     store.add(stream_spans([file]))
     many = traces.scatter(tmp_path / "many", 60, files=40)

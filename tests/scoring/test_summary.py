@@ -6,18 +6,19 @@ import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from spangate.results.evaluation import evaluate
-from spangate.results.summary import Pool, percentile
+from spangate.results.summary import percentile, summarize
 from tests.builders import call, card_of, model, run_of, step, suite_of, verifier
 
 GOOD, BAD = verifier("works", True), verifier("works", False)
 
 
 def rate(observations):
-    pool = Pool()
-    pool.add((case, (count, of)) for case, count, of in observations)
-    return pool.rate()
+    card = card_of(GOOD)
+    cards = [replace(card, case_id=str(case), success=bool(won)) for case, won, _ in observations]
+    return summarize(cards).rates["success_rate"]
 
 
 def test_cached_tokens_are_billed_once():

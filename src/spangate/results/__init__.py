@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Many cards: the results table, the metrics on it, comparisons and SQL."""

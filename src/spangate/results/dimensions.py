@@ -1,124 +1,167 @@
-"""Keeps apart the trials of different invocations and sides of the runner in one store."""
+"""What runs can be sliced and filtered by: a label, a period, a mechanism, a case or a version."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timezone
-from functools import cached_property
-from typing import Final
+from collections.abc import Iterable, Mapping
+from typing import Final, TypeVar
 
-from spangate.conventions import VERSION_LABELS
+from spangate.conventions import LABELS
+from spangate.results.table import Expression, ResultsTable, as_table
 from spangate.scoring.card import Card
-from spangate.scoring.deck import grouped, hands, kept
 
+T = TypeVar("T")
 
-def version_of(card: Card) -> str | None:
-    """None for a run that names neither its invocation nor its side."""
-    return " ".join(filter(None, map(card.labels.get, VERSION_LABELS))) or None
-
-
-def newest_version(cards: Sequence[Card]) -> Sequence[Card]:
-    """Where a case was run under several versions, the cards of the newest candidate."""
-    if len({(card.case_id, version_of(card)) for card in cards}) == len({c.case_id for c in cards}):
-        return cards
-    newest = max(
-        cards, key=lambda card: (card.labels.get("side") != "baseline", card.start_ns or 0)
-    )
-    return kept(cards, lambda card: version_of(card) == version_of(newest))
-
-
-# MERGED Cuts cards by a dimension: a label, a day or week, a mechanism, or any attribute.
-
-
-UNKNOWN_VALUE: Final = "(unknown)"
+UNKNOWN_VALUE: Final = "(unknown)"  # of the runs that have no value for a dimension
 MECHANISMS: Final = ("memory_recall", "reflection", "conflict_correction", "code_execution")
-_CALENDAR: Final = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V"}
-_FIELDS: Final = {"case": "case_id", "case_id": "case_id", "trial": "trial"}
+
+TIME: Final = "time"  # the filter whose values are these windows
+TIME_WINDOWS_S: Final = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
+MAX_VALUES_OF_USER_FILTER: Final = 20  # a label with more is likely an id
+_USUAL_FILTERS: Final = (
+    "task_type",
+    "model",
+    "prompt_version",
+    "tool_version",
+    "tenant",
+    "difficulty",
+)
+# Our other labels, and the names that a page's address uses for something else.
+_NO_FILTERS: Final = frozenset(
+    {*LABELS, "session", TIME, "case", "code", "layer", "verdict", "page", "sort", "id", "step"}
+)
+
+_START_SQL: Final = "make_timestamp(start_ns // 1000)"
+_BUILT_IN_SQL: Final = {
+    "case": "case_id",
+    "case_id": "case_id",
+    "trial": "trial::VARCHAR",
+    "version": "version",
+    "hour": f"strftime({_START_SQL}, '%Y-%m-%d %H:00')",
+    "day": f"strftime({_START_SQL}, '%Y-%m-%d')",
+    "week": f"strftime({_START_SQL}, '%G-W%V')",
+    **{
+        name: f"CASE has_{name} WHEN true THEN 'on' WHEN false THEN 'off' END"
+        for name in MECHANISMS
+    },
+}
+BY_VERSION: Final = Expression("coalesce(version, ?)", (UNKNOWN_VALUE,))
 
 
-def value_of(card: Card, dimension: str) -> str:
+def to_expression(dimension: str) -> Expression:
+    """Return the SQL for a card's value of a dimension. A label wins over a built-in name."""
     name = dimension.lower().replace("-", "_").removeprefix("has_")
-    if (label := card.labels.get(dimension, card.labels.get(name))) is not None:
-        return label
-    if name in MECHANISMS:
-        return {True: "on", False: "off", None: UNKNOWN_VALUE}[getattr(card, f"has_{name}")]
-    if name == "version":
-        return version_of(card) or UNKNOWN_VALUE
-    if name in _CALENDAR and card.start_ns is not None:
-        return datetime.fromtimestamp(card.start_ns // 10**9, timezone.utc).strftime(
-            _CALENDAR[name]
-        )
-    if name in _FIELDS and (value := getattr(card, _FIELDS[name])) is not None:
-        return str(value)
-    return UNKNOWN_VALUE
+    sql = f"coalesce(labels[?], labels[?], {_BUILT_IN_SQL.get(name, 'NULL')}, ?)"
+    return Expression(sql, (dimension, name, UNKNOWN_VALUE))
 
 
-def sliced(cards: Sequence[Card], dimension: str) -> dict[str, Sequence[Card]]:
-    slices = grouped(cards, lambda card: value_of(card, dimension))
+def where_dimension(table: ResultsTable, dimension: str, value: str) -> ResultsTable:
+    """Return the cards that have this value of a dimension."""
+    sql, values = to_expression(dimension)
+    return table.where(f"{sql} = ?", *values, value)
+
+
+def count_values(table: ResultsTable, dimension: str) -> dict[str, int]:
+    """Return the number of runs with each value of a dimension, the commonest first."""
+    sql = "SELECT slice, count(*) FROM cards GROUP BY slice ORDER BY count(*) DESC, slice"
+    return dict(table.slice_by(to_expression(dimension)).query(sql))
+
+
+def split_by(cards: Iterable[Card], dimension: str) -> dict[str, ResultsTable]:
+    """Return the cards that have each value of a dimension, in order of the values."""
+    table = as_table(cards)
+    values = count_values(table, dimension)
+    return order_slices({value: where_dimension(table, dimension, value) for value in values})
+
+
+def order_slices(slices: Mapping[str, T]) -> dict[str, T]:
+    """Return the slices in order of their values, with the unknown one last."""
     return dict(sorted(slices.items(), key=lambda item: (item[0] == UNKNOWN_VALUE, item[0])))
 
 
-# MERGED Narrows cards by their labels and by how recent they are.
+def select_newest_version(cards: Iterable[Card]) -> ResultsTable:
+    """Return the newest candidate's cards if any case ran under several versions, or else all."""
+    table = as_table(cards)
+    if table.value("count(DISTINCT [case_id, version]) = count(DISTINCT [case_id])"):
+        return table
+    ((newest,),) = table.query("""
+        SELECT version FROM cards
+        ORDER BY labels['side'] IS NOT DISTINCT FROM 'baseline',
+            coalesce(start_ns, 0) DESC, position
+        LIMIT 1
+    """)
+    return table.where("version IS NOT DISTINCT FROM ?", newest)
 
 
-TIME: Final = "time"
-LABELS: Final = ("task_type", "model", "prompt_version", "tool_version", "tenant", "difficulty")
-FILTERS: Final = (*LABELS, TIME)
-TIME_WINDOWS_S: Final = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
+def list_filter_choices(table: ResultsTable) -> dict[str, list[str]]:
+    """Return the filters that would narrow the cards, each with its values, the commonest first.
+
+    These are the usual labels, users' own labels that have few values, and the time windows.
+    """
+    sql = """
+        SELECT label.key, count(DISTINCT label.value)
+        FROM (SELECT unnest(map_entries(labels)) AS label FROM cards) GROUP BY ALL ORDER BY ALL
+    """
+    sizes = dict(table.query(sql))
+    names = [name for name in _USUAL_FILTERS if name in sizes] + [
+        name
+        for name, size in sizes.items()
+        if name not in _NO_FILTERS and size <= MAX_VALUES_OF_USER_FILTER
+    ]
+    sql = "SELECT slice FROM cards GROUP BY slice ORDER BY count(*) DESC, min(position)"
+    choices = {}
+    for name in names:
+        values = [value for (value,) in table.slice_by(to_expression(name)).query(sql)]
+        if len(values) > 1:
+            choices[name] = values
+    extent_ns = table.value("max(start_ns) - min(start_ns)") or 0
+    if windows := [name for name, width in TIME_WINDOWS_S.items() if width * 10**9 < extent_ns]:
+        choices[TIME] = windows
+    return choices
+
+
+def apply_filters(table: ResultsTable, filters: Mapping[str, str]) -> ResultsTable:
+    """Return the cards that pass every filter.
+
+    Time counts back from the newest run, so that an old file reads as it did when it was new.
+    """
+    selection = table
+    for name, value in filters.items():
+        if name != TIME:
+            selection = where_dimension(selection, name, value)
+        elif value in TIME_WINDOWS_S:
+            since_ns = (table.value("max(start_ns)") or 0) - TIME_WINDOWS_S[value] * 10**9
+            selection = selection.where("start_ns >= ?", since_ns)
+        else:
+            selection = selection.where("false")
+    return selection
+
+
+# TEMP: all below goes when the report, the gate and compare have moved.
+from collections.abc import Iterator, Sequence  # noqa
+
+sliced, newest_version, FILTERS = split_by, select_newest_version, (*_USUAL_FILTERS, TIME)
 
 
 class Selector:
-    """Time is counted back from the newest run, so that old files read as they did when new."""
-
     def __init__(self, cards: Sequence[Card]) -> None:
-        self._cards = cards
+        self._table = as_table(cards)
 
-    @cached_property
-    def span_ns(self) -> tuple[int, int] | None:
-        starts = [card.start_ns for card in self._cards if card.start_ns is not None]
-        return (min(starts), max(starts)) if starts else None
-
-    @cached_property
+    @property
     def choices(self) -> dict[str, list[str]]:
-        """The values that would narrow the cards, the commonest first."""
-        counts = {name: Counter[str]() for name in LABELS}
-        for hand in hands(self._cards):
-            for name, values in counts.items():
-                values.update([card.labels.get(name, UNKNOWN_VALUE) for card in hand])
-        choices = {
-            name: [value for value, _ in values.most_common()]
-            for name, values in counts.items()
-            if len(values) > 1
-        }
-        oldest, newest = self.span_ns or (0, 0)
-        if windows := [name for name, s in TIME_WINDOWS_S.items() if s * 10**9 < newest - oldest]:
-            choices[TIME] = windows
-        return choices
+        return {k: v for k, v in list_filter_choices(self._table).items() if k in FILTERS}
+
+    @property
+    def span_ns(self) -> tuple[int, int] | None:
+        first, last = self._table.value("[min(start_ns), max(start_ns)]")
+        return None if first is None else (first, last)
 
     def select(self, filters: Mapping[str, str]) -> Sequence[Card]:
-        cards = self._cards
-        for name, value in filters.items():
-            cards = self.narrow(cards, name, value)
-        return cards
-
-    def narrow(self, cards: Sequence[Card], name: str, value: str) -> Sequence[Card]:
-        if name != TIME:
-            return kept(cards, lambda card: card.labels.get(name, UNKNOWN_VALUE) == value)
-        if value not in TIME_WINDOWS_S or self.span_ns is None:
-            return []
-        since = self.span_ns[1] - TIME_WINDOWS_S[value] * 10**9
-        return kept(cards, lambda card: card.start_ns is not None and card.start_ns >= since)
+        return apply_filters(self._table, filters)
 
     def split(
         self, cards: Sequence[Card], name: str, values: Sequence[str]
     ) -> Iterator[tuple[int, str, Sequence[Card]]]:
-        """Each of the values that some card has, with its place among them and its cards."""
-        groups = (
-            {}
-            if name == TIME
-            else grouped(cards, lambda card: card.labels.get(name, UNKNOWN_VALUE))
-        )
+        own = set(map(id, cards))
         for place, value in enumerate(values):
-            if found := self.narrow(cards, name, value) if name == TIME else groups.get(value):
+            if found := [card for card in self.select({name: value}) if id(card) in own]:
                 yield place, value, found

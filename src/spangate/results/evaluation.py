@@ -1,214 +1,321 @@
-"""The main job: from sources or runs to cards and their summary."""
+"""`evaluate`, which grades the runs in some sources, and the `Evaluation` that it returns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from os import PathLike
-from typing import Any, Final, TypeAlias, cast
+from typing import Any, Final, TypeAlias
+
+import msgspec
 
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
+from spangate.conventions import AGENT_LABELS
 from spangate.errors import InputError
-from spangate.parallel import ProcessPool
-from spangate.results import dispatch as spreading
-from spangate.results.dimensions import newest_version, sliced
-from spangate.results.summary import Summary, Tally, summarize, tally_of
+from spangate.files import StrPath
+from spangate.parallel import ProcessPool, WorkerPool
+from spangate.results.dimensions import BY_VERSION, order_slices, select_newest_version
+from spangate.results.summary import Summary, summarize, summarize_by, summarize_slices
+from spangate.results.table import ResultsTable, as_table, collect_cards
 from spangate.rules import Rule
 from spangate.scoring.card import Card
-from spangate.scoring.grader import Graded, Grader
+from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.judge import Judge, JudgeReport
-from spangate.scoring.settling import Filed, Settlement, filed
-from spangate.sources.runs import Partition, partitions, pieces_of
-from spangate.sources.source_set import SourceSet
-from spangate.suite import Suite
-from spangate.text import pluralize
+from spangate.sources.partition import Partition
+from spangate.sources.source_set import SourceSet, open_sources
+from spangate.sources.trace_files import temporary_folder
+from spangate.suite import Suite, as_suite
+from spangate.text import abbreviate, pluralize
 from spangate.trajectory import Run
 
-SCHEMA: Final = 1
-_NAMES_SHOWN: Final = 3
+SCHEMA: Final = 1  # of the JSON document
 
-File: TypeAlias = str | PathLike[str]
+_Source: TypeAlias = StrPath | Run | SourceSet
+File = StrPath  # TEMP
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    runs: Sequence[Card] = field(repr=False)  # a list or, if they are many, a `Deck`
+    """Graded runs, and the figures on them. Each figure is computed when it is first read."""
+
+    runs: Sequence[Card] = field(repr=False)  # a list or, if they are many, a table on disk
     suite: Suite = field(default_factory=Suite, repr=False)
     by: Sequence[str] = ()
     judge: JudgeReport | None = field(default=None, repr=False)
-    embedder: str | None = None  # the model that compared meanings for loops
+    embedder: str | None = None  # the model that compared meanings to find loops
+
+    @cached_property
+    def table(self) -> ResultsTable:
+        """The cards as a table to query."""
+        return as_table(self.runs)
 
     @cached_property
     def summary(self) -> Summary:
-        return self.tally.summary()
-
-    @cached_property
-    def tally(self) -> Tally:
-        return tally_of(self.runs)
+        """Every metric, over all runs."""
+        return summarize(self.table)
 
     @cached_property
     def slices(self) -> dict[str, dict[str, Summary]]:
-        """For each dimension of `by`, a summary for each of its values.
+        """A summary for each value of each dimension in `by`, or else for each of the versions."""
+        if not self.by and len(self.versions) > 1:
+            return {"version": order_slices(summarize_slices(self.table.slice_by(BY_VERSION)))}
+        return {dimension: summarize_by(self.table, dimension) for dimension in self.by}
 
-        Without `by`, several versions of an agent are shown apart.
-        """
-        return {
-            name: {value: summarize(cards) for value, cards in sliced(self.runs, name).items()}
-            for name in self.by or (["version"] if len(self.tally.versions) > 1 else [])
-        }
+    @cached_property
+    def versions(self) -> list[str]:
+        """The invocations and sides of `spangate run` that the runs come from."""
+        return sorted(filter(None, self.table.value("list(DISTINCT version)") or ()))
 
     @cached_property
     def newest_pass_rate(self) -> float | None:
-        """An earlier version's passes must not carry a later one over a minimum."""
-        if len(self.tally.versions) > 1:
-            return summarize(newest_version(self.runs)).pass_rate
-        return self.summary.pass_rate
+        """The newest version's pass rate, so that older passes cannot carry it over a minimum."""
+        is_mixed = len(self.versions) > 1
+        summary = summarize(select_newest_version(self.table)) if is_mixed else self.summary
+        pass_rate: float | None = summary.pass_rate
+        return pass_rate
+
+    @cached_property
+    def unchecked(self) -> dict[str, str]:
+        """The code of each rule that could not check some run, with the last reason given."""
+        sql = """
+            SELECT finding.code, arg_max(finding.message, (position, place)) FROM (
+                SELECT position, unnest(unchecked) AS finding,
+                    generate_subscripts(unchecked, 1) AS place
+                FROM cards)
+            GROUP BY ALL ORDER BY min((position, place))
+        """
+        return dict(self.table.query(sql))
 
     @cached_property
     def notes(self) -> list[str]:
-        """Where the suite and the runs do not meet, so that less was checked than it seems."""
-        unmatched = self._unmatched() if self.suite.cases else ()
-        return [*self.suite_notes, *unmatched, *self._about_trials()]
+        """Warnings that less was checked than it seems, or that unlike runs are pooled."""
+        return [
+            *self.suite_notes,
+            *self._describe_unmatched_cases(),
+            *self._describe_errored_runs(),
+            *self._describe_mixed_agents(),
+        ]
 
     @cached_property
     def suite_notes(self) -> list[str]:
-        """Where the given suite may not be what was meant."""
-        if not (regraded := self.tally.regraded):
+        """Warnings that the suite may not be the one that was meant."""
+        if not (regraded := self.table.value("count(*) FILTER (regraded)")):
             return self.forbidden_notes
         return [
-            f"{pluralize(regraded, 'run')} got another suite than the one that `spangate run` stored, "
-            "so verdicts may differ from then. Leave --suite out to grade by that one.",
+            f"{pluralize(regraded, 'run')} got another suite than the one that `spangate run` "
+            "stored, so verdicts may differ from then. Leave --suite out to grade by that one.",
             *self.forbidden_notes,
         ]
 
-    def _about_trials(self) -> Iterable[str]:
-        for reason, trials in self.tally.errors.most_common():
-            yield f"Errored, and counted as not passed ({trials:,}): {reason}."
-        for label, values in self.tally.mixed.items():
-            yield (
-                f"Runs with a different {label} are pooled as trials of one case "
-                f"({_some(sorted(values))}). Use --by {label} to see each agent alone."
-            )
-
     @cached_property
     def forbidden_notes(self) -> list[str]:
+        """A warning for each forbidden name that neither the suite nor any run has."""
         return self.suite.forbidden_notes(
-            [*card.calls_by_tool, *(word for f in card.findings for word in f.message.split())]
+            [
+                *card.calls_by_tool,
+                *(finding.subject for finding in card.findings if finding.subject),
+            ]
             for card in self.runs
         )
 
-    def _unmatched(self) -> Iterable[str]:
-        listed, strays = self.suite.by_id, 0
-        idle, names = dict.fromkeys(listed), dict[str, None]()
-        for card in self.runs:
-            if card.case_id in listed:
-                idle.pop(card.case_id, None)
-                continue
-            strays += 1
-            if len(names) <= _NAMES_SHOWN:
-                names[card.case_id or card.run_id] = None
-        if idle:
-            yield f"Cases without a run ({len(idle)}): {_some(idle)}."
-        if strays:
-            yield f"Runs of no listed case, graded by `defaults` ({strays}): {_some(names)}."
-
     def document(self) -> dict[str, Any]:
-        """What `eval --output json` prints; `msgspec.to_builtins` makes it plain."""
+        """Return what `eval --output json` prints. `msgspec.to_builtins` makes it plain data."""
         return {**self.head(), "runs": list(self.runs)}
 
     def head(self) -> dict[str, Any]:
-        """The document without its cards."""
-        slices = {"by": self.slices} if self.slices else {}
+        """Return the document without its cards."""
         return {
             "schema": SCHEMA,
             "summary": self.summary,
-            **slices,
+            **({"by": self.slices} if self.slices else {}),
             "judge": self.judge,
             "embedder": self.embedder,
             "notes": self.notes,
         }
 
+    def stream_json(self) -> Iterator[bytes]:
+        """Yield the document as indented JSON, a few thousand cards at a time."""
+        opening, closing = b'{\n  "runs": [', b"\n  ]\n}"
+        head = msgspec.json.format(msgspec.json.encode(self.head()))
+        yield head.removesuffix(b"\n}") + b"," + opening.removeprefix(b"{")
+        for number, cards in enumerate(self.table.read_json()):
+            batch = msgspec.json.format(f'{{"runs":[{",".join(cards)}]}}'.encode())
+            yield (b"," if number else b"") + batch[len(opening) : -len(closing)]
+        yield closing + b"\n"
+
+    @property
+    def tally(self) -> Evaluation:  # TEMP
+        return self
+
+    def _describe_unmatched_cases(self) -> Iterator[str]:
+        if not (listed := self.suite.by_id):
+            return
+        sql = """
+            SELECT case_id, any_value(coalesce(nullif(case_id, ''), run_id)), count(*) FROM cards
+            GROUP BY case_id, case_key ORDER BY min(position)
+        """
+        without_runs, unlisted, unlisted_runs = dict.fromkeys(listed), [], 0
+        for case_id, name, runs in self.table.query(sql):
+            if case_id in listed:
+                del without_runs[case_id]
+            else:
+                unlisted.append(name)
+                unlisted_runs += runs
+        if without_runs:
+            yield f"Cases without a run ({len(without_runs)}): {_list_some(without_runs)}."
+        if unlisted:
+            names = _list_some(unlisted)
+            yield f"Runs of no listed case, graded by `defaults` ({unlisted_runs}): {names}."
+
+    def _describe_errored_runs(self) -> Iterator[str]:
+        if not self.summary.errored:
+            return
+        sql = """
+            SELECT errored, count(*) FROM cards WHERE errored IS NOT NULL
+            GROUP BY errored ORDER BY count(*) DESC, min(position)
+        """
+        for reason, runs in self.table.query(sql):
+            yield f"Errored, and counted as not passed ({runs:,}): {reason}."
+
+    def _describe_mixed_agents(self) -> Iterator[str]:
+        sql = """
+            SELECT DISTINCT unnest(found) FROM (
+                SELECT list(DISTINCT label) AS found
+                FROM (SELECT case_id, version, labels[?] AS label FROM cards)
+                WHERE case_id IS NOT NULL AND label IS NOT NULL
+                GROUP BY case_id, version HAVING min(label) <> max(label))
+        """
+        for label in AGENT_LABELS:
+            if values := sorted(value for (value,) in self.table.query(sql, label)):
+                yield (
+                    f"Runs with a different {label} are pooled as trials of one case "
+                    f"({_list_some(values)}). Use --by {label} to see each agent alone."
+                )
+
+
+def _list_some(names: Iterable[str]) -> str:
+    return abbreviate(list(names))
+
 
 def evaluate(
-    *sources: File | Run | SourceSet | Iterable[File | Run],
-    suite: Suite | File | None = None,
+    *sources: _Source | Iterable[StrPath | Run],
+    suite: Suite | StrPath | None = None,
     by: str | Sequence[str] = (),
     rules: Sequence[Rule] = (),
     judge: Judge | str | None = None,
-    semantic: bool | File = False,
+    semantic: bool | StrPath = False,
     jobs: int | ProcessPool | None = None,
     ray: str | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> Evaluation:
-    """Grade the runs in stores, files, folders and globs, or runs that `load` gave.
+    """Grade the runs in stores, files, folders and globs, or runs that `load` returned.
 
     `judge` names a model that decides what rules cannot. `semantic` finds reworded loops too,
     with the default embedding model or with the one that it names. Large sources are graded by
-    up to `jobs` processes, by default one for each core, or on the Ray cluster at `ray`.
+    up to `jobs` processes, by default one per core, or on the Ray cluster at `ray`.
     """
-    suite = suite if isinstance(suite, Suite) else Suite() if suite is None else Suite.load(suite)
+    suite = as_suite(suite)
     by = [by] if isinstance(by, str) else list(by)
-    embedder = (
-        EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
-        if semantic
-        else None
-    )
-    grader = Grader(suite, rules, by, embedder, for_judge=judge is not None)
-    hearing = None
+    similarity = judge_runner = None
+    if semantic:
+        similarity = EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
     if judge is not None:
         from spangate.scoring.judge.judge_runner import JudgeRunner
 
-        hearing = JudgeRunner(Judge(judge) if isinstance(judge, str) else judge)
-    settlement = Settlement()
+        judge_runner = JudgeRunner(Judge(judge) if isinstance(judge, str) else judge)
+    grader = Grader(suite, rules, by, similarity, for_judge=judge is not None)
     with ExitStack() as cleanup:
-        workers = (
-            jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
-        )
-        stream = cleanup.enter_context(closing(_graded(sources, grader, workers, ray)))
-        for each in hearing.judged(cast("Iterable[Graded]", stream)) if hearing else stream:
-            settlement.add(filed(each.card, each.conduct) if isinstance(each, Graded) else each)
-            if progress:
-                progress(1)
-        if not (cards := settlement.cards()):
-            raise InputError(
-                "nothing to evaluate: no run was found",
-                remedy="A run needs at least one model or tool call",
-            )
-        report = hearing.report if hearing else None
-        evaluation = Evaluation(cards, suite, by, report, embedder.model if embedder else None)
-        if workers.size:  # now, while they are there to help
-            vars(evaluation)["tally"] = tally_of(cards, workers)
-    return evaluation
+        pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
+        graded: Iterable[GradedRun]
+        graded = cleanup.enter_context(closing(_grade_sources(sources, grader, pool, ray)))
+        if judge_runner:
+            graded = judge_runner.judged(graded)
+        cards = collect_cards(_report_progress(graded, progress) if progress else graded)
+    if not cards:
+        remedy = "A run needs at least one model or tool call"
+        raise InputError("nothing to evaluate: no run was found", remedy=remedy)
+    report = judge_runner.report if judge_runner else None
+    return Evaluation(cards, suite, by, report, similarity.model if similarity else None)
 
 
-def _graded(
-    sources: Iterable[File | Run | SourceSet | Iterable[File | Run]],
+def _report_progress(
+    graded: Iterable[GradedRun], progress: Callable[[int], None]
+) -> Iterator[GradedRun]:
+    for each in graded:
+        progress(1)
+        yield each
+
+
+def _grade_sources(
+    sources: Iterable[_Source | Iterable[StrPath | Run]],
     grader: Grader,
-    workers: ProcessPool,
+    pool: ProcessPool,
     ray: str | None,
-) -> Generator[Graded | Filed, None, None]:
-    def spread(pieces: Sequence[Partition]) -> Iterable[Graded | Filed]:
-        if ray is None:
-            return spreading.on_this_machine(grader, pieces, workers)
-        return spreading.on_ray(grader, pieces, ray)
-
-    files = []
+) -> Generator[GradedRun, None, None]:
+    """Paths are opened together, as one run may be spread over several of them."""
+    paths = []
     for source in sources:
         for each in [source] if isinstance(source, str | PathLike | Run | SourceSet) else source:
             if isinstance(each, Run):
-                yield from grader.grade([each])
+                yield grader.grade_run(each)
             elif isinstance(each, SourceSet):
-                with pieces_of(each) as pieces:
-                    yield from spread(pieces)
+                yield from _grade_source_set(each, grader, pool, ray)
             else:
-                files.append(each)
-    if files:
-        with partitions(files, workers) as pieces:
-            yield from spread(pieces)
+                paths.append(each)
+    if paths:
+        with open_sources(paths, pool) as source_set:
+            yield from _grade_source_set(source_set, grader, pool, ray)
 
 
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    return ", ".join(listed[:_NAMES_SHOWN]) + (", …" if len(listed) > _NAMES_SHOWN else "")
+def _grade_source_set(
+    sources: SourceSet, grader: Grader, pool: ProcessPool, ray: str | None
+) -> Iterator[GradedRun]:
+    """Grade on Ray, on other cores or in this process. The cards are the same."""
+    with sources.open_partitions() as partitions:
+        spans = sum(partition.size for partition in partitions)
+        if ray is not None:
+            yield from _grade_on_ray(partitions, grader, ray)
+        elif len(partitions) > 1 and _can_pickle(grader) and pool.start_for(spans, len(partitions)):
+            yield from _grade_in_workers(partitions, grader, pool)
+        else:
+            for partition in partitions:
+                yield from grader.grade(partition.read_runs())
+
+
+def _grade_on_ray(
+    partitions: Iterable[Partition], grader: Grader, address: str
+) -> Iterator[GradedRun]:
+    from spangate.parallel.ray_cluster import connect_to_ray, fill_working_dir
+
+    if not _can_pickle(grader):
+        remedy = "Keep locks, files and connections out of its attributes"
+        raise InputError("a rule cannot be pickled, so it cannot be sent to Ray", remedy=remedy)
+    with temporary_folder() as folder:
+        fill_working_dir(folder, with_code=grader.has_user_rules)
+        with connect_to_ray(address, folder) as cluster:
+            yield from _grade_in_workers(map(Partition.make_portable, partitions), grader, cluster)
+
+
+def _grade_in_workers(
+    partitions: Iterable[Partition], grader: Grader, pool: WorkerPool
+) -> Iterator[GradedRun]:
+    return chain.from_iterable(pool.map(partial(_grade_partition, grader), partitions))
+
+
+def _grade_partition(grader: Grader, partition: Partition) -> list[GradedRun]:
+    return list(grader.grade(partition.read_runs()))
+
+
+def _can_pickle(grader: Grader) -> bool:
+    if not grader.rules:
+        return True
+    import cloudpickle
+
+    try:
+        cloudpickle.loads(cloudpickle.dumps(grader.rules))
+    except Exception:  # a user's object can raise anything
+        return False
+    return True

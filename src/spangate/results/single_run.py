@@ -1,69 +1,64 @@
-"""Grades one run as `evaluate` would, with no more of its sources read than that takes."""
+"""Grades one run as `evaluate` would, and reads no more of its sources than that takes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Final
 
-from spangate.analysis.context import ContextBuilder
+from spangate.results.table import collect_cards
+from spangate.rules import CardFinding
 from spangate.rules.planning.diverged import Diverged
-from spangate.scoring.card import Card, CardFinding
+from spangate.scoring.card import Card
 from spangate.scoring.grader import Grader
-from spangate.scoring.settling import Settlement, awaits_other_trials, filed
+from spangate.scoring.trials import can_diverge, needs_other_trials
 from spangate.sources.lookup import RunLookup
-from spangate.sources.runs import run_named
 from spangate.sources.source_set import open_sources
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
-# What can be read of a store, beside the run itself, with the answer still coming in a second.
+# How much of a store can be read, beside the run itself, for an answer within a second.
 MAX_QUICK_ROW_GROUPS: Final = 20
 MAX_QUICK_SPANS: Final = 4000
-_TRACES_AT_ONCE: Final = 2000
+_TRACES_PER_LOOKUP: Final = 2000
 
 
 def grade_single_run(
     sources: Sequence[str], run_id: str | None, suite: Suite, *, quick: bool = False
 ) -> tuple[Run, Card]:
-    """`quick` leaves unknown what only more trials than the limits above could tell."""
-    with open_sources(sources) as inputs:
-        finder, grader = RunLookup(inputs), Grader(suite)
-        run = run_named(finder, run_id, sources)
-        own = next(grader.grade([run]))
-        card = own.card
-        if card.case_id is None or not awaits_other_trials(card, own.conduct):
+    """Find one run and return it with its card.
+
+    Its trial number and its divergence may depend on the other trials of its case. If `quick`,
+    and those trials are beyond the limits above, both are left unknown.
+    """
+    with open_sources(sources) as source_set:
+        lookup, grader = RunLookup(source_set), Grader(suite)
+        run = lookup.find_run(run_id)
+        graded = grader.grade_run(run)
+        card = graded.card
+        if not needs_other_trials(graded):
             return run, card
-        traces = finder.traces_of_case(
+        trace_ids = lookup.find_case_traces(
             None if suite.case_attribute else card.case_id,
-            or_of_none=any(case.goal for case in suite.cases),
+            with_unnamed=any(case.goal for case in suite.cases),
             limits=(MAX_QUICK_ROW_GROUPS, MAX_QUICK_SPANS + len(run.spans)) if quick else None,
         )
-        if traces is None:
-            if card.success is False and own.conduct:
-                card.unchecked.append(_NOT_CONTRASTED)
+        if trace_ids is None:
+            if can_diverge(graded):
+                message = "the other trials of its case take long to read; add --all-trials"
+                card.unchecked.append(CardFinding.from_rule(Diverged, message))
             return run, card
-        settlement = Settlement()
-        settlement.add(filed(card, own.conduct))
-        for each in grader.grade(_other_trials(finder, traces, card, suite)):
-            settlement.add(filed(each.card, each.conduct))
-    return run, next(each for each in settlement.cards() if each.run_id == run.run_id)
+        others = grader.grade(_find_other_trials(lookup, trace_ids, card, suite))
+        cards = collect_cards(chain([graded], others))
+    return run, next(each for each in cards if each.run_id == run.run_id)
 
 
-def _other_trials(finder: RunLookup, traces: list[str], card: Card, suite: Suite) -> Iterator[Run]:
-    case_of, seen = ContextBuilder(suite).case_id, {card.run_id}
-    for start in range(0, len(traces), _TRACES_AT_ONCE):
-        for run in finder.runs(traces[start : start + _TRACES_AT_ONCE]):
-            if run.run_id not in seen and case_of(run) == card.case_id:
+def _find_other_trials(
+    lookup: RunLookup, trace_ids: Sequence[str], card: Card, suite: Suite
+) -> Iterator[Run]:
+    seen = {card.run_id}
+    for start in range(0, len(trace_ids), _TRACES_PER_LOOKUP):
+        for run in lookup.find_runs(trace_ids[start : start + _TRACES_PER_LOOKUP]):
+            if run.run_id not in seen and suite.find_case_id(run) == card.case_id:
                 seen.add(run.run_id)
                 yield run
-
-
-_NOT_CONTRASTED: Final = CardFinding(
-    Diverged.code,
-    "planning",
-    Diverged.layer,
-    Diverged.severity,
-    None,
-    None,
-    "the other trials of its case take long to read; add --all-trials",
-)

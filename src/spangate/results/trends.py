@@ -1,192 +1,158 @@
-"""The few measures that production is watched by, each with its interval and its trend."""
+"""The overview: each headline metric with its interval, and its trend over time."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain, repeat
-from math import ceil, exp, floor, sqrt
-from operator import attrgetter
-from typing import Any, Final, TypeAlias
+from collections.abc import Mapping
+from math import ceil
+from typing import Any, Final
 
-import numpy as np
 from msgspec import Struct
 
-from spangate.results.dimensions import UNKNOWN_VALUE
-from spangate.results.summary import RATES, Pool, Rate, percentile, unit_of
-from spangate.scoring.card import Card
-from spangate.scoring.deck import hands
+from spangate.results.dimensions import count_values, to_expression
+from spangate.results.estimates import Estimate, estimate_metrics
+from spangate.results.metrics import HEADLINE_METRICS, METRICS, Metric
+from spangate.results.table import Expression, ResultsTable
 from spangate.stats import Z_95
 
-Column: TypeAlias = Any  # a numpy array with an item for each card
+MIN_PERIODS: Final = 4
+MAX_PERIODS: Final = 24
+MIN_RUNS_PER_PERIOD: Final = 5  # on average
 
-SHARES: Final = (
-    "success_rate",
-    "takeover_rate",
-    "tool_error_rate",
-    "budget_exhaustion_rate",
-    "safety_block_rate",
-    "undo_rate",
-)
-_FIELDS: Final = ("success", "passed", "cost_usd", "duration_s", "start_ns")
-_TAIL: Final = 0.95
-_FEWEST_CASES: Final = 10  # below this a normal interval on a ratio is far too narrow
-_FEWEST_PERIODS: Final = 4
-_MOST_PERIODS: Final = 24
-_RUNS_A_PERIOD: Final = 5
-_DAY: Final = 86400
-_WIDTHS_S: Final = (60, 300, 900, 3600, 3 * 3600, 12 * 3600, _DAY, 7 * _DAY, 30 * _DAY)
-
-
-class MetricSeries(Struct, frozen=True):
-    value: float | None
-    count: float  # the numerator; for a percentile, the runs that it rests on
-    of: float
-    interval: tuple[float, float] | None  # 95%
-    trend: list[float | None]  # a value for each period
-
-
-class Overview(Struct, frozen=True):
-    runs: int
-    cases: int
-    passed: int
-    failed: int
-    unknown: int
-    measures: dict[str, MetricSeries]  # under the names that they have in a summary
+_DAY_S: Final = 86400
+_WIDTHS_S: Final = (60, 300, 900, 3600, 3 * 3600, 12 * 3600, _DAY_S, 7 * _DAY_S, 30 * _DAY_S)
+_COUNT_NAMES: Final = ("runs", "cases", "passed", "failed", "unknown")
+_COUNTS: Final = [metric for metric in METRICS if metric.name in _COUNT_NAMES]
 
 
 class Periods(Struct, frozen=True):
+    """The equal stretches of time that a trend has one point for."""
+
     start_ns: int
     width_s: int
     count: int
 
     @property
     def starts_ns(self) -> list[int]:
+        """The start of each period."""
         return [self.start_ns + number * self.width_s * 10**9 for number in range(self.count)]
 
 
-class Columns:
-    """Cards as columns, so that many slices and periods cost little more than the whole."""
+class MetricSeries(Estimate, frozen=True):
+    """A metric over all runs, and in each period."""
 
-    def __init__(self, cards: Sequence[Card]) -> None:
-        self._cards = cards
-        numbers: dict[Hashable, int] = {}
-        table = np.empty((1 + len(_FIELDS) + 2 * len(SHARES), len(cards)))
-        filled = 0
-        for hand in hands(cards):
-            table[:, filled : filled + len(hand)] = [
-                [numbers.setdefault(unit_of(card), len(numbers)) for card in hand],
-                *(_floats(list(map(attrgetter(name), hand))) for name in _FIELDS),
-                *(side for name in SHARES for side in _counts(hand, name)),
-            ]
-            filled += len(hand)
-        units, self._success, self._passed, self._costs, self._durations, starts, *sides = table
-        self._units, starts = units.astype(int), starts // 1e9
-        self._shares = dict(zip(SHARES, zip(sides[::2], sides[1::2], strict=True), strict=True))
-        self.periods = periods = _periods(starts[~np.isnan(starts)])
-        self._period = np.full(len(cards), -1)
-        if periods:
-            number = (starts - periods.start_ns // 10**9) // periods.width_s
-            self._period = np.nan_to_num(number, nan=-1).astype(int)
+    trend: list[float | None]
+
+
+class Overview(Struct, frozen=True):
+    """The counts of verdicts, and each headline metric by name."""
+
+    runs: int
+    cases: int
+    passed: int
+    failed: int
+    unknown: int
+    measures: dict[str, MetricSeries]
+
+
+def choose_periods(table: ResultsTable) -> Periods | None:
+    """Return round periods that hold a few runs each, or None if they are too few for a trend."""
+    runs, first_ns, last_ns = table.value("[count(start_ns), min(start_ns), max(start_ns)]")
+    max_count = min(MAX_PERIODS, runs // MIN_RUNS_PER_PERIOD)
+    if max_count < MIN_PERIODS:
+        return None
+    first_s, last_s = first_ns // 10**9, last_ns // 10**9
+    enough_days = ceil((last_s - first_s) / (max_count - 1) / _DAY_S)
+    for width_s in (*_WIDTHS_S, enough_days * _DAY_S):
+        if (count := last_s // width_s - first_s // width_s + 1) <= max_count:
+            start_ns = first_s // width_s * width_s * 10**9
+            return Periods(start_ns, width_s, count) if count > 2 else None
+    return None
+
+
+def build_overview(table: ResultsTable, periods: Periods | None) -> Overview:
+    """Return the overview of all these cards."""
+    return _build_overviews(table, periods)[None]
+
+
+def build_overviews_by(
+    table: ResultsTable, periods: Periods | None, dimension: str, limit: int
+) -> tuple[dict[str, Overview], int]:
+    """Return an overview for the commonest values of a dimension, and how many values it has.
+
+    If it has only one, there is nothing to set side by side, and no overview.
+    """
+    values = list(count_values(table, dimension))
+    if len(values) < 2:
+        return {}, len(values)
+    expression, shown = to_expression(dimension), values[:limit]
+    places = ", ".join("?" * len(shown))
+    table = table.where(f"{expression.sql} IN ({places})", *expression.values, *shown)
+    overviews = _build_overviews(table.slice_by(expression), periods)
+    return {value: overviews[value] for value in shown}, len(values)
+
+
+def _build_overviews(table: ResultsTable, periods: Periods | None) -> dict[Any, Overview]:
+    by_period = _estimate_by_period(table, periods) if periods else {}
+    intervals = {
+        metric.name: _find_percentile_intervals(table, metric, metric.percentile)
+        for metric in HEADLINE_METRICS
+        if metric.percentile is not None
+    }
+    overviews = {}
+    for key, estimates in estimate_metrics(table, [*_COUNTS, *HEADLINE_METRICS]).items():
+        points = [by_period.get((key, number)) for number in range(periods.count if periods else 0)]
+        measures = {}
+        for name in (metric.name for metric in HEADLINE_METRICS):
+            whole = estimates[name]
+            interval = intervals[name].get(key) if name in intervals else whole.interval
+            trend = [point[name].value if point else None for point in points]
+            measures[name] = MetricSeries(whole.value, whole.count, whole.of, interval, trend)
+        counts = {name: int(estimates[name].value or 0) for name in _COUNT_NAMES}
+        overviews[key] = Overview(**counts, measures=measures)
+    return overviews
+
+
+def _estimate_by_period(
+    table: ResultsTable, periods: Periods
+) -> Mapping[tuple[Any, int], dict[str, Estimate]]:
+    """Return the headline metrics by slice and period number."""
+    sql, values = table.slice
+    pair = Expression(
+        f"row({sql}, (start_ns - ?) // ?)", (*values, periods.start_ns, periods.width_s * 10**9)
+    )
+    return estimate_metrics(table.slice_by(pair), HEADLINE_METRICS)
+
+
+def _find_percentile_intervals(
+    table: ResultsTable, metric: Metric, share: float
+) -> dict[Any, tuple[float, float]]:
+    """The interval lies between two order statistics, so it assumes no distribution."""
+    sql = f"""
+        SELECT slice, amounts[low], amounts[high] FROM (
+            SELECT slice, list_sort(list(amount)) AS amounts, count(*) AS n,
+                {Z_95} * sqrt(n * {share} * (1 - {share})) AS margin,
+                floor(n * {share} - margin)::BIGINT AS low,
+                ceil(n * {share} + margin)::BIGINT + 1 AS high
+            FROM (SELECT slice, ({metric.sql})::DOUBLE AS amount FROM cards)
+            WHERE amount IS NOT NULL GROUP BY slice)
+        WHERE 1 <= low AND high <= n
+    """
+    return {key: (low, high) for key, low, high in table.query(sql)}
+
+
+# TEMP: all below goes when the report has moved.
+from spangate.results.table import as_table  # noqa
+
+SHARES = [metric.name for metric in HEADLINE_METRICS if metric.unit == "rate"]
+
+
+class Columns:
+    def __init__(self, cards: Any) -> None:
+        self._table = as_table(cards)
+        self.periods = choose_periods(self._table)
 
     def whole(self) -> Overview:
-        return self._vitals(np.arange(len(self._cards)))
+        return build_overview(self._table, self.periods)
 
     def by(self, label: str, most: int) -> tuple[dict[str, Overview], int]:
-        """The vitals of a label's commonest values, and how many it has. One is no slice."""
-        numbers, values = _numbered([card.labels.get(label, UNKNOWN_VALUE) for card in self._cards])
-        if len(values) == 1:
-            return {}, 1
-        sizes = np.bincount(numbers)
-        order = sorted(range(len(values)), key=lambda n: (-sizes[n], values[n]))[:most]
-        return {values[n]: self._vitals(np.flatnonzero(numbers == n)) for n in order}, len(values)
-
-    def _vitals(self, rows: Column) -> Overview:
-        units = np.unique(self._units[rows], return_inverse=True)[1]
-        period, passed = self._period[rows], self._passed[rows]
-        measures = {}
-        for name, (counts, totals) in self._shares.items():
-            counts, totals = counts[rows], totals[rows]
-            # As in a summary, unknown outcomes count against success unless all are unknown.
-            judged = ~np.isnan(self._success[rows]) | (name != "success_rate")
-            pooled = _pooled(units, counts, totals * judged.any())
-            trend = self._ratios(period, counts, totals * np.isin(period, period[judged]))
-            measures[name] = MetricSeries(
-                pooled.value, pooled.count, pooled.of, pooled.interval, trend
-            )
-        measures["p95_duration_s"] = self._tail(self._durations[rows], period)
-        measures["cost_per_success"] = self._cost(rows, units)
-        good, bad = int((passed == 1).sum()), int((passed == 0).sum())
-        return Overview(
-            len(rows), int(units.max(initial=-1)) + 1, good, bad, len(rows) - good - bad, measures
-        )
-
-    def _ratios(self, period: Column, counts: Column, totals: Column) -> list[float | None]:
-        if not self.periods:
-            return []
-        length = self.periods.count + 1  # runs without a time fall in the first bin
-        sums = (np.bincount(period + 1, each, length)[1:].tolist() for each in (counts, totals))
-        return [count / of if of else None for count, of in zip(*sums, strict=True)]
-
-    def _tail(self, durations: Column, period: Column) -> MetricSeries:
-        """The interval lies between order statistics, so it assumes no distribution."""
-        order = np.argsort(durations)[: np.count_nonzero(~np.isnan(durations))]
-        ordered, period, known = durations[order], period[order], len(order)
-        reach = Z_95 * sqrt(known * _TAIL * (1 - _TAIL))
-        low, high = floor(known * _TAIL - reach) - 1, ceil(known * _TAIL + reach)
-        interval = (float(ordered[low]), float(ordered[high])) if 0 <= low < high < known else None
-        numbers = range(self.periods.count if self.periods else 0)
-        trend = [percentile(ordered[period == number].tolist(), _TAIL) for number in numbers]
-        return MetricSeries(
-            percentile(ordered.tolist(), _TAIL), known, len(durations), interval, trend
-        )
-
-    def _cost(self, rows: Column, units: Column) -> MetricSeries:
-        """A ratio of sums, whose interval is the delta method's on its logarithm, by case."""
-        known = ~np.isnan(self._costs[rows])
-        rows, units = rows[known], units[known]
-        costs, successes = self._costs[rows], self._success[rows] == 1
-        spent, wins, cases = float(costs.sum()), int(successes.sum()), len(np.unique(units))
-        value, interval = spent / wins if wins else None, None
-        if value and cases >= _FEWEST_CASES:
-            residuals = np.bincount(units, costs - value * successes)
-            error = sqrt((residuals**2).sum() * cases / (cases - 1)) / spent
-            interval = (value / exp(Z_95 * error), value * exp(Z_95 * error))
-        trend = self._ratios(self._period[rows], costs, successes)
-        return MetricSeries(value, spent, wins, interval, trend)
-
-
-def _floats(values: Sequence[float | None]) -> Column:
-    return np.array(values, dtype=float)  # None turns into NaN
-
-
-def _counts(cards: Sequence[Card], name: str) -> tuple[Column, Column]:
-    pairs = np.nan_to_num(_floats(list(chain.from_iterable(map(RATES[name], cards)))))
-    counts, totals = pairs[::2], pairs[1::2]
-    return counts * (totals > 0), totals
-
-
-def _pooled(units: Column, counts: Column, totals: Column) -> Rate:
-    """Each case is summed here, and so goes into the pool as a case of its own."""
-    pool = Pool()
-    sums = (np.bincount(units, each).tolist() for each in (counts, totals))
-    pool.add(zip(repeat(None), zip(*sums, strict=True)))
-    return pool.rate()
-
-
-def _numbered(values: Iterable[Hashable]) -> tuple[Column, list[Any]]:
-    numbers: dict[Hashable, int] = {}
-    column = [numbers.setdefault(value, len(numbers)) for value in values]
-    return np.array(column, dtype=int), list(numbers)
-
-
-def _periods(starts_s: Column) -> Periods | None:
-    """Round periods that hold a few runs each, or None where that leaves too few for a trend."""
-    most = min(_MOST_PERIODS, len(starts_s) // _RUNS_A_PERIOD)
-    if most < _FEWEST_PERIODS:
-        return None
-    first, last = int(starts_s.min()), int(starts_s.max())
-    for width in (*_WIDTHS_S, ceil((last - first) / (most - 1) / _DAY) * _DAY):
-        if (count := last // width - first // width + 1) <= most:
-            start_ns = first // width * width * 10**9
-            return Periods(start_ns, width, count) if count > 2 else None
-    return None
+        return build_overviews_by(self._table, self.periods, label, most)

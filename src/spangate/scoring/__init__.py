@@ -1,1 +1,1 @@
-"""From runs to cards, and from cards to summaries and comparisons."""
+"""Grades one run into its card. Figures on many cards are in `spangate.results`."""

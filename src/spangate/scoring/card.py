@@ -6,23 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spangate.rules.base import Layer, Severity
+from spangate.rules import CardFinding as CardFinding  # TEMP: import it from spangate.rules
 
 SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state"]
-
-
-class CardFinding(Struct, frozen=True, gc=False):
-    """A rule's finding as it stands on a card."""
-
-    code: str
-    category: str
-    layer: Layer
-    severity: Severity
-    step: int | None
-    span_id: str | None
-    message: str
-    recovered: bool = False
-    by_model: bool = False  # a judge's opinion, not a rule's proof
 
 
 class Card(Struct, kw_only=True, gc=False):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.mechanisms import detect_mechanisms
 from spangate.analysis.expectations.fit import PathFit
@@ -13,7 +11,6 @@ from spangate.conventions import REPLAN, TAKEOVER
 from spangate.dialects.native import NATIVE_DIALECT as NATIVE
 from spangate.jsonutil import as_text
 from spangate.outcomes import find_infrastructure_failure
-from spangate.results.fault_table import futile_retries
 from spangate.rules.planning.write_before_read import WriteBeforeRead
 from spangate.rules.policy.over_budget import OverBudget
 from spangate.rules.registry import RuleSet
@@ -30,13 +27,9 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     errored = None if success else find_infrastructure_failure(run)
     if errored:
         success = source = None
-    # A reference is only there to explain a failure.
-    if success and run.path and (run.path.differences or not run.path.ok):
-        excused = replace(
-            run.path, differences=(), missing_statements=(), doubt=None, writes_differ=False
-        )
-        run = replace(run, path=excused)
-    findings, unchecked = verdicts.run_rules(run, rules)
+    if success:
+        run = run.excuse_path()
+    findings, unchecked = rules.check(run)
 
     known, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
     work, models, marks = _sorted_out(run.steps)
@@ -241,3 +234,13 @@ def _soft_score(run: RunContext, work: Sequence[Step]) -> float | None:
         shares = share(run.cost_usd, budget.max_cost) or 0, share(len(work), budget.max_steps) or 0
         score *= 1 - min(max(shares), 1) / 2
     return score
+
+
+def futile_retries(run: RunContext) -> int:
+    """Calls that were refused again, after the same call had been refused."""
+    refused = [
+        (call.name, call.input_digest)
+        for call in run.failed_calls
+        if call.error_code in ("PERMISSION_DENIED", "BLOCKED") and call.input_digest
+    ]
+    return len(refused) - len(set(refused))

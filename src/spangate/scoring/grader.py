@@ -1,4 +1,4 @@
-"""Grades runs one by one, then settles what only their case's other trials can tell."""
+"""Grades runs into cards. Every command, the server and the runner grade through `Grader`."""
 
 from __future__ import annotations
 
@@ -7,54 +7,74 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from spangate.analysis.context import ContextBuilder
+from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.loops import Similarity
-from spangate.rules import Rule
-from spangate.rules.registry import RuleSet, load_built_in_rules, load_rules
+from spangate.rules import Rule, load_built_in_rules
+from spangate.rules.registry import load_rules
+from spangate.rules.rule_set import RuleSet
 from spangate.scoring.card import Card
 from spangate.scoring.card_builder import build_card
 from spangate.scoring.divergence import ActionTrace, trace_actions
 from spangate.scoring.judge.judge_input import JudgeInput, build_judge_input
-from spangate.scoring.settling import Settlement, filed
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
 
-class Graded(Struct, frozen=True, array_like=True, gc=False):
+class GradedRun(Struct, frozen=True, gc=False):
+    """A run's card, and what is kept of the run for the steps that may still change the card."""
+
     card: Card
-    conduct: ActionTrace | None
+    actions: ActionTrace | None  # to compare it with the other trials of its case
     judge_input: JudgeInput | None = None
+
+    @property
+    def conduct(self) -> ActionTrace | None:  # TEMP
+        return self.actions
 
 
 class Grader(Struct, frozen=True, dict=True):
-    """All that grading needs, in a form that can be sent to another process."""
+    """All that grading needs, in a form that can be sent to another process.
+
+    It sees one run at a time. `trials.finalize_cards` adds what only the other trials can tell.
+    """
 
     suite: Suite
-    rules: Sequence[Rule] = ()
-    attributes: Sequence[str] = ()  # to be kept as labels
+    rules: Sequence[Rule] = ()  # beside the built-in ones and the suite's
+    attributes: Sequence[str] = ()  # span attributes to keep as labels
     similarity: Similarity | None = None
     for_judge: bool = False
 
-    def grade(self, runs: Iterable[Run]) -> Iterator[Graded]:
-        examiner, rules = self._prepared
-        for run in map(examiner.build_context, runs):
-            card = build_card(run, rules, self.attributes)
-            yield Graded(
-                card, trace_actions(run), build_judge_input(run, card) if self.for_judge else None
-            )
+    def grade_run(self, run: Run) -> GradedRun:
+        """Grade one run."""
+        context = RunContext.build(run, self.suite, self.similarity)
+        card = build_card(context, self._rule_set, self.attributes)
+        judge_input = build_judge_input(context, card) if self.for_judge else None
+        return GradedRun(card, trace_actions(context), judge_input)
+
+    def grade(self, runs: Iterable[Run]) -> Iterator[GradedRun]:
+        """Grade runs one by one."""
+        return map(self.grade_run, runs)
 
     @property
-    def has_own_rules(self) -> bool:
-        return len(self._prepared[1]) > len(load_built_in_rules())
+    def has_user_rules(self) -> bool:
+        """Whether it runs any rule that is not built in."""
+        return len(self._rule_set) > len(load_built_in_rules())
 
     @cached_property
-    def _prepared(self) -> tuple[ContextBuilder, RuleSet]:
-        return ContextBuilder(self.suite, self.similarity), load_rules(self.suite, *self.rules)
+    def _rule_set(self) -> RuleSet:
+        return load_rules(self.suite, *self.rules)
 
 
-def settled(graded: Iterable[Graded]) -> list[Card]:
-    """The cards in order of case and trial, with trials numbered and failures contrasted."""
-    settlement = Settlement(in_memory=True)
+Graded = GradedRun  # TEMP
+
+
+def settled(graded: Iterable[GradedRun]) -> list[Card]:  # TEMP
+    import importlib
+
+    graded = list(graded)
+    cards: list[Card] = importlib.import_module("spangate.scoring.trials").finalize_cards(graded)
+    by_id = {card.run_id: card for card in cards}
     for each in graded:
-        settlement.add(filed(each.card, each.conduct))
-    return list(settlement.cards())
+        each.card.findings = by_id[each.card.run_id].findings
+        each.card.first_deviation = by_id[each.card.run_id].first_deviation
+    return cards

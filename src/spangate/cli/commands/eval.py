@@ -44,7 +44,7 @@ def command(
     from msgspec.structs import replace
 
     from spangate.parallel import ProcessPool
-    from spangate.report.commands.evaluation import encode_evaluation, evaluation_lines
+    from spangate.report.commands.evaluation import evaluation_lines
     from spangate.results.evaluation import evaluate
     from spangate.scoring.judge import Judge
     from spangate.suite import Suite
@@ -81,7 +81,7 @@ def command(
     pass_rate = 0 if min_pass_rate is None else evaluation.newest_pass_rate or 0
     missed = min_pass_rate is not None and pass_rate < min_pass_rate
     if output == "json":
-        sys.stdout.buffer.writelines(encode_evaluation(evaluation, workers))
+        sys.stdout.buffer.writelines(evaluation.stream_json())
     else:
         verdict = [f"BLOCK: {pass_rate:.1%} passed, under {min_pass_rate:.1%}"] if missed else []
         common.print_lines([*verdict, *evaluation_lines(evaluation)])

@@ -1,0 +1,161 @@
+"""A private DuckDB database that reaches no file or network, and holds structs as rows."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import msgspec
+from msgspec import inspect
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MAX_MEMORY: Final = "256MB"  # of a database that spills to disk
+BYTES_PER_INSERT: Final = 2**21
+ROWS_PER_FETCH: Final = 2048
+
+_SCALAR_TYPES: Final = {
+    inspect.StrType: "VARCHAR",
+    inspect.LiteralType: "VARCHAR",
+    inspect.IntType: "BIGINT",
+    inspect.FloatType: "DOUBLE",
+    inspect.BoolType: "BOOLEAN",
+}
+_encode: Final = msgspec.json.Encoder().encode
+
+
+def connect(**settings: Any) -> DuckDBPyConnection:
+    """Open an in-memory database that loads no extension and sees no Python variable."""
+    import duckdb
+
+    connection = duckdb.connect(
+        config={
+            "allow_persistent_secrets": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            **settings,
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+class Database:
+    """A database for our own queries. Any thread may use it.
+
+    One that `spills` keeps to `MAX_MEMORY` and writes the rest to a temporary folder, which is
+    removed with this object.
+    """
+
+    def __init__(self, *, spills: bool) -> None:
+        # With one thread, fractions are always added in the same order and give the same sum.
+        settings = {"threads": 1, "enable_external_access": False, "temp_directory": ""}
+        if spills:
+            folder = tempfile.mkdtemp(prefix="spangate-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            settings |= {"temp_directory": str(Path(folder, "spill")), "memory_limit": MAX_MEMORY}
+        self._connection = connect(**settings)
+
+    def load(
+        self, table: str, columns: Mapping[str, str], rows: Iterable[object], select: str = "*"
+    ) -> int:
+        """Create a table as `load_rows` does, and return the number of rows."""
+        with self._connection.cursor() as cursor:
+            return load_rows(cursor, table, columns, rows, select)
+
+    def drop(self, table: str) -> None:
+        """Delete a table, to free its memory and disk."""
+        with self._connection.cursor() as cursor:
+            cursor.execute(f"DROP TABLE {table}")
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> Iterator[tuple[Any, ...]]:
+        """Yield the rows of a query whose parameters are `values`."""
+        bound = [_replace_surrogates(each) if isinstance(each, str) else each for each in values]
+        with self._connection.cursor() as cursor:
+            yield from fetch_rows(cursor.execute(sql, bound))
+
+
+def load_rows(
+    connection: DuckDBPyConnection,
+    table: str,
+    columns: Mapping[str, str],
+    rows: Iterable[object],
+    select: str,
+) -> int:
+    """Create a table from structs, a batch at a time, and return the number of rows.
+
+    `select` chooses among `columns`, the row's `position` from 0, and its whole `json`.
+    """
+    batch_sql = f"""
+        SELECT {select} FROM (
+            SELECT unnest(from_json(json, {quote(json.dumps(columns))})),
+                $2::BIGINT + row_number() OVER () - 1 AS position, json
+            FROM (SELECT unnest(string_split(nullif($1::VARCHAR, ''), chr(10))) AS json))
+    """
+    statement, loaded = f"CREATE TABLE {table} AS", 0
+    for lines in _encode_in_batches(rows):
+        connection.execute(f"{statement} {batch_sql}", [b"\n".join(lines).decode(), loaded])
+        statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
+    return loaded
+
+
+def fetch_rows(result: DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
+    """Yield the rows of the query that was just executed, without holding them all."""
+    while rows := result.fetchmany(ROWS_PER_FETCH):
+        yield from rows
+
+
+def derive_columns(row_type: type[msgspec.Struct]) -> dict[str, str]:
+    """Return the SQL type of each field of a struct."""
+    described = inspect.type_info(row_type)
+    assert isinstance(described, inspect.StructType)
+    return {field.encode_name: _to_sql_type(field.type) for field in described.fields}
+
+
+def quote(text: str) -> str:
+    """Return text as an SQL string, for the places where DuckDB takes no parameter."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _to_sql_type(python_type: inspect.Type) -> str:
+    match python_type:
+        case inspect.UnionType(types=[known, inspect.NoneType()]):
+            return _to_sql_type(known)
+        case inspect.CollectionType(item_type=item):
+            return f"{_to_sql_type(item)}[]"
+        case inspect.TupleType(item_types=items) if len(set(map(_to_sql_type, items))) == 1:
+            return f"{_to_sql_type(items[0])}[]"
+        case inspect.DictType(key_type=inspect.StrType(), value_type=value):
+            return f"MAP(VARCHAR, {_to_sql_type(value)})"
+        case inspect.StructType(fields=fields) | inspect.DataclassType(fields=fields):
+            members = (f'"{field.encode_name}" {_to_sql_type(field.type)}' for field in fields)
+            return f"STRUCT({', '.join(members)})"
+    return _SCALAR_TYPES.get(type(python_type), "JSON")
+
+
+def _encode_in_batches(rows: Iterable[object]) -> Iterator[list[bytes]]:
+    """Yield the rows as JSON, in at least one batch."""
+    lines: list[bytes] = []
+    size = 0
+    for row in rows:
+        if size >= BYTES_PER_INSERT:
+            yield lines
+            lines, size = [], 0
+        try:
+            line = _encode(row)
+        except UnicodeEncodeError:  # a user's rule can put any string in a message
+            line = json.dumps(msgspec.to_builtins(row), ensure_ascii=False).encode(errors="replace")
+        lines.append(line)
+        size += len(line)
+    yield lines
+
+
+def _replace_surrogates(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,224 @@
+"""The results table: one row per card, in DuckDB. Every figure on many runs is a query on it."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from itertools import chain, count, islice
+from threading import Lock
+from typing import Any, Final, NamedTuple, overload
+
+import msgspec
+
+from spangate.conventions import VERSION_LABELS
+from spangate.results.database import Database, derive_columns
+from spangate.scoring.card import Card
+from spangate.scoring.grader import GradedRun
+from spangate.scoring.trials import TrialEntry, finalize_cards, finalize_entries, make_entries
+
+MAX_CARDS_IN_MEMORY: Final = 50_000  # about 100 MB
+CARDS_PER_READ: Final = 2000
+
+_ORIGIN_SQL: Final = ", ".join(f"labels['{label}']" for label in VERSION_LABELS)
+_COLUMNS_SQL: Final = f"""
+    *,
+    coalesce('case ' || case_id, 'run ' || position) AS case_key,
+    nullif(concat_ws(' ', {_ORIGIN_SQL}), '') AS version
+"""
+
+
+class Expression(NamedTuple):
+    """A piece of our own SQL, and the value of each `?` in it."""
+
+    sql: str
+    values: tuple[object, ...] = ()
+
+
+_NO_SLICE: Final = Expression("NULL")
+
+
+class ResultsTable(Sequence[Card]):
+    """A sequence of cards that SQL can filter, order and aggregate. Any thread may use it.
+
+    There is a column for each field of `Card`, and these:
+
+    - `position`: the card's place in the whole table, from 0.
+    - `case_key`: equal for the trials of one case. A run with no case is a case of its own.
+    - `version`: the runner's invocation and side, or NULL.
+    - `slice`: the value of the expression given to `slice_by`, or NULL.
+
+    Each `sql` argument must be our own text. Users' text goes in `values`, one for each `?`.
+    """
+
+    def __init__(self, cards: Iterable[Card] | _Rows) -> None:
+        """Hold these cards in memory. DuckDB does not start until the first query."""
+        self._rows = cards if isinstance(cards, _Rows) else _Rows(list(cards))
+        self._conditions: tuple[Expression, ...] = ()
+        self._order = Expression("position")
+        self.slice = _NO_SLICE
+        self._known_positions: Sequence[int] | None = range(self._rows.count)
+
+    def where(self, sql: str, *values: object) -> ResultsTable:
+        """Return the cards that meet a condition. No query runs until they are needed."""
+        selection = copy(self)
+        selection._conditions += (Expression(sql, values),)
+        selection._known_positions = None
+        return selection
+
+    def order_by(self, sql: str, *values: object) -> ResultsTable:
+        """Return the cards in another order. Ties keep the order that they have now."""
+        selection = copy(self)
+        selection._order = Expression(f"{sql}, {self._order.sql}", (*values, *self._order.values))
+        selection._known_positions = None
+        return selection
+
+    def slice_by(self, expression: Expression) -> ResultsTable:
+        """Return the same cards with `expression` in the column `slice`, to group them by."""
+        selection = copy(self)
+        selection.slice = expression
+        return selection
+
+    @property
+    def is_sliced(self) -> bool:
+        """Whether `slice_by` made this table."""
+        return self.slice is not _NO_SLICE
+
+    def query(self, sql: str, *values: object) -> Iterator[tuple[Any, ...]]:
+        """Yield the rows of a SELECT, in which these cards are the table `cards`."""
+        where = " AND ".join(f"({each.sql})" for each in self._conditions) or "true"
+        selection = f"SELECT *, {self.slice.sql} AS slice FROM all_cards WHERE {where}"
+        numbers = count(1)
+        numbered = re.sub(
+            r"\?",
+            lambda _: f"${next(numbers)}",
+            f"WITH cards AS NOT MATERIALIZED ({selection}) {sql}",
+        )
+        earlier = (value for each in (self.slice, *self._conditions) for value in each.values)
+        return self._rows.database.query(numbered, [*earlier, *values])
+
+    def value(self, sql: str, *values: object) -> Any:
+        """Return one aggregate of these cards, such as `max(start_ns)`."""
+        ((value,),) = self.query(f"SELECT {sql} FROM cards", *values)
+        return value
+
+    def read_json(self) -> Iterator[list[str]]:
+        """Yield each card as JSON, in batches, without encoding it again."""
+        return map(self._rows.read_json, self._split_positions())
+
+    def __len__(self) -> int:
+        return len(self._find_positions())
+
+    @overload
+    def __getitem__(self, index: int) -> Card: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Card]: ...
+    def __getitem__(self, index: int | slice) -> Card | list[Card]:
+        positions = self._find_positions()
+        if isinstance(index, slice):
+            return self._rows.read_cards(positions[index])
+        return self._rows.read_cards([positions[index]])[0]
+
+    def __iter__(self) -> Iterator[Card]:
+        return chain.from_iterable(map(self._rows.read_cards, self._split_positions()))
+
+    def __reversed__(self) -> Iterator[Card]:
+        for positions in reversed(self._split_positions()):
+            yield from reversed(self._rows.read_cards(positions))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ResultsTable | list):
+            return NotImplemented
+        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+    def __copy__(self) -> ResultsTable:
+        duplicate = ResultsTable(self._rows)
+        vars(duplicate).update(vars(self))
+        return duplicate
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the cards alone, as a database cannot be pickled."""
+        return ResultsTable, (list(self),)
+
+    def _find_positions(self) -> Sequence[int]:
+        if self._known_positions is None:
+            sql, values = self._order
+            rows = self.query(f"SELECT position FROM cards ORDER BY {sql}", *values)
+            self._known_positions = array("I", chain.from_iterable(rows))
+        return self._known_positions
+
+    def _split_positions(self) -> list[Sequence[int]]:
+        positions = self._find_positions()
+        starts = range(0, len(positions), CARDS_PER_READ)
+        return [positions[start : start + CARDS_PER_READ] for start in starts]
+
+
+def as_table(cards: Iterable[Card]) -> ResultsTable:
+    """Return the cards as a table, unless they are one already."""
+    return cards if isinstance(cards, ResultsTable) else ResultsTable(cards)
+
+
+def collect_cards(graded: Iterable[GradedRun]) -> Sequence[Card]:
+    """Return the finalized cards of runs that come in any order.
+
+    Up to `MAX_CARDS_IN_MEMORY` are a list. More are sorted by DuckDB, and are a table on disk.
+    """
+    remaining = iter(graded)
+    first = list(islice(remaining, MAX_CARDS_IN_MEMORY + 1))
+    if len(first) <= MAX_CARDS_IN_MEMORY:
+        return finalize_cards(first)
+    database = Database(spills=True)
+    entries = make_entries(chain((first.pop() for _ in range(len(first))), remaining))
+    return ResultsTable(_Rows(finalize_entries(_sort_on_disk(entries, database)), database))
+
+
+def _sort_on_disk(entries: Iterable[TrialEntry], database: Database) -> Iterator[TrialEntry]:
+    database.load("entries", {"key": derive_columns(TrialEntry)["key"]}, entries)
+    decode = msgspec.json.Decoder(TrialEntry).decode
+    for (text,) in database.query("SELECT json FROM entries ORDER BY key, position"):
+        yield decode(text)
+    database.drop("entries")
+
+
+class _Rows:
+    """The cards that a table shares with every selection from it."""
+
+    def __init__(self, cards: Iterable[Card], database: Database | None = None) -> None:
+        """Move the cards into `database` or, without one, keep them as a list."""
+        self._cards = None if database else list(cards)
+        self._database, self._lock = database, Lock()
+        self.count = _load_cards(cards, database) if database else len(self._cards or ())
+
+    @property
+    def database(self) -> Database:
+        """The database that holds the cards. A list is loaded into one on first use."""
+        with self._lock:
+            if self._database is None:
+                database = Database(spills=False)
+                _load_cards(self._cards or (), database)
+                self._database = database
+            return self._database
+
+    def read_cards(self, positions: Sequence[int]) -> list[Card]:
+        """Return the cards at these positions."""
+        if self._cards is None:
+            return list(map(msgspec.json.Decoder(Card).decode, self.read_json(positions)))
+        return [self._cards[position] for position in positions]
+
+    def read_json(self, positions: Sequence[int]) -> list[str]:
+        """Return the JSON of the cards at these positions."""
+        if not positions:
+            return []
+        # The range lets DuckDB skip whole blocks.
+        sql = """
+            SELECT position, json FROM all_cards
+            WHERE position BETWEEN $1 AND $2 AND position IN (SELECT unnest($3::JSON::BIGINT[]))
+        """
+        listed = str(list(positions))
+        found = dict(self.database.query(sql, [min(positions), max(positions), listed]))
+        return [found[position] for position in positions]
+
+
+def _load_cards(cards: Iterable[Card], database: Database) -> int:
+    return database.load("all_cards", derive_columns(Card), cards, _COLUMNS_SQL)
