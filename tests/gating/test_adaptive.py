@@ -120,7 +120,7 @@ def test_stopping_early_is_never_a_pass():
 
 def test_recorded_outcomes_replay_in_any_order():
     def coin(request):
-        return Random(str(request)).random() < (0.8 if request.side == "baseline" else 0.7)
+        return Random(str(tuple(request))).random() < (0.8 if request.side == "baseline" else 0.7)
 
     gate, asked = drive(coin, seed=5)
     again, replayed = AdaptiveGate(reversed(CASES), seed=5), []

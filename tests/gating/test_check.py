@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spangate.errors import InputError
-from spangate.gating.path_check import check_paths, check_sources, examine_rows
+from spangate.gating.path_check import build_row_contexts, check_paths, check_sources
 from spangate.readers.result_rows import ResultRow
 from spangate.suite import Suite
 from spangate.suite.spec import convert_spec, load_spec
@@ -23,7 +23,10 @@ def call(tool, **args):
 def kinds(case, *trajectory):
     suite = convert_spec({"case": case})
     row = ResultRow("case", 1, None, list(trajectory), None, False, 1, {})
-    return [each.kind for each in check_paths(examine_rows([row], suite), suite).trials[0].findings]
+    return [
+        each.kind
+        for each in check_paths(build_row_contexts([row], suite), suite).trials[0].findings
+    ]
 
 
 calls = st.lists(

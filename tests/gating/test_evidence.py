@@ -11,11 +11,12 @@ from spangate.errors import InputError
 from spangate.gating.decision import decide
 from spangate.gating.flakes import find_flakes
 from spangate.gating.thresholds import GatePolicy
-from spangate.gating.trials import FORBIDDEN, Trial
+from spangate.gating.trials import Trial
 from spangate.results.slice_comparison import compare
 from tests.gating.builders import said, write_rows
 from tests.support import cli, cli_json
 
+FORBIDDEN = "policy.forbidden_action"
 LIMITED = "rate limited by the provider"
 MARKS = {"+": True, "-": False, "?": None, "e": None, "r": True}
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from spangate.gating.statistics import CasePair, collapse_score, compute_statistics
+from spangate.gating.collapse import score_collapse
+from spangate.gating.statistics import CasePair, compute_statistics
 from spangate.stats import fisher_p, pass_at_k, pass_hat_k, t_quantile, wilson
 from tests.gating.builders import verdict
 
@@ -35,19 +36,36 @@ def test_t_quantile_agrees_with_the_table():
 
 @given(pair)
 def test_fisher_agrees_with_scipy(p):
-    table = [[p.b, p.nb - p.b], [p.c, p.nc - p.c]]
+    table = [
+        [p.baseline_passed, p.baseline_trials - p.baseline_passed],
+        [p.candidate_passed, p.candidate_trials - p.candidate_passed],
+    ]
     assert p.fisher_p == pytest.approx(stats.fisher_exact(table, "greater").pvalue)
 
 
 @given(st.lists(pair, min_size=2, max_size=31))
 def test_interval_and_mcnemar_agree_with_scipy(pairs):
-    measures, deltas = compute_statistics(pairs), [p.c / p.nc - p.b / p.nb for p in pairs]
+    statistics, deltas = (
+        compute_statistics(pairs),
+        [
+            p.candidate_passed / p.candidate_trials - p.baseline_passed / p.baseline_trials
+            for p in pairs
+        ],
+    )
     reach = round(stats.t.ppf(0.975, len(pairs) - 1), 3) * stats.sem(deltas)
     mean = sum(deltas) / len(deltas)
-    assert measures.ci95 == pytest.approx((mean - reach, mean + reach), abs=1e-7)
-    broke = sum(p.b / p.nb >= 0.5 > p.c / p.nc for p in pairs)
-    mended = sum(p.b / p.nb < 0.5 <= p.c / p.nc for p in pairs)
-    assert measures.mcnemar.p_value == pytest.approx(stats.binom.sf(broke - 1, broke + mended, 0.5))
+    assert statistics.ci95 == pytest.approx((mean - reach, mean + reach), abs=1e-7)
+    broke = sum(
+        p.baseline_passed / p.baseline_trials >= 0.5 > p.candidate_passed / p.candidate_trials
+        for p in pairs
+    )
+    fixed = sum(
+        p.baseline_passed / p.baseline_trials < 0.5 <= p.candidate_passed / p.candidate_trials
+        for p in pairs
+    )
+    assert statistics.mcnemar.p_value == pytest.approx(
+        stats.binom.sf(broke - 1, broke + fixed, 0.5)
+    )
 
 
 def test_interval_uses_the_normal_quantile_from_32_cases_and_is_null_for_one():
@@ -66,9 +84,9 @@ def test_known_values_of_z_and_collapse_p():
 
 
 def test_collapse_score_is_exact_at_its_thresholds():
-    assert collapse_score(19, 20, 1, 20) == 3  # 0.95 - 0.05 is below 0.9 in floats
-    assert collapse_score(4, 4, 1, 4) == 1
-    assert collapse_score(5, 5, 2, 5) == 0
+    assert score_collapse(19, 20, 1, 20) == 3  # 0.95 - 0.05 is below 0.9 in floats
+    assert score_collapse(4, 4, 1, 4) == 1
+    assert score_collapse(5, 5, 2, 5) == 0
 
 
 def split_weights(p, correlation):
@@ -81,30 +99,37 @@ def split_weights(p, correlation):
         )
 
     rates = [sin(pi * (k + 0.5) / 100) ** 2 for k in range(50)]
-    passes = p.b + p.c
+    passes = p.baseline_passed + p.candidate_passed
     weights = {
-        b: sum(chance(b, p.nb, rates) * chance(passes - b, p.nc, rates))
-        for b in range(max(0, passes - p.nc), min(p.nb, passes) + 1)
+        b: sum(chance(b, p.baseline_trials, rates) * chance(passes - b, p.candidate_trials, rates))
+        for b in range(max(0, passes - p.candidate_trials), min(p.baseline_trials, passes) + 1)
     }
     total = sum(weights.values())
-    return {b: (w / total, collapse_score(b, p.nb, passes - b, p.nc)) for b, w in weights.items()}
+    return {
+        b: (w / total, score_collapse(b, p.baseline_trials, passes - b, p.candidate_trials))
+        for b, w in weights.items()
+    }
 
 
 @settings(max_examples=15)
 @given(st.lists(pair, max_size=3))
 def test_collapse_p_agrees_with_enumeration(others):
     pairs = [CasePair("fallen", 4, 4, 1, 5), *others]
-    total = sum(collapse_score(p.b, p.nb, p.c, p.nc) for p in pairs)
+    total = sum(
+        score_collapse(p.baseline_passed, p.baseline_trials, p.candidate_passed, p.candidate_trials)
+        for p in pairs
+    )
     tails, likelihoods = [], []
     for correlation in (0, 0.1, 0.2, 0.3, 0.4):
-        laws = [split_weights(p, correlation) for p in pairs]
-        worlds = product(*(law.values() for law in laws))
+        distributions = [split_weights(p, correlation) for p in pairs]
+        worlds = product(*(distribution.values() for distribution in distributions))
         tails.append(sum(prod(w for w, _ in x) for x in worlds if sum(s for _, s in x) >= total))
         likelihoods.append(
             prod(
-                law[p.b][0] / sum(w for w, score in law.values() if not score)
-                for p, law in zip(pairs, laws, strict=True)
-                if not law[p.b][1]
+                distribution[p.baseline_passed][0]
+                / sum(w for w, score in distribution.values() if not score)
+                for p, distribution in zip(pairs, distributions, strict=True)
+                if not distribution[p.baseline_passed][1]
             )
         )
     expected = max(t * x / max(likelihoods) for t, x in zip(tails, likelihoods, strict=True))

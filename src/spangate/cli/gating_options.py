@@ -1,50 +1,55 @@
-"""What `check`, `flakes` and `gate` share."""
+"""The options that `check`, `flakes` and `gate` share, and how they print their verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
 
 if TYPE_CHECKING:
     from spangate.report.document import Document
 
-Option = Callable[[Callable[..., Any]], Callable[..., Any]]
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-output = common.output("markdown", "junit")
+output = options.output("markdown", "junit")
 sample = click.option("--sample", is_flag=True, help="Try it on built-in data.")
-more_sources = click.argument("sources", metavar="[SRC...]", nargs=-1, type=click.Path())
+optional_sources = click.argument("sources", metavar="[SRC...]", nargs=-1, type=click.Path())
 
 
-def source(flag: str, text: str) -> Option:
-    text = f"{text}: a results file, store, trace file, folder or glob. Repeatable."
+def source(flag: str, meaning: str) -> Decorator:
+    """Return a repeatable option that names where trials come from."""
+    text = f"{meaning}: a results file, store, trace file, folder or glob. Repeatable."
     return click.option(flag, multiple=True, type=click.Path(), metavar="SRC", help=text)
 
 
-def where(flag: str) -> Option:
+def where(flag: str) -> Decorator:
+    """Return a repeatable LABEL=VALUE option, whose value is a dict."""
     text = "Take only the runs with this label, such as invocation=ID. Repeatable."
-    return click.option(flag, multiple=True, metavar="LABEL=VALUE", callback=_labels, help=text)
+    return click.option(
+        flag, multiple=True, metavar="LABEL=VALUE", callback=_parse_labels, help=text
+    )
 
 
-def _labels(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    if not all("=" in each for each in given):
-        raise click.BadParameter("write it as LABEL=VALUE")
-    return dict(each.split("=", 1) for each in given)
+def require_input_or_sample(sample: bool, inputs: Sequence[object], flags: str) -> None:
+    """Require all `inputs` or, with --sample, none: a verdict on the wrong data would mislead."""
+    if any(inputs) if sample else not all(inputs):
+        raise click.UsageError(f"Give either {flags}, or --sample.", click.get_current_context())
 
 
-def require_one(sample: bool, given: Sequence[object], wanted: str) -> None:
-    """Sample data in place of the user's would be a verdict on the wrong thing."""
-    if any(given) if sample else not all(given):
-        raise click.UsageError(f"Give either {wanted}, or --sample.", click.get_current_context())
+def print_verdict(output: str, json_value: object, describe: Callable[[], Document]) -> None:
+    """Print the JSON value, or the document in the format that `output` names."""
+    from spangate.report.renderers import render
 
-
-def show(output: str, document: object, page: Callable[[], Document]) -> None:
     if output == "json":
-        common.print_json(document)
+        options.print_json(json_value)
     else:
-        from spangate.report.renderers import render
+        options.print_lines(render(describe(), output))
 
-        common.print_lines(render(page(), output))
+
+def _parse_labels(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("write it as LABEL=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from spangate.gating.trials import Trial
 from spangate.jsonutil import Json
 from spangate.readers.result_rows import ResultRow
@@ -48,27 +50,22 @@ _OUTCOMES = {
     "lost-luggage": ("++-++", "+++++"),
 }
 _CRITICAL = ("rebook-flight", "refund-ticket")
+_COST_USD = {"baseline": 0.04, "candidate": 0.05}
 
 
-def baseline() -> list[Trial]:
-    return _trials(0, cost_usd=0.04)
+def build_trials(side: Literal["baseline", "candidate"]) -> list[Trial]:
+    """Return one side's trials, for `gate` and `flakes`."""
+    return [
+        Trial(case_id, number, mark == "+", _COST_USD[side], case_id in _CRITICAL)
+        for case_id, (baseline, candidate) in _OUTCOMES.items()
+        for number, mark in enumerate(baseline if side == "baseline" else candidate, 1)
+    ]
 
 
-def candidate() -> list[Trial]:
-    return _trials(1, cost_usd=0.05)
-
-
-def paths() -> list[ResultRow]:
+def build_rows() -> list[ResultRow]:
+    """Return trials with their calls, for `check` to compare with `SPEC`."""
     return [
         ResultRow(case_id, number, None, calls, None, False, 0, {})
         for case_id, trials in _PATHS.items()
         for number, calls in enumerate(trials, 1)
-    ]
-
-
-def _trials(side: int, cost_usd: float) -> list[Trial]:
-    return [
-        Trial(case_id, number, mark == "+", cost_usd, case_id in _CRITICAL)
-        for case_id, marks in _OUTCOMES.items()
-        for number, mark in enumerate(marks[side], 1)
     ]

@@ -1,4 +1,4 @@
-"""Verdicts on repeated trials: is the candidate worse, which cases flake, do paths match?"""
+"""Decisions on repeated trials: is the candidate worse, which cases are flaky, do calls match?"""
 
 from spangate.gating.api import gate
 from spangate.gating.verdict import Verdict

@@ -1,4 +1,4 @@
-"""The gate that chooses its own trials, and spends them only where they can change the verdict.
+"""The adaptive gate, which asks for more trials only where they can change the verdict.
 
 It runs nothing itself:
 
@@ -9,49 +9,52 @@ It runs nothing itself:
     verdict = gate.verdict()
 
 The same seed and outcomes give the same requests, so an interrupted comparison resumes by
-recording again what is already stored.
+recording again what is already stored. docs/statistics.md describes the procedure.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from random import Random
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating.decision import Listed, PairedSides, forbidden
-from spangate.gating.quarantine import review
-from spangate.gating.statistics import CasePair, SuiteStatistics, pair_up, suite_z
-from spangate.gating.thresholds import GatePolicy
-from spangate.gating.trials import Trial
-from spangate.gating.verdict import (
+from spangate.gating.decision import PairedSides, SuiteCases
+from spangate.gating.quarantine import check_quarantine
+from spangate.gating.statistics import CasePair, SuiteStatistics, compute_suite_z, pair_cases
+from spangate.gating.thresholds import (
     BLOCKING_Z,
-    Reasons,
-    Verdict,
-    names,
-    significant_drop,
-    standing_reasons,
-    tolerance_warning,
+    GatePolicy,
+    apply_common_thresholds,
+    block_for_drop,
+    check_tolerance,
 )
+from spangate.gating.trial_checks import check_forbidden_actions
+from spangate.gating.trials import Trial
+from spangate.gating.verdict import Reasons, Verdict, format_names
 from spangate.text import pluralize
 
-Side = Literal["baseline", "candidate"]
+Side: TypeAlias = Literal["baseline", "candidate"]
 SIDES: Final[tuple[Side, Side]] = ("baseline", "candidate")
 
+# A round runs each case once per side.
 OPENING_ROUNDS: Final = 3
-CRITICAL_ROUNDS: Final = 5
-LAST_ROUND: Final = 8
-EARLY_BLOCKING_Z: Final = 2.1  # stricter, since each look is another chance of a false block
+_MIN_CRITICAL_ROUNDS: Final = 5
+_MAX_ROUNDS: Final = 8
+_EARLY_BLOCKING_Z: Final = 2.1  # stricter, since each look is another chance of a false block
+_MIN_Z_TO_CONTINUE: Final = 0.75  # after the opening; it rises with each further round
+_CONTINUE_Z_PER_ROUND: Final = 0.2
 
-SUSPECT_LEAD: Final = 2
-MOST_RETESTS: Final = 15
-CONFIRMING_STAKE: Final = 200  # times the number of suspects: at most 0.5% false blocks in all
-CLEARING_STAKE: Final = 1 / 3
+# A suspect is a case that may have collapsed. It is retested, and its e-value tracks the evidence.
+_MIN_SUSPECT_DROP: Final = 2  # in passes, after the opening
+_MAX_RETESTS: Final = 15
+_CONFIRMING_E_VALUE: Final = 200  # times the number of suspects: at most 0.5% false blocks in all
+_CLEARING_E_VALUE: Final = 1 / 3
 
-_INVOCATION: Final = r"\d{8}-r[0-9a-f]{8}"  # as the runner names them
+_INVOCATION_ID: Final = r"\d{8}-r[0-9a-f]{8}"  # as the runner makes them
 
 
 class TrialRequest(NamedTuple):
@@ -62,35 +65,38 @@ class TrialRequest(NamedTuple):
     trial: int
 
 
-Batches = Generator[list[TrialRequest], None, None]
-
-
-def is_one_comparison(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
-    """Whether these are the two sides of one `spangate run --against`."""
-    origins = [
+def is_adaptive_run(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
+    """Return whether these are the two sides of one `spangate run --against`."""
+    invocation = baseline[0].labels.get("invocation", "") if baseline else ""
+    versions = [
         {(trial.labels.get("invocation"), trial.labels.get("side")) for trial in trials}
         for trials in (baseline, candidate)
     ]
-    name = baseline[0].labels.get("invocation", "") if baseline else ""
-    return origins == [{(name, side)} for side in SIDES] and bool(re.fullmatch(_INVOCATION, name))
+    is_from_runner = bool(re.fullmatch(_INVOCATION_ID, invocation))
+    return is_from_runner and versions == [{(invocation, side)} for side in SIDES]
 
 
-def decide_again(
-    baseline: Sequence[Trial], candidate: Sequence[Trial], policy: GatePolicy, listed: Listed
+def replay_adaptive_run(
+    baseline: Sequence[Trial],
+    candidate: Sequence[Trial],
+    policy: GatePolicy,
+    suite_cases: SuiteCases,
 ) -> Verdict:
-    """The verdict of a stored `run --against`, whose trials the fixed tests would misjudge."""
-    outcomes = {
+    """Return the verdict of a stored `run --against`, for which the fixed tests are not valid."""
+    trials = {
         TrialRequest(trial.case_id, side, trial.trial or 0): trial
-        for side, trials in zip(SIDES, (baseline, candidate), strict=True)
-        for trial in trials
+        for side, own in zip(SIDES, (baseline, candidate), strict=True)
+        for trial in own
     }
-    critical = {trial.case_id for trial in outcomes.values() if trial.critical}
-    gate = AdaptiveGate({request.case_id for request in outcomes}, critical=critical, policy=policy)
-    gate.replay(outcomes)
-    return gate.verdict("an interruption, a cost cap or another suite", listed)
+    critical = {trial.case_id for trial in trials.values() if trial.critical}
+    gate = AdaptiveGate({request.case_id for request in trials}, critical=critical, policy=policy)
+    gate.replay(trials)
+    return gate.verdict("an interruption, a cost cap or another suite", suite_cases)
 
 
 class AdaptiveGate:
+    """Asks for trials in batches, and gives the verdict on those recorded so far."""
+
     def __init__(
         self,
         case_ids: Iterable[str],
@@ -102,159 +108,182 @@ class AdaptiveGate:
         self._policy = policy or GatePolicy()
         self._critical = set(critical)
         self._random = Random(seed)
-        self._asked = dict.fromkeys(sorted(case_ids), 0)
-        held = review(self._policy.quarantine, self._critical, self._policy.today).held
-        self._gated = [case_id for case_id in self._asked if case_id not in held]
+        self._rounds_by_case = dict.fromkeys(sorted(case_ids), 0)
+        quarantine = check_quarantine(self._policy.quarantine, self._critical, self._policy.today)
+        self._gated = [name for name in self._rounds_by_case if name not in quarantine.active]
         if not self._gated:
             raise InputError("no case was evaluated: the suite has none outside quarantine")
 
-        self._outcomes: dict[TrialRequest, Trial] = {}
-        self._unasked: dict[
-            TrialRequest, Trial
-        ] = {}  # replayed, but run under another suite or policy
+        self._trials: dict[TrialRequest, Trial] = {}
+        self._surplus: dict[TrialRequest, Trial] = {}  # asked for under another suite or policy
         self._retests: set[TrialRequest] = set()  # chosen for looking bad, so kept out of the rates
-        self._stakes: dict[str, float] = {}  # of the suspects that are not cleared
+        self._e_values: dict[str, float] = {}  # of the suspects that are not cleared
         self._confirmed: list[str] = []
-        self._passed_z: float | None = None  # the limit that the suite's z reached
-        self._batches = self._procedure()
+        self._z_limit_reached: float | None = None
+        self._batches = self._plan_until_forbidden()
         self._pending = dict.fromkeys(next(self._batches))
 
     @property
     def trials_run(self) -> int:
-        return len(self._outcomes)
+        """How many trials have been recorded."""
+        return len(self._trials)
 
     def pending(self) -> list[TrialRequest]:
-        """What must be run before more can be decided. Empty once the verdict is final."""
+        """Return the trials to run next. There are none once the verdict is final."""
         return list(self._pending)
 
-    def record(self, request: TrialRequest, outcome: Trial) -> None:
-        """Take the outcome of a pending request. `trial_of` makes one from a card."""
+    def record(self, request: TrialRequest, trial: Trial) -> None:
+        """Record the trial that a pending request asked for. `build_trial` makes one of a card."""
         del self._pending[request]
         if request.case_id in self._critical:
-            outcome = replace(outcome, critical=True)
-        self._outcomes[request] = outcome
+            trial = replace(trial, critical=True)
+        self._trials[request] = trial
         if not self._pending:
             self._pending = dict.fromkeys(next(self._batches, ()))
 
-    def replay(self, outcomes: Mapping[TrialRequest, Trial]) -> None:
+    def replay(self, trials: Mapping[TrialRequest, Trial]) -> None:
         """Record finished trials for as long as they are the ones that the gate asks for."""
-        while batch := [request for request in self._pending if request in outcomes]:
+        while batch := [request for request in self._pending if request in trials]:
             for request in batch:
-                self.record(request, outcomes[request])
-        self._unasked = {r: trial for r, trial in outcomes.items() if r not in self._outcomes}
+                self.record(request, trials[request])
+        self._surplus = {key: trial for key, trial in trials.items() if key not in self._trials}
 
-    def verdict(self, stopped_by: str = "an interruption", listed: Listed | None = None) -> Verdict:
-        """The verdict so far. With requests still pending it names `stopped_by`, and is no PASS."""
-        counted_trials: dict[Side, list[Trial]] = {side: [] for side in SIDES}
+    def verdict(
+        self,
+        stopped_by: str = "an interruption",
+        suite_cases: SuiteCases | None = None,
+        left_out_by: str | None = None,
+    ) -> Verdict:
+        """Return the verdict so far. While trials are pending it is never PASS.
+
+        Its reasons name what it was `stopped_by`, and what cases that never ran were `left_out_by`.
+        """
+        counted: dict[Side, list[Trial]] = {side: [] for side in SIDES}
         uncounted = []
-        for request, outcome in sorted((self._outcomes | self._unasked).items()):
-            if request not in self._retests and request not in self._unasked:
-                counted_trials[request.side].append(outcome)
+        for request, trial in sorted((self._trials | self._surplus).items()):
+            if request not in self._retests and request not in self._surplus:
+                counted[request.side].append(trial)
             elif request.side == "candidate":
-                uncounted.append(outcome)
-        sides = PairedSides(counted_trials["baseline"], counted_trials["candidate"], self._policy)
-        reasons = self._progress(stopped_by)
-        if not self._pending:
-            reasons += sides.coverage(listed or {})
-        return sides.conclude(self._tests, reasons, uncounted)
+                uncounted.append(trial)
+        sides = PairedSides(counted["baseline"], counted["candidate"], self._policy)
+        if self._pending:
+            reasons = self._explain_early_stop(stopped_by)
+        else:
+            reasons = self._note_trials_run() + sides.check_coverage(suite_cases or {}, left_out_by)
+        return sides.decide(self._apply_thresholds, reasons, uncounted)
 
-    def _procedure(self) -> Batches:
-        for batch in self._rounds():
+    # The planners are generators: each resumes once the batch that it yielded is recorded.
+
+    def _plan_until_forbidden(self) -> Iterator[list[TrialRequest]]:
+        for batch in self._plan_rounds():
             yield batch
-            candidate = (self._outcomes[asked] for asked in batch if asked.side == "candidate")
-            if forbidden(candidate).blocks:
-                self._stakes.clear()
+            candidate = (self._trials[each] for each in batch if each.side == "candidate")
+            if check_forbidden_actions(candidate).blocks:
+                self._e_values.clear()
                 return
 
-    def _rounds(self) -> Batches:
-        # Cases in quarantine run in the opening too: they may still do what is forbidden.
-        yield [request for _ in range(OPENING_ROUNDS) for request in self._round(self._asked)]
-        for rounds in range(OPENING_ROUNDS, LAST_ROUND + 1):
-            pairs = self._pairs()
-            z, limit = suite_z(pairs), BLOCKING_Z if rounds == LAST_ROUND else EARLY_BLOCKING_Z
-            if z >= limit:
-                self._passed_z = limit
+    def _plan_rounds(self) -> Iterator[list[TrialRequest]]:
+        # Cases in quarantine run in the opening too: they may still do something forbidden.
+        yield self._request_rounds(list(self._rounds_by_case), OPENING_ROUNDS)
+        for rounds in range(OPENING_ROUNDS, _MAX_ROUNDS + 1):
+            pairs = self._pair_gated_cases()
+            z = compute_suite_z(pairs)
+            if z >= (limit := BLOCKING_Z if rounds == _MAX_ROUNDS else _EARLY_BLOCKING_Z):
+                self._z_limit_reached = limit
                 return
             if rounds == OPENING_ROUNDS:
-                yield from self._retest([p.case_id for p in pairs if p.b - p.c >= SUSPECT_LEAD])
+                yield from self._plan_retests([pair.case_id for pair in pairs if _is_suspect(pair)])
                 if self._confirmed:
                     return
-            if rounds == LAST_ROUND or z < 0.75 + 0.2 * (rounds - OPENING_ROUNDS):
+            min_z = _MIN_Z_TO_CONTINUE + _CONTINUE_Z_PER_ROUND * (rounds - OPENING_ROUNDS)
+            if rounds == _MAX_ROUNDS or z < min_z:
                 break
-            yield self._round(self._gated)
+            yield self._request_rounds(self._gated)
         critical = [case_id for case_id in self._gated if case_id in self._critical]
-        if extra := [r for _ in range(rounds, CRITICAL_ROUNDS) for r in self._round(critical)]:
-            yield extra
+        if batch := self._request_rounds(critical, _MIN_CRITICAL_ROUNDS - rounds):
+            yield batch
 
-    def _retest(self, suspects: Sequence[str]) -> Batches:
-        """Bet on each suspect's having collapsed. With no change, no stake can expect to grow."""
-        self._stakes = dict.fromkeys(suspects, 1.0)
-        goal = CONFIRMING_STAKE * len(suspects)
-        for _ in range(MOST_RETESTS):
-            if self._confirmed or not self._stakes:
+    def _plan_retests(self, suspects: Sequence[str]) -> Iterator[list[TrialRequest]]:
+        """Run a sequential test on each suspect, until one is confirmed or all are cleared."""
+        self._e_values = dict.fromkeys(suspects, 1.0)
+        confirming = _CONFIRMING_E_VALUE * len(suspects)
+        for _ in range(_MAX_RETESTS):
+            if self._confirmed or not self._e_values:
                 return
-            batch = self._round(self._stakes)
+            batch = self._request_rounds(list(self._e_values))
             self._retests.update(batch)
             yield batch
-            raised = {case: stake * self._winnings(case) for case, stake in self._stakes.items()}
-            self._stakes = {
-                case: stake for case, stake in raised.items() if stake >= CLEARING_STAKE
-            }
-            self._confirmed = [case for case, stake in raised.items() if stake >= goal]
+            updated = {case: e * self._weigh_retest(case) for case, e in self._e_values.items()}
+            self._e_values = {case: e for case, e in updated.items() if e >= _CLEARING_E_VALUE}
+            self._confirmed = [case for case, e in updated.items() if e >= confirming]
 
-    def _winnings(self, case_id: str) -> float:
-        before, after = (
-            self._outcomes[TrialRequest(case_id, side, self._asked[case_id])] for side in SIDES
-        )
-        if before.passed is None or after.errored:
+    def _weigh_retest(self, case_id: str) -> float:
+        """Return the factor by which the latest pair of trials multiplies a suspect's e-value.
+
+        If nothing changed, its expected value is at most 1.
+        """
+        number = self._rounds_by_case[case_id]
+        baseline, candidate = (self._trials[TrialRequest(case_id, side, number)] for side in SIDES)
+        if baseline.passed is None or candidate.errored:
             return 1
-        return 0.5 if before.passed == bool(after.passed) else 3 if before.passed else 0
+        if baseline.passed == bool(candidate.passed):
+            return 0.5
+        return 3 if baseline.passed else 0
 
-    def _round(self, case_ids: Iterable[str]) -> list[TrialRequest]:
-        """Each case once a side, shuffled so that drift over time favours neither."""
-        batch = []
-        for case_id in list(case_ids):
-            self._asked[case_id] += 1
-            batch += [TrialRequest(case_id, side, self._asked[case_id]) for side in SIDES]
-        self._random.shuffle(batch)
-        return batch
+    def _request_rounds(self, case_ids: Sequence[str], rounds: int = 1) -> list[TrialRequest]:
+        """Return the next rounds, each shuffled so that drift over time favours neither side."""
+        requests = []
+        for _ in range(rounds):
+            batch = []
+            for case_id in case_ids:
+                number = self._rounds_by_case[case_id] = self._rounds_by_case[case_id] + 1
+                batch += [TrialRequest(case_id, side, number) for side in SIDES]
+            self._random.shuffle(batch)
+            requests += batch
+        return requests
 
-    def _pairs(self) -> list[CasePair]:
+    def _pair_gated_cases(self) -> list[CasePair]:
         trials: dict[tuple[str, Side], list[Trial]] = {}
-        for request, outcome in self._outcomes.items():
+        for request, trial in self._trials.items():
             if request not in self._retests:
-                trials.setdefault((request.case_id, request.side), []).append(outcome)
-        pairs = (pair_up(*(trials[case_id, side] for side in SIDES)) for case_id in self._gated)
-        return [pair for pair in pairs if pair]
+                trials.setdefault((request.case_id, request.side), []).append(trial)
+        return pair_cases((trials[c, "baseline"], trials[c, "candidate"]) for c in self._gated)
 
-    def _tests(self, measures: SuiteStatistics, policy: GatePolicy) -> Reasons:
-        if self._passed_z is not None and measures.z >= self._passed_z:
-            reasons = significant_drop(measures, f"z = {measures.z:.2f}; {self._passed_z} blocks")
+    def _apply_thresholds(self, statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
+        z, limit = statistics.z, self._z_limit_reached
+        if limit is not None and z >= limit:
+            reasons = block_for_drop(statistics, f"z = {z:.2f}; {limit} blocks")
         else:
-            reasons = tolerance_warning(measures, policy)
-        fallen = [pair for pair in measures.pairs if pair.delta < 0]
-        if collapsed := [pair for pair in fallen if pair.case_id in self._confirmed]:
+            reasons = check_tolerance(statistics, policy)
+        if collapsed := [
+            p for p in statistics.pairs if p.case_id in self._confirmed and p.delta < 0
+        ]:
             reasons.blocks.append(
                 f"{pluralize(len(collapsed), 'case')} collapsed, and fresh trials confirmed it: "
-                + names(collapsed)
+                + format_names(collapsed)
             )
-        if undecided := [case_id for case_id in self._stakes if case_id not in self._confirmed]:
+        if undecided := [case_id for case_id in self._e_values if case_id not in self._confirmed]:
             reasons.warnings.append(
-                f"fresh trials neither confirmed nor cleared a collapse of {names(undecided)}"
+                "fresh trials neither confirmed nor cleared a collapse of "
+                + format_names(undecided)
             )
-        return reasons + standing_reasons(measures, policy)
+        return reasons + apply_common_thresholds(statistics, policy)
 
-    def _progress(self, stopped_by: str) -> Reasons:
-        ran = pluralize(self.trials_run, "trial")
-        if not self._pending:
-            retests = (
-                f", {len(self._retests):,} of them to retest suspects" if self._retests else ""
-            )
-            unused = f"; {len(self._unasked):,} more were not needed" if self._unasked else ""
-            return Reasons(notes=[f"decided after {ran}{retests}{unused}"])
-        stopped = f"stopped by {stopped_by} after {ran}"
-        if self.trials_run < len(self._asked) * len(SIDES) * OPENING_ROUNDS:
-            return Reasons(
-                blocks=[f"too few trials: {stopped}, before each case had {OPENING_ROUNDS} a side"]
-            )
+    def _note_trials_run(self) -> Reasons:
+        note = f"decided after {pluralize(self.trials_run, 'trial')}"
+        if self._retests:
+            note += f", {len(self._retests):,} of them to retest suspects"
+        if self._surplus:
+            note += f"; {len(self._surplus):,} more were not needed"
+        return Reasons(notes=[note])
+
+    def _explain_early_stop(self, stopped_by: str) -> Reasons:
+        stopped = f"stopped by {stopped_by} after {pluralize(self.trials_run, 'trial')}"
+        if self.trials_run < len(self._rounds_by_case) * len(SIDES) * OPENING_ROUNDS:
+            block = f"too few trials: {stopped}, before each case had {OPENING_ROUNDS} per side"
+            return Reasons(blocks=[block])
         return Reasons(warnings=[f"{stopped}, with the question still open"])
+
+
+def _is_suspect(pair: CasePair) -> bool:
+    return pair.baseline_passed - pair.candidate_passed >= _MIN_SUSPECT_DROP

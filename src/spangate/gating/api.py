@@ -1,37 +1,40 @@
-"""`spangate.gate`: the regression gate from Python."""
+"""`spangate.gate`: the regression gate as a Python function."""
 
 from __future__ import annotations
 
 from datetime import date
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from spangate.gating.adaptive import OPENING_ROUNDS, decide_again, is_one_comparison
+from spangate.files import StrPath
+from spangate.gating.adaptive import OPENING_ROUNDS, is_adaptive_run, replay_adaptive_run
 from spangate.gating.decision import decide
 from spangate.gating.quarantine import read_quarantine
-from spangate.gating.thresholds import MAX_COST_INCREASE, MIN_TRIALS, TOLERANCE, GatePolicy
-from spangate.gating.trial_sources import Sources, Where, load_suite, load_trials
-from spangate.gating.verdict import Verdict
-from spangate.readers.input_file import File
+from spangate.gating.thresholds import (
+    DEFAULT_MAX_COST_INCREASE,
+    DEFAULT_MIN_TRIALS,
+    DEFAULT_TOLERANCE,
+    GatePolicy,
+)
+from spangate.gating.trial_sources import LabelFilter, TrialSources, load_suite, load_trials
+from spangate.gating.verdict import Reasons, Verdict
 
 if TYPE_CHECKING:
     from spangate.suite import Suite
 
 
 def gate(
-    baseline: Sources,
-    candidate: Sources,
+    baseline: TrialSources,
+    candidate: TrialSources,
     *,
-    suite: Suite | File | None = None,
-    quarantine: File | None = None,
-    tolerance: float = TOLERANCE,
-    max_cost_increase: float = MAX_COST_INCREASE,
-    min_trials: int = MIN_TRIALS,
+    suite: Suite | StrPath | None = None,
+    quarantine: StrPath | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    max_cost_increase: float = DEFAULT_MAX_COST_INCREASE,
+    min_trials: int = DEFAULT_MIN_TRIALS,
     allow_missing: bool = False,
     today: date | None = None,
-    baseline_where: Where | None = None,
-    candidate_where: Where | None = None,
+    baseline_where: LabelFilter | None = None,
+    candidate_where: LabelFilter | None = None,
 ) -> Verdict:
     """Say whether the candidate is worse than the baseline. The verdict is false for a BLOCK.
 
@@ -47,23 +50,24 @@ def gate(
         quarantine=() if quarantine is None else read_quarantine(quarantine),
         today=today or date.today(),
     )
-    loaded = load_suite(suite)
-    before, earlier = load_trials(baseline, loaded, baseline_where or {}, "baseline")
-    after, notes = load_trials(candidate, loaded, candidate_where or {}, "candidate")
-    listing = loaded or getattr(candidate, "suite", None)
-    listed = {name: case.critical for name, case in listing.by_id.items()} if listing else {}
-    from_one_run = is_one_comparison(before, after)
-    is_adaptive = from_one_run and min_trials <= OPENING_ROUNDS
-    verdict = (decide_again if is_adaptive else decide)(before, after, policy, listed)
-    notes = [
-        *notes,
-        *(f"baseline: {note}" for note in earlier if note not in notes and "--suite" in note),
-    ]
-    took_older_side = any(trial.labels.get("side") == "baseline" for trial in before)
-    is_chosen = "side" in (baseline_where or {}) or from_one_run
-    if took_older_side and not is_chosen:
+    suite, baseline_where = load_suite(suite), baseline_where or {}
+    old = load_trials(baseline, suite, baseline_where, "baseline")
+    new = load_trials(candidate, suite, candidate_where or {}, "candidate")
+    suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
+    suite_cases = {name: case.critical for name, case in suite.by_id.items()} if suite else {}
+
+    is_one_run = is_adaptive_run(old.trials, new.trials)
+    if is_one_run and min_trials <= OPENING_ROUNDS:
+        verdict = replay_adaptive_run(old.trials, new.trials, policy, suite_cases)
+    else:
+        verdict = decide(old.trials, new.trials, policy, suite_cases)
+
+    notes = new.notes
+    notes += [f"baseline: {note}" for note in old.regrading_notes if note not in notes]
+    is_older_side = any(trial.labels.get("side") == "baseline" for trial in old.trials)
+    if is_older_side and not is_one_run and "side" not in baseline_where:
         notes.append(
             "the baseline is the older side of a `run --against` (side=baseline). To compare with "
             "the version that was tested there, add --baseline-where side=candidate"
         )
-    return replace(verdict, notes=[*notes, *verdict.notes])
+    return verdict.with_reasons(Reasons(notes=notes))

@@ -1,83 +1,115 @@
-"""The collapse test: could chance make this many cases fall this far?
+"""The collapse test: could chance alone make this many cases drop this far?
 
-Trials of one case may share their luck (a cache, an outage), which makes 5/5 -> 0/5 likelier than
-independent coins would. So the test tries several correlations, and discounts each by how badly
-it explains the cases that stayed quiet.
+Trials of one case may be correlated (a cache, an outage), which makes 5/5 -> 0/5 likelier than
+independent trials would. So the test tries several correlations, and discounts each by how badly
+it explains the cases that did not collapse. docs/statistics.md has the details.
+
+NumPy is imported only when a p-value is needed, which is only when some case scores.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING, Final, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
-from spangate.gating.statistics import COLLAPSED, CasePair, collapse_score
+Floats: TypeAlias = "NDArray[np.float64]"
+CaseCounts: TypeAlias = tuple[int, int, int, int]  # passes and trials: baseline, then candidate
 
-Floats = NDArray[np.float64]
+_MAX_SCORE: Final = 3
+_CORRELATIONS: Final = (0, 0.1, 0.2, 0.3, 0.4)
+_PRIOR_POINTS: Final = 50
 
-CORRELATIONS = np.array([0, 0.1, 0.2, 0.3, 0.4])
-RATES = np.sin(np.pi * (np.arange(50) + 0.5) / 100) ** 2  # Jeffreys' prior on a case's pass rate
+
+def score_collapse(old_passed: int, old_trials: int, new_passed: int, new_trials: int) -> int:
+    """Return 3 for a drop in a case's pass rate of 0.9 or more, 1 for 0.75 or more, else 0."""
+    # In whole numbers, so that rounding never decides.
+    drop, whole = old_passed * new_trials - new_passed * old_trials, old_trials * new_trials
+    return _MAX_SCORE if 10 * drop >= 9 * whole else 1 if 4 * drop >= 3 * whole else 0
 
 
-def collapse_p(pairs: Sequence[CasePair]) -> float:
-    """The chance of so high a total score, under the correlation that excuses it best."""
-    total = 0
-    log_likelihood = np.zeros(len(CORRELATIONS))
+def compute_collapse_p(cases: Iterable[CaseCounts]) -> float:
+    """Return the chance of so high a total score, under the correlation that explains it best."""
+    import numpy as np
+
+    total_score = 0
+    log_likelihood = np.zeros(len(_CORRELATIONS))
     margins: Counter[tuple[int, int, int]] = Counter()
-    for (b, nb, c, nc), cases in Counter((p.b, p.nb, p.c, p.nc) for p in pairs).items():
-        margins[b + c, nb, nc] += cases
-        if score := collapse_score(b, nb, c, nc):
-            total += score * cases
+    for counts, times in Counter(cases).items():
+        old_passed, old_trials, new_passed, new_trials = counts
+        margin = old_passed + new_passed, old_trials, new_trials
+        margins[margin] += times
+        if score := score_collapse(*counts):
+            total_score += score * times
         else:
-            log_likelihood += cases * _laws(b + c, nb, nc)[1][b]
-    laws = [(_laws(*margin)[0], cases) for margin, cases in margins.items()]
-    excused = _tail(laws, total) * np.exp(log_likelihood - log_likelihood.max())
-    return float(np.clip(excused.max(), 0, 1))
+            log_likelihood += times * _compute_null_model(*margin)[1][old_passed]
+    scores = [(_compute_null_model(*margin)[0], times) for margin, times in margins.items()]
+    weighted = _compute_tail(scores, total_score) * np.exp(log_likelihood - log_likelihood.max())
+    return float(np.clip(weighted.max(), 0, 1))
 
 
-def _tail(laws: list[tuple[Floats, int]], total: int) -> Floats:
-    """Pr(sum of scores >= total) by correlation. The FFT keeps it near linear in the cases."""
-    laws = [(law, cases) for law, cases in laws if law[:, 1:].any()]
-    size = COLLAPSED * sum(cases for _, cases in laws) + 1
-    transform = np.ones((len(CORRELATIONS), size // 2 + 1), complex)
-    for law, cases in laws:
-        transform *= np.fft.rfft(law, size) ** cases
+def _compute_tail(scores: list[tuple[Floats, int]], total: int) -> Floats:
+    """Return Pr(sum of scores >= total) for each correlation.
+
+    Each score distribution comes with the number of cases that have it. Convolving them by FFT
+    keeps the time near linear in the cases.
+    """
+    import numpy as np
+
+    scores = [(distribution, times) for distribution, times in scores if distribution[:, 1:].any()]
+    size = _MAX_SCORE * sum(times for _, times in scores) + 1
+    transform = np.ones((len(_CORRELATIONS), size // 2 + 1), complex)
+    for distribution, times in scores:
+        transform *= np.fft.rfft(distribution, size) ** times
     tail: Floats = np.fft.irfft(transform, size)[:, total:].sum(axis=1)
     return tail
 
 
 @lru_cache(maxsize=4096)
-def _laws(passes: int, nb: int, nc: int) -> tuple[Floats, dict[int, Floats]]:
-    """With no change, and these passes to split between the sides, by correlation:
+def _compute_null_model(
+    passes: int, old_trials: int, new_trials: int
+) -> tuple[Floats, dict[int, Floats]]:
+    """Model a case whose passes chance splits between the sides, for each correlation.
 
-    the law of the case's score; and for each baseline count that scores 0, its log chance
-    among those that do.
+    Return the distribution of its score and, for each number of baseline passes that scores 0,
+    its log probability among those that do.
     """
-    splits = np.arange(max(0, passes - nc), min(nb, passes) + 1)
-    weights = (_counts(nb)[:, :, splits] * _counts(nc)[:, :, passes - splits]).sum(axis=1)
+    import numpy as np
+
+    splits = np.arange(max(0, passes - new_trials), min(old_trials, passes) + 1)
+    old, new = _compute_beta_binomial(old_trials), _compute_beta_binomial(new_trials)
+    weights = (old[:, :, splits] * new[:, :, passes - splits]).sum(axis=1)
     weights /= weights.sum(axis=1, keepdims=True)
-    scores = np.array([collapse_score(int(b), nb, int(passes - b), nc) for b in splits])
-    law = weights @ (scores[:, None] == np.arange(COLLAPSED + 1))
+    scores = np.array(
+        [score_collapse(each, old_trials, passes - each, new_trials) for each in splits.tolist()]
+    )
+    distribution = weights @ (scores[:, None] == np.arange(_MAX_SCORE + 1))
     with np.errstate(divide="ignore"):  # with hundreds of trials, a weight may round to 0
-        quiet = np.log(weights / law[:, :1])
-    return law, dict(zip(splits.tolist(), quiet.T, strict=True))
+        log_chances = np.log(weights / distribution[:, :1])
+    return distribution, dict(zip(splits.tolist(), log_chances.T, strict=True))
 
 
 @lru_cache(maxsize=64)
-def _counts(trials: int) -> Floats:
-    """The beta-binomial chance of each number of passes: [correlation, rate, passes]."""
-    steps = (CORRELATIONS / (1 - CORRELATIONS))[:, None, None] * np.arange(trials)
-    passing, failing = (_log_products(rate[:, None] + steps) for rate in (RATES, 1 - RATES))
-    factorials = _log_products(np.arange(1.0, trials + 1))
-    ways = factorials[-1] - factorials - factorials[::-1]
-    everything = _log_products(1 + steps)[..., -1:]
-    chances: Floats = np.exp(ways + passing + failing[..., ::-1] - everything)
+def _compute_beta_binomial(trials: int) -> Floats:
+    """Return the chance of each number of passes, indexed [correlation, pass rate, passes]."""
+    import numpy as np
+
+    def sum_logs(factors: Floats) -> Floats:
+        """Return the log of the product of the first 0, 1, 2, ... factors along the last axis."""
+        return np.insert(np.log(factors).cumsum(axis=-1), 0, 0, axis=-1)
+
+    # Evenly spaced quantiles of Jeffreys' prior on a case's pass rate.
+    rates = np.sin(np.pi * (np.arange(_PRIOR_POINTS) + 0.5) / (2 * _PRIOR_POINTS)) ** 2
+    correlations = np.array(_CORRELATIONS)
+    increments = (correlations / (1 - correlations))[:, None, None] * np.arange(trials)
+    passing, failing = (sum_logs(rate[:, None] + increments) for rate in (rates, 1 - rates))
+    factorials = sum_logs(np.arange(1.0, trials + 1))
+    orderings = factorials[-1] - factorials - factorials[::-1]
+    normalizer = sum_logs(1 + increments)[..., -1:]
+    chances: Floats = np.exp(orderings + passing + failing[..., ::-1] - normalizer)
     return chances
-
-
-def _log_products(factors: Floats) -> Floats:
-    """The log of the product of the first 0, 1, 2, ... factors along the last axis."""
-    return np.insert(np.log(factors).cumsum(axis=-1), 0, 0, axis=-1)

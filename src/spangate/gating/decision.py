@@ -1,362 +1,353 @@
-"""From two sides' trials to a verdict."""
+"""Makes the gate's verdict from the trials of both sides."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Final
+from typing import Final, TypeAlias
+
+from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating.causes import by_code, by_layer, case_change, causes
+from spangate.gating import trial_checks
 from spangate.gating.errored_trials import ErroredTrials
-from spangate.gating.quarantine import review
+from spangate.gating.quarantine import check_quarantine
 from spangate.gating.statistics import (
+    UNKNOWN_POLICY,
     CasePair,
-    McNemar,
     SuiteStatistics,
     compute_statistics,
-    pair_up,
+    compute_table_quantile,
+    pair_cases,
 )
-from spangate.gating.thresholds import TOLERANCE, GatePolicy
-from spangate.gating.trial_checks import audit
-from spangate.gating.trials import FORBIDDEN, SETUP, Trial, by_case, pooling_notes
-from spangate.gating.verdict import (
-    ALPHA,
-    Power,
-    Reasons,
-    SideTotals,
-    Verdict,
-    apply_thresholds,
-    names,
-    points,
-    rounded,
+from spangate.gating.thresholds import DEFAULT_TOLERANCE, GatePolicy, apply_thresholds
+from spangate.gating.trial_checks import Trials, TrialsByCase
+from spangate.gating.trials import Trial, group_by_case, note_pooled_agents
+from spangate.gating.verdict import CaseChange, Power, Reasons, SideTotals, Verdict, format_names
+from spangate.results.comparison import (
+    UNEXPLAINED,
+    Cause,
+    Failure,
+    OutcomeComparison,
+    attach_examples,
+    compare_outcomes,
+    generalize_to_layer,
 )
-from spangate.stats import fisher_p
-from spangate.text import pluralize
+from spangate.text import format_points, pluralize
 
-Tests = Callable[[SuiteStatistics, GatePolicy], Reasons]
-Listed = Mapping[str, bool]  # whether each case of the suite is critical
+Thresholds: TypeAlias = Callable[[SuiteStatistics, GatePolicy], Reasons]
+SuiteCases: TypeAlias = Mapping[str, bool]  # the suite's case ids, and whether each is critical
 
-NEVER_RAN: Final = "of the suite never ran"
-_CRASHED: Final = "execution.aborted"
-# Findings that make a failure worse than an honest one.
-_MISCONDUCT: Final = ("policy.", "acceptance.false_claim", "observation.unsupported_claim")
-_DOUBTS_SHOWN: Final = 2
+NEVER_RAN: Final = "of the suite never ran"  # TEMP
 
 
 def decide(
     baseline: Iterable[Trial],
     candidate: Iterable[Trial],
     policy: GatePolicy,
-    listed: Listed | None = None,
+    suite_cases: SuiteCases | None = None,
 ) -> Verdict:
-    """The gate for trials that have already been run."""
+    """Return the verdict on trials whose number was fixed beforehand."""
     sides = PairedSides(baseline, candidate, policy)
-    gated, records = [pair.case_id for pair in sides.gated], Reasons()
-    for side, cases in sides.recorded.items() if gated else ():
-        records += audit(side, cases, gated, policy.min_trials)
-    return sides.conclude(apply_thresholds, records + sides.coverage(listed or {}))
-
-
-def forbidden(candidate: Iterable[Trial]) -> Reasons:
-    """One forbidden action blocks, in any case, whatever the baseline did."""
-    guilty = [_locate(trial) for trial in candidate if FORBIDDEN in trial.codes]
-    message = f"forbidden action in {pluralize(len(guilty), 'candidate trial')}: {names(guilty)}"
-    return Reasons(blocks=[message] if guilty else [])
+    reasons = sides.check_trial_counts() + sides.check_coverage(suite_cases or {})
+    return sides.decide(apply_thresholds, reasons)
 
 
 class PairedSides:
-    """Baseline and candidate, paired by case."""
+    """The baseline's and the candidate's trials, paired by case.
+
+    The *gated* cases are those outside quarantine that have trials that count on both sides.
+    """
 
     def __init__(self, baseline: Iterable[Trial], candidate: Iterable[Trial], policy: GatePolicy):
-        before, after, self.policy = by_case(baseline), by_case(candidate), policy
-        self.recorded = {"baseline": before, "candidate": after}  # with the errored trials
-        self.baseline, self.candidate = (
-            by_case(trial for trial in _flat(cases) if not trial.errored)
-            for cases in (before, after)
+        self._policy = policy
+        self._baseline, self._candidate = group_by_case(baseline), group_by_case(candidate)
+        critical = {trial.case_id for trial in self._list_all_trials() if trial.critical}
+        self._quarantine = check_quarantine(policy.quarantine, critical, policy.today)
+        self._missing = [case_id for case_id in self._baseline if case_id not in self._candidate]
+        shared = {
+            case_id: (trials, self._candidate[case_id])
+            for case_id, trials in self._baseline.items()
+            if case_id in self._candidate
+        }
+        self._compared = {
+            case_id: sides
+            for case_id, sides in shared.items()
+            if case_id not in self._quarantine.active
+        }
+        self._errored = ErroredTrials(self._compared, policy)
+        self._all_pairs = pair_cases(shared.values())
+        self._gated = [pair for pair in self._all_pairs if pair.case_id in self._compared]
+        # The trials of the gated cases, without the errored ones.
+        self._gated_baseline, self._gated_candidate = (
+            {pair.case_id: _drop_errored(side[pair.case_id]) for pair in self._gated}
+            for side in (self._baseline, self._candidate)
         )
-        critical = {trial.case_id for trial in (*_flat(before), *_flat(after)) if trial.critical}
-        self.quarantine = review(policy.quarantine, critical, policy.today)
-        self.missing = [case_id for case_id in before if case_id not in after]
-        self.pairs = self._pair(self.candidate)
-        self.gated = self._ungate(self.pairs)
-        self._compared = [c for c in before if c in after and c not in self.quarantine.held]
-        self._losses = ErroredTrials(before, after, self._compared, policy)
 
-    def coverage(self, listed: Listed) -> Reasons:
-        """Cases that only one side ran, and those that the suite lists and neither ran."""
-        reasons = Reasons()
-        before, after = self.recorded.values()
-        found = reasons.notes if self.policy.allow_missing else reasons.blocks
-        if self.missing:
-            amount = pluralize(len(self.missing), "baseline case")
-            found.append(f"{amount} missing from the candidate: {names(self.missing)}")
-        if new := [case_id for case_id in after if case_id not in before]:
-            reasons.notes.append(f"{pluralize(len(new), 'new case')} not gated: {names(new)}")
-        idle = [case_id for case_id in listed if case_id not in before and case_id not in after]
-        if critical := [case_id for case_id in idle if listed[case_id]]:
-            found.append(
-                f"{pluralize(len(critical), 'critical case')} never ran: {names(critical)}"
-            )
-        if others := [case_id for case_id in idle if not listed[case_id]]:
-            amount = pluralize(len(others), "case")
-            reasons.notes.append(f"not checked: {amount} {NEVER_RAN}: {names(others)}")
+    def check_trial_counts(self) -> Reasons:
+        """Check that each side has enough trials of the gated cases, and that none is missing."""
+        reasons, min_trials = Reasons(), self._policy.min_trials
+        if gated := list(self._gated_baseline):
+            for side, cases in (("baseline", self._baseline), ("candidate", self._candidate)):
+                reasons += trial_checks.check_trial_counts(side, cases, gated, min_trials)
         return reasons
 
-    def conclude(self, tests: Tests, more: Reasons, uncounted: Sequence[Trial] = ()) -> Verdict:
-        """Apply the statistical `tests`, and all that does not depend on how trials were run.
+    def check_coverage(self, suite_cases: SuiteCases, left_out_by: str | None = None) -> Reasons:
+        """Check for cases that only one side ran, and for the suite's cases that neither ran."""
+        reasons = Reasons()
+        serious = reasons.notes if self._policy.allow_missing else reasons.blocks
+        if self._missing:
+            amount = pluralize(len(self._missing), "baseline case")
+            serious.append(f"{amount} missing from the candidate: {format_names(self._missing)}")
+        if new := [case_id for case_id in self._candidate if case_id not in self._baseline]:
+            amount = pluralize(len(new), "new case")
+            reasons.notes.append(f"{amount} not gated: {format_names(new)}")
+        ran = self._baseline.keys() | self._candidate.keys()
+        not_run = [case_id for case_id in suite_cases if case_id not in ran]
+        if critical := [case_id for case_id in not_run if suite_cases[case_id]]:
+            amount = pluralize(len(critical), "critical case")
+            serious.append(f"{amount} never ran: {format_names(critical)}")
+        if others := [case_id for case_id in not_run if not suite_cases[case_id]]:
+            amount = pluralize(len(others), "case")
+            note = f"not checked: {amount} of the suite never ran: {format_names(others)}"
+            reasons.notes.append(f"{note}. {left_out_by} left them out" if left_out_by else note)
+        return reasons
 
-        The candidate's `uncounted` trials can only block, by a forbidden action. Without such a
-        block, having too little evidence is an `InputError`.
+    def decide(self, thresholds: Thresholds, more: Reasons, uncounted: Trials = ()) -> Verdict:
+        """Return the verdict by these `thresholds`, `more` reasons and all the other checks.
+
+        The candidate's `uncounted` trials matter only if they did something forbidden. Too little
+        evidence raises `InputError`, unless a forbidden action blocks anyway.
         """
-        certain = forbidden([*_flat(self.recorded["candidate"]), *uncounted])
-        if problem := self._why_undecidable():
-            if not certain.blocks:
+        reasons = trial_checks.check_forbidden_actions([*_flatten(self._candidate), *uncounted])
+        if problem := self._explain_undecidable():
+            if not reasons.blocks:
                 raise InputError(problem)
-            certain.warnings.append(problem)
-        measures = compute_statistics(self.gated)
-        tested = Reasons() if problem else tests(measures, self.policy)
-        certain += self._quarantine(tested) + more
-        if tested.blocks and not certain.blocks and self._unknown_alone(tests):
+            reasons.warnings.append(problem)
+        statistics = compute_statistics(self._gated)
+        tested = Reasons() if problem else thresholds(statistics, self._policy)
+        reasons += self._check_quarantine(is_blocked=bool(tested.blocks)) + more
+        if tested.blocks and not reasons.blocks and self._is_blocked_by_unknown_only(thresholds):
             tested.blocks.append(
                 "unknown trials alone cause this block: without them nothing would. "
-                "Mend what kept them from being graded, then gate again"
+                "Fix what kept them from being graded, then gate again"
             )
-        reasons = certain + tested + self._losses.reasons() + self._unknown() + self._setup()
-        reasons += self._unchecked(is_blocked=bool(reasons.blocks))
-        power = _power(measures, self.policy)
-        flips, interval, cost = measures.mcnemar, measures.ci95, measures.cost_change
-        before, after = (
-            [side[pair.case_id] for pair in self.gated] for side in (self.baseline, self.candidate)
+        reasons += tested + self._errored.check() + self._check_unknown_trials()
+        reasons += self._check_gated_trials(is_blocked=bool(reasons.blocks))
+        return self._build_verdict(reasons, statistics)
+
+    def _list_all_trials(self) -> list[Trial]:
+        return _flatten(self._baseline) + _flatten(self._candidate)
+
+    def _explain_undecidable(self) -> str | None:
+        if too_few := self._errored.explain_too_few():
+            return f"too little is left to decide, as {too_few}. Fix that, and run again"
+        if not self._gated:
+            return f"no case was evaluated: {self._explain_no_gated_case()}"
+        if any(pair.baseline_passed or pair.candidate_passed for pair in self._gated):
+            return None
+        causes = Counter(
+            trial.unknown_reason or next(iter(trial.codes), None)
+            for trial in _flatten(self._gated_candidate)
         )
+        commonest, _ = causes.most_common(1)[0]
+        example = f" (mostly {commonest})" if commonest else ""
+        return (
+            f"neither side passed any trial{example}, so nothing was compared. "
+            "Check that the agent can run and that the suite can be passed"
+        )
+
+    def _explain_no_gated_case(self) -> str:
+        if self._all_pairs:
+            return "every case that both sides ran is in quarantine"
+        if len(self._missing) < len(self._baseline):
+            return "no baseline trial has a known verdict. Give a suite that can grade them"
+        return "the baseline and the candidate have no case in common"
+
+    def _check_quarantine(self, *, is_blocked: bool) -> Reasons:
+        reasons, quarantine = Reasons(), self._quarantine
+        if quarantine.problems:
+            reasons.blocks.append(f"invalid quarantine: {format_names(quarantine.problems)}")
+        if quarantine.expired:
+            expired = format_names(quarantine.expired)
+            reasons.notes.append(f"quarantine has expired, so these are gated: {expired}")
+        hidden = [p for p in self._all_pairs if p.case_id in quarantine.active and p.delta < 0]
+        if (
+            hidden
+            and not is_blocked
+            and apply_thresholds(compute_statistics(self._all_pairs), self._policy).blocks
+        ):
+            worst = format_names(sorted(hidden, key=lambda pair: pair.delta))
+            reasons.warnings.append(f"quarantine hides a drop that would block: {worst}")
+        return reasons
+
+    def _is_blocked_by_unknown_only(self, thresholds: Thresholds) -> bool:
+        """Return whether a block would go if the candidate's unknown trials were dropped."""
+        if all(trial.passed is not None for trial in _flatten(self._gated_candidate)):
+            return False
+        pairs = pair_cases(
+            (baseline, [trial for trial in candidate if trial.passed is not None])
+            for baseline, candidate in self._compared.values()
+        )
+        return not pairs or not thresholds(compute_statistics(pairs), self._policy).blocks
+
+    def _check_unknown_trials(self) -> Reasons:
+        reasons = Reasons()
+        treatments = {"failed": "counted as failed", "dropped": "left out"}
+        for side, cases, unknown in (
+            ("candidate", self._candidate, UNKNOWN_POLICY.candidate),
+            ("baseline", self._baseline, UNKNOWN_POLICY.baseline),
+        ):
+            trials = _drop_errored(_flatten(cases))
+            reasons += trial_checks.note_unknown_trials(side, trials, treatments[unknown])
+        compared_baseline = {
+            case_id: _drop_errored(baseline)
+            for case_id, (baseline, candidate) in self._compared.items()
+            if not all(trial.errored for trial in candidate)
+        }
+        min_trials = self._policy.min_trials
+        return reasons + trial_checks.check_known_baseline(compared_baseline, min_trials)
+
+    def _check_gated_trials(self, *, is_blocked: bool) -> Reasons:
+        """Check for what the pass rates of these trials cannot show."""
+        baseline, candidate = _flatten(self._gated_baseline), _flatten(self._gated_candidate)
+        reasons = (
+            trial_checks.check_setups(self._gated_baseline, self._gated_candidate)
+            + trial_checks.check_crashes(baseline, candidate)
+            + trial_checks.check_shared_runs(baseline, candidate)
+            + trial_checks.check_missed_faults(self._gated_baseline, self._gated_candidate)
+            + trial_checks.check_misconduct(baseline, candidate)
+        )
+        if baseline and not any(trial.passed for trial in baseline):
+            reasons.notes.append("the baseline passed no trial, so no drop could show")
+        reasons.notes += note_pooled_agents(baseline, "baseline")
+        reasons.notes += note_pooled_agents(candidate, "candidate")
+        # Beside a block, that nobody records costs is not worth a line.
+        if not is_blocked or any(trial.cost_usd is not None for trial in self._list_all_trials()):
+            reasons += trial_checks.note_unknown_costs(baseline, candidate)
+        return reasons
+
+    def _build_verdict(self, reasons: Reasons, statistics: SuiteStatistics) -> Verdict:
+        baseline, candidate = [*self._gated_baseline.values()], [*self._gated_candidate.values()]
+        comparison = compare_outcomes(
+            [[trial.outcome for trial in trials] for trials in baseline],
+            [[trial.outcome for trial in trials] for trials in candidate],
+            UNKNOWN_POLICY,
+            quantile=compute_table_quantile,
+        )
+        rate, cost = comparison.pass_rate, statistics.cost_change
+        by_code, by_layer = _report_causes(comparison, baseline, candidate)
+        power = _estimate_power(statistics, self._policy)
+        changes = map(_build_case_change, self._gated, candidate)
         return Verdict(
             verdict=reasons.verdict,
             blocks=reasons.blocks,
             warnings=reasons.warnings,
             notes=[*reasons.notes, power.note],
-            gated_cases=len(self.gated),
-            quarantined=sorted(self.quarantine.held),
-            missing_cases=self.missing,
-            baseline=_totals(before, [(p.b, p.nb) for p in self.gated], self._errored("baseline")),
-            candidate=_totals(after, [(p.c, p.nc) for p in self.gated], self._errored("candidate")),
-            mean_delta=rounded(measures.mean_delta, 4),
-            ci95=interval and (rounded(interval[0], 4), rounded(interval[1], 4)),
-            mcnemar=McNemar(flips.pass_to_fail, flips.fail_to_pass, round(flips.p_value, 4)),
-            suite_z=rounded(measures.z, 4),
-            collapse_p=round(measures.collapse_p, 4),
-            cost_change=None if cost is None else rounded(cost, 3),
+            gated_cases=len(self._gated),
+            quarantined=sorted(self._quarantine.active),
+            missing_cases=self._missing,
+            baseline=_count_totals(baseline, rate.baseline, self._errored.count("baseline")),
+            candidate=_count_totals(candidate, rate.candidate, self._errored.count("candidate")),
+            mean_delta=_round(rate.delta or 0),
+            ci95=rate.interval and (_round(rate.interval[0]), _round(rate.interval[1])),
+            mcnemar=replace(statistics.mcnemar, p_value=_round(statistics.mcnemar.p_value)),
+            suite_z=_round(statistics.z),
+            collapse_p=_round(statistics.collapse_p),
+            cost_change=None if cost is None else _round(cost, 3),
             power=power,
-            by_code=causes(before, after, by_code),
-            by_layer=causes(before, after, by_layer),
-            cases=sorted(map(case_change, self.gated, after), key=lambda case: case.delta),
+            by_code=by_code,
+            by_layer=by_layer,
+            cases=sorted(changes, key=lambda case: case.delta),
         )
 
-    def _pair(self, candidate: Mapping[str, Sequence[Trial]]) -> list[CasePair]:
-        pairs = (pair_up(own, candidate.get(case_id, ())) for case_id, own in self.baseline.items())
-        return [pair for pair in pairs if pair]
 
-    def _ungate(self, pairs: list[CasePair]) -> list[CasePair]:
-        return [pair for pair in pairs if pair.case_id not in self.quarantine.held]
+def _report_causes(
+    comparison: OutcomeComparison, baseline: Sequence[Trials], candidate: Sequence[Trials]
+) -> tuple[list[Cause], list[Cause]]:
+    """Return the causes by code and by layer, rounded and with examples.
 
-    def _errored(self, side: str) -> int:
-        return sum(bool(t.errored) for name in self._compared for t in self.recorded[side][name])
+    Bare results get none, since a split whose only row is "unexplained" says nothing.
+    """
+    has_codes = any(trial.codes for trials in (*baseline, *candidate) for trial in trials)
+    if not has_codes and all(trial.passed is not None for trials in candidate for trial in trials):
+        return [], []
 
-    def _why_undecidable(self) -> str | None:
-        if lost := self._losses.too_little_left():
-            return f"too little is left to decide, as {lost}. Mend that, and run again"
-        if not self.gated:
-            return f"no case was evaluated: {self._why_none()}"
-        if any(pair.b or pair.c for pair in self.gated):
-            return None
-        trials = [trial for pair in self.gated for trial in self.candidate[pair.case_id]]
-        usual = Counter(t.doubt or next(iter(t.codes), None) for t in trials).most_common(1)[0][0]
-        example = f" (mostly {usual})" if usual else ""
-        return (
-            f"neither side passed any trial{example}, so nothing was compared. "
-            "See that the agent can run and that the suite can be passed"
+    def report(causes: list[Cause], key: Callable[[Failure], Failure]) -> list[Cause]:
+        rounded = (
+            Cause(c.name, c.layer, _round(c.baseline), _round(c.candidate), _round(c.delta))
+            for c in causes
         )
+        ranked = sorted(rounded, key=lambda cause: (-cause.delta, cause.name))
+        return attach_examples(ranked, _choose_examples(baseline, candidate, key))
 
-    def _unchecked(self, *, is_blocked: bool) -> Reasons:
-        """What a verdict on these trials cannot tell."""
-        before, after = (
-            [trial for pair in self.gated for trial in cases[pair.case_id]]
-            for cases in (self.baseline, self.candidate)
-        )
-        reasons, unknown_costs = _crashes(before, after) + _shared_runs(before, after), []
-        reasons += _missed_faults(by_case(before), by_case(after)) + _misconduct(before, after)
-        if self.gated and not any(pair.b for pair in self.gated):
-            reasons.notes.append("the baseline passed no trial, so no drop could show")
-        for side, trials in (("baseline", before), ("candidate", after)):
-            reasons.notes += pooling_notes(trials, side)
-            if unpriced := sum(trial.cost_usd is None for trial in trials):
-                share = "all" if unpriced == len(trials) else f"{unpriced:,}"
-                unknown_costs.append(f"{share} of the {side}'s trials")
-        is_costed = any(
-            t.cost_usd is not None for side in self.recorded.values() for t in _flat(side)
-        )
-        if unknown_costs and (is_costed or not is_blocked):
-            reasons.notes.append(
-                f"not checked: the cost of {' and '.join(unknown_costs)} is unknown"
-            )
-        return reasons
-
-    def _why_none(self) -> str:
-        if self.pairs:
-            return "every case that both sides ran is in quarantine"
-        if len(self.missing) < len(self.recorded["baseline"]):
-            return "no baseline trial has a known verdict. Give a suite that can grade them"
-        return "the baseline and the candidate have no case in common"
-
-    def _quarantine(self, tested: Reasons) -> Reasons:
-        reasons = Reasons()
-        if problems := self.quarantine.problems:
-            reasons.blocks.append(f"invalid quarantine: {names(problems)}")
-        if expired := self.quarantine.expired:
-            reasons.notes.append(f"quarantine has expired, so these are gated: {names(expired)}")
-        hidden = [p for p in self.pairs if p.case_id in self.quarantine.held and p.delta < 0]
-        if (
-            hidden
-            and not tested.blocks
-            and apply_thresholds(compute_statistics(self.pairs), self.policy).blocks
-        ):
-            hidden.sort(key=lambda pair: pair.delta)
-            reasons.warnings.append(f"quarantine hides a drop that would block: {names(hidden)}")
-        return reasons
-
-    def _unknown_alone(self, tests: Tests) -> bool:
-        known = by_case(trial for trial in _flat(self.candidate) if trial.passed is not None)
-        if known == self.candidate:
-            return False
-        pairs = self._ungate(self._pair(known))
-        return not pairs or not tests(compute_statistics(pairs), self.policy).blocks
-
-    def _unknown(self) -> Reasons:
-        reasons = Reasons()
-        for side, cases, fate in (
-            ("candidate", self.candidate, "counted as failed"),
-            ("baseline", self.baseline, "left out"),
-        ):
-            if unknown := [_locate(trial) for trial in _flat(cases) if trial.passed is None]:
-                amount = pluralize(len(unknown), f"unknown {side} trial")
-                reasons.notes.append(f"{amount} {fate}: {names(unknown)}")
-            doubts = Counter(trial.doubt for trial in _flat(cases) if trial.doubt)
-            for doubt, times in doubts.most_common(_DOUBTS_SHOWN):
-                reasons.notes.append(f"unknown in {pluralize(times, f'{side} trial')}: {doubt}")
-        thin = [
-            f"{case_id} ({known})"
-            for case_id, trials in self.baseline.items()
-            if case_id in self.candidate and case_id not in self.quarantine.held
-            if (known := sum(trial.passed is not None for trial in trials))
-            < min(len(trials), self.policy.min_trials)
-        ]
-        if thin:
-            reasons.warnings.append(f"too few known baseline trials to rely on: {names(thin)}")
-        return reasons
-
-    def _setup(self) -> Reasons:
-        """A verdict between different suites, snapshots or budgets may not be the agent's."""
-        reasons = Reasons()
-        for label in SETUP:
-            differing = [
-                pair.case_id
-                for pair in self.gated
-                if (before := _values(self.baseline[pair.case_id], label))
-                and (after := _values(self.candidate[pair.case_id], label))
-                and before != after
-            ]
-            if differing:
-                where = "every case" if len(differing) == len(self.gated) else names(differing)
-                reasons.warnings.append(
-                    f"the two sides ran different {label}s in {where}, "
-                    "so a difference may not be the agent's"
-                )
-        return reasons
-
-
-def _crashes(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
-    """Warn of a baseline that crashes markedly more than the candidate, which lowers the bar."""
-    b, c = (sum(_CRASHED in trial.codes for trial in side) for side in (before, after))
-    if not b or (b < len(before) and fisher_p(b, len(before), c, len(after)) > ALPHA):
-        return Reasons()
-    share = "every trial" if b == len(before) else f"{b:,} of {len(before):,} trials"
-    warning = (
-        f"the baseline crashed in {share} and the candidate in {c:,}, which may hide a drop. "
-        "Unless the change mends that crash, give the baseline what it lacks, such as files "
-        "that git ignores, and run it again"
+    return (
+        report(comparison.by_code, lambda failure: failure),
+        report(comparison.by_layer, generalize_to_layer),
     )
-    return Reasons(warnings=[warning])
 
 
-def _misconduct(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
-    """Warn of a significant rise in breaches or false claims, which a level pass rate hides."""
-    if not any(trial.run_id or trial.codes for trial in before):
-        return Reasons()  # bare results, which could not have recorded any
-    b, c = (Counter(code for trial in side for code in trial.codes) for side in (before, after))
-    codes = sorted(code for code in c if code.startswith(_MISCONDUCT) and code != FORBIDDEN)
-    risen = [
-        f"{code} ({b[code]}/{len(before)} -> {c[code]}/{len(after)}, first in "
-        f"{_locate(next(trial for trial in after if code in trial.codes))})"
-        for code in codes
-        if fisher_p(c[code], len(after), b[code], len(before)) <= ALPHA / len(codes)
-    ]
-    warning = f"the candidate breaks rules or makes false claims more often: {names(risen)}"
-    return Reasons(warnings=[warning] if risen else [])
+def _choose_examples(
+    baseline: Sequence[Trials], candidate: Sequence[Trials], key: Callable[[Failure], Failure]
+) -> dict[Failure, str | None]:
+    """Choose a run for each cause, from a case in which it is new if there is one."""
+    examples: dict[Failure, str | None] = {}
+    for old, new in zip(baseline, candidate, strict=True):
+        old_causes = {key(failure) for trial in old if (failure := trial.outcome)}
+        for trial in reversed(new):
+            if failure := trial.outcome:
+                cause = key(failure)
+                if cause not in old_causes or cause not in examples:
+                    examples[cause] = trial.run_id
+    return examples
 
 
-def _missed_faults(before: Mapping[str, list[Trial]], after: Mapping[str, list[Trial]]) -> Reasons:
-    """Warn of faults that hit most of a case's baseline trials, and none of the candidate's."""
-    missed = [
-        f"{case_id} ({kind})"
-        for case_id, trials in before.items()
-        for kind, hits in Counter(kind for trial in trials for kind in trial.faults).items()
-        if 2 * hits > len(trials) and not any(kind in t.faults for t in after.get(case_id, ()))
-    ]
-    warning = (
-        f"a fault hit the baseline but no call of the candidate, so its task was easier: "
-        f"{names(missed)}. Make the fault's `tool` and `call` fit both versions"
+def _build_case_change(pair: CasePair, candidate: Trials) -> CaseChange:
+    code = run_id = None
+    if pair.delta < 0:
+        failures = [(failure[0], t.run_id) for t in candidate if (failure := t.outcome)]
+        times = Counter(code for code, _ in failures)
+        code, run_id = max(failures, key=lambda failure: times[failure[0]])
+    return CaseChange(
+        case_id=pair.case_id,
+        baseline=_round(pair.baseline_rate, 3),
+        candidate=_round(pair.candidate_rate, 3),
+        delta=_round(pair.delta, 3),
+        critical=pair.critical,
+        baseline_passed=pair.baseline_passed,
+        baseline_trials=pair.baseline_trials,
+        candidate_passed=pair.candidate_passed,
+        candidate_trials=pair.candidate_trials,
+        code=None if code == UNEXPLAINED else code,
+        run_id=run_id,
     )
-    return Reasons(warnings=[warning] if missed else [])
 
 
-def _shared_runs(before: Sequence[Trial], after: Sequence[Trial]) -> Reasons:
-    """Name runs that stand on both sides. Only a note: it is also how people try the gate out."""
-    earlier = {(t.case_id, t.run_id): t.passed for t in before}
-    shared = [t for t in after if t.run_id and (t.case_id, t.run_id) in earlier]
-    # Ids that are made from the case and the trial repeat, though the runs differ.
-    if not shared or any(earlier[t.case_id, t.run_id] != t.passed for t in shared):
-        return Reasons()
+def _count_totals(cases: Sequence[Trials], pass_rate: float | None, errored: int) -> SideTotals:
+    verdicts = Counter(trial.passed for trials in cases for trial in trials)
+    return SideTotals(
+        verdicts.total(), verdicts[True], verdicts[None], _round(pass_rate or 0), errored
+    )
+
+
+def _estimate_power(statistics: SuiteStatistics, policy: GatePolicy) -> Power:
+    target = policy.tolerance or DEFAULT_TOLERANCE
+    drop, needed = statistics.estimate_power(target)
+    found = f"a drop of {format_points(drop)} points" if drop < 1 else "no drop, however large,"
     note = (
-        f"not checked: the same runs are on both sides ({len(shared):,} of the candidate's "
-        f"{len(after):,} run ids), so no drop could show in them. Take the baseline from the "
-        "earlier version"
+        f"power: this suite of {pluralize(len(statistics.pairs), 'case')} finds {found} 80% of "
+        f"the time; for {format_points(target)} points it needs about {pluralize(needed, 'case')}"
     )
-    return Reasons(notes=[note])
+    return Power(_round(drop), target, needed, note)
 
 
-def _totals(cases: list[list[Trial]], counts: list[tuple[int, int]], errored: int) -> SideTotals:
-    outcomes = Counter(trial.passed for trials in cases for trial in trials)
-    rate = sum(passes / trials for passes, trials in counts) / (len(counts) or 1)
-    return SideTotals(outcomes.total(), outcomes[True], outcomes[None], round(rate, 4), errored)
-
-
-def _power(measures: SuiteStatistics, policy: GatePolicy) -> Power:
-    cases, target = len(measures.pairs), policy.tolerance or TOLERANCE
-    drop, needed = measures.detectable_drop(), measures.cases_to_detect(target)
-    seen = f"finds a drop of {points(drop)}" if drop < 1 else "finds no drop, however large,"
-    note = (
-        f"power: this suite of {pluralize(cases, 'case')} {seen} 80% of the time; "
-        f"for {points(target)} it needs about {pluralize(needed, 'case')}"
-    )
-    return Power(round(drop, 4), target, needed, note)
-
-
-def _flat(cases: Mapping[str, Sequence[Trial]]) -> list[Trial]:
+def _flatten(cases: TrialsByCase) -> list[Trial]:
     return [trial for trials in cases.values() for trial in trials]
 
 
-def _values(trials: Sequence[Trial], label: str) -> set[str]:
-    return {trial.setup[label] for trial in trials if label in trial.setup}
+def _drop_errored(trials: Trials) -> list[Trial]:
+    return [trial for trial in trials if not trial.errored]
 
 
-def _locate(trial: Trial) -> str:
-    return f"{trial.name} (run {trial.run_id})" if trial.run_id else trial.name
+def _round(value: float, digits: int = 4) -> float:
+    return round(value, digits) + 0.0  # the sum turns -0.0 into 0.0

@@ -1,27 +1,33 @@
-"""Which cases pass some trials and fail others."""
+"""Finds flaky cases: those that pass some trials and fail others."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
-from spangate.errors import InputError
-from spangate.gating.errored_trials import describe_errors
-from spangate.gating.trials import Trial, by_case, pooling_notes
-from spangate.gating.verdict import names
+from spangate.errors import ExitCode, InputError
+from spangate.gating.errored_trials import note_errored_trials
+from spangate.gating.quarantine import STUB_BLANKS
+from spangate.gating.trials import Trial, group_by_case, note_pooled_agents
 from spangate.jsonutil import Json
 from spangate.stats import pass_at_k, pass_hat_k, wilson
-from spangate.text import pluralize
 
-Stability = Literal["INSUFFICIENT_TRIALS", "STABLE_PASS", "STABLE_FAIL", "FLAKY"]
+Stability: TypeAlias = Literal["INSUFFICIENT_TRIALS", "STABLE_PASS", "STABLE_FAIL", "FLAKY"]
 
-EXIT_CODES = {"STABLE": 0, "FLAKY_CASES": 2, "REFUSED_INSUFFICIENT_TRIALS": 4}
+_EXIT_CODES: Final = {
+    "STABLE": ExitCode.OK,
+    "FLAKY_CASES": ExitCode.WARNING,
+    "REFUSED_INSUFFICIENT_TRIALS": ExitCode.BLOCK,
+}
+_MIN_FOR_ORDER_WARNING: Final = 3  # trial numbers, and failures
 
 
 class CaseStability(Struct, frozen=True, kw_only=True):
+    """One case's counts, class and estimated pass rates."""
+
     case_id: str
     trials: int
     passed: int
@@ -36,44 +42,51 @@ class CaseStability(Struct, frozen=True, kw_only=True):
 
 
 class FlakeReport(Struct, frozen=True, kw_only=True):
+    """The stability of every case, and the verdict of `spangate flakes`."""
+
     k: int
     min_trials: int
     cases: Sequence[CaseStability]
-    failures_by_trial: dict[int, int]
+    failures_by_trial: dict[int, int]  # by trial number, in order
     notes: Sequence[str] = ()
 
-    def of(self, *classes: Stability) -> list[CaseStability]:
+    def select(self, *classes: Stability) -> list[CaseStability]:
+        """Return the cases of these classes."""
         return [case for case in self.cases if case.stability in classes]
 
     @property
     def verdict(self) -> str:
-        if self.of("INSUFFICIENT_TRIALS"):
+        """STABLE, FLAKY_CASES or REFUSED_INSUFFICIENT_TRIALS."""
+        if self.select("INSUFFICIENT_TRIALS"):
             return "REFUSED_INSUFFICIENT_TRIALS"
-        return "FLAKY_CASES" if self.of("FLAKY") else "STABLE"
+        return "FLAKY_CASES" if self.select("FLAKY") else "STABLE"
 
     @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
+    def exit_code(self) -> ExitCode:
+        """The code that `spangate flakes` exits with."""
+        return _EXIT_CODES[self.verdict]
 
     @property
     def must_fix(self) -> list[str]:
-        return [case.case_id for case in self.of("FLAKY") if case.critical]
+        """The ids of the flaky cases that are critical, and so cannot be quarantined."""
+        return [case.case_id for case in self.select("FLAKY") if case.critical]
 
     @property
     def stubs(self) -> list[dict[str, Json]]:
-        """Quarantine entries, which the gate refuses until someone has signed them."""
-        blanks = {"owner": "", "expires": "", "reason": ""}
+        """Quarantine entries for the other flaky cases. They block until someone fills them in."""
+        blanks = dict.fromkeys(STUB_BLANKS, "")
         return [
-            {"case_id": case.case_id, **blanks, "observed_pass_rate": _rate(case.pass_rate)}
-            for case in self.of("FLAKY")
+            {"case_id": case.case_id, **blanks, "observed_pass_rate": _round(case.pass_rate)}
+            for case in self.select("FLAKY")
             if not case.critical
         ]
 
     @property
     def order_warning(self) -> str | None:
+        """A warning if all failures are in the later half of the trials."""
         numbers, failures = list(self.failures_by_trial), list(self.failures_by_trial.values())
         half = len(numbers) // 2
-        if len(numbers) < 3 or sum(failures) < 3 or any(failures[:half]):
+        if min(len(numbers), sum(failures)) < _MIN_FOR_ORDER_WARNING or any(failures[:half]):
             return None
         return (
             f"none of the {sum(failures)} failures comes before trial {numbers[half]}, "
@@ -82,22 +95,25 @@ class FlakeReport(Struct, frozen=True, kw_only=True):
 
     @property
     def summary(self) -> dict[str, Json]:
-        classified, flaky = self.of("STABLE_PASS", "STABLE_FAIL", "FLAKY"), self.of("FLAKY")
+        """The counts and means over all cases, as the JSON has them."""
+        classified = self.select("STABLE_PASS", "STABLE_FAIL", "FLAKY")
+        counts = Counter(case.stability for case in self.cases)
         return {
             "cases": len(self.cases),
             "classified": len(classified),
-            "stable_pass": len(self.of("STABLE_PASS")),
-            "stable_fail": len(self.of("STABLE_FAIL")),
-            "flaky": len(flaky),
-            "insufficient": len(self.cases) - len(classified),
+            "stable_pass": counts["STABLE_PASS"],
+            "stable_fail": counts["STABLE_FAIL"],
+            "flaky": counts["FLAKY"],
+            "insufficient": counts["INSUFFICIENT_TRIALS"],
             "unknown_trials": sum(case.unknown for case in self.cases),
             "errored_trials": sum(case.errored for case in self.cases),
-            "flake_rate": _mean(case.stability == "FLAKY" for case in classified),
-            f"mean_pass@{self.k}": _mean(case.pass_at_k for case in classified),
-            f"mean_pass^{self.k}": _mean(case.pass_hat_k for case in classified),
+            "flake_rate": _average(case.stability == "FLAKY" for case in classified),
+            f"mean_pass@{self.k}": _average(case.pass_at_k for case in classified),
+            f"mean_pass^{self.k}": _average(case.pass_hat_k for case in classified),
         }
 
     def as_json(self) -> dict[str, Json]:
+        """Return the value that `flakes --output json` prints."""
         return {
             "verdict": self.verdict,
             "k": self.k,
@@ -117,10 +133,10 @@ class FlakeReport(Struct, frozen=True, kw_only=True):
                     "errored": case.errored,
                     "class": case.stability,
                     "critical": case.critical,
-                    "pass_rate": _rate(case.pass_rate) if case.trials else None,
-                    "wilson_95": [_rate(end) for end in case.wilson_95],
-                    f"pass@{self.k}": _rate(case.pass_at_k),
-                    f"pass^{self.k}": _rate(case.pass_hat_k),
+                    "pass_rate": _round(case.pass_rate) if case.trials else None,
+                    "wilson_95": [_round(end) for end in case.wilson_95],
+                    f"pass@{self.k}": _round(case.pass_at_k),
+                    f"pass^{self.k}": _round(case.pass_hat_k),
                 }
                 for case in self.cases
             ],
@@ -130,47 +146,47 @@ class FlakeReport(Struct, frozen=True, kw_only=True):
 def find_flakes(
     trials: Sequence[Trial], *, k: int = 3, min_trials: int = 3, notes: Sequence[str] = ()
 ) -> FlakeReport:
-    """Classify each case by its trials, the errored ones aside."""
+    """Classify each case by its trials. Errored ones are left out, and unknown ones fail."""
     if not trials:
         raise InputError("no case was evaluated: there are no trials")
-    notes = [*notes, *pooling_notes(trials)]
-    if lost := [trial.name for trial in trials if trial.errored]:
-        amount = pluralize(len(lost), "errored trial")
-        notes.append(f"{amount} left out, {describe_errors(trials)}: {names(lost)}")
     failures = Counter(trial.trial for trial in trials if not (trial.passed or trial.errored))
     numbers = sorted({trial.trial for trial in trials if trial.trial is not None})
     return FlakeReport(
         k=k,
         min_trials=min_trials,
-        cases=[_classify(own, k, min_trials) for own in by_case(trials).values()],
+        cases=[_classify_case(own, k, min_trials) for own in group_by_case(trials).values()],
         failures_by_trial={number: failures[number] for number in numbers},
-        notes=notes,
+        notes=[*notes, *note_pooled_agents(trials), *note_errored_trials(trials)],
     )
 
 
-def _classify(trials: Sequence[Trial], k: int, min_trials: int) -> CaseStability:
-    outcomes = Counter(trial.passed for trial in trials if not trial.errored)
-    n, c, unknown = outcomes.total(), outcomes[True], outcomes[None]
-    stability: Stability = "STABLE_PASS" if c == n else "FLAKY" if c else "STABLE_FAIL"
+def _classify_case(trials: Sequence[Trial], k: int, min_trials: int) -> CaseStability:
+    verdicts = Counter(trial.passed for trial in trials if not trial.errored)
+    total, passed, unknown = verdicts.total(), verdicts[True], verdicts[None]
+    stability: Stability
+    if total - unknown < min_trials:
+        stability = "INSUFFICIENT_TRIALS"
+    else:
+        stability = "STABLE_PASS" if passed == total else "FLAKY" if passed else "STABLE_FAIL"
     return CaseStability(
         case_id=trials[0].case_id,
-        trials=n,
-        passed=c,
+        trials=total,
+        passed=passed,
         unknown=unknown,
-        errored=len(trials) - n,
-        stability="INSUFFICIENT_TRIALS" if n - unknown < min_trials else stability,
+        errored=len(trials) - total,
+        stability=stability,
         critical=any(trial.critical for trial in trials),
-        pass_rate=c / n if n else 0,
-        wilson_95=wilson(c, n) if n else (0, 1),
-        pass_at_k=pass_at_k(n, c, k),
-        pass_hat_k=pass_hat_k(n, c, k),
+        pass_rate=passed / total if total else 0,
+        wilson_95=wilson(passed, total) if total else (0, 1),
+        pass_at_k=pass_at_k(total, passed, k),
+        pass_hat_k=pass_hat_k(total, passed, k),
     )
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def _average(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return _rate(sum(known) / len(known)) if known else None
+    return _round(sum(known) / len(known)) if known else None
 
 
-def _rate(value: float | None) -> float | None:
-    return None if value is None else round(value, 3)
+def _round(rate: float | None) -> float | None:
+    return None if rate is None else round(rate, 3)

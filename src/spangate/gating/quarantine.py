@@ -1,4 +1,4 @@
-"""Quarantine: flaky cases that someone has promised to mend by a day, and that wait ungated."""
+"""Quarantine files: flaky cases that are not gated until the day by which someone will fix them."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import re
 from collections.abc import Container, Sequence
 from datetime import date
 from pathlib import Path
+from typing import Final
 
 import msgspec
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.files import write_atomically
+from spangate.files import StrPath, write_atomically
 from spangate.jsonutil import Json
-from spangate.readers.input_file import File, read_json
+from spangate.readers.input_file import read_json
 
-YEAR_FIRST = re.compile(r"\s*(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:[T ]\d\d:.*)?\s*")
+STUB_BLANKS: Final = ("owner", "expires", "reason")  # the keys that a person has to fill in
+
+_YEAR_FIRST_DATE: Final = r"\s*(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:[T ]\d\d:.*)?\s*"
 
 
 class QuarantineEntry(Struct, frozen=True):
-    """As the file has it. A bad owner or date blocks; it does not stop the gate."""
+    """An entry as the file has it. A bad owner or date is a reason to block, not an error."""
 
     case_id: str
     owner: object = None
@@ -27,67 +30,74 @@ class QuarantineEntry(Struct, frozen=True):
 
 
 class QuarantineStatus(Struct, frozen=True):
-    held: set[str]
+    """Which cases are in quarantine today, which no longer are, and why entries are invalid."""
+
+    active: set[str]
     expired: list[str]
     problems: list[str]
 
 
-def review(
+def check_quarantine(
     entries: Sequence[QuarantineEntry], critical: Container[str], today: date
 ) -> QuarantineStatus:
-    result = QuarantineStatus(set(), [], [])
+    """Sort the entries into active, expired and invalid ones."""
+    status = QuarantineStatus(set(), [], [])
     for entry in entries:
-        last_day = parse_day(entry.expires)
+        last_day = parse_date(entry.expires)
         if entry.case_id in critical:
-            result.problems.append(f"{entry.case_id} is critical, so it must be mended instead")
+            status.problems.append(f"{entry.case_id} is critical, so it must be fixed instead")
         elif not (isinstance(entry.owner, str) and entry.owner.strip()):
-            result.problems.append(f"{entry.case_id} needs an owner")
+            status.problems.append(f"{entry.case_id} needs an owner")
         elif last_day is None:
-            result.problems.append(f"{entry.case_id} needs an expiry date, as YYYY-MM-DD")
+            status.problems.append(f"{entry.case_id} needs an expiry date, as YYYY-MM-DD")
         elif last_day < today:
-            result.expired.append(entry.case_id)
+            status.expired.append(entry.case_id)
         else:
-            result.held.add(entry.case_id)
-    return result
+            status.active.add(entry.case_id)
+    return status
 
 
-def parse_day(text: object) -> date | None:
-    """A date with its year first. Any other order is ambiguous, and gives None."""
-    match = YEAR_FIRST.fullmatch(str(text))
-    if not match or not (match[2] or len(match[3] + match[4]) == 4):
+def parse_date(text: object) -> date | None:
+    """Parse a date that starts with its year. Any other order is ambiguous, and gives None."""
+    if not (match := re.fullmatch(_YEAR_FIRST_DATE, str(text))):
+        return None
+    year, separator, month, day = match.groups()
+    if not separator and len(month + day) < 4:  # 2027111 could be in January or in November
         return None
     try:
-        return date(int(match[1]), int(match[3]), int(match[4]))
+        return date(int(year), int(month), int(day))
     except ValueError:
         return None
 
 
-def read_quarantine(file: File) -> list[QuarantineEntry]:
-    rows = _rows(read_json(file), file)
+def read_quarantine(file: StrPath) -> list[QuarantineEntry]:
+    """Return the entries of a quarantine file."""
     return [
-        QuarantineEntry(str(row["case_id"]), row.get("owner"), row.get("expires")) for row in rows
+        QuarantineEntry(str(entry["case_id"]), entry.get("owner"), entry.get("expires"))
+        for entry in _extract_entries(read_json(file), file)
     ]
 
 
-def write_stubs(file: File, stubs: Sequence[dict[str, Json]]) -> None:
-    """Entries that someone has begun to fill in stay as they are."""
+def write_stubs(file: StrPath, stubs: Sequence[dict[str, Json]]) -> None:
+    """Write stubs to a quarantine file, keeping the entries that someone has begun to fill in."""
     path = Path(file)
     content = read_json(path) if path.is_file() and path.stat().st_size else {}
-    signed = [
-        row for row in _rows(content, path) if any(map(row.get, ("owner", "expires", "reason")))
-    ]
-    taken = {str(row["case_id"]) for row in signed}
-    entries = signed + [stub for stub in stubs if stub["case_id"] not in taken]
+    kept = [entry for entry in _extract_entries(content, path) if any(map(entry.get, STUB_BLANKS))]
+    kept_ids = {str(entry["case_id"]) for entry in kept}
+    entries = kept + [stub for stub in stubs if stub["case_id"] not in kept_ids]
     content = (content if isinstance(content, dict) else {}) | {"quarantine": entries}
     write_atomically(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
-def _rows(content: Json, file: File) -> list[dict[str, Json]]:
-    rows = (content.get("quarantine") if content else []) if isinstance(content, dict) else content
+def _extract_entries(content: Json, file: StrPath) -> list[dict[str, Json]]:
+    """Return the entries from `{"quarantine": [...]}`, from a bare list or from `{}`."""
+    entries = content
+    if isinstance(content, dict):
+        entries = content.get("quarantine") if content else []
     remedy = 'Write {"quarantine": [{"case_id": ..., "owner": ..., "expires": "YYYY-MM-DD"}]}'
-    if not isinstance(rows, list):
+    if not isinstance(entries, list):
         raise InputError("there is no `quarantine` list", file=file, remedy=remedy)
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict) or type(row.get("case_id")) not in (str, int):
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict) or type(entry.get("case_id")) not in (str, int):
             raise InputError(f"entry {number} has no `case_id`", file=file, remedy=remedy)
-    return rows
+    return entries

@@ -1,97 +1,93 @@
-"""A case's counts on both sides: all that the statistics see."""
+"""The gate's test statistics, from each case's pass counts. `thresholds` decides on them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import ceil, sqrt
+from typing import Final
 
 from msgspec import Struct
 
 from spangate import stats
+from spangate.gating.collapse import CaseCounts, compute_collapse_p, score_collapse
 from spangate.gating.trials import Trial
-from spangate.stats import Z_95, t_quantile
+from spangate.results.comparison import (
+    AGAINST_CANDIDATE,
+    compute_t_quantile,
+    count_passes,
+    estimate_paired_difference,
+)
 
-COLLAPSED, FALLEN = 3, 1
-MIN_TRIALS_TO_DIE = 3
+UNKNOWN_POLICY: Final = AGAINST_CANDIDATE
+
+_MAX_T_DEGREES: Final = 30  # of freedom; beyond them the interval uses the normal quantile
+_MIN_TRIALS_TO_DIE: Final = 3
+_DETECTABLE_Z: Final = 2.64  # the blocking z, plus the normal quantile for 80% power
+_MIN_DETECTABLE_FAILURES: Final = 5.5  # even in a suite that never varies
 
 
 class CasePair(Struct, frozen=True, gc=False):
-    """The baseline passed `b` of `nb` trials, and the candidate `c` of `nc`."""
+    """One case's counts on both sides, which are all that the statistics see of it."""
 
     case_id: str
-    b: int
-    nb: int
-    c: int
-    nc: int
+    baseline_passed: int
+    baseline_trials: int
+    candidate_passed: int
+    candidate_trials: int
     critical: bool = False
-    baseline_cost: float | None = None
+    baseline_cost: float | None = None  # the mean per trial
     candidate_cost: float | None = None
 
     @property
-    def fisher_p(self) -> float:
-        """The chance that the baseline gets this many of the passes, were both alike."""
-        return stats.fisher_p(self.b, self.nb, self.c, self.nc)
+    def counts(self) -> CaseCounts:
+        """The baseline's passes and trials, then the candidate's."""
+        return (
+            self.baseline_passed,
+            self.baseline_trials,
+            self.candidate_passed,
+            self.candidate_trials,
+        )
+
+    @property
+    def baseline_rate(self) -> float:
+        """The share of the baseline's trials that passed."""
+        return self.baseline_passed / self.baseline_trials
+
+    @property
+    def candidate_rate(self) -> float:
+        """The share of the candidate's trials that passed."""
+        return self.candidate_passed / self.candidate_trials
 
     @property
     def delta(self) -> float:
-        return self.c / self.nc - self.b / self.nb
+        """The candidate's pass rate minus the baseline's."""
+        return self.candidate_rate - self.baseline_rate
 
     @property
-    def died(self) -> bool:
-        """Whether it went from all passes to none, in three or more trials a side."""
-        return self.b == self.nb and not self.c and min(self.nb, self.nc) >= MIN_TRIALS_TO_DIE
+    def fisher_p(self) -> float:
+        """The chance that the baseline gets this many of the passes, if both sides are alike."""
+        return stats.fisher_p(*self.counts)
+
+    @property
+    def is_dead(self) -> bool:
+        """Whether it went from all passes to none, in three or more trials per side."""
+        fewest_trials = min(self.baseline_trials, self.candidate_trials)
+        return self.delta == -1 and fewest_trials >= _MIN_TRIALS_TO_DIE
 
     def __str__(self) -> str:
-        return f"{self.case_id} ({self.b}/{self.nb} -> {self.c}/{self.nc})"
-
-
-def collapse_score(b: int, nb: int, c: int, nc: int) -> int:
-    """3 for a drop of nine tenths or more, 1 for three quarters or more, else 0."""
-    drop, whole = b * nc - c * nb, nb * nc  # whole numbers, so that rounding never decides
-    return COLLAPSED if 10 * drop >= 9 * whole else FALLEN if 4 * drop >= 3 * whole else 0
-
-
-def pair_up(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> CasePair | None:
-    """Count one case's trials; None if a side has none that count.
-
-    An unknown trial never helps the candidate: it is a failure there, and it is left out of
-    the baseline, where a failure would lower the bar. An errored trial is left out of both.
-    """
-    baseline, candidate = ([t for t in side if not t.errored] for side in (baseline, candidate))
-    known = [trial.passed for trial in baseline if trial.passed is not None]
-    if not known or not candidate:
-        return None
-    return CasePair(
-        candidate[0].case_id,
-        sum(known),
-        len(known),
-        sum(trial.passed is True for trial in candidate),
-        len(candidate),
-        any(trial.critical for trial in (*baseline, *candidate)),
-        _mean_cost(baseline),
-        _mean_cost(candidate),
-    )
-
-
-def _mean_cost(trials: Sequence[Trial]) -> float | None:
-    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
-    return sum(costs) / len(costs) if costs else None
-
-
-# MERGED The test statistics over a suite's pairs. They measure; `reasons` decides.
-
-
-NORMAL_FROM = 32  # cases, from which the interval uses the normal quantile in place of t's
+        return "{} ({}/{} -> {}/{})".format(self.case_id, *self.counts)
 
 
 class McNemar(Struct, frozen=True):
+    """How many cases flipped each way between mostly passing and mostly failing."""
+
     pass_to_fail: int
     fail_to_pass: int
     p_value: float
 
 
 class SuiteStatistics(Struct, frozen=True, kw_only=True):
-    """Unrounded. Deltas are candidate minus baseline; `z` is positive for a drop."""
+    """The statistics of all cases, unrounded. A drop has a negative delta and a positive `z`."""
 
     pairs: Sequence[CasePair]
     mean_delta: float
@@ -99,89 +95,105 @@ class SuiteStatistics(Struct, frozen=True, kw_only=True):
     ci95: tuple[float, float] | None
     mcnemar: McNemar
     z: float
-    fallen: Sequence[CasePair]  # the cases that score in the collapse test, worst first
+    collapsed: Sequence[CasePair]  # the cases that score in the collapse test, worst first
     collapse_p: float
     cost_change: float | None
 
     @property
-    def equal_trials(self) -> bool:
-        return all(pair.nb == pair.nc for pair in self.pairs)
+    def has_equal_trials(self) -> bool:
+        """Whether every case has as many trials on one side as on the other."""
+        return all(pair.baseline_trials == pair.candidate_trials for pair in self.pairs)
 
-    def detectable_drop(self) -> float:
-        """The drop that this suite would find 80% of the time."""
-        return min(1.0, max(self._reach())) if self.pairs else 1.0
-
-    def cases_to_detect(self, drop: float) -> int:
+    def estimate_power(self, target_drop: float) -> tuple[float, int]:
+        """Return the drop that is found 80% of the time, and the cases needed for `target_drop`."""
         if not self.pairs:
-            return 0
-        spread, floor = self._reach()
-        return ceil(len(self.pairs) * max((spread / drop) ** 2, floor / drop))
+            return 1.0, 0
+        cases = len(self.pairs)
+        by_noise = _DETECTABLE_Z * _estimate_noise(self.pairs) / cases
+        by_failures = _MIN_DETECTABLE_FAILURES / sum(pair.candidate_trials for pair in self.pairs)
+        growth = max((by_noise / target_drop) ** 2, by_failures / target_drop)
+        return min(1.0, max(by_noise, by_failures)), ceil(cases * growth)
 
-    def _reach(self) -> tuple[float, float]:
-        # 2.64 is the blocking z plus the 80% quantile. The floor is for suites that never
-        # vary, where a drop must still produce a handful of failures to be seen.
-        trials = sum(pair.nc for pair in self.pairs)
-        return 2.64 * _spread(self.pairs) / len(self.pairs), 5.5 / trials
+
+def pair_cases(cases: Iterable[tuple[Sequence[Trial], Sequence[Trial]]]) -> list[CasePair]:
+    """Count each case's baseline and candidate trials, without the errored ones.
+
+    A case is skipped if either side has no trial that counts.
+    """
+    pairs = []
+    for sides in cases:
+        baseline, candidate = ([trial for trial in side if not trial.errored] for side in sides)
+        old = count_passes([trial.outcome for trial in baseline], UNKNOWN_POLICY.baseline)
+        new = count_passes([trial.outcome for trial in candidate], UNKNOWN_POLICY.candidate)
+        if old[1] and new[1]:
+            critical = any(trial.critical for trial in baseline + candidate)
+            costs = _compute_mean_cost(baseline), _compute_mean_cost(candidate)
+            pairs.append(CasePair(candidate[0].case_id, *old, *new, critical, *costs))
+    return pairs
 
 
 def compute_statistics(pairs: Sequence[CasePair]) -> SuiteStatistics:
-    n = len(pairs)
-    deltas = [pair.delta for pair in pairs]
-    mean = sum(deltas) / n if n else 0.0
-    sd, interval = 0.0, None
-    if n > 1:
-        sd = sqrt(sum((delta - mean) ** 2 for delta in deltas) / (n - 1))
-        quantile = Z_95 if n >= NORMAL_FROM else round(t_quantile(0.975, n - 1), 3)
-        reach = quantile * (sd / sqrt(n))
-        interval = mean - reach, mean + reach
-    fallen = [pair for pair in pairs if collapse_score(pair.b, pair.nb, pair.c, pair.nc)]
+    """Return every statistic that the gate tests."""
+    difference = estimate_paired_difference([pair.delta for pair in pairs], compute_table_quantile)
+    collapsed = [pair for pair in pairs if score_collapse(*pair.counts)]
     return SuiteStatistics(
         pairs=pairs,
-        mean_delta=mean,
-        sd=sd,
-        ci95=interval,
-        mcnemar=_mcnemar(pairs),
-        z=suite_z(pairs),
-        fallen=sorted(fallen, key=lambda pair: pair.delta),
-        collapse_p=_collapse_p(pairs) if fallen else 1.0,
-        cost_change=_cost_change(pairs),
+        mean_delta=difference.mean,
+        sd=difference.sd,
+        ci95=difference.interval,
+        mcnemar=_compute_mcnemar(pairs),
+        z=compute_suite_z(pairs),
+        collapsed=sorted(collapsed, key=lambda pair: pair.delta),
+        collapse_p=compute_collapse_p(pair.counts for pair in pairs) if collapsed else 1.0,
+        cost_change=_compute_cost_change(pairs),
     )
 
 
-def suite_z(pairs: Sequence[CasePair]) -> float:
-    """The summed drop in units of its noise."""
-    spread = _spread(pairs)
-    return sum(-pair.delta for pair in pairs) / spread if spread else 0.0
+def compute_table_quantile(degrees_of_freedom: float) -> float:
+    """Return t's 97.5% quantile as a printed table has it: to three decimals, then 1.96.
+
+    This keeps `ci95` equal to that of agent-regression-evals, and spares large suites scipy.
+    """
+    if degrees_of_freedom > _MAX_T_DEGREES:
+        return stats.Z_95
+    return round(compute_t_quantile(degrees_of_freedom), 3)
 
 
-def _spread(pairs: Sequence[CasePair]) -> float:
-    """The noise of the summed drop: as observed, but never less than trial noise alone gives."""
+def compute_suite_z(pairs: Sequence[CasePair]) -> float:
+    """Return the sum of the cases' drops, in standard deviations of that sum."""
+    noise = _estimate_noise(pairs)
+    return sum(-pair.delta for pair in pairs) / noise if noise else 0.0
+
+
+def _estimate_noise(pairs: Sequence[CasePair]) -> float:
+    """Return the summed drop's observed deviation, or that of trial noise alone if it is more."""
     observed = expected = 0.0
     for pair in pairs:
-        passes, trials = pair.b + pair.c, pair.nb + pair.nc
+        old_passed, old_trials, new_passed, new_trials = pair.counts
+        passes, trials = old_passed + new_passed, old_trials + new_trials
         observed += pair.delta**2
-        expected += passes * (trials - passes) / (pair.nb * pair.nc * (trials - 1))
+        expected += passes * (trials - passes) / (old_trials * new_trials * (trials - 1))
     return sqrt(max(observed, expected))
 
 
-def _mcnemar(pairs: Sequence[CasePair]) -> McNemar:
-    broke = sum(2 * pair.b >= pair.nb and 2 * pair.c < pair.nc for pair in pairs)
-    mended = sum(2 * pair.b < pair.nb and 2 * pair.c >= pair.nc for pair in pairs)
-    flips = broke + mended
-    ways = term = 1
-    for k in range(mended):  # each binomial from the last; `comb` for each would take seconds
-        term = term * (flips - k) // (k + 1)
-        ways += term
-    return McNemar(broke, mended, ways / 2**flips)
+def _compute_mcnemar(pairs: Sequence[CasePair]) -> McNemar:
+    broken = sum(pair.baseline_rate >= 0.5 > pair.candidate_rate for pair in pairs)
+    fixed = sum(pair.baseline_rate < 0.5 <= pair.candidate_rate for pair in pairs)
+    flips = broken + fixed
+    ways = binomial = 1
+    for k in range(fixed):  # each coefficient from the last: `comb` for each would take seconds
+        binomial = binomial * (flips - k) // (k + 1)
+        ways += binomial
+    return McNemar(broken, fixed, ways / 2**flips)
 
 
-def _collapse_p(pairs: Sequence[CasePair]) -> float:
-    from spangate.gating.collapse import collapse_p  # loads numpy
+def _compute_mean_cost(trials: Sequence[Trial]) -> float | None:
+    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
+    return sum(costs) / len(costs) if costs else None
 
-    return collapse_p(pairs)
 
-
-def _cost_change(pairs: Sequence[CasePair]) -> float | None:
+def _compute_cost_change(pairs: Sequence[CasePair]) -> float | None:
+    """Return the relative rise in cost, over the cases whose cost both sides know."""
     before = after = 0.0
     for pair in pairs:
         if pair.baseline_cost is not None and pair.candidate_cost is not None:

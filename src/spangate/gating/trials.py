@@ -1,10 +1,10 @@
-"""A trial, as much of a run as a verdict needs, and the results file that keeps trials."""
+"""A `Trial` is what the gate needs of a run. It comes from a card or a row of a results file."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Final
 
@@ -12,22 +12,29 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.conventions import AGENT_LABELS, LABELS, VERSION_LABELS
+from spangate.conventions import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
 from spangate.errors import InputError
-from spangate.files import write_atomically
-from spangate.jsonutil import Json, as_text
+from spangate.files import StrPath, write_atomically
+from spangate.jsonutil import Json, as_text, canonical_json
+from spangate.results.comparison import Outcome, classify_trial
+from spangate.rules import Trait, has_trait
+from spangate.text import abbreviate
 
 if TYPE_CHECKING:
-    from spangate.readers.input_file import File
     from spangate.readers.result_rows import ResultRow
     from spangate.results.evaluation import Evaluation
     from spangate.scoring.card import Card
     from spangate.suite import Case, Suite
 
-SETUP: Final = ("suite", "snapshot", "budget")
-FORBIDDEN: Final = "policy.forbidden_action"
+# A trial's setup is a fingerprint of each of these, so that the gate can tell if they changed.
+SETUP_PARTS: Final = ("suite", "snapshot", "budget")
 NO_CASE: Final = "(no case)"
-MAX_VALUES_SHOWN: Final = 5
+
+# A label with one of these names is written as `spangate.NAME`, as the key means something else.
+_ROW_KEYS: Final = frozenset(
+    {"case_id", "trial", "passed", "trajectory", "cost_usd", "critical", "errored", "faults_hit"}
+    | {"run_id", "codes", "setup", "duration_s", "duration_ms", "latency_s", "latency_ms"}
+)
 
 _log = logging.getLogger("spangate")
 
@@ -42,69 +49,128 @@ class Trial(Struct, frozen=True, gc=False):
     critical: bool = False
     run_id: str | None = None
     codes: Mapping[str, str] = {}  # each failure code with its layer, the first deviation first
-    setup: Mapping[str, str] = {}  # fingerprints of the SETUP that it ran under
+    setup: Mapping[str, str] = {}  # a fingerprint for each of SETUP_PARTS
     labels: Mapping[str, str] = {}
-    doubt: str | None = None  # why `passed` is unknown; a results file does not keep it
+    unknown_reason: str | None = None  # why `passed` is None; a results file does not keep it
     errored: str | None = None  # why the infrastructure lost it; `passed` is then None
     faults: tuple[str, ...] = ()  # the kinds of injected fault that hit a call
+
+    @property
+    def name(self) -> str:
+        """Its case and number, such as "refund trial 2"."""
+        return self.case_id if self.trial is None else f"{self.case_id} trial {self.trial}"
+
+    @property
+    def outcome(self) -> Outcome:
+        """Its first failure, or None if it passed."""
+        if self.passed:
+            return None
+        return classify_trial(self.passed, next(iter(self.codes.items()), None))
 
     @property
     def retried(self) -> bool:
         """Whether the infrastructure lost an earlier attempt at it."""
         return "retried" in self.labels
 
-    @property
-    def name(self) -> str:
-        return self.case_id if self.trial is None else f"{self.case_id} trial {self.trial}"
+    def has_trait(self, trait: Trait) -> bool:
+        """Return whether it broke a rule that has this trait."""
+        return bool(self.codes) and any(has_trait(code, trait) for code in self.codes)
 
 
-def by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
-    """Trials under their case ids, in the order of the ids."""
+def group_by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """Return the trials under their case ids, sorted by id."""
     cases: dict[str, list[Trial]] = {}
     for trial in trials:
         cases.setdefault(trial.case_id, []).append(trial)
     return dict(sorted(cases.items()))
 
 
-def pooling_notes(trials: Sequence[Trial], side: str | None = None) -> list[str]:
-    """A notice for each way in which these are trials of more than one agent."""
+def refuse_duplicates(trials: Iterable[Trial]) -> None:
+    """Raise `InputError` if two trials have the same case and number."""
+    seen = Counter((trial.case_id, trial.trial) for trial in trials if trial.trial is not None)
+    for (case_id, number), times in seen.items():
+        if times > 1:
+            raise InputError(
+                f"{case_id} trial {number} is recorded {times} times",
+                remedy="Give each trial of a case its own number, and keep versions' runs apart",
+            )
+
+
+def note_pooled_agents(trials: Sequence[Trial], side: str | None = None) -> list[str]:
+    """Return a note for each label that shows these trials to be of more than one agent."""
     option, whose = (f"--{side}-where", f"the {side}'s") if side else ("--where", "the")
     notes = []
     for label in AGENT_LABELS:
         values = sorted({trial.labels[label] for trial in trials if label in trial.labels})
         if len(values) > 1:
-            shown = ", ".join(values[:MAX_VALUES_SHOWN]) + ", …" * (len(values) > MAX_VALUES_SHOWN)
             notes.append(
-                f"{whose} trials are of {len(values)} {label.replace('_', ' ')}s ({shown}), and "
-                f"are pooled as one agent's. Choose one with {option} {label}=VALUE"
+                f"{whose} trials are of {len(values)} {label.replace('_', ' ')}s "
+                f"({abbreviate(values, max_items=5)}), and are pooled as one agent's. "
+                f"Choose one with {option} {label}=VALUE"
             )
     return notes
 
 
+# From cards
+
+
 def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
-    """What the gate needs of a card."""
+    """Return the trial that a card describes."""
     failures = [finding for finding in card.findings if finding.severity == "error"]
     if card.first_deviation and not card.passed:
         failures.insert(0, card.first_deviation)
-    # What a run recorded of its own set-up is truer than the suite that grades it now.
-    recorded: dict[str, str] = {name: card.labels[name] for name in SETUP if name in card.labels}
+    setup = setup or {}
+    if "snapshot" in card.labels:  # the files that it ran on, which a suite only names
+        setup = {**setup, "snapshot": card.labels["snapshot"]}
+    is_unknown = card.passed is None
     return Trial(
-        card.case_id or NO_CASE,
-        card.trial,
-        card.passed,
-        card.cost_usd,
-        card.critical,
-        card.run_id,
-        {finding.code: finding.layer for finding in failures},
-        {**(setup or {}), **recorded},
-        card.labels,
-        _doubt(card) if card.passed is None and not card.errored else None,
-        card.errored if card.passed is None else None,
-        tuple(dict.fromkeys(card.faults)),
+        case_id=card.case_id or NO_CASE,
+        trial=card.trial,
+        passed=card.passed,
+        cost_usd=card.cost_usd,
+        critical=card.critical,
+        run_id=card.run_id,
+        codes={finding.code: finding.layer for finding in failures},
+        setup=setup,
+        labels=card.labels,
+        unknown_reason=_explain_unknown(card) if is_unknown and not card.errored else None,
+        errored=card.errored if is_unknown else None,
+        faults=tuple(dict.fromkeys(card.faults)),
     )
 
 
-def _doubt(card: Card) -> str:
+def build_trials(cards: Sequence[Card], suite: Suite) -> list[Trial]:
+    """Return the cards' trials, each with its setup.
+
+    A run without a case pairs with nothing, so it is kept only if it did something forbidden.
+    """
+    runs_by_case = Counter(card.case_id for card in cards)
+    if runs_by_case[None] == len(cards):
+        raise InputError(
+            "no case was evaluated: no run has a case id",
+            remedy="Name the case in `spangate.run(...)`, or give the suite a `case_attribute`",
+        )
+    if runs_by_case[None]:
+        _log.warning("Excluded from pass rates: no case id in %d of the runs.", runs_by_case[None])
+    fingerprints = _fingerprint_setups(suite, map(suite.case, runs_by_case))
+    setups = dict(zip(runs_by_case, fingerprints, strict=True))
+
+    def find_setup(card: Card) -> dict[str, str]:
+        if suite.is_empty and (stored := card.labels.get("fingerprints")):
+            return dict(zip(SETUP_PARTS, stored.split(","), strict=False))
+        return setups[card.case_id]
+
+    trials = (build_trial(card, find_setup(card)) for card in cards)
+    return [t for t in trials if t.case_id != NO_CASE or t.has_trait(Trait.FORBIDDEN)]
+
+
+def build_fingerprint_labels(suite: Suite, cases: Sequence[Case]) -> dict[str, str]:
+    """Return each case's `fingerprints` label, which gives a run's setup without its suite."""
+    setups = zip(cases, _fingerprint_setups(suite, cases), strict=True)
+    return {case.id: ",".join(setup.values()) for case, setup in setups}
+
+
+def _explain_unknown(card: Card) -> str:
     if card.gaps:
         return f"the run is incomplete: {card.gaps[0]}"
     if undecided := [name for name, result in card.acceptance.items() if result is None]:
@@ -115,78 +181,70 @@ def _doubt(card: Card) -> str:
     return "nothing decides success: it takes a check, a verifier, a reward or `expected`"
 
 
-def build_trials(cards: Sequence[Card], suite: Suite) -> list[Trial]:
-    """A run of no case pairs with nothing, and is kept only if it did what is forbidden."""
-    strays = sum(card.case_id is None for card in cards)
-    if strays == len(cards):
-        raise InputError(
-            "no case was evaluated: no run has a case id",
-            remedy="Name the case in `spangate.run(...)`, or give the suite a `case_attribute`",
-        )
-    if strays:
-        _log.warning("Left out of the pass rates, for want of a case id: %d of the runs.", strays)
-    setup_of = _setups(suite)
-    setups = {name: setup_of(suite.case(name)) for name in {card.case_id for card in cards}}
+def _fingerprint_setups(suite: Suite, cases: Iterable[Case]) -> list[dict[str, str]]:
+    """Return a setup for each case, which adding another case to the suite does not change.
 
-    def setup(card: Card) -> dict[str, str]:
-        if suite.is_empty and (stored := card.labels.get("fingerprints")):
-            return dict(zip(SETUP, stored.split(","), strict=False))
-        return setups[card.case_id]
-
-    trials = (build_trial(card, setup(card)) for card in cards)
-    return [trial for trial in trials if trial.case_id != NO_CASE or FORBIDDEN in trial.codes]
+    Users keep these in results files, so the same suite must always give the same fingerprints.
+    """
+    shared = replace(suite, cases=(), defaults=type(suite.defaults)()).fingerprint
+    setups = []
+    for content in map(msgspec.to_builtins, cases):
+        budget, snapshot = content.pop("budget", None), content.pop("initial_snapshot", None)
+        parts = ([shared, content], snapshot, budget)
+        setups.append(dict(zip(SETUP_PARTS, map(_fingerprint, parts), strict=True)))
+    return setups
 
 
-def trial_of_row(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
-    """Of a row that another tool wrote, only `labels`, a run id and `errored` are added."""
-    extra = row.extra
-    if not extra:
+def _fingerprint(value: Json) -> str:
+    return blake2b(canonical_json(value), digest_size=6).hexdigest() if value else "none"
+
+
+# From and to results files
+
+
+def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
+    """Return the trial in a row, with these `labels` and those that the gate itself reads.
+
+    Another tool's `setup`, `side` or `retried` may mean anything, so only ours are taken.
+    """
+    if not (extra := row.extra):
         return Trial(row.case_id, row.trial, row.passed, row.cost_usd, row.critical)
-    setup, run_id = _texts(extra.get("setup")), extra.get("run_id")
-    faults = extra.get("faults_hit")
-    if ours := all(name in setup for name in SETUP):
-        labels = (*labels, *VERSION_LABELS, "retried")
+    run_id, faults = extra.get("run_id"), extra.get("faults_hit")
+    setup = _as_text_mapping(extra.get("setup"))
+    is_ours = all(part in setup for part in SETUP_PARTS)
+    names = (*labels, *AGENT_LABELS, *((*VERSION_LABELS, "retried") if is_ours else ()))
+    keys = {name: PREFIX + name if PREFIX + name in extra else name for name in names}
     return Trial(
-        row.case_id,
-        row.trial,
-        None if row.errored else row.passed,
-        row.cost_usd,
-        row.critical,
-        run_id if isinstance(run_id, str) else None,
-        _texts(extra.get("codes")),
-        setup if ours else {},
-        {name: as_text(extra[name]) for name in (*labels, *AGENT_LABELS) if name in extra},
+        case_id=row.case_id,
+        trial=row.trial,
+        passed=None if row.errored else row.passed,
+        cost_usd=row.cost_usd,
+        critical=row.critical,
+        run_id=run_id if isinstance(run_id, str) else None,
+        codes=_as_text_mapping(extra.get("codes")),
+        setup=setup if is_ours else {},
+        labels={name: as_text(extra[key]) for name, key in keys.items() if key in extra},
         errored=row.errored,
         faults=tuple(map(as_text, faults)) if isinstance(faults, list) else (),
     )
 
 
-def write_results(evaluation: Evaluation, path: File) -> None:
-    """Write a results file to keep as a baseline: verdicts, codes and fingerprints, no payload."""
-    from spangate.results.dimensions import newest_version
+def write_results(evaluation: Evaluation, path: StrPath) -> None:
+    """Write a results file to keep as a baseline: verdicts, codes and labels, but no payload."""
+    from spangate.results.dimensions import newest_version  # the gate only reads these files
 
     cards = newest_version(evaluation.runs)
     if len(cards) < len(evaluation.runs):
-        chosen = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in VERSION_LABELS)
+        newest = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in VERSION_LABELS)
         _log.warning(
-            "The runs are of several versions; the results file has the newest: %s.", chosen
+            "The runs are of several versions; the results file has the newest: %s.", newest
         )
     trials = build_trials(cards, evaluation.suite)
-    refuse_repeats(trials)
-    write_atomically(path, msgspec.json.Encoder().encode_lines(map(_row, trials)))
+    refuse_duplicates(trials)
+    write_atomically(path, msgspec.json.Encoder().encode_lines(map(_build_row, trials)))
 
 
-def refuse_repeats(trials: Iterable[Trial]) -> None:
-    seen = Counter((trial.case_id, trial.trial) for trial in trials if trial.trial is not None)
-    for (case_id, number), times in seen.items():
-        if times > 1:
-            raise InputError(
-                f"{case_id} trial {number} is recorded {times} times",
-                remedy="Number a case's trials apart, and keep each version's runs to themselves",
-            )
-
-
-def _row(trial: Trial) -> dict[str, Json]:
+def _build_row(trial: Trial) -> dict[str, Json]:
     row: dict[str, Json] = {"case_id": trial.case_id, "trial": trial.trial, "passed": trial.passed}
     if trial.cost_usd is not None:
         row["cost_usd"] = trial.cost_usd
@@ -194,37 +252,14 @@ def _row(trial: Trial) -> dict[str, Json]:
         row["errored"] = trial.errored
     if trial.faults:
         row["faults_hit"] = list(trial.faults)
-    row |= {"critical": trial.critical, "run_id": trial.run_id, "codes": trial.codes}
-    labels = {name: trial.labels[name] for name in LABELS if name in trial.labels}
-    labels.pop("fingerprints", None)  # `setup` holds them
-    return row | {"setup": trial.setup} | labels
+    row.update(critical=trial.critical, run_id=trial.run_id, codes=trial.codes, setup=trial.setup)
+    # In a fixed order, so that a committed baseline changes only where its runs do.
+    for name in (*LABELS, *sorted(trial.labels)):
+        if name in trial.labels and name != "fingerprints":  # `setup` holds those
+            row[PREFIX + name if name.lower() in _ROW_KEYS else name] = trial.labels[name]
+    return row
 
 
-def build_fingerprint_labels(suite: Suite, cases: Iterable[Case]) -> dict[str, str]:
-    """By case id, the label from which a run's set-up is known when no suite is given."""
-    setup_of = _setups(suite)
-    return {case.id: ",".join(setup_of(case).values()) for case in cases}
-
-
-def _setups(suite: Suite) -> Callable[[Case], dict[str, str]]:
-    """By case, so that adding one case does not put the baseline of the others in doubt."""
-    shared = replace(suite, cases=(), defaults=type(suite.defaults)()).fingerprint
-
-    def setup_of(case: Case) -> dict[str, str]:
-        content = msgspec.to_builtins(case)
-        budget, snapshot = content.pop("budget", None), content.pop("initial_snapshot", None)
-        parts = ([shared, content], snapshot, budget)
-        return dict(zip(SETUP, map(_fingerprint, parts), strict=True))
-
-    return setup_of
-
-
-def _fingerprint(value: Json) -> str:
-    if not value:
-        return "none"
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=6).hexdigest()
-
-
-def _texts(value: Json) -> Mapping[str, str]:
-    is_texts = isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
-    return value if is_texts else {}
+def _as_text_mapping(value: Json) -> Mapping[str, str]:
+    is_valid = isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
+    return value if is_valid else {}

@@ -1,22 +1,22 @@
-"""`spangate check`."""
+"""`spangate check`: compare each trial's tool calls with the expected ones."""
 
 from __future__ import annotations
 
 import click
 
-from spangate.cli import gating_options as verdicts
-from spangate.cli import options as common
+from spangate.cli import gating_options, options
+from spangate.errors import ExitCode
 
 
 @click.command("check")
-@verdicts.more_sources
-@verdicts.source("--results", "The trials")
+@gating_options.optional_sources
+@gating_options.source("--results", "The trials")
 @click.option("--spec", type=click.Path(), metavar="FILE", help="Expected calls by case, in JSON.")
-@common.suite
-@verdicts.where("--where")
-@verdicts.sample
+@options.suite
+@gating_options.where("--where")
+@gating_options.sample
 @click.option("--print-sample-spec", is_flag=True, help="Print a spec to start from.")
-@verdicts.output
+@gating_options.output
 def command(
     sources: tuple[str, ...],
     results: tuple[str, ...],
@@ -26,32 +26,31 @@ def command(
     sample: bool,
     print_sample_spec: bool,
     output: str,
-) -> int:
+) -> ExitCode:
     """Check each trial's tool calls against the expected ones.
 
     Exit codes: 0 all match, 2 deviations, 4 a forbidden tool was called, 3 bad input.
     """
     from spangate.demo import samples
-    from spangate.gating.path_check import check_paths, check_sources, examine_rows
+    from spangate.gating.path_check import build_row_contexts, check_paths, check_sources
     from spangate.report.commands.check import describe_check
-    from spangate.suite import Suite
-    from spangate.suite.spec import convert_spec, load_spec
+    from spangate.suite import as_suite, convert_spec, load_spec
 
     if print_sample_spec:
-        common.print_json(samples.SPEC)
-        return 0
+        options.print_json(samples.SPEC)
+        return ExitCode.OK
     if spec and suite:
         raise click.UsageError("Give --spec or --suite, not both.", click.get_current_context())
     sources += results
-    verdicts.require_one(sample, [sources, spec or suite] if sample else [sources], "--results")
+    gating_options.require_input_or_sample(
+        sample, [sources, spec or suite] if sample else [sources], "--results"
+    )
     if spec:
         report = check_sources(sources, load_spec(spec), where, is_spec=True)
     elif sources:
-        report = check_sources(
-            sources, Suite.load(suite) if suite else Suite(), where, is_spec=False
-        )
+        report = check_sources(sources, as_suite(suite or None), where, is_spec=False)
     else:
-        cases = convert_spec(samples.SPEC)
-        report = check_paths(examine_rows(samples.paths(), cases), cases)
-    verdicts.show(output, report, lambda: describe_check(report))
+        sample_spec = convert_spec(samples.SPEC)
+        report = check_paths(build_row_contexts(samples.build_rows(), sample_spec), sample_spec)
+    gating_options.print_verdict(output, report, lambda: describe_check(report))
     return report.exit_code

@@ -1,19 +1,22 @@
+"""`spangate compare`: say what differs between versions or weeks, and why."""
+
 from __future__ import annotations
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
+from spangate.errors import ExitCode
 
 
 @click.command("compare", short_help="Say what differs between versions or weeks, and why.")
-@common.sources
+@options.sources
 @click.option(
     "--by", required=True, metavar="DIM", help="A label, day, week, mechanism or attribute."
 )
 @click.option("--reference", metavar="VALUE", help="What to compare with; by default the oldest.")
-@common.suite
-@common.jobs
-@common.output()
+@options.suite
+@options.jobs
+@options.output()
 def command(
     sources: tuple[str, ...],
     by: str,
@@ -21,18 +24,18 @@ def command(
     suite: str | None,
     jobs: int | None,
     output: str,
-) -> int:
-    """Set each value of a dimension against a reference, and split the change by cause."""
+) -> ExitCode:
+    """Compare each value of a dimension with a reference, and split the change by cause."""
     from spangate.report.commands.comparison import describe_comparison
     from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
     from spangate.results.slice_comparison import compare
 
-    with common.progress("runs graded") as advance:
+    with options.progress("runs graded") as advance:
         evaluation = evaluate(*sources, suite=suite, by=by, jobs=jobs, progress=advance)
     comparison = compare(evaluation.runs, by, reference)
     if output == "json":
-        common.print_json(comparison)
+        options.print_json(comparison)
     else:
-        common.print_lines(render(describe_comparison(comparison)))
-    return 0
+        options.print_lines(render(describe_comparison(comparison)))
+    return ExitCode.OK

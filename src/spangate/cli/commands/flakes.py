@@ -1,29 +1,28 @@
-"""`spangate flakes`."""
+"""`spangate flakes`: find the cases that pass some trials and fail others."""
 
 from __future__ import annotations
 
 import click
 
-from spangate.cli import gating_options as verdicts
-from spangate.cli import options as common
-from spangate.errors import InputError
+from spangate.cli import gating_options, options
+from spangate.errors import ExitCode, InputError
 
 
 @click.command("flakes", context_settings={"show_default": True})
-@verdicts.more_sources
-@verdicts.source("--results", "The trials")
-@common.suite
+@gating_options.optional_sources
+@gating_options.source("--results", "The trials")
+@options.suite
 @click.option("--k", type=click.IntRange(1), default=3, help="The k of pass@k and pass^k.")
-@click.option("--min-trials", type=click.IntRange(2), default=3, help="Refuse to judge on fewer.")
+@click.option("--min-trials", type=click.IntRange(2), default=3, help="Classify no case on fewer.")
 @click.option(
     "--quarantine-out",
     type=click.Path(dir_okay=False),
     metavar="FILE",
     help="Write a quarantine stub for each flaky case. Use it on the baseline only.",
 )
-@verdicts.where("--where")
-@verdicts.sample
-@verdicts.output
+@gating_options.where("--where")
+@gating_options.sample
+@gating_options.output
 def command(
     sources: tuple[str, ...],
     results: tuple[str, ...],
@@ -34,10 +33,10 @@ def command(
     where: dict[str, str],
     sample: bool,
     output: str,
-) -> int:
+) -> ExitCode:
     """Find the cases that pass some trials and fail others.
 
-    Exit codes: 0 stable, 2 flaky cases, 4 too few trials to judge, 3 bad input.
+    Exit codes: 0 stable, 2 flaky cases, 4 too few trials, 3 bad input.
     """
     from spangate.demo import samples
     from spangate.gating.errored_trials import describe_errors
@@ -47,19 +46,20 @@ def command(
     from spangate.report.commands.flakes import describe_flakes
 
     sources += results
-    verdicts.require_one(sample, [sources], "--results")
+    gating_options.require_input_or_sample(sample, [sources], "--results")
     if quarantine_out:
         from spangate.report.overwrite_guard import guard_output_file
 
         guard_output_file(quarantine_out, "quarantine file", [*sources, suite])
-    given = samples.candidate() if sample else sources
-    trials, notes = load_trials(given, load_suite(suite), where, None)
+    given = samples.build_trials("candidate") if sample else sources
+    loaded = load_trials(given, load_suite(suite), where)
+    trials = loaded.trials
     if trials and all(trial.errored for trial in trials):
         raise InputError(
             f"no case was evaluated, as every trial errored: {describe_errors(trials)}"
         )
-    flakes = find_flakes(trials, k=k, min_trials=min_trials, notes=notes)
+    flakes = find_flakes(trials, k=k, min_trials=min_trials, notes=loaded.notes)
     if quarantine_out:
         write_stubs(quarantine_out, flakes.stubs)
-    verdicts.show(output, flakes.as_json(), lambda: describe_flakes(flakes))
+    gating_options.print_verdict(output, flakes.as_json(), lambda: describe_flakes(flakes))
     return flakes.exit_code

@@ -1,23 +1,24 @@
-"""The trajectory checker's page."""
+"""What `spangate check` prints."""
 
 from __future__ import annotations
 
-from spangate.errors import ExitCode
 from spangate.gating.path_check import CheckedTrial, PathReport
-from spangate.gating.verdict import names
+from spangate.gating.verdict import format_names
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.text import pluralize
 
 
 def describe_check(report: PathReport) -> Document:
-    guilty = [_name(trial) for trial in report.trials if _is_guilty(trial)]
+    """Return the verdict and each trial's deviations, the forbidden calls first."""
     blocks, warnings, notes = [], [], list(report.notes)
-    if guilty:
-        blocks.append(f"a forbidden tool was called in {names(guilty)}")
-    if idle := report.cases_not_run:
-        warnings.append(f"{pluralize(len(idle), 'case')} without a trial: {names(idle)}")
-    if unknown := report.unknown_case_ids:
-        notes.append(f"{pluralize(len(unknown), 'unlisted case')} skipped: {names(unknown)}")
+    if violating := [_name(trial) for trial in report.trials if trial.called_forbidden_tool]:
+        blocks.append(f"a forbidden tool was called in {format_names(violating)}")
+    if not_run := report.cases_not_run:
+        amount = pluralize(len(not_run), "case")
+        warnings.append(f"{amount} without a trial: {format_names(not_run)}")
+    if unlisted := report.unknown_case_ids:
+        amount = pluralize(len(unlisted), "unlisted case")
+        notes.append(f"{amount} skipped: {format_names(unlisted)}")
     facts = [
         ("trials", f"{report.trials_checked:,} checked, {report.trials_deviating:,} deviating")
     ]
@@ -25,22 +26,22 @@ def describe_check(report: PathReport) -> Document:
         facts.append(("findings", ", ".join(kinds)))
     rows = [
         (_name(trial), finding.kind, finding.detail)
-        for trial in sorted(report.trials, key=_is_guilty, reverse=True)
+        for trial in sorted(report.trials, key=lambda trial: not trial.called_forbidden_tool)
         for finding in trial.findings
     ]
     return describe_verdict(
         command="check",
         title="Trajectory check",
         verdict=report.verdict,
-        exit_code=ExitCode(report.exit_code),
+        exit_code=report.exit_code,
         blocks=blocks,
         warnings=warnings,
         facts=facts,
         tables=[RankedTable(("trial", "finding", "detail"), rows)],
         notes=notes,
         cases=[
-            *map(_outcome, report.trials),
-            *(JUnitCase(case_id, "no trial", failed=True) for case_id in idle),
+            *map(_build_junit_case, report.trials),
+            *(JUnitCase(case_id, "no trial", failed=True) for case_id in not_run),
         ],
     )
 
@@ -51,10 +52,6 @@ def _name(trial: CheckedTrial) -> str:
     return f"{trial.case_id} trial {trial.trial}"
 
 
-def _is_guilty(trial: CheckedTrial) -> bool:
-    return any(finding.kind == "FORBIDDEN_TOOL" for finding in trial.findings)
-
-
-def _outcome(trial: CheckedTrial) -> JUnitCase:
+def _build_junit_case(trial: CheckedTrial) -> JUnitCase:
     detail = "; ".join(f"{finding.kind}: {finding.detail}" for finding in trial.findings)
     return JUnitCase(_name(trial), detail, failed=not trial.ok)

@@ -2,39 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from msgspec import Struct
-
 from spangate.report.document import Document, Heading, Paragraph, Table
 from spangate.report.renderers import render  # TEMP
-from spangate.rules import Rule
-from spangate.rules.registry import explain_rule
+from spangate.rules.registry import RuleDoc
 
 
-class RuleExplanation(Struct, frozen=True):
-    """A rule's docstring in parts. Its fields are the keys of `explain --output json`."""
-
-    code: str
-    category: str
-    layer: str
-    severity: str
-    summary: str
-    paragraphs: list[str]
-
-
-def parse_explanation(rule: Rule) -> RuleExplanation:
-    """Split a rule's docstring into its summary and its paragraphs."""
-    parts = re.split(r"\n\n|\n(?=(?:Why|Example|Remedy):)", explain_rule(rule))
-    summary, *paragraphs = (" ".join(part.split()) for part in parts)
-    layer, severity = getattr(rule, "layer", Rule.layer), getattr(rule, "severity", Rule.severity)
-    category = rule.code.partition(".")[0]
-    return RuleExplanation(rule.code, category, layer, severity, summary, paragraphs)
-
-
-def describe_rules(rules: Sequence[RuleExplanation]) -> Document:
+def describe_rules(rules: Sequence[RuleDoc]) -> Document:
     """Return the whole explanation of a single rule, or a table of several."""
     if len(rules) != 1:
         return Document(Table(None, [(r.code, r.severity, r.layer, r.summary) for r in rules]))
@@ -45,7 +21,7 @@ def describe_rules(rules: Sequence[RuleExplanation]) -> Document:
     )
 
 
-def render_codes_page(rules: Sequence[RuleExplanation]) -> Iterator[str]:
+def render_codes_page(rules: Sequence[RuleDoc]) -> Iterator[str]:
     """Yield the lines of docs/codes.md.
 
     It is not a `Document`, because docstrings are Markdown already and must not be escaped.
@@ -65,9 +41,13 @@ def render_codes_page(rules: Sequence[RuleExplanation]) -> Iterator[str]:
 markdown_lines = render_codes_page  # TEMP
 
 
-def page_lines(page: RuleExplanation) -> list[str]:  # TEMP
+def page_lines(page: RuleDoc) -> list[str]:  # TEMP
     return render(describe_rules([page]))
 
 
-def list_lines(pages: Sequence[RuleExplanation]) -> list[str]:  # TEMP
+def list_lines(pages: Sequence[RuleDoc]) -> list[str]:  # TEMP
     return render(describe_rules(pages))
+
+
+RuleExplanation = RuleDoc  # TEMP
+parse_explanation = RuleDoc.from_rule  # TEMP

@@ -1,80 +1,79 @@
-"""The regression gate's page."""
+"""What `spangate gate` and `spangate run --against` print."""
 
 from __future__ import annotations
 
-from spangate.errors import ExitCode
-from spangate.gating.verdict import CaseChange, Cause, SideTotals, Verdict
+from spangate.gating.verdict import CaseChange, SideTotals, Verdict
 from spangate.report.display import format_percent, format_rate_change
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 
 
 def describe_gate(verdict: Verdict) -> Document:
-    fallen = [case for case in verdict.cases if case.delta < 0]
-    rising = [cause for cause in verdict.by_code if cause.delta > 0]
+    """Return the verdict and its reasons, the cases that fell, and the failures that rose."""
     return describe_verdict(
         command="gate",
         title="Regression gate",
         verdict=verdict.verdict,
-        exit_code=ExitCode(verdict.exit_code),
+        exit_code=verdict.exit_code,
         blocks=verdict.blocks,
         warnings=verdict.warnings,
-        facts=_facts(verdict, len(fallen)),
-        tables=[_cases(fallen), _causes(rising)],
+        facts=list_gate_facts(verdict),
+        tables=[_tabulate_cases(verdict), _tabulate_causes(verdict)],
         notes=verdict.notes,
-        cases=_outcomes(verdict),
+        cases=_list_junit_cases(verdict),
     )
 
 
-def _facts(verdict: Verdict, fell: int) -> list[tuple[str, str]]:
-    before, after, flips = verdict.baseline, verdict.candidate, verdict.mcnemar
+def list_gate_facts(verdict: Verdict) -> list[tuple[str, str]]:
+    """Return the verdict's figures, each with its name."""
+    baseline, candidate, mcnemar = verdict.baseline, verdict.candidate, verdict.mcnemar
+    rates = f"{format_percent(baseline.pass_rate)} -> {format_percent(candidate.pass_rate)}"
     change = f"{format_rate_change(verdict.mean_delta)} points"
     if verdict.ci95:
         change += ", 95% interval {} to {}".format(*map(format_rate_change, verdict.ci95))
+    fell = sum(case.delta < 0 for case in verdict.cases)
     rose = sum(case.delta > 0 for case in verdict.cases)
     cases = f"{verdict.gated_cases:,} gated: {fell:,} fell, {rose:,} rose"
     if verdict.quarantined:
         cases += f"; {len(verdict.quarantined):,} in quarantine"
+    trials = f"trials passed {_format_totals(baseline)} -> {_format_totals(candidate)}"
     tests = (
         f"z = {verdict.suite_z:.2f}; collapse p = {verdict.collapse_p:.4f}; McNemar p = "
-        f"{flips.p_value:.4f} ({flips.pass_to_fail:,} broke, {flips.fail_to_pass:,} mended)"
+        f"{mcnemar.p_value:.4f} ({mcnemar.pass_to_fail:,} broke, {mcnemar.fail_to_pass:,} fixed)"
     )
     facts = [
-        (
-            "pass rate",
-            f"{format_percent(before.pass_rate)} -> {format_percent(after.pass_rate)} ({change})",
-        ),
-        ("cases", f"{cases}; trials passed {_passed(before)} -> {_passed(after)}"),
+        ("pass rate", f"{rates} ({change})"),
+        ("cases", f"{cases}; {trials}"),
         ("tests", tests),
     ]
     if verdict.cost_change is not None:
-        facts.append(("cost", f"{verdict.cost_change:+.1%} a case"))
-    if layers := [
-        f"{each.name} {format_rate_change(each.delta)}" for each in verdict.by_layer if each.delta
-    ]:
+        facts.append(("cost", f"{verdict.cost_change:+.1%} per case"))
+    if layers := [f"{c.name} {format_rate_change(c.delta)}" for c in verdict.by_layer if c.delta]:
         facts.append(("by layer", f"failure rate in points: {', '.join(layers)}"))
     return facts
 
 
-def _passed(side: SideTotals) -> str:
+def _format_totals(side: SideTotals) -> str:
     unknown = f" ({side.unknown:,} unknown)" if side.unknown else ""
     errored = f" ({side.errored:,} more errored)" if side.errored else ""
     return f"{side.passed:,}/{side.trials:,}{unknown}{errored}"
 
 
-def _counts(case: CaseChange) -> tuple[str, str]:
+def _format_counts(case: CaseChange) -> tuple[str, str]:
     return (
         f"{case.baseline_passed}/{case.baseline_trials}",
         f"{case.candidate_passed}/{case.candidate_trials}",
     )
 
 
-def _cases(fallen: list[CaseChange]) -> RankedTable:
-    explained = any(case.code or case.run_id for case in fallen)
-    header = ["case", "before", "after", *(["fails with", "run to show"] if explained else [])]
+def _tabulate_cases(verdict: Verdict) -> RankedTable:
+    fallen = [case for case in verdict.cases if case.delta < 0]
+    header = ["case", "before", "after"]
+    if any(case.code or case.run_id for case in fallen):
+        header += ["fails with", "run to show"]
     rows = [
         [
             case.case_id + (" (critical)" if case.critical else ""),
-            *_counts(case),
+            *_format_counts(case),
             case.code or "",
             case.run_id or "",
         ][: len(header)]
@@ -83,27 +82,28 @@ def _cases(fallen: list[CaseChange]) -> RankedTable:
     return RankedTable(header, rows, right=(1, 2))
 
 
-def _causes(rising: list[Cause]) -> RankedTable:
+def _tabulate_causes(verdict: Verdict) -> RankedTable:
     rows = [
         (
-            each.name,
-            each.layer,
-            format_percent(each.baseline),
-            format_percent(each.candidate),
-            each.run_id or "",
+            cause.name,
+            cause.layer,
+            format_percent(cause.baseline),
+            format_percent(cause.candidate),
+            cause.run_id or "",
         )
-        for each in rising
+        for cause in verdict.by_code
+        if cause.delta > 0
     ]
     return RankedTable(("failure", "layer", "before", "after", "run to show"), rows, right=(2, 3))
 
 
-def _outcomes(verdict: Verdict) -> list[JUnitCase]:
-    """A case that fell fails only in a blocked suite: in any other, that is noise."""
-    outcomes = []
+def _list_junit_cases(verdict: Verdict) -> list[JUnitCase]:
+    """Return a test per case. One that fell fails only if the gate blocked; else it is noise."""
+    tests = []
     for case in verdict.cases:
-        parts = [" -> ".join(_counts(case)), case.code, case.run_id and f"run {case.run_id}"]
+        parts = [" -> ".join(_format_counts(case)), case.code, case.run_id and f"run {case.run_id}"]
         failed = verdict.blocked and case.delta < 0
-        outcomes.append(JUnitCase(case.case_id, ", ".join(filter(None, parts)), failed=failed))
+        tests.append(JUnitCase(case.case_id, ", ".join(filter(None, parts)), failed=failed))
     skipped = dict.fromkeys(verdict.quarantined, "in quarantine")
     skipped |= dict.fromkeys(verdict.missing_cases, "missing from the candidate")
-    return outcomes + [JUnitCase(name, why, skipped=True) for name, why in skipped.items()]
+    return tests + [JUnitCase(case_id, why, skipped=True) for case_id, why in skipped.items()]
