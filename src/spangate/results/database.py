@@ -66,9 +66,22 @@ class Database:
     def load(
         self, table: str, columns: Mapping[str, str], rows: Iterable[object], select: str = "*"
     ) -> int:
-        """Create a table as `load_rows` does, and return the number of rows."""
+        """Create a table from structs, a batch at a time, and return the number of rows.
+
+        `select` can use `columns`, the row's `position` from 0, and the row's whole `json`.
+        """
+        batch_sql = f"""
+            SELECT {select} FROM (
+                SELECT unnest(from_json(json, {quote(json.dumps(columns))})),
+                    $2::BIGINT + row_number() OVER () - 1 AS position, json
+                FROM (SELECT unnest(string_split(nullif($1::VARCHAR, ''), chr(10))) AS json))
+        """
+        statement, loaded = f"CREATE TABLE {table} AS", 0
         with self._connection.cursor() as cursor:
-            return load_rows(cursor, table, columns, rows, select)
+            for lines in _encode_in_batches(rows):
+                cursor.execute(f"{statement} {batch_sql}", [b"\n".join(lines).decode(), loaded])
+                statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
+        return loaded
 
     def drop(self, table: str) -> None:
         """Delete a table, to free its memory and disk."""
@@ -82,62 +95,54 @@ class Database:
             yield from fetch_rows(cursor.execute(sql, bound))
 
 
-def load_rows(
-    connection: DuckDBPyConnection,
-    table: str,
-    columns: Mapping[str, str],
-    rows: Iterable[object],
-    select: str,
-) -> int:
-    """Create a table from structs, a batch at a time, and return the number of rows.
-
-    `select` chooses among `columns`, the row's `position` from 0, and its whole `json`.
-    """
-    batch_sql = f"""
-        SELECT {select} FROM (
-            SELECT unnest(from_json(json, {quote(json.dumps(columns))})),
-                $2::BIGINT + row_number() OVER () - 1 AS position, json
-            FROM (SELECT unnest(string_split(nullif($1::VARCHAR, ''), chr(10))) AS json))
-    """
-    statement, loaded = f"CREATE TABLE {table} AS", 0
-    for lines in _encode_in_batches(rows):
-        connection.execute(f"{statement} {batch_sql}", [b"\n".join(lines).decode(), loaded])
-        statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
-    return loaded
-
-
 def fetch_rows(result: DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
     """Yield the rows of the query that was just executed, without holding them all."""
     while rows := result.fetchmany(ROWS_PER_FETCH):
         yield from rows
 
 
-def derive_columns(row_type: type[msgspec.Struct]) -> dict[str, str]:
-    """Return the SQL type of each field of a struct."""
+def derive_columns(row_type: type[msgspec.Struct], *, with_optional: bool = True) -> dict[str, str]:
+    """Return the SQL type of each field of a struct.
+
+    Optional fields, at any depth, are those that JSON leaves out unless they are set.
+    """
+
+    def to_columns(struct: inspect.StructType | inspect.DataclassType) -> dict[str, str]:
+        fields = msgspec.structs.fields(struct.cls) if isinstance(struct, inspect.StructType) else ()
+        skipped = [] if with_optional else [f.name for f in fields if f.default is msgspec.UNSET]
+        return {f.encode_name: to_sql(f.type) for f in struct.fields if f.name not in skipped}
+
+    def to_sql(python_type: inspect.Type) -> str:
+        match python_type:
+            case inspect.UnionType(types=[known, inspect.NoneType()]):
+                return to_sql(known)
+            case inspect.CollectionType(item_type=item):
+                return f"{to_sql(item)}[]"
+            case inspect.TupleType(item_types=items) if len(set(map(to_sql, items))) == 1:
+                return f"{to_sql(items[0])}[]"
+            case inspect.DictType(key_type=inspect.StrType(), value_type=value):
+                return f"MAP(VARCHAR, {to_sql(value)})"
+            case inspect.StructType() | inspect.DataclassType():
+                members = (f'"{name}" {each}' for name, each in to_columns(python_type).items())
+                return f"STRUCT({', '.join(members)})"
+        return _SCALAR_TYPES.get(type(python_type), "JSON")
+
     described = inspect.type_info(row_type)
     assert isinstance(described, inspect.StructType)
-    return {field.encode_name: _to_sql_type(field.type) for field in described.fields}
+    return to_columns(described)
+
+
+def encode_row(row: object) -> bytes:
+    """Return a struct as one line of JSON."""
+    try:
+        return _encode(row)
+    except UnicodeEncodeError:  # a user's rule can put half a surrogate pair in a message
+        return json.dumps(msgspec.to_builtins(row), ensure_ascii=False).encode(errors="replace")
 
 
 def quote(text: str) -> str:
     """Return text as an SQL string, for the places where DuckDB takes no parameter."""
     return "'" + text.replace("'", "''") + "'"
-
-
-def _to_sql_type(python_type: inspect.Type) -> str:
-    match python_type:
-        case inspect.UnionType(types=[known, inspect.NoneType()]):
-            return _to_sql_type(known)
-        case inspect.CollectionType(item_type=item):
-            return f"{_to_sql_type(item)}[]"
-        case inspect.TupleType(item_types=items) if len(set(map(_to_sql_type, items))) == 1:
-            return f"{_to_sql_type(items[0])}[]"
-        case inspect.DictType(key_type=inspect.StrType(), value_type=value):
-            return f"MAP(VARCHAR, {_to_sql_type(value)})"
-        case inspect.StructType(fields=fields) | inspect.DataclassType(fields=fields):
-            members = (f'"{field.encode_name}" {_to_sql_type(field.type)}' for field in fields)
-            return f"STRUCT({', '.join(members)})"
-    return _SCALAR_TYPES.get(type(python_type), "JSON")
 
 
 def _encode_in_batches(rows: Iterable[object]) -> Iterator[list[bytes]]:
@@ -148,12 +153,8 @@ def _encode_in_batches(rows: Iterable[object]) -> Iterator[list[bytes]]:
         if size >= BYTES_PER_INSERT:
             yield lines
             lines, size = [], 0
-        try:
-            line = _encode(row)
-        except UnicodeEncodeError:  # a user's rule can put any string in a message
-            line = json.dumps(msgspec.to_builtins(row), ensure_ascii=False).encode(errors="replace")
-        lines.append(line)
-        size += len(line)
+        lines.append(encode_row(row))
+        size += len(lines[-1])
     yield lines
 
 

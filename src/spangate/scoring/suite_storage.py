@@ -1,86 +1,98 @@
-"""Stores with a run the suite that grades it, so that later commands give the same verdict."""
+"""Stores with a run the suite that graded it, so that later commands give the same verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import NamedTuple
 
 from msgspec import field
 from msgspec.structs import asdict, replace
 
-from spangate.analysis.context import ContextBuilder
+from spangate.analysis.context import RunContext
 from spangate.assembly.runs import assemble_runs
 from spangate.jsonutil import Json
 from spangate.outcomes import read_declared_verdict
-from spangate.rules.policy.forbidden_action import ForbiddenAction
-from spangate.rules.policy.out_of_scope import OutOfScope
+from spangate.rules import Trait, list_codes
 from spangate.rules.registry import load_rules, load_suite_rules
-from spangate.scoring.verdicts import run_rules
 from spangate.suite import Case, Suite
 from spangate.suite.stored import StoredFinding, StoredSuite, extract_for_case, make_comparison_key
 from spangate.trajectory import Span
 
-_POLICY: Final = (ForbiddenAction.code, OutOfScope.code)
 
+class _CaseSuite(NamedTuple):
+    """The part of the suite that one case needs."""
 
-class _RecordingSuite(Suite, frozen=True, dict=True):
-    """Notes what each `same_args` function answers."""
-
-    comparisons: dict[str, bool] = field(default_factory=dict)
-
-    def load_comparator(self, reference: str) -> Callable[[Json, Json], object]:
-        compare = super().load_comparator(reference)
-
-        def compare_and_note(expected: Json, actual: Json) -> bool | None:
-            if (same := read_declared_verdict(compare(expected, actual)).ok) is not None:
-                self.comparisons[make_comparison_key(reference, expected, actual)] = same
-            return same
-
-        return compare_and_note
+    suite: StoredSuite
+    redacted_json: str
+    has_redacted_policy: bool  # a pattern or scope held a secret, and so no longer matches
 
 
 class SuiteStorage:
-    """Puts a suite on the roots of its runs."""
+    """Writes a suite onto the root spans of its runs.
+
+    Opening a store never runs code from it. So what the suite's own rules and `same_args`
+    functions say about a run is worked out now, and stored as data.
+    """
 
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._has_code = bool(suite.rules) or any(tool.same_args for tool in suite.tools.values())
-        self._parts: dict[str, tuple[StoredSuite, str, bool]] = {}
+        self._by_case: dict[str, _CaseSuite] = {}
 
     def attach(self, spans: Sequence[Span], case: Case) -> None:
         """Set `suite_json` on the root among one run's redacted spans."""
         root = next(span for span in spans if span.kind == "run")
-        if case.id not in self._parts:
-            part = extract_for_case(self._suite, case)
-            text = part.redacted_json()
-            self._parts[case.id] = part, text, _policy_survives(part, text)
-        part, text, policy_survives = self._parts[case.id]
-        if self._has_code or not policy_survives:
-            codes = [rule.code for rule in load_suite_rules(self._suite)]
-            text = self._with_results(part, spans, case, *codes, *_POLICY * (not policy_survives))
-        root.suite_json = text
+        if case.id not in self._by_case:
+            self._by_case[case.id] = _extract_case_suite(self._suite, case)
+        case_suite = self._by_case[case.id]
+        if self._has_code or case_suite.has_redacted_policy:
+            root.suite_json = self._add_results(case_suite, spans, case).redacted_json()
+        else:
+            root.suite_json = case_suite.redacted_json
 
-    def _with_results(
-        self, part: StoredSuite, spans: Sequence[Span], case: Case, *codes: str
-    ) -> str:
+    def _add_results(self, stored: _CaseSuite, spans: Sequence[Span], case: Case) -> StoredSuite:
+        """Return the stored suite with the results of the rules that cannot be run again later."""
+        codes = [rule.code for rule in load_suite_rules(self._suite)]
+        if stored.has_redacted_policy:
+            codes += list_codes(Trait.ENFORCEABLE)
         suite = _RecordingSuite(**asdict(replace(self._suite, cases=(), defaults=case)))
-        run = ContextBuilder(suite).build_context(next(assemble_runs(spans)))
         rules = load_rules(suite)
-        findings, unchecked = run_rules(run, rules)
-        stored = tuple(
+        found, unchecked = rules.check(RunContext.build(next(assemble_runs(spans)), suite))
+        findings = tuple(
             StoredFinding(
                 f.code, f.layer, f.severity, f.message, f.span_id, f.recovered, group is unchecked
             )
-            for group in (findings, unchecked)
+            for group in (found, unchecked)
             for f in group
             if f.code in codes or f.code not in rules
         )
-        part = replace(part, settled=codes, findings=stored, comparisons=suite.comparisons)
-        return part.redacted_json()
+        return replace(
+            stored.suite, settled=tuple(codes), findings=findings, comparisons=suite.comparisons
+        )
 
 
-def _policy_survives(part: StoredSuite, text: str) -> bool:
-    """A pattern or a scope that holds a secret no longer matches once that is redacted."""
-    read = StoredSuite.from_json(text) or part
-    before, after = ((s.patterns, s.defaults.scope, s.defaults.forbidden) for s in (part, read))
-    return before == after
+class _RecordingSuite(Suite, frozen=True, dict=True):
+    """A suite that records what each `same_args` function answers."""
+
+    comparisons: dict[str, bool] = field(default_factory=dict)
+
+    def load_comparator(self, reference: str) -> Callable[[Json, Json], object]:
+        """Return the function that `reference` names, wrapped so that its answers are recorded."""
+        compare = super().load_comparator(reference)
+
+        def compare_and_record(expected: Json, actual: Json) -> bool | None:
+            if (same := read_declared_verdict(compare(expected, actual)).ok) is not None:
+                self.comparisons[make_comparison_key(reference, expected, actual)] = same
+            return same
+
+        return compare_and_record
+
+
+def _extract_case_suite(suite: Suite, case: Case) -> _CaseSuite:
+    plain = extract_for_case(suite, case)
+    text = plain.redacted_json()
+    redacted = StoredSuite.from_json(text) or plain
+    before, after = (
+        (each.patterns, each.defaults.scope, each.defaults.forbidden) for each in (plain, redacted)
+    )
+    return _CaseSuite(plain, text, before != after)

@@ -1,15 +1,18 @@
+"""`spangate eval`: grade runs and summarize them."""
+
 from __future__ import annotations
 
 import sys
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
+from spangate.errors import ExitCode
 
 
 @click.command("eval", short_help="Grade runs: a card for each, and their summary.")
-@common.sources
-@common.suite
+@options.sources
+@options.suite
 @click.option(
     "--by", multiple=True, metavar="DIM", help="Slice by a label, day, week or attribute."
 )
@@ -21,9 +24,9 @@ from spangate.cli import options as common
 @click.option("--judge-url", metavar="URL", help="Its endpoint; by default OPENAI_BASE_URL.")
 @click.option("--semantic", is_flag=True, help="Find reworded loops too, with embeddings.")
 @click.option("--embedder", metavar="MODEL", help="Do so with this hub model or folder.")
-@common.jobs
+@options.jobs
 @click.option("--ray", metavar="ADDRESS", help="Grade on this Ray cluster: HOST:PORT, or auto.")
-@common.output()
+@options.output()
 def command(
     sources: tuple[str, ...],
     suite: str | None,
@@ -43,11 +46,12 @@ def command(
     """Grade the runs in SRC: any mix of stores, files, folders and globs, or - for stdin."""
     from msgspec.structs import replace
 
-    from spangate.parallel import ProcessPool
-    from spangate.report.commands.evaluation import evaluation_lines
+    from spangate.report.commands.evaluation import describe_evaluation, describe_low_pass_rate
+    from spangate.report.document import Document
+    from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
     from spangate.scoring.judge import Judge
-    from spangate.suite import Suite
+    from spangate.suite import as_suite
 
     if judge_url and judge is None:
         raise click.UsageError("--judge-url needs --judge MODEL")
@@ -55,21 +59,20 @@ def command(
         from spangate.report.overwrite_guard import guard_output_file
 
         guard_output_file(results, "results file", [*sources, suite])
-    rubric = Suite.load(suite) if suite else Suite()
-    rubric = replace(
-        rubric,
-        case_attribute=case_attribute or rubric.case_attribute,
-        trial_attribute=trial_attribute or rubric.trial_attribute,
+    loaded = as_suite(suite)
+    loaded = replace(
+        loaded,
+        case_attribute=case_attribute or loaded.case_attribute,
+        trial_attribute=trial_attribute or loaded.trial_attribute,
     )
-    workers = click.get_current_context().with_resource(ProcessPool(jobs))
-    with common.progress("runs graded") as advance:
+    with options.progress("runs graded") as advance:
         evaluation = evaluate(
             *sources,
-            suite=rubric,
+            suite=loaded,
             by=by,
             judge=None if judge is None else Judge(judge, judge_url),
             semantic=embedder or semantic,
-            jobs=workers,
+            jobs=jobs,
             ray=ray,
             progress=advance,
         )
@@ -78,12 +81,13 @@ def command(
 
         write_results(evaluation, results)
 
-    pass_rate = 0 if min_pass_rate is None else evaluation.newest_pass_rate or 0
-    missed = min_pass_rate is not None and pass_rate < min_pass_rate
+    exit_code, verdict = ExitCode.OK, Document()
+    if min_pass_rate and (pass_rate := evaluation.newest_pass_rate or 0) < min_pass_rate:
+        exit_code, verdict = ExitCode.BLOCK, describe_low_pass_rate(pass_rate, min_pass_rate)
+    elif evaluation.judge and evaluation.judge.failed_calls:
+        exit_code = ExitCode.WARNING
     if output == "json":
         sys.stdout.buffer.writelines(evaluation.stream_json())
     else:
-        verdict = [f"BLOCK: {pass_rate:.1%} passed, under {min_pass_rate:.1%}"] if missed else []
-        common.print_lines([*verdict, *evaluation_lines(evaluation)])
-    unjudged = evaluation.judge is not None and evaluation.judge.failed_calls > 0
-    return common.BLOCK if missed else common.WARNING if unjudged else 0
+        options.print_lines(render(verdict + describe_evaluation(evaluation)))
+    return exit_code

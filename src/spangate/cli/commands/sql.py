@@ -1,4 +1,4 @@
-"""`spangate sql`: ask a store anything."""
+"""`spangate sql`: query a store."""
 
 from __future__ import annotations
 
@@ -6,18 +6,15 @@ import sys
 
 import click
 
-from spangate.cli import options as common
-from spangate.text import pluralize
-
-_MOST_TABLE_ROWS = 1000
+from spangate.cli import options
 
 
 @click.command("sql")
-@click.argument("store", type=click.Path())
+@click.argument("location", metavar="STORE", type=click.Path())
 @click.argument("query")
-@common.suite
-@common.output("csv")
-def command(store: str, query: str, suite: str | None, output: str) -> int:
+@options.suite
+@options.output("csv")
+def command(location: str, query: str, suite: str | None, output: str) -> int:
     """Query a store in DuckDB's SQL.
 
     `spans` has a row for each span, and `runs` has each run's card. For example:
@@ -25,31 +22,26 @@ def command(store: str, query: str, suite: str | None, output: str) -> int:
     \b
     spangate sql runs "SELECT name, count(*) FROM spans WHERE NOT ok GROUP BY name"
     """
-    from itertools import islice
-
-    from spangate.report.commands import sql as tables
-    from spangate.results import sql as querying
+    from spangate.report.commands.sql import describe_rows, render_csv_rows, render_json_rows
+    from spangate.report.renderers import render
+    from spangate.results.sql import RunsTable, run_query
     from spangate.store import Store
 
-    opened = Store(store)
+    store = Store(location)
 
-    def runs() -> querying.View:
+    def grade_runs() -> RunsTable:
         from spangate.results.evaluation import evaluate
         from spangate.scoring.card import Card
 
-        if not opened.segments() and not opened.unsealed():
-            return querying.View(Card, [])
-        with common.progress("runs") as advance:
-            return querying.View(Card, evaluate(store, suite=suite, progress=advance).runs)
+        if not store.segments() and not store.unsealed():
+            return RunsTable(Card, [])
+        with options.progress("runs") as advance:
+            return RunsTable(Card, evaluate(location, suite=suite, progress=advance).runs)
 
-    with querying.run_query(opened, query, runs=runs) as (columns, rows):
+    with run_query(store, query, grade_runs) as (columns, rows):
         if output == "text":
-            shown = list(islice(rows, _MOST_TABLE_ROWS))
-            more = next(rows, None) is not None
-            total = pluralize(len(shown), "row")
-            footer = f"The first {total}; --output csv or json gives all." if more else total
-            common.print_lines([*tables.as_table(columns, shown), "", footer])
+            options.print_lines(render(describe_rows(columns, rows)))
         else:
-            render = tables.render_csv_rows if output == "csv" else tables.render_json_rows
-            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in render(columns, rows))
+            lines = (render_csv_rows if output == "csv" else render_json_rows)(columns, rows)
+            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
     return 0
