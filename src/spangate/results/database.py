@@ -108,9 +108,11 @@ def derive_columns(row_type: type[msgspec.Struct], *, with_optional: bool = True
     """
 
     def to_columns(struct: inspect.StructType | inspect.DataclassType) -> dict[str, str]:
-        fields = msgspec.structs.fields(struct.cls) if isinstance(struct, inspect.StructType) else ()
-        skipped = [] if with_optional else [f.name for f in fields if f.default is msgspec.UNSET]
-        return {f.encode_name: to_sql(f.type) for f in struct.fields if f.name not in skipped}
+        return {
+            field.encode_name: to_sql(field.type)
+            for field in struct.fields
+            if with_optional or not _is_optional(field)
+        }
 
     def to_sql(python_type: inspect.Type) -> str:
         match python_type:
@@ -143,6 +145,10 @@ def encode_row(row: object) -> bytes:
 def quote(text: str) -> str:
     """Return text as an SQL string, for the places where DuckDB takes no parameter."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def _is_optional(field: inspect.Field) -> bool:
+    return not field.required and field.default is field.default_factory is msgspec.NODEFAULT
 
 
 def _encode_in_batches(rows: Iterable[object]) -> Iterator[list[bytes]]:

@@ -102,12 +102,16 @@ class Evaluation:
     @cached_property
     def suite_notes(self) -> list[str]:
         """Warnings that the suite may not be the one that was meant."""
+        return [*self.regrading_notes, *self.forbidden_notes]
+
+    @cached_property
+    def regrading_notes(self) -> list[str]:
+        """A warning if runs were graded by another suite than the one stored with them."""
         if not (regraded := self.table.value("count(*) FILTER (regraded)")):
-            return self.forbidden_notes
+            return []
         return [
             f"{pluralize(regraded, 'run')} got another suite than the one that `spangate run` "
-            "stored, so verdicts may differ from then. Leave --suite out to grade by that one.",
-            *self.forbidden_notes,
+            "stored, so verdicts may differ from then. Leave --suite out to grade by that one."
         ]
 
     @cached_property
