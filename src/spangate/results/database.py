@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 MAX_MEMORY: Final = "256MB"  # of a database that spills to disk
-BYTES_PER_INSERT: Final = 2**21
+BYTES_PER_INSERT: Final = 2**22
 ROWS_PER_FETCH: Final = 2048
 
 _SCALAR_TYPES: Final = {
