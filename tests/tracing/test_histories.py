@@ -194,7 +194,7 @@ CHAT = """
 @pytest.mark.parametrize("in_a_trial", [False, True])
 def test_histories_outlive_a_fork_and_a_kill(script, store, tmp_path, in_a_trial):
     shared = tmp_path / "spans"
-    shared.write_bytes(records.HEADER)
+    shared.write_bytes(journal_format.HEADER)
     trial = {"SPANGATE_TRIAL_FILE": str(shared)} if in_a_trial else {}
     script(CHAT, SPANGATE_STORE=str(store.folder), **trial)
     spans = journal_format.read_journal(shared)[0] if in_a_trial else store.all()
