@@ -15,9 +15,8 @@ import numpy as np
 from benchmarks.harness import print_table
 from spangate.gating.adaptive import OPENING_ROUNDS, AdaptiveGate
 from spangate.gating.statistics import CasePair, compute_statistics
-from spangate.gating.thresholds import GatePolicy
+from spangate.gating.thresholds import GatePolicy, apply_thresholds
 from spangate.gating.trials import Trial
-from spangate.gating.verdict import apply_thresholds
 
 SOLID, DEAD, FLAKY = range(3)
 RANGES = np.array([(0.95, 1), (0, 0.05), (0.2, 0.9)])

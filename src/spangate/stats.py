@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
 from math import comb, exp, lgamma, sqrt
-from typing import TypeVar
-
-Outcome = TypeVar("Outcome", bound=Hashable)
 
 Z_95 = 1.96
 
@@ -63,12 +59,3 @@ def t_quantile(p: float, df: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(df, p))
-
-
-def outcome_shares(cases: Collection[Sequence[Outcome]]) -> dict[Outcome, float]:
-    """Return each outcome's share of the trials, giving every case the same weight."""
-    found: dict[Outcome, float] = {}
-    for trials in cases:
-        for outcome in trials:
-            found[outcome] = found.get(outcome, 0) + 1 / (len(trials) * len(cases))
-    return found
