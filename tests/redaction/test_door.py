@@ -131,7 +131,7 @@ def test_a_payload_that_cannot_be_redacted_is_dropped(monkeypatch, caplog):
     def fail(*_):
         raise ZeroDivisionError("ada@example.com")
 
-    monkeypatch.setattr("spangate.redaction.scanner.SecretScanner.replace", fail)
+    monkeypatch.setattr("spangate.redaction.scanner.SecretScanner.replace_secrets", fail)
     raw = span(input_json='"ada@example.com"', output_json="1", error_message="ada@example.com")
     with caplog.at_level(logging.WARNING, "spangate"):
         passed = Redactor(key="one").span(raw)

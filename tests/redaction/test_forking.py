@@ -6,15 +6,16 @@ import pytest
 
 SCRIPT = """
 import os, sys, threading
-from spangate.redaction.scanner import SecretScanner
+from spangate.redaction.prefilter import Prefilter
 
-finder = Finder([], [], frozenset())
-finder.scan(b"")
-compiled = finder._scan_by_group
+prefilter = Prefilter([], [])
+prefilter.match(b"")
+compiled = prefilter._group_sets
 if sys.argv[1] == "True":
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 if os.fork() == 0:
-    print(finder._scan_by_group is not compiled, bool(finder.scan(b"ada@example.com")), flush=True)
+    still_matches = bool(prefilter.match(b"ada@example.com"))
+    print(prefilter._group_sets is not compiled, still_matches, flush=True)
     os._exit(0)
 os.wait()
 """

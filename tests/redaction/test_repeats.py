@@ -84,9 +84,9 @@ def test_what_is_known_of_a_run_settles_however_many_secrets_it_has(redactor):
     table = "name,password\n" + "".join(f"bob,Fake{n}xQ2m!\n" for n in range(3000))
     redactor.span(span := step(returned=table))
     assert "xQ2m" not in span.output
-    known = redactor.known_secrets(span)
+    known = redactor.get_known_secrets(span)
     redactor.span(step(returned=table))
-    assert redactor.known_secrets(span) == known
+    assert redactor.get_known_secrets(span) == known
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from spangate.errors import InputError
 from spangate.redaction import get_default_redactor
 from spangate.settings import load_project_settings
 
-PRINT_KEY = "from spangate.redaction import get_redaction_key; print(shared_key())"
+PRINT_KEY = "from spangate.redaction import get_redaction_key; print(get_redaction_key())"
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="moves the home folder")
 
 

@@ -1,4 +1,4 @@
-"""The key behind pseudonyms and digests."""
+"""The redaction key, and the keyed hash behind pseudonyms and digests."""
 
 from __future__ import annotations
 
@@ -9,27 +9,61 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeAlias
 
 import msgspec
 
+from spangate.jsonutil import canonical_json
+
+KeyedHash: TypeAlias = Callable[[bytes], str]
+
 
 def get_redaction_key() -> str:
-    """The key in use; hand it to other processes as SPANGATE_KEY."""
-    return os.environ.get("SPANGATE_KEY", "").strip() or _users_key()
+    """Return the key in use. Pass it to other processes as `SPANGATE_KEY`."""
+    return os.environ.get("SPANGATE_KEY", "").strip() or _load_saved_key()
+
+
+def make_keyed_hash(key: str) -> KeyedHash:
+    """Return a function that hashes bytes under this key, to 16 hex digits."""
+    # The key as a prefix is enough: a hash that is cut this short cannot be extended.
+    copy_keyed_state = sha256(sha256(key.encode(errors="backslashreplace")).digest()).copy
+
+    def keyed_hash(data: bytes) -> str:
+        state = copy_keyed_state()
+        state.update(data)
+        return state.hexdigest()[:16]
+
+    return keyed_hash
+
+
+def canonicalize(json_text: str) -> bytes:
+    """Return the bytes to hash for JSON text: the same for any key order, spacing or `2.0`."""
+    try:
+        return canonical_json(_parse_with_whole_floats_as_ints(json_text))
+    except (ValueError, RecursionError):
+        return json_text.encode(errors="replace")
+
+
+def _parse_float(text: str) -> float | int:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_parse_with_whole_floats_as_ints: Final = msgspec.json.Decoder(float_hook=_parse_float).decode
 
 
 @cache
-def _users_key() -> str:
+def _load_saved_key() -> str:
+    """Return the key in the user's config folder, which the first call creates."""
     from platformdirs import user_config_path
 
-    fresh = os.urandom(32).hex()
+    new_key = os.urandom(32).hex()
     try:
         file = user_config_path("spangate", appauthor=False) / "key"
         if not file.exists():
-            _publish(file, fresh)
-        if saved := file.read_text(encoding="utf-8-sig").strip():
-            return saved
+            _create_key_file(file, new_key)
+        if saved_key := file.read_text(encoding="utf-8-sig").strip():
+            return saved_key
         problem = f"{file} is empty"
     except (OSError, RuntimeError, UnicodeError) as error:  # RuntimeError: there is no home
         problem = str(error)
@@ -38,11 +72,11 @@ def _users_key() -> str:
         "Set SPANGATE_KEY to keep them stable.",
         problem,
     )
-    return os.environ.setdefault("SPANGATE_KEY", fresh) or fresh
+    return os.environ.setdefault("SPANGATE_KEY", new_key) or new_key
 
 
-def _publish(file: Path, key: str) -> None:
-    """Link a finished draft into place: of racing processes one wins, and none reads half a key."""
+def _create_key_file(file: Path, key: str) -> None:
+    """Link a finished file into place: of racing processes one wins, and none reads half a key."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = file.with_name(f"key.{os.urandom(8).hex()}")
     try:
@@ -54,32 +88,4 @@ def _publish(file: Path, key: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-# MERGED Keyed hashes, and the one spelling of a JSON value that they are taken over.
-
-
-def _number(text: str) -> float | int:
-    number = float(text)
-    return int(number) if number.is_integer() else number
-
-
-_parse_numbers: Final = msgspec.json.Decoder(float_hook=_number).decode
-_dump_sorted: Final = msgspec.json.Encoder(order="sorted").encode
-
-
-def make_keyed_hash(key: str) -> Callable[[bytes], str]:
-    # A prefixed key is enough: a hash cut this short cannot be extended.
-    keyed = sha256(sha256(key.encode(errors="backslashreplace")).digest()).copy
-
-    def sign(data: bytes) -> str:
-        state = keyed()
-        state.update(data)
-        return state.hexdigest()[:16]
-
-    return sign
-
-
-def canonical(json_text: str) -> bytes:
-    try:
-        return _dump_sorted(_parse_numbers(json_text))
-    except (ValueError, RecursionError):
-        return json_text.encode(errors="replace")
+canonical = canonicalize  # TEMP

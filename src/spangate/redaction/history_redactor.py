@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import itemgetter, not_
-from typing import Any, Final
+from typing import Final, TypeAlias
 
 from spangate.message_history import (
     History,
@@ -14,115 +14,132 @@ from spangate.message_history import (
     join_json_array,
     split_json_array,
 )
-from spangate.redaction.known_secrets import echoed_in
+from spangate.redaction.hashing import KeyedHash
+from spangate.redaction.known_secrets import may_contain_secret
 from spangate.trajectory import Span
 
-MAX_REMEMBERED_BYTES: Final = 64 * 2**20
-_MAX_BATCH_CHARACTERS: Final = 2**20  # well under the size at which a payload is cut
-_MAX_CONTEXT: Final = 32  # earlier messages that are redacted along with a new one
-_ENTRY_BYTES: Final = 200
-_NONE: Final[frozenset[str]] = frozenset()
+MAX_CACHED_BYTES: Final = 64 * 2**20
+_BYTES_PER_ENTRY: Final = 200
+_MAX_BATCH_CHARS: Final = 2**20  # well under the size at which a payload is cut
+_MAX_CONTEXT_MESSAGES: Final = 32  # earlier ones that are redacted along with a new one
 
-# A message is known by the one before it too, which may have asked for a secret.
-_Key = tuple[str, str]
-_Redacted = tuple[str, str]  # its text and digest
+_SecretSet: TypeAlias = frozenset[str]
+_NO_SECRETS: Final[_SecretSet] = frozenset()
+# The key is the message before, which may have asked for a secret, and the message itself.
+_Cache: TypeAlias = dict[tuple[str, str], "_Redacted"]
+_Redacted: TypeAlias = tuple[str, str]  # a message's text and digest
 
 
 class HistoryRedactor:
-    """Takes a model call with a long input, and leaves its messages in `history`, redacted.
+    """Redacts a model call with a long input, and moves its messages to `Span.history`.
 
-    A redacted message is remembered with the secrets that its run knew. So one that turns up late
-    goes from the whole history too, and no run misses a secret because another found it first.
-    `known_secrets` gives a pair: those of the environment, and the set of those of a span's run.
+    A redacted message is cached under the secrets that its run knew at the time. So a secret that
+    turns up late is removed from the whole history too, and no run misses a secret because
+    another run found it first.
+
+    Args:
+        redact_span: Redacts a span whose input is plain text, in place.
+        get_known_secrets: Returns the environment's secrets, and those of a span's run.
+        keyed_hash: Makes digests.
     """
 
     def __init__(
         self,
-        redact: Callable[[Span], Span],
-        known_secrets: Callable[[Span], Any],
-        sign: Callable[[bytes], str],
+        redact_span: Callable[[Span], Span],
+        get_known_secrets: Callable[[Span], tuple[_SecretSet, _SecretSet]],
+        keyed_hash: KeyedHash,
     ) -> None:
-        self._redact, self._known_secrets, self._sign = redact, known_secrets, sign
-        self._forget()
+        self._redact_span = redact_span
+        self._get_known_secrets = get_known_secrets
+        self._hash = keyed_hash
+        self._clear()
 
-    def span(self, span: Span) -> Span:
-        """Redact a model call in place. An input that is no list of messages stays text."""
+    def redact(self, span: Span) -> Span:
+        """Redact a model call in place. An input that is not a list of messages stays text."""
         raw = span.history.messages() if span.history else split_json_array(span.input_json or "")
         if not raw:
-            return self._redact(span)
+            return self._redact_span(span)
         span.history = span.input_json = None
-        redacted = self._redact_with(span, raw)
-        if not redacted:  # redaction could not keep them apart, as when it has to cut one
+        redacted = self._redact_messages(span, raw)
+        if redacted is None:
             span.input_json = join_json_array(raw)
-            return self._redact(span)
+            return self._redact_span(span)
         span.history = History.of(list(map(itemgetter(0), redacted)))
         digests = "".join(map(itemgetter(1), redacted))
-        span.input_digest = span.input_digest or self._sign(digests.encode())
+        span.input_digest = span.input_digest or self._hash(digests.encode())
         return span
 
-    def _forget(self) -> None:
-        self._remembered: dict[Hashable, dict[_Key, _Redacted]] = {}  # by the secrets known
-        self._applied: dict[str, frozenset[str]] = {}  # by run, those at its last call
-        self._room = MAX_REMEMBERED_BYTES
+    def _clear(self) -> None:
+        self._caches: dict[tuple[_SecretSet, _SecretSet], _Cache] = {}  # by the secrets known
+        self._secrets_at_last_call: dict[str, _SecretSet] = {}  # by run
+        self._cache_room = MAX_CACHED_BYTES
 
-    def _redact_with(self, span: Span, raw: list[str]) -> list[_Redacted]:
-        """Redacts the rest of the span too, and returns the messages; nothing if it cannot."""
-        if self._room < 0:
-            self._forget()
-        run, before = span.run_id or span.trace_id, ["", *raw]
-        environment, secrets = self._known_secrets(span)
-        applied = self._applied.get(run, _NONE)
+    def _redact_messages(self, span: Span, raw: list[str]) -> list[_Redacted] | None:
+        """Return the redacted messages, and redact the rest of the span on the way.
+
+        Return None if they cannot be kept apart, as when one has to be cut.
+        """
+        if self._cache_room < 0:
+            self._clear()
+        run, previous = span.run_id or span.trace_id, ["", *raw]
+        environment, secrets = self._get_known_secrets(span)
+        applied = self._secrets_at_last_call.get(run, _NO_SECRETS)
         if not applied <= secrets:  # the run has forgotten some, and must find them again
-            applied = _NONE
-        remembered = self._remembered.setdefault((environment, applied), {})
-        found = list(map(remembered.get, zip(before, raw, strict=False)))
-        new = self._fill(found, raw, span)
-        secrets = self._known_secrets(span)[1]
-        if new is not None and secrets != applied:
-            _forget_echoes(found, secrets - applied)
-            new = None if self._fill(found, raw, span) is None else range(len(raw))
-            remembered = self._remembered.setdefault((environment, secrets), {})
-            self._applied[run] = secrets
-        if new is None:
-            return []
-        redacted = list(filter(None, found))
-        harmless = self._remembered.setdefault((environment, _NONE), {})
-        for position in new:
-            key = before[position], raw[position]
-            remembered[key] = redacted[position]
-            if redacted[position][0] == raw[position]:
-                harmless[key] = redacted[position]
-        self._room -= _ENTRY_BYTES * len(new)
+            applied = _NO_SECRETS
+        cache = self._caches.setdefault((environment, applied), {})
+        results = list(map(cache.get, zip(previous, raw, strict=False)))
+        uncached = self._fill_missing(results, raw, span)
+        if uncached is None:
+            return None
+
+        _, secrets = self._get_known_secrets(span)
+        if secrets != applied:
+            _discard_stale(results, secrets - applied)
+            self._secrets_at_last_call[run] = secrets
+            if self._fill_missing(results, raw, span) is None:
+                return None
+            cache = self._caches.setdefault((environment, secrets), {})
+            uncached = range(len(raw))
+
+        redacted = list(filter(None, results))
+        shared_cache = self._caches.setdefault((environment, _NO_SECRETS), {})
+        for index in uncached:
+            key = previous[index], raw[index]
+            cache[key] = redacted[index]
+            if redacted[index][0] == raw[index]:  # it is harmless, so any run may use it
+                shared_cache[key] = redacted[index]
+        self._cache_room -= _BYTES_PER_ENTRY * len(uncached)
         return redacted
 
-    def _fill(
-        self, found: list[_Redacted | None], raw: list[str], span: Span
+    def _fill_missing(
+        self, results: list[_Redacted | None], raw: list[str], span: Span
     ) -> Sequence[int] | None:
-        """Redacts the messages that `found` lacks, and gives their positions; None if it fails."""
-        missing = list(compress(count(), map(not_, found)))
-        for batch in list(_batches(raw, missing)) or [[]]:
-            texts = self._batch([raw[position] for position in batch], span)
+        """Redact the messages that `results` lacks. Return their indexes, or None on failure."""
+        missing = list(compress(count(), map(not_, results)))
+        # With nothing missing, an empty batch still redacts the rest of the span.
+        for batch in list(_iter_batches(raw, missing)) or [[]]:
+            texts = self._redact_batch([raw[index] for index in batch], span)
             if len(texts) != len(batch):
                 return None
-            for position, text in zip(batch, texts, strict=True):
-                if found[position] is None:
-                    text = raw[position] if text == raw[position] else text  # one copy
-                    found[position] = text, self._sign(text.encode())
-                    self._room -= len(text)
+            for index, text in zip(batch, texts, strict=True):
+                if results[index] is None:
+                    text = raw[index] if text == raw[index] else text  # keep one copy in memory
+                    results[index] = text, self._hash(text.encode())
+                    self._cache_room -= len(text)
         return missing
 
-    def _batch(self, messages: list[str], span: Span) -> list[str]:
-        """Redacts the span as if these messages were all of its input."""
-        text, cut, digest = join_json_array(messages), span.input_cut, span.input_digest
+    def _redact_batch(self, messages: list[str], span: Span) -> list[str]:
+        """Redact the span as if these messages were its whole input, and return them."""
+        text, was_cut, digest = join_json_array(messages), span.input_cut, span.input_digest
         span.input_json, span.input_cut, span.input_digest = text, False, "unused"
-        self._redact(span)
+        self._redact_span(span)
         redacted = None if span.input_cut else span.input_json
-        span.input_json, span.input_cut, span.input_digest = None, cut, digest
+        span.input_json, span.input_cut, span.input_digest = None, was_cut, digest
         return messages if redacted == text else split_json_array(redacted or "")
 
 
-def messages_of(spans: Iterable[Span]) -> list[str]:
-    """Return the messages in the histories of spans, as JSON texts, each once."""
+def list_history_messages(spans: Iterable[Span]) -> list[str]:
+    """Return the distinct messages in the histories of these spans, as JSON texts."""
     messages: dict[str, None] = {}
     for span in spans:
         if span.history is not None:
@@ -130,40 +147,44 @@ def messages_of(spans: Iterable[Span]) -> list[str]:
     return list(messages)
 
 
-def change_messages(spans: Sequence[Span], change: Callable[[str], str]) -> None:
-    """Change the JSON text of each message in the histories of spans, calling once for each."""
-    changed = {old: new for old in messages_of(spans) if (new := change(old)) != old}
+def edit_history_messages(spans: Sequence[Span], edit: Callable[[str], str]) -> None:
+    """Replace each message in the histories of these spans, calling `edit` once per message."""
+    edited = {old: new for old in list_history_messages(spans) if (new := edit(old)) != old}
+    if not edited:
+        return
     pool = MessagePool()
-    for span in spans if changed else ():
+    for span in spans:
         if span.history is not None:
             messages = span.history.messages()
-            span.history = pool.share(list(map(changed.get, messages, messages)))
+            span.history = pool.share(list(map(edited.get, messages, messages)))
 
 
-def _forget_echoes(found: list[_Redacted | None], secrets: frozenset[str]) -> None:
-    texts = [redacted[0] if redacted else "" for redacted in found]
-    if echoed := echoed_in("".join(texts), dict.fromkeys(secrets, "")):
-        for position, text in enumerate(texts):
-            if echoed_in(text, echoed):
-                found[position] = None
+def _discard_stale(results: list[_Redacted | None], new_secrets: _SecretSet) -> None:
+    """Set to None the messages that may hold a secret that was unknown when they were redacted."""
+    texts = [result[0] if result else "" for result in results]
+    everything = "".join(texts)
+    for secret in new_secrets:
+        if may_contain_secret(everything, secret):
+            for index, text in enumerate(texts):
+                if may_contain_secret(text, secret):
+                    results[index] = None
 
 
-def _batches(raw: list[str], missing: list[int]) -> Iterator[list[int]]:
-    """The positions of the new messages, each after the rest of its turn."""
+def _iter_batches(raw: list[str], missing: list[int]) -> Iterator[list[int]]:
+    """Yield batches of the missing indexes, each with the earlier messages of its turn."""
     batch: list[int] = []
     size, last = 0, -1
-    for position in missing:
-        start = position
-        while start > max(last + 1, position - _MAX_CONTEXT) and not is_assistant_message(
-            raw[start]
-        ):
+    for index in missing:
+        start, earliest = index, max(last + 1, index - _MAX_CONTEXT_MESSAGES)
+        while start > earliest and not is_assistant_message(raw[start]):
             start -= 1
-        added = sum(map(len, raw[start : position + 1]))
-        most = _MAX_BATCH_CHARACTERS * (1 if is_assistant_message(raw[start]) else 3)
-        if batch and size + added > most:
+        added = sum(map(len, raw[start : index + 1]))
+        # A batch should end between turns, so it may grow larger to finish one.
+        max_size = _MAX_BATCH_CHARS * (1 if is_assistant_message(raw[start]) else 3)
+        if batch and size + added > max_size:
             yield batch
             batch, size = [], 0
-        batch += range(start, position + 1)
-        size, last = size + added, position
+        batch += range(start, index + 1)
+        size, last = size + added, index
     if batch:
         yield batch

@@ -1,10 +1,11 @@
-"""The door that every span passes before it is stored, sent or shown."""
+"""The `Redactor`, which every span passes through before it is stored, sent or shown."""
 
 from __future__ import annotations
 
+import json
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
 from operator import attrgetter
@@ -13,55 +14,76 @@ from typing import Final
 
 from spangate.jsonutil import Json, dump, iter_scalars
 from spangate.message_history import MAX_PLAIN_CHARS
-from spangate.redaction import known_secrets as echoes
-from spangate.redaction.detectors.by_name.json_fields import asked_for, if_no_word
-from spangate.redaction.detectors.by_name.sensitive_names import Sensitivity, classify_name
-from spangate.redaction.detectors.environment import environment_secrets
-from spangate.redaction.hashing import canonical, get_redaction_key, make_keyed_hash
-from spangate.redaction.history_redactor import HistoryRedactor, change_messages, messages_of
-from spangate.redaction.known_secrets import Secrets, without_echoes
+from spangate.redaction.detectors.by_name.json_fields import classify_tool_result
+from spangate.redaction.detectors.by_name.sensitive_names import classify_name
+from spangate.redaction.detectors.by_name.sensitivity import Sensitivity
+from spangate.redaction.detectors.environment import make_exact_detector, read_environment_secrets
+from spangate.redaction.detectors.user_patterns import make_user_detector
+from spangate.redaction.hashing import canonicalize, get_redaction_key, make_keyed_hash
+from spangate.redaction.history_redactor import (
+    HistoryRedactor,
+    edit_history_messages,
+    list_history_messages,
+)
+from spangate.redaction.known_secrets import (
+    SECRET_PREFIX,
+    KnownSecrets,
+    SecretsByRun,
+    collect_secrets,
+    keep_last,
+    may_contain_secret,
+    recover_secrets,
+    replace_known_secrets,
+    select_distinctive,
+)
 from spangate.redaction.markers import DROPPED, PSEUDONYM
-from spangate.redaction.scanner import SecretScanner, users_shape
+from spangate.redaction.prefilter import Prefilter
+from spangate.redaction.scanner import SecretScanner
 from spangate.redaction.serialization import replace_surrogates, to_jsonable
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS, truncate_json, truncate_text
 from spangate.redaction.value_redactor import ValueRedactor
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
-_LINKS: Final = ("trace_id", "span_id", "parent_id")
-_IDS: Final = (*_LINKS, "run_id", "process")
-_DOCUMENTS: Final = tuple(field for field in Span.__annotations__ if field.endswith("_json"))
-_APART: Final = ("case_id",)
-_MESSAGES: Final = ("error_message", "guard_message", "resource")  # texts that may quote a payload
-_OURS: Final = ("dialect", "input_digest", "output_digest", "thread_digest", "key_id")
-# Whatever is left, so that a new field of `Span` is redacted without anyone thinking of it.
-_TEXTS: Final = tuple(
+MAX_CACHED_SCHEMAS: Final = 1024
+MAX_ARGUMENT_SECRETS: Final = 32
+MAX_ANSWER_CHARS: Final = 65_536  # of a result that may be nothing but a secret
+MAX_ENVIRONMENT_AGE_S: Final = 1.0
+
+# The fields of `Span`, by how they are redacted.
+_TYPES: Final = Span.__annotations__
+_ID_FIELDS: Final = ("trace_id", "span_id", "parent_id", "run_id", "process")
+_OWN_FIELDS: Final = ("dialect", "input_digest", "output_digest", "thread_digest", "key_id")
+_JSON_FIELDS: Final = tuple(field for field in _TYPES if field.endswith("_json"))
+_LIST_FIELDS: Final = tuple(field for field in _TYPES if _TYPES[field] == "tuple[str, ...]")
+# All other strings, so that a new field is redacted without anyone having to think of it.
+_TEXT_FIELDS: Final = tuple(
     field
-    for field, annotation in Span.__annotations__.items()
-    if annotation in ("str", "str | None") and field not in (*_IDS, *_DOCUMENTS, *_APART, *_OURS)
+    for field in _TYPES
+    if _TYPES[field] in ("str", "str | None")
+    and field not in (*_ID_FIELDS, *_OWN_FIELDS, *_JSON_FIELDS, "case_id")
 )
-_LISTS: Final = tuple(
-    field for field, annotation in Span.__annotations__.items() if annotation == "tuple[str, ...]"
+_QUOTING_FIELDS: Final = ("error_message", "guard_message", "resource")  # may quote a payload
+
+_SHORT_FIELDS: Final = ("run_id", "process", *_TEXT_FIELDS, "case_id")
+_get_short_texts: Final = attrgetter(*_SHORT_FIELDS)
+# A tool's schema is the same in every call, so it is checked apart, and only once.
+_get_all_texts: Final = attrgetter(
+    *_SHORT_FIELDS, *(field for field in _JSON_FIELDS if field != "schema_json")
 )
-_SHORT: Final = (*_IDS[len(_LINKS) :], *_TEXTS, *_APART)
-_NO_LISTS: Final = ((),) * len(_LISTS)
-_from_hex: Final = bytes.fromhex
-_all_lists: Final = attrgetter(*_LISTS)
-_all_documents: Final = attrgetter(*_DOCUMENTS, *_MESSAGES)
-_all_short: Final = attrgetter(*_SHORT)
-_all_text: Final = attrgetter(*_SHORT, *(field for field in _DOCUMENTS if field != "schema_json"))
+_get_lists: Final = attrgetter(*_LIST_FIELDS)
+_NO_LISTS: Final = ((),) * len(_LIST_FIELDS)
+_get_payloads: Final = attrgetter(*_JSON_FIELDS, *_QUOTING_FIELDS)
 _HEX_ID: Final = lazy_regex(r"[0-9a-f]{16}|[0-9a-f]{32}")
-_ENVIRONMENT_AGE_S: Final = 1.0
-MAX_SCHEMAS: Final = 1024
-MAX_ARGUMENTS: Final = 32
-MAX_ANSWER: Final = 65_536  # characters of a result that may be all one secret
 
 
 class Redactor:
-    """Swaps secrets for keyed pseudonyms. No method raises: what cannot be redacted is dropped.
+    """Replaces secrets with keyed pseudonyms. No method raises: what fails is dropped instead.
 
-    `patterns` maps a name to an RE2 pattern of further secrets. The values of the JSON fields
-    named in `exempt` are left as they are.
+    Args:
+        key: The key of the pseudonyms and digests. By default, the user's own.
+        patterns: RE2 patterns of further secrets, by the name that their pseudonyms get.
+        exempt: The names of JSON fields whose values are left as they are.
     """
 
     def __init__(
@@ -71,62 +93,63 @@ class Redactor:
         patterns: Mapping[str, str] | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
-        self._sign = make_keyed_hash(key or get_redaction_key())
-        self.key_id = self._sign(b"key id")[:8]
-        self._shapes = [users_shape(name, pattern) for name, pattern in (patterns or {}).items()]
+        self._hash = make_keyed_hash(key or get_redaction_key())
+        self.key_id = self._hash(b"key id")[:8]
+        self._user_detectors = [make_user_detector(*each) for each in (patterns or {}).items()]
         self._exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
-        self._arguments: dict[str, str] = {}  # secrets of recent calls, for errors that quote them
-        self._runs = echoes.RunSecrets()  # those that can be told from any word
-        self._exact = environment_secrets()
-        self._scrubber = self._new_scrubber()
-        self._histories = HistoryRedactor(self._span, self.known_secrets, self._sign)
-        self._variables, self._fresh_until = len(os.environ), monotonic() + _ENVIRONMENT_AGE_S
+        self._run_secrets = SecretsByRun()
+        self._argument_secrets: dict[str, str] = {}  # of recent calls, for errors that quote them
+        self._histories = HistoryRedactor(self._redact_span, self.get_known_secrets, self._hash)
+        self._variable_count = len(os.environ)
+        self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
+        self._use_environment_secrets(read_environment_secrets())
 
     def text(self, text: str) -> str:
         """Return a text with pseudonyms for its secrets."""
         try:
-            redacted = self._current().text(text)
-            if redacted != text and (secrets := self._repeatable(redacted)):
-                redacted = without_echoes(redacted, secrets)
+            redacted = self._get_value_redactor().redact_text(text)
+            if redacted != text and (secrets := self._collect_distinctive(redacted)):
+                return str(replace_known_secrets(redacted, secrets))
             return redacted
         except Exception as error:
-            return _dropped(type(error).__name__)
+            return _drop(error)
 
     def value(self, value: Json) -> Json:
         """Return a JSON value with pseudonyms for its secrets."""
         try:
-            redacted = self._current().value(value)
-            if redacted != value and (secrets := self._repeatable(dump(redacted))):
-                redacted = without_echoes(redacted, secrets, self._exempt)
+            redacted = self._get_value_redactor().redact_value(value)
+            if redacted != value and (secrets := self._collect_distinctive(dump(redacted))):
+                return replace_known_secrets(redacted, secrets, self._exempt)
             return redacted
         except Exception as error:
-            return _dropped(type(error).__name__)
+            return _drop(error)
 
     def json(self, json_text: str) -> str:
-        """Text with nothing to redact comes back as it is; anything else as valid JSON."""
-        redacted = self._json(json_text)
+        """Return JSON text as it is if it holds no secret, or else redacted, as valid JSON."""
+        redacted = self._redact_json(json_text)
         if redacted == json_text:
             return json_text
-        return self._json_without(redacted, self._repeatable(redacted))
+        return self._replace_in_json(redacted, self._collect_distinctive(redacted))
 
     def case_id(self, case_id: str) -> str:
-        """As `text`, but with no key, so that cases pair across machines."""
+        """Return a redacted case id. Its pseudonyms use no key, so cases pair across machines."""
         try:
-            return self._keyless.text(case_id)
+            return self._keyless_redactor.redact_text(case_id)
         except Exception as error:
-            return _dropped(type(error).__name__)
+            return _drop(error)
 
     def digest(self, json_text: str) -> str:
-        """Equal for equal JSON values, whatever their key order, spacing or number spelling."""
-        return self._sign(canonical(json_text))
+        """Return the keyed hash of a JSON value, whatever its key order, spacing or number form."""
+        return self._hash(canonicalize(json_text))
 
     def span(self, span: Span) -> Span:
-        """Redact every text of a span in place, cap its payloads and set their digests."""
-        is_long_call = span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARS
-        return self._histories.span(span) if is_long_call or span.history else self._span(span)
+        """Redact a span in place, set its payloads' digests, cap their size, and return it."""
+        if span.history or (span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARS):
+            return self._histories.redact(span)
+        return self._redact_span(span)
 
     def spans(self, spans: list[Span]) -> list[Span]:
-        """Redact spans in place. What any shows to be a secret goes from the earlier ones too."""
+        """Redact spans in place, and return them. A secret in one is removed from the others."""
         for span in spans:
             self.span(span)
         if len(spans) > 1:
@@ -134,231 +157,252 @@ class Redactor:
         return spans
 
     def redact_repeats(self, spans: Sequence[Span]) -> None:
-        """Take each secret that redacted spans found out of all the spans of its run, in place.
+        """Remove each secret that was found in redacted spans from all of its run, in place.
 
-        A span is redacted knowing only those before it. This goes back over the earlier ones.
+        A span is redacted knowing only the spans before it. This goes back over the earlier ones.
         """
-        if not self._runs.by_id and not any("<secret:" in text for text in _texts_of(spans)):
+        if not self._run_secrets.by_id and not _select_with_pseudonyms(_list_payloads(spans)):
             return
-        run_of = {span.trace_id: span.run_id for span in spans if span.run_id}
+        run_by_trace = {span.trace_id: span.run_id for span in spans if span.run_id}
         runs: dict[str, list[Span]] = {}
         for span in spans:
-            run = span.run_id or run_of.get(span.trace_id, span.trace_id)
+            run = span.run_id or run_by_trace.get(span.trace_id, span.trace_id)
             runs.setdefault(run, []).append(span)
-        for members in runs.values():
-            known = self._runs.of(members[-1])
-            if secrets := known | self._recovered(members, known):
-                change_messages(members, partial(self._json_without, secrets=secrets))
-                for span in members:
-                    self._remove_late(span, secrets)
+        for run_spans in runs.values():
+            secrets = self._run_secrets.get(run_spans[-1])
+            secrets |= self._recover_secrets(run_spans, secrets)
+            if secrets:
+                edit_history_messages(run_spans, partial(self._replace_in_json, secrets=secrets))
+                for span in run_spans:
+                    self._replace_in_finished_span(span, secrets)
 
-    def known_secrets(self, span: Span) -> tuple[frozenset[str], frozenset[str]]:
-        """Return the environment's secrets, and the spellings of those of this span's run."""
-        self._current()
-        return self._exact, frozenset(self._runs.of(span))
+    def get_known_secrets(self, span: Span) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the environment's secrets, and the spellings of those of a span's run."""
+        self._get_value_redactor()
+        return self._environment_secrets, frozenset(self._run_secrets.get(span))
 
-    def _span(self, span: Span) -> Span:
-        suspect = self._may_hold_secrets(_all_text(span), span)
-        if span.schema_json not in self._clean_schemas:  # a tool's is the same in every call
-            suspect |= not self._is_clean_schema(span.schema_json or "")
-        if suspect:
-            self._redact(span)
-        if self._arguments and span.error_message:
-            self._remove_echoes(span, self._arguments, ("attributes_json",))
-        if self._runs.by_id and (secrets := self._runs.of(span)):
-            self._remove_echoes(span, secrets, _DOCUMENTS)
+    # ---- One span
+
+    def _redact_span(self, span: Span) -> Span:
+        is_suspect = self._may_hold_secret(span, _get_all_texts(span))
+        if span.schema_json not in self._clean_schemas:
+            is_suspect |= not self._check_schema(span.schema_json or "")
+        if is_suspect:
+            self._redact_fields(span)
+        if self._argument_secrets and span.error_message:
+            self._replace_in_span(span, self._argument_secrets, ("attributes_json",))
+        if self._run_secrets.by_id and (secrets := self._run_secrets.get(span)):
+            self._replace_in_span(span, secrets, _JSON_FIELDS)
         self._set_digests(span)
-        if suspect:
-            _cap(span)
+        if is_suspect:  # as every long span is
+            _truncate_to_full_tier(span)
         span.key_id = span.key_id or self.key_id
         return span
 
-    def _is_clean_schema(self, schema: str) -> bool:
-        is_clean = self._json(schema) == schema
-        if is_clean and len(self._clean_schemas) < MAX_SCHEMAS:
+    def _may_hold_secret(self, span: Span, texts: tuple[str | None, ...]) -> bool:
+        """Return whether these texts of a span, its ids or its lists need a closer look."""
+        try:
+            # Ids in hex are random: they hold no secret, and would only slow the scan down.
+            if len(bytes.fromhex(span.trace_id + span.span_id + (span.parent_id or ""))) % 8:
+                return True
+            if (lists := _get_lists(span)) != _NO_LISTS:
+                texts = sum(lists, texts)
+            joined = "\n".join(filter(None, texts)).encode()
+            return self._get_value_redactor().scanner.prefilter.may_span_hold_secret(joined)
+        except Exception:  # field by field, only the one at fault is dropped
+            return True
+
+    def _check_schema(self, schema: str) -> bool:
+        """Return whether a tool's schema is clean, and remember it if so."""
+        is_clean = self._redact_json(schema) == schema
+        if is_clean and len(self._clean_schemas) < MAX_CACHED_SCHEMAS:
             self._clean_schemas.add(schema)
         return is_clean
 
-    def _json(self, json_text: str) -> str:
-        try:
-            scrubber = self._current()
-            try:
-                return scrubber.json(json_text)
-            except (ValueError, RecursionError):
-                return dump(scrubber.value(_lenient_parse(json_text)))
-        except Exception as error:
-            return dump(_dropped(type(error).__name__))
-
-    def _set_digests(self, span: Span) -> None:
-        # Nobody compares a model's messages as values, and they are most of all text.
-        spell = str.encode if span.kind == "model" else canonical
-        if span.input_json is not None:
-            span.input_digest = span.input_digest or self._sign(spell(span.input_json))
-        if span.output_json is not None:
-            span.output_digest = span.output_digest or self._sign(spell(span.output_json))
-
-    def _redact(self, span: Span) -> None:
-        raw = _all_documents(span)
-        for field in _DOCUMENTS:
-            if (text := getattr(span, field)) and (
-                field != "schema_json" or text not in self._clean_schemas
-            ):
-                setattr(span, field, self._json(text))
-        if span.kind == "tool":
-            self._redact_what_was_asked(span)
-        _forget_dropped(span)
-        if self._may_hold_secrets(_all_short(span), span):
-            self._redact_fields(span)
-        changed = [new for old, new in zip(raw, _all_documents(span), strict=True) if new != old]
-        if changed:
-            self._learn(span, changed)
-
-    def _redact_what_was_asked(self, span: Span) -> None:
-        """The result of `get_secret()`, and the value given to `set_password()`."""
-        if span.ok is not False and (verdict := asked_for(span.name, span.input_json or "")):
-            span.output_json = self._answer(span.output_json, verdict)
-        if verdict := classify_name(span.name):
-            span.input_json = self._answer(span.input_json, if_no_word(verdict))
-
-    def _answer(self, json_text: str | None, verdict: Sensitivity) -> str | None:
-        if not json_text or len(json_text) > MAX_ANSWER:
-            return json_text
-        try:
-            value = _lenient_parse(json_text)
-            redacted = self._scrubber.answer(value, verdict)
-            return json_text if redacted == value else dump(redacted)
-        except Exception as error:
-            return dump(_dropped(type(error).__name__))
-
-    def _may_hold_secrets(self, texts: tuple[str | None, ...], span: Span) -> bool:
-        try:
-            # Ids in hex are random: they hold no secret, and would only slow the scan down.
-            if len(_from_hex(span.trace_id + span.span_id + (span.parent_id or ""))) % 8:
-                return True
-            if (lists := _all_lists(span)) != _NO_LISTS:
-                texts = sum(lists, texts)
-            joined = "\n".join(filter(None, texts)).encode()
-            return self._current().finder.is_suspect_span(joined)
-        except Exception:  # taken field by field, only what is at fault is dropped
-            return True
-
     def _redact_fields(self, span: Span) -> None:
-        for field in _TEXTS:
+        before = _get_payloads(span)
+        for field in _JSON_FIELDS:
+            text = getattr(span, field)
+            if text and not (field == "schema_json" and text in self._clean_schemas):
+                setattr(span, field, self._redact_json(text))
+        if span.kind == "tool":
+            self._redact_by_tool_name(span)
+        _clear_dropped_fields(span)
+        if self._may_hold_secret(span, _get_short_texts(span)):
+            self._redact_short_fields(span)
+        changed = [new for old, new in zip(before, _get_payloads(span), strict=True) if new != old]
+        if changed and (secrets := collect_secrets(changed, self._value_redactor)):
+            self._remember_secrets(span, secrets)
+
+    def _redact_short_fields(self, span: Span) -> None:
+        for field in _TEXT_FIELDS:
             if text := getattr(span, field):
                 setattr(span, field, self.text(text))
-        for field in _IDS:
+        for field in _ID_FIELDS:
             # One span id in some thousands is all digits, and a few of those pass for cards.
             if (text := getattr(span, field)) and not _HEX_ID.fullmatch(str(text)):
                 setattr(span, field, self.text(text))
         if span.case_id:
             span.case_id = self.case_id(span.case_id)
-        for field in _LISTS:
+        for field in _LIST_FIELDS:
             if texts := getattr(span, field):
                 setattr(span, field, tuple(map(self.text, texts)))
 
-    def _repeatable(self, redacted: str) -> Secrets:
-        return echoes.distinctive(echoes.found_in([redacted], self._scrubber))
+    def _redact_by_tool_name(self, call: Span) -> None:
+        """Redact the result of `get_secret()`, and the value given to `set_password()`."""
+        if call.ok is not False and (
+            asked := classify_tool_result(call.name, call.input_json or "")
+        ):
+            call.output_json = self._redact_answer(call.output_json, asked)
+        if given := classify_name(call.name):
+            call.input_json = self._redact_answer(call.input_json, given.as_linked())
 
-    def _learn(self, span: Span, redacted: list[str | None]) -> None:
-        secrets = echoes.found_in(redacted, self._scrubber)
-        if not secrets:
-            return
-        if span.kind != "model" and span.input_json:
-            # Even a plain word goes from the result of the call that took it, and from errors.
-            taken = {raw: shown for raw, shown in secrets.items() if shown in span.input_json}
-            self._arguments = echoes.latest(self._arguments | taken, MAX_ARGUMENTS)
-            self._remove_echoes(span, taken, ("output_json", "attributes_json"))
-        if distinctive := echoes.distinctive(secrets):
-            self._runs.add(span, distinctive)
+    def _redact_answer(self, json_text: str | None, sensitivity: Sensitivity) -> str | None:
+        if not json_text or len(json_text) > MAX_ANSWER_CHARS:
+            return json_text
+        redactor = self._value_redactor
+        return _edit_json(json_text, lambda value: redactor.redact_answer(value, sensitivity))
 
-    def _recovered(self, spans: list[Span], known: Secrets) -> dict[str, str]:
-        """The secrets of spans that another process redacted, where one is still in the clear."""
-        texts = _texts_of(spans)
-        marked = (text for text in texts if "<secret:" in text)
+    def _redact_json(self, json_text: str) -> str:
+        try:
+            redactor = self._get_value_redactor()
+            try:
+                return redactor.redact_json(json_text)
+            except (ValueError, RecursionError):
+                return dump(redactor.redact_value(_parse_leniently(json_text)))
+        except Exception as error:
+            return dump(_drop(error))
+
+    def _set_digests(self, span: Span) -> None:
+        # Nobody compares a model's messages as values, and they are most of all text.
+        encode = str.encode if span.kind == "model" else canonicalize
+        if span.input_json is not None:
+            span.input_digest = span.input_digest or self._hash(encode(span.input_json))
+        if span.output_json is not None:
+            span.output_digest = span.output_digest or self._hash(encode(span.output_json))
+
+    # ---- Secrets that recur
+
+    def _collect_distinctive(self, redacted: str) -> KnownSecrets:
+        return select_distinctive(collect_secrets([redacted], self._value_redactor))
+
+    def _remember_secrets(self, span: Span, secrets: KnownSecrets) -> None:
+        if span.kind != "model" and (arguments := span.input_json):
+            # Even a plain word is removed from this call's result, and from later errors.
+            given = {secret: shown for secret, shown in secrets.items() if shown in arguments}
+            self._argument_secrets = keep_last(self._argument_secrets | given, MAX_ARGUMENT_SECRETS)
+            self._replace_in_span(span, given, ("output_json", "attributes_json"))
+        if distinctive := select_distinctive(secrets):
+            self._run_secrets.add(span, distinctive)
+
+    def _recover_secrets(self, spans: list[Span], known: KnownSecrets) -> dict[str, str]:
+        """Return the secrets that another process redacted in some of these spans but not all."""
+        texts = _list_payloads(spans)
+        marked = _select_with_pseudonyms(texts)
         pseudonyms = {each for text in marked for each in PSEUDONYM.findall(text)}
         pseudonyms -= set(known.values())
-        if not any(each.startswith("<secret:") for each in pseudonyms):
+        if not any(each.startswith(SECRET_PREFIX) for each in pseudonyms):
             return {}
-        strings = {
-            leaf
-            for text in texts
-            for leaf in iter_scalars(_lenient_parse(text))
-            if type(leaf) is str
-        }
-        return echoes.recovered(strings, pseudonyms, self._scrubber)
+        scalars = chain.from_iterable(iter_scalars(_parse_leniently(text)) for text in texts)
+        strings = {scalar for scalar in scalars if type(scalar) is str}
+        return recover_secrets(strings, pseudonyms, self._value_redactor)
 
-    def _remove_late(self, span: Span, secrets: Secrets) -> None:
-        before = span.input_json, span.output_json
-        self._remove_echoes(span, secrets, _DOCUMENTS)
-        if span.input_json != before[0] and not span.input_cut:
+    def _replace_in_finished_span(self, span: Span, secrets: KnownSecrets) -> None:
+        """Replace known secrets in a redacted span, and update the digests that this changes."""
+        input_json, output_json = span.input_json, span.output_json
+        self._replace_in_span(span, secrets, _JSON_FIELDS)
+        if span.input_json != input_json and not span.input_cut:
             span.input_digest = None
-        if span.output_json != before[1] and not span.output_cut:
+        if span.output_json != output_json and not span.output_cut:
             span.output_digest = None
         self._set_digests(span)
 
-    def _remove_echoes(self, span: Span, secrets: Secrets, fields: Iterable[str]) -> None:
-        for field in _MESSAGES:
-            setattr(span, field, without_echoes(getattr(span, field), secrets))
+    def _replace_in_span(self, span: Span, secrets: KnownSecrets, fields: Iterable[str]) -> None:
+        """Replace known secrets in these JSON fields, and in the texts that may quote them."""
+        for field in _QUOTING_FIELDS:
+            setattr(span, field, replace_known_secrets(getattr(span, field), secrets))
         for field in fields:
             if text := getattr(span, field):
-                setattr(span, field, self._json_without(text, secrets))
+                setattr(span, field, self._replace_in_json(text, secrets))
 
-    def _json_without(self, json_text: str, secrets: Secrets) -> str:
-        try:
-            if not (echoed := echoes.echoed_in(json_text, secrets)):
-                return json_text
-            value = _lenient_parse(json_text)
-            cleaned = without_echoes(value, echoed, self._exempt)
-            return json_text if cleaned == value else dump(cleaned)
-        except Exception as error:
-            return dump(_dropped(type(error).__name__))
-
-    def _new_scrubber(self) -> ValueRedactor:
-        self._clean_schemas: set[str | None] = {None}
-        return ValueRedactor(
-            SecretScanner(self._shapes, self._exact, self._exempt), self._exempt, self._sign
+    def _replace_in_json(self, json_text: str, secrets: KnownSecrets) -> str:
+        present = {key: secrets[key] for key in secrets if may_contain_secret(json_text, key)}
+        if not present:
+            return json_text
+        return _edit_json(
+            json_text, lambda value: replace_known_secrets(value, present, self._exempt)
         )
 
+    # ---- The environment's secrets
+
+    def _get_value_redactor(self) -> ValueRedactor:
+        """Return the value redactor, after renewing it if the environment has new secrets.
+
+        Programs load their `.env` file, or rotate a token, long after the redactor was made.
+        """
+        variable_count = len(os.environ)
+        if variable_count != self._variable_count or monotonic() > self._environment_expires:
+            if new := read_environment_secrets() - self._environment_secrets:
+                self._use_environment_secrets(self._environment_secrets | new)
+            self._variable_count = variable_count
+            self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
+        return self._value_redactor
+
+    def _use_environment_secrets(self, secrets: frozenset[str]) -> None:
+        prefilter = Prefilter(self._user_detectors, map(make_exact_detector, secrets))
+        scanner = SecretScanner(prefilter, self._exempt)
+        self._clean_schemas: set[str | None] = {None}
+        self._value_redactor = ValueRedactor(scanner, self._exempt, self._hash)
+        self._environment_secrets = secrets
+
     @cached_property
-    def _keyless(self) -> ValueRedactor:
-        return ValueRedactor(self._scrubber.finder, self._exempt, make_keyed_hash(""))
-
-    def _current(self) -> ValueRedactor:
-        """Programs load their `.env` file or rotate a token long after this was made."""
-        if len(os.environ) != self._variables or monotonic() > self._fresh_until:
-            variables = len(os.environ)
-            if new := environment_secrets() - self._exact:
-                self._exact |= new
-                self._scrubber = self._new_scrubber()
-            self._variables, self._fresh_until = variables, monotonic() + _ENVIRONMENT_AGE_S
-        return self._scrubber
+    def _keyless_redactor(self) -> ValueRedactor:
+        return ValueRedactor(self._value_redactor.scanner, self._exempt, make_keyed_hash(""))
 
 
-def _texts_of(spans: Sequence[Span]) -> list[str]:
-    documents = filter(None, chain.from_iterable(map(_all_documents, spans)))
-    return [*documents, *messages_of(spans)]
+def _list_payloads(spans: Sequence[Span]) -> list[str]:
+    payloads = filter(None, chain.from_iterable(map(_get_payloads, spans)))
+    return [*payloads, *list_history_messages(spans)]
 
 
-def _lenient_parse(text: str) -> Json:
-    """What Python's own encoder writes (NaN, half an emoji) as a value; other text as a string."""
-    import json
+def _select_with_pseudonyms(texts: Iterable[str]) -> list[str]:
+    # Looking for one character is many times quicker than looking for several.
+    return [text for text in texts if "<" in text and SECRET_PREFIX in text]
 
+
+def _edit_json(json_text: str, edit: Callable[[Json], Json]) -> str:
+    """Return JSON text with `edit` applied to its value, or as it is if that changes nothing."""
+    try:
+        value = _parse_leniently(json_text)
+        edited = edit(value)
+        return json_text if edited == value else dump(edited)
+    except Exception as error:
+        return dump(_drop(error))
+
+
+def _parse_leniently(text: str) -> Json:
+    """Parse whatever Python's own encoder writes, such as NaN. Other text becomes a string."""
     try:
         return to_jsonable(json.loads(text))
     except (ValueError, RecursionError):
         return replace_surrogates(text)
 
 
-@cache
-def _dropped(cause: str) -> str:
-    """Says so once for each cause, and without the error's text, which may quote the secret."""
-    logging.getLogger("spangate").warning(
-        "Redaction failed with %s, so the text was dropped.", cause
-    )
+def _drop(error: Exception) -> str:
+    """Return the marker for a text whose redaction failed."""
+    _warn_once(type(error).__name__)  # not the error's message, which may quote the secret
     return DROPPED
 
 
-def _forget_dropped(span: Span) -> None:
+@cache
+def _warn_once(error_type: str) -> None:
+    logging.getLogger("spangate").warning(
+        "Redaction failed with %s, so the text was dropped.", error_type
+    )
+
+
+def _clear_dropped_fields(span: Span) -> None:
+    """Record a dropped payload as missing. Attributes and schemas are dropped if now strings."""
     dropped = dump(DROPPED)
     if span.input_json == dropped:
         span.input_json, span.input_cut = None, True
@@ -370,13 +414,12 @@ def _forget_dropped(span: Span) -> None:
         span.schema_json = None
 
 
-def _cap(span: Span) -> None:
+def _truncate_to_full_tier(span: Span) -> None:
     if span.input_json and len(span.input_json) > MAX_FULL_TIER_CHARS:
-        span.input_json, span.input_cut = truncate_json(span.input_json, MAX_FULL_TIER_CHARS), True
+        span.input_json = truncate_json(span.input_json, MAX_FULL_TIER_CHARS)
+        span.input_cut = True
     if span.output_json and len(span.output_json) > MAX_FULL_TIER_CHARS:
-        span.output_json, span.output_cut = (
-            truncate_json(span.output_json, MAX_FULL_TIER_CHARS),
-            True,
-        )
+        span.output_json = truncate_json(span.output_json, MAX_FULL_TIER_CHARS)
+        span.output_cut = True
     if span.error_message:
         span.error_message = truncate_text(span.error_message, MAX_FULL_TIER_CHARS)

@@ -1,322 +1,332 @@
-"""Reads the value that is bound to a telling name: assigned to it, labelled by it or under it."""
+"""Finds the value that is assigned to a sensitive name: `name = value`, `name: value`, `--name x`.
+
+Most of the work is to tell a secret from what code and prose put in the same place, such as
+`password = get_password()`.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Final
 
-from spangate.redaction.detectors.base import Range
+from spangate.redaction.detectors.base import Range, skip
 from spangate.redaction.detectors.by_name.sensitive_names import (
-    BACKUP_CODES,
-    PHRASE,
-    Sensitivity,
+    MAX_BYTES_AFTER_NAME,
+    FoundName,
     classify_name,
-    is_descriptive,
-    scheme_length,
-    words_of,
+    measure_auth_scheme,
+    split_name,
 )
 from spangate.redaction.detectors.value_heuristics import (
     COMMON_WORDS,
-    GRAMMAR,
+    GRAMMAR_WORDS,
+    is_generated_password,
     is_identifier,
+    is_non_word,
     is_ordinary,
     is_passphrase,
     is_random,
-    is_scrambled,
-    stands_out,
 )
 from spangate.text import lazy_regex
 
-MAX_AFTER: Final = 160  # bytes after a name in which a value counts as near
-MAX_BEFORE: Final = 80
-MAX_MANIFEST: Final = 16_384
-
-# Indentation, a line number, a diff's sign, a bullet or a keyword.
-_LINE_PREFIX: Final = lazy_regex(
-    rb"(?:[\w./-]*[:-]?\d+(?:[:\t-]|\xe2\x86\x92))?[\s+>*#\"'\[-]*(?:(?i:export|set|env|arg) )?"
+ESCAPED_QUOTE: Final = rb"""(?:\\{0,7}["'`])"""  # inside up to three levels of quoting
+ASSIGNMENT_OPERATOR: Final = lazy_regex(
+    rb"\]?%s?\]?\*{0,2}"
+    % ESCAPED_QUOTE  # what closes the name, such as "] or **
+    # A type and then an equals sign, as in `: Optional[str] =`, ` string =` or `[16] = "`.
+    + rb"(?:(?:(?:\??: ?| )&?(?:'[a-z]{1,8} )?'?"
+    rb"(?:[\w.]{0,12}(?i:str|string)\]?\??(?: \| None)?|\[(?:u8)?\])"
+    rb'|\[\w{0,16}\](?= = ")) ?=(?!=)'
+    # Or only an operator: `=>`, `=`, `??=`, `:=`, `<-`, `:-x`, `:`, or one of Chinese.
+    + rb"|[ \t]{0,40}(?:=>|(?:\|\||\?\??|:)?=(?!=)|<-|:-(?=\S)|:(?![:?])|%s)" % "：|是|为".encode()
+    + rb"(?:\*\*(?= ))?)"  # the end of Markdown's bold
+)
+_BEFORE_VALUE: Final = lazy_regex(
+    rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!?[a-z]{1,12} (?=\S))?"  # YAML's anchor or tag
+    # A wrapper that leaves a string as it is, as in `SecretStr("` or `String::from("`.
+    rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|\w{1,12}\.(?:of|String)|str)"
+    rb"\((?=b?[\"']))?"
+)
+_COOKIES: Final = lazy_regex(  # `sid=abc; theme=dark`
+    rb"""[\w.-]{1,64}=[^\s;"'\\<]+(?:; ?[\w.-]{1,64}=[^\s;"'\\<]*)*"""
 )
 
 
-class NameInText(NamedTuple):
-    """A telling name where it stands in a text."""
-
-    text: bytes
-    start: int
-    end: int
-    name: str
-    verdict: Sensitivity
-    before: bytes  # on its line
-
-    @property
-    def starts_line(self) -> bool:
-        """Whether the name is the first thing that its line says."""
-        return _LINE_PREFIX.fullmatch(self.before) is not None
-
-    def string(self, start: int, end: int) -> str:
-        """Return a range of the text."""
-        return self.text[start:end].decode(errors="replace")
+def find_assigned_values(found: FoundName) -> list[Range]:
+    """Return the secrets after `name =`, `name:`, `--name` or a Dockerfile's `ENV name`."""
+    if operator := ASSIGNMENT_OPERATOR.match(found.text, found.end):
+        return read_values(found, operator.end(), operator[0])
+    needs_no_operator = found.name.startswith("-") or found.before.endswith(b"ENV ")
+    if needs_no_operator and found.text.startswith(b" ", found.end):
+        return read_values(found, found.end + 1, b" ")
+    return []
 
 
-def end_of(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
-    """Return where a pattern's match at `position` ends, or `position` if there is none."""
-    match = pattern.match(text, position)
-    return match.end() if match else position
+def read_values(found: FoundName, position: int, operator: bytes) -> list[Range]:
+    """Return the secrets in the quoted or bare value that follows an operator at `position`."""
+    start = skip(_BEFORE_VALUE, found.text, position)
+    if _OPENING_QUOTE.match(found.text, start):
+        return list(iter_quoted_values(found, start))
+    if found.sensitivity.value_format:
+        return []  # `nearby_values` reads these, with or without an operator
+    start += measure_auth_scheme(found.decode(start, start + 16))
+    if found.name.lower().endswith("cookie") and (cookies := _COOKIES.match(found.text, start)):
+        return [cookies.span()]
+    value = _read_bare_value(found, start, operator, has_gap=operator == b"=" and start > position)
+    return [value] if value else []
 
 
-# ---- name = value
+# ---- Quoted values
 
-_QUOTE: Final = rb"""(?:\\{0,7}["'`])"""
-JOINT: Final = lazy_regex(
-    rb"""\]? %s? \]? \*{0,2}  # what closes the name
-    (?: (?: (?:\??:\ ?|\ ) &?(?:'[a-z]{1,8}\ )?'?  # a type
-            (?: [\w.]{0,12}(?i:str|string)\]?\??(?:\ \|\ None)? | \[(?:u8)?\] )
-          | \[\w{0,16}\](?=\ =\ ") ) \ ?=(?!=)
-      | [ \t]{0,40} (?: => | (?:\|\||\?\??|:)?=(?!=) | <- | :-(?=\S) | :(?![:?]) | %s )
-        (?:\*\*(?=\ ))? )"""
-    % (_QUOTE, "：|是|为".encode()),
-    re.VERBOSE,
+_OPENING_QUOTE: Final = lazy_regex(
+    rb"(?:\[\s{0,40}|\(\s{1,40})?[bfruN@]?"  # the start of a list, and a string's prefix
+    # ASCII quotes, curly quotes, a corner bracket or XML's CDATA.
+    rb"(?P<quote>\"\"\"|'''|%s|\xe2\x80[\x9c\x98]|\xe3\x80\x8c|<!\[CDATA\[)" % ESCAPED_QUOTE
 )
-# YAML's anchors and tags, and wrappers that leave a string what it is.
-_LEAD_IN: Final = lazy_regex(
-    rb"[ \t]{0,80}(?:&[\w-]{1,40} (?=\S)|!!?[a-z]{1,12} (?=\S))?"
-    rb"(?:(?:new )?(?:Some|Secret\w{0,8}|String(?:::from)?|\[\]byte|\w{1,12}\.(?:of|String)"
-    rb"|str)\((?=b?[\"']))?"
-)
-_OPENING: Final = lazy_regex(
-    rb"(?:\[\s{0,40}|\(\s{1,40})?[bfruN@]?"
-    rb"(\"\"\"|'''|%s|\xe2\x80[\x9c\x98]|\xe3\x80\x8c|<!\[CDATA\[)" % _QUOTE
-)
-_CLOSERS: Final = {
+# Where a quote does not simply close with itself. A second opening one ends the value too.
+_CLOSING_QUOTES: Final = {
+    b"'": rb"(?<!\w')'(?!'\w)",  # SQL doubles a quote inside a string
     "“".encode(): "”|“".encode(),
     "‘".encode(): "’|‘".encode(),
     "「".encode(): "」|「".encode(),
     b"<![CDATA[": rb"\]\]>|<!\[",
 }
-_NEXT_ITEM: Final = lazy_regex(rb""",\s{0,40}(\\{0,7}["'])(?![\w-]{1,64}\\*["']\s*:)""")
-_NEW_VALUE: Final = lazy_regex(rb""" [-=]> (["'])""")  # a plan or a log shows both old and new
-_BARE: Final = (
-    rb"""(?:[^\s"'`&,;<\\\x80-\xff]|[\xc3-\xdf][\x80-\xbf]|\xc2[\xa1-\xaa]|\xe2\x82\xac"""
-    rb"""|\\(?![\\"'])"""
-    # Delimiters that delimit nothing.
-    rb"""|[&,;<']{1,3}(?![\w.-]{1,64}[=:]|br\b)(?=[A-Za-z0-9!@#$%^*]))"""
+_MULTILINE_QUOTES: Final = (b'"""', b"'''", b"<![CDATA[")
+_NEXT_LIST_ITEM: Final = lazy_regex(  # a string that is not the next key
+    rb""",\s{0,40}(?P<quote>\\{0,7}["'])(?![\w-]{1,64}\\*["']\s*:)"""
 )
-_BARE_START: Final = lazy_regex(_BARE + b"{1,128}")
-_BARE_REST: Final = lazy_regex(_BARE + b"*")
-# In a settings file a value runs to the end of its line, whatever delimiters it holds.
-_LAST_ON_LINE: Final = lazy_regex(
-    rb"(?![^\n]{0,256}[;&,][\w ]{1,32}=)[!-~]{0,128}[\w!#$%&*](?=\r?\n|\Z)"
+_CHANGED_TO: Final = lazy_regex(rb""" [-=]> (?P<quote>["'])""")  # "old" -> "new", in a plan or log
+_NOT_A_LITERAL: Final = lazy_regex(
+    r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$"  # the code between two strings, as in `, `
+    r"|\{\w*\}.*\{|\{\w+\("  # a template: `{user}:{password}`
 )
-_MORE_WORDS: Final = lazy_regex(
-    rb"(?: [A-Za-z\d][\w!@#$%^&*'-]{0,40}){1,24}(?=[ \t]*(?:\r?\n|\Z| #))"
-)
-_TITLE: Final = lazy_regex(rb"[-* ]*[A-Z][\w-]* (?:\w+ )?")  # as in "Wi-Fi password: ..."
-_COOKIES: Final = lazy_regex(rb"""[\w.-]{1,64}=[^\s;"'\\<]+(?:; ?[\w.-]{1,64}=[^\s;"'\\<]*)*""")
-# What lies between two strings, as after `input("Password: `, or a template.
-_NOT_A_STRING: Final = lazy_regex(r"\s*[,;+%]\s|\)(?:$|[\s,.)])|\s|[,;)\]}]+$|\{\w*\}.*\{|\{\w+\(")
-_EXPRESSION: Final = lazy_regex(
-    r"""[*&!]{0,2}  # a call or an index
-        (?: _* (?:[A-Za-z][a-z]+|[A-Z]{2,}) (?:[A-Z][a-z]+)* (?:(?:[_.]|::|->)[\w.:]*)? [(\[]
-          | _[A-Z]\w*\( | [\w.]+\((?:\)|[a-z_]+[,)]) | [a-z]\[
-          | [a-z]\w* (?:\??\.[A-Za-z_]\w*)+ [(\[{] | [a-z_]\w*\([a-z_.]*(?:[,)]|$) )
-      | [(\[{=|><:\\] | https?://
-      | \$\w+(?:->|::|[\[{(]) | [*&$@][a-z_][A-Za-z_.]*[,;)]*$  # a variable
-      | (?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\.
-    """,
-    re.VERBOSE,
-)
-_IDENTIFIER: Final = lazy_regex(r"[A-Za-z_][A-Za-z_.]*")
-_MEMBER: Final = lazy_regex(
-    r"[*&$@!]*[A-Za-z_]\w*(?:(?:\.|->|::)[A-Za-z_][A-Za-z_]*\d{0,3})+\W*|.*[(\[{]"
-)
-_SENTENCE_GOES_ON: Final = lazy_regex(rb",? (?!and )(?:I|[a-z]+)\b(?![:=])")
+_MAX_NAME_LIKE_CHARS: Final = 80
 
 
-def assigned(mention: NameInText) -> list[Range]:
-    """Return the value after `name =`, `name:` or `--name`."""
-    text = mention.text
-    if joint := JOINT.match(text, mention.end):
-        return _value_at(mention, joint.end(), joint[0])
-    is_option = mention.name.startswith("-") or mention.before.endswith(b"ENV ")
-    if is_option and text[mention.end : mention.end + 1] == b" ":
-        return _value_at(mention, mention.end + 1, b" ")
-    return []
-
-
-def _value_at(mention: NameInText, position: int, joint: bytes) -> list[Range]:
-    start = end_of(_LEAD_IN, mention.text, position)
-    if opening := _OPENING.match(mention.text, start):
-        return list(_quoted(mention, opening))
-    if mention.verdict.spelling:
-        return []  # `nearby` reads these, with or without a joint
-    start += scheme_length(mention.string(start, start + 16))
-    if mention.name.lower().endswith("cookie") and (cookies := _COOKIES.match(mention.text, start)):
-        return [cookies.span()]
-    return _bare(mention, start, joint, is_apart=joint == b"=" and start > position)
-
-
-def _quoted(mention: NameInText, opening: re.Match[bytes] | None) -> Iterator[Range]:
-    is_list = opening is not None and opening[0].startswith(b"[")
+def iter_quoted_values(found: FoundName, position: int) -> Iterator[Range]:
+    """Yield the secrets in the string, or the list of strings, that starts at `position`."""
+    text = found.text
+    opening = _OPENING_QUOTE.match(text, position)
+    following = _NEXT_LIST_ITEM if text.startswith(b"[", position) else _CHANGED_TO
     while opening:
-        start = opening.end()
-        end = _closing(mention.text, start, opening[1])
-        value = mention.string(start, end)
-        if len(opening[1]) > 2 and value.strip():  # these may span lines
-            lead = len(value) - len(value.lstrip(" \r\n"))
-            start, end = start + lead, start + len(mention.text[start:end].rstrip())
+        quote, start = opening["quote"], opening.end()
+        end = _find_closing_quote(text, start, quote)
+        value = found.decode(start, end)
+        if len(quote) > 2 and value.strip():  # it may be padded, or on lines of its own
+            padding = len(value) - len(value.lstrip(" \r\n"))
+            start, end = start + padding, start + len(text[start:end].rstrip())
             value = value.strip()
-        skip = scheme_length(value)
-        if mention.verdict.accepts(value[skip:]) and not _is_about_a_secret(value, mention):
-            yield start + skip, end
-        opening = (_NEXT_ITEM if is_list else _NEW_VALUE).match(mention.text, end + len(opening[1]))
+        scheme = measure_auth_scheme(value)
+        if found.sensitivity.accepts_assigned(value[scheme:]) and not _is_about_secret(
+            found, value
+        ):
+            yield start + scheme, end
+        opening = following.match(text, end + len(quote))
 
 
-def _is_about_a_secret(value: str, mention: NameInText) -> bool:
-    """Whether a string is a prompt, a message, or the name under which a secret is kept."""
-    if is_passphrase(value) or (len(value) >= 16 and is_scrambled(value)):
-        return False
-    if _NOT_A_STRING.match(value) or value.endswith((":", ": ")):
-        return True
-    if len(value) > MAX_BEFORE or " " in value:
-        return not mention.verdict.spelling and len(GRAMMAR.intersection(value.lower().split())) > 1
-    if any(map(str.isdigit, value)) or not classify_name(value):
-        return False
-    words = words_of(value)
-    return (value.isupper() and len(words) > 1) or set(words) <= {"x", *words_of(mention.name)}
-
-
-def _closing(text: bytes, start: int, quote: bytes) -> int:
-    """Where a quoted value ends: at a quote that is escaped as deeply as the one that opened it."""
-    closer = _CLOSERS.get(quote) or re.escape(quote)
-    if quote == b"'":
-        closer = rb"(?<!\w')'(?!'\w)"  # SQL doubles a quote inside a string
-    line_end = b"" if quote in (b'"""', b"'''", b"<![CDATA[") else rb"|(?=\r?\n)"
-    ending = rb"(?<!\\)(?:\\{%d})*?(?=%s)%s|\Z" % (2 * len(quote), closer, line_end)
+def _find_closing_quote(text: bytes, start: int, quote: bytes) -> int:
+    """Return the position of the next quote that is escaped as deeply as the opening one."""
+    closing = _CLOSING_QUOTES.get(quote) or re.escape(quote)
+    line_end = b"" if quote in _MULTILINE_QUOTES else rb"|(?=\r?\n)"
+    ending = rb"(?<!\\)(?:\\{%d})*?(?=%s)%s|\Z" % (2 * len(quote), closing, line_end)
     match = re.compile(ending).search(text, start)
     return match.end() if match else start
 
 
-def _bare(mention: NameInText, start: int, joint: bytes, is_apart: bool) -> list[Range]:
-    # Judged by its start alone, so that a long run of rejected names is not read again and again.
-    text = mention.text
+def _is_about_secret(found: FoundName, value: str) -> bool:
+    """Return whether a string is a prompt, a message, or the name under which a secret is kept."""
+    if is_passphrase(value) or (len(value) >= 16 and is_generated_password(value)):
+        return False
+    if _NOT_A_LITERAL.match(value) or value.endswith((":", ": ")):
+        return True
+    if len(value) > _MAX_NAME_LIKE_CHARS or " " in value:
+        is_sentence = len(GRAMMAR_WORDS.intersection(value.lower().split())) > 1
+        return is_sentence and not found.sensitivity.value_format
+    if any(map(str.isdigit, value)) or not classify_name(value):
+        return False
+    words = split_name(value)  # as in "DB_PASSWORD" or "x-api-key"
+    return (value.isupper() and len(words) > 1) or set(words) <= {"x", *split_name(found.name)}
+
+
+# ---- Bare values
+
+_BARE_CHARACTER: Final = (
+    rb"""(?:[^\s"'`&,;<\\\x80-\xff]"""  # ASCII, except spaces and delimiters
+    rb"|[\xc3-\xdf][\x80-\xbf]|\xc2[\xa1-\xaa]|\xe2\x82\xac"  # accented letters and currency signs
+    rb"""|\\(?![\\"'])"""  # a backslash that escapes no quote
+    rb"|[&,;<']{1,3}(?![\w.-]{1,64}[=:]|br\b)(?=[A-Za-z0-9!@#$%^*]))"  # a delimiter inside a word
+)
+_BARE_START: Final = lazy_regex(_BARE_CHARACTER + b"{1,128}")
+_BARE_WHOLE: Final = lazy_regex(_BARE_CHARACTER + b"*")
+# In a settings file, a value runs to the end of its line, unless another `key=` follows.
+_REST_OF_SETTING: Final = lazy_regex(
+    rb"(?![^\n]{0,256}[;&,][\w ]{1,32}=)[!-~]{0,128}[\w!#$%&*](?=\r?\n|\Z)"
+)
+_WORDS_TO_LINE_END: Final = lazy_regex(
+    rb"(?: [A-Za-z\d][\w!@#$%^&*'-]{0,40}){1,24}(?=[ \t]*(?:\r?\n|\Z| #))"
+)
+_TITLE_WORDS: Final = lazy_regex(rb"[-* ]*[A-Z][\w-]* (?:\w+ )?")  # `Wi-Fi ` before "password:"
+
+
+def _read_bare_value(found: FoundName, start: int, operator: bytes, has_gap: bool) -> Range | None:
+    """Return the unquoted secret at `start`. `has_gap` says that a space follows a bare `=`."""
+    text, sensitivity = found.text, found.sensitivity
+    # Only the start is tested, so that a long run of rejected names is not read again and again.
     head = _BARE_START.match(text, start)
     if head is None:
-        return []
-    end = start + len(trimmed(head[0]))
-    value = mention.string(start, end)
-    if mention.name == "passwd" and value in ("files", "compat"):
-        return []  # nsswitch.conf
-    if mention.verdict.certain and joint != b" " and (words := _passphrase(mention, start, joint)):
-        return [words]
-    if not mention.verdict.accepts(value) or text[head.end() - 1 : head.end() + 1] in (
-        b"('",
-        b'("',
-    ):
-        return []
-    if not (joint == b"=" and mention.name.isupper() and not is_apart):
-        if _EXPRESSION.match(mention.string(*head.span())) and not _is_punctuated_password(value):
-            return []
-        if is_apart and not (stands_out(value) and "=" not in value.rstrip("=")):
-            return []  # `NAME=` may have been left empty
-        if _is_code_or_prose(mention, value, joint, text[end : end + 24]):
-            return []
-    end = start + len(trimmed(text[start : end_of(_BARE_REST, text, start)]))
-    if mention.starts_line and not mention.before.endswith((b'"', b"'")):
-        end = max(end, end_of(_LAST_ON_LINE, text, start))
-    return [(start, end)]
+        return None
+    end = start + len(strip_closing_punctuation(head[0]))
+    value = found.decode(start, end)
+    if found.name == "passwd" and value in ("files", "compat"):
+        return None  # nsswitch.conf
+    may_be_words = sensitivity.is_certain and operator != b" "
+    if may_be_words and (passphrase := _read_passphrase(found, head, operator)):
+        return passphrase
+    if not sensitivity.accepts_assigned(value) or text.startswith((b"('", b'("'), head.end() - 1):
+        return None
+    is_shell_variable = operator == b"=" and found.name.isupper() and not has_gap
+    if not is_shell_variable:
+        if _EXPRESSION.match(found.decode(*head.span())) and not _has_stray_bracket(value):
+            return None
+        if has_gap and (not is_non_word(value) or "=" in value.rstrip("=")):
+            return None  # `NAME=` may have been left empty
+        if _is_code_or_prose(found, value, operator, text[end : end + 24]):
+            return None
+    end = start + len(strip_closing_punctuation(text[start : skip(_BARE_WHOLE, text, start)]))
+    if found.starts_line and not found.before.endswith((b'"', b"'")):
+        end = max(end, skip(_REST_OF_SETTING, text, start))
+    return start, end
 
 
-def _is_punctuated_password(value: str) -> bool:
-    """True of `[x9Q2mP7k` and `Xk(9q2mP`, whose bracket opens nothing."""
+def _read_passphrase(found: FoundName, first: re.Match[bytes], operator: bytes) -> Range | None:
+    """Return the words that fill the rest of a line in a settings file, from the `first` one on."""
+    rest = _WORDS_TO_LINE_END.match(found.text, first.end())
+    if rest is None:
+        return None
+    is_label = found.before.endswith(b"name: ")
+    if not (is_label or found.starts_line or _TITLE_WORDS.fullmatch(found.before)):
+        return None
+    phrase = first.start(), rest.end()
+    word, *others = found.decode(*phrase).split()
+    if word.lower() in GRAMMAR_WORDS or not COMMON_WORDS.isdisjoint(map(str.lower, others)):
+        return None
+    if not re.fullmatch(r"[\w!@#$%^&*-]+", word) or not found.sensitivity.accepts_assigned(word):
+        return None
+    if operator == b"=" and (len(others) < 2 or is_non_word(word)):  # `PASSWORD=x command`
+        return phrase if any(map(is_non_word, others)) else None
+    is_prose = word.istitle() and not any(map(is_non_word, (word, *others)))
+    return None if is_prose else phrase
+
+
+def strip_closing_punctuation(value: bytes) -> bytes:
+    """Return a value without a final `.` or `:`, or a closing bracket that it did not open."""
+    unopened = bytes(closing for opening, closing in (b"()", b"[]", b"{}") if opening not in value)
+    return value.rstrip(b".:" + unopened)
+
+
+# ---- Code and prose in the place of a value
+
+_EXPRESSION: Final = lazy_regex(
+    r"[*&!]{0,2}(?:"
+    r"_*(?:[A-Za-z][a-z]+|[A-Z]{2,})(?:[A-Z][a-z]+)*(?:(?:[_.]|::|->)[\w.:]*)?[(\[]"  # `getKey(`
+    r"|_[A-Z]\w*\(|[\w.]+\((?:\)|[a-z_]+[,)])|[a-z]\["  # `_T(`, `b64(key)`, `d[`
+    r"|[a-z]\w*(?:\??\.[A-Za-z_]\w*)+[(\[{]"  # `s3?.get(`
+    r"|[a-z_]\w*\([a-z_.]*(?:[,)]|$))"  # `md5(user.key`
+    r"|[(\[{=|><:\\]|https?://"  # a bracket, an operator or a link
+    r"|\$\w+(?:->|::|[\[{(])|[*&$@][a-z_][A-Za-z_.]*[,;)]*$"  # `$this->key`, `&key)`
+    r"|(?:self|this|cls|os|args|config|cfg|settings|process|env|request|req|options|var|data)\."
+)
+_MEMBER_ACCESS: Final = lazy_regex(
+    r"[*&$@!]*[A-Za-z_]\w*(?:(?:\.|->|::)[A-Za-z_][A-Za-z_]*\d{0,3})+\W*"  # `user->key2;`
+    r"|.*[(\[{]"  # anything that ends by opening a bracket
+)
+_WORD_OR_DOTTED_NAME: Final = lazy_regex(r"[A-Za-z_][A-Za-z_.]*")
+_SENTENCE_CONTINUES: Final = lazy_regex(rb",? (?!and )(?:I|[a-z]+)\b(?![:=])")
+_CODE_AFTER_VALUE: Final = (b",", b")", b"}", b";", b" }", b" |", b" =", b" ?", b" &", b" {", b"<")
+
+
+def is_code(value: str) -> bool:
+    """Return whether an unquoted value is an expression, such as a call or a member access."""
+    return _EXPRESSION.match(value) is not None or _MEMBER_ACCESS.fullmatch(value) is not None
+
+
+def _has_stray_bracket(value: str) -> bool:
+    """Return whether a value is random but for a bracket that opens nothing: `Xk(9q2mP`."""
     if any(mark in value for mark in ")]}=/") or value[-1] in "([{" or value.count(":") > 1:
         return False
     return is_random(re.sub(r"[(\[{|><:]", "", value)) and not re.search(r"[a-z]{4}[(\[{]", value)
 
 
-def _passphrase(mention: NameInText, start: int, joint: bytes) -> Range | None:
-    """Several words that fill a line of a settings file."""
-    first = end_of(_BARE_START, mention.text, start)
-    more = _MORE_WORDS.match(mention.text, first)
-    is_label = mention.before.endswith(b"name: ")
-    if more is None or not (is_label or mention.starts_line or _TITLE.fullmatch(mention.before)):
-        return None
-    words = mention.string(start, more.end()).split()
-    if COMMON_WORDS.intersection(word.lower() for word in words[1:]) or words[0].lower() in GRAMMAR:
-        return None
-    if not re.fullmatch(r"[\w!@#$%^&*-]+", words[0]) or not mention.verdict.accepts(words[0]):
-        return None
-    if joint == b"=" and (len(words) < 3 or stands_out(words[0])):
-        # `PASSWORD=x command` runs a command.
-        return (start, more.end()) if any(map(stands_out, words[1:])) else None
-    is_prose = words[0].istitle() and not any(map(stands_out, words))
-    return None if is_prose else (start, more.end())
-
-
-def trimmed(value: bytes) -> bytes:
-    """Return a value without the punctuation of the sentence or the brackets around it."""
-    closers = bytes(close for open_, close in (b"()", b"[]", b"{}") if open_ not in value)
-    return value.rstrip(b".:" + closers)
-
-
-def _is_code_or_prose(mention: NameInText, value: str, joint: bytes, after: bytes) -> bool:
-    if joint == b" " and (value.startswith("-") or value.isupper() or len(value) < 4):
-        return not stands_out(value) or value.startswith("--")
+def _is_code_or_prose(found: FoundName, value: str, operator: bytes, after: bytes) -> bool:
+    if operator == b" " and (value.startswith("-") or value.isupper() or len(value) < 4):
+        return not is_non_word(value) or value.startswith("--")  # the next option, or a usage line
     if value.isdigit():
         return len(value) < 4
-    if not _IDENTIFIER.fullmatch(value):
-        is_argument = (
-            after.startswith((b",", b")", b"}")) and value[-1].isalpha() and classify_name(value)
-        )
-        is_member = re.search(r"\.[A-Za-z_]+$", value) is not None
-        if is_identifier(value) and (
-            is_argument or is_member or _is_used_as_variable(mention, value)
-        ):
+    if _WORD_OR_DOTTED_NAME.fullmatch(value):
+        return not is_random(value) and _is_word_code_or_prose(found, value, operator, after)
+    if is_identifier(value):
+        is_argument = after.startswith((b",", b")", b"}")) and value[-1].isalpha()
+        if (is_argument and classify_name(value)) or re.search(r"\.[A-Za-z_]+$", value):
             return True
-        return is_ordinary(value) and not mention.starts_line
-    if is_random(value):
-        return False
-    if value.lower() in COMMON_WORDS or mention.name.lower().endswith(value.lower()):
-        return True
-    if _is_used_as_variable(mention, value):
-        return True
-    if joint == b" ":
-        return not GRAMMAR.isdisjoint(after.decode("latin-1").partition("\n")[0].split())
-    if (
-        joint == b"="
-        and not after.startswith((b",", b")"))
-        and not ("_" in value and classify_name(value))
-    ):
-        return False  # a shell, a query or a connection string
-    is_variable = "_" in value or "." in value or not (value.islower() or value.istitle())
-    if b"=" in joint:
-        is_statement = after.startswith((b";", b" ")) or not mention.starts_line
-        return len(value) < 6 or is_variable or (joint != b"=" and is_statement)
-    if after.startswith((b",", b")", b"}", b";", b" }", b" |", b" =", b" ?", b" &", b" {", b"<")):
-        return is_variable or not value.islower() or len(value) < 8
-    return _SENTENCE_GOES_ON.match(after) is not None
+        if _is_used_as_variable(found, value):
+            return True
+    return is_ordinary(value) and not found.starts_line
 
 
-def _is_used_as_variable(mention: NameInText, word: str) -> bool:
-    if mention.name.startswith(("self.", "this.", "_")):
+def _is_word_code_or_prose(found: FoundName, word: str, operator: bytes, after: bytes) -> bool:
+    if word.lower() in COMMON_WORDS or found.name.lower().endswith(word.lower()):
         return True
-    around = mention.text[max(mention.start - 1000, 0) : mention.end + 200]
+    if _is_used_as_variable(found, word):
+        return True
+    if operator == b" ":
+        return not GRAMMAR_WORDS.isdisjoint(after.decode("latin-1").partition("\n")[0].split())
+    if operator == b"=":
+        is_argument = after.startswith((b",", b")")) or ("_" in word and classify_name(word))
+        if not is_argument:
+            return False  # a shell command, a query string or a connection string
+    is_variable = "_" in word or "." in word or not (word.islower() or word.istitle())
+    if b"=" in operator:
+        is_statement = after.startswith((b";", b" ")) or not found.starts_line
+        return len(word) < 6 or is_variable or (operator != b"=" and is_statement)
+    if after.startswith(_CODE_AFTER_VALUE):
+        return is_variable or not word.islower() or len(word) < 8
+    return _SENTENCE_CONTINUES.match(after) is not None
+
+
+def _is_used_as_variable(found: FoundName, word: str) -> bool:
+    if found.name.startswith(("self.", "this.", "_")):
+        return True
+    around = found.text[max(found.start - 1000, 0) : found.end + 200]
     uses = around.split(word.encode())[1:]
     return len(uses) > 1 and any(use.startswith((b" =", b" :=", b": ", b"(", b"[")) for use in uses)
 
 
-# ---- PASSWORD 'value', setPassword("value") and "my password is swordfish."
+# ---- Values with no assignment operator
 
-_STATED: Final = lazy_regex(rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])""")
-_FALLBACK: Final = lazy_regex(rb"""["']?[\])]? (?:\|\||\?[?:]|or|(?<=["']\) )\{) (?=["'])""")
-_COMPARED: Final = lazy_regex(rb"""["']?[\])]? ?[!=]==? ?(?=["'][^\s"']{6})""")
-_SETTING: Final = lazy_regex(rb"[ \t]{1,40}([a-z][a-z\d -]{4,80}[a-z\d])(?=\r?\n|\Z)")
+_BEFORE_STRING: Final = lazy_regex(  # ` '`, ` is "`, `("`
+    rb"""(?: (?:is|was|to):?)? (?=["'\xe2])| (?:is|to) (?=`)|\((?=["'])"""
+)
+_BEFORE_DEFAULT: Final = lazy_regex(  # `"] || "`, `") or "`
+    rb"""["']?[\])]? (?:\|\||\?[?:]|or|(?<=["']\) )\{) (?=["'])"""
+)
+_BEFORE_COMPARED: Final = lazy_regex(  # ` == "hunter2"`
+    rb"""["']?[\])]? ?[!=]==? ?(?=["'][^\s"']{6})"""
+)
+_KUBERNETES_MESSAGE: Final = lazy_regex(
+    rb' "[a-z][a-z.-]{1,62}" (?:not found|already exists|deleted)'
+)
+_SETTERS: Final = ("set", "with", "password", "equals")
+_DIRECTIVES: Final = ("requirepass", "masterauth", "rootpw", "bindpw")  # never words of prose
+_SETTING_VALUE: Final = lazy_regex(
+    rb"[ \t]{1,40}(?P<value>[a-z][a-z\d -]{4,80}[a-z\d])(?=\r?\n|\Z)"
+)
 _OTHER_SETTING: Final = lazy_regex(
     rb"(?m)^(?:(?:user|username|login|host)[ \t]+\S+|Key +Value)\r?$"
 )
-_DIRECTIVES: Final = ("requirepass", "masterauth", "rootpw", "bindpw")  # never words of prose
-_KUBERNETES_NAME: Final = lazy_regex(rb' "[a-z][a-z.-]{1,62}" (?:not found|already exists|deleted)')
-_STATED_WORD: Final = lazy_regex(
-    rb" is:? ([A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})(?:[.,!](?!\w)|\r?\n|\Z)"
+_IS_WORD: Final = lazy_regex(  # ` is swordfish.`, ` is red-teapot-roof`
+    rb" is:? (?P<word>[A-Za-z]{6,32}|[A-Za-z]{3,16}(?:-[A-Za-z]{3,16}){2,8})"
+    rb"(?:[.,!](?!\w)|\r?\n|\Z)"
 )
 _ADJECTIVE: Final = lazy_regex(
     rb"(?i)\w+(?:ed|ing|[ai]ble|al|ive|[ao]ry|less|[ae]nt|ly|ous|ic|ct|en|wn|id|ful|er|est)"
@@ -325,212 +335,35 @@ _ADJECTIVE: Final = lazy_regex(
 )
 
 
-def stated(mention: NameInText) -> list[Range]:
-    """Return the string or the word that follows a name with no sign between them."""
-    text, name = mention.text, mention.name.lower()
-    if not mention.verdict.certain:
+def find_stated_values(found: FoundName) -> list[Range]:
+    """Return the secret in `PASSWORD 'x'`, `setPassword("x")` or "my password is swordfish"."""
+    text, name = found.text, found.name.lower()
+    if not found.sensitivity.is_certain:
         return []
-    if name in ("secret", "secrets") and _KUBERNETES_NAME.match(text, mention.end):
+    if name in ("secret", "secrets") and _KUBERNETES_MESSAGE.match(text, found.end):
         return []
-    if quote := _STATED.match(text, mention.end):
-        is_setter = name.rpartition(".")[2].startswith(("set", "with", "password", "equals"))
-        return _value_at(mention, quote.end(), b" ") if is_setter or quote[0] != b"(" else []
-    sign = _FALLBACK.match(text, mention.end) or (
-        "pass" in name and _COMPARED.match(text, mention.end)
-    )
-    if sign:
-        ranges = _value_at(mention, sign.end(), b" ")
-        return [each for each in ranges if mention.string(*each) not in COMMON_WORDS]
-    if (name in _DIRECTIVES or not mention.before) and (
-        setting := _SETTING.match(text, mention.end)
-    ):
-        return [setting.span(1)] if _is_among_settings(mention, setting[1].decode()) else []
-    word = _STATED_WORD.match(text, mention.end)
-    if word is None or "pass" not in name or _ADJECTIVE.fullmatch(word[1]):
+    if link := _BEFORE_STRING.match(text, found.end):
+        is_other_call = link[0] == b"(" and not name.rpartition(".")[2].startswith(_SETTERS)
+        return [] if is_other_call else read_values(found, link.end(), b" ")
+    link = _BEFORE_DEFAULT.match(text, found.end)
+    if link or ("pass" in name and (link := _BEFORE_COMPARED.match(text, found.end))):
+        values = read_values(found, link.end(), b" ")
+        return [value for value in values if found.decode(*value) not in COMMON_WORDS]
+    may_be_setting = name in _DIRECTIVES or not found.before
+    if may_be_setting and (setting := _SETTING_VALUE.match(text, found.end)):
+        is_setting = _is_setting(found, setting["value"].decode())
+        return found.select_if_secret(setting.span("value")) if is_setting else []
+    sentence = _IS_WORD.match(text, found.end)
+    if sentence is None or "pass" not in name or _ADJECTIVE.fullmatch(sentence["word"]):
         return []
-    return [word.span(1)] if mention.verdict.accepts(word[1].decode()) else []
+    return found.select_if_secret(sentence.span("word"))
 
 
-def _is_among_settings(mention: NameInText, value: str) -> bool:
-    """Whether `password some words` is a line of a settings file or a listing, and not of prose."""
+def _is_setting(found: FoundName, value: str) -> bool:
+    """Return whether `password some words` is a line of a settings file, and not of prose."""
     if not (is_passphrase(value) if " " in value else value not in COMMON_WORDS):
         return False
-    if mention.name in _DIRECTIVES:
-        is_set = mention.starts_line or mention.before.lower().endswith(b"set ")
-        return is_set and mention.verdict.accepts(value)
-    around = mention.text[max(mention.start - MAX_AFTER, 0) : mention.end + MAX_AFTER]
-    return mention.verdict.accepts(value) and _OTHER_SETTING.search(around) is not None
-
-
-# ---- <name>value</name>, and name=NAME value=VALUE
-
-_OPEN_TAG: Final = lazy_regex(rb"<(?:\w+:)?\Z")
-_ELEMENT: Final = lazy_regex(
-    rb"(?: [^<>]{0,200}[^<>/])?>\s{0,80}(?:(?=<!\[CDATA\[)|([^<>\n]{1,4096})\s{0,80}</)"
-)
-_FORM_PART: Final = lazy_regex(
-    rb'"\r?\n(?:Content-[^\n]{1,80}\n){0,3}\r?\n([^\r\n]{1,4096})\r?\n--'
-)
-# A browser test finds a field by its label, and then types into it.
-TYPED_INTO: Final = (
-    rb"""[\\"'\]/][^\n()]{0,24}\)\.(?:fill|type|send_?[kK]eys|press_?[sS]equentially|setValue)\("""
-)
-_TYPED_INTO: Final = lazy_regex(TYPED_INTO)
-_DEFINITION: Final = lazy_regex(
-    rb":?</(?:dt>\s{0,80}<dd|th>\s{0,80}<td)\b[^<>]{0,200}>(?:<\w[^<>]{0,80}>){0,2}([^<>\n]{1,200})</"
-)
-_RECORD_FIELD: Final = lazy_regex(rb" {1,64}(?:\||\xe2\x94\x82) ([^\r\n]{0,4096}\S)")
-_VALUE_FIELD: Final = lazy_regex(
-    rb"(?i)(?:[\s\"',;{(]|Parameter)(?:--?)?(?:value|val|default|text|content|body)"
-    rb"(?:%s?[ \t]{0,40}(?:=>|[:=])|(?<=-value) |(?<=-body) )"
-    rb"|<(?:[\w-]{0,12}value|string)>" % _QUOTE
-)
-_VALUE_NEXT: Final = lazy_regex(
-    rb"""(?s).{0,2}(?:(?:[\s"',;{(]-{0,2}|Parameter)value[\\"'`\s]{0,48}[:=]|.-value """
-    rb"|<[\w-]{0,12}value>)"
-)
-_VALUE_BEFORE: Final = lazy_regex(
-    rb"""(?i)\bvalue["']?[ ]?[:=][ ]?(?=["'][^<>{}\n]{1,200}\Z|[^\n]+\n +name: \Z)"""
-)
-_AS_A_LABEL: Final = lazy_regex(
-    rb"""(?i)(?:(?:name|key|id|type|label|selector|field|element|placeholder|for|variable|output)"""
-    rb"""\\*["']?[ \t]*[:=> ]|secret set)[ \t]*\\*["']?[\w/#.\[=' -]{0,40}\Z"""
-)
-_NEXT_RECORD: Final = lazy_regex(
-    rb"(?i)[}]|/>|\n\s*- |\n\n|\bname[\"']?\s?[:=>]\s*[\"']?\w+[\"']?\s*[,\n<]"
-)
-_SECOND_ARGUMENT: Final = lazy_regex(
-    rb"\]?%s\]?, {0,24}(?=[bu]?%s[^\n]{1,200}?%s ?[,)\]])" % (_QUOTE, _QUOTE, _QUOTE)
-)
-_SETTER: Final = lazy_regex(
-    rb"(?i)(?:env|environ\.get|fetch|define|put|set\w{0,12}|fill|type"
-    rb"|add\w{0,9}header)\(\s?\\*[\"'][^\"']{0,30}\Z"
-)
-
-
-def labelled(mention: NameInText) -> list[Range]:
-    """Return the value of the element, form part, record or call that the name labels."""
-    text, before = mention.text, mention.before
-    if _OPEN_TAG.search(before) and (element := _ELEMENT.match(text, mention.end)):
-        if element[1] is None:
-            return _value_at(mention, element.end(), b">")
-        end = element.start(1) + len(element[1].rstrip())
-        fits = mention.verdict.accepts(mention.string(element.start(1), end))
-        return [(element.start(1), end)] if fits else []
-    if part := _FORM_PART.match(text, mention.end):
-        return [part.span(1)] if mention.verdict.accepts(mention.string(*part.span(1))) else []
-    if typed := _TYPED_INTO.match(text, mention.end):
-        return list(_quoted(mention, _OPENING.match(text, typed.end())))
-    if cell := _cell_beside(mention):
-        return [cell.span(1)] if mention.verdict.accepts(mention.string(*cell.span(1))) else []
-    second = _SECOND_ARGUMENT.match(text, mention.end)
-    if second and (_SETTER.search(before) or mention.name.startswith("--")):
-        ranges = _value_at(mention, second.end(), b",")
-        return [each for each in ranges if not mention.string(*each).startswith("-")]
-    if not _VALUE_NEXT.match(text, mention.end) and not _AS_A_LABEL.search(before):
-        return []
-    field = _VALUE_FIELD.search(text, mention.end, mention.end + MAX_AFTER)
-    if field and not _NEXT_RECORD.search(text, mention.end, field.start()):
-        return _value_at(mention, field.end(), b":")
-    field = _VALUE_BEFORE.search(text, max(mention.start - MAX_AFTER, 0), mention.start)
-    return _value_at(mention, field.end(), b":") if field else []
-
-
-def _cell_beside(mention: NameInText) -> re.Match[bytes] | None:
-    """The value in a list of one field to a row: HTML's, or the expanded output of psql."""
-    text = mention.text
-    if cell := _DEFINITION.match(text, mention.end):
-        value = mention.string(*cell.span(1))  # a manual explains the name here
-        is_value = is_passphrase(value) if " " in value else value.lower() not in COMMON_WORDS
-        return cell if is_value else None
-    cell = None if mention.before else _RECORD_FIELD.match(text, mention.end)
-    first = max(mention.start - MAX_MANIFEST, 0)
-    return cell if cell and text.rfind(b"[ RECORD ", first, mention.start) >= 0 else None
-
-
-# ---- name:
-#        value
-
-_BLOCK_OPENING: Final = lazy_regex(
-    rb"""(?: [ \w()'-]{0,60}(?=:) | ["'\]*]{0,3} ) [ \t]{0,40} (?:[:=]|\xef\xbc\x9a)? \*{0,2}
-    [ \t]{0,9} (?: (?P<scalar> [|>][+-]? | <<[-~]?["']?[A-Z]{2,12}["']? ) | [\[{\\] | (?<=[ =])\( )?
-    [ \t]{0,9} \r?\n""",
-    re.VERBOSE,
-)
-_DOCUMENT_EDGES: Final = (b"\n---", b"apiVersion:", b"\nkind: ")
-_DATA: Final = lazy_regex(rb"(?m)^ *(?:stringData|data):\r?\n")
-_BLOCK_LINE: Final = lazy_regex(
-    rb"""(?P<indent>[ \t+]*)(?P<bullet>(?:[-*>]|\xe2\x80\xa2|\d\d?[.)]) +)?"""
-    rb"""(?:["']?(?P<key>[\w.-]{1,64})["']?[ \t]*(?::[ \t]+|=>?[ \t]*(?=[^\s=])))?"""
-    rb"""(?P<quote>["'`]?)(?P<value>[^\n]*?)(?P=quote),?[ \t\r]{0,9}(?:\n|\Z)"""
-)
-
-
-def block(mention: NameInText) -> tuple[list[Range], int]:
-    """Return the values in the lines that belong to the name, and where those lines end."""
-    text, verdict = mention.text, mention.verdict
-    if mention.name == "Secret" and mention.before.endswith(b"kind: "):
-        return _kubernetes_data(mention)
-    opening = _BLOCK_OPENING.match(text, mention.end)
-    if opening is None or verdict in (PHRASE, BACKUP_CODES):
-        return [], 0
-    before = mention.before
-    is_section = before.lstrip().startswith(b"[") and opening[0].startswith(b"]")
-    has_fields = is_section or mention.starts_line or b"{" in opening[0]
-    depth = -1 if is_section else len(before) - len(before.lstrip(b" \t+-"))
-    if (opening["scalar"] or b"").startswith(b"<<"):
-        marker = b"\n" + opening["scalar"].lstrip(b"<-~").strip(b"\"'")
-        end = text.find(marker, opening.end(), opening.end() + MAX_MANIFEST)
-        if end > 0 and verdict.accepts(mention.string(opening.end(), end)):
-            return [(opening.end(), end)], end
-    lines = list(_lines_under(text, opening.end(), depth))
-    if not lines:
-        return [], 0
-    if opening["scalar"] and verdict.certain:
-        return [(lines[0].end("indent"), lines[-1].end("value"))], lines[-1].end()
-    ranges = []
-    for line in lines:
-        value = mention.string(*line.span("value"))
-        if line["key"] and (not has_fields or is_descriptive(line["key"].decode())):
-            continue
-        is_only = len(lines) == 1 and mention.starts_line and not (line["key"] or line["bullet"])
-        is_word = is_only and value.isalpha() and value.islower() and value not in COMMON_WORDS
-        test = verdict.accepts if is_word or opening["scalar"] else verdict.linked
-        if test(value) and (line["quote"] or not is_code(value)):
-            ranges.append(line.span("value"))
-    return ranges, lines[-1].end()
-
-
-def _kubernetes_data(mention: NameInText) -> tuple[list[Range], int]:
-    """Every value of a Secret, whose `data` may stand above its `kind`."""
-    text, depth = mention.text, len(mention.before) - len(b"kind: ")
-    first, last = max(mention.start - MAX_MANIFEST, 0), mention.end + MAX_MANIFEST
-    line_start = max(mention.start - len(mention.before) - 1, 0)
-    start = max(first, *(text.rfind(edge, first, line_start) for edge in _DOCUMENT_EDGES))
-    ends = (text.find(edge, mention.end, last) for edge in _DOCUMENT_EDGES)
-    end = min((each for each in ends if each >= 0), default=last)
-    ranges = [
-        line.span("value")
-        for data in _DATA.finditer(text, start, end + 1)
-        for line in _lines_under(text, data.end(), depth)
-        if len(line["value"]) > 2 and mention.verdict.accepts(mention.string(*line.span("value")))
-    ]
-    return ranges, max(ranges[-1][1], end) if ranges else end
-
-
-def _lines_under(text: bytes, position: int, depth: int) -> Iterator[re.Match[bytes]]:
-    while position < len(text) and (line := _BLOCK_LINE.match(text, position)):
-        is_inside = len(line["indent"]) > depth or (line["bullet"] and len(line["indent"]) == depth)
-        if (
-            not is_inside
-            or not line[0].strip()
-            or (depth < 0 and line["value"].startswith(b"[") and not line["key"])
-        ):
-            return
-        yield line
-        position = line.end()
-
-
-def is_code(value: str) -> bool:
-    """Return whether a value without quotes is an expression."""
-    return _EXPRESSION.match(value) is not None or _MEMBER.fullmatch(value) is not None
+    if found.name in _DIRECTIVES:
+        return found.starts_line or found.before.lower().endswith(b"set ")
+    start = max(found.start - MAX_BYTES_AFTER_NAME, 0)
+    return _OTHER_SETTING.search(found.text[start : found.end + MAX_BYTES_AFTER_NAME]) is not None
