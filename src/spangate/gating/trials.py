@@ -231,9 +231,9 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
 
 def write_results(evaluation: Evaluation, path: StrPath) -> None:
     """Write a results file to keep as a baseline: verdicts, codes and labels, but no payload."""
-    from spangate.results.dimensions import newest_version  # the gate only reads these files
+    from spangate.results.dimensions import select_newest_version  # the gate needs no table
 
-    cards = newest_version(evaluation.runs)
+    cards = select_newest_version(evaluation.table)
     if len(cards) < len(evaluation.runs):
         newest = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in VERSION_LABELS)
         _log.warning(

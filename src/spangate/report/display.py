@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Final
+from typing import TYPE_CHECKING, Final
 from unicodedata import east_asian_width
 
 from spangate.text import format_points
+
+if TYPE_CHECKING:
+    from spangate.results.metrics import Unit
 
 UNKNOWN: Final = "?"
 # Ends each of our own colour codes. It is random, so users' text cannot imitate one.
@@ -78,3 +81,10 @@ def format_seconds(duration: float | None) -> str:
 def format_number(value: float | None, digits: int = 0) -> str:
     """Return a number with thousands separators and this many decimals."""
     return UNKNOWN if value is None else f"{value:,.{digits}f}"
+
+
+def format_metric(value: float | None, unit: Unit) -> str:
+    """Return a metric's value as its unit calls for."""
+    if unit in ("count", "number"):
+        return format_number(value, 2 if unit == "number" else 0)
+    return {"rate": format_percent, "usd": format_dollars, "seconds": format_seconds}[unit](value)

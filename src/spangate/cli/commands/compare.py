@@ -26,16 +26,16 @@ def command(
     output: str,
 ) -> ExitCode:
     """Compare each value of a dimension with a reference, and split the change by cause."""
-    from spangate.report.commands.comparison import describe_comparison
+    from spangate.report.commands.comparison import build_comparison_json, describe_comparison
     from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
     from spangate.results.slice_comparison import compare
 
     with options.progress("runs graded") as advance:
         evaluation = evaluate(*sources, suite=suite, by=by, jobs=jobs, progress=advance)
-    comparison = compare(evaluation.runs, by, reference)
+    comparison = compare(evaluation.table, by, reference)
     if output == "json":
-        options.print_json(comparison)
+        options.print_json(build_comparison_json(comparison))
     else:
         options.print_lines(render(describe_comparison(comparison)))
     return ExitCode.OK

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
-from spangate.report.commands.evaluation import format_rate
+from msgspec.structs import asdict
+
+from spangate.report.commands.evaluation import format_rate, list_other_headlines
 from spangate.report.display import (
     clip,
     format_dollars,
+    format_metric,
     format_number,
     format_percent,
     format_rate_change,
 )
 from spangate.report.document import Document, Element, Heading, Paragraph, Table
-from spangate.results.slice_comparison import MeanChange, SliceChange, SliceComparison
+from spangate.results.comparison import Cause, MeanChange
+from spangate.results.slice_comparison import SliceChange, SliceComparison
+from spangate.results.summary import Summary
 from spangate.text import pluralize
 
 _MAX_CAUSES: Final = 5
 _MIN_CAUSE_DELTA: Final = 1e-9  # anything less is float error
+# The JSON of `compare` has its own names for the fields that it shares with the gate.
+_JSON_KEYS: Final = {"baseline": "reference", "candidate": "value", "run_id": "example"}
 
 
 def describe_comparison(comparison: SliceComparison) -> Document:
@@ -33,10 +40,23 @@ def describe_comparison(comparison: SliceComparison) -> Document:
     ]
     if not comparison.values:
         introduction.append(Paragraph("All runs have this value, so there is nothing to compare."))
-    return Document(introduction, *map(_describe_slice, comparison.values))
+    return Document(introduction, *(_describe_slice(each, reference) for each in comparison.values))
 
 
-def _describe_slice(change: SliceChange) -> list[Element]:
+def build_comparison_json(comparison: SliceComparison) -> dict[str, Any]:
+    """Return the value that `compare --output json` prints."""
+
+    def convert(value: object) -> object:
+        if isinstance(value, list):
+            return [convert(item) for item in value]
+        if isinstance(value, SliceChange | MeanChange | Cause):
+            return {_JSON_KEYS.get(key, key): convert(item) for key, item in asdict(value).items()}
+        return value
+
+    return asdict(comparison) | {"values": convert(comparison.values)}
+
+
+def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
     runs, cases = pluralize(change.summary.runs, "run"), pluralize(change.paired_cases, "case")
     pairing = f"paired on {cases}" if change.paired_cases else "unpaired"
     means = [
@@ -45,6 +65,10 @@ def _describe_slice(change: SliceChange) -> list[Element]:
         _format_row("steps", change.steps, lambda mean: format_number(mean, 1), "{:+.1f}".format),
         _format_row("cost", change.cost_usd, format_dollars, "{:+.4f}".format),
     ]
+    for metric in list_other_headlines():
+        values = (getattr(summary, metric.name) for summary in (reference, change.summary))
+        shown = " → ".join(format_metric(value, metric.unit) for value in values)
+        means.append((metric.title, shown, "", ""))
     section: list[Element] = [
         Heading(f"{clip(change.value, 60)}: {runs}, {pairing}"),
         Table(None, means),
@@ -57,7 +81,7 @@ def _describe_slice(change: SliceChange) -> list[Element]:
         section.append(Paragraph(f"Failures by layer, in points: {', '.join(layers)}", indent=1))
     largest = sorted(change.by_code, key=lambda cause: -abs(cause.delta))[:_MAX_CAUSES]
     codes = [
-        (f"  {cause.name}", cause.layer, format_rate_change(cause.delta), cause.example or "")
+        (f"  {cause.name}", cause.layer, format_rate_change(cause.delta), cause.run_id or "")
         for cause in largest
         if abs(cause.delta) > _MIN_CAUSE_DELTA
     ]
@@ -72,7 +96,7 @@ def _format_row(
 ) -> tuple[str, str, str, str]:
     return (
         title,
-        f"{format_mean(change.reference)} → {format_mean(change.value)}",
+        f"{format_mean(change.baseline)} → {format_mean(change.candidate)}",
         "" if change.delta is None else format_delta(change.delta),
         f"({' to '.join(map(format_delta, change.interval))})" if change.interval else "",
     )

@@ -6,23 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Final
 
-import msgspec
-
-from spangate.parallel import WorkerPool
 from spangate.report.display import (
     clip,
     format_dollars,
+    format_metric,
     format_number,
     format_percent,
     format_seconds,
 )
 from spangate.report.document import Document, Element, Facts, Heading, Paragraph, Table
 from spangate.report.renderers import render  # TEMP
+from spangate.results.breakdowns import FailureRow, FaultRow
+from spangate.results.estimates import Estimate
 from spangate.results.evaluation import Evaluation
-from spangate.results.fault_table import FaultRow
-from spangate.results.summary import FailureRow, Rate, Summary
-from spangate.scoring.card import Card
-from spangate.scoring.deck import map_hands
+from spangate.results.metrics import HEADLINE_METRICS, Metric
+from spangate.results.summary import Summary
+from spangate.results.table import ResultsTable
 from spangate.text import pluralize
 
 _MAX_FAILURE_CODES: Final = 5
@@ -39,6 +38,10 @@ _RARE_EVENTS: Final = {
     "undo_rate": "undone",
     "loop_rate": "with a loop",
 }
+# The headline metrics that `_list_totals` words itself, several to a line.
+_IN_TOTALS: Final = frozenset(
+    {"success_rate", "cost_per_success", "p95_duration_s", "tool_error_rate", *_RARE_EVENTS}
+)
 
 
 def describe_evaluation(evaluation: Evaluation) -> Document:
@@ -49,7 +52,7 @@ def describe_evaluation(evaluation: Evaluation) -> Document:
         Facts([*_list_totals(summary), *_list_models(evaluation)]),
         _describe_failures(summary.failures),
         *(_describe_slices(name, slices) for name, slices in evaluation.slices.items()),
-        [] if evaluation.slices else _describe_examples(evaluation.runs, summary.failures),
+        [] if evaluation.slices else _describe_examples(evaluation.table),
         [Paragraph(note) for note in (*_list_caveats(evaluation), *evaluation.notes)],
     )
 
@@ -84,7 +87,12 @@ def describe_faults(faults: Sequence[FaultRow]) -> Document:
     return Document([Table(header, rows, right=range(1, 6)), *misses])
 
 
-def format_rate(rate: Rate) -> str:
+def list_other_headlines() -> list[Metric]:
+    """Return the headline metrics that have no wording here, and are shown by title and unit."""
+    return [metric for metric in HEADLINE_METRICS if metric.name not in _IN_TOTALS]
+
+
+def format_rate(rate: Estimate) -> str:
     """Return a rate with its interval, such as "80.0% (61% to 91%)"."""
     if rate.interval is None:
         return format_percent(rate.value)
@@ -123,6 +131,9 @@ def _list_totals(summary: Summary) -> Iterator[tuple[str, str]]:
     counts = {words: summary.rates[name].count for name, words in _RARE_EVENTS.items()}
     if events := [f"{count:,.0f} {words}" for words, count in counts.items() if count]:
         yield "runs", ", ".join(events)
+    for metric in list_other_headlines():
+        if (value := getattr(summary, metric.name)) is not None:
+            yield metric.title, format_metric(value, metric.unit)
 
 
 def _format_cost(summary: Summary) -> str:
@@ -147,8 +158,8 @@ def _format_percentiles(summary: Summary) -> str:
 def _list_models(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     """Yield a row for each model that took part in grading."""
     if judge := evaluation.judge:
-        verdicts = sum(card.success_source == "judge" for card in evaluation.runs)
-        findings = sum(each.by_model for card in evaluation.runs for each in card.findings)
+        verdicts = evaluation.table.value("count(*) FILTER (success_source = 'judge')")
+        findings = evaluation.table.value("sum(len([1 FOR found IN findings IF found.by_model]))")
         opinions = f"{pluralize(verdicts, 'verdict')}, {pluralize(findings, 'finding')}"
         calls = f"{pluralize(judge.calls, 'call')} ({judge.failed_calls:,} failed)"
         hits = pluralize(judge.cache_hits, "cache hit")
@@ -190,30 +201,28 @@ def _describe_slices(dimension: str, slices: Mapping[str, Summary]) -> list[Elem
     return section
 
 
-def _describe_examples(cards: Sequence[Card], failures: Sequence[FailureRow]) -> list[Element]:
+def _describe_examples(table: ResultsTable) -> list[Element]:
     """Return one run for each of the first few codes, which tells more than several of one code."""
-    wanted = min(sum(row.first_in > 0 for row in failures), _MAX_EXAMPLE_RUNS)
-    examples: dict[str, Paragraph] = {}
-    for card in cards:
-        if len(examples) == wanted:
-            break
-        if (first := card.first_deviation) and first.code not in examples:
-            step = f"step {first.step}: " if first.step else ""
-            source = "(a model's opinion) " if first.by_model else ""
-            line = clip(f"{card.run_id}  {step}{source}{first.message}", 98)
-            examples[first.code] = Paragraph(line, indent=1)
-    if not examples:
-        return []
-    return [Paragraph("Open a run with `spangate show SRC RUN_ID`:"), *examples.values()]
+    sql = """
+        SELECT arg_min(run_id, position), arg_min(first_deviation, position) FROM cards
+        WHERE first_deviation IS NOT NULL
+        GROUP BY first_deviation.code ORDER BY min(position) LIMIT ?
+    """
+    lines: list[Element] = []
+    for run_id, finding in table.query(sql, _MAX_EXAMPLE_RUNS):
+        step = f"step {finding['step']}: " if finding["step"] else ""
+        source = "(a model's opinion) " if finding["by_model"] else ""
+        lines.append(Paragraph(clip(f"{run_id}  {step}{source}{finding['message']}", 98), indent=1))
+    return [Paragraph("Open a run with `spangate show SRC RUN_ID`:"), *lines] if lines else []
 
 
 def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     """Yield what the totals leave unknown, and why."""
     summary = evaluation.summary
     if summary.incomplete:
-        gap = next(card.gaps[0] for card in evaluation.runs if card.gaps)
+        gap = evaluation.table.value("arg_min(gaps[1], position)")
         yield f"Incomplete: {pluralize(summary.incomplete, 'run')} (such as: {gap})."
-    unchecked = evaluation.tally.unchecked
+    unchecked = evaluation.unchecked
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):
         yield f"Could not check {code}: {clip(message, 120)}."
     if judge := evaluation.judge:
@@ -222,32 +231,13 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
         if judge.skipped_calls:
             skipped = pluralize(judge.skipped_calls, "call")
             yield f"The judge kept failing, so {skipped} went unmade."
-    if len(versions := evaluation.tally.versions) > 1:
+    if len(versions := evaluation.versions) > 1:
         yield f"The totals are over {len(versions)} versions; `spangate gate` compares two."
     if summary.success_rate is None:
         if undecided := [name for name, rate in summary.acceptance.items() if rate.count < rate.of]:
             yield f"Success is unknown: no result for {', '.join(undecided)}."
         elif not unchecked:
             yield "Success is unknown without a verifier, a reward, or a --suite with `expected`."
-
-
-_BEFORE_RUNS, _AFTER_RUNS = b'{\n  "runs": [', b"\n  ]\n}"
-
-
-def encode_evaluation(evaluation: Evaluation, workers: WorkerPool | None = None) -> Iterator[bytes]:
-    """Yield the evaluation as indented JSON, a few thousand cards at a time."""
-    yield _indented(evaluation.head()).removesuffix(b"\n}") + b"," + _BEFORE_RUNS[1:]
-    for place, cards in enumerate(map_hands(_as_runs, evaluation.runs, workers)):
-        yield from (b",", cards) if place else (cards,)
-    yield _AFTER_RUNS + b"\n"
-
-
-def _as_runs(cards: list[Card]) -> bytes:
-    return _indented({"runs": cards})[len(_BEFORE_RUNS) : -len(_AFTER_RUNS)]
-
-
-def _indented(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value))
 
 
 def evaluation_lines(evaluation: Evaluation) -> list[str]:  # TEMP
