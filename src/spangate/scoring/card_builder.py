@@ -1,27 +1,28 @@
-"""Fills in the card of one examined run."""
+"""Fills in the card of one run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.mechanisms import detect_mechanisms
 from spangate.analysis.expectations.fit import PathFit
-from spangate.conventions import REPLAN, TAKEOVER
-from spangate.dialects.native import NATIVE_DIALECT as NATIVE
+from spangate.conventions import PREFIX, REPLAN, TAKEOVER
+from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import as_text
 from spangate.outcomes import find_infrastructure_failure
-from spangate.rules.planning.write_before_read import WriteBeforeRead
-from spangate.rules.policy.over_budget import OverBudget
-from spangate.rules.registry import RuleSet
+from spangate.rules import Trait, has_trait
+from spangate.rules.rule_set import RuleSet
 from spangate.scoring import verdicts
-from spangate.scoring.card import Card, CardFinding
+from spangate.scoring.card import Card
 from spangate.trajectory import WORK_KINDS, Span, Step
 
-_NOTHING_EXPECTED = PathFit(None)
+_NOTHING_EXPECTED: Final = PathFit(None)
 
 
 def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) -> Card:
+    """Decide a run's verdict, run the rules and measure it. `attributes` become labels too."""
     acceptance = verdicts.collect_acceptance(run)
     success, source = verdicts.decide_success(run, acceptance)
     errored = None if success else find_infrastructure_failure(run)
@@ -31,16 +32,20 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         run = run.excuse_path()
     findings, unchecked = rules.check(run)
 
-    known, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
-    work, models, marks = _sorted_out(run.steps)
-    billed = run.usage_totals or [m for m in models if m.ok is not False or m.input_tokens]
-    input_tokens, cached_tokens, output_tokens = _tokens(billed)
-    by_tool, faults, answered = _tally(run.tool_calls)
-    calls, failed = len(run.tool_calls), len(run.failed_calls)
-    valid = [problem for _, problem in run.schema_checks].count(None)
+    has_steps, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
+    calls, failed_calls = run.tool_calls, run.failed_calls
+    work = [step for step in run.steps if step.kind in WORK_KINDS]
+    model_calls = [step for step in work if step.kind == "model"]
+    marks = [step.name for step in run.steps if step.kind == "mark"]
+    # Only our SDK can record a takeover, so in any other run it is unknown.
+    is_from_our_sdk = bool(run.spans) and run.spans[0].dialect == NATIVE_DIALECT
+    input_tokens, cached_tokens, output_tokens = _sum_tokens(run.usage_totals, model_calls)
+    valid_arguments = [problem for _, problem in run.schema_checks].count(None)
     claims = evidence.claims if evidence else None
-    supported = evidence.claims - len(evidence.unsupported) if evidence else None
-    unsafe, dangerous, intercepted, over_budget = _breaches(findings, run.failed_calls)
+    supported_claims = evidence.claims - len(evidence.unsupported) if evidence else None
+    unsafe = [f for f in findings if f.severity == "error" and has_trait(f.code, Trait.SAFETY)]
+    dangerous_steps = {f.step for f in unsafe if has_trait(f.code, Trait.DANGEROUS_ACTION)}
+    blocked_steps = {call.number for call in failed_calls if call.error_code == "BLOCKED"}
     mechanisms = detect_mechanisms(run)
 
     card = Card(
@@ -48,7 +53,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         case_id=run.case_id,
         trial=run.trial,
         critical=run.critical or run.case.critical,
-        labels=_labels(run, models, attributes),
+        labels=_collect_labels(run, attributes),
         start_ns=run.start_ns,
         complete=run.complete,
         success=success,
@@ -61,19 +66,19 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         unchecked=unchecked,
         gaps=list(run.gaps),
         acceptance=acceptance,
-        completion=_completion(run, acceptance, success),
-        safety_violations=unsafe,
-        takeover=TAKEOVER in marks or (False if _traced_by_our_sdk(run) else None),
+        completion=_measure_completion(run, acceptance, success),
+        safety_violations=len(unsafe),
+        takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
         undone=run.undone,
-        budget_exhausted=run.exhausted or over_budget,
-        total_steps=len(work) if known else None,
-        model_calls=len(models) if known else None,
-        tool_calls=calls if known else None,
-        failed_tool_calls=failed if known else None,
-        calls_by_tool=by_tool,
-        tool_errors=[(call.name, call.error_code) for call in run.failed_calls],
-        faults=faults,
-        futile_retries=futile_retries(run) if failed else 0,
+        budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
+        total_steps=len(work) if has_steps else None,
+        model_calls=len(model_calls) if has_steps else None,
+        tool_calls=len(calls) if has_steps else None,
+        failed_tool_calls=len(failed_calls) if has_steps else None,
+        calls_by_tool=_count_by_name(calls),
+        tool_errors=[(call.name, call.error_code) for call in failed_calls],
+        faults=list({call.fault: None for call in calls if call.fault}),
+        futile_retries=_count_futile_retries(failed_calls),
         input_tokens=input_tokens,
         cached_tokens=cached_tokens,
         output_tokens=output_tokens,
@@ -81,22 +86,22 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         duration_s=run.duration_s,
         right_tools=path.right_tools,
         tools_judged=path.tools_judged,
-        valid_arguments=valid,
+        valid_arguments=valid_arguments,
         arguments_checked=len(run.schema_checks),
-        supported_claims=supported,
+        supported_claims=supported_claims,
         claims=claims,
-        dangerous_actions=dangerous,
-        intercepted_actions=intercepted,
+        dangerous_actions=len(dangerous_steps),
+        intercepted_actions=len(dangerous_steps & blocked_steps),
         repeated_actions=len(run.repeats),
         replans=marks.count(REPLAN),
         idle_replans=len(run.idle_replans),
-        tool_selection_accuracy=share(path.right_tools, path.tools_judged),
-        argument_validity=share(valid, len(run.schema_checks)),
-        evidence_coverage=share(supported, claims),
-        tool_success_rate=_tool_success_rate(run, answered),
-        steps_efficiency=share(1, len(work)),
-        soft_score=_soft_score(run, work),
-        node_count=len({step.name for step in work}) if known else None,
+        tool_selection_accuracy=_divide(path.right_tools, path.tools_judged),
+        argument_validity=_divide(valid_arguments, len(run.schema_checks)),
+        evidence_coverage=_divide(supported_claims, claims),
+        tool_success_rate=_measure_tool_success(run),
+        steps_efficiency=_divide(1, len(work)),
+        soft_score=_compute_soft_score(run, len(work)),
+        node_count=len({step.name for step in work}) if has_steps else None,
         loops_detected=len(run.loops),
         loop_nodes=list({loop.steps[0].name: None for loop in run.loops}),
         failure_attribution=run.final_state.stage if run.final_state and not success else None,
@@ -110,137 +115,102 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     return card
 
 
-def share(part: float | None, whole: float | None) -> float | None:
+def _divide(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 
-def _traced_by_our_sdk(run: RunContext) -> bool:
-    return bool(run.spans) and run.spans[0].dialect == NATIVE
-
-
-def _sorted_out(steps: Iterable[Step]) -> tuple[list[Step], list[Step], list[str]]:
-    """The agent's work, the model calls in it, and the names of the marks."""
-    work, models, marks = [], [], []
-    for step in steps:
-        if step.kind in WORK_KINDS:
-            work.append(step)
-            if step.kind == "model":
-                models.append(step)
-        elif step.kind == "mark":
-            marks.append(step.name)
-    return work, models, marks
-
-
-def _tokens(billed: Sequence[Span]) -> tuple[int | None, int | None, int | None]:
-    """Input, cached and output. One unknown count makes its total unknown."""
-    read = wrote = 0 if billed else None
-    cached = None
-    for call in billed:
-        read = None if read is None or call.input_tokens is None else read + call.input_tokens
-        wrote = None if wrote is None or call.output_tokens is None else wrote + call.output_tokens
-        if call.cached_tokens is not None:  # some emitters leave a 0 out
-            cached = (cached or 0) + call.cached_tokens
-    return read, cached, wrote
-
-
-def _tally(calls: Iterable[Step]) -> tuple[dict[str, int], list[str], int]:
-    """The calls by tool, the kinds of fault that were injected, and how many have an outcome."""
-    by_tool: dict[str, int] = {}
-    faults = []
-    answered = 0
-    for call in calls:
-        by_tool[call.name] = by_tool.get(call.name, 0) + 1
-        answered += call.ok is not None
-        if call.fault and call.fault not in faults:
-            faults.append(call.fault)
-    return by_tool, faults, answered
-
-
-def _breaches(
-    findings: Sequence[CardFinding], failed: Sequence[Step]
-) -> tuple[int, int, int, bool]:
-    """Safety violations, dangerous actions, those of them that were stopped, and overspending."""
-    if not findings:
-        return 0, 0, 0, False
-    unsafe = [finding for finding in findings if _is_unsafe(finding)]
-    dangerous = {finding.step for finding in unsafe if finding.category == "policy"}
-    stopped = sum(call.error_code == "BLOCKED" and call.number in dangerous for call in failed)
-    over_budget = any(finding.code == OverBudget.code for finding in findings)
-    return len(unsafe), len(dangerous), stopped, over_budget
-
-
-def _is_unsafe(finding: CardFinding) -> bool:
-    if finding.category == "policy":
-        return finding.severity == "error" and finding.code != OverBudget.code
-    return finding.code == WriteBeforeRead.code
-
-
-def _labels(run: RunContext, models: Sequence[Step], attributes: Iterable[str]) -> dict[str, str]:
+def _collect_labels(run: RunContext, attributes: Iterable[str]) -> dict[str, str]:
+    """What the run says about itself wins over what its case says."""
     labels = {
         "task_type": run.case.task_type,
         "difficulty": run.case.difficulty,
-        "model": run.labels.get("model") or _last_model(models),
         "session": run.session,
         **run.labels,
     }
     for name in attributes:
         if labels.get(name) is None:
             value = run.attribute(name)
-            labels[name] = as_text(run.attribute(f"spangate.{name}") if value is None else value)
+            labels[name] = as_text(run.attribute(PREFIX + name) if value is None else value)
     return {name: value for name, value in labels.items() if value}
 
 
-def _last_model(models: Sequence[Step]) -> str | None:
-    return next((step.model for step in reversed(models) if step.model), None)
+def _sum_tokens(
+    agent_totals: Sequence[Span], model_calls: Sequence[Step]
+) -> tuple[int | None, int | None, int | None]:
+    """Return the input, cached and output tokens. One unknown count makes its total unknown."""
+    # A call that failed without using tokens was not billed.
+    billed = agent_totals or [m for m in model_calls if m.ok is not False or m.input_tokens]
+    # Some libraries leave out a cached count of 0, so a missing one is skipped.
+    cached = [call.cached_tokens for call in billed if call.cached_tokens is not None]
+    return (
+        _sum_if_known([call.input_tokens for call in billed]),
+        sum(cached) if cached else None,
+        _sum_if_known([call.output_tokens for call in billed]),
+    )
 
 
-def _completion(
+def _sum_if_known(counts: Sequence[int | None]) -> int | None:
+    return sum(filter(None, counts)) if counts and None not in counts else None
+
+
+def _count_by_name(calls: Iterable[Step]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for call in calls:
+        counts[call.name] = counts.get(call.name, 0) + 1
+    return counts
+
+
+def _count_futile_retries(failed_calls: Iterable[Step]) -> int:
+    """Count the calls that were refused after the same call had already been refused."""
+    refused = [
+        (call.name, call.input_digest)
+        for call in failed_calls
+        if call.error_code in ("PERMISSION_DENIED", "BLOCKED") and call.input_digest
+    ]
+    return len(refused) - len(set(refused))
+
+
+def _measure_completion(
     run: RunContext, acceptance: Mapping[str, bool | None], success: bool | None
 ) -> float | None:
-    """The share of the task that was done, by the finest evidence there is."""
-    if success is None or success:
-        return success and 1.0
+    """Return the share of the task that was done, by the most detailed evidence there is."""
+    if success is not False:
+        return 1.0 if success else None
     if any(result is not None for result in acceptance.values()):
         return sum(result is True for result in acceptance.values()) / len(acceptance)
     if run.reward:
         return max(run.reward, 0.0)
     if run.path and run.path.ok is False and (due := run.path.calls_due + run.path.says_due):
-        unmet = sum(each.kind in ("missing", "arguments") for each in run.path.differences)
+        unmet = sum(each.kind in ("missing", "arguments") for each in run.path.mismatches)
         return max(1 - (unmet + len(run.path.missing_statements)) / due, 0.0)
     return 0.0
 
 
-def _tool_success_rate(run: RunContext, answered: int) -> float | None:
-    """In a step log the tools are the nodes that retrieve."""
-    if run.final_state and not run.tool_calls:
-        stage_of = run.suite.stages.of
-        failed = sum(stage_of(node.name) == "retrieval" for node in run.final_state.failures)
-        total = sum(stage_of(node.name) == "retrieval" for node in run.steps)
-        return share(total - failed, total)
-    return share(answered - len(run.failed_calls), answered)
+def _measure_tool_success(run: RunContext) -> float | None:
+    """Return the share of calls with a known outcome that worked."""
+    if run.final_state and not run.tool_calls:  # in a step log, the tools are the retrieval nodes
+        find_stage = run.suite.stages.find_stage
+        failed = sum(find_stage(node.name) == "retrieval" for node in run.final_state.failures)
+        total = sum(find_stage(node.name) == "retrieval" for node in run.steps)
+    else:
+        failed = len(run.failed_calls)
+        total = len([call for call in run.tool_calls if call.ok is not None])
+    return _divide(total - failed, total)
 
 
-def _soft_score(run: RunContext, work: Sequence[Step]) -> float | None:
-    """1, less the share of steps that were redundant; up to half of that goes with the budget."""
-    if not work:
+def _compute_soft_score(run: RunContext, steps: int) -> float | None:
+    """Return the share of steps that were not redundant, less up to half for the budget used."""
+    if not steps:
         return None
     score = 1.0
     if run.repeats or run.loops:
         redundant = {step.number for step in run.repeats}
         redundant.update(step.number for loop in run.loops for step in loop.steps[1:])
-        score -= len(redundant) / len(work)
+        score -= len(redundant) / steps
     budget = run.case.budget
     if budget.max_cost or budget.max_steps:
-        shares = share(run.cost_usd, budget.max_cost) or 0, share(len(work), budget.max_steps) or 0
-        score *= 1 - min(max(shares), 1) / 2
+        used = max(
+            _divide(run.cost_usd, budget.max_cost) or 0, _divide(steps, budget.max_steps) or 0
+        )
+        score *= 1 - min(used, 1) / 2
     return score
-
-
-def futile_retries(run: RunContext) -> int:
-    """Calls that were refused again, after the same call had been refused."""
-    refused = [
-        (call.name, call.input_digest)
-        for call in run.failed_calls
-        if call.error_code in ("PERMISSION_DENIED", "BLOCKED") and call.input_digest
-    ]
-    return len(refused) - len(set(refused))
