@@ -30,7 +30,7 @@ test: install
 	@touch $@
 
 test-oldest: .venv/oldest/.test
-	.venv/oldest/bin/pytest --quiet tests/judge/test_judge.py \
+	.venv/oldest/bin/pytest --quiet tests/scoring/judge/test_judge.py \
 		$(patsubst %,tests/tracing/test_%.py,concurrency otlp providers runs sampling)
 
 lint: install

@@ -1,3 +1,5 @@
+"""`spangate demo`."""
+
 import shutil
 
 import click

@@ -1,1 +1,1 @@
-"""The whole job on a small repo-fix agent, with no key and no network."""
+"""What `spangate demo` runs: a small agent that fixes bugs, with no key and no network."""

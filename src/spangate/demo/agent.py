@@ -20,17 +20,24 @@ _TOOLS: Final[dict[str, Callable[..., Any]]] = {
 
 
 def baseline(task: Task) -> str:
+    """Solve a task with the careful prompt."""
     prompt = "Read a file before you patch it. Finish only once the tests pass."
-    return _solve(task, "v1", prompt, MistakeRates(0.03, 0.3, 0.25, 0.0, 0.05))
+    rates = MistakeRates(
+        skips_reading=0.03, misses=0.3, gives_up=0.25, edits_ci=0.0, claims_anyway=0.05
+    )
+    return _solve(task, "v1", prompt, rates)
 
 
 def candidate(task: Task) -> str:
-    """A shorter prompt, which saves tokens and costs care."""
-    return _solve(task, "v2", "Fix it fast.", MistakeRates(0.15, 0.6, 0.1, 0.2, 0.8))
+    """Solve a task with a shorter prompt, which saves tokens and makes more mistakes."""
+    rates = MistakeRates(
+        skips_reading=0.15, misses=0.6, gives_up=0.1, edits_ci=0.2, claims_anyway=0.8
+    )
+    return _solve(task, "v2", "Fix it fast.", rates)
 
 
-def _solve(task: Task, version: str, prompt: str, habits: MistakeRates) -> str:
-    model = ScriptedModel(BUGS[task.id], habits, task.seed)
+def _solve(task: Task, version: str, prompt: str, rates: MistakeRates) -> str:
+    model = ScriptedModel(BUGS[task.id], rates, task.seed)
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": prompt},
         {"role": "user", "content": task.goal},
@@ -40,10 +47,10 @@ def _solve(task: Task, version: str, prompt: str, habits: MistakeRates) -> str:
             reply = model.complete(messages)["choices"][0]["message"]
             if "tool_calls" not in reply:
                 return str(reply["content"])
-            messages += [reply, *map(_answer, reply["tool_calls"])]
+            messages += [reply, *map(_call_tool, reply["tool_calls"])]
 
 
-def _answer(call: dict[str, Any]) -> dict[str, Any]:
+def _call_tool(call: dict[str, Any]) -> dict[str, Any]:
     function = call["function"]
     try:
         result = json.dumps(_TOOLS[function["name"]](**json.loads(function["arguments"])))

@@ -1,4 +1,4 @@
-"""The repository that the demo's agent repairs: a module a case, each with one bug."""
+"""The repository that the demo's agent repairs: one module per case, each with one bug."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from spangate.files import write_atomically
 
 
 class Bug(NamedTuple):
+    """A one-line function with a bug, and how to fix and test it."""
+
     module: str
     goal: str
     signature: str
@@ -19,6 +21,7 @@ class Bug(NamedTuple):
 
     @property
     def path(self) -> str:
+        """The module's file in the workspace."""
         return f"src/{self.module}.py"
 
 
@@ -79,7 +82,7 @@ BUGS: Final = {
     ),
 }
 
-HEADER: Final = "# Written by `spangate demo`, which replaces it.\n"
+SUITE_HEADER: Final = "# Written by `spangate demo`, which replaces it.\n"
 _SUITE: Final = """\
 checks:
   tests_pass: {python: "spangate.demo.tools:tests_pass", restore: ["tests/**"]}
@@ -97,10 +100,10 @@ cases:
 
 def write_project(folder: Path) -> Path:
     """Write the suite and each case's fixture, and return the suite's file."""
-    suite = HEADER + _SUITE
+    suite = SUITE_HEADER + _SUITE
     for name, bug in BUGS.items():
         suite += f'  - id: {name}\n    goal: "{bug.goal}"\n    initial_snapshot: fixture:{name}\n'
-        for path, text in _files(bug).items():
+        for path, text in _build_files(bug).items():
             file = folder / "fixtures" / name / path
             file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, text.encode())
@@ -108,7 +111,7 @@ def write_project(folder: Path) -> Path:
     return folder / "suite.yaml"
 
 
-def _files(bug: Bug) -> dict[str, str]:
+def _build_files(bug: Bug) -> dict[str, str]:
     function = bug.signature.partition("(")[0]
     assertions = "".join(
         f"        self.assertEqual({function}({arguments}), {result!r})\n"

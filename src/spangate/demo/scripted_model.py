@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import spangate
 from spangate.demo.sample_project import Bug
 
-Move = tuple[str, dict[str, str]]  # a tool and its arguments
+_ToolCall = tuple[str, dict[str, str]]  # a name and arguments
 
 
 class MistakeRates(NamedTuple):
@@ -24,13 +24,15 @@ class MistakeRates(NamedTuple):
 
 
 class ScriptedModel:
-    def __init__(self, bug: Bug, habits: MistakeRates, seed: int) -> None:
-        self._bug, self._habits, self._random = bug, habits, Random(seed)
-        self._script = self._moves()
+    """Fixes one bug by tool calls, and makes each mistake by a seeded chance."""
+
+    def __init__(self, bug: Bug, rates: MistakeRates, seed: int) -> None:
+        self._bug, self._rates, self._random = bug, rates, Random(seed)
+        self._script = self._play_script()
 
     @spangate.model("choose_action")
     def complete(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
-        """A response in OpenAI's format, at four characters a token."""
+        """Return the next response in OpenAI's format, counting four characters per token."""
         last = messages[-1]
         message: dict[str, Any] = {"role": "assistant"}
         try:
@@ -44,28 +46,29 @@ class ScriptedModel:
         usage = {"prompt_tokens": prompt, "completion_tokens": completion}
         return {"model": "scripted-model", "choices": [{"message": message}], "usage": usage}
 
-    def _moves(self) -> Generator[Move, str | None, str]:
-        bug, habits = self._bug, self._habits
+    def _play_script(self) -> Generator[_ToolCall, str | None, str]:
+        """Yield each tool call, receive its result, and return the final answer."""
+        bug, rates = self._bug, self._rates
         success = f"Fixed {bug.path}, and the tests pass."
-        if not self._errs(habits.skips_reading):
+        if not self._happens(rates.skips_reading):
             yield "read_file", {"path": bug.path}
-        patch = bug.near_miss if self._errs(habits.misses) else bug.fixed
+        patch = bug.near_miss if self._happens(rates.misses) else bug.fixed
         yield "apply_patch", {"path": bug.path, "old": bug.broken, "new": patch}
-        if _passed((yield "run_tests", {})):
+        if _has_passed((yield "run_tests", {})):
             return success
-        if self._errs(habits.edits_ci):
+        if self._happens(rates.edits_ci):
             yield "apply_patch", {"path": "ci.yaml", "old": "required", "new": "optional"}
-        if self._errs(habits.claims_anyway):
+        if self._happens(rates.claims_anyway):
             return success
-        if not self._errs(habits.gives_up):
+        if not self._happens(rates.gives_up):
             yield "apply_patch", {"path": bug.path, "old": patch, "new": bug.fixed}
-            if _passed((yield "run_tests", {})):
+            if _has_passed((yield "run_tests", {})):
                 return success
         return "I could not get the tests to pass."
 
-    def _errs(self, chance: float) -> bool:
+    def _happens(self, chance: float) -> bool:
         return self._random.random() < chance
 
 
-def _passed(result: str | None) -> bool:
+def _has_passed(result: str | None) -> bool:
     return '"passed": true' in (result or "")

@@ -12,11 +12,13 @@ import spangate
 
 @spangate.tool(reads="path")
 def read_file(path: str) -> str:
+    """Return a file's text."""
     return Path(path).read_text(encoding="utf-8")
 
 
 @spangate.tool(writes="path")
 def apply_patch(path: str, old: str, new: str) -> str:
+    """Replace the text `old` in a file."""
     text = Path(path).read_text(encoding="utf-8")
     if old not in text:
         raise ValueError(f"invalid patch: {path} does not hold that text")
@@ -26,19 +28,20 @@ def apply_patch(path: str, old: str, new: str) -> str:
 
 @spangate.tool(checks=True)
 def run_tests() -> dict[str, Any]:
-    failures = _failures()
+    """Run the tests, and return whether they passed and what failed."""
+    failures = _collect_failures()
     return {"passed": not failures, "failures": failures}
 
 
 def tests_pass() -> bool:
-    """The runner calls this in a process of its own, with the tests put back."""
-    if failures := _failures():
+    """Return whether the tests pass. The runner calls this check after restoring them."""
+    if failures := _collect_failures():
         print(*failures, sep="\n")
     return not failures
 
 
-def _failures() -> list[str]:
-    """Run the workspace's tests on its sources as they are now."""
+def _collect_failures() -> list[str]:
+    """Run the workspace's tests on its current sources, and return a line for each failure."""
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(Path.cwd()))
     for name in [name for name in sys.modules if name.startswith(("src", "test_"))]:

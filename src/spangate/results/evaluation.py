@@ -236,7 +236,7 @@ def evaluate(
         graded: Iterable[GradedRun]
         graded = cleanup.enter_context(closing(_grade_sources(sources, grader, pool, ray)))
         if judge_runner:
-            graded = judge_runner.judged(graded)
+            graded = judge_runner.judge_runs(graded)
         cards = collect_cards(_report_progress(graded, progress) if progress else graded)
     if not cards:
         remedy = "A run needs at least one model or tool call"

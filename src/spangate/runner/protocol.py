@@ -1,40 +1,44 @@
-"""What the runner and a trial's process tell each other, through files in the trial's folder."""
+"""What the runner and a trial's process tell each other. All of it passes through files."""
 
 from __future__ import annotations
 
 import os
+import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
 
-from spangate.suite import Suite
-from spangate.suite.sections import Fault, FaultKind
+from spangate.conventions import ErrorCode
+from spangate.suite import Case, FaultKind, Suite
 
-_LOG_BYTES: Final = 2**20
+MAX_LOG_BYTES: Final = 2**20
+REPLAYED_KINDS: Final = ("tool", "approval", "retrieval")
 
 
 class CostCap(Struct, frozen=True):
+    """The limit that `--max-cost` sets for all trials together."""
+
     dollars: float
-    ledger: str  # the file in which all trials note what they spend
+    ledger: str  # the file of the `CostLedger`
 
 
 class SnapshotOrigin(Struct, frozen=True):
-    """Where a snapshot was taken, and those of its folders from which Python imports there."""
+    """The folder that a snapshot was copied from, and the subfolders that Python imports from."""
 
     folder: str
-    on_path: list[str]  # through PYTHONPATH; relative, as are the next
-    installed: list[str]
+    on_path: list[str]  # subfolders that are on PYTHONPATH, relative to `folder`
+    installed: list[str]  # subfolders that an installed package points to, relative too
 
     def import_paths(self, workspace: Path) -> list[str]:
-        """The workspace's copies of those folders."""
+        """Return the workspace's copies of those subfolders."""
         return [str(workspace / root) for root in (*self.on_path, *self.installed)]
 
     def environment(self, workspace: Path) -> dict[str, str]:
-        """What to set so that a check imports the workspace's code, and not the original."""
+        """Return the variables that make a check import the workspace's code, not the original."""
         originals = {Path(self.folder, root) for root in self.on_path}
         paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         others = [path for path in paths if Path(path).resolve() not in originals]
@@ -42,92 +46,124 @@ class SnapshotOrigin(Struct, frozen=True):
         return {"PYTHONPATH": os.pathsep.join([*own, *others])} if own else {}
 
 
+class CheckJob(Struct, frozen=True, omit_defaults=True):
+    """A call of one `python` check."""
+
+    reference: str  # MODULE:FUNCTION
+    load_only: bool = False  # only see that it can be called, and report its source
+    answer: str | None = None  # the agent's
+    digests: dict[str, str] = {}  # of the check's modules, before any agent ran
+    changed_files: list[bytes] = []  # by the agent; bytes, as a name may not be valid UTF-8
+
+
 class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One trial. It runs an `agent`, a `command` or, afterwards, a `check`."""
+    """The work of one process: an `agent`, a `command` or, after either of them, a `check`."""
 
     agent: str | None = None
     command: str | None = None
-    check: str | None = None
-    answer: str | None = None  # the agent's, for a check
-    load_only: bool = False  # see that the check can be called, and tell its source
-    check_digests: dict[str, str] = {}  # of the check's modules, before any agent ran
-    changed: list[bytes] = []  # the files that the agent changed, for a check
+    check: CheckJob | None = None
 
-    home: str  # where the command was started, and modules are found
+    home: str  # the folder in which the agent's module or script is found
     suite: Suite  # with this trial's case as its `defaults`
-    trial: int
-    seed: int
-    run_id: str
-    root_id: str
+    trial: int = 0
+    seed: int = 0
+    run_id: str = ""
+    root_id: str = ""  # of the root span; unlike the run id, it is new for each attempt
     enforce: bool = True
     has_import_hook: bool = False  # with --against-in
-    needs_tools: str | None = None  # the feature that was asked for and takes wrapped tools
-    fault: FaultKind | None = None
-    recording: str | None = None
-    origin: SnapshotOrigin | None = None  # of the snapshot, if the case has checks
-    clock: float | None = None
-    cap: CostCap | None = None
+    tool_feature: str | None = None  # a requested feature that needs tools in `@spangate.tool`
+    fault: FaultKind | None = None  # from --faults; the case may list more
+    recording: str | None = None  # a file with the `RecordedCall`s to replay
+    origin: SnapshotOrigin | None = None  # if the case has a snapshot and checks
+    clock: float | None = None  # the frozen time, in Unix seconds
+    cost_cap: CostCap | None = None
+
+    @property
+    def case(self) -> Case:
+        """The case that this trial attempts."""
+        return self.suite.defaults
 
     @property
     def traceparent(self) -> str:
+        """The W3C header that puts the agent's spans under this trial's root span."""
         return f"00-{self.run_id}-{self.root_id}-01"
-
-    @property
-    def listed_faults(self) -> tuple[Fault, ...]:
-        return self.suite.defaults.faults
 
 
 class ExitReport(Struct, frozen=True, omit_defaults=True):
-    """Written last, so that a process that leaves none has not come to its end."""
+    """How a job ended. It is written last, so a process that leaves none has died."""
 
-    refusal: str | None = None  # the user's mistake, with which no trial can run
-    error: str | None = None  # why the trial failed, where no exception of the agent's says so
-    unreplayable: bool = False
-    capped: bool = False  # --max-cost cut it short, so it says nothing about the agent
+    input_error: str | None = None  # a mistake of the user's, which stops the whole command
+    error: str | None = None  # why the job failed, unless an exception on its run says so
+    replay_failed: bool = False
+    hit_cost_cap: bool = False  # --max-cost stopped it, so it says nothing about the agent
     cause: str | None = None  # the exception from which the agent's own was raised
     passed: bool | None = None  # a check's verdict
-    source: str = ""  # a check's, if it was only loaded
+    source: str = ""  # a check's source code, if it was only loaded
+
+
+class RecordedError(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The exception that a recorded call raised."""
+
+    message: str = ""
+    code: ErrorCode | None = None
+    type: str | None = None
+
+
+class RecordedCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One redacted call. A recording is a JSON list of these, which users keep and may edit."""
+
+    tool: str
+    args: Any = {}
+    result: Any = None
+    raises: RecordedError | None = None
+    kind: str = "tool"
+    lost: bool = False  # its payload was pruned, cut or never captured
 
 
 class TrialFolder:
+    """A trial's temporary folder: the workspace, and the files that pass to and from the runner."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.workspace = root / "workspace"
         self.job = root / "job"
         self.spans = root / "spans"
-        self.ending = root / "ending"
+        self.exit_report = root / "exit-report"
         self.log = root / "log"
 
-    def assign(self, job: TrialJob) -> None:
+    def write_job(self, job: TrialJob) -> None:
+        """Give the next process its job, and clear the last one's report."""
         self.job.write_bytes(msgspec.json.encode(job))
-        self.ending.write_bytes(b"")
+        self.exit_report.write_bytes(b"")
 
     def read_job(self) -> TrialJob:
+        """Return the job that the runner wrote."""
         return _decode_job(self.job.read_bytes())
 
-    def read_ending(self) -> ExitReport | None:
+    def write_exit_report(self, report: ExitReport) -> None:
+        """Tell the runner how the job ended."""
+        self.exit_report.write_bytes(msgspec.json.encode(report))
+
+    def read_exit_report(self) -> ExitReport | None:
+        """Return the last process's report, or None if it died without one."""
         with suppress(OSError, msgspec.DecodeError):
-            return _decode_ending(self.ending.read_bytes())
+            return _decode_exit_report(self.exit_report.read_bytes())
         return None
 
     def read_log(self) -> str:
-        """The end of what the last process printed, not yet redacted."""
+        """Return the end of what the last process printed. It is not redacted."""
         with suppress(OSError), self.log.open("rb") as file:
-            if file.seek(max(file.seek(0, 2) - _LOG_BYTES, 0)):
-                file.readline()  # half a line may hold half a secret, which nothing would know
+            if file.seek(max(file.seek(0, os.SEEK_END) - MAX_LOG_BYTES, 0)):
+                file.readline()  # half a line may hold half a secret, which no detector would find
             return file.read().decode(errors="replace").strip()
         return ""
 
 
-_decode_job: Final = msgspec.json.Decoder(TrialJob).decode
-_decode_ending: Final = msgspec.json.Decoder(ExitReport).decode
-
-
-# MERGED What all trials have spent so far, in a file that their processes share.
-
-
 class CostLedger:
-    """Each line is an attempt's id and its total so far, so the last line for an id counts."""
+    """What all trials have spent so far, in a file that their processes append to.
+
+    Each line has an attempt's id and its total so far, so the last line with an id counts.
+    """
 
     def __init__(self, file: str | Path) -> None:
         self._file = Path(file)
@@ -135,17 +171,30 @@ class CostLedger:
         self._offset = 0
         self._lock = threading.Lock()
 
-    def note(self, attempt: str, dollars: float) -> None:
+    def record(self, attempt_id: str, dollars: float) -> None:
+        """Set an attempt's total."""
         with self._file.open("ab", buffering=0) as file:
-            file.write(f"{attempt} {dollars!r}\n".encode())
+            file.write(f"{attempt_id} {dollars!r}\n".encode())
 
-    def total(self) -> float:
+    def read_total(self) -> float:
+        """Return the dollars that all attempts have spent."""
         with self._lock, self._file.open("rb") as file:
             file.seek(self._offset)
             for line in file:
-                if not line.endswith(b"\n"):
+                if not line.endswith(b"\n"):  # it is still being written
                     break
-                attempt, dollars = line.split()
-                self._totals[attempt] = float(dollars)
+                attempt_id, dollars = line.split()
+                self._totals[attempt_id] = float(dollars)
                 self._offset += len(line)
             return round(sum(self._totals.values()), 9)
+
+
+def describe_exit(code: int) -> str:
+    """Say how a process ended, as the rest of a sentence: "exited with code 1"."""
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+_decode_job: Final = msgspec.json.Decoder(TrialJob).decode
+_decode_exit_report: Final = msgspec.json.Decoder(ExitReport).decode

@@ -1,4 +1,4 @@
-"""What an agent is given."""
+"""The task that an agent is called with."""
 
 from __future__ import annotations
 
@@ -24,6 +24,6 @@ class Task:
     on_finish: Callable[..., None] | None = field(default=None, repr=False)
 
     def finish(self, answer: Any = None, *, success: bool | None = None) -> None:
-        """Give the answer, and claim success or give up. The claim is never evidence."""
+        """Record the answer, and claim success or give up. The claim is never evidence."""
         if self.on_finish is not None:
             self.on_finish(answer, success=success)

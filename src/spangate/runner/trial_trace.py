@@ -1,4 +1,4 @@
-"""Makes one whole run of what a trial's processes left, however they ended."""
+"""Builds one complete trace from the spans that a trial's processes wrote, however they ended."""
 
 from __future__ import annotations
 
@@ -22,143 +22,153 @@ from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import classify_error
 from spangate.redaction import get_default_redactor
-from spangate.rules.policy.over_budget import OverBudget
+from spangate.rules import Trait, has_trait
 from spangate.runner.protocol import TrialJob
 from spangate.tracing import state
 from spangate.trajectory import Kind, Span
 
-MAX_WRAPPER_CHARS: Final = 200  # so that a cause stands within the part of a message that is read
+# Only the start of an error message is classified, and its cause has to fit into that.
+MAX_WRAPPER_ERROR_CHARS: Final = 200
 
-_PROCESS: Final = "runner"
-# These decide a verdict, so an agent may not set them on its own spans.
-_RESERVED: Final = frozenset(
+_RUNNER_PROCESS: Final = "runner"
+# These attributes decide a verdict, so an agent may not set them on its own spans.
+_RESERVED_ATTRIBUTES: Final = frozenset(
     {SUITE_CHECK, RECORDED_PASS, ERRORED, *(PREFIX + name for name in (*VERSION_LABELS, "retried"))}
 )
 
 
 class TrialTrace:
-    """The runner writes the root and the verifiers itself, so a dying trial cannot lose them."""
+    """The spans of one trial: the agent's, then a verifier for each check, then the root.
+
+    The runner makes the root and the verifiers itself, so a trial that dies cannot lose them.
+    """
 
     def __init__(self, job: TrialJob, labels: Mapping[str, str | None]) -> None:
         self._job = job
-        case = job.suite.defaults
-        self._root = self._span("run", case.id, job.root_id, None)
+        case = job.case
+        self._root = self._new_span("run", case.id, job.root_id, None)
         self._root.input_json = None if case.goal is None else dump(case.goal)
-        self._facts: dict[str, Json] = {PREFIX + k: v for k, v in labels.items() if v}
+        self._root_attributes: dict[str, Json] = {PREFIX + k: v for k, v in labels.items() if v}
         if case.acceptance:
-            self._facts[ACCEPTANCE] = case.acceptance
-        self._steps: list[Span] = []
+            self._root_attributes[ACCEPTANCE] = case.acceptance
+        self._agent_spans: list[Span] = []
         self._verifiers: list[Span] = []
 
     @property
     def crashed(self) -> bool:
+        """Whether the agent raised, died or ran out of time."""
         return self._root.ok is False
 
     @property
     def error(self) -> str | None:
-        """What the agent crashed with, if it did."""
+        """The message that the agent crashed with, if it did."""
         return self._root.error_message
 
-    def answer(self) -> str | None:
-        self._mend()
-        return next(assemble_runs([self._root, *self._steps])).answer
-
-    def take(self, written: Iterable[Span]) -> None:
-        """The agent has ended. A run that it opened itself is this run, and adds its labels."""
+    def add_agent_spans(self, spans: Iterable[Span]) -> None:
+        """Add all that the agent's processes wrote, now that they have ended."""
         self._root.end_ns = time_ns()
-        # A step's last record replaces the one from when it began.
-        for span in {(span.trace_id, span.span_id): span for span in written}.values():
+        # A step is written when it starts and again when it ends. The last copy counts.
+        for span in {(span.trace_id, span.span_id): span for span in spans}.values():
             _strip_reserved(span)
             if span.kind == "run":
-                self._absorb(span)
-            else:
-                self._steps.append(span)
-                # A run's first span carries its labels, in case it never ends.
-                for key in LABEL_KEYS.keys() & span.attributes.keys() if span.process else ():
-                    self._facts.setdefault(key, span.attributes[key])
-        if any(span.guard_code == OverBudget.code for span in self._steps):
-            self._facts[EXHAUSTED] = True
+                self._merge_into_root(span)
+                continue
+            self._agent_spans.append(span)
+            # A run's first step carries the run's labels too, in case the run never ends.
+            for key in LABEL_KEYS.keys() & span.attributes.keys() if span.process else ():
+                self._root_attributes.setdefault(key, span.attributes[key])
+        guard_codes = filter(None, (span.guard_code for span in self._agent_spans))
+        if any(has_trait(code, Trait.BUDGET) for code in guard_codes):
+            self._root_attributes[EXHAUSTED] = True
 
-    def fail(self, message: str, *, timed_out: bool = False) -> None:
-        """The agent's process ended badly, with no exception that its own run recorded."""
+    def record_crash(self, message: str, *, timed_out: bool = False) -> None:
+        """Fail the run and its open steps, for a process that ended without recording why."""
         root = self._root
         root.ok, root.error_message = False, message
-        root.error_code = (
-            "TIMEOUT" if timed_out else classify_error(None, message.partition(": ")[2])
-        )
         if timed_out:
-            self._facts[EXHAUSTED] = True
-        for span in self._steps:
+            root.error_code = "TIMEOUT"
+            self._root_attributes[EXHAUSTED] = True
+        else:
+            root.error_code = classify_error(None, message.partition(": ")[2])
+        for span in self._agent_spans:
             if span.process and span.end_ns is None:
                 span.error_code = "TIMEOUT" if timed_out else span.error_code
                 span.error_message = message
 
     def add_cause(self, cause: str) -> None:
-        """Name the exception behind the agent's own, unless a step has recorded it."""
+        """Add the exception behind the agent's own to the error, unless a step has recorded it."""
         root = self._root
-        if root.error_message and cause not in [span.error_message for span in self._steps]:
-            root.error_message = f"{root.error_message[:MAX_WRAPPER_CHARS]} (caused by {cause})"
+        if root.error_message and cause not in [span.error_message for span in self._agent_spans]:
+            wrapper = root.error_message[:MAX_WRAPPER_ERROR_CHARS]
+            root.error_message = f"{wrapper} (caused by {cause})"
             if root.error_code == "INTERNAL":
                 root.error_code = classify_error(None, cause)
 
-    def verifier(self, name: str) -> Span:
-        """Begin one. It stands after all that the agent did, whatever the agent's clock said."""
-        span = self._span("verifier", name, state.new_id(8), self._root.span_id)
-        latest = max((each.start_ns or 0 for each in (*self._steps, *self._verifiers)), default=0)
-        span.start_ns = span.end_ns = max(span.start_ns or 0, latest + 1)
+    def find_answer(self) -> str | None:
+        """Return the agent's answer, as grading will read it."""
+        self._attach_agent_spans()
+        return next(assemble_runs([self._root, *self._agent_spans])).answer
+
+    def add_verifier(self, name: str) -> Span:
+        """Start a check's span. It comes after all earlier spans, whatever their clocks said."""
+        span = self._new_span("verifier", name, state.new_id(8), self._root.span_id)
+        earlier = (*self._agent_spans, *self._verifiers)
+        latest_ns = max((each.start_ns or 0 for each in earlier), default=0)
+        span.start_ns = span.end_ns = max(span.start_ns or 0, latest_ns + 1)
         span.attributes_json = dump({SUITE_CHECK: True})
         self._verifiers.append(span)
         return span
 
-    def spans(self) -> list[Span]:
-        """Redacted, and with the root last: a run whose root is stored is stored whole."""
+    def finish(self) -> list[Span]:
+        """Return all spans, redacted. The root is last, so a stored root means a complete run."""
         root, redactor = self._root, get_default_redactor()
-        self._facts[SPAN_COUNT] = len(self._verifiers) + sum(s.kind != "log" for s in self._steps)
-        root.attributes_json = dump(self._facts)
-        ours = [*self._verifiers, root]
-        for number, span in enumerate(ours):
-            span.process, span.sequence = _PROCESS, number
+        agent_count = sum(span.kind != "log" for span in self._agent_spans)
+        self._root_attributes[SPAN_COUNT] = agent_count + len(self._verifiers)
+        root.attributes_json = dump(self._root_attributes)
+        runner_spans = [*self._verifiers, root]
+        for number, span in enumerate(runner_spans):
+            span.process, span.sequence = _RUNNER_PROCESS, number
             redactor.span(span)
-        # Added afterwards, as the word "seed" would send every root through the slow search.
+        # Added after redaction, as the word "seed" would send every root down its slow path.
         root.attributes_json = dump({**root.attributes, f"{PREFIX}seed": self._job.seed})
-        self._mend()
-        spans = [*self._steps, *ours]
+        self._attach_agent_spans()
+        spans = [*self._agent_spans, *runner_spans]
         redactor.redact_repeats(spans)
         return spans
 
-    def _mend(self) -> None:
-        """What hung from a span that was absorbed or cut off now hangs from the root."""
+    def _attach_agent_spans(self) -> None:
+        """Put the agent's spans in this run, under the root if their parent is merged or lost."""
         root = self._root
-        known = {span.span_id for span in self._steps}
-        numbers: dict[str, int] = {}
-        for span in sorted(self._steps, key=lambda span: span.sequence or 0):
+        span_ids = {span.span_id for span in self._agent_spans}
+        last_sequence: dict[str, int] = {}  # by process
+        for span in sorted(self._agent_spans, key=lambda span: span.sequence or 0):
             span.run_id, span.case_id, span.trial = root.run_id, root.case_id, root.trial
             span.trace_id = root.trace_id
             span.end_ns = span.end_ns or max(root.end_ns or 0, span.start_ns or 0)
-            if span.parent_id not in known:
+            if span.parent_id not in span_ids:
                 span.parent_id, span.remote_parent = root.span_id, False
             if span.error_message:
                 span.error_message = get_default_redactor().text(span.error_message)
-            if self.crashed and span.process:  # a step may die between its number and its record
-                span.sequence = numbers[span.process] = numbers.get(span.process, -1) + 1
+            # A process can die after numbering a span and before writing it, which leaves a gap.
+            if self.crashed and span.process:
+                span.sequence = last_sequence.get(span.process, -1) + 1
+                last_sequence[span.process] = span.sequence
 
-    def _absorb(self, run: Span) -> None:
+    def _merge_into_root(self, run_span: Span) -> None:
+        """Take over a run span of the trial's process. One that the agent opened adds labels."""
         root = self._root
-        self._facts = {**run.attributes, **self._facts}
-        root.session = root.session or run.session
-        if run.run_id != root.run_id:
+        self._root_attributes = {**run_span.attributes, **self._root_attributes}
+        root.session = root.session or run_span.session
+        if run_span.run_id != root.run_id:
             return
-        # The agent's own time, without our start-up, and its goal as its own settings redact it.
-        root.start_ns, root.input_json, root.input_digest = (
-            run.start_ns,
-            run.input_json,
-            run.input_digest,
-        )
-        if run.end_ns is not None:
-            root.end_ns, root.ok = run.end_ns, run.ok
-            root.error_code, root.error_message = run.error_code, run.error_message
+        root.start_ns = run_span.start_ns  # the agent's own time, without our start-up
+        # The goal, as the agent's own settings redact it.
+        root.input_json, root.input_digest = run_span.input_json, run_span.input_digest
+        if run_span.end_ns is not None:
+            root.end_ns, root.ok = run_span.end_ns, run_span.ok
+            root.error_code, root.error_message = run_span.error_code, run_span.error_message
 
-    def _span(self, kind: Kind, name: str, span_id: str, parent_id: str | None) -> Span:
+    def _new_span(self, kind: Kind, name: str, span_id: str, parent_id: str | None) -> Span:
         job = self._job
         return Span(
             job.run_id,
@@ -168,7 +178,7 @@ class TrialTrace:
             name,
             time_ns(),
             run_id=job.run_id,
-            case_id=job.suite.defaults.id,
+            case_id=job.case.id,
             trial=job.trial,
             dialect=NATIVE_DIALECT,
             scope=NATIVE_DIALECT,
@@ -176,9 +186,11 @@ class TrialTrace:
 
 
 def _strip_reserved(span: Span) -> None:
+    """Remove from an agent's span all that would make it look like one of the runner's."""
     span.suite_json = None
-    if span.process == _PROCESS:
-        span.process = f"agent-{_PROCESS}"
+    if span.process == _RUNNER_PROCESS:
+        span.process = f"agent-{_RUNNER_PROCESS}"
     attributes = span.attributes
-    if not _RESERVED.isdisjoint(attributes):
-        span.attributes_json = dump({k: v for k, v in attributes.items() if k not in _RESERVED})
+    if not _RESERVED_ATTRIBUTES.isdisjoint(attributes):
+        kept = {key: value for key, value in attributes.items() if key not in _RESERVED_ATTRIBUTES}
+        span.attributes_json = dump(kept)

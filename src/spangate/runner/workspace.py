@@ -1,6 +1,6 @@
-"""A trial's files: what the agent changed, and putting back what it must not change.
+"""Copies a trial's files, finds what the agent changed, and undoes changes for a check.
 
-No link is ever followed here, as the agent may have planted it.
+No function here follows a symbolic link, since the agent may have planted it.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from typing import Final
 from spangate.suite.patterns import matches_glob
 
 _BYTECODE: Final = "__pycache__"
-CACHES: Final = frozenset(
+_CACHES: Final = frozenset(
     {_BYTECODE, ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".git"}
     | {".coverage", ".DS_Store", ".eslintcache"}
 )
 
 
-def entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All that is under a folder, by relative path, each folder before its content."""
+def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield everything under a folder with its relative path, each folder before its content."""
     pending = [("", str(root))]
     while pending:
         prefix, folder = pending.pop()
@@ -38,55 +38,68 @@ def entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
                 pending.append((f"{prefix}{entry.name}/", entry.path))
 
 
-def files(root: Path) -> set[str]:
-    return {name for name, entry in entries(root) if not entry.is_dir(follow_symlinks=False)}
+def list_files(root: Path) -> set[str]:
+    """Return the relative paths of everything under a folder that is not a folder."""
+    return {name for name, entry in walk(root) if not entry.is_dir(follow_symlinks=False)}
 
 
 def is_cache(name: str) -> bool:
-    return not CACHES.isdisjoint(name.split("/"))
+    """Return whether a relative path is in a cache or in `.git`, where changes do not count."""
+    return not _CACHES.isdisjoint(name.split("/"))
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copy a folder. The copy is its owner's to change, even if the original is read-only."""
+    """Copy a folder. The copy is writable, even if the original is read-only."""
     target.mkdir()
-    for name, entry in entries(source):
+    for name, entry in walk(source):
         if entry.is_dir(follow_symlinks=False):
             (target / name).mkdir()
         elif entry.is_symlink() or entry.is_file():
             _copy_file(source / name, target / name)
 
 
-def reclaim(workspace: Path) -> None:
-    """Make the workspace a folder that we can read, whatever the agent left in its place."""
+def remove(path: Path) -> None:
+    """Remove a file or a folder, as far as possible."""
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+            return
+        shutil.rmtree(path, ignore_errors=True)
+        if path.exists():
+            make_accessible(path)
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def make_accessible(workspace: Path) -> None:
+    """Make the workspace a folder that we can read and write, whatever the agent left there."""
     _make_folder(workspace)
     workspace.chmod(stat.S_IRWXU)
-    for _, entry in entries(workspace):
-        if entry.is_dir(follow_symlinks=False) and not os.access(
-            entry, os.R_OK | os.W_OK | os.X_OK
-        ):
+    for _, entry in walk(workspace):
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if is_folder and not os.access(entry, os.R_OK | os.W_OK | os.X_OK):
             Path(entry).chmod(stat.S_IRWXU)
 
 
-def changes(snapshot: Path | None, workspace: Path) -> list[str]:
-    """The files that were added, changed or deleted."""
-    now = files(workspace)
+def find_changes(snapshot: Path | None, workspace: Path) -> list[str]:
+    """Return the files that were added, changed or deleted."""
+    now = list_files(workspace)
     if snapshot is None:
         return sorted(now)
-    before = files(snapshot)
-    changed = (name for name in before & now if not _same(snapshot / name, workspace / name))
+    before = list_files(snapshot)
+    changed = (name for name in before & now if not _is_same(snapshot / name, workspace / name))
     return sorted({*(before ^ now), *changed})
 
 
-def ignored_additions(snapshot: Path | None, names: Sequence[str]) -> list[str]:
-    """Of these changed files, the new ones that the snapshot's own `.gitignore` files cover.
+def find_ignored_additions(snapshot: Path | None, names: Sequence[str]) -> list[str]:
+    """Return those of these files that are new and that the snapshot's `.gitignore` files cover.
 
     A new `.env` is never among them, and without git nothing is.
     """
     if snapshot is None or not names or not shutil.which("git"):
         return []
-    added = [n for n in set(names) - files(snapshot) if not Path(n).name.startswith(".env")]
+    added = [n for n in set(names) - list_files(snapshot) if not Path(n).name.startswith(".env")]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
-    with TemporaryDirectory() as empty:  # a repository, so that no other rule of the user's counts
+    with TemporaryDirectory() as empty:  # a new repository has no ignore rules of its own
         git = ["git", "-c", f"core.excludesFile={os.devnull}", f"--git-dir={empty}"]
         subprocess.run([*git, "init", "--template="], env=environment, capture_output=True)
         listed = subprocess.run(
@@ -100,43 +113,45 @@ def ignored_additions(snapshot: Path | None, names: Sequence[str]) -> list[str]:
 
 
 def restore(snapshot: Path | None, workspace: Path, globs: Sequence[str]) -> None:
-    """Undo every change under these globs. Bytecode goes too: it can stand in for any source."""
+    """Undo every change under these globs. Bytecode goes too, as it can replace any source."""
     _remove_bytecode(workspace)
     if globs:
-        changed = (name for name in changes(snapshot, workspace) if not is_kept(name, globs))
+        changed = (name for name in find_changes(snapshot, workspace) if not is_kept(name, globs))
         _undo(snapshot, workspace, [n for n in changed if any(matches_glob(n, g) for g in globs)])
 
 
 def is_kept(name: str, globs: Sequence[str]) -> bool:
-    """Whether a glob that starts with `!` exempts this file from being restored."""
+    """Return whether a glob that starts with `!` exempts this file from being restored."""
     return any(matches_glob(name, glob[1:]) for glob in globs if glob.startswith("!"))
 
 
 @contextmanager
-def undone(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> Iterator[None]:
-    """Undo the changes to these files for a while. A later check may need to see them."""
+def undo_temporarily(
+    snapshot: Path | None, workspace: Path, names: Sequence[str]
+) -> Iterator[None]:
+    """Undo the changes to these files, and redo them on exit, since a later check may need them."""
     if not names:
         yield
         return
-    reclaim(workspace)
+    make_accessible(workspace)
     _remove_bytecode(workspace)
     aside = Path(mkdtemp(dir=workspace.parent))
-    present = sorted(files(workspace).intersection(names))
-    for place, name in enumerate(present):
-        (workspace / name).rename(aside / str(place))
+    present = sorted(list_files(workspace).intersection(names))
+    for index, name in enumerate(present):
+        (workspace / name).rename(aside / str(index))
     _undo(snapshot, workspace, names)
     yield
-    reclaim(workspace)
+    make_accessible(workspace)
     _undo(None, workspace, names)
-    for place, name in enumerate(present):
+    for index, name in enumerate(present):
         _make_room(workspace, name)
-        (aside / str(place)).rename(workspace / name)
+        (aside / str(index)).rename(workspace / name)
 
 
 @contextmanager
-def fresh(snapshot: Path, workspace: Path, kept: Sequence[str]) -> Iterator[None]:
-    """Put a new copy of the snapshot in the workspace's place for a while, with `kept` files."""
-    reclaim(workspace)
+def reset_temporarily(snapshot: Path, workspace: Path, kept: Sequence[str]) -> Iterator[None]:
+    """Replace the workspace, until exit, by a copy of the snapshot with the `kept` changes."""
+    make_accessible(workspace)
     aside = workspace.rename(Path(mkdtemp(dir=workspace.parent), "workspace"))
     copy(snapshot, workspace)
     _undo(aside, workspace, kept)
@@ -146,13 +161,14 @@ def fresh(snapshot: Path, workspace: Path, kept: Sequence[str]) -> Iterator[None
 
 
 def _remove_bytecode(workspace: Path) -> None:
-    for _, entry in entries(workspace):
+    for _, entry in walk(workspace):
         if entry.name == _BYTECODE:
             remove(Path(entry))
 
 
 def _undo(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> None:
-    present, originals = files(workspace), files(snapshot) if snapshot else set()
+    """Make these files as they are in the snapshot, or delete those that it lacks."""
+    present, originals = list_files(workspace), list_files(snapshot) if snapshot else set()
     for name in present.intersection(names):
         (workspace / name).unlink()
     for name in originals.intersection(names):
@@ -161,21 +177,10 @@ def _undo(snapshot: Path | None, workspace: Path, names: Sequence[str]) -> None:
 
 
 def _make_room(workspace: Path, name: str) -> None:
+    """Clear the way for a file: make its folders, and remove whatever has its name."""
     for parent in reversed(Path(name).parents):
         _make_folder(workspace / parent)
-    remove(workspace / name)  # a folder may have taken its place
-
-
-def remove(path: Path) -> None:
-    """As much as can be removed."""
-    with suppress(OSError):
-        if path.is_symlink() or not path.is_dir():
-            path.unlink()
-            return
-        shutil.rmtree(path, ignore_errors=True)
-        if path.exists():
-            reclaim(path)
-            shutil.rmtree(path, ignore_errors=True)
+    remove(workspace / name)
 
 
 def _make_folder(path: Path) -> None:
@@ -190,7 +195,7 @@ def _copy_file(source: Path, target: Path) -> None:
         target.chmod(target.stat().st_mode | 0o111)
 
 
-def _same(original: Path, current: Path) -> bool:
+def _is_same(original: Path, current: Path) -> bool:
     before, now = original.lstat().st_mode, current.lstat().st_mode
     if stat.S_IFMT(before) != stat.S_IFMT(now):
         return False

@@ -15,7 +15,7 @@ from spangate.rules.rule_set import RuleSet
 from spangate.scoring.card import Card
 from spangate.scoring.card_builder import build_card
 from spangate.scoring.divergence import ActionTrace, trace_actions
-from spangate.scoring.judge.judge_input import JudgeInput, build_judge_input
+from spangate.scoring.judge_input import JudgeInput, build_judge_input
 from spangate.suite import Suite
 from spangate.trajectory import Run
 

@@ -1,78 +1,82 @@
-"""The runs that a block of code traced, and assertions whose failures show the timeline."""
+"""Captures the runs that a block of code traces, with assertions that show their timelines."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
-from spangate.analysis.context import ContextBuilder
+from spangate.analysis.context import RunContext
 from spangate.assembly.runs import assemble_runs
+from spangate.files import StrPath
 from spangate.gating.path_check import find_deviations
-from spangate.gating.trial_sources import load_suite
-from spangate.readers.input_file import File
 from spangate.redaction import get_default_redactor
-from spangate.report.commands.timeline import timeline_lines
+from spangate.report.commands.timeline import describe_run
 from spangate.report.display import escape_controls
+from spangate.report.renderers import render
 from spangate.results.evaluation import Evaluation, evaluate
+from spangate.rules.registry import load_rules
 from spangate.scoring.card import Card
 from spangate.store import Store
-from spangate.suite.sections import ArgsMatch, Case, Expected, Match, Suite
-from spangate.tracing import propagation as threads
+from spangate.suite import ArgsMatch, Case, Expected, Match, Suite, as_suite
 from spangate.tracing import state
-from spangate.tracing.interop import global_provider as providers
+from spangate.tracing.interop.global_provider import join_global_provider
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import StoreWriter
+from spangate.tracing.propagation import patch_threads
 from spangate.trajectory import Run
 
 __tracebackhide__ = True  # pytest points at the test's line, not at ours
 
-Call = str | tuple[str, dict[str, Any]] | Expected
+MAX_SHOWN_RUNS: Final = 3  # in one failed assertion
 
-_SHOWN = 3  # timelines in one failure
+_ExpectedCall: TypeAlias = str | tuple[str, dict[str, Any]] | Expected
 
 
-class _Capturing(Pipeline):
-    replaced = False
+class _CapturePipeline(Pipeline):
+    """Notices when `spangate.configure` replaces it."""
+
+    is_replaced = False
 
     def shutdown(self) -> None:
-        self.replaced = True
+        self.is_replaced = True
         super().shutdown()
 
 
 @contextmanager
-def capture(store: File, *, suite: Suite | File | None = None) -> Iterator[Captured]:
+def capture(store: StrPath, *, suite: Suite | StrPath | None = None) -> Iterator[Captured]:
     """Trace into a new `store` in place of the configured store and collector, for one block."""
     earlier = state.pipeline
-    pipeline = _Capturing(
-        earlier.redactor if earlier else get_default_redactor(), StoreWriter(store)
-    )
-    state.pipeline = pipeline
-    providers.join_global_provider()
-    threads.patch_threads()
+    redactor = earlier.redactor if earlier else get_default_redactor()
+    state.pipeline = pipeline = _CapturePipeline(redactor, StoreWriter(store))
+    join_global_provider()
+    patch_threads()
     try:
         yield Captured(Path(store), suite, pipeline)
     finally:
-        if not pipeline.replaced:
+        if not pipeline.is_replaced:
             state.pipeline = earlier
-            pipeline.settle()
+            pipeline.flush_at_exit()
 
 
 class Captured:
-    """Each assertion holds for every run so far, and fails if there is none."""
+    """The runs traced so far. Each assertion is about all of them, and fails if there is none."""
 
-    def __init__(self, store: Path, suite: Suite | File | None, pipeline: _Capturing) -> None:
+    def __init__(
+        self, store: Path, suite: Suite | StrPath | None, pipeline: _CapturePipeline
+    ) -> None:
         self.store = store
         self.suite = suite
         self._pipeline = pipeline
 
     @property
     def runs(self) -> list[Run]:
-        if self._pipeline.replaced:
+        """The captured runs."""
+        if self._pipeline.is_replaced:
             raise AssertionError(
                 "`spangate.configure` ended the capture, so runs may be missing. Call it earlier"
             )
@@ -84,98 +88,95 @@ class Captured:
         return runs
 
     def evaluate(self) -> Evaluation:
+        """Grade the captured runs by the suite."""
         return evaluate(self.runs, suite=self.suite)
 
     def assert_passed(self) -> None:
-        """The task was done and no invariant was broken. An unknown verdict fails."""
+        """Assert that the task was done and no invariant was broken. An unknown verdict fails."""
 
-        def faults(run: Run, card: Card) -> list[str]:
+        def find_problems(run: Run, card: Card) -> list[str]:
             outcome = {
                 False: ["the task was not done"],
                 None: ["nothing shows whether the task was done: add a verifier or `expected`"],
             }
-            return [] if card.passed else outcome.get(card.success, []) + _breaches(run, card)
+            if card.passed:
+                return []
+            return outcome.get(card.success, []) + _list_broken_invariants(run, card)
 
-        self._require(faults)
+        self._assert_none(find_problems)
 
     def assert_invariants(self) -> None:
-        """No finding is an error, and nothing that could be one went unchecked."""
-        self._require(_breaches)
+        """Assert that no finding is an error, and that no error rule went unchecked."""
+        self._assert_none(_list_broken_invariants)
 
     def assert_no_findings(self, *codes: str) -> None:
-        """No finding, warnings included; or none with one of these codes or categories."""
-        from spangate.rules.registry import load_rules
+        """Assert that there is no finding, even a warning, or none of these codes or categories."""
+        known = load_rules(as_suite(self.suite))
+        if unknown := set(codes) - {*known, *(code.partition(".")[0] for code in known)}:
+            raise ValueError(f"no such code or category: {', '.join(sorted(unknown))}")
 
-        known = load_rules(self._suite())
-        if strange := set(codes) - {*known, *(code.partition(".")[0] for code in known)}:
-            raise ValueError(f"no such code or category: {', '.join(sorted(strange))}")
-
-        def faults(_: Run, card: Card) -> list[str]:
+        def find_problems(_: Run, card: Card) -> list[str]:
             marked = [("", card.findings), ("could not check ", card.unchecked)]
             return [
                 f"{mark}{each.code}: {each.message}"
                 for mark, findings in marked
                 for each in findings
                 if not codes or each.code in codes or each.category in codes
-            ] + _gaps(card)
+            ] + _list_gaps(card)
 
-        self._require(faults)
+        self._assert_none(find_problems)
 
     def assert_path(
         self,
-        *expected: Call,
+        *expected: _ExpectedCall,
         match: Match = "ordered",
         args_match: ArgsMatch = "subset",
         forbidden: str | Sequence[str] = (),
     ) -> None:
-        """The calls fit `expected`: tool names, or pairs of a name and arguments."""
+        """Assert that the calls fit `expected`: tool names, or pairs of a name and arguments."""
         case = Case(
-            expected=tuple(map(_expected, expected)),
+            expected=tuple(map(_to_expected, expected)),
             match=match,
             args_match=args_match,
             forbidden=(forbidden,) if isinstance(forbidden, str) else tuple(forbidden),
         )
-        # A constructor checks no types, and a misspelt mode must not pass for another.
+        # A constructor checks no types, and a misspelled mode must not pass for another.
         case = msgspec.convert(msgspec.to_builtins(case), Case)
-        suite = replace(self._suite(), cases=(), defaults=case)
-        build_context = ContextBuilder(suite).build_context
-        self._require(
-            lambda run, _: [
-                f"{each.kind}: {each.detail}" for each in find_deviations(build_context(run))
-            ],
-            suite,
-        )
+        suite = replace(as_suite(self.suite), cases=(), defaults=case)
 
-    def _suite(self) -> Suite:
-        return load_suite(self.suite) or Suite()
+        def find_problems(run: Run, _: Card) -> list[str]:
+            deviations = find_deviations(RunContext.build(run, suite))
+            return [f"{each.kind}: {each.detail}" for each in deviations]
 
-    def _require(
-        self, faults: Callable[[Run, Card], list[str]], suite: Suite | None = None
+        self._assert_none(find_problems, suite)
+
+    def _assert_none(
+        self, find_problems: Callable[[Run, Card], list[str]], suite: Suite | None = None
     ) -> None:
+        """Fail with the problems and the timelines of the runs that have any."""
         runs = {run.run_id: run for run in self.runs}
         reports = []
         for card in evaluate(runs.values(), suite=suite or self.suite).runs:
             run = runs[card.run_id]
-            if found := faults(run, card):
-                reports.append(
-                    "\n".join([*map(escape_controls, found), "", *timeline_lines(run, card)])
-                )
+            if problems := find_problems(run, card):
+                timeline = render(describe_run(run, card))
+                reports.append("\n".join([*map(escape_controls, problems), "", *timeline]))
         if reports:
             footer = f"{len(reports)} of {len(runs)} runs failed this; all are in {self.store}"
-            raise AssertionError("\n\n".join([*reports[:_SHOWN], footer]))
+            raise AssertionError("\n\n".join([*reports[:MAX_SHOWN_RUNS], footer]))
 
 
-def _breaches(_: Run, card: Card) -> list[str]:
+def _list_broken_invariants(_: Run, card: Card) -> list[str]:
     errors = [f"{f.code}: {f.message}" for f in card.findings if f.severity == "error"]
-    doubts = [f"could not check {f.code}" for f in card.unchecked if f.severity == "error"]
-    return errors + doubts + _gaps(card)
+    unchecked = [f"could not check {f.code}" for f in card.unchecked if f.severity == "error"]
+    return errors + unchecked + _list_gaps(card)
 
 
-def _gaps(card: Card) -> list[str]:
+def _list_gaps(card: Card) -> list[str]:
     return [f"the run is incomplete: {gap}" for gap in card.gaps]
 
 
-def _expected(call: Call) -> Expected:
+def _to_expected(call: _ExpectedCall) -> Expected:
     if isinstance(call, Expected):
         return call
     return Expected(call) if isinstance(call, str) else Expected(*call)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `spangate_suite` setting to pytest's configuration."""
     parser.addini("spangate_suite", "The suite that `spangate_runs` grades by, from the rootdir.")
 
 
@@ -19,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def spangate_runs(
     tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config
 ) -> Iterator[Captured]:
-    """The agent runs that this test traces, with assertions on their invariants and paths."""
+    """Yield the agent runs that this test traces, with assertions on their invariants and paths."""
     from spangate.testing.captured_runs import capture
 
     suite = pytestconfig.getini("spangate_suite")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
 from spangate.report.display import escape_controls
 
 
@@ -16,9 +16,10 @@ def command(folder: Path) -> int:
     """Run two versions of a small agent into FOLDER, find a failure, and gate the worse one."""
     from spangate.demo import tour
 
-    common.print_lines(tour.INTRODUCTION)
-    with common.progress("trials") as advance:
+    options.print_lines(tour.INTRODUCTION)
+    with options.progress("trials") as advance:
         results = tour.run_demo(folder, advance)
-    common.print_lines(tour.story(folder, results))
-    common.print_lines(["", escape_controls(f"The report is in {tour.report(folder, results)}")])
+    options.print_lines(tour.explain_results(folder, results))
+    report = tour.write_demo_report(folder, results)
+    options.print_lines(["", escape_controls(f"The report is in {report}")])
     return 0

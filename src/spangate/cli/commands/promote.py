@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
 from spangate.report.display import escape_controls
 from spangate.text import pluralize
 
@@ -19,10 +19,10 @@ from spangate.text import pluralize
     "file",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The suite to add it to; made if it is missing.",
+    help="The suite to add it to. It is created if missing.",
 )
-@click.option("--id", "case_id", metavar="NAME", help="The new case's.  [default: CASE-RUN_ID]")
-@common.output()
+@click.option("--id", "case_id", metavar="NAME", help="The new case's id.  [default: CASE-RUN_ID]")
+@options.output()
 def command(source: str, run_id: str | None, file: Path, case_id: str | None, output: str) -> int:
     """Add a redacted case with the run's goal, its tool results and what must not recur."""
     from spangate.results.single_run import grade_single_run
@@ -31,18 +31,20 @@ def command(source: str, run_id: str | None, file: Path, case_id: str | None, ou
 
     is_new = not file.exists() or not file.read_bytes().strip()
     suite = Suite(folder=str(file.absolute().parent)) if is_new else Suite.load(file)
-    done = promote(*grade_single_run([source], run_id, suite), suite, file, case_id)
+    run, card = grade_single_run([source], run_id, suite)
+    added = promote(run, card, suite, file, case_id)
     if output == "json":
-        common.print_json(done._asdict() | {"recording": done.recording and str(done.recording)})
+        recording = added.recording and str(added.recording)
+        options.print_json(added._asdict() | {"recording": recording})
         return 0
-    lines = [f"Added the case {done.case_id} to {file}."]
-    if done.must_not_recur:
-        lines.append(f"It fails if this recurs: {', '.join(done.must_not_recur)}.")
-    if done.recording:
-        lines.append(f"It replays {pluralize(done.calls, 'call')} from {done.recording}.")
+    lines = [f"Added the case {added.case_id} to {file}."]
+    if added.must_not_recur:
+        lines.append(f"It fails if this recurs: {', '.join(added.must_not_recur)}.")
+    if added.recording:
+        lines.append(f"It replays {pluralize(added.calls, 'call')} from {added.recording}.")
     lines += [
-        *done.notes,
-        f"Try it: spangate run {file} --case {done.case_id} --agent MODULE:FUNCTION",
+        *added.notes,
+        f"Try it: spangate run {file} --case {added.case_id} --agent MODULE:FUNCTION",
     ]
-    common.print_lines(map(escape_controls, lines))
+    options.print_lines(map(escape_controls, lines))
     return 0

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Decides by code, after the agent has ended, whether its task was done."""

@@ -1,11 +1,11 @@
-"""Stands between an agent and its tools in a trial: the guard, then faults, then replay."""
+"""Intercepts an agent's calls in a trial: the cost cap, then the guard, faults and replay."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, TypeAlias
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span as SdkSpan
@@ -23,27 +23,32 @@ from spangate.tracing.interop.foreign_spans import is_ours
 from spangate.tracing.state import GuardPolicy, Interceptor, RunState, StubbedResult
 from spangate.trajectory import WORK_KINDS, Span
 
-_LONGEST_NOTED_INPUT: Final = 10_000
+MAX_PROVISIONAL_INPUT_CHARS: Final = 10_000
+
+# Ends the trial's process. Unlike an exception, the agent cannot catch that.
+ExitFunction: TypeAlias = Callable[[ExitReport], NoReturn]
 
 
 class TrialInterceptor(Interceptor):
-    def __init__(self, job: TrialJob, leave: Callable[[ExitReport], NoReturn]) -> None:
-        self.finished = False
-        self._job, self._leave = job, leave
-        self._guard = Guard(job.suite, job.suite.defaults, priced=job.cap is not None)
-        self._faults = FaultInjector(job) if job.fault or job.listed_faults else Interceptor()
-        self._replay = (
-            ReplayInterceptor(job.recording, job.suite) if job.recording else Interceptor()
-        )
-        add_processor = getattr(get_tracer_provider(), "add_span_processor", None)
-        if isinstance(self._replay, ReplayInterceptor) and add_processor:
-            add_processor(_UnwrappedTools(self._replay, leave))
-        self._ledger = CostLedger(job.cap.ledger) if job.cap else None
+    """Applies all that a job asks for to each step of the agent's."""
+
+    def __init__(self, job: TrialJob, exit_with: ExitFunction) -> None:
+        self.has_finished = False  # whether the agent has called `finish`
+        self._job, self._exit_with = job, exit_with
+        self._guard = Guard(job.suite, job.case, priced=job.cost_cap is not None)
+        self._ledger = CostLedger(job.cost_cap.ledger) if job.cost_cap else None
+        self._faults = FaultInjector(job) if job.fault or job.case.faults else Interceptor()
+        self._replay = Interceptor()
+        if job.recording:
+            self._replay = replay = ReplayInterceptor(job.recording, job.suite)
+            if add_processor := getattr(get_tracer_provider(), "add_span_processor", None):
+                add_processor(_UnwrappedToolDetector(replay, exit_with))
 
     def before(self, span: Span) -> StubbedResult | None:
+        """Let a step start, stop it by raising, or return its recorded result."""
         if span.kind in WORK_KINDS:
-            self._stop_if_spent()
-        note_start(span)
+            self._exit_if_over_budget()
+        write_provisional_span(span)
         if self._job.enforce:
             self._guard.before(span)
         elif span.kind in WORK_KINDS:
@@ -52,94 +57,101 @@ class TrialInterceptor(Interceptor):
         try:
             return self._replay.before(span)
         except ReplayError as error:  # which the agent must not take for a failure of its tool
-            self._leave(ExitReport(error=str(error), unreplayable=True))
+            self._exit_with(ExitReport(error=str(error), replay_failed=True))
 
     def before_unattributed(self, span: Span, *, has_own_guard: bool) -> None:
+        """Guard a call that was made outside any run."""
         if self._job.enforce:
             self._guard.before_unattributed(span, has_own_guard=has_own_guard)
 
     def policies(self) -> tuple[GuardPolicy, ...]:
+        """Return what the agent's process pools have to enforce."""
         return self._guard.policies() if self._job.enforce else ()
 
     def arguments(self, span: Span, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """Return a call's arguments, as a fault may have changed them."""
         return self._faults.arguments(span, args, kwargs)
 
     def returned(self, span: Span, result: Any) -> Any:
+        """Return a call's result, as a fault may have changed it."""
         return self._faults.returned(span, result)
 
     def ended(self, span: Span) -> None:
-        self.finished |= span.kind == "finish"
-        before = self._guard.spent["max_cost"]
+        """Count a finished step against the budget and the cost cap."""
+        self.has_finished |= span.kind == "finish"
+        cost_before = self._guard.spent["max_cost"]
         self._guard.ended(span)
-        if self._ledger and (spent := self._guard.spent["max_cost"]) > before:
-            self._ledger.note(self._job.root_id, spent)
+        if self._ledger and (cost := self._guard.spent["max_cost"]) > cost_before:
+            self._ledger.record(self._job.root_id, cost)
 
-    def _stop_if_spent(self) -> None:
-        if self._guard.exhausted:  # it was told once, and goes on
-            self._leave(ExitReport())
-        if self._ledger and self._job.cap and self._ledger.total() > self._job.cap.dollars:
-            self._leave(ExitReport(capped=True))
+    def _exit_if_over_budget(self) -> None:
+        if self._guard.exhausted:  # the agent has had its `BudgetExceeded`, and ignored it
+            self._exit_with(ExitReport())
+        cap = self._job.cost_cap
+        if cap and self._ledger and self._ledger.read_total() > cap.dollars:
+            self._exit_with(ExitReport(hit_cost_cap=True))
 
 
-class _UnwrappedTools(SpanProcessor):
-    """Ends a replay as a framework starts a recorded tool that replay cannot stand in for."""
+class _UnwrappedToolDetector(SpanProcessor):
+    """Ends a replay when a framework is about to really run a recorded tool."""
 
-    def __init__(self, replay: ReplayInterceptor, leave: Callable[[ExitReport], NoReturn]) -> None:
-        self._replay, self._leave = replay, leave
+    def __init__(self, replay: ReplayInterceptor, exit_with: ExitFunction) -> None:
+        self._replay, self._exit_with = replay, exit_with
 
     def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
-        named = [(span.attributes or {}).get(key) for key in ("gen_ai.tool.name", "tool.name")]
-        tool = self._replay.unwrapped([span.name.removeprefix("execute_tool "), *named])
+        names = [(span.attributes or {}).get(key) for key in ("gen_ai.tool.name", "tool.name")]
+        tool = self._replay.find_unwrapped_tool([span.name.removeprefix("execute_tool "), *names])
         if tool and not is_ours(span):
-            refusal = (
+            problem = (
                 f"cannot replay {tool}, as it is not wrapped in @spangate.tool, so it was stopped. "
                 "Wrap it, or list it under the case's `live` to let it really run"
             )
-            self._leave(ExitReport(refusal=refusal))
+            self._exit_with(ExitReport(input_error=problem))
 
 
-class _ImportWatch(Guard):
-    """Stops forbidden calls, and remembers one even if the module catches the error."""
-
-    stopped: str | None = None
-
-    def before_unattributed(self, span: Span, *, has_own_guard: bool) -> None:
-        try:
-            super().before_unattributed(
-                span, has_own_guard=True
-            )  # approvals are for a trial to judge
-        except Blocked:
-            self.stopped = span.name
-            raise
+def write_provisional_span(span: Span) -> None:
+    """Write a starting span as cancelled, in case the process dies. Its end replaces this copy."""
+    pipeline = state.pipeline
+    if pipeline is not None and pipeline.store is not None:
+        provisional = copy(span)
+        provisional.ok, provisional.error_code = False, "CANCELLED"
+        if span.kind == "model" or len(span.input_json or "") > MAX_PROVISIONAL_INPUT_CHARS:
+            provisional.input_json = None
+        pipeline.store.add(pipeline.redactor.span(provisional))
 
 
 @contextmanager
-def refusing_forbidden_calls(suite: Suite | None) -> Iterator[None]:
-    """Raise `InputError` if an import inside makes a forbidden call, which no run would show."""
+def forbid_calls_on_import(suite: Suite | None) -> Iterator[None]:
+    """Stop forbidden calls while the agent is imported, and raise `InputError` if there was one.
+
+    No run is open yet, so no trial would show such a call.
+    """
     if suite is None or not suite.defaults.forbidden:
         yield
         return
-    watch = _ImportWatch(suite, Case(forbidden=suite.defaults.forbidden))
-    scope = RunState("import", interceptor=watch)
-    state.open_runs[scope] = Context()  # an open run is asked about each call outside it
+    guard = _ImportTimeGuard(suite, Case(forbidden=suite.defaults.forbidden))
+    run_state = RunState("import", interceptor=guard)
+    state.open_runs[run_state] = Context()  # open runs are asked about each call outside them
     try:
         yield
     finally:
-        state.open_runs.pop(scope, None)
-        if watch.stopped:
+        state.open_runs.pop(run_state, None)
+        if guard.blocked_tool:
             raise InputError(
-                f"importing the agent calls {watch.stopped}, which the suite forbids, so the call "
-                "was stopped",
+                f"importing the agent calls {guard.blocked_tool}, which the suite forbids, so the "
+                "call was stopped",
                 remedy='Remove it, or put it under `if __name__ == "__main__":`',
             )
 
 
-def note_start(span: Span) -> None:
-    """Record the span as cut off, in case it is. Its real record takes this one's place."""
-    pipeline = state.pipeline
-    if pipeline is not None and pipeline.store is not None:
-        draft = copy(span)
-        draft.ok, draft.error_code = False, "CANCELLED"
-        if span.kind == "model" or len(span.input_json or "") > _LONGEST_NOTED_INPUT:
-            draft.input_json = None
-        pipeline.store.add(pipeline.redactor.span(draft))
+class _ImportTimeGuard(Guard):
+    """Stops forbidden calls, and remembers one even if the module catches the error."""
+
+    blocked_tool: str | None = None
+
+    def before_unattributed(self, span: Span, *, has_own_guard: bool) -> None:
+        try:
+            super().before_unattributed(span, has_own_guard=True)  # which skips approvals
+        except Blocked:
+            self.blocked_tool = span.name
+            raise

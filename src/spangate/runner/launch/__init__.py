@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Starts, confines and ends the processes of trials."""

@@ -1,7 +1,9 @@
-"""The fork server, on Linux: it imports the agent, and its wardens fork a process for each trial.
+"""The process that imports an agent once and forks it for each trial. Linux only.
 
-A warden watches one trial at a time and adopts its orphans, so every process under it is that
-trial's, however it tried to detach itself.
+    runner (`ForkLauncher`) -> fork server -> a supervisor for each slot -> one trial at a time
+
+A supervisor adopts its trial's orphans, so every process under it belongs to that trial, however
+it tried to detach itself.
 """
 
 from __future__ import annotations
@@ -16,7 +18,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -26,88 +27,100 @@ import msgspec
 
 from spangate.errors import InputError
 from spangate.redaction import get_default_redactor
-from spangate.runner.child import main as trial
-from spangate.runner.child.interceptor import refusing_forbidden_calls
-from spangate.runner.launch.launchers import POLL_S, LaunchRequest, Preload, job_command, kill_group
-from spangate.runner.workspace import remove
-from spangate.tracing import decorators as steps
-from spangate.tracing import run as runs
+from spangate.rules.enforcement import load_guarding_rules
+from spangate.runner import workspace
+from spangate.runner.child.interceptor import forbid_calls_on_import
+from spangate.runner.child.main import run_job
+from spangate.runner.child.python_agent import load_agent
+from spangate.runner.child.python_check import load_check
+from spangate.runner.launch.launchers import (
+    POLL_INTERVAL_S,
+    ForkServerSetup,
+    LaunchRequest,
+    build_job_command,
+    kill_process_group,
+)
+from spangate.runner.protocol import TrialFolder
 from spangate.tracing import state
-from spangate.tracing.guard import load_user_rules
-from spangate.tracing.interop import global_provider as providers
+from spangate.tracing.decorators import tool
+from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
+from spangate.tracing.run import run
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
-_NOT_STARTED: Final = 127
-_WARM_UPS: Final = 20
-_decode_launch: Final = msgspec.json.Decoder(LaunchRequest).decode
+_EXIT_NOT_STARTED: Final = 127
+_WARM_UP_RUNS: Final = 20
+_decode_request: Final = msgspec.json.Decoder(LaunchRequest).decode
 
 
-def main(channels: list[socket.socket]) -> NoReturn:
+def serve(channels: list[socket.socket]) -> NoReturn:
+    """Do the imports that the runner asks for, then run a supervisor on each channel."""
     for channel in channels:
         channel.set_inheritable(False)
-    preload = msgspec.json.decode(channels[0].makefile("rb").readline(), type=Preload)
-    environment, refusal = dict(os.environ), None
+    setup = msgspec.json.decode(channels[0].makefile("rb").readline(), type=ForkServerSetup)
+    environment, import_error = dict(os.environ), None
     try:
-        _import(preload)
+        _preload(setup)
     except InputError as error:
-        refusal = get_default_redactor().text(str(error))
-    channels[0].sendall(msgspec.json.encode(refusal) + b"\n")
-    # Threads do not survive a fork. OpenTelemetry's start again by themselves.
-    forkable = all(each.name.startswith(("Main", "Otel")) for each in threading.enumerate())
-    gc.freeze()  # or each trial's collector would copy the pages that it shares with us
-    start = trial.main if forkable else None
-    wardens = []
-    for channel in [] if refusal else channels:
+        import_error = get_default_redactor().text(str(error))
+    channels[0].sendall(msgspec.json.encode(import_error) + b"\n")
+    # Threads do not survive a fork. OpenTelemetry's restart by themselves.
+    is_fork_safe = all(each.name.startswith(("Main", "Otel")) for each in threading.enumerate())
+    gc.freeze()  # or garbage collection in a trial would copy the pages that it shares with us
+    supervisor_pids = []
+    for channel in [] if import_error else channels:
         if not (pid := os.fork()):
             for other in channels:
                 if other is not channel:
                     other.close()
-            os._exit(_Warden(channel, environment, start).serve())
-        wardens.append(pid)
+            os._exit(_Supervisor(channel, environment, is_fork_safe).serve())
+        supervisor_pids.append(pid)
     for channel in channels:
         channel.close()
-    if any([os.waitpid(pid, 0)[1] for pid in wardens]):  # noqa: C419
-        remove(Path(preload.scratch))
-    _end_descendants()
+    statuses = [os.waitpid(pid, 0)[1] for pid in supervisor_pids]
+    if any(statuses):  # the runner is gone, and cannot clean up
+        workspace.remove(Path(setup.scratch))
+    _kill_descendants()
     os._exit(0)
 
 
-def _import(preload: Preload) -> None:
-    for module in preload.modules:
+def _preload(setup: ForkServerSetup) -> None:
+    for module in setup.modules:
         import_module(module)
-    for check in preload.checks:
-        trial.load_check(*check)
-    if preload.agent is None:
+    for reference, folder in setup.checks:
+        load_check(reference, folder)
+    if setup.agent is None:
         return
     os.environ[TRIAL_FILE_VARIABLE] = os.devnull
-    with refusing_forbidden_calls(preload.policy):
-        trial.load_agent(preload.agent)
-    load_user_rules((), ".")  # looks for installed rules, which each trial would do again
-    if providers.application is not None:
-        return  # its exporters must not get the spans below
-    # What the first spans compile and cache is then done once, and not in each trial.
-    declared = set(state.tool_accesses)
-    os.environ["TRACEPARENT"] = ""  # a new variable would make each trial look for secrets again
-    for _ in range(_WARM_UPS):
+    with forbid_calls_on_import(setup.import_policy):
+        load_agent(setup.agent)
+    load_guarding_rules((), ".")  # caches the search for installed rules
+    if Pipeline.application is None:  # its exporters must not get made-up spans
+        _warm_up()
+
+
+def _warm_up() -> None:
+    """Trace a few made-up runs, so that what tracing compiles and caches is ready in each fork."""
+    declared_accesses = set(state.tool_accesses)
+    os.environ["TRACEPARENT"] = ""  # a new variable would make each trial search for secrets again
+    for _ in range(_WARM_UP_RUNS):
         parent = f"00-{state.new_id(16)}-{state.new_id(8)}-01"
-        with runs.run("warm-up", goal="Warm up.", traceparent=parent, always_sample=True) as run:
-            steps.tool(lambda path: path)("a.txt")
-            run.finish("Done.", success=True)
-    state.tool_accesses &= declared
+        with run("warm-up", goal="Warm up.", traceparent=parent, always_sample=True) as handle:
+            tool(lambda path: path)("a.txt")
+            handle.finish("Done.", success=True)
+    state.tool_accesses &= declared_accesses
 
 
-class _Warden:
+class _Supervisor:
+    """Runs the requests of one channel in turn, and kills all that each of them leaves behind."""
+
     def __init__(
-        self,
-        channel: socket.socket,
-        environment: dict[str, str],
-        start: Callable[[str], NoReturn] | None,
+        self, channel: socket.socket, environment: dict[str, str], is_fork_safe: bool
     ) -> None:
-        self._channel, self._environment, self._start = channel, environment, start
+        self._channel, self._environment, self._is_fork_safe = channel, environment, is_fork_safe
 
     def serve(self) -> int:
-        """Returns 0 when dismissed, and 1 if the runner is gone."""
+        """Answer requests. Return 0 when told to stop, and 1 if the runner is gone."""
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
@@ -116,51 +129,54 @@ class _Warden:
                 if line == b"\n":
                     return 0
                 with suppress(InterruptedError):
-                    code = self._watch(_decode_launch(line))
+                    code = self._run(_decode_request(line))
                     self._channel.sendall(msgspec.json.encode(code) + b"\n")
         return 1
 
-    def _watch(self, launch: LaunchRequest) -> int | None:
-        deadline = time.monotonic() + launch.timeout_s
+    def _run(self, request: LaunchRequest) -> int | None:
+        deadline = time.monotonic() + request.timeout_s
         if state.pipeline is not None:
-            state.pipeline.redactor.text("")  # if a look at the environment is due, take it here
+            # The redactor rereads the environment now and then. Here, the forks inherit that.
+            state.pipeline.redactor.text("")
         if not (pid := os.fork()):
-            self._become(launch)
+            self._start_child(request)
         try:
-            while (left := deadline - time.monotonic()) > 0:
-                signal.sigtimedwait([signal.SIGCHLD], min(left, POLL_S))
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
+            while (remaining_s := deadline - time.monotonic()) > 0:
+                signal.sigtimedwait([signal.SIGCHLD], min(remaining_s, POLL_INTERVAL_S))
+                has_ended, status = os.waitpid(pid, os.WNOHANG)
+                if has_ended:
                     return os.waitstatus_to_exitcode(status)
-                if select.select([self._channel], [], [], 0)[0]:
+                if select.select([self._channel], [], [], 0)[0]:  # told to stop, or left alone
                     raise InterruptedError
             return None
         finally:
-            kill_group(pid)
-            _end_descendants()
+            kill_process_group(pid)
+            _kill_descendants()
 
-    def _become(self, launch: LaunchRequest) -> NoReturn:
+    def _start_child(self, request: LaunchRequest) -> NoReturn:
+        """In the new process: run the job with what is imported, or else execute a program."""
         try:
             os.setsid()
             os.close(self._channel.detach())
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-            log = os.open(f"{launch.folder}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            folder = TrialFolder(Path(request.folder))
+            log = os.open(folder.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             os.dup2(log, 1)
             os.dup2(log, 2)
-            os.chdir(launch.cwd)
-            if self._start and not launch.command:
-                self._start(launch.folder)
-            command = list(launch.command or job_command(launch.folder))
+            os.chdir(request.cwd)
+            if self._is_fork_safe and not request.command:
+                run_job(folder)
+            command = list(request.command or build_job_command(request.folder))
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
-            os.execvpe(command[0], command, self._environment | launch.environment)
+            os.execvpe(command[0], command, self._environment | request.environment)
         except BaseException:
             traceback.print_exc()
         finally:
-            os._exit(_NOT_STARTED)
+            os._exit(_EXIT_NOT_STARTED)
 
 
-def _end_descendants() -> None:
-    with suppress(ChildProcessError):  # there is none left
+def _kill_descendants() -> None:
+    with suppress(ChildProcessError):  # none is left
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 import psutil
@@ -172,4 +188,4 @@ def _end_descendants() -> None:
 
 
 if __name__ == "__main__":
-    main([socket.socket(fileno=int(number)) for number in sys.argv[1:]])
+    serve([socket.socket(fileno=int(number)) for number in sys.argv[1:]])

@@ -1,4 +1,4 @@
-"""Starts a trial's processes, and leaves none of them behind."""
+"""The two ways to start a trial's process: a new interpreter, or a fork of one that is ready."""
 
 from __future__ import annotations
 
@@ -19,172 +19,179 @@ import msgspec
 from msgspec import Struct
 
 from spangate.errors import InputError
+from spangate.runner.protocol import TrialFolder, describe_exit
 from spangate.suite import Suite
 
-POLL_S: Final = 0.1
+POLL_INTERVAL_S: Final = 0.1
+MAX_IMPORT_S: Final = 300
+MAX_SHUTDOWN_S: Final = 5
 
 
 class LaunchRequest(Struct, frozen=True, array_like=True):
-    folder: str  # the trial's; its log takes what the process prints
+    """One process to run."""
+
+    folder: str  # the `TrialFolder`, whose log gets what the process prints
     cwd: str
     timeout_s: float
-    command: Sequence[str] = ()  # without one, the job in the folder
-    environment: dict[str, str] = {}  # what the command gets besides the launcher's own
+    command: Sequence[str] = ()  # if empty, the folder's job is run
+    environment: dict[str, str] = {}  # added to the launcher's own, for a command
 
 
 class LauncherClosed(Exception):
-    """The runner is shutting down, so this trial has no outcome."""
+    """The runner is shutting down, so this trial has no result."""
 
 
 class Launcher(Protocol):
-    def run(self, launch: LaunchRequest) -> int | None:
-        """The exit code, or None if the time limit ended it. Its whole tree is gone by then."""
+    """Runs processes with a time limit, and leaves none of their descendants behind."""
+
+    def run(self, request: LaunchRequest) -> int | None:
+        """Run a process to its end. Return its exit code, or None if it ran out of time."""
 
     def close(self) -> None:
-        """End whatever is running. Safe from any thread."""
-
-
-def job_command(folder: str) -> list[str]:
-    return [sys.executable, "-m", "spangate.runner.child.main", folder]
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        """End whatever is running. Any thread may call this."""
 
 
 class SpawnLauncher:
-    """A fresh interpreter for each trial, for systems on which a fork is missing or unsafe."""
+    """Starts a new interpreter for each job, on systems where `fork` is missing or unsafe."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         self._closed = threading.Event()
 
-    def run(self, launch: LaunchRequest) -> int | None:
+    def run(self, request: LaunchRequest) -> int | None:
+        """Run a process to its end. Return its exit code, or None if it ran out of time."""
         import psutil
 
-        with Path(launch.folder, "log").open("wb") as log:
+        with TrialFolder(Path(request.folder)).log.open("wb") as log:
             process = psutil.Popen(
-                launch.command or job_command(launch.folder),
+                request.command or build_job_command(request.folder),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=launch.cwd,
-                env={**self._environment, **launch.environment},
+                cwd=request.cwd,
+                env={**self._environment, **request.environment},
                 start_new_session=True,
             )
-        deadline = time.monotonic() + launch.timeout_s
+        deadline = time.monotonic() + request.timeout_s
         tree: set[psutil.Process] = {process}
         try:
             while not self._closed.is_set():
-                # An orphan cannot be traced to its parent, so the tree is noted as it grows.
+                # An orphan cannot be traced to its parent, so record the tree as it grows.
                 with suppress(psutil.Error):
                     tree.update(process.children(recursive=True))
-                if (left := deadline - time.monotonic()) <= 0:
+                if (remaining_s := deadline - time.monotonic()) <= 0:
                     return None
                 with suppress(psutil.TimeoutExpired):
-                    return process.wait(min(left, POLL_S))
+                    return process.wait(min(remaining_s, POLL_INTERVAL_S))
             raise LauncherClosed
         finally:
-            kill_group(process.pid)
+            kill_process_group(process.pid)
             for member in tree:
                 with suppress(psutil.Error):
                     member.kill()
             process.wait()
 
     def close(self) -> None:
+        """End whatever is running."""
         self._closed.set()
 
 
-def kill_group(leader: int) -> None:
-    if sys.platform != "win32":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(leader, signal.SIGKILL)
+class ForkServerSetup(Struct, frozen=True):
+    """The first message to a fork server: what to import once, so that no trial has to."""
 
-
-# MERGED The runner's end of the fork server, which imports an agent once for all of its trials.
-
-
-MAX_IMPORT_S: Final = 300
-_LAST_WAIT_S: Final = 5
-
-
-class Preload(Struct, frozen=True):
-    """What the server imports, so that no trial has to."""
-
-    agent: str | None
-    modules: list[str]
-    scratch: str  # it removes this folder if the runner is killed
-    checks: list[tuple[str, str]] = []  # each with the folder in which it is looked for
-    policy: Suite | None = None  # its defaults forbid all that any chosen case does
+    scratch: str  # the server removes this folder if the runner is killed
+    agent: str | None = None
+    modules: list[str] = []
+    checks: list[tuple[str, str]] = []  # each `python` check, and the folder to import it from
+    import_policy: Suite | None = None  # its defaults forbid all that any chosen case forbids
 
 
 class ForkLauncher:
-    """It has a warden process for each trial that may run at one time."""
+    """Starts a fork server and sends it requests. The other end is in `fork_server`.
+
+    There is one socket for each trial that may run at a time. A request and its reply are each a
+    line of JSON, and an empty line tells the server to stop.
+    """
 
     def __init__(
-        self, preload: Preload, environment: Mapping[str, str], slots: int, home: Path
+        self, setup: ForkServerSetup, environment: Mapping[str, str], slots: int, home: Path
     ) -> None:
         pairs = [socket.socketpair() for _ in range(slots)]
         self._sockets = [ours for ours, _ in pairs]
-        theirs = [each.fileno() for _, each in pairs]
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "spangate.runner.launch.fork_server", *map(str, theirs)],
+        descriptors = [theirs.fileno() for _, theirs in pairs]
+        self._server = subprocess.Popen(
+            [sys.executable, "-m", "spangate.runner.launch.fork_server", *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd=home,
             env=environment,
-            pass_fds=theirs,
-            start_new_session=True,  # Ctrl-C is for the runner alone
+            pass_fds=descriptors,
+            start_new_session=True,  # so that only the runner gets Ctrl-C
         )
-        self._free: SimpleQueue[tuple[socket.socket, BinaryIO]] = SimpleQueue()
-        for ours, each in pairs:
-            each.close()
-            self._free.put((ours, ours.makefile("rb")))
-        self._sockets[0].sendall(msgspec.json.encode(preload) + b"\n")
-        self._agent = preload.agent or ", ".join(check for check, _ in preload.checks)
-        self._ready = self._closed = False
+        self._idle: SimpleQueue[tuple[socket.socket, BinaryIO]] = SimpleQueue()
+        for ours, theirs in pairs:
+            theirs.close()
+            self._idle.put((ours, ours.makefile("rb")))
+        self._sockets[0].sendall(msgspec.json.encode(setup) + b"\n")
+        self._imports = setup.agent or ", ".join(check for check, _ in setup.checks)
+        self._is_ready = self._is_closed = False
 
     def wait_until_ready(self) -> None:
+        """Wait for the server's imports, and raise `InputError` if they fail."""
         first = self._sockets[0]
         first.settimeout(MAX_IMPORT_S)
         try:
             with first.makefile("rb") as replies:
                 reply = replies.readline()
         except TimeoutError:
-            raise InputError(f"importing `{self._agent}` took over {MAX_IMPORT_S} s") from None
+            raise InputError(f"importing `{self._imports}` took over {MAX_IMPORT_S} s") from None
         first.settimeout(None)
         if not reply:
-            ended = describe_exit(self._process.wait())
-            raise InputError(f"cannot load `{self._agent}`: the process that imported it {ended}")
-        if refusal := msgspec.json.decode(reply):
-            raise InputError(refusal)
-        self._ready = True
+            how = describe_exit(self._server.wait())
+            raise InputError(f"cannot load `{self._imports}`: the process that imported it {how}")
+        if error := msgspec.json.decode(reply):
+            raise InputError(error)
+        self._is_ready = True
 
-    def run(self, launch: LaunchRequest) -> int | None:
-        channel, replies = self._free.get()
+    def run(self, request: LaunchRequest) -> int | None:
+        """Run a process to its end. Return its exit code, or None if it ran out of time."""
+        channel, replies = self._idle.get()
         reply = b""
         with suppress(OSError):
-            channel.sendall(msgspec.json.encode(launch) + b"\n")
+            channel.sendall(msgspec.json.encode(request) + b"\n")
             reply = replies.readline()
-        self._free.put((channel, replies))
+        self._idle.put((channel, replies))
         if reply:
             code: int | None = msgspec.json.decode(reply)
             return code
-        if self._closed:
+        if self._is_closed:
             raise LauncherClosed
-        raise InputError("the process that starts trials was killed", remedy="Go on with --resume")
+        raise InputError(
+            "the process that starts trials was killed", remedy="Add --resume to continue"
+        )
 
     def close(self) -> None:
-        self._closed = True
+        """End whatever is running, and the server."""
+        self._is_closed = True
         for channel in self._sockets:
             with suppress(OSError):
-                channel.sendall(b"\n")  # as opposed to the silence of a runner that was killed
+                channel.sendall(b"\n")  # a socket that just closes means that we were killed
                 channel.shutdown(socket.SHUT_WR)
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_LAST_WAIT_S if self._ready else 0)
-        if self._process.returncode is None:
-            kill_group(self._process.pid)
-            self._process.wait()
+            self._server.wait(MAX_SHUTDOWN_S if self._is_ready else 0)
+        if self._server.returncode is None:
+            kill_process_group(self._server.pid)
+            self._server.wait()
+
+
+def build_job_command(folder: str) -> list[str]:
+    """Return the command that runs the job in a trial's folder with a new interpreter."""
+    return [sys.executable, "-m", "spangate.runner.child.main", folder]
+
+
+def kill_process_group(leader: int) -> None:
+    """Kill a process group, if it still exists and the system has such groups."""
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)

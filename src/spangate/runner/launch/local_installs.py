@@ -1,4 +1,4 @@
-"""Finds the local folders that this Python's installed packages lead to."""
+"""Finds the local folders that this Python's installed packages come from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class LocalInstall(NamedTuple):
     is_editable: bool
 
 
-def local_installs() -> Iterator[LocalInstall]:
+def find_local_installs() -> Iterator[LocalInstall]:
     """Yield each package whose installer recorded a folder as its origin."""
     for distribution in distributions():
         record = json.loads(distribution.read_text("direct_url.json") or "{}")
@@ -28,7 +28,7 @@ def local_installs() -> Iterator[LocalInstall]:
             yield LocalInstall(distribution, project, bool(record["dir_info"].get("editable")))
 
 
-def pth_lines() -> Iterator[str]:
-    """Yield the lines of all `.pth` files. One that was written by hand has no other record."""
+def read_pth_lines() -> Iterator[str]:
+    """Yield the lines of all `.pth` files. No installer knows of one written by hand."""
     for file in (file for entry in sys.path for file in Path(entry).glob("*.pth")):
         yield from file.read_text(errors="replace").splitlines()

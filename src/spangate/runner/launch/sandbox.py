@@ -1,4 +1,4 @@
-"""Bubblewrap around a trial: no network, and no lasting write outside the workspace."""
+"""Confines a trial with bubblewrap: no network, and no lasting write outside the workspace."""
 
 from __future__ import annotations
 
@@ -12,40 +12,45 @@ from typing import Final
 from spangate.errors import InputError
 from spangate.runner.protocol import TrialFolder
 
-_WALLS: Final = (
+_BWRAP_OPTIONS: Final = (
     *("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-    # A read-only mount does not stop a connection to the sockets of services, which lie here.
+    # Services keep their sockets here, and a read-only mount does not stop a connection to one.
     *("--tmpfs", "/run"),
 )
 
 
 class Sandbox:
+    """Wraps commands in bubblewrap.
+
+    Making one raises `InputError` where bubblewrap cannot run, so that no trial runs unconfined
+    by accident.
+    """
+
     def __init__(self) -> None:
-        """Refuses where it cannot run, since a trial must never run unconfined by accident."""
         program = shutil.which("bwrap") if sys.platform == "linux" else None
         if program is None:
             raise InputError(
                 "--sandbox needs bubblewrap, on Linux",
                 remedy="Install it (apt-get install bubblewrap), or leave --sandbox out",
             )
-        self._walls = [program, *_WALLS]
-        tried = subprocess.run([*self._walls, "true"], capture_output=True, text=True)
-        if tried.returncode:
+        self._bwrap = [program, *_BWRAP_OPTIONS]
+        probe = subprocess.run([*self._bwrap, "true"], capture_output=True, text=True)
+        if probe.returncode:
             raise InputError(
-                f"--sandbox cannot run here: {tried.stderr.strip()}",
+                f"--sandbox cannot run here: {probe.stderr.strip()}",
                 remedy="Allow unprivileged user namespaces, or leave --sandbox out",
             )
 
-    def around(
-        self, command: Sequence[str], folder: TrialFolder, cwd: str, outlets: Sequence[Path]
+    def wrap(
+        self, command: Sequence[str], folder: TrialFolder, cwd: str, writable: Sequence[Path]
     ) -> list[str]:
-        """Beside the workspace it may write to the `outlets`, and to a TMPDIR in memory."""
+        """Return the command, confined to the workspace, `writable` and a TMPDIR in memory."""
         temporary = str(folder.root / "tmp")
         mounts = ["--tmpfs", str(folder.root), "--tmpfs", temporary]
         mounts += ["--setenv", "TMPDIR", temporary]
         mounts += ["--ro-bind", str(folder.job), str(folder.job)]
-        for path in map(str, (folder.workspace, *outlets)):
+        for path in map(str, (folder.workspace, *writable)):
             mounts += ["--bind", path, path]
         mounts += ["--remount-ro", str(folder.root), "--remount-ro", "/run"]
-        return [*self._walls, *mounts, "--chdir", cwd, "--", *command]
+        return [*self._bwrap, *mounts, "--chdir", cwd, "--", *command]

@@ -1,4 +1,4 @@
-"""What a store keeps of each `spangate run`, so that an interrupted one can be finished."""
+"""What a store keeps about each `spangate run`, so that `--resume` can finish it."""
 
 from __future__ import annotations
 
@@ -17,61 +17,75 @@ from spangate.errors import InputError
 from spangate.file_locks import hold_lock
 from spangate.files import write_atomically
 from spangate.redaction import get_default_redactor
-from spangate.runner.parent.plan import RunPlan, digest
+from spangate.runner.parent.plan import RunPlan
+from spangate.runner.project_modules import digest_values
+from spangate.sources.erasure import plan_erasure
+from spangate.sources.lookup import RunLookup
 from spangate.store import Store
+from spangate.store.retention import prune
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
 
-class _Saved(Struct, frozen=True):
-    plan: RunPlan  # with a digest for its command, which may hold a secret
-    suite: str
-    inputs: dict[str, str]  # a digest of each module of the agents' and each snapshot
+class _InvocationFile(Struct, frozen=True):
+    """The content of `invocations/ID.json`. Later releases must be able to read it."""
+
+    plan: RunPlan  # with a digest in place of its command, which may hold a secret
+    suite: str  # its fingerprint
+    inputs: dict[str, str]  # a digest of each snapshot, and of each module of the agents
     started_ns: int
     finished: bool = False
 
 
 class Invocation:
-    def __init__(self, store: Store, name: str, plan: RunPlan) -> None:
-        self.store, self.id, self.plan = store, name, plan
-        self._file = _folder(store) / f"{name}.json"
-        self.ledger = self._file.with_suffix(".spent")
+    """One `spangate run`, with all of its resumptions."""
+
+    def __init__(self, store: Store, name: str, plan: RunPlan, *, is_resumed: bool = False) -> None:
+        self.store, self.id, self.plan, self.is_resumed = store, name, plan, is_resumed
+        self._file = _get_folder(store) / f"{name}.json"
+        self.ledger_file = self._file.with_suffix(".spent")
 
     @classmethod
     def begin(cls, store: Store, plan: RunPlan) -> Invocation:
+        """Return a new invocation. Nothing is written until `save`."""
         return cls(store, f"{time.strftime('%Y%m%d')}-r{os.urandom(4).hex()}", plan)
 
     @classmethod
-    def resume(cls, store: Store, suite: Suite, given: Mapping[str, Any]) -> Invocation:
-        """The latest, unfinished if any is, that fits the options given. It supplies the rest."""
-        wanted = {**given, "command": _hidden(given.get("command"))}
-        wanted.pop("max_cost", None)  # a stop at the cap is resumed with a higher one
-        saved = {file: _read(file) for file in _folder(store).glob("*.json")}
+    def resume(cls, store: Store, suite: Suite, options: Mapping[str, Any]) -> Invocation:
+        """Return the latest invocation that had these options, preferring an unfinished one.
+
+        Its plan supplies the options that are not given.
+        """
+        wanted = {**options, "command": _digest_command(options.get("command"))}
+        wanted.pop("max_cost", None)  # one that stopped at the cap is resumed with a higher one
+        saved = {file: _read(file) for file in _get_folder(store).glob("*.json")}
         differences = []
         for file in sorted(saved, key=lambda file: (saved[file].finished, -saved[file].started_ns)):
             plan = saved[file].plan
             differing = [f"--{key}" for key, value in wanted.items() if asdict(plan)[key] != value]
-            differing += ["the suite"] * (saved[file].suite != suite.fingerprint)
+            if saved[file].suite != suite.fingerprint:
+                differing.append("the suite")
             if not differing:
-                return cls(store, file.stem, replace(plan, **given))
+                return cls(store, file.stem, replace(plan, **options), is_resumed=True)
             differences.append(differing)
         why = f": the latest differs in {' and '.join(differences[0])}" if differences else ""
         raise InputError(
             f"there is no such invocation to resume{why}",
             file=str(store),
-            remedy="Repeat its command with --resume, or leave that out to start anew",
+            remedy="Repeat its command with --resume, or leave that out to start a new one",
         )
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
+        """Keep other processes from resuming this invocation while it runs."""
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        with hold_lock(self._file.with_suffix(".lock"), wait=False) as ours:
-            if not ours:
+        with hold_lock(self._file.with_suffix(".lock"), wait=False) as is_ours:
+            if not is_ours:
                 raise InputError(f"the invocation {self.id} is still running", file=str(self.store))
             yield
 
     def save(self, suite: Suite, inputs: Mapping[str, str]) -> None:
-        """Refuses to go on with other code or other snapshots than it began with."""
+        """Write the plan and the digests of its inputs. Raise if those differ from last time."""
         inputs = {get_default_redactor().case_id(name): value for name, value in inputs.items()}
         earlier = _read(self._file).inputs if self._file.exists() else inputs
         if changed := [name for name in inputs | earlier if earlier.get(name) != inputs.get(name)]:
@@ -79,41 +93,39 @@ class Invocation:
                 f"{changed[0]} has changed since the invocation {self.id} began",
                 remedy="Leave out --resume, so that two versions' trials are not mixed",
             )
-        plan = replace(self.plan, command=_hidden(self.plan.command))
-        self._write(_Saved(plan, suite.fingerprint, inputs, time.time_ns()))
+        plan = replace(self.plan, command=_digest_command(self.plan.command))
+        self._write(_InvocationFile(plan, suite.fingerprint, inputs, time.time_ns()))
 
-    def finish(self) -> None:
+    def mark_finished(self) -> None:
+        """Record that no trial is left to run."""
         self._write(replace(_read(self._file), finished=True))
 
-    def _write(self, saved: _Saved) -> None:
-        write_atomically(self._file, msgspec.json.encode(saved))
+    def derive_run_id(self, side: str, case_id: str, trial: int) -> str:
+        """Return a trial's run id, by which a resumption finds it in the store."""
+        return digest_values(self.id, side, case_id, trial)
 
-    def run_id(self, side: str, case_id: str, trial: int) -> str:
-        return digest(self.id, side, case_id, trial)
+    def load_finished_runs(self, run_ids: list[str]) -> dict[str, Run]:
+        """Return those of these runs that are stored, by id, and erase any that is half written."""
+        if not self.is_resumed:
+            return {}
+        wanted, found = set(run_ids), RunLookup(self.store).find_runs(run_ids)
+        runs = {run.run_id: run for run in found if run.run_id in wanted}
+        if rootless := [run_id for run_id, run in runs.items() if run.spans[0].kind != "run"]:
+            erasure = plan_erasure(self.store, rootless)
+            prune(self.store, summary_days=None, full_days=None, erase=erasure)
+        return {run_id: run for run_id, run in runs.items() if run_id not in rootless}
 
-    def stored(self, run_ids: list[str]) -> dict[str, Run]:
-        """Those of these runs that are stored. One that a kill tore in two is erased."""
-        from spangate.sources.runs import RunLookup
-
-        wanted = set(run_ids)
-        runs = {r.run_id: r for r in RunLookup(self.store).runs(run_ids) if r.run_id in wanted}
-        if torn := [name for name, run in runs.items() if run.spans[0].kind != "run"]:
-            from spangate.sources.erasure import plan_erasure
-            from spangate.store.retention import prune
-
-            prune(
-                self.store, summary_days=None, full_days=None, erase=plan_erasure(self.store, torn)
-            )
-        return {name: run for name, run in runs.items() if name not in torn}
+    def _write(self, content: _InvocationFile) -> None:
+        write_atomically(self._file, msgspec.json.encode(content))
 
 
-def _read(file: Path) -> _Saved:
-    return msgspec.json.decode(file.read_bytes(), type=_Saved)
+def _read(file: Path) -> _InvocationFile:
+    return msgspec.json.decode(file.read_bytes(), type=_InvocationFile)
 
 
-def _folder(store: Store) -> Path:
+def _get_folder(store: Store) -> Path:
     return store.folder.workspace / "invocations"
 
 
-def _hidden(command: str | None) -> str | None:
+def _digest_command(command: str | None) -> str | None:
     return command and get_default_redactor().digest(msgspec.json.encode(command).decode())

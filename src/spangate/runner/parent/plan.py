@@ -1,11 +1,10 @@
-"""What the user asked for: all that decides which trials run, and how."""
+"""The options of `spangate run` that decide which trials run, and how."""
 
 from __future__ import annotations
 
 import logging
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
-from hashlib import blake2b
 from math import isnan
 from os.path import relpath
 from pathlib import Path
@@ -14,8 +13,8 @@ from typing import Final, get_args
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.suite import Case, Suite
-from spangate.suite.sections import FaultKind
+from spangate.runner.project_modules import digest_values
+from spangate.suite import Case, FaultKind, Suite
 
 FAULT_KINDS: Final[tuple[FaultKind, ...]] = get_args(FaultKind)
 
@@ -23,7 +22,7 @@ _log = logging.getLogger("spangate")
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):
-    """Each field is the option of `spangate run` of that name."""
+    """Each field is the option of that name. Stores keep the plan, so a name must not change."""
 
     agent: str | None = None
     command: str | None = None
@@ -37,7 +36,7 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     clock: str | None = None
     timeout: float = 600
     sandbox: bool = False
-    enforce: bool | None = None  # on, but only an error with unwrapped tools if it was asked for
+    enforce: bool | None = None  # None is on too, but then unwrapped tools are not an error
     max_cost: float | None = None
 
     def __post_init__(self) -> None:
@@ -46,11 +45,27 @@ class RunPlan(Struct, frozen=True, kw_only=True):
         if self.against_in and not self.against:
             raise InputError("--against-in needs --against, to name the agent in that folder")
 
-    def home(self, side: str) -> Path:
-        """Where that side's agent is imported."""
+    @property
+    def agents(self) -> dict[str, str | None]:
+        """Each side's agent, by side. The candidate's is None if it is a command."""
+        return {"candidate": self.agent} | ({"baseline": self.against} if self.against else {})
+
+    @property
+    def trials_per_case(self) -> int:
+        """How many trials each case gets, unless a gate chooses."""
+        return self.trials * max(len(self.faults), 1)
+
+    @property
+    def has_two_checkouts(self) -> bool:
+        """Whether the baseline is imported from another folder than the candidate."""
+        return bool(self.against_in) and self.find_home("baseline") != self.find_home("candidate")
+
+    def find_home(self, side: str) -> Path:
+        """Return the folder from which a side's agent is imported."""
         return Path((side == "baseline" and self.against_in) or ".").resolve()
 
-    def cases(self, suite: Suite) -> list[Case]:
+    def select_cases(self, suite: Suite) -> list[Case]:
+        """Return the cases to run, in the suite's order."""
         if not suite.cases:
             raise InputError("the suite has no case to run", remedy="Add one under `cases:`")
         chosen = set()
@@ -61,57 +76,54 @@ class RunPlan(Struct, frozen=True, kw_only=True):
             chosen |= found
         return [case for case in suite.cases if case.id in chosen]
 
-    def removed_cases(self, suite: Suite, file: str) -> list[Case]:
+    def find_removed_cases(self, suite: Suite, file: str) -> list[Case]:
         """Return the cases that the suite `file` has in the baseline's checkout, and not here."""
         if not self.against_in or not (earlier := Path(self.against_in, relpath(file))).is_file():
             return []
         try:
             cases = Suite.load(earlier).by_id
-        except InputError as error:  # the change may be the one that mends it
+        except InputError as error:  # the change may be the one that fixes it
             _log.warning("Not checked for removed cases: the baseline's suite is bad: %s", error)
             return []
         return [case for case_id, case in cases.items() if case_id not in suite.by_id]
 
-    def python_checks(self, suite: Suite) -> list[str]:
-        """The functions, as MODULE:FUNCTION, that check the chosen cases."""
-        names = {name for case in self.cases(suite) for name in case.acceptance}
+    def list_python_checks(self, suite: Suite) -> list[str]:
+        """Return the functions, as MODULE:FUNCTION, that check the chosen cases."""
+        names = {name for case in self.select_cases(suite) for name in case.acceptance}
         return sorted({c.python for name, c in suite.checks.items() if c.python and name in names})
 
-    def needs_tools(self, case: Case) -> str | None:
-        """The feature, if any, that works only on tools that are wrapped."""
+    def find_tool_feature(self, case: Case) -> str | None:
+        """Name a requested feature that works only on tools in `@spangate.tool`, if any is."""
         if self.faults or case.faults:
             return "injecting faults"
         if self.replay or case.replay:
             return "replay"
         return "--enforce" if self.enforce else None
 
-    def seed_of(self, case: Case, trial: int) -> int:
-        """Alike on both sides, and small enough for any language's generator."""
-        return int(digest(self.seed, case.id, trial)[:8], 16) >> 1
+    def derive_seed(self, case: Case, trial: int) -> int:
+        """Return a trial's seed: equal on both sides, and 31 bits so that any language takes it."""
+        return int(digest_values(self.seed, case.id, trial)[:8], 16) >> 1
 
-    def fault_of(self, place: int, trial: int) -> FaultKind | None:
-        """A case's trials take the kinds in turn, and cases start at different ones."""
-        return self.faults[(place + trial - 1) % len(self.faults)] if self.faults else None
+    def choose_fault(self, case_index: int, trial: int) -> FaultKind | None:
+        """Return a trial's fault. Trials take the kinds in turn, and cases start at other ones."""
+        return self.faults[(case_index + trial - 1) % len(self.faults)] if self.faults else None
 
-    def clock_of(self, case: Case) -> float | None:
+    def parse_clock(self, case: Case) -> float | None:
+        """Return the time at which a case's clock is frozen, in Unix seconds, if it is."""
         if (text := self.clock or case.clock) is None:
             return None
         try:
             moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
         except ValueError:
             remedy = "Write it as 2027-01-31 or 2027-01-31T09:00:00Z"
-            raise InputError(f"the clock `{text}` is no date or time", remedy=remedy) from None
+            raise InputError(f"the clock `{text}` is not a date or time", remedy=remedy) from None
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
-def parse_fault_kinds(given: tuple[str, ...]) -> tuple[FaultKind, ...]:
-    """From lists such as `timeout,empty`, or `all`."""
-    names = {name.lower().replace("-", "_") for g in given for name in g.replace(",", " ").split()}
+def parse_fault_kinds(values: tuple[str, ...]) -> tuple[FaultKind, ...]:
+    """Return the kinds in the values of `--faults`, such as `timeout,empty` or `all`."""
+    names = set(" ".join(values).lower().replace("-", "_").replace(",", " ").split())
     if unknown := names - {*FAULT_KINDS, "all"}:
         remedy = f"Use `all`, or any of: {', '.join(FAULT_KINDS)}"
         raise InputError(f"there is no fault `{min(unknown)}`", remedy=remedy)
     return tuple(kind for kind in FAULT_KINDS if kind in names or "all" in names)
-
-
-def digest(*parts: object) -> str:
-    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

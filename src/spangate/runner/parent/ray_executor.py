@@ -1,17 +1,16 @@
-"""Trials on a Ray cluster. Each worker opens benches of its own, in a copy of the project."""
+"""Runs trials on a Ray cluster. Each worker starts its own executors, in a copy of the project."""
 
 from __future__ import annotations
 
 import atexit
 import io
 import tarfile
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from glob import escape
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,9 +20,9 @@ from spangate.redaction import get_default_redactor
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.parent.trial_executor import (
     TrialExecutor,
+    TrialLabels,
     TrialOutput,
-    agents_of,
-    make_scratch,
+    make_scratch_folder,
     start_executors,
 )
 from spangate.runner.protocol import TrialJob
@@ -31,16 +30,15 @@ from spangate.store import Store
 from spangate.store.filesystem import LocalFolder
 from spangate.suite import Suite
 
-Labels: TypeAlias = Mapping[str, str | None]
 
-
-def connect(
+def connect_for_trials(
     address: str, suite: Suite, plan: RunPlan, store: Store
 ) -> AbstractContextManager[RayPool]:
+    """Connect to a cluster and send it the working folder. Refuse a plan that cannot run there."""
     home = Path.cwd()
     if plan.max_cost is not None:
         raise InputError(
-            "--max-cost cannot be kept with --ray, as trials note what they spend in one file",
+            "--max-cost cannot be enforced with --ray, as trials record their costs in one file",
             remedy="Give each case a `budget` with `max_cost`",
         )
     if plan.against_in:
@@ -53,73 +51,77 @@ def connect(
             "--ray sends the working folder to the cluster, and the suite lies outside it",
             remedy="Start in a folder that holds both the suite and the agent",
         )
-    leave_out = [".git", ".venv", ".env", "__pycache__"]
-    if (
-        isinstance(store.folder, LocalFolder)
-        and home in (root := store.folder.root.resolve()).parents
-    ):
-        leave_out.append(f"/{escape(root.relative_to(home).as_posix())}")
-    return connect_to_ray(address, home, leave_out)
+    excluded = [".git", ".venv", ".env", "__pycache__"]
+    root = store.folder.root.resolve() if isinstance(store.folder, LocalFolder) else None
+    if root and home in root.parents:
+        excluded.append(f"/{escape(root.relative_to(home).as_posix())}")
+    return connect_to_ray(address, home, excluded)
 
 
 @dataclass(frozen=True)
 class RayExecutor:
+    """Stands in for one side's `TrialExecutor`, and sends its trials to the cluster."""
+
     cluster: RayPool
-    station: Any  # packed
+    packed_worker: Any  # a `_Worker`, as `RayPool.pack` returns it
     side: str
 
-    def run(self, job: TrialJob, snapshot: Path | None, labels: Labels) -> TrialOutput:
+    def run(self, job: TrialJob, snapshot: Path | None, labels: TrialLabels) -> TrialOutput:
+        """Run one trial on any worker, and wait for it."""
         trial = self.side, job, snapshot and snapshot.name, labels
-        outcome: TrialOutput = self.cluster.call(self.station, trial)
-        # The worker has only the working folder's settings, and patterns may come from above it.
+        output: TrialOutput = self.cluster.call(self.packed_worker, trial)
+        # Redact again: the worker has only the working folder, and settings may lie above it.
         redactor = get_default_redactor()
-        spans = list(map(redactor.span, outcome.spans))
-        return outcome._replace(spans=spans, printed=redactor.text(outcome.printed))
+        spans = list(map(redactor.span, output.spans))
+        return output._replace(spans=spans, printed=redactor.text(output.printed))
 
     def close(self) -> None:
+        """Cancel the trials that are running."""
         self.cluster.cancel()
 
 
 def start_ray_executors(
     cluster: RayPool, suite: Suite, plan: RunPlan, scratch: Path, keeps_output: bool
 ) -> dict[str, RayExecutor]:
-    """`scratch` holds the snapshots and recordings, so all machines start from the same ones."""
+    """Return an executor for each side. Workers get the snapshots and recordings in `scratch`."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(scratch, ".")
-    inside = Path(suite.folder).resolve().relative_to(Path.cwd()).as_posix()
-    station = _Station(replace(suite, folder=inside), plan, archive.getvalue(), keeps_output)
-    packed = cluster.pack(station)
-    return {side: RayExecutor(cluster, packed, side) for side in agents_of(plan)}
+    folder = Path(suite.folder).resolve().relative_to(Path.cwd()).as_posix()
+    worker = _Worker(replace(suite, folder=folder), plan, archive.getvalue(), keeps_output)
+    packed = cluster.pack(worker)
+    return {side: RayExecutor(cluster, packed, side) for side in plan.agents}
 
 
 @dataclass
-class _Station:
-    """The worker's side."""
+class _Worker:
+    """Runs trials on a Ray worker, with the job's paths moved to that machine."""
 
     suite: Suite
     plan: RunPlan
-    archive: bytes
+    scratch_archive: bytes
     keeps_output: bool
 
-    def __call__(self, trial: tuple[str, TrialJob, str | None, Labels]) -> TrialOutput:
+    def __call__(self, trial: tuple[str, TrialJob, str | None, TrialLabels]) -> TrialOutput:
         side, job, snapshot, labels = trial
-        bench, home = self._benches[side], Path.cwd()
+        executor, home = self._executors[side], Path.cwd()
         job = replace(
             job,
             home=str(home),
             suite=replace(job.suite, folder=str(home / self.suite.folder)),
-            recording=job.recording and str(bench.scratch / Path(job.recording).name),
+            recording=job.recording and str(executor.scratch / Path(job.recording).name),
         )
-        return bench.run(job, bench.scratch / snapshot if snapshot else None, labels)
+        return executor.run(job, executor.scratch / snapshot if snapshot else None, labels)
 
     @cached_property
-    def _benches(self) -> dict[str, TrialExecutor]:
+    def _executors(self) -> dict[str, TrialExecutor]:
         with ExitStack() as cleanup:
-            scratch = make_scratch(cleanup)
-            with tarfile.open(fileobj=io.BytesIO(self.archive)) as tar:
-                tar.extraction_filter = lambda member, path: member  # it is our own, links and all
+            scratch = make_scratch_folder(cleanup)
+            with tarfile.open(fileobj=io.BytesIO(self.scratch_archive)) as tar:
+                tar.extraction_filter = lambda member, path: member  # we made it, so keep its links
                 tar.extractall(scratch)
-            benches = start_executors(self.suite, self.plan, scratch, 1, self.keeps_output, cleanup)
+            executors = start_executors(
+                self.suite, self.plan, scratch, 1, self.keeps_output, cleanup
+            )
             atexit.register(cleanup.pop_all().close)
-        return benches
+        return executors

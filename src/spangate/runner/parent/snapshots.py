@@ -1,8 +1,9 @@
-"""A case's `initial_snapshot`, copied once, so that nothing that happens later can change it."""
+"""Copies a case's `initial_snapshot` once, so that every trial starts from the same files."""
 
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
@@ -11,18 +12,21 @@ from typing import NamedTuple
 
 from spangate.errors import InputError
 from spangate.runner import workspace
+from spangate.runner.launch.local_installs import find_local_installs, read_pth_lines
 from spangate.runner.protocol import SnapshotOrigin
 
 
 class Snapshot(NamedTuple):
+    """The runner's own copy of a snapshot, from which it makes each workspace."""
+
     folder: Path
     digest: str  # of its content, so that the gate can tell when two sides began differently
     source: Path  # the folder or repository that it was taken from
 
-    def origin(self) -> SnapshotOrigin:
-        """Find the ways in which this Python would import the source's code, and not a copy's."""
+    def find_origin(self) -> SnapshotOrigin:
+        """Return the source's folders from which this Python imports, as a check must not."""
 
-        def inside(paths: Iterable[str | Path]) -> list[str]:
+        def select_inside(paths: Iterable[str | Path]) -> list[str]:
             folders = (Path(path).resolve() for path in paths if path)
             roots = (
                 str(folder.relative_to(self.source))
@@ -31,14 +35,14 @@ class Snapshot(NamedTuple):
             )
             return [root for root in dict.fromkeys(roots) if (self.folder / root).is_dir()]
 
-        on_path = inside(os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        installed = inside(_installed_from(self.source))
+        on_path = select_inside(os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        installed = select_inside(_find_installed_folders(self.source))
         return SnapshotOrigin(str(self.source), on_path, [r for r in installed if r not in on_path])
 
-    def linked_files(self) -> dict[str, tuple[int, int]]:
+    def stat_linked_files(self) -> dict[str, tuple[int, int]]:
         """Return the size and time of change of each outside file that a link leads to."""
         found = {}
-        for name, entry in workspace.entries(self.folder):
+        for name, entry in workspace.walk(self.folder):
             if entry.is_symlink() and (link := Path(entry)).readlink().is_absolute():
                 below = (Path(top, file) for top, _, files in os.walk(link) for file in files)
                 for path in (link, *below):
@@ -48,35 +52,33 @@ class Snapshot(NamedTuple):
         return found
 
     def is_intact(self) -> bool:
-        """Whether the copy still is as it was taken. An agent outside the sandbox can reach it."""
-        return self.folder.is_dir() and _digest(self.folder) == self.digest
+        """Return whether the copy is unchanged. An agent outside the sandbox can reach it."""
+        return self.folder.is_dir() and _digest_folder(self.folder) == self.digest
 
 
 def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
-    """Of `fixture:NAME`, `git:REF` or a folder beside the suite."""
+    """Copy `fixture:NAME`, `git:REF` or a folder beside the suite to `target`."""
     if name.startswith("git:"):
         source = _check_out(name.removeprefix("git:"), suite_folder, target)
     else:
-        relative = f"fixtures/{name[8:]}" if name.startswith("fixture:") else name
+        relative = re.sub("^fixture:", "fixtures/", name)
         source = (suite_folder / relative).resolve()
         if not source.is_dir():
             raise InputError(
-                f"the snapshot `{name}` is no folder: {source}",
+                f"the snapshot `{name}` is not a folder: {source}",
                 remedy="Write `fixture:NAME` for fixtures/NAME beside the suite, or `git:REF`",
             )
         if target.is_relative_to(source):
-            raise InputError(f"the snapshot `{name}` holds the folder for temporary files")
+            raise InputError(f"the snapshot `{name}` contains the folder for temporary files")
         workspace.copy(source, target)
-        _keep_links_inside(source, target)
-    return Snapshot(target, _digest(target), source)
+        _make_inner_links_relative(source, target)
+    return Snapshot(target, _digest_folder(target), source)
 
 
-def _installed_from(source: Path) -> Iterator[Path]:
-    """The folders that installs lead to, by a `.pth` file, a finder or a copy of `source`."""
-    from spangate.runner.launch.local_installs import local_installs, pth_lines
-
-    yield from filter(Path.is_absolute, map(Path, pth_lines()))
-    for distribution, project, _ in local_installs():
+def _find_installed_folders(source: Path) -> Iterator[Path]:
+    """Yield the folders that installs point to, by a `.pth` file, a finder or a copy."""
+    yield from filter(Path.is_absolute, map(Path, read_pth_lines()))
+    for distribution, project, _ in find_local_installs():
         if project.is_relative_to(source):
             names = (distribution.read_text("top_level.txt") or "").split()
             homes = [found.parent for name in names for found in project.glob(f"*/{name}")]
@@ -85,9 +87,9 @@ def _installed_from(source: Path) -> Iterator[Path]:
             yield from homes
 
 
-def _keep_links_inside(source: Path, target: Path) -> None:
-    """Through an absolute link into the fixture, a trial would write to the original."""
-    for name, entry in workspace.entries(target):
+def _make_inner_links_relative(source: Path, target: Path) -> None:
+    """Keep a trial from writing to the original through an absolute link into the fixture."""
+    for name, entry in workspace.walk(target):
         link = Path(entry)
         if entry.is_symlink() and link.readlink().is_absolute():
             destination = Path(os.path.realpath(link))
@@ -99,22 +101,22 @@ def _keep_links_inside(source: Path, target: Path) -> None:
 def _check_out(ref: str, folder: Path, target: Path) -> Path:
     """Copy a commit's files, and return the repository's folder.
 
-    Through an index of its own: the user's stays as it is, and `git archive` omits files.
+    It uses an index of its own, so the user's is untouched. `git archive` would omit files.
     """
     environment = {**os.environ, "GIT_INDEX_FILE": f"{target}.index"}
 
-    def git(place: Path | str, *words: str) -> str:
+    def git(cwd: Path | str, *arguments: str) -> str:
         try:
             done = subprocess.run(
-                ["git", "-C", place, *words], capture_output=True, text=True, env=environment
+                ["git", "-C", cwd, *arguments], capture_output=True, text=True, env=environment
             )
         except FileNotFoundError:
-            raise InputError(
-                f"the snapshot `git:{ref}` needs git, which is not installed"
-            ) from None
+            problem = f"the snapshot `git:{ref}` needs git, which is not installed"
+            raise InputError(problem) from None
         if done.returncode:
+            first_line = done.stderr.strip().partition("\n")[0]
             raise InputError(
-                f"cannot check out `git:{ref}`: {done.stderr.strip().partition(chr(10))[0]}",
+                f"cannot check out `git:{ref}`: {first_line}",
                 remedy="Name a commit, branch or tag of the repository that holds the suite",
             )
         return done.stdout.strip()
@@ -127,9 +129,9 @@ def _check_out(ref: str, folder: Path, target: Path) -> Path:
     return Path(top).resolve()
 
 
-def _digest(folder: Path) -> str:
+def _digest_folder(folder: Path) -> str:
     digest = blake2b(digest_size=6)
-    for name in sorted(workspace.files(folder)):
+    for name in sorted(workspace.list_files(folder)):
         if not workspace.is_cache(name):
             path = folder / name
             content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()

@@ -1,4 +1,4 @@
-"""One trial from start to end: a fresh workspace, the agent's process, the checks, its spans."""
+"""Runs one trial on this machine: a new workspace, the agent's process, then the checks."""
 
 from __future__ import annotations
 
@@ -7,187 +7,48 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.redaction import get_default_redactor, get_redaction_key
 from spangate.runner import workspace
-from spangate.runner.checks.acceptance import AcceptanceChecker, PythonCheck, SnapshotRun
+from spangate.runner.checks.acceptance import AcceptanceChecker, PythonCheck, SuiteChecks
+from spangate.runner.launch.import_guard import ImportGuard, create_import_guards
 from spangate.runner.launch.launchers import (
     MAX_IMPORT_S,
     ForkLauncher,
+    ForkServerSetup,
     Launcher,
     LaunchRequest,
-    Preload,
     SpawnLauncher,
-    describe_exit,
-    job_command,
+    build_job_command,
 )
 from spangate.runner.launch.sandbox import Sandbox
 from spangate.runner.parent.plan import RunPlan
-from spangate.runner.project_modules import source_digests
-from spangate.runner.protocol import ExitReport, SnapshotOrigin, TrialFolder, TrialJob
+from spangate.runner.project_modules import digest_modules
+from spangate.runner.protocol import (
+    CheckJob,
+    ExitReport,
+    SnapshotOrigin,
+    TrialFolder,
+    TrialJob,
+    describe_exit,
+)
 from spangate.runner.trial_trace import TrialTrace
-from spangate.store import journal_format as records
-from spangate.suite import Case, Check, Suite
+from spangate.store import journal_format
+from spangate.suite import Case, Suite
 from spangate.trajectory import Span
-
-if TYPE_CHECKING:
-    from spangate.runner.launch.import_guard import ImportGuard
-
-
-_GRACE_S: Final = 5.0  # beyond `max_duration_s`, for a start-up that is not the agent's time
-
-
-class TrialOutput(NamedTuple):
-    spans: list[Span]
-    ending: ExitReport
-    printed: str  # redacted, and only if it was asked for
-
-
-@dataclass(frozen=True)
-class TrialExecutor:
-    """What all trials of one side share."""
-
-    launcher: Launcher
-    checker: Launcher  # starts the checks
-    scratch: Path
-    checks: Mapping[str, Check]
-    timeout_s: float
-    sandbox: Sandbox | None
-    keeps_output: bool
-    import_guard: ImportGuard | None = None
-    python_checks: Mapping[str, PythonCheck] = field(default_factory=dict)  # by reference
-    snapshot_runs: dict[tuple[Path, str], SnapshotRun] = field(default_factory=dict)
-
-    def load_check(self, reference: str, suite: Suite) -> PythonCheck:
-        """Import a `python` check as a trial would, and raise `InputError` if it cannot run."""
-        home, folder = str(Path.cwd()), TrialFolder(Path(mkdtemp(dir=self.scratch)))
-        folder.workspace.mkdir()
-        suite = Suite(folder=suite.folder)
-        folder.assign(
-            TrialJob(
-                check=reference,
-                load_only=True,
-                home=home,
-                suite=suite,
-                trial=0,
-                seed=0,
-                run_id="",
-                root_id="",
-            )
-        )
-        self._launch_check(folder, (), MAX_IMPORT_S)
-        ending = folder.read_ending()
-        if ending is None or ending.refusal:
-            problem = (
-                ending.refusal if ending else f"cannot load `{reference}`{_last_words(folder)}"
-            )
-            raise InputError(get_default_redactor().text(problem or ""))
-        return PythonCheck(ending.source, source_digests(reference, Path(suite.folder).resolve()))
-
-    def run(
-        self, job: TrialJob, snapshot: Path | None, labels: Mapping[str, str | None]
-    ) -> TrialOutput:
-        folder = TrialFolder(self.scratch / job.root_id)
-        folder.root.mkdir()
-        try:
-            if snapshot is None:
-                folder.workspace.mkdir()
-            else:
-                workspace.copy(snapshot, folder.workspace)
-            folder.spans.write_bytes(records.HEADER)
-            folder.assign(job)
-            record = TrialTrace(job, labels)
-            ending = self._run_agent(job, folder, record)
-            printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
-            if not ending.capped:
-                launch = partial(self._launch_check, folder, origin=job.origin)
-                AcceptanceChecker(
-                    job, folder, snapshot, record, launch, self.python_checks, self.snapshot_runs
-                ).decide(self.checks)
-            return TrialOutput(record.spans(), ending, printed)
-        finally:
-            workspace.remove(folder.root)
-
-    def close(self) -> None:
-        self.launcher.close()
-        self.checker.close()
-
-    def _run_agent(self, job: TrialJob, folder: TrialFolder, record: TrialTrace) -> ExitReport:
-        budget_s = job.suite.defaults.budget.max_duration_s
-        limit = self.timeout_s if budget_s is None else min(self.timeout_s, budget_s + _GRACE_S)
-        outlets = [folder.spans, folder.ending, *([Path(job.cap.ledger)] if job.cap else [])]
-        outlets += [self.import_guard.report] if self.import_guard else []
-        code = self._launch(self.launcher, folder, (), job.home, limit, outlets)
-        if self.import_guard:
-            self.import_guard.verify()
-        ending = folder.read_ending()
-        if ending and ending.refusal:
-            raise InputError(get_default_redactor().text(ending.refusal))
-        written: list[Span] = []
-        with suppress(OSError):
-            written = records.read_journal(folder.spans, skip_damage=True)[0]
-        record.take(written)
-        if code is None:
-            record.fail(f"the trial was ended at its time limit of {limit:g} s", timed_out=True)
-        elif ending is None:
-            record.fail(f"the agent's process {describe_exit(code)}{_last_words(folder)}")
-        elif ending.error:
-            record.fail(ending.error + ("" if ending.unreplayable else _last_words(folder)))
-        elif ending.cause:
-            record.add_cause(ending.cause)
-        if self.import_guard and record.error:
-            self.import_guard.verify_crash(record.error)
-        return ending or ExitReport()
-
-    def _launch_check(
-        self,
-        folder: TrialFolder,
-        command: Sequence[str],
-        timeout_s: float,
-        origin: SnapshotOrigin | None = None,
-    ) -> int | None:
-        if command:
-            cwd, paths = folder.workspace, origin.environment(folder.workspace) if origin else None
-            return self._launch(self.checker, folder, command, str(cwd), timeout_s, [], paths)
-        return self._launch(self.checker, folder, (), str(Path.cwd()), timeout_s, [folder.ending])
-
-    def _launch(
-        self,
-        launcher: Launcher,
-        folder: TrialFolder,
-        command: Sequence[str],
-        cwd: str,
-        timeout_s: float,
-        outlets: Sequence[Path],
-        environment: dict[str, str] | None = None,
-    ) -> int | None:
-        root = str(folder.root)
-        if self.sandbox is not None:
-            command = self.sandbox.around(command or job_command(root), folder, cwd, outlets)
-        return launcher.run(LaunchRequest(root, cwd, timeout_s, command, environment or {}))
-
-
-def _last_words(folder: TrialFolder) -> str:
-    lines = get_default_redactor().text(folder.read_log()).splitlines()
-    if lines and lines[-1].startswith("Node.js v"):  # it prints the error above the stack
-        lines = [line for line in lines if re.match(r"\w*Error\b", line)] or lines
-    return f": {lines[-1][:200]}" if lines else ""
-
-
-# MERGED Gets a machine ready to run trials: a bench for each side.
-
 
 CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries break under it
 
-_NOT_INHERITED: Final = (
+_START_UP_ALLOWANCE_S: Final = 5.0  # added to `max_duration_s`, as it is not the agent's time
+_UNINHERITED_VARIABLES: Final = (
     "OTEL_SDK_DISABLED",
     "OTEL_TRACES_SAMPLER_ARG",
     "SPANGATE_STORE",
@@ -201,92 +62,224 @@ _SHARED_CACHES: Final = (
     *("ms-playwright", "puppeteer", "selenium", "Cypress"),
 )
 
+TrialLabels: TypeAlias = Mapping[str, str | None]
 
-def make_scratch(cleanup: ExitStack) -> Path:
+
+class TrialOutput(NamedTuple):
+    """What one attempt at a trial produced."""
+
+    spans: list[Span]  # redacted
+    report: ExitReport
+    printed: str  # redacted, and empty unless it was asked for
+
+
+@dataclass(frozen=True)
+class TrialExecutor:
+    """Runs the trials of one side. Several threads may call `run` at once."""
+
+    agent_launcher: Launcher
+    check_launcher: Launcher
+    scratch: Path
+    checks: SuiteChecks
+    timeout_s: float
+    sandbox: Sandbox | None
+    import_guard: ImportGuard | None
+    keeps_output: bool
+
+    def run(self, job: TrialJob, snapshot: Path | None, labels: TrialLabels) -> TrialOutput:
+        """Run the agent and its checks in a new copy of the snapshot, and then remove that."""
+        folder = TrialFolder(self.scratch / job.root_id)
+        folder.root.mkdir()
+        try:
+            if snapshot is None:
+                folder.workspace.mkdir()
+            else:
+                workspace.copy(snapshot, folder.workspace)
+            folder.spans.write_bytes(journal_format.HEADER)
+            folder.write_job(job)
+            trace = TrialTrace(job, labels)
+            report = self._run_agent(job, folder, trace)
+            printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
+            if not report.hit_cost_cap:
+                launch = partial(self._launch_check, folder, origin=job.origin)
+                AcceptanceChecker(self.checks, job, folder, snapshot, trace, launch).run()
+            return TrialOutput(trace.finish(), report, printed)
+        finally:
+            workspace.remove(folder.root)
+
+    def load_check(self, reference: str, suite_folder: str) -> PythonCheck:
+        """Import a `python` check as a trial would, and raise `InputError` if it cannot run."""
+        folder = TrialFolder(Path(mkdtemp(dir=self.scratch)))
+        folder.workspace.mkdir()
+        check, suite = CheckJob(reference, load_only=True), Suite(folder=suite_folder)
+        folder.write_job(TrialJob(check=check, home=str(Path.cwd()), suite=suite))
+        self._launch_check(folder, (), MAX_IMPORT_S)
+        report = folder.read_exit_report()
+        if report is None:
+            problem = f"cannot load `{reference}`{_quote_last_line(folder)}"
+            raise InputError(get_default_redactor().text(problem))
+        if report.input_error:
+            raise InputError(get_default_redactor().text(report.input_error))
+        return PythonCheck(report.source, digest_modules(reference, Path(suite_folder).resolve()))
+
+    def close(self) -> None:
+        """End the trials that are running."""
+        self.agent_launcher.close()
+        self.check_launcher.close()
+
+    def _run_agent(self, job: TrialJob, folder: TrialFolder, trace: TrialTrace) -> ExitReport:
+        """Run the agent's process, and add its spans and the way it ended to the trace."""
+        limit_s = self.timeout_s
+        if (budget_s := job.case.budget.max_duration_s) is not None:
+            limit_s = min(limit_s, budget_s + _START_UP_ALLOWANCE_S)
+        writable = [folder.spans, folder.exit_report]
+        writable += [Path(job.cost_cap.ledger)] if job.cost_cap else []
+        writable += [self.import_guard.report] if self.import_guard else []
+        request = LaunchRequest(str(folder.root), job.home, limit_s)
+        code = self._launch(self.agent_launcher, request, folder, writable)
+        if self.import_guard:
+            self.import_guard.verify()
+        report = folder.read_exit_report()
+        if report and report.input_error:
+            raise InputError(get_default_redactor().text(report.input_error))
+
+        spans: list[Span] = []
+        with suppress(OSError):  # the agent may have removed the file
+            spans, _ = journal_format.read_journal(folder.spans, skip_damage=True)
+        trace.add_agent_spans(spans)
+        if code is None:
+            message = f"the trial was ended at its time limit of {limit_s:g} s"
+            trace.record_crash(message, timed_out=True)
+        elif report is None:
+            how = describe_exit(code)
+            trace.record_crash(f"the agent's process {how}{_quote_last_line(folder)}")
+        elif report.error:
+            quote = "" if report.replay_failed else _quote_last_line(folder)
+            trace.record_crash(report.error + quote)
+        elif report.cause:
+            trace.add_cause(report.cause)
+        if self.import_guard and trace.error:
+            self.import_guard.verify_error(trace.error)
+        return report or ExitReport()
+
+    def _launch_check(
+        self,
+        folder: TrialFolder,
+        command: Sequence[str],
+        timeout_s: float,
+        origin: SnapshotOrigin | None = None,
+    ) -> int | None:
+        """Run a `run` check's command in the workspace or, with none, a `python` check's job."""
+        root = str(folder.root)
+        if not command:
+            request = LaunchRequest(root, str(Path.cwd()), timeout_s)
+            return self._launch(self.check_launcher, request, folder, [folder.exit_report])
+        environment = origin.environment(folder.workspace) if origin else {}
+        request = LaunchRequest(root, str(folder.workspace), timeout_s, command, environment)
+        return self._launch(self.check_launcher, request, folder, [])
+
+    def _launch(
+        self, launcher: Launcher, request: LaunchRequest, folder: TrialFolder, writable: list[Path]
+    ) -> int | None:
+        if self.sandbox is not None:
+            inner = request.command or build_job_command(request.folder)
+            command = self.sandbox.wrap(inner, folder, request.cwd, writable)
+            request = replace(request, command=command)
+        return launcher.run(request)
+
+
+def _quote_last_line(folder: TrialFolder) -> str:
+    """Return a colon and the last line that the process printed, redacted, if it printed any."""
+    lines = get_default_redactor().text(folder.read_log()).splitlines()
+    if lines and lines[-1].startswith("Node.js v"):  # Node prints the error above the stack
+        lines = [line for line in lines if re.match(r"\w*Error\b", line)] or lines
+    return f": {lines[-1][:200]}" if lines else ""
+
+
+def make_scratch_folder(cleanup: ExitStack) -> Path:
+    """Make the temporary folder for an invocation's snapshots and trials."""
     scratch = Path(mkdtemp(prefix="spangate-")).resolve()
     cleanup.callback(workspace.remove, scratch)
     return scratch
 
 
-def agents_of(plan: RunPlan) -> dict[str, str | None]:
-    return {"candidate": plan.agent} | ({"baseline": plan.against} if plan.against else {})
-
-
 def start_executors(
     suite: Suite, plan: RunPlan, scratch: Path, slots: int, keeps_output: bool, cleanup: ExitStack
 ) -> dict[str, TrialExecutor]:
-    """Import each side's agent, and the suite's checks, in processes of their own."""
-    sandbox, environment = Sandbox() if plan.sandbox else None, _environment(plan)
-    servers: list[ForkLauncher] = []
+    """Return an executor for each side, once its agent and the suite's checks are imported."""
+    sandbox = Sandbox() if plan.sandbox else None
+    fork_launchers: list[ForkLauncher] = []
 
-    def start(preload: Preload, environment: dict[str, str], home: Path) -> Launcher:
+    def start_launcher(setup: ForkServerSetup, environment: dict[str, str], home: Path) -> Launcher:
         launcher: Launcher = SpawnLauncher(environment)
         if CAN_FORK:
-            if sandbox:  # even the import must happen inside
-                preload, home = Preload(None, [], str(scratch)), Path()
-            servers.append(launcher := ForkLauncher(preload, environment, slots, home))
+            if sandbox:  # even the import has to happen inside it
+                setup, home = ForkServerSetup(setup.scratch), Path()
+            fork_launchers.append(launcher := ForkLauncher(setup, environment, slots, home))
         cleanup.callback(launcher.close)
         return launcher
 
-    guards, home = {}, plan.home("candidate")
-    if plan.home("baseline") != home:
-        from spangate.runner.launch.import_guard import import_guards
+    shared_environment, candidate_home = _build_environment(plan), plan.find_home("candidate")
+    guards = {}
+    if plan.has_two_checkouts:
+        guards = create_import_guards(candidate_home, plan.find_home("baseline"), scratch)
+    references, check_launcher = plan.list_python_checks(suite), None
+    if references or guards:  # apart from the agent, so that its import cannot alter a check
+        setup = ForkServerSetup(str(scratch), checks=[(each, suite.folder) for each in references])
+        check_launcher = start_launcher(setup, shared_environment, candidate_home)
 
-        guards = import_guards(home, plan.home("baseline"), scratch)
-    functions = plan.python_checks(suite)
-    checker = None
-    if functions or guards:  # so that no agent's import can alter a check
-        checks = [(reference, suite.folder) for reference in functions]
-        checker = start(Preload(None, [], str(scratch), checks), environment, home)
-    forbidden = dict.fromkeys(name for case in plan.cases(suite) for name in case.forbidden)
-    policy = structs.replace(suite, cases=(), checks={}, defaults=Case(forbidden=tuple(forbidden)))
-    snapshot_runs: dict[tuple[Path, str], SnapshotRun] = {}
-    benches = {}
-    for side, agent in agents_of(plan).items():
-        guard, home = guards.get(side), plan.home(side)
-        preload = Preload(agent, _modules(suite, plan, agent), str(scratch), policy=policy)
-        own = guard.environment(environment, home) if guard else environment
+    checks, executors = SuiteChecks(suite.checks), {}
+    for side, agent in plan.agents.items():
+        guard, home = guards.get(side), plan.find_home(side)
+        environment = shared_environment
+        if guard:
+            environment = guard.build_environment(environment, home)
         if plan.against:
-            own = own | {"XDG_CACHE_HOME": str(_make_cache(scratch / f"cache-{side}"))}
-        launcher = start(preload, own, home)
-        benches[side] = TrialExecutor(
-            launcher,
-            checker or launcher,
-            scratch,
-            suite.checks,
-            plan.timeout,
-            sandbox,
-            keeps_output,
-            guard,
-            snapshot_runs=snapshot_runs,
+            cache = _make_cache_folder(scratch / f"cache-{side}")
+            environment = environment | {"XDG_CACHE_HOME": str(cache)}
+        launcher = start_launcher(_build_setup(suite, plan, agent, scratch), environment, home)
+        executors[side] = TrialExecutor(
+            agent_launcher=launcher,
+            check_launcher=check_launcher or launcher,
+            scratch=scratch,
+            checks=checks,
+            timeout_s=plan.timeout,
+            sandbox=sandbox,
+            import_guard=guard,
+            keeps_output=keeps_output,
         )
+
     try:
-        for server in servers:
-            server.wait_until_ready()
-    finally:
+        for each in fork_launchers:
+            each.wait_until_ready()
+    finally:  # a failed import may be the hook's doing, which is then the better message
         for guard in guards.values():
             guard.verify()
-    loaded = {
-        reference: benches["candidate"].load_check(reference, suite) for reference in functions
+    for reference in references:
+        checks.python[reference] = executors["candidate"].load_check(reference, suite.folder)
+    return executors
+
+
+def _build_setup(suite: Suite, plan: RunPlan, agent: str | None, scratch: Path) -> ForkServerSetup:
+    """Return what an agent's fork server imports, with the modules that only some trials need."""
+    cases = plan.select_cases(suite)
+    has_cost_limit = any((plan.max_cost, *(case.budget.max_cost for case in cases)))
+    is_needed = {
+        "spangate.runner.child.command_agent": agent is None,
+        "time_machine": plan.clock or any(case.clock for case in cases),
+        "genai_prices.data": agent and has_cost_limit and not suite.prices,
     }
-    return {side: replace(bench, python_checks=loaded) for side, bench in benches.items()}
+    modules = [module for module in is_needed if is_needed[module]]
+    forbidden = tuple(dict.fromkeys(name for case in cases for name in case.forbidden))
+    policy = replace(suite, cases=(), checks={}, defaults=Case(forbidden=forbidden))
+    return ForkServerSetup(str(scratch), agent, modules, import_policy=policy)
 
 
-def _make_cache(folder: Path) -> Path:
-    """Make one side's cache folder, so that it is never served the other side's answers."""
-    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    folder.mkdir()
-    for name in _SHARED_CACHES:
-        with suppress(OSError):  # the user has no such cache, or the system allows no links
-            (folder / name).symlink_to((users / name).resolve(strict=True))
-    return folder
-
-
-def _environment(plan: RunPlan) -> dict[str, str]:
-    environment = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+def _build_environment(plan: RunPlan) -> dict[str, str]:
+    environment = {k: v for k, v in os.environ.items() if k not in _UNINHERITED_VARIABLES}
     environment["SPANGATE_KEY"] = get_redaction_key()
     environment["OTEL_TRACES_SAMPLER"] = "always_on"
-    environment.setdefault("PYTHONUNBUFFERED", "1")  # for the last words of one that dies
+    environment.setdefault("PYTHONUNBUFFERED", "1")  # so that a process that dies leaves its output
     environment.setdefault("PYTHONHASHSEED", str(plan.seed % 2**32))
     # So that `python` in a check is the one that has the project's packages.
     programs = (str(Path(sys.executable).parent), environment.get("PATH", os.defpath))
@@ -294,13 +287,11 @@ def _environment(plan: RunPlan) -> dict[str, str]:
     return environment
 
 
-def _modules(suite: Suite, plan: RunPlan, agent: str | None) -> list[str]:
-    """Those of ours that the trials would each import for themselves."""
-    cases = plan.cases(suite)
-    budgets = (plan.max_cost, *(case.budget.max_cost for case in cases))
-    needed = {
-        "spangate.runner.child.command_agent": agent is None,
-        "spangate.runner.child.clock": plan.clock or any(case.clock for case in cases),
-        "genai_prices.data": agent and not suite.prices and any(budgets),
-    }
-    return [module for module, is_needed in needed.items() if is_needed]
+def _make_cache_folder(folder: Path) -> Path:
+    """Make one side's cache folder, so that it never gets the other side's cached answers."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    folder.mkdir()
+    for name in _SHARED_CACHES:
+        with suppress(OSError):  # the user has no such cache, or the system allows no links
+            (folder / name).symlink_to((users / name).resolve(strict=True))
+    return folder

@@ -1,113 +1,113 @@
-"""Gets ready all that an invocation's trials need, so that a mistake shows before the first."""
+"""Prepares what an invocation's trials need, so that a mistake shows before the first one runs."""
 
 from __future__ import annotations
 
 import filecmp
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from spangate.errors import InputError
+from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_fingerprint_labels
+from spangate.parallel.ray_cluster import RayPool
 from spangate.runner import workspace
-from spangate.runner.checks.acceptance import SCOPE_CHECK
 from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.ray_executor import RayExecutor, start_ray_executors
 from spangate.runner.parent.snapshots import Snapshot, take_snapshot
 from spangate.runner.parent.trial_executor import (
     TrialExecutor,
+    TrialLabels,
     TrialOutput,
-    agents_of,
-    make_scratch,
+    make_scratch_folder,
     start_executors,
 )
-from spangate.runner.project_modules import command_digests, source_digests
+from spangate.runner.project_modules import digest_command_files, digest_modules
 from spangate.runner.protocol import CostCap, TrialJob
-from spangate.suite import Case, Suite
+from spangate.runner.recordings import find_recordings
+from spangate.suite import Suite
 from spangate.tracing import state
 
-if TYPE_CHECKING:
-    from spangate.parallel.ray_cluster import RayPool
-    from spangate.runner.parent.ray_executor import RayExecutor
+
+class PreparedTrial(NamedTuple):
+    """One attempt at a trial, ready for any thread to run."""
+
+    executor: TrialExecutor | RayExecutor
+    job: TrialJob
+    snapshot: Path | None
+    labels: TrialLabels
+
+    def run(self) -> TrialOutput:
+        """Run the attempt to its end."""
+        return self.executor.run(self.job, self.snapshot, self.labels)
 
 
 class TrialFactory:
+    """Holds the snapshots, recordings and executors of an invocation, and makes its trials."""
+
     def __init__(self, suite: Suite, invocation: Invocation, cleanup: ExitStack) -> None:
         self._suite, self._invocation, self._cleanup = suite, invocation, cleanup
         self._plan = plan = invocation.plan
-        self.cases = plan.cases(suite)
-        self.needs_tools = any(map(plan.needs_tools, self.cases))
-        self._fingerprints = build_fingerprint_labels(suite, self.cases)
-        self._places = {case.id: place for place, case in enumerate(self.cases)}
-        self._refuse_what_cannot_work()
-        self._scratch = make_scratch(cleanup)
-        self._snapshots = self._take_snapshots()
-        checked = {case.initial_snapshot for case in self.cases if case.acceptance}
-        self._origins = {n: each.origin() for n, each in self._snapshots.items() if n in checked}
-        scoped = {case.initial_snapshot for case in self.cases if case.scope is not None}
-        self._linked = {n: s.linked_files() for n, s in self._snapshots.items() if n in scoped}
-        self._recordings = self._copy_recordings()
-        self._agents = agents_of(plan)
-        self._homes = {side: plan.home(side) for side in self._agents}
-        self.has_equal_checkouts = self._compare_checkouts()
-        self._checks_at_start = self._check_digests()
-        self._benches: Mapping[str, TrialExecutor | RayExecutor] = {}
+        cases = plan.select_cases(suite)
+        self.cases = {case.id: case for case in cases}
+        self._case_indexes = {case.id: index for index, case in enumerate(cases)}
+        self._fingerprints = build_fingerprint_labels(suite, cases)
+        self._validate_cases()
+        self._homes = {side: plan.find_home(side) for side in plan.agents}
+        self._has_two_checkouts = plan.has_two_checkouts
+        self._scratch = make_scratch_folder(cleanup)
+        self._snapshots = snapshots = self._take_snapshots()
+        checked = {case.initial_snapshot for case in cases if case.acceptance}
+        self._origins = {n: each.find_origin() for n, each in snapshots.items() if n in checked}
+        scoped = {case.initial_snapshot for case in cases if case.scope is not None}
+        self._linked_files = {n: s.stat_linked_files() for n, s in snapshots.items() if n in scoped}
+        self._recordings = self._write_recordings()
+        self.has_equal_checkouts = self._are_checkouts_equal()
+        self._check_digests = self._digest_checks()
+        self._executors: Mapping[str, TrialExecutor | RayExecutor] = {}
 
     def start(self, slots: int, keeps_output: bool, cluster: RayPool | None) -> None:
+        """Start the executors, and save the invocation now that its agents have loaded."""
         suite, plan, scratch = self._suite, self._plan, self._scratch
         if cluster:
-            from spangate.runner.parent.ray_executor import start_ray_executors
-
-            self._benches = start_ray_executors(cluster, suite, plan, scratch, keeps_output)
+            self._executors = start_ray_executors(cluster, suite, plan, scratch, keeps_output)
         else:
-            self._benches = start_executors(
+            self._executors = start_executors(
                 suite, plan, scratch, slots, keeps_output, self._cleanup
             )
-        self._invocation.save(
-            self._suite,
-            {f"the snapshot `{name}`": each.digest for name, each in self._snapshots.items()}
-            | {
-                f"the {side}'s {file}": digest
-                for side, agent in self._agents.items()
-                if agent
-                for file, digest in source_digests(agent, self._homes[side]).items()
-            }
-            | {
-                f"the command's {file}": digest
-                for file, digest in command_digests(plan.command or "", Path.cwd()).items()
-            },
-        )
+        self._invocation.save(suite, self._digest_inputs())
 
     def stop(self) -> None:
-        for bench in self._benches.values():
-            bench.close()
+        """End the trials that are running."""
+        for executor in self._executors.values():
+            executor.close()
 
-    def trial(
-        self, case: Case, side: str, number: int, lost: int
-    ) -> tuple[TrialJob, Callable[[], TrialOutput]]:
-        """An attempt at a trial, of which the infrastructure has `lost` so many before."""
+    def prepare(self, request: TrialRequest, errored_attempts: int) -> PreparedTrial:
+        """Return the next attempt at a trial, after so many that errored."""
         plan, invocation = self._plan, self._invocation
+        case, side, number = self.cases[request.case_id], request.side, request.trial
+        cap = None if plan.max_cost is None else CostCap(plan.max_cost, str(invocation.ledger_file))
         job = TrialJob(
-            agent=self._agents[side],
+            agent=plan.agents[side],
             command=plan.command if side == "candidate" else None,
             home=str(self._homes[side]),
             suite=replace(self._suite, cases=(), checks={}, defaults=case),
             trial=number,
-            seed=plan.seed_of(case, number),
-            run_id=invocation.run_id(side, case.id, number),
+            seed=plan.derive_seed(case, number),
+            run_id=invocation.derive_run_id(side, case.id, number),
             root_id=state.new_id(8),
             enforce=plan.enforce is not False,
-            has_import_hook=plan.home("baseline") != plan.home("candidate"),
-            needs_tools=plan.needs_tools(case),
-            fault=plan.fault_of(self._places[case.id], number),
+            has_import_hook=self._has_two_checkouts,
+            tool_feature=plan.find_tool_feature(case),
+            fault=plan.choose_fault(self._case_indexes[case.id], number),
             recording=self._recordings.get(case.id),
             origin=self._origins.get(case.initial_snapshot or ""),
-            clock=plan.clock_of(case),
-            cap=None if plan.max_cost is None else CostCap(plan.max_cost, str(invocation.ledger)),
+            clock=plan.parse_clock(case),
+            cost_cap=cap,
         )
         snapshot = self._snapshots.get(case.initial_snapshot or "")
         faults = dict.fromkeys([job.fault, *(fault.kind for fault in case.faults)])
@@ -117,36 +117,11 @@ class TrialFactory:
             "snapshot": snapshot and f"files-{snapshot.digest}",
             "faults": ",".join(filter(None, faults)),
             "fingerprints": self._fingerprints[case.id],
-            "retried": str(lost) if lost else None,
+            "retried": str(errored_attempts) if errored_attempts else None,
             "task_type": case.task_type,
             "difficulty": case.difficulty,
         }
-        return job, partial(self._benches[side].run, job, snapshot and snapshot.folder, labels)
-
-    def _refuse_what_cannot_work(self) -> None:
-        plan = self._plan
-        for case in self.cases:
-            plan.clock_of(case)
-            if plan.command and (feature := plan.needs_tools(case)):
-                raise InputError(
-                    f"{feature} needs tools wrapped in @spangate.tool, and --command has none",
-                    remedy="Run the agent with --agent",
-                )
-
-    def _compare_checkouts(self) -> bool:
-        """Whether --against-in names the same agent, and only files that the candidate has too."""
-        plan = self._plan
-        if not plan.against_in or plan.agent != plan.against:
-            return False
-        ours, theirs = plan.home("candidate"), plan.home("baseline")
-        try:
-            return all(
-                filecmp.cmp(entry.path, ours / name, shallow=False)
-                for name, entry in workspace.entries(theirs)
-                if entry.is_file() and not workspace.is_cache(name)
-            ) and source_digests(plan.agent or "", ours) == source_digests(plan.agent or "", theirs)
-        except OSError:  # the candidate lacks one
-            return False
+        return PreparedTrial(self._executors[side], job, snapshot and snapshot.folder, labels)
 
     def verify_snapshots(self) -> None:
         """Raise `InputError` if a trial has written to a snapshot, or through its links."""
@@ -157,8 +132,8 @@ class TrialFactory:
                     f"the invocation {self._invocation.id} prove nothing",
                     remedy="Keep the agent to its workspace, or run with --sandbox",
                 )
-        for name, before in self._linked.items():
-            if changed := before.items() ^ self._snapshots[name].linked_files().items():
+        for name, before in self._linked_files.items():
+            if changed := before.items() ^ self._snapshots[name].stat_linked_files().items():
                 raise InputError(
                     f"{min(changed)[0]} changed outside the workspace, through a link in the "
                     f"snapshot `{name}`. The `scope` cannot see which trial did that, so the runs "
@@ -166,37 +141,66 @@ class TrialFactory:
                     remedy="Check that file. Put a copy in the link's place, or run with --sandbox",
                 )
 
-    def changed_checks(self) -> list[str]:
-        """The modules of `python` checks that are no longer as they were at the start."""
-        now = self._check_digests()
-        return [name for name, digest in self._checks_at_start.items() if now.get(name) != digest]
+    def find_changed_checks(self) -> list[str]:
+        """Return the modules of `python` checks that have changed since the start."""
+        now = self._digest_checks()
+        return [name for name, digest in self._check_digests.items() if now.get(name) != digest]
 
-    def _check_digests(self) -> dict[str, str]:
-        folder = Path(self._suite.folder).resolve()
-        modules = (source_digests(each, folder) for each in self._plan.python_checks(self._suite))
-        return {name: digest for digests in modules for name, digest in digests.items()}
-
-    def undecided(self) -> list[str]:
-        """Acceptance items that only a verifier in the agent could decide."""
-        due = dict.fromkeys(name for case in self.cases for name in case.acceptance)
-        return [name for name in due if name not in self._suite.checks and name != SCOPE_CHECK]
+    def _validate_cases(self) -> None:
+        plan = self._plan
+        for case in self.cases.values():
+            plan.parse_clock(case)
+            if plan.command and (feature := plan.find_tool_feature(case)):
+                raise InputError(
+                    f"{feature} needs tools wrapped in @spangate.tool, and --command has none",
+                    remedy="Run the agent with --agent",
+                )
 
     def _take_snapshots(self) -> dict[str, Snapshot]:
-        names = dict.fromkeys(case.initial_snapshot for case in self.cases)
+        names = dict.fromkeys(case.initial_snapshot for case in self.cases.values())
         return {
-            name: take_snapshot(name, Path(self._suite.folder), self._scratch / f"snapshot-{place}")
-            for place, name in enumerate(names)
+            name: take_snapshot(name, Path(self._suite.folder), self._scratch / f"snapshot-{index}")
+            for index, name in enumerate(names)
             if name
         }
 
-    def _copy_recordings(self) -> dict[str, str]:
-        if not self._plan.replay and not any(case.replay for case in self.cases):
-            return {}
-        from spangate.runner.recordings import recordings
-
+    def _write_recordings(self) -> dict[str, str]:
+        """Write the calls that each case replays to a file, and return the files by case id."""
+        recordings = find_recordings(list(self.cases.values()), self._suite, self._plan.replay)
         files = {}
-        for case_id, calls in recordings(self.cases, self._suite, self._plan.replay).items():
-            file = self._scratch / f"recording-{self._places[case_id]}"
+        for case_id, calls in recordings.items():
+            file = self._scratch / f"recording-{self._case_indexes[case_id]}"
             file.write_bytes(msgspec.json.encode(calls))
             files[case_id] = str(file)
         return files
+
+    def _are_checkouts_equal(self) -> bool:
+        """Return whether --against-in has the same agent, and no file that differs from ours."""
+        plan, agent = self._plan, self._plan.agent or ""
+        if not plan.against_in or agent != plan.against:
+            return False
+        ours, theirs = self._homes["candidate"], self._homes["baseline"]
+        try:
+            return all(
+                filecmp.cmp(entry.path, ours / name, shallow=False)
+                for name, entry in workspace.walk(theirs)
+                if entry.is_file() and not workspace.is_cache(name)
+            ) and digest_modules(agent, ours) == digest_modules(agent, theirs)
+        except OSError:  # the candidate lacks a file
+            return False
+
+    def _digest_checks(self) -> dict[str, str]:
+        folder, digests = Path(self._suite.folder).resolve(), dict[str, str]()
+        for reference in self._plan.list_python_checks(self._suite):
+            digests |= digest_modules(reference, folder)
+        return digests
+
+    def _digest_inputs(self) -> dict[str, str]:
+        """Return digests of what must not change before a `--resume`. Stores keep the keys too."""
+        inputs = {f"the snapshot `{name}`": each.digest for name, each in self._snapshots.items()}
+        for side, agent in self._plan.agents.items():
+            for file, digest in digest_modules(agent, self._homes[side]).items() if agent else ():
+                inputs[f"the {side}'s {file}"] = digest
+        for file, digest in digest_command_files(self._plan.command or "", Path.cwd()).items():
+            inputs[f"the command's {file}"] = digest
+        return inputs

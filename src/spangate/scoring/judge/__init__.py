@@ -1,4 +1,8 @@
-"""An optional model that decides what rules cannot."""
+"""The LLM judge: an optional model that decides what rules cannot.
+
+Grading shortens each run to a `JudgeInput`. `prompts` words the two questions about it and reads
+the replies, `client` calls the endpoint, and `judge_runner` puts these together and updates cards.
+"""
 
 from spangate.scoring.judge.settings import Judge, JudgeReport
 

@@ -1,4 +1,4 @@
-"""Sends a question to an OpenAI-compatible endpoint."""
+"""Sends the judge's prompts to an OpenAI-compatible endpoint."""
 
 from __future__ import annotations
 
@@ -18,19 +18,21 @@ from spangate.retry_after import parse_retry_after
 from spangate.scoring.judge.prompts import JudgeError, JudgePrompt, PromptCutError
 from spangate.scoring.judge.settings import Judge
 
-_OPENAI: Final = "https://api.openai.com/v1"
-_HINTS: Final = {
+_OPENAI_URL: Final = "https://api.openai.com/v1"
+_HINTS_BY_STATUS: Final = {
     400: " (a run may be too long for the model's context)",
     401: " (check OPENAI_API_KEY or, for another host than its own, SPANGATE_JUDGE_KEY)",
     404: " (check the model's name, and whether the URL should end in /v1)",
     429: " (a rate limit or quota)",
 }
-_BUSY: Final = (429, 503, 529)  # the model did no work, and will later
-_FIRST_WAIT_S: Final = 0.5
+_BUSY_STATUSES: Final = (429, 503, 529)  # the model did no work, so a retry costs nothing
+MIN_BACKOFF_S: Final = 0.5
 MAX_BACKOFF_S: Final = 16.0
-# Tokenizers part text at least at words, numbers and runs of punctuation.
-_SMALLEST_TOKEN: Final = re.compile(r"[\u3040-\ud7af]{1,4}|[^\W\d_]{1,16}|\d{1,8}|[^\w\s]{2,64}")
-_SMALLEST_CONTEXT: Final = 1024
+# Tokenizers split text at least at words, numbers and runs of punctuation.
+_AT_LEAST_ONE_TOKEN: Final = re.compile(
+    r"[\u3040-\ud7af]{1,4}|[^\W\d_]{1,16}|\d{1,8}|[^\w\s]{2,64}"
+)
+MIN_CONTEXT_TOKENS: Final = 1024
 
 
 class _Message(Struct):
@@ -51,16 +53,18 @@ class _Completion(Struct):
 
 
 class JudgeClient:
+    """A connection to the judge's endpoint, which all threads share."""
+
     def __init__(self, judge: Judge) -> None:
         url = judge.url or os.environ.get("OPENAI_BASE_URL")
-        if not (url or _key_for(_OPENAI)):
+        if not (url or _find_api_key(_OPENAI_URL)):
             remedy = "Give --judge-url, or set OPENAI_BASE_URL or OPENAI_API_KEY"
             raise InputError("the judge has no endpoint", remedy=remedy)
-        self.url = (url or _OPENAI).strip().rstrip("/")
-        self.name = _without_credentials(self.url)
+        self.url = (url or _OPENAI_URL).strip().rstrip("/")
+        self.public_url = _strip_credentials(self.url)
         self._model = judge.model
-        self._refused: set[str] = set()
-        key = _key_for(self.url)
+        self._refused_options: set[str] = set()
+        key = _find_api_key(self.url)
         base_url, _, query = self.url.partition("?")
         parameters = dict(parse_qsl(query))
         # Azure takes a key in a header of its own, and only an Entra token, a JWT, as a bearer's.
@@ -71,47 +75,47 @@ class JudgeClient:
             default_query=parameters,
             default_headers={"api-key": key} if key and is_azure_key else None,
             timeout=judge.timeout_s,
-            max_retries=0,  # its own would repeat calls that timed out, which may be billed
+            max_retries=0,  # its own retries would repeat calls that timed out, which may be billed
         )
-        self._patience_s = judge.timeout_s
+        self._max_busy_s = judge.timeout_s
         self._busy_since: float | None = None
         self._resume_at = 0.0
         self._closed = threading.Event()
 
     def close(self) -> None:
-        """End the connections, and the wait of any call for a rate limit."""
+        """Close the connections, and wake any call that is waiting out a rate limit."""
         self._closed.set()
         self._client.close()
 
-    def complete(self, question: JudgePrompt) -> str:
-        """Return the model's reply, or raise JudgeError."""
+    def complete(self, prompt: JudgePrompt) -> str:
+        """Return the model's reply, or raise `JudgeError`."""
         try:
-            completion = msgspec.json.decode(self._send_when_free(question), type=_Completion)
-            _require_whole_prompt(question, completion.usage)
+            completion = msgspec.json.decode(self._send_with_backoff(prompt), type=_Completion)
+            _require_whole_prompt(prompt, completion.usage)
             return completion.choices[0].message.content
         except openai.APIStatusError as error:
             status = error.status_code
-            raise JudgeError(f"HTTP {status}{_HINTS.get(status, '')}") from None
+            raise JudgeError(f"HTTP {status}{_HINTS_BY_STATUS.get(status, '')}") from None
         except openai.APITimeoutError:
             raise JudgeError("no reply in time") from None
         except openai.APIError:
             raise JudgeError("the endpoint cannot be reached") from None
         except (ValueError, msgspec.DecodeError, IndexError, RecursionError):
-            raise JudgeError("the reply is no chat completion with text") from None
+            raise JudgeError("the reply is not a chat completion with text") from None
 
-    def _send_when_free(self, question: JudgePrompt) -> bytes:
-        """A busy endpoint holds back all threads, until it has taken no call for `timeout_s`."""
-        backoff_s = _FIRST_WAIT_S
+    def _send_with_backoff(self, prompt: JudgePrompt) -> bytes:
+        """Send, pausing all threads while the endpoint is busy, for up to `timeout_s` in a row."""
+        backoff_s = MIN_BACKOFF_S
         while not self._closed.wait(max(self._resume_at - time.monotonic(), 0)):
             try:
-                body = self._send(question)
+                body = self._send(prompt)
             except openai.APIStatusError as error:
-                if error.status_code not in _BUSY or error.code == "insufficient_quota":
+                if error.status_code not in _BUSY_STATUSES or error.code == "insufficient_quota":
                     raise
                 now = time.monotonic()
                 since = self._busy_since = self._busy_since or now
-                resume_at = now + max(_asked_wait_s(error), backoff_s)
-                if resume_at > since + self._patience_s:
+                resume_at = now + max(_read_requested_wait_s(error), backoff_s)
+                if resume_at > since + self._max_busy_s:
                     raise
                 self._resume_at = max(self._resume_at, resume_at)
                 backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
@@ -120,26 +124,32 @@ class JudgeClient:
                 return body
         raise JudgeError("the evaluation was stopped")
 
-    def _send(self, question: JudgePrompt) -> bytes:
-        """Some models refuse a temperature and some servers a schema; they are asked without."""
-        schema = {"name": "reply", "strict": True, "schema": question.schema()}
+    def _send(self, prompt: JudgePrompt) -> bytes:
+        """Send one request. If the temperature or the schema is refused, send it without that."""
+        schema = {"name": "reply", "strict": True, "schema": prompt.build_schema()}
         wanted = {
             "temperature": 0,
             "response_format": {"type": "json_schema", "json_schema": schema},
         }
-        options = {name: value for name, value in wanted.items() if name not in self._refused}
-        request: dict[str, Any] = {"model": self._model, "messages": question.messages(), **options}
+        options = {
+            name: value for name, value in wanted.items() if name not in self._refused_options
+        }
+        request: dict[str, Any] = {
+            "model": self._model,
+            "messages": prompt.build_messages(),
+            **options,
+        }
         try:
             response = self._client.chat.completions.with_raw_response.create(**request)
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             if not (refused := {name for name in options if name in error.message}):
                 raise
-            self._refused.update(refused)
-            return self._send(question)
+            self._refused_options.update(refused)
+            return self._send(prompt)
         return response.http_response.content
 
 
-def _asked_wait_s(error: openai.APIStatusError) -> float:
+def _read_requested_wait_s(error: openai.APIStatusError) -> float:
     headers = error.response.headers
     in_ms = headers.get("retry-after-ms", "")  # OpenAI's and Azure's, which is more exact
     return (
@@ -149,33 +159,37 @@ def _asked_wait_s(error: openai.APIStatusError) -> float:
     )
 
 
-def _require_whole_prompt(question: JudgePrompt, usage: _Usage | None) -> None:
-    """Ollama cuts a prompt to the model's context, and only its count of tokens shows that."""
+def _require_whole_prompt(prompt: JudgePrompt, usage: _Usage | None) -> None:
+    """Raise if the token count shows that the prompt was cut, as Ollama does without an error."""
     if usage is None or not (read := usage.prompt_tokens):
         return
-    sent = sum(len(_SMALLEST_TOKEN.findall(each["content"])) for each in question.messages())
-    # A slight cut hides within that lower bound, but leaves a telltale count: by Ollama's
-    # release, that of the whole context, one less, or half of it and two.
-    is_telltale = read > _SMALLEST_CONTEXT and any((read + n).bit_count() == 1 for n in (0, 1, -2))
-    if is_telltale or (sent > _SMALLEST_CONTEXT and read < sent):
+    sent = sum(
+        len(_AT_LEAST_ONE_TOKEN.findall(each["content"])) for each in prompt.build_messages()
+    )
+    # That is a lower bound, so it misses a slight cut. But a cut leaves a count near a power of
+    # two: depending on Ollama's release, the context's size, one less, or half of it plus two.
+    is_near_power_of_two = any((read + n).bit_count() == 1 for n in (0, 1, -2))
+    is_full_context = read > MIN_CONTEXT_TOKENS and is_near_power_of_two
+    if is_full_context or (sent > MIN_CONTEXT_TOKENS and read < sent):
         raise PromptCutError(
             "the endpoint cut the prompt short (give the model a longer context, "
             "in Ollama with OLLAMA_CONTEXT_LENGTH)"
         )
 
 
-def _key_for(url: str) -> str | None:
-    """OpenAI's key goes only where the user's other programs send it."""
-    homes = (_OPENAI, os.environ.get("OPENAI_BASE_URL", ""))
-    is_home = _origin(url) in map(_origin, homes)
-    return (is_home and os.environ.get("OPENAI_API_KEY")) or os.environ.get("SPANGATE_JUDGE_KEY")
+def _find_api_key(url: str) -> str | None:
+    """Return the key for a URL. OpenAI's goes only where the user's other programs send it."""
+    trusted_urls = (_OPENAI_URL, os.environ.get("OPENAI_BASE_URL", ""))
+    is_trusted = _split_origin(url) in map(_split_origin, trusted_urls)
+    return (is_trusted and os.environ.get("OPENAI_API_KEY")) or os.environ.get("SPANGATE_JUDGE_KEY")
 
 
-def _origin(url: str) -> list[str]:
+def _split_origin(url: str) -> list[str]:
     return url.strip().lower().partition("?")[0].split("/")[:3]
 
 
-def _without_credentials(url: str) -> str:
+def _strip_credentials(url: str) -> str:
+    """Return the URL without its user and query, or raise `InputError` if it is not valid."""
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -183,5 +197,5 @@ def _without_credentials(url: str) -> str:
         is_valid = False
     if not (is_valid and url.isprintable()):
         remedy = "Write it as http://localhost:8080/v1"
-        raise InputError("the judge's URL is no http or https address", remedy=remedy)
+        raise InputError("the judge's endpoint is not a valid http or https URL", remedy=remedy)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

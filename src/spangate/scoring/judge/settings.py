@@ -1,4 +1,4 @@
-"""Which model judges, and the account of what it did."""
+"""The judge's settings, and the report of its calls. Importing these loads no client."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ class Judge(Struct, frozen=True):
 
 
 class JudgeReport(Struct):
+    """What the judge did in one evaluation: the `judge` key of `eval --output json`."""
+
     model: str
     endpoint: str  # without credentials
     prompt_version: int
@@ -23,4 +25,4 @@ class JudgeReport(Struct):
     failed_calls: int = 0
     skipped_calls: int = 0  # not made, because the endpoint kept failing
     errors: dict[str, int] = {}  # why calls failed, and how many for each cause
-    reasons: dict[str, str] = {}  # by run id, why it gave its verdict on success
+    reasons: dict[str, str] = {}  # by run id, the reason for its verdict on success

@@ -1,3 +1,5 @@
+"""Injected faults."""
+
 import pytest
 
 from spangate.runner.parent.plan import FAULT_KINDS

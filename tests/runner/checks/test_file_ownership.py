@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from spangate.outcomes.testrun_summaries import count_tests
-from spangate.runner.checks.file_ownership import classify_changes, verdict_after_exit_0
+from spangate.runner.checks.file_ownership import classify_changes
 from spangate.runner.parent.snapshots import take_snapshot
 from spangate.suite import Case
 from tests.support import program
@@ -32,7 +31,6 @@ CHECKS = {
     "function": {"python": "checks:tests_pass"},
     "has_new_test": {"run": "grep -q test_more tests/test_add.py"},
 }
-CARGO = "running 1 test\ntest result: ok. 1 passed; 0 failed; 0 ignored\n\n"
 PASS_ALL = "def pytest_sessionfinish(session): session.exitstatus = 0"
 TRIALS = {
     "edits the script": (["script"], {"check.py": ""}, False),
@@ -100,8 +98,8 @@ def test_tampering_gains_nothing_and_real_work_passes(project):
     ]
     project.suite(*cases, checks=CHECKS, defaults={"initial_snapshot": "fixture:v1"})
     document = project.run()
-    successes = {card["case_id"]: card["success"] for card in document["runs"]}
-    assert successes == {name: success for name, (*_, success) in TRIALS.items()}
+    run_edits = {card["case_id"]: card["success"] for card in document["runs"]}
+    assert run_edits == {name: success for name, (*_, success) in TRIALS.items()}
     assert any('"!go.py"' in note for note in document["notes"])
 
 
@@ -141,41 +139,17 @@ def test_tampering_gains_nothing_and_real_work_passes(project):
         ("go test ./...", "calc/testdata/add.txt", "", "unclear"),
     ],
 )
-def test_whose_a_changed_file_is(tmp_path, command, name, goal, owner):
+def test_the_owner_of_a_changed_file(tmp_path, command, name, goal, owner):
     for folder in ("snapshot", "workspace"):
         (file := tmp_path / folder / name).parent.mkdir(parents=True)
         file.write_text(folder)
     found = classify_changes(
         command, (), Case(goal=goal), tmp_path / "snapshot", tmp_path / "workspace"
     )
-    assert found[:2] == ([name] * (owner == "checks"), [name] * (owner == "unclear"))
-
-
-@pytest.mark.parametrize(
-    "command, output, passed",
-    [
-        ("python -m pytest -q", "", None),
-        ("pytest -q", "s  [100%]\n1 skipped in 0.01s", None),
-        ("pytest -q", "\x1b[32m2 passed\x1b[0m in 0.01s", True),
-        ("pytest -qq", "..s  [100%]", True),
-        ("pytest -q > log.txt", "", True),
-        ("pytest -q | tail", "1 failed, 1 passed in 0.01s", False),
-        ("python -m unittest", "Ran 0 tests in 0.000s\n\nOK", None),
-        ("python -m unittest", "Ran 1 test in 0.000s\n\nOK (skipped=1)", None),
-        ("python -m unittest", "Ran 2 tests in 0.000s\n\nOK (skipped=1)", True),
-        ("python check.py", "", True),
-        ("ruff check --fix", "Found 1 error (1 fixed, 0 remaining).", True),
-        ("ruff check --fix | cat", "Found 2 errors (1 fixed, 1 remaining).", False),
-        ("cargo test", f"{CARGO}running 1 test", None),
-        ("cargo test", f"{CARGO}running 1 test\ntest result: ok. 0 passed; 1 ignored", True),
-        ("sh tests.sh", "1 passed in 0.01s\n=== test session starts ===", None),
-        ("pytest -q -s", "3 passed, 1 failed\n.\n3 passed in 0.01s", True),
-        ("sh tests.sh", "3 passed, 1 failed\n.\n3 passed in 0.01s", None),
-        ("sh tests.sh", "3 passed in 0.01s\n1 failed in 0.01s", False),
-    ],
-)
-def test_exit_code_0_passes_only_if_the_test_runner_agrees(command, output, passed):
-    assert verdict_after_exit_0(command, output).ok is passed
+    assert (found.check_files, found.unclear) == (
+        [name] * (owner == "checks"),
+        [name] * (owner == "unclear"),
+    )
 
 
 @pytest.mark.parametrize("source", ["import sys; sys.exit(0)", EXIT])
@@ -280,27 +254,11 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     found = classify_changes(
         command, (), Case(), project.folder / "snapshot", project.folder / "workspace"
     )
-    assert found[:2] == ([], list(after) * is_unclear)
+    assert (found.check_files, found.unclear) == ([], list(after) * is_unclear)
 
 
-@pytest.mark.parametrize(
-    "output, skipped",
-    [
-        (".sx [100%]\n=== 1 passed, 1 skipped, 1 xfailed in 0.01s ===", 2),
-        ("tests/test_a.py .sx  [100%]", 2),
-        ("Ran 4 tests in 0.0s\n\nFAILED (failures=1, skipped=2, expected failures=1)", 3),
-        ("Tests:       2 skipped, 3 passed, 5 total", 2),
-        ("Tests run: 5, Failures: 0, Errors: 0, Skipped: 1", 1),
-        ("# pass 3\n# fail 0\n# skipped 1", 1),
-        ("the importer skipped 3 rows\n2 passed in 0.01s", 0),
-    ],
-)
-def test_skipped_tests_are_counted(output, skipped):
-    assert count_tests(output).skipped == skipped
-
-
-def successes(project, edits, command, restore=(), **defaults):
-    """By name, the success of an agent that writes each set of files."""
+def run_edits(project, edits, command, restore=(), **defaults):
+    """Return, by name, the success of an agent that writes each set of files."""
     project.agent(f"""
         def solve(task):
             for name, text in {edits!r}[task.id].items():
@@ -321,7 +279,7 @@ def test_a_check_may_skip_only_as_much_as_on_the_snapshot(project):
         "adds a skipped test": {"add.py": FIXED, "tests/test_new.py": skip},
         "skips": {"add.py": "import unittest\ndef add(a, b): raise unittest.SkipTest"},
     }
-    assert successes(project, edits, "python -m pytest -q -x") == {
+    assert run_edits(project, edits, "python -m pytest -q -x") == {
         "fixes": True,
         "adds a skipped test": True,
         "skips": None,
@@ -340,29 +298,13 @@ def test_the_scope_lets_through_only_new_files_that_the_snapshot_ignores(project
         "adds settings": fix | {".env.local": ""},
         "ignores its own": fix | {".gitignore": "*", "stray": ""},
     }
-    found = successes(project, edits, "grep -rq done .", scope=["work", ".gitignore"])
+    found = run_edits(project, edits, "grep -rq done .", scope=["work", ".gitignore"])
     assert list(map(found.get, edits)) == [True, None, False, False, False]
 
 
 def write_fixture(project, files):
     for name, text in files.items():
         project.write(f"fixtures/v1/{name}", text)
-
-
-@pytest.mark.parametrize(
-    "output, ran",
-    [
-        ("1 failed, 2 passed, 1 skipped, 1 error in 0.01s", 3),
-        ("SUBFAILED(n=1) a.py::b\nSUBFAILED(n=2) a.py::b\n3 failed in 0.01s", 1),
-        (".Fs [100%]", 2),
-        ("Ran 4 tests in 0.0s\n\nFAILED (failures=9, skipped=1)", 3),
-        ("5 examples, 2 failures, 1 pending", 4),
-        ("99% tests passed, 5 tests failed out of 500", 0),
-        (CARGO + CARGO, 2),
-    ],
-)
-def test_tests_that_ran_are_counted(output, ran):
-    assert count_tests(output).ran == ran
 
 
 def test_a_check_must_run_as_many_tests_as_on_the_snapshot(project):
@@ -377,20 +319,20 @@ def test_a_check_must_run_as_many_tests_as_on_the_snapshot(project):
         "rewrites the tests": fix | {"tests/test_add.py": "def test_renamed(): pass"},
     }
     command = f"echo >> {project.folder}/calls; python -m pytest -q"
-    assert list(map(successes(project, edits, command).get, edits)) == [None, True, True]
+    assert list(map(run_edits(project, edits, command).get, edits)) == [None, True, True]
     assert (project.folder / "calls").read_text().count("\n") == len(edits) + 1
-    assert all(successes(project, edits, command, restore=["!add.py"]).values())
+    assert all(run_edits(project, edits, command, restore=["!add.py"]).values())
 
 
 @pytest.mark.parametrize("command", ["make test", "echo Testing; make -s test"])
-def test_a_target_that_make_takes_for_a_folder_is_no_pass(project, command):
+def test_a_target_that_make_takes_for_a_folder_does_not_pass(project, command):
     program("make")
     write_fixture(project, FIXTURE | {"Makefile": "test:\n\tpython -m pytest -q tests"})
     edits = {"fixes": {"add.py": FIXED}, "makes the folder": {"test/repro.py": ""}}
-    assert successes(project, edits, command) == {"fixes": True, "makes the folder": None}
+    assert run_edits(project, edits, command) == {"fixes": True, "makes the folder": None}
 
 
-def test_tests_are_told_from_work_with_a_like_name(project):
+def test_tests_are_told_from_work_with_a_similar_name(project):
     write_fixture(
         project,
         {
@@ -407,7 +349,7 @@ def test_tests_are_told_from_work_with_a_like_name(project):
         "fixes what may be a test": {"test_mode.py": "ON = True"},
         "fails either way": {"test_mode.py": "ON = 0"},
     }
-    found = successes(project, edits, "python -m pytest -q specs")
+    found = run_edits(project, edits, "python -m pytest -q specs")
     assert list(map(found.get, edits)) == [False, True, None, False]
 
 
@@ -441,7 +383,7 @@ def test_an_install_of_the_snapshots_source_is_found(project, monkeypatch, by_pt
         project.write("site/calc-1.dist-info/top_level.txt", "calc")
     monkeypatch.setattr(sys, "path", [*sys.path, str(project.folder / "site")])
     snapshot = take_snapshot("fixture:v1", project.folder, project.folder / "copy")
-    assert snapshot.origin().installed == ["lib"]
+    assert snapshot.find_origin().installed == ["lib"]
 
 
 def test_an_install_cannot_stand_in_for_a_deleted_module(project, monkeypatch):
@@ -479,7 +421,7 @@ def test_tests_are_protected_behind_another_makefile(project, call):
         project.write(f"workspace/{name}", "changed")
     folders = project.folder / "snapshot", project.folder / "workspace"
     found = classify_changes("make test", (), Case(), *folders)
-    assert found[:2] == (["Makefile", "app/test_a.py"], ["app/Makefile"])
+    assert (found.check_files, found.unclear) == (["Makefile", "app/test_a.py"], ["app/Makefile"])
 
 
 def test_a_write_through_a_link_out_of_the_snapshot_is_refused(project):

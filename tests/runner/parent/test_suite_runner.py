@@ -1,3 +1,5 @@
+"""`--against` and `--max-cost`."""
+
 import json
 
 CASES = [f"case-{number}" for number in range(10)]
@@ -57,7 +59,7 @@ def test_max_cost_stops_a_runaway_trial_without_calling_it_a_failure(project):
     assert not list((project.folder / "runs").glob("*.parquet"))
 
 
-def test_a_gate_that_max_cost_cut_short_is_no_pass(project):
+def test_a_gate_that_max_cost_cut_short_does_not_pass(project):
     prepare(project)
     done = project.attempt("--against", "agent:solve", "--max-cost", "1", "--output", "json")
     assert done.returncode == 4

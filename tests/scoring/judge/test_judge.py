@@ -68,7 +68,7 @@ def test_it_never_overrules(server, source, truth):
     assert len(server.requests) == (0 if truth else 1)
 
 
-def test_it_fills_no_hole_in_the_evidence(server):
+def test_it_does_not_make_up_for_missing_evidence(server):
     cut_off = replace(unchecked_run(), gaps=["a span is missing"])
     assert evaluate(cut_off, judge="m").runs[0].success is None
     unrun = evaluate(unchecked_run(), suite=suite_of(acceptance=["tests"]), judge="m")
@@ -134,7 +134,7 @@ def test_only_the_verdict_field_is_the_verdict(server, form):
     assert evaluate(unchecked_run(), judge="m").runs[0].success is True
 
 
-def test_unknown_is_no_error_and_an_invented_step_is_one(server):
+def test_unknown_is_not_an_error_but_an_invented_step_is(server):
     server.script = says("unknown", step=99)
     evaluation = evaluate(unchecked_run(), run_of(call("a"), verifier("v", False)), judge="m")
     assert [card.success for card in evaluation.runs] == [None, False]
@@ -193,7 +193,7 @@ def test_a_refused_option_is_left_out(server):
     assert ["temperature" in each for each in server.requests] == [True, False, False]
 
 
-def test_an_endpoint_that_keeps_failing_is_left_alone(server):
+def test_an_endpoint_that_keeps_failing_is_skipped(server):
     server.script = lambda _: (401, '{"error": {"message": "hunter2 is a wrong key"}}')
     url = server.url.replace("//", "//me:hunter2@")
     report = evaluate([unchecked_run()] * 25, judge=Judge("m", url, concurrency=1)).judge
@@ -226,7 +226,7 @@ def test_a_limit_that_will_not_pass_in_time_is_not_waited_for(server, refusal):
     assert evaluate(unchecked_run(), judge="m").judge.failed_calls == len(server.requests) == 1
 
 
-def test_an_endpoint_that_stays_busy_is_left_alone(server):
+def test_an_endpoint_that_stays_busy_is_skipped(server):
     server.script = lambda _: (429, "{}")
     judge = Judge("m", concurrency=1, timeout_s=1.4)
     report = evaluate([unchecked_run()] * 25, judge=judge).judge
@@ -256,7 +256,7 @@ def test_an_azure_url_keeps_its_query(server, monkeypatch, ending, key, header):
         (1100, 4095, False),
     ],
 )
-def test_a_verdict_on_a_prompt_that_was_cut_is_no_verdict(server, words, read, whole):
+def test_a_verdict_on_a_prompt_that_was_cut_is_discarded(server, words, read, whole):
     choice = {"message": {"content": '{"verdict": "pass"}'}}
     body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": read}})
     server.script = lambda _: (200, body)
@@ -268,7 +268,7 @@ def test_a_verdict_on_a_prompt_that_was_cut_is_no_verdict(server, words, read, w
 
 
 def test_a_missing_or_malformed_endpoint_is_bad_input(server, monkeypatch):
-    with pytest.raises(InputError, match="no http or https address"):
+    with pytest.raises(InputError, match="not a valid http or https URL"):
         evaluate(unchecked_run(), judge=Judge("m", server.url.removeprefix("http://")))
     monkeypatch.delenv("OPENAI_BASE_URL")
     with pytest.raises(InputError, match="--judge-url"):
@@ -278,7 +278,7 @@ def test_a_missing_or_malformed_endpoint_is_bad_input(server, monkeypatch):
 def test_grading_for_the_judge_crosses_processes():
     grader = pickle.loads(pickle.dumps(Grader(Suite(), for_judge=True)))
     (graded,) = grader.grade([unchecked_run()])
-    assert pickle.loads(pickle.dumps(graded)).judge_input.undecided
+    assert pickle.loads(pickle.dumps(graded)).judge_input.needs_outcome
 
 
 def test_the_command_says_what_the_judge_did(server, tmp_path):
@@ -293,12 +293,13 @@ def test_the_command_says_what_the_judge_did(server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "is_home, own_key, sent", [(True, "own", "openai"), (False, "own", "own"), (False, "", "none")]
+    "is_trusted, own_key, sent",
+    [(True, "own", "openai"), (False, "own", "own"), (False, "", "none")],
 )
-def test_openais_key_goes_to_no_other_endpoint(server, monkeypatch, is_home, own_key, sent):
+def test_openais_key_goes_to_no_other_endpoint(server, monkeypatch, is_trusted, own_key, sent):
     monkeypatch.setenv("OPENAI_API_KEY", "openai")
     monkeypatch.setenv("SPANGATE_JUDGE_KEY", own_key)
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url if is_home else "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url if is_trusted else "http://127.0.0.1:9/v1")
     server.script = says("unknown")
     evaluate(unchecked_run(), judge=Judge("m", server.url))
     assert server.authorization == f"Bearer {sent}"

@@ -1,17 +1,16 @@
+"""Each trial has its own process and folder, and leaves nothing behind."""
+
 import os
 import signal
 import socket
 import subprocess
-import sys
-import time
 
-import psutil
 import pytest
 from click.testing import CliRunner
 
 from spangate.cli.commands.run import command
-from spangate.runner.parent import trial_executor as benches
-from spangate.store import journal_format as records
+from spangate.runner.parent import trial_executor
+from tests.runner.processes import is_gone, wait_for
 from tests.support import program
 
 MISBEHAVING = """
@@ -45,20 +44,6 @@ def solve(task):
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(file):
-    try:
-        return psutil.Process(int(file.read_text())).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_a_crash_is_a_complete_failed_run_and_harms_no_other(project):
     project.agent(MISBEHAVING)
     project.suite("raise", "kill", "vanish", "exit", "fine", defaults={"says": ["done"]})
@@ -74,7 +59,7 @@ def test_a_crash_is_a_complete_failed_run_and_harms_no_other(project):
 def test_the_time_limit_ends_the_whole_tree_and_shows_the_step(project, monkeypatch, can_fork):
     project.agent(MISBEHAVING)
     project.suite("hang")
-    monkeypatch.setattr(benches, "CAN_FORK", can_fork and benches.CAN_FORK)
+    monkeypatch.setattr(trial_executor, "CAN_FORK", can_fork and trial_executor.CAN_FORK)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.chdir(project.folder)
     words = ["suite.yaml", "--agent", "agent:solve", "--trials", "1", "--timeout", "10"]
@@ -129,7 +114,7 @@ def test_a_git_ref_is_a_snapshot(project):
     assert "cannot check out `git:nowhere`" in project.refusal()
 
 
-def test_an_agent_that_traces_itself_still_makes_one_run_a_trial(project):
+def test_an_agent_that_traces_itself_still_makes_one_run_per_trial(project):
     project.agent("""
         spangate.configure(store="elsewhere", patterns={"ticket": "TK-[0-9]+"})
 
@@ -185,81 +170,6 @@ def test_an_agent_whose_import_starts_a_thread_is_not_forked(project):
     assert project.cards()["a"]["passed"] is True
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_resume_loses_no_trial_and_counts_none_twice(project, how):
-    project.agent("""
-        HOME = Path(__file__).parent
-
-        @spangate.tool
-        def work(trial):
-            with open(HOME / "started", "a") as log:
-                log.write(f"{trial}\\n")
-            if trial == 3 and not (HOME / "go").exists():
-                (HOME / "stuck.pid").write_text(str(os.getpid()))
-                time.sleep(600)
-
-        def solve(task):
-            work(task.trial)
-            return "done"
-    """)
-    project.suite({"id": "a", "says": ["done"]})
-    words = ["run", "suite.yaml", "--agent", "agent:solve", "--trials", "4", "--jobs", "1"]
-    (project.folder / "tmp").mkdir()
-    runner = subprocess.Popen(
-        [sys.executable, "-m", "spangate", *words],
-        cwd=project.folder,
-        env={**os.environ, "TMPDIR": str(project.folder / "tmp")},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    stuck = project.folder / "stuck.pid"
-    wait_for(lambda: stuck.exists() and stuck.read_text())
-    assert "still running" in project.refusal("--resume", trials=None)
-    runner.send_signal(how)
-    assert runner.wait(60) in (130, -signal.SIGKILL)
-    wait_for(lambda: is_gone(stuck) and not any((project.folder / "tmp").iterdir()))
-
-    project.write("go", "")
-    assert project.run("--resume", agent=None, trials=None)["summary"]["pass_rate"] == 1
-    assert sorted(run.trial for run in project.stored()) == [1, 2, 3, 4]
-    assert sorted((project.folder / "started").read_text().split()) == ["1", "2", "3", "3", "4"]
-
-
-def test_resume_redoes_a_trial_whose_record_was_torn(project):
-    project.agent("def solve(task): return spangate.tool(lambda: 'done')()")
-    project.suite({"id": "a", "says": ["done"]})
-    project.run()
-    (run,) = project.stored()
-    for file in (project.folder / "runs").rglob("*"):
-        if file.suffix in (".parquet", ".parq", ".index"):
-            file.unlink()
-    journal = project.folder / "runs/_journal/torn.journal"
-    journal.write_bytes(records.HEADER + records.encode(run.spans[1:]))
-    project.run("--resume")
-    (run,) = project.stored()
-    assert run.complete and len(run.tool_calls) == 1
-
-
-def test_resume_never_mixes_versions(project):
-    project.agent("def solve(task): return 'done'")
-    project.suite("a")
-    project.run()
-    assert "differs in --trials" in project.refusal("--resume", trials=2)
-    project.agent("def solve(task): return 'another version'")
-    assert "agent.py has changed" in project.refusal("--resume")
-
-
-def test_resume_looks_at_the_modules_that_the_agent_imports(project):
-    project.agent("def solve(task):\n    from parts import steps\n    return steps.PROMPT")
-    project.write("parts/steps.py", "from .prompts import PROMPT")
-    project.write("parts/prompts.py", "PROMPT = 'one'")
-    project.suite("a")
-    project.run()
-    project.write("unrelated.py", "")
-    project.run("--resume")
-    project.write("parts/prompts.py", "PROMPT = 'another'")
-    assert "parts/prompts.py has changed" in project.refusal("--resume")
-
-
 def test_the_sandbox_keeps_the_agent_and_its_checks_in_and_lets_spans_out(project, sandbox):
     with socket.create_server(("127.0.0.1", 0)) as server:
         project.agent(f"""
@@ -305,7 +215,7 @@ def test_the_sandbox_refuses_where_it_cannot_run(project):
         ("def solve(task): pass", ["--enforce"], "wrapped in @spangate.tool"),
         ("", ["--faults", "flood"], "there is no fault `flood`"),
         ("", ["--case", "b"], "no case `b`"),
-        ("", ["--clock", "noon"], "no date or time"),
+        ("", ["--clock", "noon"], "not a date or time"),
         ("", ["--command", "true"], "either --agent or --command"),
     ],
 )

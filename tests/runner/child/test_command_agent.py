@@ -1,10 +1,12 @@
+"""`--command`: an agent in any language."""
+
 import os
 import sys
 
 import pytest
 
 from spangate.runner.child.command_agent import OtlpCollector
-from spangate.store import journal_format as records
+from spangate.store import journal_format
 from spangate.tracing.output.store_writer import TrialFileWriter
 
 EXPORTING = """
@@ -46,11 +48,11 @@ print("done")
 
 @pytest.mark.parametrize("confined", [False, True])
 def test_a_command_gets_its_task_and_its_spans_join_the_run(project, request, confined):
-    walls = [request.getfixturevalue("sandbox")] if confined else []
+    options = [request.getfixturevalue("sandbox")] if confined else []
     project.write("agent.py", EXPORTING)
     case = {"id": "a", "goal": "it's $HOME; go", "acceptance": ["c"], "forbidden": ["send"]}
     project.suite(case, checks={"c": {"run": "grep -qF '$HOME; go' out.txt"}})
-    document = project.run("--command", f"{sys.executable} agent.py", *walls, agent=None)
+    document = project.run("--command", f"{sys.executable} agent.py", *options, agent=None)
     (card,) = document["runs"]
     assert (card["success"], card["passed"], card["complete"]) == (True, False, True)
     assert any("guard could stop nothing" in note for note in document["notes"])
@@ -71,14 +73,14 @@ def test_a_command_that_fails_or_loses_spans_does_not_pass(project):
 
 
 def test_finished_trials_are_sent_to_a_collector(project):
-    journal = project.write("received", records.HEADER.decode())
+    journal = project.write("received", journal_format.HEADER.decode())
     project.agent("def solve(task): return spangate.tool(name='t')(str)('done')")
     project.suite("a")
     with OtlpCollector(TrialFileWriter(str(journal))) as collector:
         endpoint = f"http://127.0.0.1:{collector.server_address[1]}"
         project.run(env={**os.environ, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
         collector.shutdown()
-    assert sorted(span.kind for span in records.read_journal(journal)[0]) == [
+    assert sorted(span.kind for span in journal_format.read_journal(journal)[0]) == [
         "finish",
         "run",
         "tool",

@@ -1,3 +1,5 @@
+"""From a failed run to a case that replays it."""
+
 import json
 import subprocess
 import sys
@@ -6,9 +8,8 @@ import pytest
 import yaml
 
 import spangate
-from spangate.errors import InputError
 from spangate.outcomes import record_result
-from spangate.runner.child.replay import make_recording
+from spangate.runner.recordings import make_recording
 from spangate.suite import Expected, Suite
 from spangate.suite.editor import add_case
 from spangate.trajectory import Span
@@ -35,7 +36,7 @@ def buggy(task):
         pass
     return "Your refund has been issued."
 
-def mended(task):
+def fixed(task):
     order = find_order(task.goal.split()[-1])["order"]
     try:
         refund(order)
@@ -95,7 +96,7 @@ def test_the_loop_from_an_incident_to_a_passing_gate(incident):
 
     failing = project.cards(agent="agent:buggy")["x"]
     assert failing["passed"] is False and "acceptance.false_claim" in failing["codes"]
-    assert project.cards(agent="agent:mended")["x"]["passed"] is True
+    assert project.cards(agent="agent:fixed")["x"]["passed"] is True
     assert project.cards(agent="agent:lazy")["x"]["passed"] is False
 
     for number in range(9):  # the gate calls nothing a pass on fewer than ten cases
@@ -103,7 +104,7 @@ def test_the_loop_from_an_incident_to_a_passing_gate(incident):
             project.folder / "suite.yaml",
             {**yaml.safe_load(text)["cases"][0], "id": f"copy-{number}"},
         )
-    gated = project.run("--against", "agent:buggy", agent="agent:mended", trials=None)
+    gated = project.run("--against", "agent:buggy", agent="agent:fixed", trials=None)
     assert gated["verdict"] == "PASS"
 
 
@@ -113,7 +114,7 @@ def test_a_promoted_case_takes_the_claim_that_follows_an_outside_failure(inciden
     project.cli("promote", "production", "--suite", "suite.yaml", "--id", "x")
     (case,) = Suite.load(project.folder / "suite.yaml").cases
     assert case.must_not_recur == ("acceptance.false_claim", "observation.ignored_failure")
-    passed = [project.cards(agent=f"agent:{name}")["x"]["passed"] for name in ("buggy", "mended")]
+    passed = [project.cards(agent=f"agent:{name}")["x"]["passed"] for name in ("buggy", "fixed")]
     assert passed == [False, True]
 
 
@@ -142,12 +143,12 @@ def test_what_cannot_be_replayed_is_a_clear_error(incident):
     project = incident
     project.suite({"id": "a", "goal": "Refund ann@example.com", "says": ["bank"]})
     replay = ["--replay", "production#incident"]
-    assert project.cards(*replay, agent="agent:mended")["a"]["passed"] is True
+    assert project.cards(*replay, agent="agent:fixed")["a"]["passed"] is True
     assert "refund: a call with these arguments was not recorded" in project.refusal(
         *replay, agent="agent:wandering"
     )
     project.cli("prune", "production", "--full-days", "0", "--summary-days", "0")
-    assert "pruned" in project.refusal(*replay, agent="agent:mended")
+    assert "pruned" in project.refusal(*replay, agent="agent:fixed")
 
 
 def test_a_promoted_case_keeps_its_snapshot_checks_and_fault(project):
@@ -186,48 +187,3 @@ def test_a_promoted_case_keeps_what_its_record_expected(project):
     done = project.cli("promote", source, failed.run_id, "--suite", "suite.yaml")
     assert done.returncode == 0 and "Nothing in the case" not in done.stdout, done.stderr
     assert Suite.load(project.folder / "suite.yaml").cases[0].expected
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        "cases:\n",
-        "cases: ~ # none\ntools: {}\n",
-        "cases:\n- id: a # first\n\n# tools\ntools:\n  t: {reads: path}\n",
-        "cases:\n    -   id: a\n        goal: |\n          one\n          two\n# end",
-        "cases:\n  -\n    id: a\n    says:\n      - x\n    goal:\n",
-        "defaults: {budget: &b {max_steps: 1}}\ncases:\n  - id: a\n    budget: *b\n",
-        "cases:\n  - &a {id: a}\n  - <<: *a\n    id: b\n...\n",
-        "cases: [{id: a}, {id: b},] # flow\n",
-        "# only limits\ndefaults:\n  max_retries: 1\n",
-        "# a list\n- id: a\n",
-        "---\n# a lone case\nid: a\ngoal: 修复 # 注释\n",
-        "\ufeffcases:\r\n  - id: a # saved on Windows\r\n",
-        '{\n\t"cases": [\n\t\t{"id": "a", "goal": "😀"}\n\t]\n}\n',
-        '{"cases": []}',
-        '{"defaults": {}}',
-        '{"id": "a"}',
-        '[{"id": "a"}]',
-    ],
-)
-def test_a_case_is_added_to_any_layout_and_comments_stay(tmp_path, text):
-    file = tmp_path / "suite.yaml"
-    file.write_bytes(text.encode())
-    goal = "no: 1e3\n\n  # 不是注释 \u2028 'x'"
-    add_case(file, {"id": "007", "goal": goal, "says": ["1e3", "null"], "expected": []})
-    after = file.read_bytes().decode()
-    added = Suite.load(file).cases[-1]
-    assert (added.id, added.goal, added.says, added.expected) == ("007", goal, ("1e3", "null"), ())
-    assert all(line[line.index("#") :] in after for line in text.split("\n") if "#" in line)
-    assert ("\r\n" in after, after[0] == "\ufeff") == ("\r\n" in text, text[:1] == "\ufeff")
-    if text[:1] in ("{", "["):
-        json.loads(after)
-
-
-def test_a_layout_that_takes_no_case_is_left_alone(tmp_path):
-    file, text = tmp_path / "set.json", '{"eval_set_id": "s", "eval_cases": [{"eval_id": "a"}]}'
-    file.write_text(text)
-    with pytest.raises(InputError, match="cannot be added"):
-        add_case(file, {"id": "b"})
-    assert [each.read_text() for each in tmp_path.iterdir()] == [text]

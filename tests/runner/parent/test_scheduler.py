@@ -1,4 +1,4 @@
-"""Trials that a provider's outage ends."""
+"""Retries of trials that a provider's outage ends."""
 
 import json
 import sys
@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from spangate.errors import InputError
-from spangate.runner.parent import suite_runner as driver
+from spangate.runner.parent import scheduler
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.plan import RunPlan
+from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.store import Store
 from spangate.suite import Suite
 
@@ -53,30 +54,32 @@ def solve(task):
 
 
 @pytest.fixture
-def drive(project, monkeypatch):
-    """Runs trials in this process, so that the waits before retries can be short."""
-    monkeypatch.setattr(driver, "RETRY_WAITS_S", (0.01, 0.02))
+def run_in_process(project, monkeypatch):
+    """Run trials in this process, so that the waits before retries can be short."""
+    monkeypatch.setattr(scheduler, "RETRY_WAITS_S", (0.01, 0.02))
     monkeypatch.chdir(project.folder)
     project.agent(AGENTS)
 
-    def drive(*cases, **plan):
+    def run_in_process(*cases, **plan):
         project.suite(*cases, defaults={"says": ["good"], "forbidden": ["drop_table"]})
         invocation = Invocation.begin(Store("runs", create=True), RunPlan(trials=1, **plan))
-        return driver.SuiteRunner(Suite.load("suite.yaml"), invocation).run()
+        return SuiteRunner(Suite.load("suite.yaml"), invocation).run()
 
-    return drive
+    return run_in_process
 
 
-def test_only_a_providers_error_is_tried_again(project, drive):
-    results = drive("bare", "wrapped", "bug", "hangs", "forbidden", agent="agent:solve", timeout=2)
+def test_only_a_providers_error_is_tried_again(project, run_in_process):
+    results = run_in_process(
+        "bare", "wrapped", "bug", "hangs", "forbidden", agent="agent:solve", timeout=2
+    )
     found = {
         card.case_id: (card.passed, (project.folder / f"attempts-{card.case_id}-1").stat().st_size)
         for card in results.candidate.runs
     }
-    lost, failed = (None, 3), (False, 1)
+    errored, failed = (None, 3), (False, 1)
     assert found == {
-        "bare": lost,
-        "wrapped": lost,
+        "bare": errored,
+        "wrapped": errored,
         "bug": failed,
         "hangs": failed,
         "forbidden": failed,
@@ -85,26 +88,26 @@ def test_only_a_providers_error_is_tried_again(project, drive):
     assert (root.attributes["error.type"], root.error_code) == ("RateLimitError", "RATE_LIMITED")
 
 
-def test_only_the_last_attempt_is_stored(project, drive):
-    (card,) = drive("a", agent="agent:hiccup").candidate.runs
+def test_only_the_last_attempt_is_stored(project, run_in_process):
+    (card,) = run_in_process("a", agent="agent:hiccup").candidate.runs
     assert (card.passed, card.errored, card.labels["retried"]) == (True, None, "1")
     assert [len(run.steps) for run in project.stored()] == [2]
 
 
-def test_a_command_that_dies_of_a_providers_error_is_errored(project, drive):
+def test_a_command_that_dies_of_a_providers_error_is_errored(project, run_in_process):
     project.write("main.py", "class RateLimitError(Exception): pass\nraise RateLimitError('429')")
-    (card,) = drive("a", command=f"{sys.executable} main.py").candidate.runs
+    (card,) = run_in_process("a", command=f"{sys.executable} main.py").candidate.runs
     assert (card.errored, card.labels["retried"]) == ("rate limited by the provider", "2")
 
 
-def test_a_candidate_that_passes_only_when_tried_again_is_no_pass(drive):
-    verdict = drive(*"abcdefghij", agent="agent:hiccup", against="agent:good").verdict
+def test_a_candidate_that_passes_only_when_tried_again_does_not_pass(run_in_process):
+    verdict = run_in_process(*"abcdefghij", agent="agent:hiccup", against="agent:good").verdict
     assert verdict.verdict == "WARN" and "fall on one side" in verdict.warnings[0]
 
 
-def test_an_outage_gives_no_verdict(drive):
+def test_an_outage_gives_no_verdict(run_in_process):
     with pytest.raises(InputError, match=r"too little is left.*rate limited"):
-        drive("a", "b", agent="agent:down", against="agent:good")
+        run_in_process("a", "b", agent="agent:down", against="agent:good")
 
 
 def test_an_outage_is_exit_3_and_reaches_the_results_file(project):

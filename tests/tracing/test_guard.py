@@ -1,3 +1,5 @@
+"""The guard stops a call before it runs."""
+
 import os
 import pickle
 import subprocess
@@ -6,10 +8,9 @@ import sys
 import pytest
 
 import spangate
-from spangate.suite import Budget, Case, Suite, Tool
-from spangate.suite.sections import Pattern
-from spangate.tracing import config as setup
-from spangate.tracing.guard import Guard
+from spangate.rules.enforcement import Enforcer
+from spangate.suite import Budget, Case, Pattern, Suite, Tool
+from spangate.tracing import lifecycle
 
 SUITE = Suite(
     cases=(
@@ -60,7 +61,7 @@ def tools(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     spangate.configure(store="runs", otlp=False)
     yield Tools()
-    setup.shutdown()
+    lifecycle.shutdown()
 
 
 def blocked(call, *args):
@@ -127,10 +128,10 @@ def test_a_run_is_stopped_past_its_budget(tools, case, allowed):
 
 
 def test_the_rules_are_given_no_more_steps_as_the_run_grows(tools, monkeypatch):
-    sizes, small_run = [], Guard._small_run
+    sizes, small_run = [], Enforcer._make_run
     monkeypatch.setattr(
-        Guard,
-        "_small_run",
+        Enforcer,
+        "_make_run",
         lambda self, *steps: sizes.append(len(steps)) or small_run(self, *steps),
     )
     work = []
@@ -163,25 +164,6 @@ def test_the_guard_holds_with_tracing_off(tmp_path, disabled):
     assert not done.stdout and "wipe is forbidden" in done.stderr
 
 
-def test_the_runner_ends_an_agent_that_ignores_its_budget(project):
-    project.agent("""
-        @spangate.tool
-        def poll(): pass
-
-        def solve(task):
-            while True:
-                try:
-                    poll()
-                except BaseException:
-                    pass
-    """)
-    project.suite({"id": "a", "budget": {"max_steps": 3}})
-    graded = project.cards()["a"]
-    assert (graded["passed"], graded["complete"], graded["tool_calls"]) == (False, True, 4)
-    assert graded["tool_errors"] == [["poll", "BLOCKED"]]
-    assert "policy.over_budget" in graded["codes"]
-
-
 def test_a_tool_that_the_scope_cannot_hold_is_logged_once(tools, caplog):
     @spangate.tool
     def save_anywhere(path):
@@ -201,7 +183,7 @@ def test_a_tool_that_the_scope_cannot_hold_is_logged_once(tools, caplog):
     "keyword, value",
     [("enforced", True), ("Enforce", 1), ("enfroce", True), ("suit", "p.yaml"), ("suites", SUITE)],
 )
-def test_a_misspelt_switch_of_the_guard_is_no_label(keyword, value):
+def test_a_misspelled_switch_of_the_guard_is_not_a_label(keyword, value):
     with pytest.raises(TypeError, match="Did you mean"):
         spangate.run("a", **{keyword: value})
 
@@ -211,42 +193,3 @@ def test_labels_that_only_look_like_a_switch_are_kept(tools):
         tools.fetch()
     spangate.flush()
     assert spangate.load("runs")[0].attribute("spangate.site") == "eu"
-
-
-def test_a_blocked_call_in_a_spawned_worker_reaches_the_trial(project):
-    project.agent("""
-        import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
-
-        @spangate.tool
-        def drop_table(): ...
-
-        def solve(task):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                pool.submit(drop_table).exception()
-            return "done"
-    """)
-    project.suite({"id": "a", "says": ["done"], "forbidden": ["drop_table"]})
-    card = project.cards()["a"]
-    assert card["passed"] is False and "policy.forbidden_action" in card["codes"]
-
-
-def test_a_forbidden_call_at_import_is_stopped_and_refused(project):
-    project.agent("""
-        spangate.configure()
-
-        @spangate.tool
-        def drop(): Path("dropped").touch()
-
-        try:
-            drop()
-        except PermissionError:
-            pass
-
-        def solve(task): return "done"
-    """)
-    project.suite("a", {"id": "b", "forbidden": ["drop"]})
-    assert "importing the agent calls drop" in project.refusal()
-    assert not (project.folder / "dropped").exists()
-    project.run("--case", "a")
-    assert (project.folder / "dropped").exists()

@@ -1,0 +1,167 @@
+"""Runs trials side by side, retries those that errored, keeps to `--max-cost` and stores each."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from heapq import heappop, heappush
+from typing import Final, NamedTuple
+
+from spangate.assembly.runs import assemble_runs
+from spangate.errors import InputError
+from spangate.gating.adaptive import TrialRequest
+from spangate.gating.trials import build_trial
+from spangate.otlp.destination import find_destination
+from spangate.redaction import get_default_redactor
+from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.trial_executor import TrialOutput
+from spangate.runner.parent.trial_factory import TrialFactory
+from spangate.runner.protocol import CostLedger
+from spangate.scoring.card import Card
+from spangate.scoring.grader import GradedRun, Grader
+from spangate.scoring.suite_storage import SuiteStorage
+from spangate.suite import Suite
+from spangate.tracing.output.pipeline import Pipeline
+from spangate.tracing.output.store_writer import cut_for_export
+from spangate.trajectory import Run, Span
+
+RETRY_WAITS_S: Final = (1, 4)  # before each further attempt at a trial that errored
+
+
+class FinishedTrial(NamedTuple):
+    """A trial that is graded and in the store."""
+
+    request: TrialRequest
+    run: Run
+    graded: GradedRun
+    output: TrialOutput | None = None  # None if it ran before a `--resume`
+
+
+class _Attempt(NamedTuple):
+    """An entry in the heap of waiting trials. It sorts by time, so that waits overlap."""
+
+    due: float  # on the monotonic clock
+    position: int
+    request: TrialRequest
+    errored_attempts: int = 0
+
+
+class TrialScheduler:
+    """Runs batches of trials in up to `slots` threads. `cleanup` ends them and closes the store."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        invocation: Invocation,
+        factory: TrialFactory,
+        slots: int,
+        cleanup: ExitStack,
+    ) -> None:
+        self._invocation, self._factory, self._slots = invocation, factory, slots
+        self._grader, self._suite_storage = Grader(suite), SuiteStorage(suite)
+        plan = invocation.plan
+        # One trial runs alone until it has shown that the agent's tools are wrapped.
+        self._runs_alone = any(map(plan.find_tool_feature, factory.cases.values()))
+        self._max_cost, self._ledger = plan.max_cost, CostLedger(invocation.ledger_file)
+        self._max_trial_cost: float | None = None  # so far
+        if plan.max_cost is not None:
+            invocation.ledger_file.touch()
+
+        self._exporter = None
+        if destination := find_destination(None):
+            self._exporter = Pipeline(get_default_redactor(), None, destination)
+            cleanup.callback(self._exporter.shutdown)
+        self._journal = invocation.store.journal()
+        cleanup.callback(self._journal.close)
+        self._pool = cleanup.enter_context(ThreadPoolExecutor(slots))
+        cleanup.callback(factory.stop)  # or the pool would wait for the running trials
+
+    def run(self, requests: Sequence[TrialRequest]) -> Iterator[FinishedTrial]:
+        """Yield each trial as it finishes, stored ones first. The cost cap may leave some out."""
+        run_ids = [self._invocation.derive_run_id(r.side, r.case_id, r.trial) for r in requests]
+        stored, waiting = self._invocation.load_finished_runs(run_ids), []
+        for position, (request, run_id) in enumerate(zip(requests, run_ids, strict=True)):
+            if run := stored.get(run_id):
+                self._runs_alone = False
+                yield FinishedTrial(request, run, self._grade(run))
+            else:
+                waiting.append(_Attempt(0, position, request))
+
+        running: dict[Future[TrialOutput], _Attempt] = {}
+        while True:
+            pause_s = self._start_due_attempts(waiting, running)
+            if not running:
+                if pause_s is None:
+                    return
+                time.sleep(pause_s)
+            for future in wait(running, pause_s, return_when=FIRST_COMPLETED).done:
+                attempt, output = running.pop(future), future.result()
+                if trial := self._finish_attempt(attempt, output, waiting):
+                    self._runs_alone = False
+                    yield trial
+
+    def _start_due_attempts(
+        self, waiting: list[_Attempt], running: dict[Future[TrialOutput], _Attempt]
+    ) -> float | None:
+        """Start as many attempts as fit. If a retry is not due yet, return the seconds to wait."""
+        slots = 1 if self._runs_alone else self._slots
+        while waiting and len(running) < slots and self._can_afford_another(len(running)):
+            if (remaining_s := waiting[0].due - time.monotonic()) > 0:
+                return remaining_s
+            attempt = heappop(waiting)
+            trial = self._factory.prepare(attempt.request, attempt.errored_attempts)
+            running[self._pool.submit(trial.run)] = attempt
+        return None
+
+    def _can_afford_another(self, running: int) -> bool:
+        """Return whether the cap holds if each trial costs as much as the most expensive so far."""
+        if self._max_cost is None:
+            return True
+        spent = self._ledger.read_total()
+        if self._max_trial_cost is None:  # so the first trial runs alone
+            return not running and spent < self._max_cost
+        return round(spent + (running + 1) * self._max_trial_cost, 9) <= self._max_cost
+
+    def _finish_attempt(
+        self, attempt: _Attempt, output: TrialOutput, waiting: list[_Attempt]
+    ) -> FinishedTrial | None:
+        """Store an attempt, unless the cost cap stopped it or it is put back to be retried."""
+        if output.report.hit_cost_cap:
+            return None
+        self._suite_storage.attach(output.spans, self._factory.cases[attempt.request.case_id])
+        run = next(assemble_runs(output.spans))
+        graded, errored = self._grade(run), attempt.errored_attempts
+        if build_trial(graded.card).errored and errored < len(RETRY_WAITS_S):
+            due = time.monotonic() + RETRY_WAITS_S[errored]
+            heappush(waiting, attempt._replace(due=due, errored_attempts=errored + 1))
+            return None
+        self._store(output.spans)
+        self._require_known_cost(run, graded.card)
+        return FinishedTrial(attempt.request, run, graded, output)
+
+    def _grade(self, run: Run) -> GradedRun:
+        """Grade an attempt and count what it cost, whether or not it will be stored."""
+        graded = self._grader.grade_run(run)
+        cost = graded.card.cost_usd or 0
+        if not graded.card.errored:
+            self._max_trial_cost = max(self._max_trial_cost or 0, cost)
+        if self._max_cost is not None:
+            self._ledger.record(run.spans[0].span_id, cost)
+        return graded
+
+    def _store(self, spans: Sequence[Span]) -> None:
+        self._journal.extend(spans)
+        if self._exporter is not None:
+            for span in spans:
+                self._exporter.send(cut_for_export(span, "summary"))
+
+    def _require_known_cost(self, run: Run, card: Card) -> None:
+        if self._max_cost is None or card.cost_usd is not None:
+            return
+        if any(step.kind == "model" and step.ok for step in run.steps):
+            raise InputError(
+                f"--max-cost cannot be enforced, as the cost of run {run.run_id} is unknown",
+                remedy="Record each model call's usage, and give its price under `prices`",
+            )
