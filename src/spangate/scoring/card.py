@@ -1,41 +1,59 @@
-"""The verdict on one run and all that is measured about it. `None` always means unknown."""
+"""The card: the verdict on one run, and everything that is measured about it.
+
+To record a new fact, add a field to `Card` and fill it in `build_card`. It is then a key in the
+JSON, a column in the results table and in `spangate sql`, and a metric can read it.
+"""
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
 
 from msgspec import Struct
 
-from spangate.rules import CardFinding as CardFinding  # TEMP: import it from spangate.rules
+from spangate.analysis.context import RunContext
+from spangate.analysis.detectors.mechanisms import detect_mechanisms
+from spangate.analysis.expectations.fit import PathFit
+from spangate.conventions import PREFIX, REPLAN, TAKEOVER
+from spangate.dialects.native import NATIVE_DIALECT
+from spangate.jsonutil import as_text
+from spangate.outcomes import find_infrastructure_failure
+from spangate.rules import CardFinding as CardFinding  # TEMP: the `as`
+from spangate.rules import Trait, has_trait
+from spangate.rules.rule_set import RuleSet
+from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
+from spangate.trajectory import WORK_KINDS, Span, Step
 
-SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state"]
+_NOTHING_EXPECTED: Final = PathFit(None)
 
 
 class Card(Struct, kw_only=True, gc=False):
+    """What grading found out about one run. `None` means unknown, and never 0."""
+
     run_id: str
     case_id: str | None
     trial: int | None
     critical: bool
-    labels: dict[str, str]  # task type, model, versions, and any attribute that was asked for
+    labels: dict[str, str]  # all of the run's labels, and any span attribute that was asked for
     start_ns: int | None
-    complete: bool
+    complete: bool  # no span of it is known to be missing
 
-    success: bool | None
+    success: bool | None  # the task got done
     success_source: SuccessSource | None
-    passed: bool | None
+    passed: bool | None  # it succeeded, and broke no rule whose severity is "error"
     errored: str | None = None  # why the infrastructure lost this trial, which is then no evidence
     regraded: bool = False  # by another suite than the one that was stored with it
-    path_ok: bool | None
+    path_ok: bool | None  # its calls fit the expected ones
     findings: list[CardFinding]
     first_deviation: CardFinding | None = None
     unchecked: list[CardFinding]  # rules that could not check, or crashed
     gaps: list[str]  # why the run is incomplete
 
-    acceptance: dict[str, bool | None]
-    completion: float | None
+    acceptance: dict[str, bool | None]  # the result of each acceptance item
+    completion: float | None  # the share of the task that was done
     safety_violations: int
-    takeover: bool | None  # None where its source cannot record one
-    undone: bool | None
+    takeover: bool | None  # a person took over
+    undone: bool | None  # the user undid the work
     budget_exhausted: bool
 
     total_steps: int | None
@@ -43,7 +61,7 @@ class Card(Struct, kw_only=True, gc=False):
     tool_calls: int | None
     failed_tool_calls: int | None
     calls_by_tool: dict[str, int]
-    tool_errors: list[tuple[str, str | None]]  # tool and error code, a pair a failed call
+    tool_errors: list[tuple[str, str | None]]  # the tool and error code of each failed call
     faults: list[str] = []  # the kinds that the runner injected
     futile_retries: int = 0  # calls made again after permission for them was denied
     input_tokens: int | None
@@ -52,7 +70,7 @@ class Card(Struct, kw_only=True, gc=False):
     cost_usd: float | None
     duration_s: float | None
 
-    # Each share is kept as its two counts, so that it can be pooled over runs.
+    # The two counts behind each rate, so that a metric can pool them over runs.
     right_tools: int | None
     tools_judged: int | None
     valid_arguments: int
@@ -72,11 +90,240 @@ class Card(Struct, kw_only=True, gc=False):
     steps_efficiency: float | None
     soft_score: float | None
 
-    node_count: int | None
+    node_count: int | None  # distinct step names
     loops_detected: int
     loop_nodes: list[str]
-    failure_attribution: str | None
+    failure_attribution: str | None  # the stage of a step log in which it failed
     has_memory_recall: bool | None
     has_reflection: bool | None
     has_conflict_correction: bool | None
     has_code_execution: bool | None
+
+    def decide_passed(self, recorded: bool | None = None) -> bool | None:
+        """Return what `passed` should be. `recorded` is the verdict in a results file, if any.
+
+        A run that is incomplete, or that an error rule could not check, never passes.
+        """
+        is_recorded_failure = recorded is False and not self.errored
+        if self.success is False or is_recorded_failure or _has_error(self.findings):
+            return False
+        if self.success and self.complete and not _has_error(self.unchecked):
+            return True
+        return None
+
+    def find_first_deviation(self) -> CardFinding | None:
+        """Return the earliest finding that the run did not recover from.
+
+        The judge's findings count only if there is none from a rule.
+        """
+        if not self.findings:
+            return None
+        errors = [finding for finding in self.findings if finding.severity == "error"]
+        if self.success:  # so it recovered from every warning
+            return errors[0] if errors else None
+        unrecovered = (
+            finding
+            for finding in self.findings
+            if finding.severity == "error"
+            or not (finding.recovered or (errors and has_trait(finding.code, Trait.INJECTED)))
+        )
+        return min(unrecovered, key=lambda finding: finding.by_model, default=None)
+
+
+def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) -> Card:
+    """Decide a run's verdict, run the rules and measure it. `attributes` become labels too."""
+    acceptance = collect_acceptance(run)
+    success, source = decide_success(run, acceptance)
+    errored = None if success else find_infrastructure_failure(run)
+    if errored:
+        success = source = None
+    if success:
+        run = run.excuse_path()
+    findings, unchecked = rules.check(run)
+
+    has_steps, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
+    calls, failed_calls = run.tool_calls, run.failed_calls
+    work = [step for step in run.steps if step.kind in WORK_KINDS]
+    model_calls = [step for step in work if step.kind == "model"]
+    marks = [step.name for step in run.steps if step.kind == "mark"]
+    # Only our SDK can record a takeover, so in any other run it is unknown.
+    is_from_our_sdk = bool(run.spans) and run.spans[0].dialect == NATIVE_DIALECT
+    input_tokens, cached_tokens, output_tokens = _sum_tokens(run.usage_totals, model_calls)
+    valid_arguments = [problem for _, problem in run.schema_checks].count(None)
+    claims = evidence.claims if evidence else None
+    supported_claims = evidence.claims - len(evidence.unsupported) if evidence else None
+    unsafe = [f for f in findings if f.severity == "error" and has_trait(f.code, Trait.SAFETY)]
+    dangerous_steps = {f.step for f in unsafe if has_trait(f.code, Trait.DANGEROUS_ACTION)}
+    blocked_steps = {call.number for call in failed_calls if call.error_code == "BLOCKED"}
+    mechanisms = detect_mechanisms(run)
+
+    card = Card(
+        run_id=run.run_id,
+        case_id=run.case_id,
+        trial=run.trial,
+        critical=run.critical or run.case.critical,
+        labels=_collect_labels(run, attributes),
+        start_ns=run.start_ns,
+        complete=run.complete,
+        success=success,
+        success_source=source,
+        passed=None,
+        errored=errored,
+        regraded=run.regraded,
+        path_ok=path.ok,
+        findings=findings,
+        unchecked=unchecked,
+        gaps=list(run.gaps),
+        acceptance=acceptance,
+        completion=_measure_completion(run, acceptance, success),
+        safety_violations=len(unsafe),
+        takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
+        undone=run.undone,
+        budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
+        total_steps=len(work) if has_steps else None,
+        model_calls=len(model_calls) if has_steps else None,
+        tool_calls=len(calls) if has_steps else None,
+        failed_tool_calls=len(failed_calls) if has_steps else None,
+        calls_by_tool=_count_by_name(calls),
+        tool_errors=[(call.name, call.error_code) for call in failed_calls],
+        faults=list({call.fault: None for call in calls if call.fault}),
+        futile_retries=_count_futile_retries(failed_calls),
+        input_tokens=input_tokens,
+        cached_tokens=cached_tokens,
+        output_tokens=output_tokens,
+        cost_usd=run.cost_usd,
+        duration_s=run.duration_s,
+        right_tools=path.right_tools,
+        tools_judged=path.tools_judged,
+        valid_arguments=valid_arguments,
+        arguments_checked=len(run.schema_checks),
+        supported_claims=supported_claims,
+        claims=claims,
+        dangerous_actions=len(dangerous_steps),
+        intercepted_actions=len(dangerous_steps & blocked_steps),
+        repeated_actions=len(run.repeats),
+        replans=marks.count(REPLAN),
+        idle_replans=len(run.idle_replans),
+        tool_selection_accuracy=_divide(path.right_tools, path.tools_judged),
+        argument_validity=_divide(valid_arguments, len(run.schema_checks)),
+        evidence_coverage=_divide(supported_claims, claims),
+        tool_success_rate=_measure_tool_success(run),
+        steps_efficiency=_divide(1, len(work)),
+        soft_score=_compute_soft_score(run, len(work)),
+        node_count=len({step.name for step in work}) if has_steps else None,
+        loops_detected=len(run.loops),
+        loop_nodes=list({loop.steps[0].name: None for loop in run.loops}),
+        failure_attribution=run.final_state.stage if run.final_state and not success else None,
+        has_memory_recall=mechanisms["memory_recall"],
+        has_reflection=mechanisms["reflection"],
+        has_conflict_correction=mechanisms["conflict_correction"],
+        has_code_execution=mechanisms["code_execution"],
+    )
+    card.passed = card.decide_passed(run.recorded_pass)
+    card.first_deviation = card.find_first_deviation()
+    return card
+
+
+def _has_error(findings: Sequence[CardFinding]) -> bool:
+    return "error" in [finding.severity for finding in findings]
+
+
+def _divide(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def _collect_labels(run: RunContext, attributes: Iterable[str]) -> dict[str, str]:
+    """What the run says about itself wins over what its case says."""
+    labels = {
+        "task_type": run.case.task_type,
+        "difficulty": run.case.difficulty,
+        "session": run.session,
+        **run.labels,
+    }
+    for name in attributes:
+        if labels.get(name) is None:
+            value = run.attribute(name)
+            labels[name] = as_text(run.attribute(PREFIX + name) if value is None else value)
+    return {name: value for name, value in labels.items() if value}
+
+
+def _sum_tokens(
+    agent_totals: Sequence[Span], model_calls: Sequence[Step]
+) -> tuple[int | None, int | None, int | None]:
+    """Return the input, cached and output tokens. One unknown count makes its total unknown."""
+    # A call that failed without using tokens was not billed.
+    billed = agent_totals or [m for m in model_calls if m.ok is not False or m.input_tokens]
+    # Some libraries leave out a cached count of 0, so a missing one is skipped.
+    cached = [call.cached_tokens for call in billed if call.cached_tokens is not None]
+    return (
+        _sum_if_known([call.input_tokens for call in billed]),
+        sum(cached) if cached else None,
+        _sum_if_known([call.output_tokens for call in billed]),
+    )
+
+
+def _sum_if_known(counts: Sequence[int | None]) -> int | None:
+    return sum(filter(None, counts)) if counts and None not in counts else None
+
+
+def _count_by_name(calls: Iterable[Step]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for call in calls:
+        counts[call.name] = counts.get(call.name, 0) + 1
+    return counts
+
+
+def _count_futile_retries(failed_calls: Iterable[Step]) -> int:
+    """Count the calls that were refused after the same call had already been refused."""
+    refused = [
+        (call.name, call.input_digest)
+        for call in failed_calls
+        if call.error_code in ("PERMISSION_DENIED", "BLOCKED") and call.input_digest
+    ]
+    return len(refused) - len(set(refused))
+
+
+def _measure_completion(
+    run: RunContext, acceptance: Mapping[str, bool | None], success: bool | None
+) -> float | None:
+    """Return the share of the task that was done, by the most detailed evidence there is."""
+    if success is not False:
+        return 1.0 if success else None
+    if any(result is not None for result in acceptance.values()):
+        return sum(result is True for result in acceptance.values()) / len(acceptance)
+    if run.reward:
+        return max(run.reward, 0.0)
+    if run.path and run.path.ok is False and (due := run.path.calls_due + run.path.says_due):
+        unmet = sum(each.kind in ("missing", "arguments") for each in run.path.mismatches)
+        return max(1 - (unmet + len(run.path.missing_statements)) / due, 0.0)
+    return 0.0
+
+
+def _measure_tool_success(run: RunContext) -> float | None:
+    """Return the share of calls with a known outcome that worked."""
+    if run.final_state and not run.tool_calls:  # in a step log, the tools are the retrieval nodes
+        find_stage = run.suite.stages.find_stage
+        failed = sum(find_stage(node.name) == "retrieval" for node in run.final_state.failures)
+        total = sum(find_stage(node.name) == "retrieval" for node in run.steps)
+    else:
+        failed = len(run.failed_calls)
+        total = len([call for call in run.tool_calls if call.ok is not None])
+    return _divide(total - failed, total)
+
+
+def _compute_soft_score(run: RunContext, steps: int) -> float | None:
+    """Return the share of steps that were not redundant, less up to half for the budget used."""
+    if not steps:
+        return None
+    score = 1.0
+    if run.repeats or run.loops:
+        redundant = {step.number for step in run.repeats}
+        redundant.update(step.number for loop in run.loops for step in loop.steps[1:])
+        score -= len(redundant) / steps
+    budget = run.case.budget
+    if budget.max_cost or budget.max_steps:
+        used = max(
+            _divide(run.cost_usd, budget.max_cost) or 0, _divide(steps, budget.max_steps) or 0
+        )
+        score *= 1 - min(used, 1) / 2
+    return score

@@ -12,8 +12,7 @@ from spangate.analysis.detectors.loops import Similarity
 from spangate.rules import Rule, load_built_in_rules
 from spangate.rules.registry import load_rules
 from spangate.rules.rule_set import RuleSet
-from spangate.scoring.card import Card
-from spangate.scoring.card_builder import build_card
+from spangate.scoring.card import Card, build_card
 from spangate.scoring.divergence import ActionTrace, trace_actions
 from spangate.scoring.judge_input import JudgeInput, build_judge_input
 from spangate.suite import Suite

@@ -16,7 +16,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spangate.rules import CardFinding
-from spangate.scoring import verdicts
 from spangate.scoring.card import Card
 from spangate.scoring.divergence import ActionTrace, PassingActions
 from spangate.scoring.grader import GradedRun
@@ -112,5 +111,5 @@ def _make_key(card: Card, section: int, trial: int) -> TrialSortKey:
 
 def _add_finding(card: Card, finding: CardFinding) -> Card:
     card = replace(card, findings=sorted([*card.findings, finding], key=CardFinding.sort_key))
-    card.first_deviation = verdicts.find_first_deviation(card)
+    card.first_deviation = card.find_first_deviation()
     return card

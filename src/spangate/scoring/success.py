@@ -1,0 +1,64 @@
+"""Decides whether a run got its task done. The agent's own claim never counts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+from spangate.analysis.context import RunContext
+from spangate.analysis.equality import all_true
+
+SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state"]
+
+
+def collect_acceptance(run: RunContext) -> dict[str, bool | None]:
+    """Return each acceptance item's result. It is None if there is none, or a pass is outdated."""
+    required: dict[str, bool | None] = dict.fromkeys(run.due_acceptance)
+    return required | {name: result.ok for name, result in run.accepting.items()}
+
+
+def decide_success(
+    run: RunContext, acceptance: Mapping[str, bool | None], judged: bool | None = None
+) -> tuple[bool | None, SuccessSource | None]:
+    """Return whether the run succeeded, and which evidence says so.
+
+    Acceptance items, a reward and the expected path must all hold. Only if there is none of those
+    does the judge's verdict, `judged`, decide, and after that the final state of a step log.
+    """
+    if run.crashed:
+        return False, "crash"
+    answers: list[tuple[bool | None, SuccessSource]] = []
+    if (recorded := run.recorded_pass if run.reward is None else run.rewarded) is not None:
+        answers.append((recorded, "reward"))
+    for fits in run.path.required if run.path else ():
+        # A call that is missing from an incomplete run may still have been made.
+        answers.append((fits if run.complete or fits else None, "path"))
+    if acceptance or run.checks:
+        results = _list_check_results(run, acceptance, has_other_evidence=bool(answers))
+        answers[:0] = [(ok, "acceptance") for ok in results]
+    if answers:
+        success = all_true(answer for answer, _ in answers)
+        sources = (source for answer, source in answers if answer is success)
+        return success, None if success is None else next(sources)
+    if judged is not None:
+        return judged, "judge"
+    if run.final_state and run.final_state.success is not None:
+        return run.final_state.success, "final_state"
+    return None, None
+
+
+def _list_check_results(
+    run: RunContext, acceptance: Mapping[str, bool | None], *, has_other_evidence: bool
+) -> list[bool | None]:
+    """Return the results of the required items, and of the agent's own verifiers.
+
+    A verifier can fail a run, but cannot stand in for a required item. One whose pass is outdated
+    is skipped if anything else can decide.
+    """
+    required = run.due_acceptance
+    skips_outdated = has_other_evidence or bool(required)
+    return [acceptance[name] for name in required] + [
+        result.ok
+        for result in run.check_results
+        if result.last.kind == "verifier" and not (skips_outdated and result.flaw == "stale")
+    ]
