@@ -1,11 +1,11 @@
-"""Locks on open files. The system lets go of them when their holder dies, however it dies."""
+"""Locks on open files. The system releases them when their holder dies, however it dies."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ if sys.platform == "win32":
     BINARY = os.O_BINARY
 
     def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+        """Lock an open file until it is closed. Return False if someone else holds the lock."""
         # Windows bars readers from locked bytes, so lock one that lies past any content.
         os.lseek(descriptor, 2**31 - 2, os.SEEK_SET)
         try:
@@ -31,6 +32,7 @@ else:
     BINARY = 0
 
     def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+        """Lock an open file until it is closed. Return False if someone else holds the lock."""
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -40,11 +42,25 @@ else:
 
 @contextmanager
 def hold_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock file. Without `wait`, yield False if someone else holds it."""
+    """Hold a lock file during the block. Without `wait`, yield False if someone else holds it."""
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
     try:
-        while not (held := try_lock(descriptor, shared=shared)) and wait:
+        while not (is_held := try_lock(descriptor, shared=shared)) and wait:
             time.sleep(0.02)
-        yield held
+        yield is_held
     finally:
+        os.close(descriptor)
+
+
+def create_locked_file(make_path: Callable[[], Path]) -> tuple[Path, int]:
+    """Create an owner-only file to append to, and return its path and its locked descriptor.
+
+    Until a new file is locked, another process may take it for a dead writer's and remove it.
+    Then this tries again, so `make_path` must return a new path each time.
+    """
+    while True:
+        path = make_path()
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o600)
+        if try_lock(descriptor) and path.exists():
+            return path, descriptor
         os.close(descriptor)

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from spangate.message_history import History
 from spangate.sources.runs import load
-from spangate.store import Store, layout
-from spangate.store import journal_format as records
+from spangate.store import Store, journal_format, layout
 from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import chat_spans, run_spans, same, seal
@@ -59,8 +58,8 @@ def test_both_formats_lie_side_by_side_and_can_be_erased(folder):
     shutil.copytree(FORMAT_1 / "store", folder)
     (journal,) = folder.glob("_journal/*.journal")
     old, new = list(Store(folder).spans()), chat_spans(9, turns=3)
-    erased = records.read_journal(journal)[0][0]
-    records.edit_journal(journal, lambda span: None if span == erased else span)
+    erased = journal_format.read_journal(journal)[0][0]
+    journal_format.edit_journal(journal, lambda span: None if span == erased else span)
     seal(Store(folder), new)
     assert same(Store(folder).spans(), [span for span in old + new if span != erased])
 

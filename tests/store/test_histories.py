@@ -15,8 +15,7 @@ import pytest
 from spangate.message_history import History, MessagePool
 from spangate.redaction import truncate_to_summary
 from spangate.sources.runs import load
-from spangate.store import Store, tiers
-from spangate.store import journal_format as records
+from spangate.store import Store, journal_format, tiers
 from spangate.store.retention import Erasure, merge_small, prune
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
@@ -130,10 +129,10 @@ def test_the_summary_is_that_of_the_whole_text():
 
 def test_a_kill_at_any_byte_leaves_whole_calls(tmp_path):
     spans, journal = chat_spans(1, turns=3), tmp_path / "a.journal"
-    whole = records.HEADER + records.encode(spans)
+    whole = journal_format.HEADER + journal_format.encode(spans)
     for length in range(0, len(whole), 7):
         journal.write_bytes(whole[:length])
-        left = records.read_journal(journal)[0]
+        left = journal_format.read_journal(journal)[0]
         assert left == spans[: len(left)]
 
 

@@ -7,11 +7,13 @@ import time
 
 import pytest
 
+from spangate.jsonutil import dump
+from spangate.redaction import Redactor, get_default_redactor
 from spangate.sources.runs import load
 from spangate.store import Store
 from spangate.store.retention import merge_small, prune
 from spangate.trajectory import Span
-from tests.store.making import LONG, contents, many_runs, rows_in, run_spans, same, seal
+from tests.store.making import LONG, all_text, contents, many_runs, rows_in, run_spans, same, seal
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX permissions")
 
@@ -120,6 +122,32 @@ def test_a_journal_of_another_release_is_read_by_its_field_names(store, folder):
     header = '{"format":1,"fields":["span_id","later","trace_id","tags"]}'
     (folder / "_journal" / "old.journal").write_text(f'{header}\n["s",1,"t",["a"]]\n')
     assert list(store.spans()) == [Span("t", "s", tags=("a",))]
+
+
+@pytest.mark.parametrize("settings", ["", "[tool.spangate.redaction]\npatterns = 3\n"])
+def test_sealing_redacts_a_secret_from_earlier_spans_whatever_the_sealers_settings(
+    store, folder, tmp_path, monkeypatch, settings
+):
+    secret = "Fake7xQ2m!plum"
+    early, late = run_spans(1, steps=2)[:2]
+    early.output_json, late.input_json = dump(f"It is {secret}."), dump({"password": secret})
+    spans = list(map(Redactor().span, (early, late)))
+    assert secret in early.output_json
+    (tmp_path / "pyproject.toml").write_text(settings)
+    monkeypatch.chdir(tmp_path)
+    get_default_redactor.cache_clear()
+    seal(store, spans)
+    assert rows_in(folder) == (2, 2)
+    assert secret not in all_text(folder)
+
+
+def test_a_journal_whose_header_could_not_be_written_gets_no_spans(store, monkeypatch):
+    with store.journal() as journal:
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="space"):
+            patch.setattr("os.write", lambda descriptor, data: 0)
+            journal.append(Span("t", "lost"))
+        journal.append(Span("t", "kept"))
+        assert ids(store) == ["kept"]
 
 
 def test_a_resent_span_is_sealed_once(store, folder):

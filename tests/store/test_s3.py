@@ -7,9 +7,9 @@ import pytest
 
 from spangate.assembly import assemble_runs
 from spangate.results.sql import run_query
-from spangate.sources.runs import find_run, load, partitions
-from spangate.store import Store
-from spangate.store import journal_format as records
+from spangate.sources.runs import find_run, load
+from spangate.sources.source_set import open_sources
+from spangate.store import Store, journal_format
 from tests.store.making import LONG, many_runs, run_spans, same, seal
 from tests.store.s3_server import BUCKET, isolated
 from tests.support import CAPTURES, cli, cli_json
@@ -40,9 +40,11 @@ def write_and_read():
     assert store.add(spans) == 6
     assert not store.unsealed()
     assert same(store.spans(), spans)
-    with partitions([URL]) as pieces:
-        sent = pickle.loads(pickle.dumps(pieces))
-        assert [run for piece in sent for run in piece.runs()] == list(assemble_runs(spans))
+    with open_sources([URL]) as sources, sources.open_partitions() as partitions:
+        sent = pickle.loads(pickle.dumps(partitions))
+        assert [run for partition in sent for run in partition.read_runs()] == list(
+            assemble_runs(spans)
+        )
     assert find_run([URL], "run-000002") == next(
         assemble_runs(run_spans(2, output=LONG, days_old=10))
     )
@@ -54,7 +56,7 @@ def prune_and_erase():
     done = cli_json("prune", URL, "--run", "run-000001", "--full-days", "7")
     assert (done["erased"], done["full_dropped"], done["files_after"]) == (4, 6, 1)
     assert [run.steps[0].output_cut for run in load(URL)] == [True, True]
-    assert not Store(URL).folder.names("_full")
+    assert not Store(URL).folder.list_names("_full")
 
 
 def import_with_options_in_the_url():
@@ -67,7 +69,7 @@ def upload_at_exit():
     store = Store(f"s3://{BUCKET}/exit", create=True)
     subprocess.run([sys.executable, "-c", WRITER, store.location], check=True)
     deadline = time.monotonic() + 60
-    while records.list_journals(store.folder.workspace) and time.monotonic() < deadline:
+    while journal_format.list_journals(store.folder.work_dir) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert [span.span_id for s in store.segments() for span in s.spans()] == ["early", "at exit"]
 

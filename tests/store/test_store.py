@@ -14,7 +14,7 @@ from spangate.errors import InputError
 from spangate.jsonutil import dump
 from spangate.sources.runs import load
 from spangate.store import Store, StoreTail, is_store
-from spangate.store.parquet import tables as columns
+from spangate.store.parquet import tables
 from spangate.store.retention import merge_small, prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, all_text, many_runs, rows_in, run_spans, same, seal
@@ -33,11 +33,11 @@ def values_of(field):
     return st.none() | VALUES[field.type]
 
 
-@given(st.lists(st.builds(Span, **{f.name: values_of(f) for f in columns.SCHEMA}), max_size=3))
+@given(st.lists(st.builds(Span, **{f.name: values_of(f) for f in tables.SCHEMA}), max_size=3))
 def test_any_span_comes_back_from_arrow_as_it_was(spans):
-    table = columns.to_table(spans)
+    table = tables.to_table(spans)
     table.validate(full=True)
-    assert columns.to_spans(table) == spans
+    assert tables.to_spans(table) == spans
 
 
 def test_a_value_that_fits_no_column_costs_only_itself(store):

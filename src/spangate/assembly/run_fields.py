@@ -6,19 +6,17 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Final
 
-from spangate import conventions
 from spangate.assembly.span_tree import SpanTree
-from spangate.conventions import LABEL_KEYS, PREFIX
+from spangate.conventions import FACT_KEYS, LABEL_KEYS, PREFIX
 from spangate.dialects.model_messages import find_answer, find_goal, find_parts, parse_messages
 from spangate.jsonutil import Json, as_text
 from spangate.redaction import CUT_MARKER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 # Every other `spangate.NAME` attribute is a user's own label.
-_RESERVED_KEYS: Final = frozenset(
-    [PREFIX + name for name in ("case_id", "trial", "events", "trace_state")]
-    + [key for key in vars(conventions).values() if isinstance(key, str) and key.startswith(PREFIX)]
-)
+_RESERVED_KEYS: Final = FACT_KEYS | {
+    PREFIX + n for n in ("case_id", "trial", "events", "trace_state")
+}
 _RESERVED_PREFIXES: Final = (PREFIX + "run.", PREFIX + "step.")
 _WORK_AND_AGENTS: Final = WORK_KINDS | {"agent"}
 

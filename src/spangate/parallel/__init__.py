@@ -1,4 +1,4 @@
-"""Does one piece of work for many items in other processes: on this machine, or on Ray."""
+"""Runs one function on many items in other processes: on this machine, or on a Ray cluster."""
 
 from spangate.parallel.pool import ProcessPool, WorkerPool
 

@@ -1,4 +1,4 @@
-"""What all kinds of workers share: how work gets to them, and results and notices back."""
+"""The interface of a pool of workers, and the pool of processes on this machine."""
 
 from __future__ import annotations
 
@@ -22,109 +22,85 @@ from spangate.redaction import get_default_redactor, get_redaction_key
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-
 T = TypeVar("T")
 R = TypeVar("R")
+
+SPANS_PER_WORKER: Final = 150_000  # grading them takes several times as long as starting a worker
+_MAX_TASKS_PER_WORKER: Final = 3  # submitted and not yet consumed
+_SINGLE_THREADED: Final = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 _log = logging.getLogger("spangate")
 
 
 class TaskReply(NamedTuple):
+    """What a worker sends back for one item."""
+
     result: Any
-    notices: list[str]
-    error: InputError | OSError | None  # any other is a crash, and keeps its traceback
+    notices: list[str]  # the warnings that it logged
+    error: InputError | OSError | None  # any other is a crash, and is raised with its traceback
 
 
 class WorkerPool(ABC):
-    """`work` is pickled once, and a worker keeps its copy, so that it can hold what is costly."""
+    """Sends work to other processes, and brings back results, notices and errors.
+
+    The function is pickled once, and each worker keeps its copy, so it can hold costly state.
+    """
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
-
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """The results in the order of the items. Only a few are under way at one time."""
-        packed, remaining = self.pack(work), iter(items)
-        pending: deque[Future[TaskReply]] = deque()
-        while True:
-            room = 3 * self.size - len(pending)
-            pending.extend(self._submit(packed, item) for item in islice(remaining, max(room, 0)))
-            if not pending:
-                return
-            yield self._result(pending.popleft())
-
-    def call(self, packed: Any, item: object) -> Any:
-        """Wait for one result. Several threads may."""
-        return self._result(self._submit(packed, item))
-
-    def pack(self, work: Callable[[Any], Any]) -> Any:
-        import cloudpickle  # unlike pickle, it can send a rule that a script or notebook defines
-
-        return cloudpickle.dumps((self._environment(), cloudpickle.dumps(work)))
+        self._logged_notices: set[str] = set()
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """How many work at one time."""
+        """Return how many workers run at one time."""
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield `work(item)` in the order of the items. Only a few are under way at one time."""
+        packed, remaining = self.pack(work), iter(items)
+        pending: deque[Future[TaskReply]] = deque()
+        while True:
+            room = max(_MAX_TASKS_PER_WORKER * self.size - len(pending), 0)
+            pending.extend(self._submit(packed, item) for item in islice(remaining, room))
+            if not pending:
+                return
+            yield self._unwrap(self._wait(pending.popleft()))
+
+    def pack(self, work: Callable[[Any], Any]) -> Any:
+        """Return a function as `call` takes it, with the environment that it needs."""
+        import cloudpickle  # unlike pickle, it can send a rule that a script or notebook defines
+
+        return cloudpickle.dumps((self._get_environment(), cloudpickle.dumps(work)))
+
+    def call(self, packed: Any, item: object) -> Any:
+        """Run a packed function on one item, and wait for its result. This is thread-safe."""
+        return self._unwrap(self._wait(self._submit(packed, item)))
 
     @abstractmethod
-    def _submit(self, packed: Any, item: object) -> Future[TaskReply]: ...
+    def _submit(self, packed: Any, item: object) -> Future[TaskReply]:
+        """Have a worker call `run_task`."""
 
     @abstractmethod
-    def _wait(self, future: Future[TaskReply]) -> TaskReply: ...
+    def _wait(self, future: Future[TaskReply]) -> TaskReply:
+        """Wait for a task, and explain a failure of the pool itself."""
 
-    def _environment(self) -> Mapping[str, str]:
+    def _get_environment(self) -> Mapping[str, str]:
         return {"SPANGATE_KEY": get_redaction_key()}
 
-    def _result(self, future: Future[TaskReply]) -> Any:
-        result, notices, error = self._wait(future)
-        for notice in notices:
-            if notice not in self._told:
-                self._told.add(notice)
+    def _unwrap(self, reply: TaskReply) -> Any:
+        for notice in reply.notices:
+            if notice not in self._logged_notices:
+                self._logged_notices.add(notice)
                 _log.warning("%s", notice)
-        if error:
-            raise error
-        return result
-
-
-def run_task(packed: bytes, item: object) -> TaskReply:
-    """The worker's side."""
-    notices = _Notices()
-    _log.addHandler(notices)
-    _log.propagate = False
-    try:
-        return TaskReply(_unpacked(packed)(item), notices.lines, None)
-    except (InputError, OSError) as error:
-        return TaskReply(None, notices.lines, error)
-    finally:
-        _log.removeHandler(notices)
-
-
-@lru_cache(maxsize=1)
-def _unpacked(packed: bytes) -> Any:
-    environment, work = pickle.loads(packed)
-    if any(os.environ.get(name) != value for name, value in environment.items()):
-        os.environ.update(environment)
-        get_default_redactor.cache_clear()
-    return pickle.loads(work)
-
-
-class _Notices(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.lines: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(record.getMessage())
-
-
-# MERGED Workers on this machine. None starts before some work is large enough to pay for it.
-
-
-SPANS_PER_WORKER: Final = 150_000  # grading them takes several times as long as starting it
+        if reply.error:
+            raise reply.error
+        return reply.result
 
 
 class ProcessPool(WorkerPool):
-    """At most `jobs` of them; by default, one for each core that there is enough work for."""
+    """Up to `jobs` processes; by default, one for each core that there is enough work for.
+
+    None is started until `start_for` finds some work large enough to pay for it.
+    """
 
     def __init__(self, jobs: int | None = None) -> None:
         super().__init__()
@@ -132,7 +108,7 @@ class ProcessPool(WorkerPool):
             raise InputError("`jobs` must be at least 1", remedy="Leave it out to use all cores")
         self._jobs = jobs
         self._size = 0
-        self._pool: Any = None
+        self._executor: Any = None
 
     def __enter__(self) -> ProcessPool:
         return self
@@ -140,10 +116,18 @@ class ProcessPool(WorkerPool):
     def __exit__(self, *error: object) -> None:
         self.stop()
 
+    @property
+    def size(self) -> int:
+        """Return how many processes are running."""
+        return self._size
+
     def start_for(self, spans: float, parts: int) -> bool:
-        """Whether to spread work that comes in `parts`, and takes as long as grading `spans`."""
+        """Start workers if they would pay, and return whether to use them.
+
+        The work comes in `parts` tasks, and in all takes as long as grading `spans` spans.
+        """
         wanted = min(parts, self._jobs or max(int(spans // SPANS_PER_WORKER), self._size))
-        if wanted < 2 or _is_daemon():
+        if wanted < 2 or _is_daemon_process():
             return False
         import loky  # unlike multiprocessing, it does not run the caller's script again
 
@@ -151,55 +135,80 @@ class ProcessPool(WorkerPool):
         if wanted > max(self._size, 1):
             self.stop()
             self._size = wanted
-            self._pool = loky.ProcessPoolExecutor(
-                wanted, initializer=_begin, initargs=(os.getpid(),), env=_ONE_THREAD
+            self._executor = loky.ProcessPoolExecutor(
+                wanted, initializer=_set_up_worker, initargs=(os.getpid(),), env=_SINGLE_THREADED
             )
         return wanted > 1
 
-    @property
-    def size(self) -> int:
-        return self._size
+    def stop(self) -> None:
+        """Kill the workers. `start_for` can start new ones."""
+        if self._executor:
+            self._executor.shutdown(kill_workers=True)
+        self._executor, self._size = None, 0
 
     def _submit(self, packed: bytes, item: object) -> Future[TaskReply]:
-        future: Future[TaskReply] = self._pool.submit(run_task, packed, item)
+        future: Future[TaskReply] = self._executor.submit(run_task, packed, item)
         return future
 
-    def _result(self, future: Future[TaskReply]) -> Any:
+    def _wait(self, future: Future[TaskReply]) -> TaskReply:
         from loky.process_executor import TerminatedWorkerError
 
         try:
-            return super()._result(future)
+            return future.result()
         except TerminatedWorkerError:
             raise ChildProcessError(
                 "a worker process was killed, perhaps for lack of memory. Try fewer --jobs"
             ) from None
 
-    def _wait(self, future: Future[TaskReply]) -> TaskReply:
-        return future.result()
 
-    def stop(self) -> None:
-        if self._pool:
-            self._pool.shutdown(kill_workers=True)
-        self._pool, self._size = None, 0
-
-
-_ONE_THREAD: Final = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-def _is_daemon() -> bool:
-    """Such as a worker of the caller's own pool, which may have no children."""
+def _is_daemon_process() -> bool:
+    """A daemon, such as a worker of the caller's own pool, cannot have children."""
     multiprocessing = sys.modules.get("multiprocessing")
     return bool(multiprocessing and multiprocessing.current_process().daemon)
 
 
-def _begin(parent: int) -> None:
-    """Ctrl-C is the parent's to answer, and a parent that is killed leaves no worker behind."""
+# The rest runs in the workers.
+
+
+def run_task(packed: bytes, item: object) -> TaskReply:
+    """Run a packed function on one item, and collect what it logs."""
+    collector = _NoticeCollector()
+    _log.addHandler(collector)
+    _log.propagate = False
+    try:
+        return TaskReply(_unpack(packed)(item), collector.notices, None)
+    except (InputError, OSError) as error:
+        return TaskReply(None, collector.notices, error)
+    finally:
+        _log.removeHandler(collector)
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed: bytes) -> Any:
+    environment, work = pickle.loads(packed)
+    if any(os.environ.get(name) != value for name, value in environment.items()):
+        os.environ.update(environment)
+        get_default_redactor.cache_clear()
+    return pickle.loads(work)
+
+
+class _NoticeCollector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.notices: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.notices.append(record.getMessage())
+
+
+def _set_up_worker(parent_id: int) -> None:
+    """Leave Ctrl-C to the parent, and exit when the parent does, even if it is killed."""
     import psutil
 
-    def watch(process: psutil.Process) -> None:
-        while process.is_running():
+    def exit_with(parent: psutil.Process) -> None:
+        while parent.is_running():
             time.sleep(1)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, args=(psutil.Process(parent),), daemon=True).start()
+    threading.Thread(target=exit_with, args=(psutil.Process(parent_id),), daemon=True).start()

@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. Ray does the work of one that dies again elsewhere."""
+"""A pool of workers on a Ray cluster, and the files that its nodes need from this machine."""
 
 from __future__ import annotations
 
@@ -23,10 +23,9 @@ from spangate.redaction.config import load_redaction_settings
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-
-_ANSWERS_WITHIN_S: Final = 10
-# Where a bucket lies. The credentials for it are each node's own.
-_S3_SETTINGS: Final = (
+_CONNECT_TIMEOUT_S: Final = 10
+# These say where a bucket is. Each node uses its own credentials for it.
+_S3_VARIABLES: Final = (
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT_URL_S3",
     "AWS_REGION",
@@ -35,59 +34,65 @@ _S3_SETTINGS: Final = (
 
 
 class RayPool(WorkerPool):
+    """One task per CPU of the cluster. If a worker dies, Ray runs its task again elsewhere."""
+
     def __init__(self, ray: Any) -> None:
         super().__init__()
         self._ray = ray
-        self._perform = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(run_task)
+        self._run_task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(run_task)
         self._pending: set[Any] = set()
 
     @property
     def size(self) -> int:
-        """Asked anew each time, as a cluster may grow. One that has no node yet needs a task to."""
+        """Return the cluster's CPUs now; at least 1, as it takes a task to make one scale up."""
         return max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
 
     def pack(self, work: Callable[[Any], Any]) -> Any:
+        """Put a function in Ray's object store, so that each node fetches it once."""
         return self._ray.put(super().pack(work))
 
     def cancel(self) -> None:
+        """Stop the tasks that are under way."""
         for task in list(self._pending):
             self._ray.cancel(task, force=True)
 
-    def _environment(self) -> Mapping[str, str]:
-        """It goes with the work, as Ray shows and logs a runtime environment's variables."""
-        settings = {name: os.environ[name] for name in _S3_SETTINGS if name in os.environ}
-        return {**settings, **super()._environment()}
+    def _get_environment(self) -> Mapping[str, str]:
+        """This is sent with the work, because Ray logs the variables of a runtime environment."""
+        s3_settings = {name: os.environ[name] for name in _S3_VARIABLES if name in os.environ}
+        return {**s3_settings, **super()._get_environment()}
 
     def _submit(self, packed: Any, item: object) -> Future[TaskReply]:
-        self._pending.add(task := self._perform.remote(packed, item))
+        self._pending.add(task := self._run_task.remote(packed, item))
         future: Future[TaskReply] = task.future()
         future.add_done_callback(lambda _: self._pending.discard(task))
         return future
 
     def _wait(self, future: Future[TaskReply]) -> TaskReply:
-        errors = self._ray.exceptions
         try:
             return future.result()
-        except errors.RayError as error:
-            crash = getattr(error, "cause", None)
-            if crash and not isinstance(crash, ImportError):
-                raise
+        except self._ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", None)
+            if cause and not isinstance(cause, ImportError):
+                raise  # the work itself crashed
             raise InputError(
-                f"the Ray cluster could not do the work: {_last_line(crash or error)}",
+                f"the Ray cluster could not do the work: {_get_last_line(cause or error)}",
                 remedy="Each node needs this release of spangate, and all that your code imports",
             ) from None
 
 
 @contextmanager
 def connect_to_ray(address: str, folder: Path, leave_out: Sequence[str] = ()) -> Iterator[RayPool]:
-    """The workers start in a copy of `folder`. The caller's own connection is kept as it is."""
+    """Yield a pool whose workers start in a copy of `folder`, without the `leave_out` patterns.
+
+    If the caller has connected to Ray already, that connection is used and left open.
+    """
     require_extra("ray", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
-    if ours := not ray.is_initialized():
+    if owns_connection := not ray.is_initialized():
         try:
-            _knock(address)
+            _check_reachable(address)
             ray.init(
                 address,
                 runtime_env={"working_dir": str(folder), "excludes": list(leave_out)},
@@ -97,48 +102,33 @@ def connect_to_ray(address: str, folder: Path, leave_out: Sequence[str] = ()) ->
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             ray.shutdown()
             raise InputError(
-                f"cannot use the Ray cluster: {_last_line(error)}",
+                f"cannot use the Ray cluster: {_get_last_line(error)}",
                 remedy="Give HOST:PORT as `ray start --head` printed it, or `auto` on a node",
             ) from None
-    cluster = RayPool(ray)
+    pool = RayPool(ray)
     try:
-        with redirect_stdout(sys.stderr):  # Ray prints there when a worker dies
-            yield cluster
+        with redirect_stdout(sys.stderr):  # Ray prints to stdout when a worker dies
+            yield pool
     finally:
-        cluster.cancel()
-        if ours:
+        pool.cancel()
+        if owns_connection:
             ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray tries a wrong address for many minutes, and starts itself on an empty one."""
-    if address not in ("auto", "local"):
-        place = urlsplit(address if "://" in address else f"//{address}")
-        if not (place.hostname and place.port):
-            raise ValueError("the address has no host or no port")
-        socket.create_connection((place.hostname, place.port), _ANSWERS_WITHIN_S).close()
-
-
-def _last_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
-
-
-# MERGED The user's own code and settings, gathered for machines that do not have them.
-
-
 def fill_working_dir(folder: Path, *, with_code: bool) -> None:
-    """Fill `folder` so that a process which starts there redacts and imports as this one does."""
+    """Fill `folder` so that a process that starts there redacts and imports as this one does."""
     settings = load_redaction_settings()
     lines = ["[tool.spangate.redaction]", f"exempt = {dump(settings.exempt)}"]
     lines += [f"patterns.{name} = {dump(pattern)}" for name, pattern in settings.patterns.items()]
     (folder / "pyproject.toml").write_text("\n".join(lines), encoding="utf-8")
-    for file, name in _own_modules() if with_code else ():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        copyfile(file, folder / name)
+    if with_code:
+        for file, import_path in _find_user_modules():
+            (folder / import_path).parent.mkdir(parents=True, exist_ok=True)
+            copyfile(file, folder / import_path)
 
 
-def _own_modules() -> Iterator[tuple[Path, Path]]:
-    """Each imported module that is not installed, with the place that its name gives it."""
+def _find_user_modules() -> Iterator[tuple[Path, Path]]:
+    """Yield the file of each imported module that is not installed, and its relative path."""
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     for name, module in list(sys.modules.items()):
         file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
@@ -147,5 +137,18 @@ def _own_modules() -> Iterator[tuple[Path, Path]]:
             and name.partition(".")[0] not in ("spangate", "__main__", "__mp_main__")
             and not any(map(file.is_relative_to, installed))
         ):
-            place = Path(*name.split("."))
-            yield file, place / file.name if file.stem == "__init__" else place.with_suffix(".py")
+            path = Path(*name.split("."))
+            yield file, path / file.name if file.stem == "__init__" else path.with_suffix(".py")
+
+
+def _check_reachable(address: str) -> None:
+    """Ray retries a wrong address for many minutes, and starts a cluster for an empty one."""
+    if address not in ("auto", "local"):
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if not (url.hostname and url.port):
+            raise ValueError("the address has no host or no port")
+        socket.create_connection((url.hostname, url.port), _CONNECT_TIMEOUT_S).close()
+
+
+def _get_last_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")

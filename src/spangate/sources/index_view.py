@@ -37,7 +37,13 @@ def tabulate_entries(row_groups: Sequence[RowGroup], first_number: int = 0) -> A
     import numpy as np
 
     rows = [
-        (hash_id(e.trace_id), hash_id(e.run_id) if e.run_id else 0, number, e.spans, e.loose)
+        (
+            hash_id(e.trace_id),
+            hash_id(e.run_id) if e.run_id else 0,
+            number,
+            e.spans,
+            e.has_loose_end,
+        )
         for number, row_group in enumerate(row_groups, first_number)
         for e in row_group.entries
     ]
@@ -78,10 +84,12 @@ class IndexView:
 
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
-        row_groups = segment.read_index().blocks
+        row_groups = segment.read_index().row_groups
         self.time_ranges = [(group.first_ns, group.last_ns) for group in row_groups]
-        self.has_loose_ends = any(group.lone_calls or group.answers for group in row_groups)
-        self._texts = [bytes(group.listing) for group in row_groups]
+        self.has_loose_ends = any(
+            group.has_root_calls or group.unrequested_results for group in row_groups
+        )
+        self._texts = [bytes(group.entries_json) for group in row_groups]
         self._hashes: Array = None
 
     def find_text(self, *texts: bytes) -> NumberedEntries:
@@ -95,7 +103,7 @@ class IndexView:
                 return self._select(query.search_text)
             import numpy as np
 
-            table = tabulate_entries(self.segment.read_index().blocks)
+            table = tabulate_entries(self.segment.read_index().row_groups)
             self._hashes, self._texts = np.union1d(table["trace"], table["run"]), []
         ours, theirs = self._hashes, query.hashes
         if len(ours) and (ours[ours.searchsorted(theirs) % len(ours)] == theirs).any():
@@ -103,7 +111,9 @@ class IndexView:
         return iter(())
 
     def _select(self, matches: Callable[[bytes], object]) -> NumberedEntries:
-        texts = self._texts or [bytes(group.listing) for group in self.segment.read_index().blocks]
+        texts = self._texts or [
+            bytes(group.entries_json) for group in self.segment.read_index().row_groups
+        ]
         for number, text in enumerate(texts):
             if matches(text):
                 yield number, decode_entries(text)

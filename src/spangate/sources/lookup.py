@@ -208,8 +208,8 @@ class RunLookup:
         return dict.fromkeys(chain.from_iterable(map(self._locate_near, clusters.values())))
 
     def _locate_near(self, spans: list[Span]) -> list[_Location]:
-        first, last = index.time_range(spans)
-        has_loose_ends = any(index.loose_ends(spans))
+        first, last = index.find_time_range(spans)
+        has_loose_ends = any(index.find_loose_ends(spans))
         requested = {call_id for span in spans for call_id in span.asked_ids}
 
         def measure_gap(start: int | None, end: int | None) -> int:
@@ -222,11 +222,11 @@ class RunLookup:
         ]
         with_results, others = [], []
         for segment in _take_nearest(segments, MAX_NEARBY_SEGMENTS):
-            for number, group in enumerate(segment.read_index().blocks):
+            for number, group in enumerate(segment.read_index().row_groups):
                 gap = measure_gap(group.first_ns, group.last_ns)
-                if requested and not requested.isdisjoint(group.answers.split()):
+                if requested and not requested.isdisjoint(group.unrequested_results.split()):
                     with_results.append((gap, (segment, number)))
-                elif has_loose_ends or (group.lone_calls and not gap):
+                elif has_loose_ends or (group.has_root_calls and not gap):
                     others.append((gap, (segment, number)))
         return [
             *_take_nearest(with_results, MAX_NEARBY_ROW_GROUPS),
@@ -250,7 +250,7 @@ def _link_by_calls(spans: list[Span], others: list[Span]) -> set[str]:
 
 def _select_linkable(spans: list[Span], others: list[Span]) -> list[Span]:
     """Keep the traces that a chain of call ids leads to, or that called a model meanwhile."""
-    first, last = index.time_range(spans)
+    first, last = index.find_time_range(spans)
     traces = {
         span.trace_id
         for span in others

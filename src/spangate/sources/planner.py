@@ -72,7 +72,9 @@ class _Planner:
     ) -> None:
         self._unsealed, self._make_folder = unsealed, make_folder
         # The spans in memory are planned as if they were row groups of no segment.
-        in_memory = list(map(index.describe, index.batches_of(unsealed, PARTITION_BYTES // 4)))
+        in_memory = list(
+            map(index.describe_row_group, index.batch_by_size(unsealed, PARTITION_BYTES // 4))
+        )
         self._locations: list[tuple[Segment | None, int]] = []
         tables, start_times, bytes_per_span = [], [], []
         for segment, row_groups in chain(indexes, [(None, in_memory)]):
@@ -148,7 +150,7 @@ class _Planner:
         unrequested: set[str] = set()
         any_may_match = False
         for partition in self.cut(self._select_whole_traces(self._loose)):
-            with_root_call, results = index.loose_ends(partition.read_spans(LINK_COLUMNS))
+            with_root_call, results = index.find_loose_ends(partition.read_spans(LINK_COLUMNS))
             unrequested.update(call_id for _, call_id in results)
             if with_root_call or len(unrequested) > MAX_LINKED_SPANS:
                 any_may_match = True

@@ -65,7 +65,7 @@ class SourceSet:
         and these hold no spans, that is an InputError.
         """
         unsealed = self.read_unsealed()
-        indexes = self.scan(lambda segment: (segment, segment.read_index().blocks))
+        indexes = self.scan(lambda segment: (segment, segment.read_index().row_groups))
         with ExitStack() as cleanup:
             if first := next(indexes, None):
                 from spangate.sources.planner import plan_partitions  # it needs NumPy
@@ -95,10 +95,10 @@ class FollowedStore(SourceSet):
     def read_unsealed(self) -> list[Span]:
         """Return the spans of the store's journals, decoding only those that are new."""
         earlier, self._journals = self._journals, {}
-        for journal in list_journals(self.stores[0].folder.workspace):
+        for journal in list_journals(self.stores[0].folder.work_dir):
             spans, reader = earlier.get(journal) or ([], JournalReader(journal))
             with suppress(FileNotFoundError, PermissionError):
-                self._journals[journal] = spans + reader.spans(), reader
+                self._journals[journal] = spans + reader.read_spans(), reader
         return [span for spans, _ in self._journals.values() for span in spans]
 
 

@@ -20,7 +20,7 @@ from spangate.readers.input_file import is_regular_file
 from spangate.redaction import get_default_redactor
 from spangate.sources.paths import SPANS_PER_FILE
 from spangate.store.filesystem import LocalFolder
-from spangate.store.segment import Segment
+from spangate.store.segment import Segment, write_segments
 from spangate.trajectory import Span
 
 BYTES_PER_TASK: Final = 32 * 2**20
@@ -99,10 +99,7 @@ def run_read_tasks(
 
 def write_temporary_segments(folder: Path, spans: Iterable[Span]) -> list[Segment]:
     """Move spans out of memory, into segments that last as long as `folder` does."""
-    from spangate.store.parquet.writer import write_segments
-
-    segments = write_segments(LocalFolder(folder), spans)
-    return [Segment(segment.folder, segment.name, is_temporary=True) for segment in segments]
+    return write_segments(LocalFolder(folder), spans, is_temporary=True)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Tell which spans are stored already, in little memory. A span is its trace id and span id."""
+"""Finds spans that are stored twice, in little memory. A span is identified by its two ids."""
 
 from __future__ import annotations
 
@@ -11,84 +11,83 @@ from typing import Any
 
 import numpy as np
 
-from spangate.store.parquet.reader import SegmentReader
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
 
 
 class SpanIdSet:
-    """A set of (trace id, span id) at 16 bytes each: 106 bits of hash, in sorted arrays."""
+    """A set of (trace id, span id) at 16 bytes each: 106 bits of hash, in a few sorted arrays."""
 
     def __init__(self) -> None:
         self._levels: list[Any] = []
 
-    def add(self, traces: Sequence[str], spans: Sequence[str]) -> list[bool]:
-        """Add these, and say of each whether it is the first of its kind."""
-        hashes = np.empty(len(traces), complex)
-        hashes.real = np.fromiter(map(hash, map(str.__add__, traces, spans)), np.int64) >> 11
-        hashes.imag = np.fromiter(map(hash, zip(traces, spans, strict=True)), np.int64) >> 11
+    def add(self, trace_ids: Sequence[str], span_ids: Sequence[str]) -> list[bool]:
+        """Add these pairs, and return for each whether it was new."""
+        # NumPy sorts and searches complex numbers quickly, and each half holds 53 bits exactly.
+        hashes = np.empty(len(trace_ids), complex)
+        hashes.real = np.fromiter(map(hash, map(str.__add__, trace_ids, span_ids)), np.int64) >> 11
+        hashes.imag = np.fromiter(map(hash, zip(trace_ids, span_ids, strict=True)), np.int64) >> 11
         level, rows = np.unique(hashes, return_index=True)
         for older in self._levels:
-            unseen = older[older.searchsorted(level).clip(max=len(older) - 1)] != level
-            level, rows = level[unseen], rows[unseen]
+            is_absent = older[older.searchsorted(level).clip(max=len(older) - 1)] != level
+            level, rows = level[is_absent], rows[is_absent]
         # Levels double in size, which keeps them few and the copying linear.
         while self._levels and len(self._levels[-1]) <= 2 * len(level):
             level = np.concatenate([self._levels.pop(), level])
             level.sort(kind="stable")
         if len(level):
             self._levels.append(level)
-        first = np.zeros(len(traces), bool)
-        first[rows] = True
-        return list(first.tolist())
+        is_new = np.zeros(len(trace_ids), bool)
+        is_new[rows] = True
+        return list(is_new.tolist())
 
-    def add_block(self, reader: SegmentReader, block: int) -> list[bool]:
-        table = reader.table(block, ["trace_id", "span_id"])
-        return self.add(table["trace_id"].to_pylist(), table["span_id"].to_pylist())
-
-    def unseen(self, spans: list[Span]) -> list[Span]:
-        first = self.add([span.trace_id for span in spans], [span.span_id for span in spans])
-        return list(compress(spans, first))
+    def add_spans(self, spans: list[Span]) -> list[Span]:
+        """Add these spans' ids, and return the spans that were new."""
+        is_new = self.add([span.trace_id for span in spans], [span.span_id for span in spans])
+        return list(compress(spans, is_new))
 
 
-def identities_in(segments: Iterable[Segment], like: list[Span] | None) -> SpanIdSet:
-    """Those of all spans in the segments, or at least of all that could repeat one in `like`."""
-    traces = {span.trace_id for span in like or ()}
-    held = SpanIdSet()
+def read_span_ids(segments: Iterable[Segment], related_to: list[Span] | None) -> SpanIdSet:
+    """Return the ids of all spans in the segments, or at least those in `related_to`'s traces."""
+    trace_ids = {span.trace_id for span in related_to or ()}
+    ids = SpanIdSet()
     for segment in segments:
         with suppress(FileNotFoundError):
-            numbers = [
-                number
-                for number, block in enumerate(segment.read_index().blocks)
-                if like is None or any(entry.trace_id in traces for entry in block.entries)
-            ]
-            if numbers:
-                with SegmentReader(segment) as reader:
+            index = segment.read_index()
+            if numbers := index.find_row_groups(lambda t: related_to is None or t in trace_ids):
+                with segment.open() as reader:
                     for number in numbers:
-                        held.add_block(reader, number)
-    return held
+                        ids.add(*reader.read_ids(number))
+    return ids
 
 
-def repeats_in(segments: Iterable[Segment]) -> dict[Segment, dict[int, bytes]]:
-    """For each row group that repeats an earlier span, a flag for each row: is it the first?"""
-    places: list[tuple[Segment, int]] = []
-    hashes, owners = array("q"), array("i")
-    for segment in segments:
-        for number, block in enumerate(segment.read_index().blocks):
-            traces = {entry.trace_id for entry in block.entries}
-            hashes.extend(map(hash, traces))
-            owners.extend([len(places)] * len(traces))
-            places.append((segment, number))
-    # No row group repeats itself, so only those that share a trace need reading.
-    order = np.argsort(hashes)
-    shared = np.flatnonzero(np.diff(np.asarray(hashes)[order]) == 0)
-    suspects = defaultdict(list)
-    for place in np.unique(np.asarray(owners)[order[np.concatenate([shared, shared + 1])]]):
-        suspects[places[place][0]].append(places[place][1])
+def find_duplicates(segments: Iterable[Segment]) -> dict[Segment, dict[int, bytes]]:
+    """Return the row groups that repeat an earlier span, each with a byte per row: 1 to keep it."""
     seen = SpanIdSet()
-    repeats: dict[Segment, dict[int, bytes]] = {}
-    for segment, numbers in suspects.items():
-        with SegmentReader(segment) as reader:
+    keep_flags: dict[Segment, dict[int, bytes]] = {}
+    # No row group repeats itself, so only those that share a trace need to be read.
+    for segment, numbers in _find_row_groups_sharing_traces(segments).items():
+        with segment.open() as reader:
             for number in numbers:
-                if not all(first := seen.add_block(reader, number)):
-                    repeats.setdefault(segment, {})[number] = bytes(first)
-    return repeats
+                if not all(is_new := seen.add(*reader.read_ids(number))):
+                    keep_flags.setdefault(segment, {})[number] = bytes(is_new)
+    return keep_flags
+
+
+def _find_row_groups_sharing_traces(segments: Iterable[Segment]) -> dict[Segment, list[int]]:
+    locations: list[tuple[Segment, int]] = []
+    trace_hashes, location_of_hash = array("q"), array("i")
+    for segment in segments:
+        for number, group in enumerate(segment.read_index().row_groups):
+            trace_ids = {entry.trace_id for entry in group.entries}
+            trace_hashes.extend(map(hash, trace_ids))
+            location_of_hash.extend([len(locations)] * len(trace_ids))
+            locations.append((segment, number))
+    order = np.argsort(trace_hashes)
+    equals_next = np.flatnonzero(np.diff(np.asarray(trace_hashes)[order]) == 0)
+    shared = order[np.concatenate([equals_next, equals_next + 1])]
+    numbers = defaultdict(list)
+    for position in np.unique(np.asarray(location_of_hash)[shared]):
+        segment, number = locations[position]
+        numbers[segment].append(number)
+    return numbers

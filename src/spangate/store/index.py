@@ -1,4 +1,7 @@
-"""What a segment's row groups hold, in a file that is quick to search without pyarrow."""
+"""A segment's index: which traces each row group holds. It is quick to search without pyarrow.
+
+The structs here are the file's JSON. Where a field has been renamed, `rename` gives its key.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,11 @@ from typing import Final
 
 import msgspec
 
-from spangate.store.checksums import checked_line, damaged, is_intact
+from spangate.store.checksums import damage_error, encode_line, is_intact_line
 from spangate.trajectory import Span
+
+NO_CASES: Final = b"[]]"  # how the JSON of an entry ends if it names no case
+_FIXED_BYTES_PER_SPAN: Final = 400
 
 
 class IndexEntry(msgspec.Struct, array_like=True, gc=False):
@@ -19,132 +25,160 @@ class IndexEntry(msgspec.Struct, array_like=True, gc=False):
     trace_id: str
     run_id: str | None
     spans: int
-    loose: bool  # it has a loose end, so its run may go on in another trace
+    has_loose_end: bool  # so its run may go on in another trace; see `find_loose_ends`
     cases: list[str] = []  # that its spans name
 
 
-class RowGroup(msgspec.Struct, gc=False):
-    """A row group."""
+class RowGroup(
+    msgspec.Struct,
+    gc=False,
+    rename={
+        "has_untimed_spans": "timeless",
+        "has_root_calls": "lone_calls",
+        "unrequested_results": "answers",
+        "entries_json": "listing",
+    },
+):
+    """What the index says about one Parquet row group."""
 
     rows: int
-    size: int  # in memory, both tiers together
+    size: int  # its bytes in memory, with the full tier
     first_ns: int | None  # the range of its spans' times
     last_ns: int | None
-    timeless: bool  # some span has no time
-    lone_calls: bool  # some model call has no parent
-    answers: str  # the ids of tool calls that are answered here, but not asked for in their trace
-    listing: msgspec.Raw  # its entries, left as text until someone needs them
+    has_untimed_spans: bool
+    has_root_calls: bool  # some model call has no parent
+    unrequested_results: str  # ids of tool calls with a result here but no request, between spaces
+    entries_json: msgspec.Raw  # left as text until it is needed
 
     @property
     def entries(self) -> list[IndexEntry]:
-        return decode_entries(self.listing)
+        """Decode and return the entries."""
+        return decode_entries(self.entries_json)
 
 
-class SegmentIndex(msgspec.Struct):
-    blocks: list[RowGroup]
+class SegmentIndex(msgspec.Struct, rename={"row_groups": "blocks", "has_histories": "histories"}):
+    """The content of an index file."""
+
+    row_groups: list[RowGroup]
     replaces: list[str] = []  # the segments that were merged or pruned into this one
-    summary_from_ns: int = 0  # spans before these times have lost the tier already
+    summary_from_ns: int = 0  # spans before these times have lost that tier already
     full_from_ns: int = 0
     journal_bytes: int = 0  # the length of the journal that it was sealed from
-    histories: bool = False  # some span has one
+    has_histories: bool = False
     resent_bytes: int = 0  # if it was sealed: of messages that earlier segments likely hold too
 
     @property
     def size(self) -> int:
-        return sum(block.size for block in self.blocks)
+        """Return the bytes that the segment takes in memory."""
+        return sum(group.size for group in self.row_groups)
+
+    @property
+    def has_untimed_spans(self) -> bool:
+        """Return whether some span has no time, and therefore ages with the segment."""
+        return any(group.has_untimed_spans for group in self.row_groups)
 
     def find_row_groups(self, is_wanted: Callable[[str], bool]) -> list[int]:
         """Return the numbers of the row groups that hold a trace with a wanted id."""
         return [
             number
-            for number, row_group in enumerate(self.blocks)
-            if any(is_wanted(entry.trace_id) for entry in row_group.entries)
+            for number, group in enumerate(self.row_groups)
+            if any(is_wanted(entry.trace_id) for entry in group.entries)
         ]
 
+    def drop_ids(self) -> None:
+        """Free the lists of ids, which are nearly all of an index's memory."""
+        for group in self.row_groups:
+            group.unrequested_results, group.entries_json = "", msgspec.Raw(b"[]")
 
-NO_CASES: Final = b"[]]"  # how an entry ends that names none
-NO_ENTRIES: Final = msgspec.Raw(b"[]")
+
 decode_entries: Final = msgspec.json.Decoder(list[IndexEntry]).decode
-_decode: Final = msgspec.json.Decoder(tuple[int, SegmentIndex]).decode
+_decode_line: Final = msgspec.json.Decoder(tuple[int, SegmentIndex]).decode
 _decode_format_1: Final = msgspec.json.Decoder(SegmentIndex).decode
 
 
-def encode(index: SegmentIndex) -> bytes:
+def encode_index(index: SegmentIndex) -> bytes:
     """Return the content of an index file."""
-    return checked_line(msgspec.json.encode(index))
+    return encode_line(msgspec.json.encode(index))
 
 
-def decode(content: bytes, file: str) -> SegmentIndex:
-    """Return the index that a file holds. A damaged one raises an InputError."""
+def decode_index(content: bytes, file: str) -> SegmentIndex:
+    """Return the index that a file holds. A damaged one is an InputError."""
     with suppress(ValueError):
-        return _decode(content)[1] if is_intact(content) else _decode_format_1(content)
-    raise damaged(file, "Delete it: an index only saves time")
+        return _decode_line(content)[1] if is_intact_line(content) else _decode_format_1(content)
+    raise damage_error(file, "Delete it: an index only saves time")
 
 
-def estimate_size(span: Span) -> int:
-    """About the bytes that a span takes in a table."""
-    texts = len(span.input_json or "") + len(span.output_json or "")
-    if span.history is not None:
-        texts += span.history.added
-    return 400 + texts + len(span.attributes_json or "") + len(span.error_message or "")
-
-
-def batches_of(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
-    """Lists that take about `size` bytes each."""
-    batch: list[Span] = []
-    room = size
-    for span in spans:
-        batch.append(span)
-        if (room := room - estimate_size(span)) <= 0:
-            yield batch
-            batch, room = [], size
-    if batch:
-        yield batch
-
-
-def time_of(span: Span) -> int | None:
-    return span.end_ns or span.start_ns or None
-
-
-def time_range(spans: Sequence[Span]) -> tuple[int | None, int | None]:
-    times = [time for span in spans for time in (span.start_ns, span.end_ns) if time]
-    return min(times, default=None), max(times, default=None)
-
-
-def loose_ends(spans: Sequence[Span]) -> tuple[set[str], set[tuple[str, str]]]:
-    """The traces with a model call that has no parent, and each (trace, answer) not asked for.
-
-    Apart from a shared run id, two traces are joined only if one of them has such an end.
-    """
-    foreign = [span for span in spans if span.run_id is None]
-    roots = [span for span in foreign if span.parent_id is None]
-    answers = {(span.trace_id, call) for span in foreign for call in span.answered_ids}
-    answers.update((span.trace_id, span.call_id) for span in roots if span.call_id)
-    if answers:
-        answers -= {(span.trace_id, call) for span in foreign for call in span.asked_ids}
-    return {span.trace_id for span in roots if span.kind == "model"}, answers
-
-
-def describe(spans: Sequence[Span], size: int | None = None) -> RowGroup:
-    lone, answers = loose_ends(spans)
-    loose = lone.union(trace for trace, _ in answers)
+def describe_row_group(spans: Sequence[Span], size: int | None = None) -> RowGroup:
+    """Return the index of a row group with these spans. `size` defaults to theirs."""
+    with_root_call, unrequested = find_loose_ends(spans)
+    with_loose_end = with_root_call.union(trace_id for trace_id, _ in unrequested)
     counts = Counter([(span.trace_id, span.run_id) for span in spans])
     cases = defaultdict(list)
-    for trace, run, case in dict.fromkeys([(s.trace_id, s.run_id, s.case_id) for s in spans]):
-        if case is not None:
-            cases[trace, run].append(case)
+    for trace_id, run_id, case_id in dict.fromkeys(
+        (s.trace_id, s.run_id, s.case_id) for s in spans
+    ):
+        if case_id is not None:
+            cases[trace_id, run_id].append(case_id)
     entries = [
-        IndexEntry(trace, run, count, trace in loose, cases[trace, run])
-        for (trace, run), count in counts.items()
+        IndexEntry(trace_id, run_id, count, trace_id in with_loose_end, cases[trace_id, run_id])
+        for (trace_id, run_id), count in counts.items()
     ]
-    first_ns, last_ns = time_range(spans)
+    first_ns, last_ns = find_time_range(spans)
     return RowGroup(
         rows=len(spans),
         size=sum(map(estimate_size, spans)) if size is None else size,
         first_ns=first_ns,
         last_ns=last_ns,
-        timeless=not all(map(time_of, spans)),
-        lone_calls=bool(lone),
-        answers=" ".join(sorted({call for _, call in answers})),
-        listing=msgspec.Raw(msgspec.json.encode(entries)),
+        has_untimed_spans=not all(map(get_span_time, spans)),
+        has_root_calls=bool(with_root_call),
+        unrequested_results=" ".join(sorted({call_id for _, call_id in unrequested})),
+        entries_json=msgspec.Raw(msgspec.json.encode(entries)),
     )
+
+
+def find_loose_ends(spans: Sequence[Span]) -> tuple[set[str], set[tuple[str, str]]]:
+    """Return the traces with a model call that has no parent, and the results with no request.
+
+    A result is its trace id and call id. Apart from a shared run id, two traces can be linked
+    only if one of them has such a loose end.
+    """
+    foreign = [span for span in spans if span.run_id is None]
+    roots = [span for span in foreign if span.parent_id is None]
+    results = {(span.trace_id, call_id) for span in foreign for call_id in span.answered_ids}
+    results.update((span.trace_id, span.call_id) for span in roots if span.call_id)
+    if results:
+        results -= {(span.trace_id, call_id) for span in foreign for call_id in span.asked_ids}
+    return {span.trace_id for span in roots if span.kind == "model"}, results
+
+
+def find_time_range(spans: Sequence[Span]) -> tuple[int | None, int | None]:
+    """Return the earliest and the latest time in these spans."""
+    times = [time for span in spans for time in (span.start_ns, span.end_ns) if time]
+    return min(times, default=None), max(times, default=None)
+
+
+def get_span_time(span: Span) -> int | None:
+    """Return the time from which a span's age counts."""
+    return span.end_ns or span.start_ns or None
+
+
+def estimate_size(span: Span) -> int:
+    """Return about how many bytes a span takes in memory."""
+    size = _FIXED_BYTES_PER_SPAN + len(span.input_json or "") + len(span.output_json or "")
+    if span.history is not None:
+        size += span.history.added
+    return size + len(span.attributes_json or "") + len(span.error_message or "")
+
+
+def batch_by_size(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
+    """Yield the spans in lists that take about `size` bytes each."""
+    batch: list[Span] = []
+    room = size
+    for span in spans:
+        batch.append(span)
+        room -= estimate_size(span)
+        if room <= 0:
+            yield batch
+            batch, room = [], size
+    if batch:
+        yield batch

@@ -1,4 +1,4 @@
-"""Add spans to a store: each once, and none unless all of them could be read."""
+"""Writes new spans into segments, each span once: those of an import, or of a finished journal."""
 
 from __future__ import annotations
 
@@ -8,36 +8,77 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
+from spangate.errors import InputError
+from spangate.redaction import Redactor, get_default_redactor
 from spangate.store import layout
-from spangate.store.duplicates import identities_in
+from spangate.store.duplicates import read_span_ids
 from spangate.store.filesystem import Folder, LocalFolder
-from spangate.store.index import batches_of
-from spangate.store.parquet import writer as writing
-from spangate.store.segment import list_segments
+from spangate.store.index import SegmentIndex, batch_by_size
+from spangate.store.parquet import writer
+from spangate.store.segment import Segment, list_segments, write_segments
+from spangate.store.tiers import split_tiers
 from spangate.trajectory import Span
 
-_FEW_BLOCKS: Final = 8
+# For an import of fewer row groups, only the stored ids of its own traces are read.
+_MIN_ROW_GROUPS_FOR_ALL_IDS: Final = 8
+_MAX_SEGMENTS_CHECKED_FOR_RESENDS: Final = 16
 
 
-def add(folder: Folder, spans: Iterable[Span], unsealed: list[Span]) -> int:
+def import_spans(folder: Folder, spans: Iterable[Span], unsealed: list[Span]) -> int:
+    """Store the spans that are neither in a segment nor in `unsealed`, and return their number.
+
+    They are staged first, so nothing is stored if `spans` raises.
+    """
     count = 0
 
-    def new_spans() -> Iterator[Span]:
+    def select_new() -> Iterator[Span]:
         nonlocal count
-        blocks = batches_of(spans, writing.ROW_GROUP_BYTES)
-        first = list(islice(blocks, _FEW_BLOCKS))
-        # A small addition need not learn the identities of a large store.
-        few = list(chain(*first)) if len(first) < _FEW_BLOCKS else None
-        held = identities_in(list_segments(folder), like=few)
-        held.unseen(unsealed)
-        for block in chain(first, blocks):
-            unseen = held.unseen(block)
-            count += len(unseen)
-            yield from unseen
+        batches = batch_by_size(spans, writer.ROW_GROUP_BYTES)
+        first = list(islice(batches, _MIN_ROW_GROUPS_FOR_ALL_IDS))
+        is_small = len(first) < _MIN_ROW_GROUPS_FOR_ALL_IDS
+        stored = read_span_ids(list_segments(folder), list(chain(*first)) if is_small else None)
+        stored.add_spans(unsealed)
+        for batch in chain(first, batches):
+            new = stored.add_spans(batch)
+            count += len(new)
+            yield from new
 
-    with TemporaryDirectory(layout.PARTIAL_SUFFIX, dir=folder.workspace) as staging:
-        for segment in writing.write_segments(LocalFolder(Path(staging)), new_spans()):
+    with TemporaryDirectory(layout.PARTIAL_SUFFIX, dir=folder.work_dir) as staging:
+        for segment in write_segments(LocalFolder(Path(staging)), select_new()):
             for name in (segment.full_file, segment.index_file, segment.spans_file):
                 if (file := Path(staging, name)).exists():
-                    folder.adopt(name, file)
+                    folder.move_in(name, file)
     return count
+
+
+def write_journal_segment(
+    segment: Segment, journal: Path, spans: list[Span], length: int, *, expect_resends: bool
+) -> bool:
+    """Write the spans that were read from a journal's first `length` bytes as this segment.
+
+    Return whether it repeats messages of a conversation that began in an earlier segment.
+    """
+    earlier = list_segments(segment.folder) if expect_resends else []
+    spans = read_span_ids(earlier[-_MAX_SEGMENTS_CHECKED_FOR_RESENDS:], spans).add_spans(spans)
+    if not spans:
+        return False
+    # Each span was redacted knowing only the secrets that its run had shown until then.
+    if b"<secret:" in journal.read_bytes():
+        _get_redactor().redact_repeats(spans)
+    histories = [span.history for span in spans if span.history is not None]
+    resent_bytes = sum(history.resent() for history in histories)
+    index = SegmentIndex([], journal_bytes=length, resent_bytes=resent_bytes)
+    rows = map(split_tiers, spans)
+    segment_writer = writer.SegmentWriter(segment, index)
+    segment_writer.add(writer.sort_by_conversation(rows) if histories else rows)
+    segment_writer.publish()
+    return resent_bytes > 0
+
+
+def _get_redactor() -> Redactor:
+    try:
+        return get_default_redactor()
+    except InputError:
+        # The settings in the sealer's working folder are invalid. Finding a secret by its
+        # pseudonym needs only the key, so that is no reason to store the secret.
+        return Redactor()

@@ -1,4 +1,4 @@
-"""Upkeep: each tier's retention, erasure, and merging small files."""
+"""Prunes a store: drops tiers that are past their retention, erases spans, merges small files."""
 
 from __future__ import annotations
 
@@ -11,32 +11,33 @@ from typing import Final
 
 from msgspec import Struct
 
-from spangate.store import compaction as rewriting
-from spangate.store import index, layout, tiers
-from spangate.store import journal_format as records
-from spangate.store.duplicates import repeats_in
-from spangate.store.parquet import writer as writing
-from spangate.store.sealing import seal_finished, sealing_lock
+from spangate.store import compaction, layout
+from spangate.store.duplicates import find_duplicates
+from spangate.store.index import SegmentIndex, get_span_time
+from spangate.store.journal import seal_finished_journals
+from spangate.store.journal_format import edit_journal, list_journals
+from spangate.store.parquet import writer
 from spangate.store.segment import Segment
 from spangate.store.store import Store
+from spangate.store.tiers import NOTHING_CUT, TieredSpan, keep_meta, split_tiers
 from spangate.trajectory import Span
 
-_FAN_IN: Final = 8
+_MIN_SEGMENTS_PER_MERGE: Final = 8
 
 
 @dataclass
 class Erasure:
-    """The spans to erase: for each trace, some span ids, or None for all of them."""
+    """The spans to erase: for each trace id, some span ids, or None for all of them."""
 
     traces: dict[str, frozenset[str] | None] = field(default_factory=dict)
 
     def __contains__(self, span: Span) -> bool:
-        ids = self.traces.get(span.trace_id, ())
-        return ids is None or span.span_id in ids
+        span_ids = self.traces.get(span.trace_id, ())
+        return span_ids is None or span.span_id in span_ids
 
 
 class PruneResult(Struct):
-    """What a prune did, or would do. The first four count spans."""
+    """What a prune did, or would do. The first four fields count spans."""
 
     full_dropped: int = 0
     summaries_dropped: int = 0
@@ -55,124 +56,138 @@ def prune(
     dry_run: bool = False,
     advance: Callable[[int], None] = lambda spans: None,
 ) -> PruneResult:
-    """Drop tiers past their retention (None keeps one), erase, and merge small files."""
+    """Drop each tier after its number of days (None keeps it), erase, and merge small files.
+
+    `advance` is called with the number of spans that have been dealt with since its last call.
+    """
     now = time.time_ns()
-    summary_from, full_from = (
+    summary_from_ns, full_from_ns = (
         0 if days is None else int(max(now - days * layout.DAY_NS, 0))
         for days in (summary_days, full_days)
     )
-    job = _Job(summary_from, max(full_from, summary_from), erase or Erasure(), dry_run)
-    with nullcontext() if dry_run else store.upkeep():
+    pruner = _Pruner(
+        summary_from_ns, max(full_from_ns, summary_from_ns), erase or Erasure(), dry_run
+    )
+    with nullcontext() if dry_run else store.folder.lock_maintenance():
         if not dry_run:
-            seal_finished(store.folder)
-            rewriting.sweep(store.folder)
-        job.prune_journals(store)
-        job.prune_segments(store.segments(), advance)
-    return job.result
+            seal_finished_journals(store.folder)
+            compaction.remove_leftovers(store.folder)
+        pruner.prune_journals(store)
+        pruner.prune_segments(store.segments(), advance)
+    return pruner.result
 
 
 def merge_small(store: Store) -> int:
-    """Merge files of like size once there are several, and return how many fewer there are.
+    """Merge segments of similar size once there are several. Return how many fewer there are.
 
-    Cheap enough to call after every seal. Does nothing while someone else imports or prunes.
+    It is cheap enough to call after every seal, and does nothing during an import or a prune.
     """
-    with store.upkeep(wait=False) as ours:
-        if not ours:
+    with store.folder.lock_maintenance(wait=False) as is_held:
+        if not is_held:
             return 0
-        rewriting.merge_conversations(store.folder)  # which first sweeps up after any kill
+        compaction.merge_conversations(store.folder)  # which first cleans up after any kill
         # By size class, so that a span is rewritten a few times and not at every call.
-        classes = defaultdict(list)
+        by_size_class = defaultdict(list)
         for segment in store.segments():
             size = store.folder.size(segment.spans_file)
-            if size < writing.SEGMENT_BYTES // 32:
-                classes[size.bit_length() // 3].append(segment)
-        job = _Job(0, 0, Erasure(), dry_run=False)
-        for segments in classes.values():
-            if len(segments) >= _FAN_IN:
-                job.prune_segments(segments, lambda spans: None)
-        return job.result.files_before - job.result.files_after
+            if size < writer.SEGMENT_BYTES // 32:
+                by_size_class[size.bit_length() // 3].append(segment)
+        pruner = _Pruner()
+        for segments in by_size_class.values():
+            if len(segments) >= _MIN_SEGMENTS_PER_MERGE:
+                pruner.prune_segments(segments, lambda spans: None)
+        return pruner.result.files_before - pruner.result.files_after
 
 
-class _Job:
-    def __init__(self, summary_from: int, full_from: int, erase: Erasure, dry_run: bool) -> None:
-        self.result = PruneResult()
-        self._summary_from = summary_from
-        self._full_from = full_from
-        self._erase = erase
-        self._dry_run = dry_run
+@dataclass
+class _Pruner:
+    """One prune. With its defaults, it only merges segments and drops duplicates."""
 
-    def prune_segments(self, segments: Sequence[Segment], advance: Callable[[int], None]) -> None:
-        outlines, repeats = rewriting.outlines_of(segments), repeats_in(segments)
-        for batch in rewriting.batches(outlines):
-            remains = True
-            if len(batch) > 1 or batch[0] in repeats or self._is_due(batch[0], outlines[batch[0]]):
-                rows: Iterable[tiers.Row]
-                rows = (row for s in batch for row in self._rows(s, repeats.get(s, {})))
-                if len(batch) > 1 and any(outlines[segment].histories for segment in batch):
-                    rows = writing.by_conversation(rows)
-                if self._dry_run:
-                    remains = sum(1 for _ in rows) > 0
-                else:
-                    remains = rewriting.replace(batch, rows, self._summary_from, self._full_from)
-            self.result.files_before += len(batch)
-            self.result.files_after += remains
-            advance(sum(block.rows for segment in batch for block in outlines[segment].blocks))
+    summary_from_ns: int = 0  # spans before these times lose that tier
+    full_from_ns: int = 0
+    erasure: Erasure = field(default_factory=Erasure)
+    dry_run: bool = False
+    result: PruneResult = field(default_factory=PruneResult)
 
     def prune_journals(self, store: Store) -> None:
-        """Those of living writers. Holding the lock, we know that none is half-way into Parquet."""
+        """Edit the journals of writers that are still running."""
         now = time.time_ns()
 
         def change(span: Span) -> Span | None:
-            if span not in self._erase and (index.time_of(span) or now) >= self._full_from:
+            if span not in self.erasure and (get_span_time(span) or now) >= self.full_from_ns:
                 return span
-            row = self._prune_row(tiers.split_tiers(span), now)
+            row = self._prune_row(split_tiers(span), now)
             return None if row is None else row[0]
 
-        if self._dry_run:
+        if self.dry_run:
             for span in store.unsealed():
                 change(span)
             return
-        with sealing_lock(store.folder, shared=False):
-            for journal in records.list_journals(store.folder.workspace):
-                records.edit_journal(journal, change)
+        with store.folder.lock_sealing(shared=False):  # so no journal is half-way into Parquet
+            for journal in list_journals(store.folder.work_dir):
+                edit_journal(journal, change)
 
-    def _rows(self, segment: Segment, repeats: Mapping[int, bytes]) -> Iterator[tiers.Row]:
-        self.result.duplicates += sum(flags.count(False) for flags in repeats.values())
-        stored_ns = layout.written_ns(segment.name)
-        for row in rewriting.rows_of(segment, repeats):
+    def prune_segments(self, segments: Sequence[Segment], advance: Callable[[int], None]) -> None:
+        """Rewrite the segments that are small, have duplicates, or hold something that must go."""
+        indexes = {}
+        for segment in segments:
+            indexes[segment] = segment.read_index()
+            indexes[segment].drop_ids()
+        keep_flags = find_duplicates(segments)
+        for batch in compaction.plan_merges(indexes):
+            first, has_spans_left = batch[0], True
+            if len(batch) > 1 or first in keep_flags or self._must_change(first, indexes[first]):
+                rows: Iterable[TieredSpan]
+                rows = (row for s in batch for row in self._prune_rows(s, keep_flags.get(s, {})))
+                if len(batch) > 1 and any(indexes[segment].has_histories for segment in batch):
+                    rows = writer.sort_by_conversation(rows)
+                has_spans_left = self._replace(batch, rows)
+            self.result.files_before += len(batch)
+            self.result.files_after += has_spans_left
+            advance(sum(group.rows for segment in batch for group in indexes[segment].row_groups))
+
+    def _replace(self, segments: list[Segment], rows: Iterable[TieredSpan]) -> bool:
+        if self.dry_run:
+            return sum(1 for _ in rows) > 0  # all of them, since pruning a row counts it
+        return compaction.replace_segments(segments, rows, self.summary_from_ns, self.full_from_ns)
+
+    def _prune_rows(
+        self, segment: Segment, keep_flags: Mapping[int, bytes]
+    ) -> Iterator[TieredSpan]:
+        self.result.duplicates += sum(flags.count(False) for flags in keep_flags.values())
+        stored_ns = layout.parse_time_ns(segment.name)
+        for row in compaction.read_rows(segment, keep_flags):
             if pruned := self._prune_row(row, stored_ns):
                 yield pruned
 
-    def _prune_row(self, row: tiers.Row, stored_ns: int) -> tiers.Row | None:
-        span, whole = row
-        if span in self._erase:
+    def _prune_row(self, row: TieredSpan, stored_ns: int) -> TieredSpan | None:
+        """Return what is left of a span, and count what it lost."""
+        span, full = row
+        if span in self.erasure:
             self.result.erased += 1
             return None
-        moment = index.time_of(span) or stored_ns
-        if moment >= self._full_from:
+        time_ns = get_span_time(span) or stored_ns
+        if time_ns >= self.full_from_ns:
             return row
-        self.result.full_dropped += whole != tiers.NOTHING_CUT
-        if moment < self._summary_from and (bare := tiers.keep_meta(span)) != span:
+        self.result.full_dropped += full != NOTHING_CUT
+        if time_ns < self.summary_from_ns and (meta := keep_meta(span)) != span:
             self.result.summaries_dropped += 1
-            span = bare
-        return span, tiers.NOTHING_CUT
+            span = meta
+        return span, NOTHING_CUT
 
-    def _is_due(self, segment: Segment, outline: index.SegmentIndex) -> bool:
-        stored_ns = layout.written_ns(segment.name)
-        times = [ns for b in outline.blocks for ns in (b.first_ns, b.last_ns) if ns is not None]
-        times += [stored_ns for block in outline.blocks if block.timeless]
+    def _must_change(self, segment: Segment, index: SegmentIndex) -> bool:
+        """Return whether the index shows that a segment may hold something that is due to go."""
+        times = [ns for g in index.row_groups for ns in (g.first_ns, g.last_ns) if ns is not None]
+        if index.has_untimed_spans:
+            times.append(layout.parse_time_ns(segment.name))
 
-        def expires(done_until: int, due_until: int) -> bool:
-            return bool(times) and max(min(times), done_until) < min(max(times) + 1, due_until)
+        def has_spans_between(start_ns: int, end_ns: int) -> bool:
+            return bool(times) and max(min(times), start_ns) < min(max(times) + 1, end_ns)
 
-        if expires(outline.summary_from_ns, self._summary_from):
+        if has_spans_between(index.summary_from_ns, self.summary_from_ns):
             return True
-        if expires(outline.full_from_ns, self._full_from):
+        if has_spans_between(index.full_from_ns, self.full_from_ns):
             with suppress(FileNotFoundError):
                 return segment.folder.size(segment.full_file) > 0
-        traces = self._erase.traces
-        return bool(traces) and any(
-            entry.trace_id in traces
-            for block in segment.read_index().blocks
-            for entry in block.entries
-        )
+        traces = self.erasure.traces
+        return bool(traces and segment.read_index().find_row_groups(traces.__contains__))

@@ -1,47 +1,39 @@
-"""A segment is one Parquet file of spans, with its full tier and its index. It never changes."""
+"""A segment: one Parquet file of spans, with its full tier and its index. It never changes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
 
-from spangate.store import index, layout
-from spangate.store.filesystem import Folder
+from spangate.store import layout
+from spangate.store.filesystem import Folder, SegmentFiles
+from spangate.store.index import SegmentIndex, decode_index, describe_row_group
 from spangate.trajectory import Span
+
+if TYPE_CHECKING:
+    from spangate.store.parquet.reader import SegmentReader
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Segment:
-    """Whatever reads one raises FileNotFoundError once a merge or a prune has replaced it."""
+class Segment(SegmentFiles):
+    """Once a merge or a prune has replaced it, reading it raises FileNotFoundError."""
 
-    folder: Folder
-    name: str
-    is_temporary: bool = False
+    is_temporary: bool = False  # it holds the spans of files, for one command
 
-    def __str__(self) -> str:
-        return f"{self.folder}/{self.spans_file}"
-
-    @property
-    def spans_file(self) -> str:
-        return self.name + layout.SPANS_SUFFIX
-
-    @property
-    def full_file(self) -> str:
-        return f"{layout.FULL_FOLDER}/{self.name}{layout.FULL_SUFFIX}"
-
-    @property
-    def index_file(self) -> str:
-        return f"{layout.INDEX_FOLDER}/{self.name}{layout.INDEX_SUFFIX}"
-
-    def spans(self) -> Iterator[Span]:
+    def open(self) -> SegmentReader:
+        """Return a reader, to use in a `with` block."""
         from spangate.store.parquet.reader import SegmentReader
 
-        with SegmentReader(self) as reader:
-            for block in range(reader.blocks):
-                yield from reader.spans(block)
+        return SegmentReader(self)
+
+    def spans(self) -> Iterator[Span]:
+        """Yield all its spans."""
+        with self.open() as reader:
+            yield from chain.from_iterable(map(reader.read_spans, reader.row_groups))
 
     def read_row_groups(
         self,
@@ -49,28 +41,24 @@ class Segment:
         is_wanted: Callable[[str], bool] | None = None,
         columns: Sequence[str] | None = None,
     ) -> list[Span]:
+        """Return the spans in these row groups, as `SegmentReader.read_spans` selects them."""
         if not numbers:
             return []
-        from spangate.store.parquet.reader import SegmentReader
+        with self.open() as reader:
+            return [span for n in numbers for span in reader.read_spans(n, is_wanted, columns)]
 
-        with SegmentReader(self) as reader:
-            return [span for n in numbers for span in reader.spans(n, is_wanted, columns)]
-
-    def read_index(self) -> index.SegmentIndex:
+    def read_index(self) -> SegmentIndex:
+        """Return its index. If that file is missing, it is worked out from the spans."""
         try:
             content = self.folder.read(self.index_file)
         except FileNotFoundError:
-            from spangate.store.parquet.reader import SegmentReader
-
-            # The index only saves time: a Parquet file that was copied alone works too.
-            with SegmentReader(self) as reader:
-                blocks = map(reader.spans, range(reader.blocks))
-                return index.SegmentIndex(
-                    [index.describe(b, sum(map(index.estimate_size, b))) for b in blocks]
-                )
-        return index.decode(content, f"{self.folder}/{self.index_file}")
+            with self.open() as reader:
+                row_groups = map(reader.read_spans, reader.row_groups)
+                return SegmentIndex(list(map(describe_row_group, row_groups)))
+        return decode_index(content, f"{self.folder}/{self.index_file}")
 
     def exists(self) -> bool:
+        """Return whether it has been written, and not yet been replaced."""
         try:
             self.folder.size(self.spans_file)
         except FileNotFoundError:
@@ -78,34 +66,57 @@ class Segment:
         return True
 
     def delete(self) -> None:
-        # Readers take a missing full tier as pruned only while the spans' file is still there.
+        """Delete its files."""
+        # The spans first: while they exist, readers take a missing full tier as pruned.
         for name in (self.spans_file, self.full_file, self.index_file):
             self.folder.delete(name)
 
 
 def list_segments(folder: Folder) -> list[Segment]:
-    """The oldest first."""
+    """Return the segments in a folder, the oldest first."""
     suffix = layout.SPANS_SUFFIX
-    names = [name for name in folder.names() if name.endswith(suffix) and name[0] not in "._"]
+    names = [name for name in folder.list_names() if name.endswith(suffix) and name[0] not in "._"]
     return [Segment(folder, name.removesuffix(suffix)) for name in sorted(names)]
 
 
 def scan_segments(
     folder: Folder, read: Callable[[Segment], T], done: set[str] | None = None
 ) -> Iterator[T]:
-    """Read each segment, and whichever replace those that vanish meanwhile.
+    """Yield `read(segment)` for each segment, and for those that replace any meanwhile.
 
-    No span is missed; some may come twice. Segments named in `done` are skipped, and the names
-    of those that were read are added to it.
+    No span is missed, but some may come twice. Segments named in `done` are skipped, and the
+    names of those that were read are added to it.
     """
     done = set() if done is None else done
-    listings = 2  # one that runs beside a merge can miss both the old file and the new
-    while listings:
-        listings -= 1
+    listings_left = 2  # one listing during a merge can miss both the old file and the new
+    while listings_left:
+        listings_left -= 1
         for segment in list_segments(folder):
             if segment.name not in done:
                 try:
                     yield read(segment)
                 except FileNotFoundError:
-                    listings = 2
+                    listings_left = 2
                 done.add(segment.name)
+
+
+def write_segments(
+    folder: Folder, spans: Iterable[Span], *, is_temporary: bool = False
+) -> list[Segment]:
+    """Write the spans into as many new segments as they need, and return those."""
+    from spangate.store.parquet.writer import SegmentWriter, cut_row_groups
+    from spangate.store.tiers import split_tiers
+
+    segments: list[Segment] = []
+    writer = None
+    for rows, size in cut_row_groups(map(split_tiers, spans)):
+        if writer is None:
+            segments.append(Segment(folder, layout.make_name(), is_temporary))
+            writer = SegmentWriter(segments[-1])
+        writer.add_row_group(rows, size)
+        if writer.is_full:
+            writer.publish()
+            writer = None
+    if writer:
+        writer.publish()
+    return segments

@@ -7,13 +7,13 @@ from itertools import chain
 
 import click
 
-from spangate.cli import options as common
-from spangate.report.display import escape_controls
+from spangate.cli import options
+from spangate.errors import ExitCode
 from spangate.text import pluralize
 
 
 @click.command("import")
-@common.sources
+@options.sources
 @click.option(
     "--into",
     required=True,
@@ -21,8 +21,8 @@ from spangate.text import pluralize
     type=click.Path(),
     help="A folder or an s3:// URL. It is made if it is missing.",
 )
-@common.jobs
-@common.output()
+@options.jobs
+@options.output()
 def command(sources: tuple[str, ...], into: str, jobs: int | None, output: str) -> int:
     """Copy traces into a store, redacted.
 
@@ -30,16 +30,17 @@ def command(sources: tuple[str, ...], into: str, jobs: int | None, output: str) 
     source cannot be read, nothing is stored.
     """
     from spangate.parallel import ProcessPool
-    from spangate.sources.runs import no_runs_error
-    from spangate.sources.source_set import stream_spans
+    from spangate.report.document import Document, Paragraph
+    from spangate.report.renderers import render
+    from spangate.sources.source_set import no_runs_error, stream_spans
     from spangate.store import Store
     from spangate.trajectory import Span
 
     read = 0
 
-    def counted(spans: Iterator[Span]) -> Iterator[Span]:
+    def count_read(spans: Iterator[Span]) -> Iterator[Span]:
         nonlocal read
-        with common.progress("spans") as advance:
+        with options.progress("spans") as advance:
             for read, span in enumerate(spans, 1):
                 if not read % 1000:
                     advance(1000)
@@ -50,11 +51,11 @@ def command(sources: tuple[str, ...], into: str, jobs: int | None, output: str) 
         if (first := next(spans, None)) is None:
             raise no_runs_error(sources, "import")
         store = Store(into, create=True)
-        added = store.add(counted(chain([first], spans)))
+        added = store.add(count_read(chain([first], spans)))
     if output == "json":
-        common.print_json({"read": read, "added": added, "skipped": read - added})
+        options.print_json({"read": read, "added": added, "skipped": read - added})
     else:
         skipped = f"; {read - added:,} were there already" if read > added else ""
-        place = escape_controls(str(store))
-        common.print_lines([f"Stored {pluralize(added, 'span')} in {place}{skipped}."])
-    return 0
+        message = f"Stored {pluralize(added, 'span')} in {store}{skipped}."
+        options.print_lines(render(Document(Paragraph(message))))
+    return ExitCode.OK

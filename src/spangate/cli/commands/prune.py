@@ -1,4 +1,4 @@
-"""`spangate prune`: retention, erasure and merging."""
+"""`spangate prune`: drop old payloads, erase runs and merge files."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import math
 
 import click
 
-from spangate.cli import options as common
+from spangate.cli import options
+from spangate.errors import ExitCode
 
 
-def _days(context: click.Context, option: click.Parameter, days: float | None) -> float | None:
+def _refuse_nan(
+    context: click.Context, option: click.Parameter, days: float | None
+) -> float | None:
     if days is not None and math.isnan(days):
         raise click.BadParameter("give a number of days")
     return days
@@ -20,14 +23,14 @@ def _days(context: click.Context, option: click.Parameter, days: float | None) -
 @click.option(
     "--summary-days",
     type=click.FloatRange(min=0),
-    callback=_days,
+    callback=_refuse_nan,
     metavar="DAYS",
     help="Keep summaries this long; `inf` keeps them.  [default: 30]",
 )
 @click.option(
     "--full-days",
     type=click.FloatRange(min=0),
-    callback=_days,
+    callback=_refuse_nan,
     metavar="DAYS",
     help="Keep whole payloads this long; `inf` keeps them.  [default: 7]",
 )
@@ -36,7 +39,7 @@ def _days(context: click.Context, option: click.Parameter, days: float | None) -
     "--tenant", "tenants", multiple=True, metavar="NAME", help="Erase every span of this tenant."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
-@common.output()
+@options.output()
 def command(
     store: str,
     summary_days: float | None,
@@ -53,21 +56,22 @@ def command(
     """
     from msgspec.structs import asdict
 
-    from spangate.report.commands.prune import pruned_lines
+    from spangate.report.commands.prune import describe_prune
+    from spangate.report.renderers import render
     from spangate.store import Store, layout
     from spangate.store.retention import prune
 
-    opened, erase = Store(store), None
+    target, erase = Store(store), None
     if runs or tenants:
         from spangate.sources.erasure import plan_erasure
 
-        erase = plan_erasure(opened, runs, tenants)
+        erase = plan_erasure(target, runs, tenants)
     else:
         summary_days = layout.SUMMARY_DAYS if summary_days is None else summary_days
         full_days = layout.FULL_DAYS if full_days is None else full_days
-    with common.progress("spans") as advance:
-        done = prune(
-            opened,
+    with options.progress("spans") as advance:
+        result = prune(
+            target,
             summary_days=summary_days,
             full_days=full_days,
             erase=erase,
@@ -75,7 +79,7 @@ def command(
             advance=advance,
         )
     if output == "json":
-        common.print_json({"dry_run": dry_run, **asdict(done)})
+        options.print_json({"dry_run": dry_run, **asdict(result)})
     else:
-        common.print_lines(pruned_lines(done, dry_run))
-    return 0
+        options.print_lines(render(describe_prune(result, dry_run)))
+    return ExitCode.OK

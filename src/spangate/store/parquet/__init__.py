@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Reads and writes a segment's two Parquet files. Importing any module here loads pyarrow."""

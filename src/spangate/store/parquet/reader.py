@@ -1,4 +1,4 @@
-"""Read a segment, a row group at a time."""
+"""Reads a segment's Parquet files, a row group at a time, and checks every byte first."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,165 +14,176 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spangate.errors import InputError
-from spangate.store import layout, tiers
-from spangate.store.checksums import ParquetChecksums, damaged
-from spangate.store.parquet import full_tier
-from spangate.store.parquet import tables as columns
-from spangate.store.segment import Segment
+from spangate.store import layout
+from spangate.store.checksums import ParquetChecksums, damage_error
+from spangate.store.filesystem import SegmentFiles
+from spangate.store.parquet.tables import to_array, to_histories, to_spans
+from spangate.store.tiers import FULL_COLUMNS, NOTHING_CUT, FullTier, TieredSpan
 from spangate.trajectory import Span
 
 
-class _File:
-    """An open Parquet file, of which nothing is read unchecked."""
-
-    def __init__(self, file: Any, name: str) -> None:
-        self._name = name
-        self._checksums = ParquetChecksums(file, name)
-        with self._naming_damage():
-            self._parquet = pq.ParquetFile(file, page_checksum_verification=True)
-            self.metadata = self._parquet.metadata
-            version = (self.metadata.metadata or {}).get(layout.FORMAT_KEY.encode(), b"")
-            if not (self._checksums.present or self._agrees_with_itself()):
-                raise damaged(name)
-        layout.check_format(version.decode(errors="replace"), name)
-
-    def check(self) -> None:
-        for block in range(self.metadata.num_row_groups):
-            if self._checksums.present:
-                self._checksums.check(self.metadata, block)
-            else:
-                self.table(block)
-
-    def table(self, block: int, names: Sequence[str] | None = None) -> pa.Table:
-        self._checksums.check(self.metadata, block)
-        with self._naming_damage():
-            return self._parquet.read_row_group(block, names, use_threads=False)
-
-    def first_row(self, block: int) -> int:
-        return sum(self.metadata.row_group(number).num_rows for number in range(block))
-
-    def _agrees_with_itself(self) -> bool:
-        """Without checksums, a footer still says its columns' names and its rows' number twice."""
-        metadata = self.metadata
-        names = [metadata.schema.column(n).path for n in range(metadata.num_columns)]
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        return self.first_row(metadata.num_row_groups) == metadata.num_rows and all(
-            [group.column(n).path_in_schema for n in range(group.num_columns)] == names
-            for group in groups
-        )
-
-    @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
-                raise
-            raise damaged(self._name) from error
-
-
 class SegmentReader:
-    """Reads a segment. Whatever it finds damaged raises an InputError that names the file."""
+    """An open segment. Any damage that it finds is an InputError that names the file."""
 
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: SegmentFiles) -> None:
         self._segment = segment
-        self._denied = False
-        self._files = ExitStack()
+        self._is_full_tier_denied = False
+        self._open_files = ExitStack()
         self._summary = self._open(segment.spans_file)
-        self.blocks: int = self._summary.metadata.num_row_groups
+        self.row_groups = range(self._summary.metadata.num_row_groups)
 
     def __enter__(self) -> SegmentReader:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._files.close()
+        self._open_files.close()
 
-    def table(self, block: int, names: Sequence[str] | None = None) -> pa.Table:
-        """The meta and summary tiers of a row group; all columns unless some are named."""
-        return self._summary.table(block, names)
+    def read_ids(self, row_group: int) -> tuple[list[str], list[str]]:
+        """Return the trace ids and the span ids of a row group."""
+        table = self._summary.read_table(row_group, ["trace_id", "span_id"])
+        return table["trace_id"].to_pylist(), table["span_id"].to_pylist()
 
-    def spans(
+    def read_spans(
         self,
-        block: int,
-        wanted: Callable[[str], bool] | None = None,
-        names: Sequence[str] | None = None,
+        row_group: int,
+        is_wanted: Callable[[str], bool] | None = None,
+        columns: Sequence[str] | None = None,
     ) -> list[Span]:
-        """The spans of a row group, with the full tier put back.
+        """Return the spans of a row group, with the full tier put back.
 
-        `wanted` picks traces by their id. `names` picks columns, and leaves the full tier out.
+        `is_wanted` selects traces by id. `columns` selects fields, and leaves out the full tier.
         """
-        table, rows = self.table(block, names), None
-        if wanted is not None:
-            traces = table["trace_id"].to_pylist()
-            picked = set(filter(wanted, set(traces)))
-            rows = [row for row, trace in enumerate(traces) if trace in picked]
+        table, rows = self._summary.read_table(row_group, columns), None
+        if is_wanted is not None:
+            trace_ids = table["trace_id"].to_pylist()
+            wanted = set(filter(is_wanted, set(trace_ids)))
+            rows = [row for row, trace_id in enumerate(trace_ids) if trace_id in wanted]
             if not rows:
                 return []
-        spans = columns.to_spans(_take(table, rows))
-        if names is None and self._full is not None:
-            full = self._full.table(block)
-            for name in tiers.FULL_COLUMNS:
-                if full[name].null_count < full.num_rows:
-                    for span, value in zip(spans, _take(full[name], rows).to_pylist(), strict=True):
-                        if value is not None:
-                            setattr(span, name, value)
-            histories = full_tier.histories_in(full, self._full.first_row(block), rows)
-            for span, history in compress(zip(spans, histories, strict=True), histories):
-                span.input_json, span.history = None, history
+        spans = to_spans(_take(table, rows))
+        if columns is None and self._full is not None:
+            _restore_full_tier(spans, self._full, row_group, rows)
         return spans
 
-    def rows(self, block: int) -> list[tiers.Row]:
-        """A row group with its tiers apart, to be written anew. Raises rather than lose any."""
-        table, file = self.table(block), self._full
-        if self._denied:
+    def read_tiers(self, row_group: int) -> list[TieredSpan]:
+        """Return a row group with its tiers apart, to be rewritten. Raise rather than lose any."""
+        table, full_file = self._summary.read_table(row_group), self._full
+        if self._is_full_tier_denied:
             raise PermissionError(errno.EACCES, "only its owner can rewrite", str(self._segment))
-        if not columns.DEFAULTS.keys() >= set(table.column_names):
+        if not set(table.column_names).issubset(Span.__struct_fields__):
             raise InputError(
                 "has columns that this release would lose",
                 file=str(self._segment),
-                remedy=layout.UPGRADE,
+                remedy=layout.UPGRADE_REMEDY,
             )
-        spans = columns.to_spans(table)
-        if file is None:
-            return [(span, tiers.NOTHING_CUT) for span in spans]
-        full = file.table(block)
-        texts = [full[name].to_pylist() for name in tiers.FULL_COLUMNS]
-        wholes: Any = zip(*texts, full_tier.histories_in(full, file.first_row(block)), strict=True)
-        return list(zip(spans, wholes, strict=True))
+        spans = to_spans(table)
+        if full_file is None:
+            return [(span, NOTHING_CUT) for span in spans]
+        full = full_file.read_table(row_group)
+        columns = [full[name].to_pylist() for name in FULL_COLUMNS]
+        histories = to_histories(full, full_file.count_rows_before(row_group))
+        return list(zip(spans, map(FullTier, *columns, histories), strict=True))
 
     @cached_property
-    def _full(self) -> _File | None:
+    def _full(self) -> _CheckedFile | None:
+        """The full tier, unless it is pruned, was never needed, or is another user's."""
         segment = self._segment
         try:
             return self._open(segment.full_file)
         except FileNotFoundError:
-            segment.folder.size(segment.spans_file)  # raises if it went with the whole segment
+            segment.folder.size(segment.spans_file)  # raises if the whole segment is gone
         except PermissionError:
-            self._denied = True
+            self._is_full_tier_denied = True
             _warn_of_private_tier(str(segment.folder))
         return None
 
-    def _open(self, name: str) -> _File:
+    def _open(self, name: str) -> _CheckedFile:
         folder = self._segment.folder
-        return _File(self._files.enter_context(folder.open(name)), f"{folder}/{name}")
+        return _CheckedFile(self._open_files.enter_context(folder.open(name)), f"{folder}/{name}")
 
 
 def check_copy(copy: Path, original: str) -> None:
     """Check all of a Parquet file that another library is to read. An error names the original."""
     with pa.OSFile(str(copy)) as file:
-        _File(file, original).check()
+        _CheckedFile(file, original).check_all()
+
+
+class _CheckedFile:
+    """An open Parquet file, of which nothing is read unchecked."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        self._name = name
+        self._checksums = ParquetChecksums(file, name)
+        with self._reporting_damage():
+            self._parquet = pq.ParquetFile(file, page_checksum_verification=True)
+            self.metadata = self._parquet.metadata
+            version = (self.metadata.metadata or {}).get(layout.FORMAT_KEY.encode(), b"")
+            if not (self._checksums.are_present or self._is_footer_consistent()):
+                raise damage_error(name)
+        layout.check_format(version.decode(errors="replace"), name)
+
+    def check_all(self) -> None:
+        for row_group in range(self.metadata.num_row_groups):
+            if self._checksums.are_present:
+                self._checksums.check(self.metadata, row_group)
+            else:
+                self.read_table(row_group)  # which verifies the pages' own checksums
+
+    def read_table(self, row_group: int, columns: Sequence[str] | None = None) -> pa.Table:
+        self._checksums.check(self.metadata, row_group)
+        with self._reporting_damage():
+            return self._parquet.read_row_group(row_group, columns, use_threads=False)
+
+    def count_rows_before(self, row_group: int) -> int:
+        return sum(self.metadata.row_group(number).num_rows for number in range(row_group))
+
+    def _is_footer_consistent(self) -> bool:
+        """Even without checksums, a footer states the column names and the row count twice."""
+        metadata = self.metadata
+        names = [metadata.schema.column(n).path for n in range(metadata.num_columns)]
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        return self.count_rows_before(metadata.num_row_groups) == metadata.num_rows and all(
+            [group.column(n).path_in_schema for n in range(group.num_columns)] == names
+            for group in groups
+        )
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            # pyarrow raises OSError for a damaged file too, but without an error number.
+            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+                raise
+            raise damage_error(self._name) from error
+
+
+def _restore_full_tier(
+    spans: list[Span], file: _CheckedFile, row_group: int, rows: list[int] | None
+) -> None:
+    full = file.read_table(row_group)
+    for name in FULL_COLUMNS:
+        if full[name].null_count < full.num_rows:
+            for span, value in zip(spans, _take(full[name], rows).to_pylist(), strict=True):
+                if value is not None:
+                    setattr(span, name, value)
+    histories = to_histories(full, file.count_rows_before(row_group), rows)
+    for span, history in zip(spans, histories, strict=True):
+        if history:
+            span.input_json, span.history = None, history
 
 
 def _take(table: Any, rows: list[int] | None) -> Any:
+    """Return these rows of a table or a column; all of them for None."""
     if rows is None:
         return table
-    if rows[-1] - rows[0] + 1 == len(rows):  # the usual case, which needs no pyarrow.compute
+    if rows[-1] - rows[0] + 1 == len(rows):  # the usual case, which need not import pyarrow.compute
         return table.slice(rows[0], len(rows))
-    return table.take(columns.to_array(rows, pa.int64()))
+    return table.take(to_array(rows, pa.int64()))
 
 
 @cache
 def _warn_of_private_tier(store: str) -> None:
     logging.getLogger("spangate").warning(
-        "%s: the full tier is its owner's alone; long payloads are read as summaries", store
+        "%s: only its owner can read the full tier, so long payloads are read as summaries", store
     )

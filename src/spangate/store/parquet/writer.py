@@ -1,4 +1,4 @@
-"""Write spans as segments."""
+"""Writes a segment's Parquet files and its index."""
 
 from __future__ import annotations
 
@@ -11,71 +11,128 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spangate.message_history import MessagePool
-from spangate.store import checksums, index, layout, tiers
-from spangate.store.filesystem import Folder
-from spangate.store.parquet import full_tier
-from spangate.store.parquet import tables as columns
-from spangate.store.segment import Segment
-from spangate.trajectory import Span
+from spangate.store.checksums import fill_footer_checksums, make_footer_placeholder
+from spangate.store.filesystem import SegmentFiles
+from spangate.store.index import SegmentIndex, describe_row_group, encode_index, estimate_size
+from spangate.store.parquet.tables import FULL_SCHEMA, SCHEMA, to_full_table, to_table
+from spangate.store.tiers import NOTHING_CUT, TieredSpan
 
-ROW_GROUP_BYTES: Final = 4 * 2**20  # a row group, in memory: the least that a reader must decode
+# Both are sizes in memory. A row group is the least that a reader must decode.
+ROW_GROUP_BYTES: Final = 4 * 2**20
 SEGMENT_BYTES: Final = 64 * 2**20
 
 _TIMES: Final = ("start_ns", "end_ns")
 _MOSTLY_DISTINCT: Final = ("span_id", "input_json", "output_json", "input_digest", "output_digest")
-_OPTIONS: Final = {
+_SUMMARY_OPTIONS: Final = {
     "compression": "zstd",
-    "use_dictionary": [n for n in columns.SCHEMA.names if n not in _TIMES + _MOSTLY_DISTINCT],
+    "use_dictionary": [name for name in SCHEMA.names if name not in _TIMES + _MOSTLY_DISTINCT],
     "column_encoding": dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
     "write_statistics": list(_TIMES),  # those of other columns would copy text into the footer
     "write_page_checksum": True,
 }
+_FULL_OPTIONS: Final = {
+    "compression": "zstd",
+    "use_dictionary": ["messages.list.element"],  # so a message in two threads is stored once
+    "dictionary_pagesize_limit": 2**30,
+    "write_statistics": False,
+    "write_page_checksum": True,
+}
 
 
-def blocks_of(rows: Iterable[tiers.Row]) -> Iterator[tuple[list[tiers.Row], int]]:
-    """Row groups and their sizes. They end between two traces, where that comes soon.
+class SegmentWriter:
+    """Builds one segment in memory. Nothing is visible before `publish`."""
 
-    The histories in each share their messages with one another, and with no other row group.
+    def __init__(self, segment: SegmentFiles, index: SegmentIndex | None = None) -> None:
+        """`index` is an empty one that says where the segment comes from."""
+        self.index = index or SegmentIndex([])
+        self._segment = segment
+        self._summary = _ParquetBuffer(SCHEMA, _SUMMARY_OPTIONS)
+        self._full_tables: list[pa.Table] = []
+        self._is_anything_cut = False
+
+    @property
+    def is_full(self) -> bool:
+        """Return whether the segment has reached its usual size."""
+        return self.index.size >= SEGMENT_BYTES
+
+    def add(self, rows: Iterable[TieredSpan]) -> None:
+        """Add all these spans, however large the segment gets."""
+        for row_group, size in cut_row_groups(rows):
+            self.add_row_group(row_group, size)
+
+    def add_row_group(self, rows: list[TieredSpan], size: int) -> None:
+        """Add one of the row groups that `cut_row_groups` yields."""
+        summaries, full_tiers = zip(*rows, strict=True)
+        self._summary.add(to_table(summaries))
+        # The full tier has the same rows and row groups, so that a reader needs no join.
+        if full_tiers.count(NOTHING_CUT) == len(rows):
+            nulls = [pa.nulls(len(rows), arrow_type) for arrow_type in FULL_SCHEMA.types]
+            self._full_tables.append(pa.Table.from_arrays(nulls, schema=FULL_SCHEMA))
+        else:
+            first_row = sum(group.rows for group in self.index.row_groups)
+            self._full_tables.append(to_full_table(rows, first_row))
+            self._is_anything_cut = True
+            self.index.has_histories |= any(full.history for full in full_tiers)
+        self.index.row_groups.append(describe_row_group(summaries, size))
+
+    def publish(self) -> None:
+        """Write the files. The spans' file comes last, as the segment exists once that does."""
+        segment, folder = self._segment, self._segment.folder
+        if self._is_anything_cut:
+            full = _ParquetBuffer(FULL_SCHEMA, _FULL_OPTIONS)
+            for table in self._full_tables:
+                full.add(table)
+            folder.write(segment.full_file, full.finish(), private=True)
+        folder.write(segment.index_file, encode_index(self.index))
+        folder.write(segment.spans_file, self._summary.finish())
+
+
+def cut_row_groups(rows: Iterable[TieredSpan]) -> Iterator[tuple[list[TieredSpan], int]]:
+    """Yield row groups and their sizes. Each ends between two traces, if that comes soon.
+
+    The histories in a row group share their messages with one another, and with no other's.
     """
-    block: list[tiers.Row] = []
+    group: list[TieredSpan] = []
     size, pool = 0, MessagePool()
-    for row in rows:
-        span, whole = row
+    for span, full in rows:
         if size >= ROW_GROUP_BYTES:
-            between_traces = span.trace_id != block[-1][0].trace_id
-            if pool.fills(size, ROW_GROUP_BYTES if between_traces else 2 * ROW_GROUP_BYTES):
-                yield block, size
-                block, size = [], 0
+            is_new_trace = span.trace_id != group[-1][0].trace_id
+            if pool.fills(size, ROW_GROUP_BYTES if is_new_trace else 2 * ROW_GROUP_BYTES):
+                yield group, size
+                group, size = [], 0
                 pool.empty()
-        size += index.estimate_size(span)
-        if whole is not tiers.NOTHING_CUT:
-            size += sum(len(text) for text in whole if isinstance(text, str))
-            if whole[-1] is not None:
-                history = pool.share(whole[-1].messages())
-                row, size = (span, (*whole[:-1], history)), size + history.added
-        block.append(row)
-    if block:
-        yield block, size
+        size += estimate_size(span)
+        if full is not NOTHING_CUT:
+            size += sum(len(value) for value in full if isinstance(value, str))
+            if full.history is not None:
+                history = pool.share(full.history.messages())
+                full, size = full._replace(history=history), size + history.added
+        group.append((span, full))
+    if group:
+        yield group, size
 
 
-def by_conversation(rows: Iterable[tiers.Row]) -> list[tiers.Row]:
-    """Return the rows by trace, with traces side by side if their histories open alike."""
-    traces: defaultdict[str, list[tiers.Row]] = defaultdict(list)
+def sort_by_conversation(rows: Iterable[TieredSpan]) -> list[TieredSpan]:
+    """Return the rows by trace, with traces side by side if their histories start alike.
+
+    They then share a row group, in which each of their messages is stored once.
+    """
+    traces: defaultdict[str, list[TieredSpan]] = defaultdict(list)
     openings: dict[str, tuple[str, ...]] = {}
-    pool = MessagePool()  # so that a message from several files is held once
-    for span, whole in rows:
-        if whole[-1] is not None:
-            messages = whole[-1].messages()
+    pool = MessagePool()  # so that a message from several files is in memory once
+    for span, full in rows:
+        if full.history is not None:
+            messages = full.history.messages()
             openings.setdefault(span.trace_id, tuple(messages[:2]))
-            whole = (*whole[:-1], pool.share(messages))
-        traces[span.trace_id].append((span, whole))
-    conversations: defaultdict[object, list[tiers.Row]] = defaultdict(list)
-    for trace_id, members in traces.items():
-        conversations[openings.get(trace_id, trace_id)] += members
+            full = full._replace(history=pool.share(messages))
+        traces[span.trace_id].append((span, full))
+    conversations: defaultdict[object, list[TieredSpan]] = defaultdict(list)
+    for trace_id, trace in traces.items():
+        conversations[openings.get(trace_id, trace_id)] += trace
     return list(chain.from_iterable(conversations.values()))
 
 
-class _File:
+class _ParquetBuffer:
     """A Parquet file in memory, with a row group for each table."""
 
     def __init__(self, schema: pa.Schema, options: Mapping[str, Any]) -> None:
@@ -88,67 +145,14 @@ class _File:
         self._row_groups += 1
 
     def finish(self) -> memoryview:
-        self._parquet.add_key_value_metadata(checksums.placeholder(self._row_groups))
+        self._parquet.add_key_value_metadata(make_footer_placeholder(self._row_groups))
         self._parquet.close()
         content = bytearray(self._buffer.getvalue())
-        checksums.fill_in(content, self._parquet.writer.metadata)
+        fill_footer_checksums(content, self._parquet.writer.metadata)
         return memoryview(content)
 
 
-class SegmentWriter:
-    """Gathers row groups in memory. Nothing is visible before `publish`."""
+def write_segments(folder: Any, spans: Any) -> list[Any]:  # TEMP: it is in store.segment now
+    from importlib import import_module
 
-    def __init__(self, segment: Segment) -> None:
-        self.segment = segment
-        self.index = index.SegmentIndex([])
-        self._full: list[pa.Table] = []
-        self._has_full = False
-        self._summary = _File(columns.SCHEMA, _OPTIONS)
-
-    @property
-    def size(self) -> int:
-        return self.index.size
-
-    def add(self, rows: Iterable[tiers.Row]) -> None:
-        for block in blocks_of(rows):
-            self.add_block(*block)
-
-    def add_block(self, rows: list[tiers.Row], size: int) -> None:
-        summaries, wholes = zip(*rows, strict=True)
-        self._summary.add(columns.to_table(summaries))
-        # Row for row beside the summaries, so that a reader needs no join.
-        if wholes.count(tiers.NOTHING_CUT) == len(wholes):
-            self._full.append(full_tier.blank_table(len(rows)))
-        else:
-            self._full.append(full_tier.to_table(rows, sum(b.rows for b in self.index.blocks)))
-            self._has_full = True
-            self.index.histories |= any(whole[-1] for whole in wholes)
-        self.index.blocks.append(index.describe(summaries, size))
-
-    def publish(self) -> None:
-        """The spans' file comes last: a segment exists from the moment that it does."""
-        segment, folder = self.segment, self.segment.folder
-        if self._has_full:
-            full = _File(full_tier.SCHEMA, full_tier.OPTIONS)
-            for table in self._full:
-                full.add(table)
-            folder.write(segment.full_file, full.finish(), private=True)
-        folder.write(segment.index_file, index.encode(self.index))
-        folder.write(segment.spans_file, self._summary.finish())
-
-
-def write_segments(folder: Folder, spans: Iterable[Span]) -> list[Segment]:
-    """Write as many segments as the spans need."""
-    segments = []
-    writer = None
-    for block in blocks_of(map(tiers.split_tiers, spans)):
-        writer = writer or SegmentWriter(Segment(folder, layout.new_name()))
-        writer.add_block(*block)
-        if writer.size >= SEGMENT_BYTES:
-            writer.publish()
-            segments.append(writer.segment)
-            writer = None
-    if writer:
-        writer.publish()
-        segments.append(writer.segment)
-    return segments
+    return list(import_module("spangate.store.segment").write_segments(folder, spans))

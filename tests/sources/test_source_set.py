@@ -1,3 +1,5 @@
+"""Stores and files give the same runs, however they are partitioned or looked up."""
+
 import pickle
 import random
 import shutil
@@ -9,11 +11,12 @@ from msgspec.structs import replace
 
 from spangate.assembly import assemble_runs
 from spangate.errors import InputError
-from spangate.sources.runs import RunLookup, find_run, load, partitions
-from spangate.sources.source_set import stream_spans
+from spangate.sources.lookup import RunLookup
+from spangate.sources.runs import find_run, load
+from spangate.sources.source_set import open_sources, stream_spans
 from spangate.store import Store
-from spangate.store.parquet import writer as writing
 from spangate.store.retention import prune
+from spangate.store.segment import write_segments
 from spangate.trajectory import Span
 from tests.store.making import LONG, NOW_NS, contents, many_runs, run_spans, seal
 from tests.support import CAPTURES, cli, cli_json
@@ -57,21 +60,21 @@ def mixed(parent=None):
 
 @pytest.mark.parametrize("parent", [None, "remote"])
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_pieces_give_the_runs_that_memory_gives(store, folder, small_sizes, shuffled, parent):
+def test_partitions_give_the_runs_that_memory_gives(store, folder, small_sizes, shuffled, parent):
     spans = mixed(parent)
     expected = by_id(assemble_runs(spans))
     assert len(expected) == 100
     if shuffled:
         random.Random(1).shuffle(spans)
-    writing.write_segments(store.folder, spans[:-20] + spans[:30])
+    write_segments(store.folder, spans[:-20] + spans[:30])
     with store.journal() as journal:
         journal.extend(spans[-25:])
-        with partitions([folder]) as pieces:
-            assert len(pieces) > 4
-            assert max(piece.size for piece in pieces) < len(spans) / 3
-            assert any(piece.file for piece in pieces) == shuffled
-            sent = pickle.loads(pickle.dumps(pieces))
-            assert by_id(run for piece in sent for run in piece.runs()) == expected
+        with open_sources([folder]) as sources, sources.open_partitions() as partitions:
+            assert len(partitions) > 4
+            assert max(partition.size for partition in partitions) < len(spans) / 3
+            assert any(partition.file for partition in partitions) == shuffled
+            sent = pickle.loads(pickle.dumps(partitions))
+            assert by_id(run for partition in sent for run in partition.read_runs()) == expected
 
 
 def test_linking_in_windows_joins_what_lies_near(store, folder, small_sizes, monkeypatch):
@@ -81,24 +84,31 @@ def test_linking_in_windows_joins_what_lies_near(store, folder, small_sizes, mon
     assert by_id(load(folder)) == by_id(assemble_runs(spans))
 
 
-def test_pieces_follow_their_spans_when_a_prune_moves_them(store, folder, small_sizes):
+def test_partitions_follow_their_spans_when_a_prune_moves_them(store, folder, small_sizes):
     for number in range(12):
         seal(store, run_spans(number, output=LONG))
-    with partitions([folder]) as pieces:
+    with open_sources([folder]) as sources, sources.open_partitions() as partitions:
         prune(store)
         seal(store, run_spans(99))
-        runs = [run for piece in pieces for run in piece.runs()]
+        runs = [run for partition in partitions for run in partition.read_runs()]
     assert by_id(runs) == by_id(assemble_runs(many_runs(12, output=LONG)))
 
 
 def test_files_too_large_for_memory_give_the_same_runs(small_sizes, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     expected = by_id(assemble_runs(stream_spans(ALL_CAPTURES)))
-    with partitions(ALL_CAPTURES) as pieces:
-        assert len(pieces) > 1
-        assert not any(piece.spans_in_memory for piece in pieces)
-        assert by_id(run for piece in pieces for run in piece.runs()) == expected
+    with open_sources(ALL_CAPTURES) as sources, sources.open_partitions() as partitions:
+        assert len(partitions) > 1
+        assert not any(partition.spans_in_memory for partition in partitions)
+        assert by_id(run for partition in partitions for run in partition.read_runs()) == expected
     assert not list(tmp_path.iterdir())
+
+
+def test_a_removed_temporary_file_is_an_error_and_loses_no_run(small_sizes):
+    with open_sources(ALL_CAPTURES) as sources, sources.open_partitions() as partitions:
+        sources.segments[0].delete()
+        with pytest.raises(InputError, match="a temporary file has been removed"):
+            [partition.read_spans() for partition in partitions]
 
 
 def test_every_run_is_found_alone_as_it_is_among_all(store, folder, small_sizes):
@@ -125,17 +135,25 @@ def test_a_run_is_found_by_a_unique_start_of_its_id(store, folder):
             find_run([folder], prefix)
 
 
-def test_a_finder_keeps_up_with_a_store_that_changes(store):
-    finder, journal = RunLookup(store), store.journal()
+def test_a_lookup_keeps_up_with_a_store_that_changes(store):
+    lookup, journal = RunLookup(store), store.journal()
     traces = [f"{number:032x}" for number in range(8)]
     seal(store, many_runs(6))
-    assert len(finder.runs(traces)) == 6
+    assert len(lookup.find_runs(traces)) == 6
     seal(store, run_spans(6))
     prune(store)
     journal.extend(run_spans(7))
-    assert finder.runs(traces[1:]) == list(assemble_runs(many_runs(8)))[1:]
-    assert [run.run_id for run in finder.runs(traces[:1])] == ["run-000000"]
+    assert lookup.find_runs(traces[1:]) == list(assemble_runs(many_runs(8)))[1:]
+    assert [run.run_id for run in lookup.find_runs(traces[:1])] == ["run-000000"]
     journal.close()
+
+
+@pytest.mark.parametrize("count", [1, 2, 100])
+def test_few_and_many_ids_are_looked_up_alike(store, small_sizes, count):
+    store.add(many_runs(150))
+    lookup, expected = RunLookup(store), list(assemble_runs(many_runs(150)))
+    assert lookup.find_runs(run.run_id for run in expected[-count:]) == expected[-count:]
+    assert lookup.find_runs([expected[3].spans[0].trace_id, "absent"]) == [expected[3]]
 
 
 def test_folders_and_globs_may_hold_stores_and_files(tmp_path, caplog):

@@ -19,7 +19,7 @@ from tests.store.s3_server import BUCKET, isolated
 from tests.support import cli, program
 
 URL = f"s3://{BUCKET}/runs"
-MODULE = "tests.scale.test_cluster"
+MODULE = "tests.parallel.test_ray_cluster"
 RUNS = 150
 AGENT = """
 import os

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from spangate.jsonutil import dump
 from spangate.redaction import get_default_redactor
 from spangate.sources.runs import load
-from spangate.store import filesystem as folders
-from spangate.store.parquet import writer as writing
+from spangate.store.filesystem import LocalFolder
 from spangate.store.retention import merge_small, prune
+from spangate.store.segment import write_segments
 from spangate.trajectory import Span
 from tests.store.making import (
     DAY_NS,
@@ -86,10 +86,10 @@ def test_retention_reaches_a_living_writers_journal(store, folder):
 
 def test_small_files_are_merged_and_duplicates_dropped(store, folder, small_sizes):
     spans = many_runs(60)
-    writing.write_segments(store.folder, spans)
-    writing.write_segments(store.folder, spans[:100])
+    write_segments(store.folder, spans)
+    write_segments(store.folder, spans[:100])
     for start in range(0, 40, 4):
-        writing.write_segments(store.folder, spans[start : start + 4])
+        write_segments(store.folder, spans[start : start + 4])
     done = prune(store)
     assert done.duplicates == 140
     assert done.files_after == len(store.segments()) <= done.files_before - 10
@@ -101,7 +101,7 @@ def test_merging_waits_for_several_files_and_never_for_a_lock(store):
     for number in range(8):
         assert merge_small(store) == 0
         seal(store, run_spans(number))
-    with store.upkeep():
+    with store.folder.lock_maintenance():
         assert merge_small(store) == 0
     assert merge_small(store) == 7
     assert same(store.spans(), many_runs(8))
@@ -126,8 +126,8 @@ def test_a_prune_that_dies_at_any_step_loses_nothing(store, folder, monkeypatch,
         return step
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        for name in ("adopt", "delete"):
-            patch.setattr(folders.LocalFolder, name, dying(getattr(folders.LocalFolder, name)))
+        for name in ("move_in", "delete"):
+            patch.setattr(LocalFolder, name, dying(getattr(LocalFolder, name)))
         prune(store)
     assert same(store.spans(), many_runs(2, output=LONG))
 

@@ -4,7 +4,7 @@ import pytest
 
 from spangate.assembly import assemble_runs
 from spangate.trajectory import Span
-from tests.rebuild.spans import (
+from tests.assembly.spans import (
     agent,
     asks,
     calls,

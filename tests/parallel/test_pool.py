@@ -55,7 +55,7 @@ def file(tmp_path):
     return traces.write(tmp_path / "traces.jsonl", traces.spans(60))
 
 
-def test_two_processes_give_what_one_gives(tmp_path, file, store, small_shares, monkeypatch):
+def test_two_processes_give_what_one_gives(tmp_path, file, store, small_tasks, monkeypatch):
     monkeypatch.setattr("sys.path", sys.path.copy())
     monkeypatch.setattr("spangate.results.table.CARDS_PER_READ", 7)
     suite = traces.write_suite(tmp_path)
@@ -67,7 +67,7 @@ def test_two_processes_give_what_one_gives(tmp_path, file, store, small_shares, 
         assert printed(source, suite=suite, jobs=2) == alone
 
 
-def test_real_captures_are_graded_and_read_alike(small_shares):
+def test_real_captures_are_graded_and_read_alike(small_tasks):
     files = sorted(CAPTURES.glob("*/trace.otlp.jsonl"))
     assert printed(*files, jobs=2) == printed(*files, jobs=1)
     with ProcessPool(2) as workers:
@@ -108,7 +108,7 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path, file):
     assert (done.stdout, done.stderr) == ("started\n60 False\n", "")
 
 
-def test_a_worker_names_a_bad_line_and_leaves_nothing(tmp_path, file, small_shares, monkeypatch):
+def test_a_worker_names_a_bad_line_and_leaves_nothing(tmp_path, file, small_tasks, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
     lines = file.read_text().splitlines()
@@ -119,13 +119,13 @@ def test_a_worker_names_a_bad_line_and_leaves_nothing(tmp_path, file, small_shar
     assert not list(scratch.iterdir())
 
 
-def test_a_workers_notice_is_told_once(file, small_shares, caplog):
+def test_a_workers_notice_is_told_once(file, small_tasks, caplog):
     file.write_text(file.read_text()[:-50])
     evaluate(file, jobs=2)
     assert ["cut off" in record.getMessage() for record in caplog.records] == [True]
 
 
-def test_a_secret_is_known_across_the_cut_between_shares(tmp_path, small_shares):
+def test_a_secret_is_known_across_the_cut_between_shares(tmp_path, small_tasks):
     spans = []
     for number in range(60):
         call, later = corpus.trace(number)[1:4:2]

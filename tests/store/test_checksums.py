@@ -6,10 +6,9 @@ import shutil
 import pytest
 
 from spangate.errors import InputError
-from spangate.results import sql as querying
+from spangate.results.sql import run_query
 from spangate.sources.runs import load
-from spangate.store import Store
-from spangate.store import journal_format as records
+from spangate.store import Store, journal_format
 from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, chat_spans, contents, many_runs, run_spans, same, seal
@@ -23,7 +22,7 @@ KINDS = ["*.parquet", "_full/*", "_index/*", "_journal/*.journal"]
 def filled(store, folder, small_sizes):
     """A file of each kind: a segment of several row groups, and a dead writer's journal."""
     seal(store, many_runs(3, output=LONG) + chat_spans(3, turns=4))
-    lines = records.HEADER + records.encode(run_spans(4) + chat_spans(5, turns=4))
+    lines = journal_format.HEADER + journal_format.encode(run_spans(4) + chat_spans(5, turns=4))
     (folder / "_journal" / "20270101T000000.000000-a.journal").write_bytes(lines)
     return folder
 
@@ -68,7 +67,7 @@ def test_sql_refuses_what_duckdb_would_read(filled):
     (file,) = filled.glob("*.parquet")
     for _ in flips(file, 10):
         refused = pytest.raises(InputError, match=f"{filled}/{file.name}: is damaged")
-        with refused, querying.run_query(Store(filled), "SELECT count(*) FROM spans"):
+        with refused, run_query(Store(filled), "SELECT count(*) FROM spans"):
             pass
 
 
@@ -86,7 +85,7 @@ def test_a_damaged_journal_holds_up_no_other(filled):
     (damaged,) = filled.glob("_journal/*.journal")
     damaged.write_bytes(damaged.read_bytes().replace(b"read_file", b"read_fild", 1))
     older = damaged.with_name("20260101T000000.000000-a.journal")
-    older.write_bytes(records.HEADER + records.encode([Span("t", "s")]))
+    older.write_bytes(journal_format.HEADER + journal_format.encode([Span("t", "s")]))
     with pytest.raises(InputError, match=f"{damaged.name}:2: is damaged"):
         prune(Store(filled))
     assert (damaged.exists(), older.exists()) == (True, False)

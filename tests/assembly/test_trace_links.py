@@ -4,7 +4,7 @@ import pytest
 
 from spangate.assembly.trace_links import LINK_COLUMNS, LINK_KINDS, link_traces
 from spangate.trajectory import Span
-from tests.rebuild.spans import (
+from tests.assembly.spans import (
     agent,
     asks,
     calls,

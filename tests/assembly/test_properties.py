@@ -9,7 +9,7 @@ import spangate
 from spangate.assembly import assemble_runs
 from spangate.readers.registry import read
 from spangate.store import Store
-from tests.rebuild.spans import REDACTOR
+from tests.assembly.spans import REDACTOR
 from tests.support import CAPTURES
 
 FOLDERS = sorted(path for path in CAPTURES.iterdir() if path.is_dir())

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from spangate.assembly import assemble_runs
 from spangate.jsonutil import dump
 from spangate.trajectory import Span
-from tests.rebuild.spans import EPOCH_NS, REDACTOR, agent, asks, calls, model, models, rows, tool
+from tests.assembly.spans import EPOCH_NS, REDACTOR, agent, asks, calls, model, models, rows, tool
 
 
 class Process:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from spangate.assembly import assemble_runs
 from spangate.redaction import truncate_to_summary
-from tests.rebuild.spans import (
+from tests.assembly.spans import (
     agent,
     asks,
     calls,

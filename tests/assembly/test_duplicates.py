@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from spangate.assembly import assemble_runs
-from tests.rebuild.spans import agent, calls, model, models, rows, says, span, the_run, tool
+from tests.assembly.spans import agent, calls, model, models, rows, says, span, the_run, tool
 
 ROOT = agent("a", None, 0, 99)
 CACHED = {"gen_ai.usage.cache_read.input_tokens": 60}

@@ -1,0 +1,12 @@
+import pytest
+
+from tests.judge.conftest import server  # noqa: F401
+from tests.store.conftest import folder, small_sizes, store  # noqa: F401
+
+
+@pytest.fixture
+def small_tasks(monkeypatch, small_sizes):  # noqa: F811
+    """A few small files are then divided among workers, as gigabytes are."""
+    monkeypatch.setattr("spangate.sources.trace_files.BYTES_PER_TASK", 50_000)
+    monkeypatch.setattr("spangate.sources.trace_files.LEAD_IN_BYTES", 10_000)
+    monkeypatch.setattr("spangate.sources.paths.FILES_PER_TASK", 10)
