@@ -20,7 +20,7 @@ from spangate.analysis.context import enrich_step
 from spangate.conventions import ErrorCode
 from spangate.jsonutil import dump
 from spangate.redaction import PSEUDONYM, Redactor, get_default_redactor
-from spangate.redaction.hashing import canonical
+from spangate.redaction.hashing import canonicalize
 from spangate.runner.protocol import REPLAYED_KINDS, RecordedCall, RecordedError
 from spangate.suite import Suite
 from spangate.tracing import state
@@ -121,7 +121,7 @@ def _build_lookup_keys(arguments_json: str) -> list[bytes]:
     """
     redacted = _get_redactor().json(arguments_json)
     kinds_only = PSEUDONYM.sub(lambda found: found[0].partition(":")[0], redacted)
-    return [canonical(redacted), canonical(kinds_only)]
+    return [canonicalize(redacted), canonicalize(kinds_only)]
 
 
 def _is_in_workspace(step: Step) -> bool:

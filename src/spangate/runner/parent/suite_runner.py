@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from spangate.dialects.native import NATIVE_DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
-from spangate.gating.decision import NEVER_RAN
 from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import build_trial
-from spangate.gating.verdict import Reasons, Verdict, names
+from spangate.gating.verdict import Reasons, Verdict, format_names
 from spangate.results.evaluation import Evaluation
 from spangate.runner.checks.acceptance import SCOPE_CHECK
 from spangate.runner.parent.invocations import Invocation
@@ -154,30 +153,21 @@ class SuiteRunner:
         by_run_id, gate = {card.run_id: card for card in cards}, self._make_gate()
         gate.replay({r: build_trial(by_run_id[g.card.run_id]) for r, g in self._graded.items()})
         # A case that --case left out is named, but does not block, since the user chose that.
-        listed = dict.fromkeys(self._suite.by_id, False)
+        suite_cases = dict.fromkeys(self._suite.by_id, False)
+        left_out_by = self._case_source and f"`case` in {self._case_source}"
         try:
-            verdict = gate.verdict("--max-cost", listed)
+            verdict = gate.verdict("--max-cost", suite_cases, left_out_by)
         except InputError as error:
             invocation = self._invocation
             where = f"The runs are in {invocation.store} as invocation {invocation.id}"
             raise InputError(". ".join([str(error), *self._replay_errors]), remedy=where) from None
-        why = f". `case` in {self._case_source} left them out" if self._case_source else ""
-        notes = [note + why if NEVER_RAN in note else note for note in verdict.notes]
+        reasons = _check_removed_cases(self._removed_cases)
         if has_equal_checkouts:
-            notes.insert(
-                0,
+            reasons.notes.append(
                 "not checked: both checkouts hold the same code, so no drop could show. "
-                "Give --against-in the commit from before the change",
+                "Give --against-in the commit from before the change"
             )
-        reasons = Reasons([*verdict.blocks], [*verdict.warnings])
-        reasons += _check_removed_cases(self._removed_cases)
-        return replace(
-            verdict,
-            verdict=reasons.verdict,
-            blocks=reasons.blocks,
-            warnings=reasons.warnings,
-            notes=notes,
-        )
+        return verdict.with_reasons(reasons)
 
     def _list_notices(self, candidate: Evaluation, changed_checks: list[str]) -> Iterator[str]:
         left_out = len(self._suite.cases) - len(self._cases)
@@ -215,11 +205,12 @@ def _check_removed_cases(cases: Sequence[Case]) -> Reasons:
     if critical := [case.id for case in cases if case.critical]:
         reasons.blocks.append(
             f"the change removes {pluralize(len(critical), 'critical case')} from the suite: "
-            f"{names(critical)}. To retire one, first merge a change that takes `critical` off it"
+            f"{format_names(critical)}. "
+            "To retire one, first merge a change that takes `critical` off it"
         )
     if others := [case.id for case in cases if not case.critical]:
         reasons.warnings.append(
             f"the change removes {pluralize(len(others), 'case')} from the suite, so no drop could "
-            f"show there: {names(others)}"
+            f"show there: {format_names(others)}"
         )
     return reasons
