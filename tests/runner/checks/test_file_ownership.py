@@ -257,7 +257,7 @@ def test_what_a_check_includes_or_asserts_with_is_unclear(
     assert (found.check_files, found.unclear) == ([], list(after) * is_unclear)
 
 
-def run_edits(project, edits, command, restore=(), **defaults):
+def run_edits(project, edits, command, restore=(), timeout_s=300, **defaults):
     """Return, by name, the success of an agent that writes each set of files."""
     project.agent(f"""
         def solve(task):
@@ -266,7 +266,8 @@ def run_edits(project, edits, command, restore=(), **defaults):
                 Path(name).write_text(text)
     """)
     defaults |= {"initial_snapshot": "fixture:v1", "acceptance": ["tests"]}
-    project.suite(*edits, checks={"tests": {"run": command, "restore": restore}}, defaults=defaults)
+    check = {"run": command, "restore": restore, "timeout_s": timeout_s}
+    project.suite(*edits, checks={"tests": check}, defaults=defaults)
     return {name: card["success"] for name, card in project.cards().items()}
 
 
@@ -322,6 +323,32 @@ def test_a_check_must_run_as_many_tests_as_on_the_snapshot(project):
     assert list(map(run_edits(project, edits, command).get, edits)) == [None, True, True]
     assert (project.folder / "calls").read_text().count("\n") == len(edits) + 1
     assert all(run_edits(project, edits, command, restore=["!add.py"]).values())
+
+
+@pytest.mark.parametrize(
+    "bug, prefix",
+    [
+        ("time.sleep(600)", ""),
+        ("os.kill(os.getpid(), 9)", "exec "),
+        ("os.kill(os.getpid(), 9)", "cd . && "),  # here the shell reports the signal
+    ],
+)
+def test_a_pass_is_unknown_if_the_snapshots_tests_cannot_be_counted(project, bug, prefix):
+    test = """
+        import unittest, add
+        class Test(unittest.TestCase): pass
+        for n in add.SIZES:
+            setattr(Test, f"test_{n}", lambda self, n=n: self.assertEqual(add.add(n, n), 2 * n))
+    """
+    broken = f"import os, time\ndef add(a, b): return {bug} if a else 0"
+    write_fixture(project, {"add.py": f"SIZES = 0, 1\n{broken}", "test_add.py": test})
+    command = f"{prefix}python -m unittest"
+    drops = {"drops a test": {"add.py": f"SIZES = [0]\n{broken}"}}
+    assert run_edits(project, drops, command, timeout_s=5) == {"drops a test": None}
+    (run,) = project.stored()
+    assert "its tests cannot be counted" in run.steps[-1].error_message
+    fixes = {"fixes": {"add.py": f"SIZES = 0, 1\n{FIXED}"}}
+    assert run_edits(project, fixes, command, ["!add.py"], timeout_s=5) == {"fixes": True}
 
 
 @pytest.mark.parametrize("command", ["make test", "echo Testing; make -s test"])

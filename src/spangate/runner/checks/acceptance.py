@@ -38,6 +38,7 @@ MAX_LISTED_FILES: Final = 5
 
 _SHELL: Final = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
 _EXIT_NOT_STARTED: Final = (126, 127, 9009)  # how shells say that a program could not be started
+_EXIT_KILLED: Final = (134, 137, 139, 143)  # and that it got SIGABRT, SIGKILL, SIGSEGV or SIGTERM
 
 # Runs a command, or without one the folder's job, within a time limit in seconds. It returns the
 # exit code, or None if the time ran out.
@@ -51,12 +52,29 @@ class PythonCheck(NamedTuple):
     digests: dict[str, str]  # of its module, and of those that it imports
 
 
+class _SnapshotRun(NamedTuple):
+    """A run of a check's command on the snapshot, which shows how many tests there are."""
+
+    output: str
+    interruption: str | None  # how it was cut short, if it was, so that its count is too low
+
+    def compare(self, command: str, output: str) -> str | None:
+        """Say why the command's passing `output` may lack some of these tests, if it may."""
+        if self.interruption is None:
+            return describe_missing_tests(command, output, self.output)
+        return (
+            f"on the untouched snapshot it {self.interruption}, so its tests cannot be counted and "
+            "the agent may have dropped some. Raise its `timeout_s` or, if the bug to be fixed is "
+            'the cause, list the file with the bug as "!FILE" under its `restore`'
+        )
+
+
 @dataclass
-class SnapshotRun:
-    """A command's one run on an untouched snapshot. The first trial that needs it makes it."""
+class _SharedSnapshotRun:
+    """The one run on an untouched snapshot. The first trial that needs it makes it."""
 
     lock: Lock = field(default_factory=Lock)
-    output: str | None = None
+    run: _SnapshotRun | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,8 @@ class SuiteChecks:
 
     by_name: Mapping[str, Check]
     python: dict[str, PythonCheck] = field(default_factory=dict)  # by MODULE:FUNCTION
-    snapshot_runs: dict[tuple[Path, str], SnapshotRun] = field(default_factory=dict)  # and command
+    # By snapshot and command.
+    snapshot_runs: dict[tuple[Path, str], _SharedSnapshotRun] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -211,22 +230,29 @@ class AcceptanceChecker:
         output = self.folder.read_log()
         if not needs_test_count(command, output, calls_runner=files.calls_runner):
             return None
-        untouched = self.checks.snapshot_runs.setdefault((self.snapshot, command), SnapshotRun())
+        key = self.snapshot, command
+        untouched = self.checks.snapshot_runs.setdefault(key, _SharedSnapshotRun())
         with untouched.lock:
-            if untouched.output is None:
-                untouched.output = self._run_on_snapshot(check, self.snapshot)
-        reason = describe_missing_tests(command, output, untouched.output)
+            if untouched.run is None:
+                untouched.run = self._run_on_snapshot(check, self.snapshot)
+        reason = untouched.run.compare(command, output)
         kept = [name for name in files.changed if workspace.is_kept(name, check.restore)]
         if reason and kept:  # the suite lets the agent take tests out of those files
-            with_kept = self._run_on_snapshot(check, self.snapshot, kept)
-            return describe_missing_tests(command, output, with_kept)
+            return self._run_on_snapshot(check, self.snapshot, kept).compare(command, output)
         return reason
 
-    def _run_on_snapshot(self, check: Check, snapshot: Path, kept: Sequence[str] = ()) -> str:
-        """Return a check's output on a new copy of the snapshot, with only the `kept` changes."""
+    def _run_on_snapshot(
+        self, check: Check, snapshot: Path, kept: Sequence[str] = ()
+    ) -> _SnapshotRun:
+        """Run a check's command on a new copy of the snapshot, with only the `kept` changes."""
         with workspace.reset_temporarily(snapshot, self.folder.workspace, kept):
-            self.launch([*_SHELL, disable_early_stop(check.run or "")], check.timeout_s)
-        return self.folder.read_log()
+            code = self.launch([*_SHELL, disable_early_stop(check.run or "")], check.timeout_s)
+        interruption = None
+        if code is None:
+            interruption = f"took over {check.timeout_s:g} s"
+        elif code < 0 or code in _EXIT_KILLED:
+            interruption = describe_exit(code)
+        return _SnapshotRun(self.folder.read_log(), interruption)
 
 
 def _format_files(names: Sequence[str]) -> str:
