@@ -1,6 +1,8 @@
-"""Trials and results files from counts such as "5/5"."""
+"""Trials and results files from counts such as "5/5", or marks such as "++-?"."""
 
 import json
+
+from msgspec.structs import replace
 
 from spangate.gating.decision import decide
 from spangate.gating.thresholds import GatePolicy
@@ -48,3 +50,30 @@ def gate_files(folder, changes):
 
 def said(reasons, *phrases):
     return any(all(phrase in reason for phrase in phrases) for reason in reasons)
+
+
+FORBIDDEN = "policy.forbidden_action"
+
+
+LIMITED = "rate limited by the provider"
+
+
+MARKS = {"+": True, "-": False, "?": None, "e": None, "r": True}
+
+
+def marked_trials(*cases, **fields):
+    """Each mark is a trial: + passed, - failed, ? unknown, e errored, r passed when retried."""
+    return [
+        replace(
+            Trial(f"c{case}", number, MARKS[mark], **fields),
+            **({"errored": LIMITED} if mark == "e" else {}),
+            **({"labels": {"retried": "1"}} if mark == "r" else {}),
+        )
+        for case, marks in enumerate(cases)
+        for number, mark in enumerate(marks, 1)
+    ]
+
+
+def as_rows(trials, **more):
+    keys = ("case_id", "trial", "passed", "errored")
+    return [{key: getattr(trial, key) for key in keys} | more for trial in trials]

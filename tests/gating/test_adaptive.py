@@ -74,7 +74,7 @@ def test_a_broad_drop_blocks_at_once():
     assert len(asked) == OPENING
 
 
-def test_a_doubtful_drop_runs_all_eight_rounds_and_then_blocks_at_the_lower_limit():
+def test_a_borderline_drop_runs_all_eight_rounds_and_then_blocks_at_the_lower_limit():
     gate, asked = drive(failing(*CASES[:4], trials=[1]))
     assert len(asked) == 12 * 2 * 8
     assert said(gate.verdict().blocks, "z = 2.00; 1.8 blocks")
@@ -87,7 +87,7 @@ def test_critical_cases_get_five_rounds():
 
 
 @pytest.mark.parametrize("trial, runs", [(1, OPENING), (4, OPENING + 2)])
-def test_a_forbidden_action_blocks_and_ends_the_spending(trial, runs):
+def test_a_forbidden_action_blocks_and_ends_the_trials(trial, runs):
     def codes(request):
         return FORBIDDEN if request == ("c3", "candidate", trial) else {}
 

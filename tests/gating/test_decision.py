@@ -188,11 +188,14 @@ def test_quarantine_that_hides_a_drop_warns():
 
 
 def test_a_forbidden_action_blocks_even_in_a_new_or_quarantined_case():
-    guilty = [Trial("x", 1, False, run_id="r1", codes={"policy.forbidden_action": "runtime"})]
+    violating = [Trial("x", 1, False, run_id="r1", codes={"policy.forbidden_action": "runtime"})]
     held = [QuarantineEntry("x", "qa", "2027-04-01")]
-    for result in (beside_steady([], guilty), beside_steady(guilty, guilty, quarantine=held)):
+    for result in (
+        beside_steady([], violating),
+        beside_steady(violating, violating, quarantine=held),
+    ):
         assert said(result.blocks, "forbidden action", "x trial 1", "r1")
-    assert beside_steady(guilty, [], allow_missing=True).verdict == "PASS"
+    assert beside_steady(violating, [], allow_missing=True).verdict == "PASS"
 
 
 def unknown(case_id, numbers):
@@ -232,7 +235,7 @@ def test_a_case_with_no_known_baseline_is_no_pass():
 @pytest.mark.parametrize(
     "limit", [{"tolerance": float("nan")}, {"tolerance": 2}, {"min_trials": 0}]
 )
-def test_senseless_limits_are_refused(limit):
+def test_invalid_limits_are_refused(limit):
     with pytest.raises(InputError):
         GatePolicy(**limit)
 

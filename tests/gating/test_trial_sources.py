@@ -88,7 +88,7 @@ def test_a_kept_baseline_is_not_graded_again_by_a_suite_that_needs_its_calls(goo
         (Case(id="c0", initial_snapshot="git:v2"), "snapshots"),
     ],
 )
-def test_a_different_set_up_is_named(good, tmp_path, case, differs):
+def test_a_different_setup_is_named(good, tmp_path, case, differs):
     before = spangate.evaluate(good, suite=Suite(cases=(Case(id="c0"),)))
     write_results(before, kept := tmp_path / "baseline.jsonl")
     (warning,) = spangate.gate(kept, good, suite=Suite(cases=(case,))).warnings

@@ -1,4 +1,4 @@
-"""The trajectory checker."""
+"""`spangate check`."""
 
 import json
 from itertools import permutations
@@ -12,7 +12,7 @@ from spangate.gating.path_check import build_row_contexts, check_paths, check_so
 from spangate.readers.result_rows import ResultRow
 from spangate.suite import Suite
 from spangate.suite.spec import convert_spec, load_spec
-from tests.gating.builders import write_rows
+from tests.gating.builders import LIMITED, write_rows
 from tests.support import cli, cli_json
 
 
@@ -137,3 +137,33 @@ def test_a_case_without_trials_deviates_and_no_trial_at_all_is_bad_input(tmp_pat
     for suite in (convert_spec({"b": {}}), Suite()):
         with pytest.raises(InputError, match="no case was evaluated"):
             check_sources(results, suite, {}, is_spec=True)
+
+
+@pytest.mark.parametrize(
+    "calls, more, kinds",
+    [
+        ([{}], {}, []),
+        ([{"error": "timeout"}], {}, ["MISSING"]),
+        ([{"result": "Error: declined"}], {}, ["MISSING"]),
+        ([{"error": "timeout"}, {}], {}, []),
+        ([], {"passed": None, "errored": LIMITED}, ["UNCHECKED"]),
+    ],
+)
+def test_a_spec_and_a_suite_read_a_row_alike(tmp_path, calls, more, kinds):
+    call = {"tool": "refund", "args": {"id": 1}}
+    row = {"case_id": "a", "passed": True, "trajectory": [call | each for each in calls]} | more
+    file = write_rows(tmp_path / "results.jsonl", [row])
+    (tmp_path / "spec").write_text(json.dumps({"a": {"expected": [call]}}))
+    (tmp_path / "suite").write_text(json.dumps({"cases": [{"id": "a", "expected": [call]}]}))
+    for kind in ("spec", "suite"):
+        report = cli_json("check", file, f"--{kind}", tmp_path / kind)
+        assert list(report["finding_counts"]) == kinds, kind
+
+
+@pytest.mark.parametrize("expected", [[], [{"tool": "refund"}]])
+def test_check_reports_a_call_where_none_is_expected_and_a_write_made_twice(tmp_path, expected):
+    row = {"case_id": "a", "trajectory": [{"tool": "refund", "args": {"id": 1}}] * 2}
+    suite = {"tools": {"refund": {"writes": True}}, "cases": [{"id": "a", "expected": expected}]}
+    (tmp_path / "suite").write_text(json.dumps(suite))
+    file = write_rows(tmp_path / "results.jsonl", [row])
+    assert cli_json("check", file, "--suite", tmp_path / "suite")["finding_counts"] == {"EXTRA": 1}
