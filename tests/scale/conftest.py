@@ -1,6 +1,6 @@
 import pytest
 
-from tests.judge.conftest import server  # noqa: F401
+from tests.scoring.judge.conftest import server  # noqa: F401
 from tests.store.conftest import folder, small_sizes, store  # noqa: F401
 
 

@@ -11,7 +11,7 @@ from spangate.analysis.context import RunContext
 from spangate.jsonutil import as_text, dump, extract_message_texts
 from spangate.redaction import get_default_redactor
 from spangate.scoring.card import Card
-from spangate.scoring.verdicts import decide_success
+from spangate.scoring.success import decide_success
 from spangate.trajectory import Step
 
 MAX_TOTAL_CHARS: Final = 48_000  # of all payloads in one record

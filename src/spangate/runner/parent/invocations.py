@@ -19,10 +19,8 @@ from spangate.files import write_atomically
 from spangate.redaction import get_default_redactor
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.project_modules import digest_values
-from spangate.sources.erasure import plan_erasure
 from spangate.sources.lookup import RunLookup
 from spangate.store import Store
-from spangate.store.retention import prune
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
@@ -111,6 +109,10 @@ class Invocation:
         wanted, found = set(run_ids), RunLookup(self.store).find_runs(run_ids)
         runs = {run.run_id: run for run in found if run.run_id in wanted}
         if rootless := [run_id for run_id, run in runs.items() if run.spans[0].kind != "run"]:
+            # These import pyarrow, which a mistyped command should not have to wait for.
+            from spangate.sources.erasure import plan_erasure
+            from spangate.store.retention import prune
+
             erasure = plan_erasure(self.store, rootless)
             prune(self.store, summary_days=None, full_days=None, erase=erasure)
         return {run_id: run for run_id, run in runs.items() if run_id not in rootless}
@@ -124,7 +126,7 @@ def _read(file: Path) -> _InvocationFile:
 
 
 def _get_folder(store: Store) -> Path:
-    return store.folder.workspace / "invocations"
+    return store.folder.work_dir / "invocations"
 
 
 def _digest_command(command: str | None) -> str | None:

@@ -31,7 +31,6 @@ from spangate.scoring.judge.prompts import (
 )
 from spangate.scoring.judge.settings import Judge, JudgeReport
 from spangate.scoring.judge_input import JudgeInput
-from spangate.scoring.verdicts import decide_passed, find_first_deviation
 
 MAX_CONSECUTIVE_FAILURES: Final = 20  # after which the remaining calls are skipped
 MAX_PENDING_RUNS: Final = 256  # bounds the memory that their inputs take
@@ -82,7 +81,7 @@ class JudgeRunner:
         needs_cause = card.success is False and judge_input.span_ids
         if needs_cause and (reply := self._ask(build_cause_prompt(judge_input))):
             _apply_cause(card, reply, judge_input)
-        card.first_deviation = find_first_deviation(card)
+        card.first_deviation = card.find_first_deviation()
         return run
 
     def _ask(self, prompt: JudgePrompt) -> JudgeReply | None:
@@ -112,7 +111,7 @@ class JudgeRunner:
 
 def _apply_outcome(card: Card, success: bool) -> None:
     card.success, card.success_source, card.completion = success, "judge", float(success)
-    card.passed = decide_passed(card)
+    card.passed = card.decide_passed()
     if success:
         card.failure_attribution = None
 

@@ -1,1 +1,0 @@
-from tests.scoring.judge.conftest import server  # noqa: F401  # TEMP
