@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Final, NamedTuple
 
@@ -152,7 +153,14 @@ def _build_case(groups: Sequence[_TrialGroup]) -> _Case:
         if outcome:
             failures.append((group.first_position, outcome, group.first_run_id))
         steps, cost = group.mean_steps, group.mean_cost_usd
-    return _Case(groups[0].case_id, tuple(successes), tuple(outcomes), steps, cost, tuple(failures))
+    case_id = groups[0].case_id
+    return _Case(case_id, _intern(*successes), _intern(*outcomes), steps, cost, tuple(failures))
+
+
+@lru_cache(maxsize=256)
+def _intern(*outcomes: Outcome) -> CaseOutcomes:
+    """Return one tuple for all equal lists, since a million runs may each be a case of its own."""
+    return outcomes
 
 
 def _compare_slice(
@@ -168,7 +176,7 @@ def _compare_slice(
     unknown = AGAINST_CANDIDATE if is_decided else KNOWN_ONLY
     success = compare_outcomes(
         [case.successes for case in old], [case.successes for case in new], unknown, paired=paired
-    )
+    ).pass_rate
     passed = compare_outcomes(
         [case.outcomes for case in old], [case.outcomes for case in new], unknown, paired=paired
     )
@@ -177,7 +185,7 @@ def _compare_slice(
         value=value,
         summary=summary,
         paired_cases=len(shared) if paired else 0,
-        success=success.pass_rate,
+        success=success,
         passed=passed.pass_rate,
         steps=compare_means(
             [case.mean_steps for case in old], [case.mean_steps for case in new], paired=paired

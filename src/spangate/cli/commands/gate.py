@@ -29,10 +29,7 @@ def _parse_today(_: click.Context, __: click.Parameter, text: str | None) -> dat
 @click.option("--min-trials", type=int, help="Block if a case has fewer.  [default: 3]")
 @click.option("--allow-missing", is_flag=True, help="Let the candidate lack baseline cases.")
 @click.option(
-    "--today",
-    metavar="YYYY-MM-DD",
-    callback=_parse_today,
-    help="The day by which to expire entries.",
+    "--today", metavar="YYYY-MM-DD", callback=_parse_today, help="The date, for quarantine."
 )
 @gating_options.where("--baseline-where")
 @gating_options.where("--candidate-where")
