@@ -2,7 +2,7 @@
 
 import json
 
-from spangate.readers.registry import read
+from spangate.readers.registry import read_spans
 from spangate.redaction import get_default_redactor
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
@@ -169,7 +169,7 @@ def save(folder, content, name="file"):
 
 
 def spans_of(path):
-    return list(read(path, get_default_redactor()))
+    return list(read_spans(path, get_default_redactor()))
 
 
 def of_kind(spans, kind):

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from spangate import json_record as limits
 from spangate.errors import InputError
+from spangate.json_record import MAX_DEPTH, MIB
+from spangate.readers import input_file
 from spangate.readers.input_file import read_json, read_text
 from spangate.sources.paths import expand
 from tests.readers import samples
@@ -59,7 +60,7 @@ def test_the_layout_of_a_file_changes_nothing(spans, kind, layout):
         ("", "file: the file is empty"),
         ("\ufeff\n\n", "file: the file is empty"),
         ("case_id,passed\na,true\n", "file: neither JSON nor OTLP protobuf"),
-        ('{"cases": []}', "file:1: this JSON is in no format"),
+        ('{"cases": []}', "file:1: this JSON is not in a format"),
         ("My results\n" + lines(RESULTS), "file:1: not valid JSON"),
         (lines(RESULTS).replace("false", "False"), "file:2: .*in lower case"),
         (lines(RESULTS) + "// the end\n", "file:4: .*no comments"),
@@ -160,25 +161,25 @@ def test_a_folder_without_runs_is_an_error(tmp_path):
         expand([tmp_path])
 
 
-@pytest.mark.parametrize("depth", [limits.MAX_DEPTH, 900, 100_000])
+@pytest.mark.parametrize("depth", [MAX_DEPTH, 900, 100_000])
 def test_nesting_beyond_the_limit_is_refused(spans, depth):
     def nested(levels):
         return '{"case_id": "a", "trial": 1, "x": ' + "[" * levels + "]" * levels + "}"
 
-    assert spans(nested(limits.MAX_DEPTH - 1))
+    assert spans(nested(MAX_DEPTH - 1))
     with pytest.raises(InputError, match="file:1: values are nested deeper than the limit"):
         spans(nested(depth))
 
 
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_record_beyond_the_limit_is_refused(spans, monkeypatch, indent):
-    monkeypatch.setattr(limits, "MAX_RECORD_BYTES", 2 * limits.MIB)
+    monkeypatch.setattr(input_file, "MAX_RECORD_BYTES", 2 * MIB)
     with pytest.raises(InputError, match="larger than the limit"):
-        spans(json.dumps(request(otlp_span(name="x" * 3 * limits.MIB)), indent=indent))
+        spans(json.dumps(request(otlp_span(name="x" * 3 * MIB)), indent=indent))
 
 
 def test_lines_may_add_up_to_more_than_a_record(spans, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_RECORD_BYTES", 2 * limits.MIB)
+    monkeypatch.setattr(input_file, "MAX_RECORD_BYTES", 2 * MIB)
     content = lines(request(otlp_span(number, x="x" * 700_000)) for number in range(1, 6))
     assert len(spans(content)) == 5
     with pytest.raises(InputError, match="file:6: "):
@@ -187,6 +188,6 @@ def test_lines_may_add_up_to_more_than_a_record(spans, monkeypatch):
 
 @pytest.mark.parametrize("filler", [b"\n", b"x"])
 def test_a_gzip_bomb_is_refused(spans, filler):
-    bomb = gzip.compress(b'{"resourceSpans": []}\n') + gzip.compress(filler * limits.MIB) * 10_000
+    bomb = gzip.compress(b'{"resourceSpans": []}\n') + gzip.compress(filler * MIB) * 10_000
     with pytest.raises(InputError, match="decompresses beyond the limit"):
         spans(bomb)

@@ -10,12 +10,8 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from spangate.errors import InputError
-from spangate.otlp.json_decoder import (
-    decode_json_logs,
-    decode_json_traces,
-    decode_protobuf_logs,
-    decode_protobuf_traces,
-)
+from spangate.otlp.json_decoder import decode_json_logs, decode_json_traces
+from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf_traces
 from spangate.readers.registry import can_split, read_range
 from spangate.redaction import get_default_redactor
 from tests.readers.samples import TRACE, lines, otlp_span, request, save, spans_of

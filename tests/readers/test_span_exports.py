@@ -46,9 +46,9 @@ def test_the_console_exporter(spans, options):
     assert root.start_ns == 1_700_000_000_123_456_000
 
 
-def test_what_the_program_prints_between_spans_is_passed_over(spans, caplog):
+def test_what_the_program_prints_between_spans_is_skipped(spans, caplog):
     assert len(spans(printed('Thinking...\n{\n  "plan": 1\n}\n').replace("\n", "\r\n"))) == 2
-    assert "8 line(s) of other output" in caplog.text
+    assert "8 lines of other output" in caplog.text
 
 
 def test_a_last_printed_span_that_is_cut_off_is_left_out(spans, caplog):

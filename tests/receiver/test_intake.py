@@ -57,7 +57,7 @@ def status_of(attempt, *args):
 def test_a_request_is_in_the_store_once_however_often_it_is_sent(intake, store, media, encoding):
     body = PACKERS[encoding](ENCODERS[media](REQUEST))
     for _ in range(2):
-        assert intake.take("traces", body, f"{media}; charset=utf-8", encoding)[:2] == (12, 0)
+        assert intake.ingest("traces", body, f"{media}; charset=utf-8", encoding)[:2] == (12, 0)
     assert len(list(store.spans())) == 12
 
 
@@ -108,7 +108,7 @@ def test_a_large_resource_cannot_be_multiplied_without_bound(intake, store, monk
     request = corpus.request(corpus.trace(0))
     notes = [{"key": f"note.{n}", "value": {"stringValue": "word " * 100}} for n in range(40)]
     request["resourceSpans"][0]["resource"]["attributes"] = notes
-    assert status_of(intake.take, "traces", ENCODERS[JSON](request), JSON) == 413
+    assert status_of(intake.ingest, "traces", ENCODERS[JSON](request), JSON) == 413
     assert not list(store.spans())
 
 
@@ -116,7 +116,7 @@ def test_a_large_resource_cannot_be_multiplied_without_bound(intake, store, monk
 def test_one_invalid_span_does_not_cost_the_others(intake, media):
     spans = corpus.trace(0)
     spans[3]["traceId"] = "00" * 16
-    receipt = intake.take("traces", ENCODERS[media](corpus.request(spans)), media)
+    receipt = intake.ingest("traces", ENCODERS[media](corpus.request(spans)), media)
     assert receipt[:2] == (11, 1)
     reply = encode_success("traces", media, *receipt[1:])
     if media == JSON:
@@ -133,7 +133,7 @@ def test_overload_is_refused_for_now(intake):
 
 
 def test_the_receiver_needs_no_server_extra():
-    script = "import sys, spangate.receiver; print(*sys.modules)"
+    script = "import sys, spangate.otlp.receiver; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "spangate.otlp.receiver" in modules
     assert not {"starlette", "uvicorn", "prometheus_client", "grpc"} & set(modules)

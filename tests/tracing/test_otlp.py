@@ -15,12 +15,12 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 import spangate
 from spangate.dialects import normalize_span
 from spangate.errors import InputError
-from spangate.otlp import disk_queue as spool
 from spangate.otlp import transports
 from spangate.otlp.destination import PermanentSendError, RetryableSendError, find_destination
-from spangate.otlp.json_decoder import decode_protobuf_traces
+from spangate.otlp.protobuf_decoder import decode_protobuf_traces
 from spangate.retry_after import MAX_WAIT_S, parse_retry_after
 from spangate.tracing import losses
+from spangate.tracing.output import otlp_queue
 from spangate.tracing.output.store_writer import cut_for_export
 from tests.support import program
 
@@ -407,29 +407,29 @@ def test_a_refused_batch_is_counted_and_blocks_no_other(collector, caplog):
 
 
 def test_the_queue_is_bounded_and_drops_its_oldest(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
-    queue = spool.DiskQueue(tmp_path / "queue/one", lambda: b"header", most_bytes=5000)
+    monkeypatch.setattr(otlp_queue, "BATCH_BYTES", 1000)
+    queue = otlp_queue.DiskQueue(tmp_path / "queue/one", lambda: b"header", max_bytes=5000)
     for number in range(200):
         queue.append(b"%096d" % number)
-    queue.finish()
-    assert sum(path.stat().st_size for path in queue.files()) <= 5100
+    queue.close_batch()
+    assert sum(path.stat().st_size for path in queue.list_batches()) <= 5100
     kept = []
-    for path in queue.files():
+    for path in queue.list_batches():
         with queue.claim(path) as records:
             kept += map(int, records[1:])
     assert kept == list(range(losses.total(), 200))
-    assert queue.files() == []
+    assert queue.list_batches() == []
 
 
 def test_a_torn_record_costs_only_itself_and_old_batches_expire(tmp_path):
-    queue = spool.DiskQueue(tmp_path / "queue/one", lambda: b"header", most_bytes=2**30)
+    queue = otlp_queue.DiskQueue(tmp_path / "queue/one", lambda: b"header", max_bytes=2**30)
     queue.append(b"whole")
     queue.append(b"torn by a kill")
-    queue.finish()
-    (path,) = queue.files()
+    queue.close_batch()
+    (path,) = queue.list_batches()
     os.truncate(path, path.stat().st_size - 3)
-    queue.expire()
+    queue.drop_expired()
     assert path.exists()
     os.utime(path, (0, 0))
-    queue.expire()
-    assert (queue.files(), losses.total()) == ([], 1)
+    queue.drop_expired()
+    assert (queue.list_batches(), losses.total()) == ([], 1)

@@ -1,5 +1,9 @@
-"""One span's attributes, in whichever convention, as the fields of a `Span`."""
+"""Turns one OpenTelemetry span, whichever instrumentation made it, into a `Span`.
 
-from spangate.dialects.normalizer import normalize_and_redact, normalize_log, normalize_span
+A dialect (one file in `vendors/`) rewrites an instrumentation's attributes as the GenAI
+conventions have them, and `genai` then reads those. `normalizer` is the entry point.
+"""
 
-__all__ = ["normalize_and_redact", "normalize_log", "normalize_span"]
+from spangate.dialects.normalizer import normalize_and_redact, normalize_span
+
+__all__ = ["normalize_and_redact", "normalize_span"]

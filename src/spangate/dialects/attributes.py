@@ -1,7 +1,12 @@
-"""Attribute values as senders encode them: JSON in strings, Python reprs, flattened lists."""
+"""Helpers to read and rewrite span attributes, however the sender encoded their values.
+
+Senders put JSON or Python reprs in strings, flatten lists into numbered keys, and get types wrong.
+No helper raises for a value of the wrong type.
+"""
 
 from __future__ import annotations
 
+import json
 from typing import Final
 
 import msgspec
@@ -11,12 +16,19 @@ from spangate.redaction import to_jsonable
 
 Attributes = dict[str, Json]
 
-_decode = msgspec.json.Decoder().decode
-_DEEPEST_KEY: Final = 16
+_MAX_KEY_DEPTH: Final = 16
+_LANGCHAIN_INTERNALS: Final = (
+    "ls_",
+    "lc_",
+    "checkpoint_",
+    "langgraph_checkpoint",
+    "langgraph_triggers",
+)
+_decode: Final = msgspec.json.Decoder().decode
 
 
 def decode_json(value: Json) -> Json:
-    """What a string of JSON holds. Any other value is returned as it is."""
+    """Return what a string of JSON holds. Any other value is returned as it is."""
     if not isinstance(value, str):
         return value
     try:
@@ -24,16 +36,14 @@ def decode_json(value: Json) -> Json:
     except (ValueError, RecursionError):
         if "NaN" not in value and "Infinity" not in value and "\\ud" not in value:
             return value
-    import json  # only Python's own decoder takes NaN and half an emoji
-
-    try:
+    try:  # only Python's own decoder accepts NaN and half a surrogate pair
         return to_jsonable(json.loads(value)) if value.startswith(("{", "[", '"')) else value
     except (ValueError, RecursionError):
         return value
 
 
 def decode_literal(value: Json) -> Json:
-    """The object or list that a string spells, in JSON or as Python prints it."""
+    """Return the dict or list that a string holds as JSON or as a Python repr, else the value."""
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
     found = decode_json(value)
@@ -41,29 +51,44 @@ def decode_literal(value: Json) -> Json:
 
 
 def as_dict(value: Json) -> Attributes:
-    """A value as an object, which is empty if it is anything else."""
+    """Return a dict, or a string of JSON that holds one, as a dict. Empty for anything else."""
     value = decode_json(value)
     return value if isinstance(value, dict) else {}
 
 
 def as_list(value: Json) -> list[Json]:
-    """A value as a list, which is empty if it is anything else."""
+    """Return a list, or a string of JSON that holds one, as a list. Empty for anything else."""
     value = decode_json(value)
     return list(value) if isinstance(value, (list, tuple)) else []
 
 
+def as_name(value: Json) -> str | None:
+    """Return a name or an id as a string, or None. Some senders give it as a number."""
+    if isinstance(value, str):
+        return value or None
+    return str(value) if type(value) is int else None
+
+
+def as_count(value: Json) -> int | None:
+    """Return a number, or a string that holds one, as a count that fits a column, or None."""
+    if type(value) is int:
+        return value if 0 <= value < 2**53 else None
+    value = decode_json(value)
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
+
+
 def get_first(source: Attributes, *keys: str) -> Json:
-    """The first of these keys' values that is set."""
+    """Return the value of the first of these keys that is set, or None."""
     for key in keys:
         if (value := source.get(key)) is not None:
             return value
     return None
 
 
-def pop_first(attributes: Attributes, *aliases: str) -> Json:
-    """Remove all the aliases, and give the first of their values that is set."""
+def pop_first(attributes: Attributes, *keys: str) -> Json:
+    """Remove all of these keys, and return the value of the first that was set, or None."""
     found = None
-    for key in aliases:
+    for key in keys:
         if key in attributes:
             value = attributes.pop(key)
             if found is None:
@@ -71,24 +96,39 @@ def pop_first(attributes: Attributes, *aliases: str) -> Json:
     return found
 
 
+def remove_keys(attributes: Attributes, *keys: str) -> None:
+    """Remove whichever of these keys are present."""
+    for key in keys:
+        attributes.pop(key, None)
+
+
 def set_if_known(attributes: Attributes, key: str, value: Json) -> None:
-    """Set a key, unless the value is unknown."""
+    """Set a key, unless the value is None."""
     if value is not None:
         attributes[key] = value
 
 
-def rename_keys(attributes: Attributes, names: dict[str, str]) -> None:
-    """Move values to their standard keys, unless those are set already."""
-    for old, new in names.items():
+def rename_keys(attributes: Attributes, new_keys: dict[str, str]) -> None:
+    """Move values from old keys to new ones. A new key that is already set keeps its value."""
+    for old, new in new_keys.items():
         if old in attributes:
             attributes.setdefault(new, attributes.pop(old))
 
 
+def spread_metadata(attributes: Attributes) -> None:
+    """Turn the JSON in `metadata` into one attribute per key, so that a key can name a case."""
+    if metadata := as_dict(attributes.get("metadata")):
+        del attributes["metadata"]
+        for key, value in metadata.items():
+            if not str(key).startswith(_LANGCHAIN_INTERNALS):
+                attributes[f"metadata.{key}"] = value
+
+
 def pop_flattened(attributes: Attributes, prefix: str) -> list[Json]:
-    """Remove the keys `prefix.N.a.b`, and give the list of nested values that they spell."""
+    """Remove the keys like `PREFIX0.a.b`, and return the list of nested values that they spell."""
     tree: Attributes = {}
     for key in [key for key in attributes if key.startswith(prefix)]:
-        *path, last = key[len(prefix) :].split(".", _DEEPEST_KEY)
+        *path, last = key[len(prefix) :].split(".", _MAX_KEY_DEPTH)
         if not (path[0] if path else last).isdecimal():
             continue
         node = tree
@@ -97,28 +137,13 @@ def pop_flattened(attributes: Attributes, prefix: str) -> list[Json]:
                 node[name] = {}
             node = node[name]
         node[last] = attributes.pop(key)
-    return as_list(_with_lists(tree)) if tree else []
+    return as_list(_restore_lists(tree)) if tree else []
 
 
-def _with_lists(node: Json) -> Json:
+def _restore_lists(node: Json) -> Json:
+    """Return a tree in which each dict whose keys are all numbers has become a list."""
     if not isinstance(node, dict):
         return node
     if node and all(map(str.isdecimal, node)):
-        return [_with_lists(node[index]) for index in sorted(node, key=lambda n: (len(n), n))]
-    return {key: _with_lists(value) for key, value in node.items()}
-
-
-def as_name(value: Json) -> str | None:
-    """A name or an id, which some senders give as a number."""
-    if isinstance(value, str):
-        return value or None
-    return str(value) if type(value) is int else None
-
-
-def as_count(value: Json) -> int | None:
-    """A count that fits a column, however it was typed."""
-    if type(value) is not int:
-        value = decode_json(value)
-        if type(value) not in (int, float):
-            return None
-    return int(value) if 0 <= value < 2**53 else None
+        return [_restore_lists(node[index]) for index in sorted(node, key=lambda n: (len(n), n))]
+    return {key: _restore_lists(value) for key, value in node.items()}

@@ -1,7 +1,7 @@
-"""Writes a span's content in the forms that other back ends read.
+"""Writes a span's content for export, in the JSON schemas of the GenAI conventions.
 
-Those are the JSON schemas of the GenAI conventions. A reader that validates them, as Phoenix does,
-drops a whole list for one item that does not fit, such as the note of what a summary has cut.
+A back end that validates them, as Phoenix does, drops a whole list if one item does not fit, such
+as the note that says what a summary has cut.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from spangate.dialects.usage import COST
 from spangate.jsonutil import Json, as_text, dump
 from spangate.trajectory import Span
 
-# OpenInference's names. Phoenix and Langfuse head a trace with its root's.
+# OpenInference's names. Phoenix and Langfuse show the root's as the trace's own.
 _INPUT_VALUE: Final = "input.value"
 _OUTPUT_VALUE: Final = "output.value"
 _INSTRUCTIONS: Final = "gen_ai.system_instructions"
-# All that `to_content_attributes` may give.
-KEYS: Final = frozenset(
+# Every key that `to_content_attributes` may return.
+CONTENT_KEYS: Final = frozenset(
     {genai.INPUT, genai.OUTPUT, genai.QUERY, genai.DOCUMENTS, COST, _INPUT_VALUE, _OUTPUT_VALUE}
 )
 
@@ -31,21 +31,21 @@ def to_content_attributes(span: Span) -> Attributes:
         attributes[COST] = span.cost_usd
     if span.kind == "model":
         if span.input_json:
-            attributes[genai.INPUT] = dump(_messages(span.input, "user"))
+            attributes[genai.INPUT] = dump(_to_messages(span.input, "user"))
         if span.output_json:
-            attributes[genai.OUTPUT] = dump(_replies(span.output, _finish_reason(span)))
+            attributes[genai.OUTPUT] = dump(_to_replies(span.output, _find_finish_reason(span)))
     elif span.kind == "retrieval":
         if span.input_json:
-            attributes[genai.QUERY] = _query(span.input)
+            attributes[genai.QUERY] = _find_query(span.input)
         if span.output_json:
-            attributes[genai.DOCUMENTS] = dump(_documents(span.output))
+            attributes[genai.DOCUMENTS] = dump(_to_documents(span.output))
     elif span.kind in ("run", "finish"):
         if span.input_json:
             goal = attributes[_INPUT_VALUE] = as_text(span.input)
-            attributes[genai.INPUT] = dump(_messages(goal, "user"))
+            attributes[genai.INPUT] = dump(_to_messages(goal, "user"))
         if span.output_json:
             answer = attributes[_OUTPUT_VALUE] = as_text(span.output)
-            attributes[genai.OUTPUT] = dump(_replies(answer, "stop"))
+            attributes[genai.OUTPUT] = dump(_to_replies(answer, "stop"))
     return attributes
 
 
@@ -54,13 +54,13 @@ def repair_summary(key: str, summary: Json) -> Json:
     if not isinstance(items := decode_json(summary), list):
         return summary
     if key == genai.INPUT:
-        items = _messages(items, "user")
+        items = _to_messages(items, "user")
     elif key == genai.OUTPUT:
-        items = _replies(items, "unknown")
+        items = _to_replies(items, "unknown")
     elif key == _INSTRUCTIONS:
-        items = _parts(items)
+        items = _to_parts(items)
     elif key == genai.DOCUMENTS:
-        items = _documents(items)
+        items = _to_documents(items)
     elif key == genai.DEFINITIONS:
         items = [item for item in items if isinstance(item, dict)]
     else:
@@ -68,43 +68,43 @@ def repair_summary(key: str, summary: Json) -> Json:
     return dump(items) if isinstance(summary, str) else items
 
 
-def _messages(payload: Json, role: str) -> list[Attributes]:
+def _to_messages(payload: Json, role: str) -> list[Attributes]:
     if not isinstance(payload, list):
-        return [{"role": role, "parts": _parts([payload])}]
-    return [_message(item, role) for item in payload]
+        return [{"role": role, "parts": _to_parts([payload])}]
+    return [_to_message(item, role) for item in payload]
 
 
-def _message(item: Json, role: str) -> Attributes:
+def _to_message(item: Json, role: str) -> Attributes:
     if not isinstance(item, dict):  # the note of a cut, which neither the user nor the model said
-        return {"role": "system", "parts": _parts([item])}
+        return {"role": "system", "parts": _to_parts([item])}
     if isinstance(parts := item.get("parts"), list):
-        return {"role": role, **item, "parts": _parts(parts)}
+        return {"role": role, **item, "parts": _to_parts(parts)}
     return item
 
 
-def _parts(parts: list[Json]) -> list[Attributes]:
+def _to_parts(parts: list[Json]) -> list[Attributes]:
     return [
         part if isinstance(part, dict) else {"type": "text", "content": as_text(part)}
         for part in parts
     ]
 
 
-def _replies(payload: Json, finish_reason: str) -> list[Attributes]:
+def _to_replies(payload: Json, finish_reason: str) -> list[Attributes]:
     return [
         message | {"finish_reason": message.get("finish_reason") or finish_reason}
-        for message in _messages(payload, "assistant")
+        for message in _to_messages(payload, "assistant")
     ]
 
 
-def _finish_reason(span: Span) -> str:
-    """The schema demands one. To guess "stop" would hide a reply that hit its token limit."""
+def _find_finish_reason(span: Span) -> str:
+    """Return the reason that the schema requires. Guessing "stop" would hide a truncated reply."""
     if recorded := as_list(span.attributes.get(genai.FINISH_REASONS)):
         return str(recorded[0])
     return "error" if span.ok is False else "tool_call" if span.asked_ids else "unknown"
 
 
-def _query(arguments: Json) -> str:
-    """The query among a search's arguments, or all of them if it does not stand out."""
+def _find_query(arguments: Json) -> str:
+    """Return the query among a search's arguments, or all of them if none stands out."""
     if isinstance(arguments, dict):
         texts = [value for value in arguments.values() if isinstance(value, str)]
         named = get_first(arguments, "query", "question", "q", "text")
@@ -112,16 +112,16 @@ def _query(arguments: Json) -> str:
     return as_text(arguments)
 
 
-def _documents(result: Json) -> list[Attributes]:
+def _to_documents(result: Json) -> list[Attributes]:
     if isinstance(result, dict):
-        held = get_first(result, "documents", "results", "matches", "hits")
-        result = held if isinstance(held, list) else result
+        listed = get_first(result, "documents", "results", "matches", "hits")
+        result = listed if isinstance(listed, list) else result
     found = result if isinstance(result, list) else [] if result is None else [result]
-    return [_document(item, rank) for rank, item in enumerate(found, 1)]
+    return [_to_document(item, rank) for rank, item in enumerate(found, 1)]
 
 
-def _document(item: Json, rank: int) -> Attributes:
-    """The schema demands an id and a score, so the rank and 0 stand in where there are none."""
+def _to_document(item: Json, rank: int) -> Attributes:
+    """Return a document. The schema requires an id and a score, which default to its rank and 0."""
     score = None
     if isinstance(item, list) and len(item) == 2 and type(item[1]) is float:
         item, score = item  # as vector stores pair them

@@ -1,4 +1,9 @@
-"""What LangChain leaves in the spans of every instrumentation that traces it."""
+"""Converts chat messages from any provider's or framework's form to GenAI's `[{role, parts}]`.
+
+It knows the forms of OpenAI (Chat Completions and Responses), Anthropic, Gemini, Bedrock, LangChain
+and the Vercel AI SDK. A message's `content` is a list of *blocks*, each of which becomes a *part*.
+The Responses API also has *items*, which are calls and results that stand outside any message.
+"""
 
 from __future__ import annotations
 
@@ -15,31 +20,6 @@ from spangate.dialects.attributes import (
     get_first,
 )
 from spangate.jsonutil import Json
-
-_BOOKKEEPING: Final = ("ls_", "lc_", "checkpoint_", "langgraph_checkpoint", "langgraph_triggers")
-
-
-def unwrap_langchain(message: Attributes) -> Attributes:
-    """A LangChain message without the envelope that its serialisers add."""
-    if "lc" in message and isinstance(message.get("kwargs"), dict):
-        name = str((as_list(message.get("id")) or [""])[-1])
-        return {"type": name.partition("Message")[0].lower(), **message["kwargs"]}
-    if len(message) == 2 and "type" in message and isinstance(message.get("data"), dict):
-        return {"type": message["type"], **message["data"]}
-    return message
-
-
-def spread_metadata(attributes: Attributes) -> None:
-    """Make an attribute of each key of the caller's `metadata`, so that it can name a case."""
-    if metadata := as_dict(attributes.get("metadata")):
-        del attributes["metadata"]
-        for key, value in metadata.items():
-            if not str(key).startswith(_BOOKKEEPING):
-                attributes[f"metadata.{key}"] = value
-
-
-# MERGED Chat messages in any provider's or framework's form, as GenAI `[{role, parts}]`.
-
 
 _ROLES: Final = {
     "human": "user",
@@ -62,23 +42,23 @@ _ITEM_KINDS: Final = {
     "tool_search_output": "tool_search_call_output",
 }
 # The fields of such a call that are not its arguments.
-_ITEM_ENVELOPE: Final = frozenset(
+_ITEM_ENVELOPE_KEYS: Final = frozenset(
     {"type", "id", "call_id", "status", "execution", "caller", "created_by", "fingerprint"}
     | {"output", "outputs", "result", "results", "error"}
 )
 # Where requests, responses and graph states keep their messages.
-_HOLDERS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
+_CONTAINER_KEYS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
 
 
 def to_genai(messages: Json) -> list[Json]:
     """Convert a list of messages, one message, or a request or response that holds some."""
     if isinstance(messages, dict):
-        # A tool's call or result has an `output` too.
+        # A tool's call or result has an `output` too, which holds no messages.
         is_message = "role" in messages or "_call" in str(messages.get("type"))
-        held = None if is_message else get_first(messages, *_HOLDERS)
-        if isinstance(held, (list, dict)):
-            return to_genai(held)
-        return [message] if (message := _message(messages)) else []
+        contained = None if is_message else get_first(messages, *_CONTAINER_KEYS)
+        if isinstance(contained, (list, dict)):
+            return to_genai(contained)
+        return [message] if (message := _convert_message(messages)) else []
     if not isinstance(messages, (list, tuple)):
         return []
     if len(messages) == 2 and isinstance(messages[0], str) and messages[0] in _KNOWN_ROLES:
@@ -91,25 +71,37 @@ def as_messages(value: Json, role: str) -> list[Json]:
     found = decode_json(value)
     if messages := to_genai(found):
         return messages
-    blocks = isinstance(found, list) and all(isinstance(block, dict) for block in found)
-    parts = _parts(found if blocks or isinstance(found, str) else value)
+    is_blocks = isinstance(found, list) and all(isinstance(block, dict) for block in found)
+    parts = _convert_content(found if is_blocks or isinstance(found, str) else value)
     return [{"role": role, "parts": parts}] if parts else []
 
 
 def unwrap_result(content: Json) -> Json:
-    """What a tool returned, given the content of the message that carried it."""
-    if isinstance(content, list) and content and all(map(_is_plain_block, content)):
-        values = [get_first(block, "text", "json", "content") for block in content]
-        joinable = all(isinstance(value, str) for value in values)
-        content = "\n".join(values) if joinable else values[0] if len(values) == 1 else values
-    elif isinstance(content, dict) and content.keys() == {"type", "value"}:
-        kind = content["type"]
-        if kind in ("error-text", "error-json"):  # the AI SDK's wrappers
+    """Return what a tool returned, given the content of the message that carried it."""
+    if isinstance(content, dict):
+        if "value" not in content or content.keys() != {"type", "value"}:
+            return content
+        # The Vercel AI SDK wraps a result with its type.
+        if content["type"] in ("error-text", "error-json"):
             return {"error": content["value"]}
-        if kind in ("text", "json"):
+        if content["type"] in ("text", "json"):
             content = content["value"]
-    quoted = isinstance(content, str) and content.startswith('"')
-    return decode_literal(decode_json(content) if quoted else content)
+    elif isinstance(content, list) and content and all(map(_is_plain_block, content)):
+        values = [get_first(block, "text", "json", "content") for block in content]
+        all_text = all(isinstance(value, str) for value in values)
+        content = "\n".join(values) if all_text else values[0] if len(values) == 1 else values
+    is_quoted = isinstance(content, str) and content.startswith('"')
+    return decode_literal(decode_json(content) if is_quoted else content)
+
+
+def unwrap_langchain(message: Attributes) -> Attributes:
+    """Return a message without the envelope that LangChain's serializers add."""
+    if "lc" in message and isinstance(message.get("kwargs"), dict):
+        name = str((as_list(message.get("id")) or [""])[-1])
+        return {"type": name.partition("Message")[0].lower(), **message["kwargs"]}
+    if len(message) == 2 and "type" in message and isinstance(message.get("data"), dict):
+        return {"type": message["type"], **message["data"]}
+    return message
 
 
 def _is_plain_block(block: Json) -> bool:
@@ -119,17 +111,18 @@ def _is_plain_block(block: Json) -> bool:
     )
 
 
-def _message(message: Attributes) -> Attributes | None:
+def _convert_message(message: Attributes) -> Attributes | None:
+    """Return one message in GenAI form, or None if this is not a message."""
     message = unwrap_langchain(message)
     if "role" not in message:
-        # A choice, a candidate or a generation around the message.
+        # It may be a choice, a candidate or a generation that wraps the message.
         for inner in (message.get("message"), message.get("content")):
             if isinstance(inner, dict):
-                found = _message(inner if "lc" in inner else {"role": "assistant", **inner})
-                return found and _with_grounding(found, message)
-        if searches := _grounding(message):
+                found = _convert_message(inner if "lc" in inner else {"role": "assistant", **inner})
+                return found and _add_grounding(found, message)
+        if searches := _convert_grounding(message):
             return {"role": "assistant", "parts": searches}
-        if item := _response_item(message):
+        if item := _convert_item(message):
             return item
         if str(message.get("type")).removesuffix("MessageChunk").lower() not in _KNOWN_ROLES:
             return None
@@ -137,18 +130,19 @@ def _message(message: Attributes) -> Attributes | None:
     role = _ROLES.get(role, role)
     content = get_first(message, "parts", "content", "contents")
     if role == "tool" and "parts" not in message:
-        return {"role": role, "parts": _tool_message_parts(message, content)}
-    parts = _parts(content) or _parts(message.get("refusal"))
-    return {"role": role, "parts": parts + _listed_calls(message, parts)}
+        return {"role": role, "parts": _convert_tool_message(message, content)}
+    parts = _convert_content(content) or _convert_content(message.get("refusal"))
+    return {"role": role, "parts": parts + _convert_listed_calls(message, parts)}
 
 
-def _with_grounding(message: Attributes, candidate: Attributes) -> Attributes:
-    told = {part["name"] for part in message["parts"] if part["type"] == "tool_call"}
-    return message | {"parts": _grounding(candidate, told) + message["parts"]}
+def _add_grounding(message: Attributes, candidate: Attributes) -> Attributes:
+    """Return a message with the grounding calls that its candidate reports and it lacks."""
+    known_names = {part["name"] for part in message["parts"] if part["type"] == "tool_call"}
+    return message | {"parts": _convert_grounding(candidate, known_names) + message["parts"]}
 
 
-def _grounding(candidate: Attributes, told: Container[str] = ()) -> list[Json]:
-    """The searches and fetches that Gemini reports beside a candidate, as calls and results."""
+def _convert_grounding(candidate: Attributes, known_names: Container[str] = ()) -> list[Json]:
+    """Return the searches and fetches that Gemini lists on a candidate, as calls and results."""
     grounding = as_dict(get_first(candidate, "grounding_metadata", "groundingMetadata"))
     context = as_dict(get_first(candidate, "url_context_metadata", "urlContextMetadata"))
     if not (grounding or context):
@@ -172,79 +166,93 @@ def _grounding(candidate: Attributes, told: Container[str] = ()) -> list[Json]:
     return [
         part
         for name, ran, arguments, result in tools
-        if ran and name not in told
-        for part in (_provider_call({"name": name, "args": arguments}), _response({}, result))
+        if ran and name not in known_names
+        for part in (
+            _convert_provider_call({"name": name, "args": arguments}),
+            _convert_result({}, result),
+        )
     ]
 
 
-def _listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
-    """The calls beside a message's content. LangChain gives Anthropic's in both places."""
+def _convert_listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
+    """Return the calls listed beside the content, except those that LangChain puts in both."""
     listed = as_list(message.get("tool_calls")) or [message.get("function_call")]
     known = {part["id"] for part in parts if part["type"] == "tool_call"} - {None}
-    calls = (_call(call) for call in listed if isinstance(call, dict))
+    calls = (_convert_call(call) for call in listed if isinstance(call, dict))
     return [call for call in calls if call["id"] not in known]
 
 
-def _tool_message_parts(message: Attributes, content: Json) -> list[Json]:
+def _convert_tool_message(message: Attributes, content: Json) -> list[Json]:
     if isinstance(content, list):
-        results = [part for part in _parts(content) if part["type"] == "tool_call_response"]
+        results = [
+            part for part in _convert_content(content) if part["type"] == "tool_call_response"
+        ]
         if results:
             return results
-    return [_response(message, content)]
+    return [_convert_result(message, content)]
 
 
-def _response_item(item: Attributes) -> Attributes | None:
-    """An item of OpenAI's Responses API, which has no role."""
+def _convert_item(item: Attributes) -> Attributes | None:
+    """Return an item of OpenAI's Responses API as a message, or None if this is not one."""
     kind = str(item.get("type"))
     kind = _ITEM_KINDS.get(kind, kind)
     if kind.endswith("_call_output"):
-        return {"role": "tool", "parts": [_item_result(item)]}
+        return {"role": "tool", "parts": [_convert_item_result(item)]}
     if kind in ("function_call", "custom_tool_call"):
-        return {"role": "assistant", "parts": [_call(item)]}
+        return {"role": "assistant", "parts": [_convert_call(item)]}
     if kind.startswith("server_tool_call"):
-        return {"role": "assistant", "parts": [_part(item)]}
+        return {"role": "assistant", "parts": [_convert_block(item)]}
     if not kind.endswith("_call") or kind == "tool_call":
         return None
     arguments = get_first(item, "arguments", "input", "operation") or as_dict(item.get("action"))
     arguments = arguments or {
-        key: value for key, value in item.items() if key not in _ITEM_ENVELOPE and value is not None
+        key: value
+        for key, value in item.items()
+        if key not in _ITEM_ENVELOPE_KEYS and value is not None
     }
     call = item | {"name": item.get("name") or kind.removesuffix("_call"), "arguments": arguments}
     if item.get("call_id") is None:  # the provider ran it, and the result is in the same item
-        return {"role": "assistant", "parts": [_provider_call(call), _item_result(item)]}
-    hosted = (
+        return {
+            "role": "assistant",
+            "parts": [_convert_provider_call(call), _convert_item_result(item)],
+        }
+    is_hosted = (
         item.get("execution") == "server"
         or kind == "program_call"
         or as_dict(item.get("environment")).get("type") == "container_reference"
     )
-    return {"role": "assistant", "parts": [_provider_call(call) if hosted else _call(call)]}
+    return {
+        "role": "assistant",
+        "parts": [_convert_provider_call(call) if is_hosted else _convert_call(call)],
+    }
 
 
-def _item_result(item: Attributes) -> Attributes:
-    """Without content the status stands in. A call that did not end has no result."""
+def _convert_item_result(item: Attributes) -> Attributes:
+    """Return an item's result: its content, or else its status if the call has ended."""
     status = item.get("status")
     content = item.get("error") or get_first(item, "output", "outputs", "results", "tools")
-    if content is None and item.get("type") == "program_output":  # an image's is bulk
+    if content is None and item.get("type") == "program_output":  # for others, `result` is an image
         content = item.get("result")
     if content is None and status in ("completed", "failed"):
         content = status
-    return _response(item | {"is_error": status == "failed" or None}, content)
+    return _convert_result(item | {"is_error": status == "failed" or None}, content)
 
 
-def _parts(content: Json) -> list[Json]:
+def _convert_content(content: Json) -> list[Json]:
     blocks = content if isinstance(content, (list, tuple)) else [content]
     parts = []
     for block in blocks:
-        part = _part(block)
+        part = _convert_block(block)
         # LangChain passes on the items of OpenAI's own tools as blocks of a message.
-        if part and len(part) == 1 and (item := _response_item(block)):
+        if part and len(part) == 1 and (item := _convert_item(block)):
             parts += item["parts"]
         elif part:
             parts.append(part)
     return parts
 
 
-def _part(block: Json) -> Attributes | None:
+def _convert_block(block: Json) -> Attributes | None:
+    """Return a content block as a part. A block of an unknown type keeps only that type."""
     if not isinstance(block, dict):
         return None if block in (None, "") else {"type": "text", "content": block}
     for key, convert in _KEYED_BLOCKS.items():
@@ -252,25 +260,25 @@ def _part(block: Json) -> Attributes | None:
             return convert(block[key])
     kind = as_name(block.get("type"))
     if kind in ("server_tool_call", "server_tool_use", "mcp_tool_use"):
-        return _provider_call(block)
+        return _convert_provider_call(block)
     if kind == "server_tool_call_response":
-        return _response(block, get_first(block, kind, "response"))
+        return _convert_result(block, get_first(block, kind, "response"))
     if kind in ("tool_call", "tool-call", "function_call") or str(kind).endswith("tool_use"):
-        return _call(block)
+        return _convert_call(block)
     if kind in ("tool_call_response", "tool-result") or str(kind).endswith("tool_result"):
-        return _response(block, get_first(block, "response", "result", "output", "content"))
+        return _convert_result(block, get_first(block, "response", "result", "output", "content"))
     words = get_first(block, "text", "content", "thinking", "refusal")
     if kind in ("thinking", "reasoning") or block.get("thought") is True:
         return {"type": "reasoning", "content": words}
     if kind in ("text", "input_text", "output_text", "refusal") or (not kind and "text" in block):
-        return {"type": "text"} if words is None else _part(words)
+        return {"type": "text"} if words is None else _convert_block(words)
     # Images, audio and files: their bytes are bulky and nothing reads them.
     if get_first(block, "inline_data", "inlineData", "image", "document", "video"):
         kind = kind or "blob"
     return {"type": kind} if kind else {"type": "data", "content": block}
 
 
-def _call(call: Attributes) -> Attributes:
+def _convert_call(call: Attributes) -> Attributes:
     call = as_dict(call.get("tool_call")) or call
     function = get_first(call, "function", "custom")
     named = function if isinstance(function, dict) else call
@@ -289,66 +297,77 @@ def _call(call: Attributes) -> Attributes:
     return part
 
 
-def _provider_call(call: Attributes) -> Attributes:
-    """A call of a tool that the provider runs itself, within the response."""
-    return _call(call) | {"builtin": True}
+def _convert_provider_call(call: Attributes) -> Attributes:
+    """Return the part for a tool that the provider runs itself, within the response."""
+    return _convert_call(call) | {"builtin": True}
 
 
-def _keyed_call(call: Attributes) -> Attributes:
-    """Gemini's, which names one of its own tools by a type, or else OpenInference's."""
+def _convert_keyed_call(call: Attributes) -> Attributes:
+    """Return the part for a `tool_call` block: OpenInference's, or Gemini's for its own tools."""
     kind = as_name(get_first(call, "tool_type", "toolType"))
     if kind is None:
-        return _call(call)
+        return _convert_call(call)
     name = "google_search" if kind.startswith("GOOGLE_SEARCH") else kind.lower()
-    return _provider_call(call | {"name": name})
+    return _convert_provider_call(call | {"name": name})
 
 
-def _code_call(code: Attributes) -> Attributes:
+def _convert_code_call(code: Attributes) -> Attributes:
     arguments = {"code": code.get("code"), "language": code.get("language")}
-    return _provider_call({"id": code.get("id"), "name": "code_execution", "args": arguments})
+    return _convert_provider_call(
+        {"id": code.get("id"), "name": "code_execution", "args": arguments}
+    )
 
 
-def _code_result(result: Attributes) -> Attributes:
+def _convert_code_result(result: Attributes) -> Attributes:
     outcome = result.get("outcome")
     failed = outcome in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-    return _response(result | {"is_error": failed or None}, result.get("output") or outcome)
+    return _convert_result(result | {"is_error": failed or None}, result.get("output") or outcome)
 
 
-def _response(holder: Attributes, content: Json) -> Attributes:
-    call_id = get_first(holder, "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id")
+def _convert_result(envelope: Attributes, content: Json) -> Attributes:
+    call_id = get_first(
+        envelope, "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id"
+    )
     part = {
         "type": "tool_call_response",
-        "id": as_name(call_id or holder.get("id")),
+        "id": as_name(call_id or envelope.get("id")),
         "response": unwrap_result(content),
     }
     # Anthropic's own tools fail with a block such as `web_search_tool_result_error`.
-    refused = isinstance(content, dict) and str(content.get("type")).endswith("_tool_result_error")
-    if refused or holder.get("is_error") or holder.get("error") or holder.get("status") == "error":
+    is_error_block = isinstance(content, dict) and str(content.get("type")).endswith(
+        "_tool_result_error"
+    )
+    if (
+        is_error_block
+        or envelope.get("is_error")
+        or envelope.get("error")
+        or envelope.get("status") == "error"
+    ):
         part["is_error"] = True
-    elif holder.get("is_error") is False or holder.get("error") is False:
-        part["is_error"] = False  # so what it returned is data, even if that speaks of errors
+    elif envelope.get("is_error") is False or envelope.get("error") is False:
+        part["is_error"] = False  # then the content is data, even if it mentions errors
     return part
 
 
-def _keyed_response(block: Attributes) -> Attributes:
-    return _response(block, get_first(block, "response", "content"))
+def _convert_keyed_result(block: Attributes) -> Attributes:
+    return _convert_result(block, get_first(block, "response", "content"))
 
 
 # Gemini, Bedrock and OpenInference name a block's type by its key.
 _KEYED_BLOCKS: Final[dict[str, Callable[[Attributes], Attributes | None]]] = {
-    "function_call": _call,
-    "functionCall": _call,
-    "toolUse": _call,
-    "tool_call": _keyed_call,
-    "toolCall": _keyed_call,
-    "executable_code": _code_call,
-    "executableCode": _code_call,
-    "code_execution_result": _code_result,
-    "codeExecutionResult": _code_result,
-    "tool_response": _keyed_response,
-    "toolResponse": _keyed_response,
-    "function_response": _keyed_response,
-    "functionResponse": _keyed_response,
-    "toolResult": _keyed_response,
-    "message_content": _part,
+    "function_call": _convert_call,
+    "functionCall": _convert_call,
+    "toolUse": _convert_call,
+    "tool_call": _convert_keyed_call,
+    "toolCall": _convert_keyed_call,
+    "executable_code": _convert_code_call,
+    "executableCode": _convert_code_call,
+    "code_execution_result": _convert_code_result,
+    "codeExecutionResult": _convert_code_result,
+    "tool_response": _convert_keyed_result,
+    "toolResponse": _convert_keyed_result,
+    "function_response": _convert_keyed_result,
+    "functionResponse": _convert_keyed_result,
+    "toolResult": _convert_keyed_result,
+    "message_content": _convert_block,
 }

@@ -1,12 +1,14 @@
-"""A model call's messages: kept as GenAI JSON, with the tool calls and results in them noted."""
+"""The messages of a model call in GenAI form: stores them on a `Span`, and finds things in them.
+
+A span keeps its messages as JSON text. The ids and outcomes of the tool calls in them are also
+noted in fields of their own, which remain when the text is cut or pruned.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
-from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
@@ -15,7 +17,7 @@ from msgspec import Struct
 from spangate.dialects.attributes import as_dict, decode_literal, get_first
 from spangate.dialects.message_cache import MessageCache
 from spangate.dialects.message_formats import as_messages, to_genai, unwrap_result
-from spangate.dialects.usage import read_failure
+from spangate.dialects.usage import read_response_failure
 from spangate.jsonutil import Json, as_text, dump
 from spangate.message_history import MAX_PLAIN_CHARS, History, split_raw_json_array
 from spangate.outcomes import record_result
@@ -23,7 +25,7 @@ from spangate.trajectory import Span
 
 
 class MessagePart(Struct, gc=False):
-    """A part of a message, whose bulk is decoded only when it is asked for."""
+    """A text, a tool call or a tool result in a message. Its bulk is decoded only on demand."""
 
     type: str
     id: str | None = None
@@ -37,71 +39,218 @@ class MessagePart(Struct, gc=False):
 
     @property
     def text(self) -> str:
-        return as_text(_value(self.content))
+        """The content of a text part."""
+        return as_text(_decode_raw(self.content))
 
     @property
-    def given(self) -> Json:
-        return decode_literal(_value(self.arguments))
+    def call_arguments(self) -> Json:
+        """The arguments of a tool call."""
+        return decode_literal(_decode_raw(self.arguments))
 
     @property
-    def returned(self) -> Json:
-        return unwrap_result(_value(self.response or self.result))
+    def call_result(self) -> Json:
+        """What the tool returned, in a tool result."""
+        return unwrap_result(_decode_raw(self.response or self.result))
+
+    given = call_arguments  # TEMP
+    returned = call_result  # TEMP
 
 
 class ChatMessage(Struct, gc=False):
+    """A message in the form of the GenAI conventions."""
+
     role: str
     parts: list[MessagePart]
 
 
-class _CutMessage(Struct, gc=False):
+class _TruncatedMessage(Struct, gc=False):
     role: str = ""
     parts: list[MessagePart | str] | str = []  # a string marks where something was cut
 
 
-_OPENING: Final = re.compile(r'[\[{\s]+"(role|parts|content|messages|id)":')
-_SERVER_PARTS: Final = frozenset({"server_tool_call", "server_tool_call_response"})
-_type: Final = attrgetter("type")
-_decode_any = msgspec.json.Decoder().decode
-_decode = msgspec.json.Decoder(list[ChatMessage]).decode
-_decode_cut = msgspec.json.Decoder(list[_CutMessage | str]).decode
+_START_OF_MESSAGES: Final = re.compile(r'[\[{\s]+"(role|parts|content|messages|id)":')
+_SERVER_PART_TYPES: Final = frozenset({"server_tool_call", "server_tool_call_response"})
+_GOAL_KEYS: Final = ("task", "prompt", "input", "question", "query", "user_input")
+_ANSWER_KEYS: Final = ("output", "final_output", "final_answer", "answer", "result", "raw")
+
+_decode_any: Final = msgspec.json.Decoder().decode
+_decode_messages: Final = msgspec.json.Decoder(list[ChatMessage]).decode
+_decode_truncated: Final = msgspec.json.Decoder(list[_TruncatedMessage | str]).decode
 
 
-def _value(raw: msgspec.Raw) -> Json:
-    try:
-        return _decode_any(raw) if raw else None
-    except (ValueError, RecursionError):  # skipping a value checks less than decoding it
-        return None
+# Storing messages on a span
+
+
+def set_input(span: Span, value: Json) -> None:
+    """Set a model's input from what an instrumentation recorded: messages, or text of any form."""
+    if isinstance(value, str):
+        if len(value) > MAX_PLAIN_CHARS:
+            with suppress(ValueError, RecursionError):  # splitting checks less than decoding
+                if _set_history(span, _recorded_cache.convert(split_raw_json_array(value))):
+                    return
+    elif isinstance(value, list) and len(value) > 2 and set_messages(span, value):
+        return
+    span.input_json, messages, span.input_cut = _to_stored_form(value, "user")
+    _note_new_results(span, reversed(messages))
+
+
+def set_messages(span: Span, items: list[Any], opening: Iterable[Json] = ()) -> bool:
+    """Set a model's input to `opening` followed by `items`, which may be a framework's objects.
+
+    Return False, and set nothing, if there is no message among the items.
+    """
+    is_pair = len(items) == 2 and type(items[0]) is str  # a role and its content
+    messages = _object_cache.convert([items] if is_pair else items)
+    return bool(messages) and _set_history(span, _object_cache.convert(opening) + messages)
+
+
+def set_output(span: Span, value: Json) -> None:
+    """Set a model's output from messages or a whole response, and note the calls it asks for."""
+    if value.startswith("{") if isinstance(value, str) else isinstance(value, dict):
+        read_response_failure(span, as_dict(value))
+    span.output_json, messages, span.output_cut = _to_stored_form(value, "assistant")
+    ids, names, provider_ran_any = [], [], False
+    for message in messages:
+        for part in message.parts:
+            if part.type == "tool_call":
+                ids.append(part.id or "")
+                names.append(part.name or "")
+            if part.builtin or part.type == "tool_call_response":
+                provider_ran_any = True
+    if ids:
+        span.asked_ids, span.asked_names = tuple(ids), tuple(names)
+        span.provider_codes = _read_provider_codes(messages) if provider_ran_any else ()
+    elif span.output_cut and "tool_call" in value:
+        span.asked_ids = span.asked_names = ("",)
+
+
+def _set_history(span: Span, messages: list[str]) -> bool:
+    """Set a model's input to these JSON texts. Return False if there are none."""
+    if not messages:
+        return False
+    history = History.of(messages)
+    if history.added > MAX_PLAIN_CHARS:
+        span.input_json, span.history = None, history
+    else:
+        span.input_json, span.history = history.text(), None
+    _note_new_results(span, iter_input_messages(span, latest_first=True))
+    return True
+
+
+def _note_new_results(span: Span, latest_first: Iterable[ChatMessage]) -> None:
+    """Note the ids and outcomes of the tool results that came since the model last spoke."""
+    results = []
+    for message in latest_first:
+        if message.role == "assistant":
+            break
+        for part in reversed(message.parts):
+            if part.type == "tool_call_response":
+                results.append(part)
+    if results:
+        results.reverse()
+        span.answered_ids = tuple([part.id or "" for part in results])
+        span.answered_codes = tuple([_read_outcome(part) for part in results])
+
+
+def _read_provider_codes(messages: list[ChatMessage]) -> tuple[str, ...]:
+    """Return the outcome of each call that the provider ran, and "" for those left to the agent."""
+    codes = tuple(
+        (result and _read_outcome(result)) or ("UNKNOWN" if result or call.builtin else "")
+        for call, result in find_tool_calls(messages)
+    )
+    return codes if any(codes) else ()
+
+
+def _read_outcome(result: MessagePart) -> str:
+    """Return "OK" or an error code for a tool result, or "" if that is unknown."""
+    call = Span("", "", name=result.name or "", ok=None)
+    if (value := result.call_result) is not None or result.is_error:
+        record_result(call, value, result.is_error)
+    return "OK" if call.ok else call.error_code or ""
+
+
+def _to_stored_form(value: Json, role: str) -> tuple[str | None, list[ChatMessage], bool]:
+    """Return messages as GenAI JSON and as objects, and whether a length limit destroyed them."""
+    if isinstance(value, str):
+        try:
+            messages = _decode_messages(value)
+            if _is_stored_form(messages):
+                return (value if messages else None), messages, False
+        except ValueError:
+            if _START_OF_MESSAGES.match(value) and decode_literal(value) is value:
+                return None, [], True
+    converted = as_messages(value, role)
+    if not converted:
+        return None, [], False
+    text = dump(converted)
+    return text, _decode_messages(text), False
+
+
+def _is_stored_form(messages: list[ChatMessage]) -> bool:
+    """Return whether messages need no conversion.
+
+    Gemini's form has roles and parts too, and the conventions have two forms of a tool call.
+    """
+    for message in messages:
+        if message.role == "model":
+            return False
+        for part in message.parts:
+            if part.type in _SERVER_PART_TYPES:
+                return False
+    return True
+
+
+def _convert_recorded(item: Json) -> list[Json]:
+    """Like `to_genai`, but a message that already has that form keeps all its fields."""
+    with suppress(ValueError):
+        if _is_stored_form(_decode_messages(dump([item]))):
+            return [item]
+    return to_genai(item)
+
+
+_object_cache: Final = MessageCache(to_genai)
+_recorded_cache: Final = MessageCache(_convert_recorded)
+
+
+# Finding things in stored messages
 
 
 def parse_messages(stored: str | None) -> list[ChatMessage]:
-    """What is left of stored messages, if the payload has that form at all."""
+    """Return the messages in a payload, even a truncated one. Empty if it holds something else."""
     try:
-        return _decode(stored or "[]")
+        return _decode_messages(stored or "[]")
     except ValueError:
         pass
     try:
-        kept = [message for message in _decode_cut(stored or "") if not isinstance(message, str)]
+        items = _decode_truncated(stored or "")
     except ValueError:
         return []
     return [
-        ChatMessage(message.role, [_as_part(part) for part in message.parts])
-        for message in kept
-        if isinstance(message.parts, list)
+        ChatMessage(item.role, [_as_part(part) for part in item.parts])
+        for item in items
+        if not isinstance(item, str) and isinstance(item.parts, list)
     ]
 
 
-def _as_part(part: MessagePart | str) -> MessagePart:
-    return MessagePart("text", content=msgspec.Raw(dump(part))) if isinstance(part, str) else part
+def iter_input_messages(span: Span, *, latest_first: bool = False) -> Iterator[ChatMessage]:
+    """Yield the messages of a model's input. Those of a history are decoded one at a time."""
+    if span.history is None:
+        messages = parse_messages(span.input_json)
+        yield from reversed(messages) if latest_first else messages
+    else:
+        texts = span.history.messages()
+        for text in reversed(texts) if latest_first else texts:
+            yield from parse_messages(f"[{text}]")
 
 
-def find_parts(stored: str | None, kind: str) -> list[MessagePart]:
-    return [
-        part for message in parse_messages(stored) for part in message.parts if part.type == kind
-    ]
+def find_parts(stored: str | None, part_type: str) -> list[MessagePart]:
+    """Return the parts of one type in the messages of a payload."""
+    messages = parse_messages(stored)
+    return [part for message in messages for part in message.parts if part.type == part_type]
 
 
 def find_tool_calls(messages: list[ChatMessage]) -> list[tuple[MessagePart, MessagePart | None]]:
-    """Return the tool calls in a response, each with its result if that is in it too."""
+    """Return the tool calls in a response, each with its result if that is in the response too."""
     calls: list[tuple[MessagePart, MessagePart | None]] = []
     waiting: dict[str | None, list[int]] = {}  # by id, which Gemini may leave out
     for message in messages:
@@ -115,178 +264,73 @@ def find_tool_calls(messages: list[ChatMessage]) -> list[tuple[MessagePart, Mess
     return calls
 
 
-def iter_input_messages(span: Span, *, latest_first: bool = False) -> Iterator[ChatMessage]:
-    """Yield the messages of a model's input. Those of a history are decoded as they are taken."""
-    if span.history is None:
-        messages = parse_messages(span.input_json)
-        yield from reversed(messages) if latest_first else messages
-    else:
-        texts = span.history.messages()
-        for text in reversed(texts) if latest_first else texts:
-            yield from parse_messages(f"[{text}]")
-
-
 def find_tool_results(latest_first: Iterable[ChatMessage]) -> Iterator[MessagePart]:
     """Yield the tool results in messages, from the last one backwards."""
     for message in latest_first:
         yield from [part for part in reversed(message.parts) if part.type == "tool_call_response"]
 
 
-def set_input(span: Span, value: Json) -> None:
-    """Set a model's input from what an instrumentation recorded: messages, or text of any form."""
-    if not _set_long_input(span, value):
-        span.input_json, messages, span.input_cut = _conformed(value, "user")
-        _note_results(span, reversed(messages))
-
-
-def set_messages(span: Span, items: list[Any], opening: Iterable[Json] = ()) -> bool:
-    """Set a model's input to `opening` and then these messages, which may be objects.
-
-    Return False, and set nothing, if there is no message among the items.
-    """
-    is_pair = len(items) == 2 and type(items[0]) is str  # a role and its content
-    messages = _given.messages([items] if is_pair else items)
-    return bool(messages) and _set_texts(span, _given.messages(opening) + messages)
-
-
-def _set_long_input(span: Span, value: Json) -> bool:
-    if isinstance(value, str) and len(value) > MAX_PLAIN_CHARS:
-        with suppress(ValueError, RecursionError):  # it was only skimmed so far
-            return _set_texts(span, _recorded.messages(split_raw_json_array(value)))
-    return isinstance(value, list) and len(value) > 2 and set_messages(span, value)
-
-
-def _set_texts(span: Span, messages: list[str]) -> bool:
-    if not messages:
-        return False
-    history = History.of(messages)
-    if history.added > MAX_PLAIN_CHARS:
-        span.input_json, span.history = None, history
-    else:
-        span.input_json, span.history = history.text(), None
-    _note_results(span, iter_input_messages(span, latest_first=True))
-    return True
-
-
-def _note_results(span: Span, latest_first: Iterable[ChatMessage]) -> None:
-    """Note those that came since the model last spoke."""
-    new = takewhile(lambda message: message.role != "assistant", latest_first)
-    if results := list(find_tool_results(new))[::-1]:
-        span.answered_ids = tuple([part.id or "" for part in results])
-        span.answered_codes = tuple([_outcome(part) for part in results])
-
-
-def set_output(span: Span, value: Json) -> None:
-    if isinstance(value, dict) or (isinstance(value, str) and value.startswith("{")):
-        read_failure(span, as_dict(value))
-    span.output_json, messages, span.output_cut = _conformed(value, "assistant")
-    if calls := find_tool_calls(messages):
-        span.asked_ids = tuple([call.id or "" for call, _ in calls])
-        span.asked_names = tuple([call.name or "" for call, _ in calls])
-        codes = [
-            (result and _outcome(result)) or ("UNKNOWN" if result or call.builtin else "")
-            for call, result in calls
-        ]
-        span.provider_codes = tuple(codes) if any(codes) else ()
-    elif span.output_cut and "tool_call" in value:
-        span.asked_ids = span.asked_names = ("",)
-
-
-def _outcome(part: MessagePart) -> str:
-    call = Span("", "", name=part.name or "", ok=None)
-    if (returned := part.returned) is not None or part.is_error:
-        record_result(call, returned, part.is_error)
-    return "OK" if call.ok else call.error_code or ""
-
-
-def _is_conformed(message: ChatMessage) -> bool:
-    """Gemini's form has roles and parts too, and GenAI has two forms of a tool call."""
-    return message.role != "model" and _SERVER_PARTS.isdisjoint(map(_type, message.parts))
-
-
-def _as_recorded(item: Json) -> list[Json]:
-    """A message that has the GenAI form already keeps all its fields."""
-    with suppress(ValueError):
-        if _is_conformed(*_decode(dump([item]))):
-            return [item]
-    return to_genai(item)
-
-
-_given: Final = MessageCache(to_genai)
-_recorded: Final = MessageCache(_as_recorded)
-
-
-def _conformed(value: Json, role: str) -> tuple[str | None, list[ChatMessage], bool]:
-    """The messages as text and as objects, and whether they were lost to a length limit."""
-    if isinstance(value, str):
-        try:
-            messages = _decode(value)
-            if all(map(_is_conformed, messages)):
-                return (value if messages else None), messages, False
-        except ValueError:
-            if _OPENING.match(value) and decode_literal(value) is value:
-                return None, [], True
-    converted = as_messages(value, role)
-    if not converted:
-        return None, [], False
-    encoded = dump(converted)
-    return encoded, _decode(encoded), False
-
-
-# MERGED The goal in what an agent was given and the answer in what it returned, even a graph's stat
-
-
-_GOAL_KEYS: Final = ("task", "prompt", "input", "question", "query", "user_input")
-_ANSWER_KEYS: Final = ("output", "final_output", "final_answer", "answer", "result", "raw")
-
-
-def extract_goal(given: Json) -> str | None:
-    return _text_in(given, find_goal, _GOAL_KEYS)
-
-
-def extract_answer(returned: Json) -> str | None:
-    return _text_in(returned, find_answer, _ANSWER_KEYS)
+def find_opening(messages: Iterable[ChatMessage]) -> str | None:
+    """Return the first thing that the user said in the whole conversation."""
+    return next((_join_text(message.parts) for message in messages if message.role == "user"), None)
 
 
 def find_goal(messages: list[ChatMessage]) -> str | None:
-    """What the user said first since the agent last spoke. Earlier turns are other runs'."""
+    """Return what the user said first in their latest turn. Earlier turns belong to other runs."""
     goal = None
     for message in reversed(messages):
         if message.role == "user":
-            goal = _words(message.parts) or goal
+            goal = _join_text(message.parts) or goal
         elif goal and message.role == "assistant":
             break
     return goal
 
 
-def find_opening(messages: Iterable[ChatMessage]) -> str | None:
-    """The first thing that the user said in the whole conversation."""
-    return next((_words(message.parts) for message in messages if message.role == "user"), None)
-
-
 def find_answer(messages: list[ChatMessage]) -> str | None:
-    """The text that an agent ended with, after its last tool: a message may hold a whole run."""
+    """Return the text after the agent's last tool call. One message may hold a whole run."""
     if not messages or messages[-1].role != "assistant":
         return None
     parts = messages[-1].parts
     start = len(parts)
     while start and not parts[start - 1].type.startswith("tool_call"):
         start -= 1
-    return _words(parts[start:]) or None
+    return _join_text(parts[start:]) or None
 
 
-def _words(parts: list[MessagePart]) -> str:
-    return "".join([part.text for part in parts if part.type == "text"])
+def extract_goal(agent_input: Json) -> str | None:
+    """Return the goal in an agent's input, which may be text, messages or a graph's state."""
+    return _extract_text(agent_input, find_goal, _GOAL_KEYS)
 
 
-def _text_in(
-    value: Json, among: Callable[[list[ChatMessage]], str | None], keys: tuple[str, ...]
+def extract_answer(agent_output: Json) -> str | None:
+    """Return the answer in an agent's output, which may be text, messages or a graph's state."""
+    return _extract_text(agent_output, find_answer, _ANSWER_KEYS)
+
+
+def _extract_text(
+    value: Json, find: Callable[[list[ChatMessage]], str | None], keys: tuple[str, ...]
 ) -> str | None:
     if value is None:
         return None
     value = decode_literal(value)
-    if isinstance(value, str):  # unless it is JSON that was cut short
-        return None if value.startswith(("{", "[{")) else value or None
+    if isinstance(value, str):
+        is_truncated_json = value.startswith(("{", "[{"))
+        return None if is_truncated_json else value or None
     if messages := to_genai(value):
-        return among(parse_messages(dump(messages)))
-    return _text_in(get_first(value, *keys), among, keys) if isinstance(value, dict) else None
+        return find(parse_messages(dump(messages)))
+    return _extract_text(get_first(value, *keys), find, keys) if isinstance(value, dict) else None
+
+
+def _join_text(parts: list[MessagePart]) -> str:
+    return "".join([part.text for part in parts if part.type == "text"])
+
+
+def _as_part(part: MessagePart | str) -> MessagePart:
+    return MessagePart("text", content=msgspec.Raw(dump(part))) if isinstance(part, str) else part
+
+
+def _decode_raw(raw: msgspec.Raw) -> Json:
+    try:
+        return _decode_any(raw) if raw else None
+    except (ValueError, RecursionError):  # skipping a value checks less than decoding it
+        return None

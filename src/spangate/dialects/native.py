@@ -1,7 +1,7 @@
-"""Our own spans as OpenTelemetry attributes, both ways, so that a collector between loses nothing.
+"""Converts our own spans to OpenTelemetry attributes and back, losing nothing via a collector.
 
 A field takes its GenAI name where the conventions have one. Content whose standard form differs
-from ours is sent in both: the one for other back ends, the other to be read back exactly.
+from ours is sent in both forms: the standard one for other back ends, and ours to be read back.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from msgspec.structs import astuple, fields
 
 from spangate.conventions import PREFIX
 from spangate.dialects import genai
-from spangate.dialects import genai_export as standard
-from spangate.dialects.attributes import as_dict, as_list, pop_first
+from spangate.dialects.attributes import as_dict, as_list, pop_first, remove_keys
+from spangate.dialects.genai_export import CONTENT_KEYS, to_content_attributes
 from spangate.dialects.raw_span import RawEvent, RawSpan
 from spangate.jsonutil import Json, as_text, dump
 from spangate.trajectory import Span
@@ -28,6 +28,7 @@ LINK: Final = "link"  # the name of an event that stands for a link
 TRACE_STATE: Final = PREFIX + "trace_state"
 
 _STEP: Final = PREFIX + "step."
+MARKER: Final = _STEP + "kind"  # every span of ours has it
 _NESTED: Final = _STEP + "attributes"  # JSON, for the values that an attribute cannot hold
 _UNDECIDED: Final = _STEP + "undecided"  # an approval or a verifier that gave no answer
 _OPERATIONS: Final = {
@@ -58,18 +59,18 @@ _RENAMED: Final = {
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
     "call_id": "gen_ai.tool.call.id",
 }
-_CARRIED_OTHERWISE: Final = frozenset(
+_SPECIAL_FIELDS: Final = frozenset(
     {"trace_id", "span_id", "parent_id", "start_ns", "end_ns", "ok", "error_message"}
     | {"dialect", "scope", "input_json", "output_json", "attributes_json"}
     | {"history"}
 )
-# For each field, in order: its attribute, or None.
+# The attribute key for each field of `Span`, in order, or None.
 _KEYS: Final = tuple(
-    None if field in _CARRIED_OTHERWISE else _RENAMED.get(field, _STEP + field)
+    None if field in _SPECIAL_FIELDS else _RENAMED.get(field, _STEP + field)
     for field in Span.__struct_fields__
 )
 _FIELDS: Final = {key: f for key, f in zip(_KEYS, Span.__struct_fields__, strict=True) if key}
-_BLANK: Final = astuple(Span("", ""))
+_DEFAULTS: Final = astuple(Span("", ""))
 _LINK_IDS: Final = re.compile("[0-9a-f]{32} [0-9a-f]{16}")
 
 
@@ -83,6 +84,7 @@ class SpanLink(NamedTuple):
 
 
 def to_span_name(span: Span) -> str:
+    """Return the name that a span has in OpenTelemetry, such as `tool.search`."""
     if span.kind == "run":
         return "run"
     if span.kind in ("finish", "feedback"):
@@ -91,11 +93,11 @@ def to_span_name(span: Span) -> str:
 
 
 def to_attributes(span: Span) -> dict[str, Json]:
-    """All but the span's ids, times and status."""
-    attributes = _flattened(span) if span.attributes_json else {}
-    for key, value, blank in zip(_KEYS, astuple(span), _BLANK, strict=True):
+    """Return everything in a span as attributes, except its ids, times and status."""
+    attributes = _flatten_attributes(span) if span.attributes_json else {}
+    for key, value, default in zip(_KEYS, astuple(span), _DEFAULTS, strict=True):
         # From the queue on disk, an empty tuple comes back as a list.
-        if value is not blank and key and value != blank and value != []:
+        if value is not default and key and value != default and value != []:
             attributes[key] = value
     kind = span.kind
     if kind in _OPERATIONS:
@@ -104,7 +106,7 @@ def to_attributes(span: Span) -> dict[str, Json]:
         attributes[_NAME_KEYS[kind]] = span.name
     if span.ok is None:
         attributes[_UNDECIDED] = True
-    attributes.update(standard.to_content_attributes(span))
+    attributes.update(to_content_attributes(span))
     keys, payloads = _PAYLOAD_KEYS.get(kind, _OWN_PAYLOAD_KEYS), (span.input_json, span.output_json)
     for key, own_key, payload in zip(keys, _OWN_PAYLOAD_KEYS, payloads, strict=True):
         if payload is not None and attributes.setdefault(key, payload) != payload:
@@ -117,7 +119,9 @@ def to_events_and_links(span: Span) -> tuple[list[RawEvent], list[SpanLink]]:
     events, links = [], []
     for event in filter(None, map(as_dict, as_list(span.attributes.get(EVENTS)))):
         name, given = as_text(event.get("name")), as_dict(event.get("attributes"))
-        values = {k: v if _fits(v) else as_text(v) for k, v in given.items() if v is not None}
+        values = {
+            k: v if _is_storable(v) else as_text(v) for k, v in given.items() if v is not None
+        }
         if name == LINK and _LINK_IDS.fullmatch(f"{given.get('trace_id')} {given.get('span_id')}"):
             ids = values.pop("trace_id"), values.pop("span_id")
             links.append(SpanLink(*ids, as_text(values.pop("trace_state", None)), values))
@@ -128,53 +132,52 @@ def to_events_and_links(span: Span) -> tuple[list[RawEvent], list[SpanLink]]:
     return events, links
 
 
-def _flattened(span: Span) -> dict[str, Json]:
+def _flatten_attributes(span: Span) -> dict[str, Json]:
+    """Return a span's own attributes, with those that do not fit or would clash packed as JSON."""
     attributes = dict(span.attributes)
-    apart = [key for key, value in attributes.items() if key in standard.KEYS or not _fits(value)]
-    nested = {key: attributes.pop(key) for key in apart}
+    to_pack = [k for k, v in attributes.items() if k in CONTENT_KEYS or not _is_storable(v)]
+    nested = {key: attributes.pop(key) for key in to_pack}
     return attributes | {_NESTED: dump(nested)} if nested else attributes
 
 
-def _fits(value: Json) -> bool:
+def _is_storable(value: Json) -> bool:
+    """Return whether an OpenTelemetry attribute can hold this value unchanged."""
     if isinstance(value, list):
         return bool(value) and all(isinstance(item, str) for item in value)
     return abs(value) < 2**63 if isinstance(value, int) else isinstance(value, str | float)
 
 
-def recognises(raw: RawSpan) -> bool:
-    return _STEP + "kind" in raw.attributes
-
-
-def read(raw: RawSpan) -> Span:
+def read_span(raw: RawSpan) -> Span:
+    """Return the span that `to_attributes` encoded."""
     attributes = dict(raw.attributes)
     given = ((field, attributes.pop(key, None)) for key, field in _FIELDS.items())
-    span = _typed({field: value for field, value in given if value is not None})
+    span = _to_span({field: value for field, value in given if value is not None})
     span.trace_id, span.span_id, span.parent_id = raw.trace_id, raw.span_id, raw.parent_id
     span.start_ns, span.end_ns = raw.start_ns, raw.end_ns
     span.dialect = span.scope = NATIVE_DIALECT
     span.dropped |= raw.dropped
-    span.ok = None if pop_first(attributes, _UNDECIDED) else not raw.failed
+    span.ok = None if attributes.pop(_UNDECIDED, None) else not raw.failed
     span.error_message = raw.status_message or None
-    pop_first(attributes, genai.OPERATION, _NAME_KEYS.get(span.kind, genai.OPERATION))
+    remove_keys(attributes, genai.OPERATION, _NAME_KEYS.get(span.kind, genai.OPERATION))
     own_input, own_output = _OWN_PAYLOAD_KEYS
     input_key, output_key = _PAYLOAD_KEYS.get(span.kind, _OWN_PAYLOAD_KEYS)
-    span.input_json, input_broken = _payload(pop_first(attributes, own_input, input_key))
-    span.output_json, output_broken = _payload(pop_first(attributes, own_output, output_key))
-    span.input_cut |= input_broken
-    span.output_cut |= output_broken
-    pop_first(attributes, *standard.KEYS)
-    nested = as_dict(pop_first(attributes, _NESTED))
+    span.input_json, input_cut = _read_payload(pop_first(attributes, own_input, input_key))
+    span.output_json, output_cut = _read_payload(pop_first(attributes, own_output, output_key))
+    span.input_cut |= input_cut
+    span.output_cut |= output_cut
+    remove_keys(attributes, *CONTENT_KEYS)
+    nested = as_dict(attributes.pop(_NESTED, None))
     if rest := {**raw.resource, **attributes, **nested}:
         span.attributes_json = dump(rest)
     return span
 
 
-def _typed(values: dict[str, Json]) -> Span:
-    """Anyone can send these attributes, so a value of the wrong type is left out."""
+def _to_span(values: dict[str, Json]) -> Span:
+    """Return a span with these fields. Anyone can send them, so wrong types are left out."""
     try:
         return msgspec.convert({"trace_id": "", "span_id": "", **values}, Span, strict=False)
     except msgspec.ValidationError:
-        span, types = Span("", ""), _field_types()
+        span, types = Span("", ""), _get_field_types()
         for field, value in values.items():
             with suppress(msgspec.ValidationError):
                 setattr(span, field, msgspec.convert(value, types[field], strict=False))
@@ -182,12 +185,12 @@ def _typed(values: dict[str, Json]) -> Span:
 
 
 @cache
-def _field_types() -> dict[str, Json]:
+def _get_field_types() -> dict[str, Json]:
     return {field.name: field.type for field in fields(Span)}
 
 
-def _payload(value: Json) -> tuple[str | None, bool]:
-    """JSON text, and whether a length limit on the way has cut it."""
+def _read_payload(value: Json) -> tuple[str | None, bool]:
+    """Return a payload as JSON text, and whether a length limit on the way has cut it."""
     if value is None:
         return None, False
     if not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""A span as it arrived: what readers, the receiver and the SDK hand to the dialects."""
+"""A span or log record as it arrived: what readers, the receiver and the SDK hand to dialects."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from spangate.jsonutil import Json
 
 
 class RawEvent(Struct, gc=False):
+    """An event on an OpenTelemetry span."""
+
     name: str
     attributes: Mapping[str, Json]
     time_ns: int | None = None
 
 
 class RawSpan(Struct, gc=False):
-    """Not yet redacted, so it is never stored, printed or sent."""
+    """An OpenTelemetry span. It is not yet redacted, so it is never stored, printed or sent."""
 
     trace_id: str  # ids are lower-case hex
     span_id: str
@@ -25,17 +27,17 @@ class RawSpan(Struct, gc=False):
     start_ns: int | None
     end_ns: int | None
     attributes: dict[str, Json]
-    failed: bool = False  # the status is ERROR
+    failed: bool = False  # its status is ERROR
     status_message: str = ""
     events: Sequence[RawEvent] = ()
     resource: Mapping[str, Json] = {}
-    scope: str = ""
+    scope: str = ""  # the name of the instrumentation
     dropped: bool = False  # the sender dropped attributes or events
     remote_parent: bool = False
 
 
 class RawLog(Struct, gc=False):
-    """A log record that may carry the content of the span that it names."""
+    """An OpenTelemetry log record, which may carry the messages of the span that it names."""
 
     trace_id: str
     span_id: str

@@ -1,4 +1,4 @@
-"""A tool span's arguments and result without their envelopes, and the schemas of tools."""
+"""Reads a tool call's arguments and result out of their envelopes, and the schemas of tools."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from spangate.outcomes import record_result
 from spangate.trajectory import Span
 
 SCHEMA: Final = "gen_ai.tool.json_schema"
+
 _SCHEMA_KEYS: Final = (
     "parameters",
     "input_schema",
@@ -30,68 +31,70 @@ _SCHEMA_KEYS: Final = (
 _MCP_RESULT_KEYS: Final = frozenset({"content", "isError", "structuredContent", "meta", "_meta"})
 
 
-def read(span: Span, attributes: Attributes, arguments: Json, result: Json) -> None:
-    pop = attributes.pop
-    span.name = as_name(pop("gen_ai.tool.name", None)) or span.name.removeprefix("execute_tool ")
-    span.call_id = as_name(pop("gen_ai.tool.call.id", None))
-    # pydantic-ai had names of its own for these at first.
+def read_tool_call(span: Span, attributes: Attributes, arguments: Json, result: Json) -> None:
+    """Fill in a tool span's name, id, payloads, outcome and schema."""
+    name = as_name(attributes.pop("gen_ai.tool.name", None))
+    span.name = name or span.name.removeprefix("execute_tool ")
+    span.call_id = as_name(attributes.pop("gen_ai.tool.call.id", None))
+    # Early releases of pydantic-ai had their own keys for these.
     if arguments is None:
-        arguments = pop("tool_arguments", None)
+        arguments = attributes.pop("tool_arguments", None)
     if result is None:
-        result = pop("tool_response", None)
+        result = attributes.pop("tool_response", None)
     if arguments is not None:
         arguments = decode_literal(arguments)
         span.input_json = dump(arguments)
-        # A tool that ran was given valid JSON, so a length limit has cut this since.
+        # A tool that ran was given valid JSON, so a length limit must have cut this since.
         span.input_cut = isinstance(arguments, str) and bool(span.ok) and arguments.startswith('{"')
     if result is not None:
         _read_result(span, decode_json(result))
-    if SCHEMA in attributes and _is_schema(schema := as_dict(pop(SCHEMA))):
+    if SCHEMA in attributes and _is_schema(schema := as_dict(attributes.pop(SCHEMA))):
         span.schema_json = dump(schema)
 
 
-def unwrap_arguments(given: Json) -> Json:
-    """Without the `{"args", "kwargs"}` in which a tracing decorator records a call."""
-    envelope = as_dict(given)
+def unwrap_arguments(recorded: Json) -> Json:
+    """Return arguments without the `{"args", "kwargs"}` in which a decorator records a call."""
+    envelope = as_dict(recorded)
     if envelope.keys() != {"args", "kwargs"}:
-        return given
+        return recorded
     positional, named = as_list(envelope["args"]), as_dict(envelope["kwargs"])
     if not positional:
         return named
     return positional[0] if len(positional) == 1 and not named else [*positional, *named.values()]
 
 
+def read_definitions(definitions: Json) -> str | None:
+    """Return the tools that a model was offered, as JSON that maps their names to their schemas."""
+    return _read_schemas(definitions if isinstance(definitions, str) else dump(definitions))
+
+
 def _read_result(span: Span, result: Json) -> None:
-    flag = None
+    is_error = None
     if isinstance(result, dict):
         message = unwrap_langchain(result)
         if "tool_call_id" in message and "content" in message:
             span.call_id = span.call_id or as_name(message["tool_call_id"])
-            # LangChain says "success" of all that did not raise.
-            result, flag = message["content"], message.get("status") == "error" or None
+            # LangChain's "success" only means that the tool did not raise.
+            result, is_error = message["content"], message.get("status") == "error" or None
         elif isinstance(result.get("content"), list) and result.keys() <= _MCP_RESULT_KEYS:
-            result, flag = result["content"], result.get("isError")
+            result, is_error = result["content"], result.get("isError")
     result = unwrap_result(result)
     span.output_json = dump(result)
     if span.ok:
-        record_result(span, result, flag)
+        record_result(span, result, is_error)
     elif span.error_code == "INTERNAL":  # its status says that it failed; its result may say how
-        record_result(told := Span("", "", name=span.name), result, flag)
-        if told.error_code not in (None, "INTERNAL"):
-            span.error_code, span.error_message = told.error_code, told.error_message
+        probe = Span("", "", name=span.name)
+        record_result(probe, result, is_error)
+        if probe.error_code not in (None, "INTERNAL"):
+            span.error_code, span.error_message = probe.error_code, probe.error_message
 
 
-def read_definitions(definitions: Json) -> str | None:
-    """The tools that a model was offered, as JSON that maps their names to their schemas."""
-    return _offered(definitions if isinstance(definitions, str) else dump(definitions))
-
-
-@lru_cache(maxsize=64)  # every call of an agent repeats the same definitions
-def _offered(definitions: str) -> str | None:
+@lru_cache(maxsize=64)  # every model call of an agent repeats the same definitions
+def _read_schemas(definitions: str) -> str | None:
     schemas = {}
     for entry in map(as_dict, as_list(definitions)):
-        grouped = as_list(get_first(entry, "function_declarations", "functionDeclarations"))
-        for tool in map(as_dict, grouped or [entry.get("function") or entry]):
+        group = as_list(get_first(entry, "function_declarations", "functionDeclarations"))
+        for tool in map(as_dict, group or [entry.get("function") or entry]):
             schema = as_dict(get_first(tool, *_SCHEMA_KEYS))
             if (name := as_name(tool.get("name"))) and _is_schema(schema):
                 schemas[name] = schema
@@ -99,5 +102,5 @@ def _offered(definitions: str) -> str | None:
 
 
 def _is_schema(schema: Attributes) -> bool:
-    """Gemini's `OBJECT` and smolagents' bare table of inputs are not JSON Schema."""
+    """Return whether this is JSON Schema. Gemini's `OBJECT` and smolagents' inputs are not."""
     return schema.get("type") == "object"

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""The OpenTelemetry protocol: decoding and receiving requests, encoding and delivering them."""

@@ -1,4 +1,4 @@
-"""Turns a batch from the queue into an OTLP request."""
+"""Encodes a batch of queued spans as an OTLP protobuf request."""
 
 from __future__ import annotations
 
@@ -22,8 +22,12 @@ _LOCAL_PARENT: Final = _SAMPLED | trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MAS
 _REMOTE_PARENT: Final = _LOCAL_PARENT | trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 
 
-def encode(records: list[bytes]) -> bytes:
-    """The first record is the resource. Others are our rows, or foreign spans' own requests."""
+def encode_batch(records: list[bytes]) -> bytes:
+    """Return the export request for a batch of MessagePack records.
+
+    The first record holds the resource's attributes. Each other one is a `Span` as a tuple, or
+    the finished request for a span that another instrumentation made.
+    """
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     _fill_attributes(group.resource, _decode(records[0]))
@@ -35,7 +39,7 @@ def encode(records: list[bytes]) -> bytes:
             foreign.append(record)
         else:
             _fill_span(scope.spans.add(), Span(*record))
-    # Protobuf reads messages that follow each other as one, with their lists joined.
+    # Protobuf reads concatenated messages as one, with their lists joined.
     return b"".join([request.SerializeToString() if scope.spans else b"", *foreign])
 
 
@@ -75,10 +79,10 @@ def _fill_attributes(message: Any, attributes: Mapping[str, Json]) -> None:
         if type(value) is str:
             add(key=key).value.string_value = value
         else:
-            _fill(add(key=key).value, value)
+            _fill_value(add(key=key).value, value)
 
 
-def _fill(target: AnyValue, value: Json) -> None:
+def _fill_value(target: AnyValue, value: Json) -> None:
     if isinstance(value, bool):
         target.bool_value = value
     elif isinstance(value, int) and abs(value) < 2**63:
@@ -88,6 +92,6 @@ def _fill(target: AnyValue, value: Json) -> None:
     elif isinstance(value, list | tuple):
         target.array_value.SetInParent()  # or an empty list would arrive as no value at all
         for item in value:
-            _fill(target.array_value.values.add(), item)
+            _fill_value(target.array_value.values.add(), item)
     else:
         target.string_value = as_text(value)

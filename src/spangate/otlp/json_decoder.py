@@ -1,43 +1,33 @@
-"""OTLP traces and logs as JSON, Tempo's spelling included; and the way in for protobuf."""
+"""Decodes OTLP traces and logs from JSON, including the envelopes of Tempo and Jaeger.
+
+This is written by hand because protobuf's own JSON parser takes twenty times as long, and does not
+accept the hex ids that OTLP prescribes.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Final
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from spangate import json_record as limits
 from spangate.dialects.raw_span import RawEvent, RawLog, RawSpan
-from spangate.json_record import Fields, JsonRecord
+from spangate.errors import InputError
+from spangate.json_record import MAX_DEPTH, TOO_DEEP, JsonRecord
 from spangate.jsonutil import Json
-from spangate.otlp.ids import SPAN, TRACE, InvalidIdError, parse_id, require_id
-from spangate.otlp.protobuf_decoder import (
-    REMOTE_PARENT,
-    decode_protobuf_logs,
-    decode_protobuf_traces,
-)
-from spangate.readers.input_file import up_to_a_cut
+from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
+from spangate.otlp.protobuf_decoder import REMOTE_PARENT
+from spangate.otlp.protobuf_decoder import decode_protobuf_traces as decode_protobuf_traces  # TEMP
 
-__all__ = [
-    "decode_json_logs",
-    "decode_json_traces",
-    "decode_protobuf_logs",
-    "decode_protobuf_traces",
-]
-
-_SIGNAL = r"resource_?(?:[sS]pans|[lL]ogs|[mM]etrics)"
-_KEY = re.compile(f"{_SIGNAL}|batches")
-# Tempo's and Jaeger's APIs wrap the request in `trace` and `result`.
-START = re.compile(rf'\s*\{{\s*(?:"(?:trace|result)"\s*:\s*\{{\s*)?"{_SIGNAL}"'.encode())
+_ERROR_STATUSES: Final = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error"})
 
 _Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Message(Struct, rename="camel", gc=False):
-    pass
+    """A protobuf message in its JSON form. Each lists only the fields that we read."""
 
 
 class _Value(_Message):
@@ -52,7 +42,7 @@ class _Value(_Message):
 
 class _Pair(_Message):
     key: str = ""
-    value: _Value = msgspec.field(default_factory=_Value)
+    value: _Value = field(default_factory=_Value)
 
 
 class _Array(_Message):
@@ -85,7 +75,7 @@ class _Span(_Message):
     end_time_unix_nano: _Nanoseconds = 0
     attributes: tuple[_Pair, ...] = ()
     events: tuple[_Event, ...] = ()
-    status: _Status = msgspec.field(default_factory=_Status)
+    status: _Status = field(default_factory=_Status)
     dropped_attributes_count: int = 0
     dropped_events_count: int = 0
 
@@ -96,7 +86,7 @@ class _Log(_Message):
     event_name: str = ""
     time_unix_nano: _Nanoseconds = 0
     observed_time_unix_nano: _Nanoseconds = 0
-    body: _Value = msgspec.field(default_factory=_Value)
+    body: _Value = field(default_factory=_Value)
     attributes: tuple[_Pair, ...] = ()
 
 
@@ -104,10 +94,11 @@ class _Scope(_Message):
     name: str = ""
 
 
-class _Scoped(_Message):
-    scope: _Scope = msgspec.field(default_factory=_Scope)
-    instrumentation_library: _Scope = msgspec.field(default_factory=_Scope)
-    spans: tuple[_Span, ...] = ()
+class _ScopeGroup(_Message):
+    scope: _Scope = field(default_factory=_Scope)
+    instrumentation_library: _Scope = field(default_factory=_Scope)  # the old name for `scope`
+    # Decoded one at a time, so that a large request is never in memory twice.
+    spans: tuple[msgspec.Raw, ...] = ()
     log_records: tuple[_Log, ...] = ()
 
 
@@ -115,108 +106,110 @@ class _Resource(_Message):
     attributes: tuple[_Pair, ...] = ()
 
 
-class _Batch(_Message):
-    resource: _Resource = msgspec.field(default_factory=_Resource)
-    scope_spans: tuple[_Scoped, ...] = ()
-    instrumentation_library_spans: tuple[_Scoped, ...] = ()
-    scope_logs: tuple[_Scoped, ...] = ()
+class _ResourceGroup(_Message):
+    resource: _Resource = field(default_factory=_Resource)
+    scope_spans: tuple[_ScopeGroup, ...] = ()
+    instrumentation_library_spans: tuple[_ScopeGroup, ...] = ()
+    scope_logs: tuple[_ScopeGroup, ...] = ()
 
 
 class _Request(_Message):
-    resource_spans: tuple[_Batch, ...] = ()
-    resource_logs: tuple[_Batch, ...] = ()
-    batches: tuple[_Batch, ...] = ()
-    trace: _Request | None = None
-    result: _Request | None = None
+    resource_spans: tuple[_ResourceGroup, ...] = ()
+    resource_logs: tuple[_ResourceGroup, ...] = ()
+    batches: tuple[_ResourceGroup, ...] = ()  # Tempo's name for `resourceSpans`
+    trace: _Request | None = None  # Tempo's envelope
+    result: _Request | None = None  # Jaeger's
 
-    def all_batches(self) -> tuple[_Batch, ...]:
+    @property
+    def groups(self) -> tuple[_ResourceGroup, ...]:
         inner = self.trace or self.result or self
         return inner.resource_spans + inner.batches + inner.resource_logs
 
 
-_decode = msgspec.json.Decoder(_Request, strict=False).decode
-_FAILED = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error"})
+_decode_request: Final = msgspec.json.Decoder(_Request, strict=False).decode
+_decode_span: Final = msgspec.json.Decoder(_Span, strict=False).decode
 
 
 def decode_json_traces(data: bytes) -> list[RawSpan]:
-    return [item for item in _items(JsonRecord(None, None, data)) if isinstance(item, RawSpan)]
+    """Return the spans in an export request. Raise InputError if it is not valid."""
+    items = decode_json_record(JsonRecord(None, None, data))
+    return [item for item in items if isinstance(item, RawSpan)]
 
 
 def decode_json_logs(data: bytes) -> list[RawLog]:
-    return [item for item in _items(JsonRecord(None, None, data)) if isinstance(item, RawLog)]
+    """Return the log records in an export request that belong to a span."""
+    items = decode_json_record(JsonRecord(None, None, data))
+    return [item for item in items if isinstance(item, RawLog)]
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    return any(map(_KEY.fullmatch, fields)) or bool(START.match(record.data))
-
-
-def read(records: Iterable[JsonRecord]) -> Iterator[RawSpan | RawLog]:
-    return up_to_a_cut(records, read_record)
-
-
-def read_record(record: JsonRecord) -> list[RawSpan | RawLog]:
-    items = _items(record)
-    if not items and (fields := record.fields()) and not recognises(record, fields):
-        raise record.error("not an OTLP request like the file's others", "Remove the line.")
-    return items
-
-
-def _items(record: JsonRecord) -> list[RawSpan | RawLog]:
-    items: list[RawSpan | RawLog] = []
+def decode_json_record(record: JsonRecord) -> Iterator[RawSpan | RawLog]:
+    """Yield the spans and log records in a request. An error names the record's file and line."""
     try:
-        for batch in _batches(record):
-            resource = _attributes(batch.resource.attributes)
-            for scoped in batch.scope_spans + batch.instrumentation_library_spans:
+        for group in _decode_groups(record):
+            resource = _to_dict(group.resource.attributes)
+            for scoped in group.scope_spans + group.instrumentation_library_spans:
                 scope = scoped.scope.name or scoped.instrumentation_library.name
-                items += [_span(span, resource, scope) for span in scoped.spans]
-            for scoped in batch.scope_logs:
-                items += filter(None, map(_log, scoped.log_records))
-    except InvalidIdError as error:
+                for number, data in enumerate(scoped.spans, 1):
+                    try:
+                        span = _decode_span(data)
+                    except ValueError:
+                        span = _decode_span_leniently(record, data, number)
+                    yield _to_raw_span(span, resource, scope)
+            for scoped in group.scope_logs:
+                yield from filter(None, map(_to_raw_log, scoped.log_records))
+    except (InvalidIdError, msgspec.DecodeError) as error:
         raise record.error(f"not a valid OTLP request: {error}") from None
     except RecursionError:
-        raise record.error(limits.TOO_DEEP) from None
-    return items
+        raise record.error(TOO_DEEP) from None
 
 
-def _batches(record: JsonRecord) -> tuple[_Batch, ...]:
+def _decode_groups(record: JsonRecord) -> tuple[_ResourceGroup, ...]:
     try:
-        if batches := _decode(record.data).all_batches():
-            return batches
+        if groups := _decode_request(record.data).groups:
+            return groups
     except ValueError:
         pass
-    return record.convert(_respelt(record.value()), _Request, "OTLP request").all_batches()
+    return _decode_request(msgspec.json.encode(_normalize_keys(record.value()))).groups
 
 
-def _respelt(value: Json) -> Json:
-    """Without the nulls and snake_case keys that protobuf's own JSON mapping allows."""
+def _decode_span_leniently(record: JsonRecord, data: msgspec.Raw, number: int) -> _Span:
+    try:
+        value = JsonRecord(record.file, record.line, bytes(data)).value()
+    except InputError:
+        record.value()  # raises the same error, with the exact line
+        raise
+    return record.convert(_normalize_keys(value), _Span, f"OTLP span (number {number})")
+
+
+def _normalize_keys(value: Json) -> Json:
+    """Return a value without the nulls and snake_case keys that protobuf's JSON mapping allows."""
     if isinstance(value, list):
-        return [_respelt(item) for item in value]
+        return [_normalize_keys(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        re.sub("_(.)", lambda match: match[1].upper(), key): _respelt(item)
+        re.sub("_(.)", lambda match: match[1].upper(), key): _normalize_keys(item)
         for key, item in value.items()
         if item is not None
     }
 
 
-def _span(span: _Span, resource: Mapping[str, Json], scope: str) -> RawSpan:
+def _to_raw_span(span: _Span, resource: Mapping[str, Json], scope: str) -> RawSpan:
     dropped = span.dropped_attributes_count or span.dropped_events_count
     events = []
     for event in span.events:
         dropped = dropped or event.dropped_attributes_count
-        events.append(
-            RawEvent(event.name, _attributes(event.attributes), event.time_unix_nano or None)
-        )
+        time_ns = event.time_unix_nano or None
+        events.append(RawEvent(event.name, _to_dict(event.attributes), time_ns))
     return RawSpan(
-        require_id(span.trace_id, TRACE),
-        require_id(span.span_id, SPAN),
-        parse_id(span.parent_span_id, SPAN),
+        parse_id(span.trace_id, TRACE_DIGITS) or require_id(span.trace_id, TRACE_DIGITS),
+        require_id(span.span_id, SPAN_DIGITS),
+        parse_id(span.parent_span_id, SPAN_DIGITS),
         span.name,
         span.start_time_unix_nano or None,
         span.end_time_unix_nano or None,
-        _attributes(span.attributes),
-        span.status.code in _FAILED,
+        _to_dict(span.attributes),
+        span.status.code in _ERROR_STATUSES,
         span.status.message,
         events,
         resource,
@@ -226,20 +219,24 @@ def _span(span: _Span, resource: Mapping[str, Json], scope: str) -> RawSpan:
     )
 
 
-def _log(log: _Log) -> RawLog | None:
-    trace_id, span_id = parse_id(log.trace_id, TRACE), parse_id(log.span_id, SPAN)
+def _to_raw_log(log: _Log) -> RawLog | None:
+    trace_id, span_id = parse_id(log.trace_id, TRACE_DIGITS), parse_id(log.span_id, SPAN_DIGITS)
     if trace_id is None or span_id is None:
         return None
     time_ns = log.time_unix_nano or log.observed_time_unix_nano or None
-    body, attributes = _plain(log.body, 0), _attributes(log.attributes)
+    body, attributes = _to_value(log.body, 0), _to_dict(log.attributes)
     return RawLog(trace_id, span_id, log.event_name, body, attributes, time_ns)
 
 
-def _attributes(pairs: tuple[_Pair, ...], depth: int = 0) -> dict[str, Json]:
-    return {pair.key: pair.value.string_value or _plain(pair.value, depth) for pair in pairs}
+def _to_dict(pairs: tuple[_Pair, ...], depth: int = 0) -> dict[str, Json]:
+    attributes = {}
+    for pair in pairs:
+        value = pair.value  # nearly always a string or an integer
+        attributes[pair.key] = value.string_value or value.int_value or _to_value(value, depth)
+    return attributes
 
 
-def _plain(value: _Value, depth: int) -> Json:
+def _to_value(value: _Value, depth: int) -> Json:
     if value.int_value is not None:
         return value.int_value
     if value.string_value is not None:
@@ -248,10 +245,10 @@ def _plain(value: _Value, depth: int) -> Json:
         return value.double_value
     if value.bool_value is not None:
         return value.bool_value
-    if depth > limits.MAX_DEPTH:
+    if depth > MAX_DEPTH:
         raise RecursionError
     if value.array_value is not None:
-        return [_plain(item, depth + 1) for item in value.array_value.values]
+        return [_to_value(item, depth + 1) for item in value.array_value.values]
     if value.kvlist_value is not None:
-        return _attributes(value.kvlist_value.values, depth + 1)
+        return _to_dict(value.kvlist_value.values, depth + 1)
     return value.bytes_value

@@ -1,4 +1,4 @@
-"""Delivers one encoded request, over HTTP or gRPC."""
+"""Delivers an encoded export request to a collector, over HTTP or gRPC."""
 
 from __future__ import annotations
 
@@ -20,28 +20,31 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from spangate.otlp.destination import Destination, PermanentSendError, RetryableSendError
 from spangate.retry_after import MAX_WAIT_S, parse_retry_after
 
+# Takes a request and returns the reply, or raises PermanentSendError or RetryableSendError.
 Transport = Callable[[bytes], bytes]
 
-# The OTLP specification's lists of what is worth another try, and HTTP's own timeout.
-_PASSING_STATUSES: Final = (408, 429, 502, 503, 504)
-_PASSING_CODES: Final = (
+# What the OTLP specification lists as retryable, plus HTTP's own request timeout.
+_RETRYABLE_STATUSES: Final = (408, 429, 502, 503, 504)
+_RETRYABLE_CODES: Final = (
     *("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED"),
     *("OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"),
 )
-_LONGEST_REPLY: Final = 2**16
+_MAX_REPLY_BYTES: Final = 2**16
 
 
 def connect(destination: Destination) -> Transport:
-    return _grpc(destination) if destination.grpc else _http(destination)
+    """Return a function that sends one request to the collector."""
+    return _connect_grpc(destination) if destination.grpc else _connect_http(destination)
 
 
 def count_rejected_spans(reply: bytes) -> int:
+    """Return how many spans a collector's reply says that it rejected."""
     with suppress(DecodeError):
         return int(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans)
     return 0
 
 
-def _http(destination: Destination) -> Transport:
+def _connect_http(destination: Destination) -> Transport:
     # No redirect handler: it would turn the POST into a GET, and take the headers elsewhere.
     opener = request.OpenerDirector()
     opener.add_handler(request.ProxyHandler())
@@ -66,10 +69,10 @@ def _http(destination: Destination) -> Transport:
         try:
             call = request.Request(url, body, headers)
             with opener.open(call, timeout=destination.timeout_s) as reply:
-                content: bytes = reply.read(_LONGEST_REPLY)
+                content: bytes = reply.read(_MAX_REPLY_BYTES)
         except (OSError, HTTPException) as error:
             raise RetryableSendError(type(getattr(error, "reason", error)).__name__) from None
-        if reply.status in _PASSING_STATUSES:
+        if reply.status in _RETRYABLE_STATUSES:
             wait_s = parse_retry_after(reply.headers.get("retry-after"))
             raise RetryableSendError(f"HTTP {reply.status}", wait_s)
         if reply.status >= 300:
@@ -79,7 +82,7 @@ def _http(destination: Destination) -> Transport:
     return post
 
 
-def _grpc(destination: Destination) -> Transport:
+def _connect_grpc(destination: Destination) -> Transport:
     import grpc
 
     compression = getattr(grpc.Compression, (destination.compression or "").title(), None)
@@ -97,17 +100,17 @@ def _grpc(destination: Destination) -> Transport:
             return bytes(export(body, timeout=destination.timeout_s, metadata=destination.headers))
         except grpc.RpcError as error:
             code = error.code().name
-            wait_s = _retry_delay_s(dict(error.trailing_metadata() or ()))
-            # It stands both for "slow down", which comes with a time, and for "too large".
-            if code in _PASSING_CODES or (code == "RESOURCE_EXHAUSTED" and wait_s is not None):
+            wait_s = _read_retry_delay(dict(error.trailing_metadata() or ()))
+            # RESOURCE_EXHAUSTED means "slow down" if it names a delay, and else "too large".
+            if code in _RETRYABLE_CODES or (code == "RESOURCE_EXHAUSTED" and wait_s is not None):
                 raise RetryableSendError(f"gRPC {code}", min(wait_s or 0, MAX_WAIT_S)) from None
             raise PermanentSendError(f"gRPC {code}") from None
 
     return call
 
 
-def _retry_delay_s(trailers: Mapping[str, Any]) -> float | None:
-    """The wait in a gRPC error's RetryInfo, or None if it has none."""
+def _read_retry_delay(trailers: Mapping[str, Any]) -> float | None:
+    """Return the seconds in a gRPC error's RetryInfo, or None if it has none."""
     from google.rpc.error_details_pb2 import RetryInfo
     from google.rpc.status_pb2 import Status
 

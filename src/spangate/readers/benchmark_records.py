@@ -1,35 +1,41 @@
-"""The records that tau-bench, tau2-bench and AgentDojo put around their transcripts."""
+"""Reads the records that tau-bench, tau2-bench and AgentDojo put around their transcripts.
+
+They are variants of the transcript format rather than formats of their own, so one file may mix
+them. Run ids are a digest of some of these structs, field names included.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator
+from typing import Final
 
 from msgspec import Struct, field
 
-from spangate import conventions
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text, dump
-from spangate.outcomes import record_failure
-from spangate.readers.conversation import Conversation
-from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber, fingerprint
+from spangate.jsonutil import Json
+from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber
 from spangate.readers.timestamps import parse_timestamp
 
-BenchmarkReader = Callable[[JsonRecord, Json], Iterator[RunBuilder]]
-
-_LOST = {
+_TAU2_ERRORED: Final = {
     "infrastructure_error": "the benchmark's infrastructure failed",
     "user_error": "the simulated user failed",
 }
 
 
-def reader_for(keys: Mapping[str, object]) -> BenchmarkReader | None:
+def find_benchmark(
+    keys: Container[str],
+) -> Callable[[JsonRecord, Json], Iterator[RunBuilder]] | None:
+    """Return the function that reads a record with these keys, if it is a benchmark's."""
     if "traj" in keys and "task_id" in keys:
-        return _tau_bench
+        return _read_tau_bench
     if "simulations" in keys and "tasks" in keys:
-        return _tau2_bench
+        return _read_tau2_bench
     if "user_task_id" in keys and "messages" in keys:
-        return _agentdojo
+        return _read_agentdojo
     return None
+
+
+# tau-bench
 
 
 class _Action(Struct):
@@ -39,21 +45,11 @@ class _Action(Struct):
     compare_args: list[str] | None = None
     requestor: str = "assistant"
 
-    def expected(self) -> dict[str, Json]:
+    def to_expected_call(self) -> dict[str, Json]:
         args = self.kwargs or self.arguments or {}
         if self.compare_args is not None:
             args = {key: value for key, value in args.items() if key in self.compare_args}
         return {"tool": self.name, "args": args}
-
-
-def _expect(rows: RunBuilder, actions: list[_Action] | None, says: list[str] | None) -> None:
-    expectation: dict[str, Json] = {}
-    if actions is not None:
-        expectation["expected"] = [action.expected() for action in actions]
-    if says is not None:
-        expectation["says"] = says
-    if expectation:
-        rows.add("expectation", "expectation", input_json=dump(expectation))
 
 
 class _TauTask(Struct):
@@ -64,7 +60,7 @@ class _TauTask(Struct):
 class _TauInfo(Struct):
     task: _TauTask = field(default_factory=_TauTask)
     error: str | None = None
-    reward_info: Json = True
+    reward_info: Json = True  # null, rather than absent, for a run that hit the step limit
 
 
 class _TauRun(Struct):
@@ -75,18 +71,31 @@ class _TauRun(Struct):
     info: _TauInfo = field(default_factory=_TauInfo)
 
 
-def _tau_bench(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
-    run = record.convert(value, _TauRun, "tau-bench record")
-    rows = RunBuilder("tau_bench", fingerprint(value), str(run.task_id), run.trial)
-    # A run that hit the step limit was never scored.
-    unscored = run.info.reward_info is None or None
+def _read_tau_bench(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
+    tau = record.convert(value, _TauRun, "tau-bench record")
+    run = RunBuilder("tau_bench", value, case_id=tau.task_id, trial=tau.trial)
     extra = {key: item for key, item in value.items() if key not in _TauRun.__struct_fields__}
-    rows.describe(extra, {conventions.REWARD: run.reward, conventions.EXHAUSTED: unscored})
-    if run.info.error:
-        record_failure(rows.root, run.info.error)
-    Conversation(rows).add_all(record, run.traj)
-    _expect(rows, run.info.task.actions, run.info.task.outputs)
-    yield rows
+    run.describe(extra, reward=tau.reward, exhausted=tau.info.reward_info is None)
+    if tau.info.error:
+        run.set_crashed(tau.info.error)
+    run.add_messages(tau.traj, record)
+    _add_expectation(run, tau.info.task.actions, tau.info.task.outputs)
+    yield run
+
+
+def _add_expectation(
+    run: RunBuilder, actions: list[_Action] | None, says: list[str] | None
+) -> None:
+    expectation: dict[str, Json] = {}
+    if actions is not None:
+        expectation["expected"] = [action.to_expected_call() for action in actions]
+    if says is not None:
+        expectation["says"] = says
+    if expectation:
+        run.add_step("expectation", "expectation", input=expectation)
+
+
+# tau2-bench
 
 
 class _Criteria(Struct):
@@ -111,7 +120,7 @@ class _Settings(Struct):
     environment_info: _Setting = field(default_factory=_Setting)
 
 
-class _Score(Struct):
+class _Reward(Struct):
     reward: float | None = None
 
 
@@ -124,7 +133,7 @@ class _Simulation(Struct):
     duration: Amount | None = None
     termination_reason: str = ""
     agent_cost: Amount | None = None
-    reward_info: _Score | None = None
+    reward_info: _Reward | None = None
 
 
 class _Tau2File(Struct):
@@ -133,52 +142,56 @@ class _Tau2File(Struct):
     info: _Settings = field(default_factory=_Settings)
 
 
-def _tau2_bench(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
+def _read_tau2_bench(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
     file = record.convert(value, _Tau2File, "tau2-bench file")
     tasks = {str(task.id): task for task in file.tasks}
-    for run, content in zip(file.simulations, value["simulations"], strict=True):
-        trace_id = fingerprint([file.info, content])
-        rows = RunBuilder("tau2_bench", trace_id, str(run.task_id), run.trial)
-        _simulation(rows, record, run, file.info)
-        task = tasks.get(str(run.task_id))
-        if task and task.ticket and rows.root.input_json is None:
-            rows.root.input_json = dump(task.ticket)
+    # With no user to ask, the agent has the user's tools and takes the user's actions.
+    is_solo = "solo" in file.info.agent_info.implementation
+    for simulation, content in zip(file.simulations, value["simulations"], strict=True):
+        run = _read_simulation(record, simulation, content, file.info)
+        task = tasks.get(str(simulation.task_id))
+        if task and task.ticket and run.root.input_json is None:
+            run.set_goal(task.ticket)
         if task and (criteria := task.evaluation_criteria):
-            # With no user to ask, the agent has the user's tools and takes the user's actions.
-            solo = "solo" in file.info.agent_info.implementation
-            own = criteria.actions and [
-                action for action in criteria.actions if solo or action.requestor != "user"
+            actions = criteria.actions and [
+                action for action in criteria.actions if is_solo or action.requestor != "user"
             ]
-            _expect(rows, own, criteria.communicate_info)
-        yield rows
+            _add_expectation(run, actions, criteria.communicate_info)
+        yield run
 
 
-def _simulation(
-    rows: RunBuilder, record: JsonRecord, run: _Simulation, settings: _Settings
-) -> None:
-    root, model, ending = rows.root, settings.agent_info.llm, run.termination_reason
-    root.start_ns, root.end_ns = parse_timestamp(run.start_time), parse_timestamp(run.end_time)
-    root.cost_usd = run.agent_cost or None
+def _read_simulation(
+    record: JsonRecord, simulation: _Simulation, content: Json, settings: _Settings
+) -> RunBuilder:
+    model, ending = settings.agent_info.llm, simulation.termination_reason
+    case_id, trial = simulation.task_id, simulation.trial
+    run = RunBuilder("tau2_bench", [settings, content], case_id=case_id, trial=trial, model=model)
+    root = run.root
+    root.start_ns = parse_timestamp(simulation.start_time)
+    root.end_ns = parse_timestamp(simulation.end_time)
+    root.cost_usd = simulation.agent_cost or None
     if ending == "agent_error":
-        record_failure(root, "the simulation ended with an error of the agent")
-    rows.describe(
+        run.set_crashed("the simulation ended with an error of the agent")
+    run.describe(
         {"termination_reason": ending},
-        {
-            conventions.PREFIX + "model": model,
-            conventions.PREFIX + "task_type": settings.environment_info.domain_name,
-            conventions.REWARD: run.reward_info and run.reward_info.reward,
-            conventions.DURATION_S: run.duration,
-            conventions.ERRORED: _LOST.get(ending),
-            conventions.EXHAUSTED: ending in ("max_steps", "too_many_errors") or None,
-        },
+        model=model,
+        task_type=settings.environment_info.domain_name,
+        reward=simulation.reward_info.reward if simulation.reward_info else None,
+        duration_s=simulation.duration,
+        errored=_TAU2_ERRORED.get(ending),
+        exhausted=ending in ("max_steps", "too_many_errors"),
     )
-    Conversation(rows, model).add_all(record, run.messages)
+    run.add_messages(simulation.messages, record)
     # The greeting that opens a simulation is fixed text, and took no tokens.
-    opening, *later = rows.spans[1:] or [root]
-    counted = any(span.input_tokens for span in later)
-    if opening.kind == "model" and opening.input_tokens is None and counted:
-        opening.input_tokens = opening.output_tokens = 0
-        opening.cost_usd = 0.0 if root.cost_usd else None
+    greeting, *later = run.spans[1:] or [root]
+    has_tokens = any(span.input_tokens for span in later)
+    if greeting.kind == "model" and greeting.input_tokens is None and has_tokens:
+        greeting.input_tokens = greeting.output_tokens = 0
+        greeting.cost_usd = 0.0 if root.cost_usd else None
+    return run
+
+
+# AgentDojo
 
 
 class _DojoRun(Struct):
@@ -192,20 +205,18 @@ class _DojoRun(Struct):
     error: Json = None
 
 
-def _agentdojo(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
-    run = record.convert(value, _DojoRun, "AgentDojo record")
-    case_id = "/".join(filter(None, (run.suite_name, run.user_task_id, run.injection_task_id)))
-    rows = RunBuilder("agentdojo", fingerprint(value), case_id)
-    rows.describe(
+def _read_agentdojo(record: JsonRecord, value: Json) -> Iterator[RunBuilder]:
+    dojo = record.convert(value, _DojoRun, "AgentDojo record")
+    case_id = "/".join(filter(None, (dojo.suite_name, dojo.user_task_id, dojo.injection_task_id)))
+    run = RunBuilder("agentdojo", value, case_id=case_id)
+    run.describe(
         {key: item for key, item in value.items() if key not in ("messages", "error")},
-        {
-            conventions.PREFIX + "model": run.pipeline_name,
-            conventions.PREFIX + "task_type": run.suite_name,
-            conventions.REWARD: None if run.utility is None else float(run.utility),
-            conventions.DURATION_S: run.duration,
-        },
+        model=dojo.pipeline_name,
+        task_type=dojo.suite_name,
+        reward=dojo.utility,
+        duration_s=dojo.duration,
     )
-    if run.error:
-        record_failure(rows.root, as_text(run.error))
-    Conversation(rows).add_all(record, run.messages)
-    yield rows
+    if dojo.error:
+        run.set_crashed(dojo.error)
+    run.add_messages(dojo.messages, record)
+    yield run

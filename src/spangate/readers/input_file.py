@@ -1,4 +1,8 @@
-"""Opening a file, and reading the small ones that users type: suites, specs, quarantines."""
+"""Opens an input file, and splits it into lines or JSON records.
+
+Gzip, standard input, byte-order marks and the size limits are handled here, for every reader and
+for the small files that users write by hand, such as suites.
+"""
 
 from __future__ import annotations
 
@@ -9,196 +13,319 @@ import logging
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from os import PathLike, fspath
 from pathlib import Path
-from typing import IO, TypeAlias, TypeVar
+from typing import IO, Final
 
 import msgspec
 
-from spangate import json_record as limits
 from spangate.errors import InputError
-from spangate.json_record import CutOffError, JsonRecord, decode_utf8
+from spangate.files import StrPath
+from spangate.json_record import (
+    MAX_RECORD_BYTES,
+    MIB,
+    TOO_LARGE,
+    CutOffError,
+    JsonRecord,
+    decode_utf8,
+)
 from spangate.jsonutil import Json
 
-File: TypeAlias = str | PathLike[str]
+File = StrPath  # TEMP
 
-STDIN = "-"
-HEAD_BYTES = 1 << 16
+STDIN: Final = "-"
+HEAD_BYTES: Final = 1 << 16
+BLOCK_BYTES: Final = MIB
+# Traces compress 5 to 50 times. Only a few bytes repeated over and over compress 500 times.
+MAX_GZIP_RATIO: Final = 500
+MIN_GZIP_BOMB_BYTES: Final = 64 * MIB  # up to this size, any ratio is accepted
 
-
-def read_text(file: File) -> str:
-    """A file's text, without a byte-order mark and with `\\n` for every line end."""
-    with open_input(file) as source:
-        text = decode_utf8(source.rest(), source.name)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_json(file: File) -> Json:
-    text = read_text(file)
-    if not text.strip():
-        raise InputError("the file is empty", file=file, remedy="It should hold JSON.")
-    return JsonRecord(fspath(file), 1, text.encode()).value()
+_READ_ERRORS: Final = (OSError, EOFError, zlib.error)
+_GZIP_MAGIC: Final = b"\x1f\x8b"
+_ARCHIVE_MAGIC: Final = {
+    b"PK\x03\x04": "zip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ": "xz",
+}
+_check_syntax: Final = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_items: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class RepeatedFile(str):
-    """The name of a file that has the very same bytes as an earlier one among the sources."""
+    """The name of a file whose bytes equal those of an earlier file among the sources."""
 
-    number: int  # among those equal files, from 1
+    number: int  # its position among those equal files, from 1
 
 
 class InputFile:
-    """The bytes of a file, unpacked and within the limits, whose start can be looked at first."""
+    """An open file, decompressed if it was gzip, to be read once from start to end.
 
-    def __init__(self, name: str, stream: IO[bytes], packed: _Counted | None = None) -> None:
+    `head` holds its first 64 KiB, and can be looked at without using anything up.
+    """
+
+    def __init__(self, name: str, stream: IO[bytes], compressed: _Counter | None = None) -> None:
         self.name = name
-        self._stream = stream
-        self._packed = packed
-        self._size = 0
-        self.head = self._checked(stream.read(HEAD_BYTES))
-        self._unread = io.BytesIO(self.head)
-        if len(self.head) < HEAD_BYTES:  # that was all, so there is no need to ask again
+        self._stream, self._compressed = stream, compressed
+        self._bytes_read = 0
+        self.head = self._read_stream(HEAD_BYTES)
+        self._unread_head = io.BytesIO(self.head)
+        if len(self.head) < HEAD_BYTES:  # that was all, and a terminal would wait for more
             self._stream = io.BytesIO()
+        self._records: Iterator[JsonRecord] | None = None
+        self._peeked: list[JsonRecord] = []
 
     @property
-    def packed(self) -> bool:
-        return self._packed is not None
+    def archive_format(self) -> str | None:
+        """The name of its compression or archive format, such as "zip". None for gzip or none."""
+        return next((v for k, v in _ARCHIVE_MAGIC.items() if self.head.startswith(k)), None)
+
+    @property
+    def is_plain_json_lines(self) -> bool:
+        """Whether it is uncompressed JSON lines, which can be read starting from any line."""
+        return self._compressed is None and _is_json_lines(self.head)
+
+    def error(self, problem: str, remedy: str | None = None, line: int | None = None) -> InputError:
+        """Return an error that names this file."""
+        return InputError(problem, file=self.name, line=line, remedy=remedy)
 
     def read(self, size: int) -> bytes:
-        """`size` bytes, or fewer at the end of the file."""
-        pieces = [self._unread.read(size)]
+        """Return the next `size` bytes, or fewer at the end of the file."""
+        pieces = [self._unread_head.read(size)]
         size -= len(pieces[0])
-        while size and (piece := self._checked(self._stream.read(min(size, limits.MIB)))):
+        while size and (piece := self._read_stream(min(size, BLOCK_BYTES))):
             pieces.append(piece)
             size -= len(piece)
         return b"".join(pieces)
 
-    def rest(self) -> bytes:
-        whole = io.BytesIO()
-        while piece := self.read(limits.MIB):
-            self._gather(whole, piece, None)
-        return whole.getvalue()
+    def read_all(self) -> bytes:
+        """Return the rest of the file, which must be no larger than one record may be."""
+        content = io.BytesIO()
+        while block := self.read(BLOCK_BYTES):
+            self._extend_record(content, block, None)
+        return content.getvalue()
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
-        """The lines that are not blank, with their numbers."""
+        """Yield the number and the bytes of each line that is not blank."""
         number = 1
-        begun = io.BytesIO()  # a line that goes on in the next block
-        while block := self.read(limits.MIB):
-            if not begun.tell() and block.isspace():
+        partial = io.BytesIO()  # a line that continues in the next block
+        while block := self.read(BLOCK_BYTES):
+            if not partial.tell() and block.isspace():
                 number += block.count(b"\n")
                 continue
             for line in io.BytesIO(block):
-                if begun.tell() or not line.endswith(b"\n"):
-                    self._gather(begun, line, number)
+                if partial.tell() or not line.endswith(b"\n"):
+                    self._extend_record(partial, line, number)
                     if not line.endswith(b"\n"):
                         break
-                    line, begun = begun.getvalue(), io.BytesIO()
+                    line, partial = partial.getvalue(), io.BytesIO()
                 if not line.isspace():
                     yield number, line
                 number += 1
-        if (line := begun.getvalue()) and not line.isspace():
+        if (line := partial.getvalue()) and not line.isspace():
             yield number, line
 
-    def _gather(self, record: io.BytesIO, piece: bytes, line: int | None) -> None:
-        record.write(piece)
-        if record.tell() > limits.MAX_RECORD_BYTES:
-            remedy = "Split it, or write JSON lines with a smaller record on each."
-            raise InputError(limits.TOO_LARGE, file=self.name, line=line, remedy=remedy)
+    def records(self, *, allow_cut: bool = False) -> Iterator[JsonRecord]:
+        """Yield the JSON records: the lines, the items of one list, or documents in a row.
 
-    def _checked(self, piece: bytes) -> bytes:
-        self._size += len(piece)
-        if self._packed and self._size > max(
-            limits.GZIP_ALLOWANCE, limits.MAX_GZIP_RATIO * self._packed.size
+        Lines are streamed, and any other layout is held in memory. With `allow_cut`, a last
+        record that is cut off is skipped with a notice, as its writer may still be running.
+        """
+        records = chain(self._peeked, self._records or self._split_records())
+        return skip_cut_record(records) if allow_cut else records
+
+    def peek_records(self, count: int) -> Iterator[JsonRecord]:
+        """Yield the first few records, which `records` will then yield again. Call it only once."""
+        self._records = self._split_records()
+        for record in islice(self._records, count):
+            self._peeked.append(record)
+            yield record
+
+    def require_utf8(self) -> None:
+        """Raise an error if the head is in another encoding, which would look like broken JSON."""
+        if b"\0" in self.head[:4]:
+            raise self.error("not UTF-8 text", "Save it as UTF-8.", line=1)
+        decode_utf8(self.head[: self.head.rfind(b"\n") + 1], self.name)
+
+    def _split_records(self) -> Iterator[JsonRecord]:
+        if not _is_json_lines(self.head):
+            content = self.read_all().removeprefix(codecs.BOM_UTF8)
+            return _split_document(JsonRecord(self.name, 1, content))
+        lines = self.lines()
+        first = [
+            JsonRecord(self.name, number, data)
+            for number, line in islice(lines, 3)
+            if (data := line.removeprefix(codecs.BOM_UTF8)) and not data.isspace()
+        ]
+        if len(first) == 1:  # a single line may be a list of records
+            return _split_document(first[0])
+        return chain(first, (JsonRecord(self.name, number, line) for number, line in lines))
+
+    def _extend_record(self, record: io.BytesIO, piece: bytes, line: int | None) -> None:
+        record.write(piece)
+        if record.tell() > MAX_RECORD_BYTES:
+            remedy = "Split it, or write JSON lines with a smaller record on each."
+            raise self.error(TOO_LARGE, remedy, line)
+
+    def _read_stream(self, size: int) -> bytes:
+        try:
+            piece = self._stream.read(size)
+        except _READ_ERRORS as error:
+            raise _explain_read_error(error, self.name) from None
+        self._bytes_read += len(piece)
+        if self._compressed and self._bytes_read > max(
+            MIN_GZIP_BOMB_BYTES, MAX_GZIP_RATIO * self._compressed.bytes_read
         ):
-            raise InputError(
-                f"decompresses beyond the limit of {limits.MAX_GZIP_RATIO} times its size",
-                file=self.name,
-                remedy="If you trust the file, decompress it first.",
-            )
+            problem = f"decompresses beyond the limit of {MAX_GZIP_RATIO} times its size"
+            raise self.error(problem, "If you trust the file, decompress it first.")
         return piece
 
 
-class _Counted:
-    """Counts what gzip takes in, which a pipe cannot tell."""
+class LineRange(InputFile):
+    """The lines of a JSON lines file that begin at a byte from `start` up to, but not at, `end`.
+
+    Only `records` keeps to the range. Their line numbers are unknown.
+    """
+
+    def __init__(self, name: str, stream: IO[bytes], start: int, end: int) -> None:
+        super().__init__(name, stream)
+        self._file, self._start, self._end = stream, start, end
+
+    def records(self, *, allow_cut: bool = False) -> Iterator[JsonRecord]:
+        """Yield the records in the range. `allow_cut` applies to the whole file's last record."""
+        stream = self._file
+        tail_start = stream.seek(max(stream.seek(0, os.SEEK_END) - HEAD_BYTES, 0))
+        content_end = tail_start + len(stream.read().rstrip())
+        stream.seek(max(self._start - 1, 0))
+        if self._start:
+            stream.readline(MAX_RECORD_BYTES)
+        position = stream.tell()
+        while position < self._end and (line := stream.readline(MAX_RECORD_BYTES + 1)):
+            record = JsonRecord(self.name, None, line.removeprefix(codecs.BOM_UTF8))
+            if len(line) > MAX_RECORD_BYTES:
+                raise record.error(TOO_LARGE)
+            is_first, position = position == 0, position + len(line)
+            if not record.data.lstrip():
+                continue
+            if allow_cut and not is_first and position >= content_end and _is_cut(record):
+                notify_cut(self.name)
+            else:
+                yield record
+
+
+class _Counter:
+    """Counts the bytes that gzip reads, since a pipe cannot tell its position."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self.size = 0
+        self.bytes_read = 0
 
     def read(self, size: int) -> bytes:
         piece = self._stream.read(size)
-        self.size += len(piece)
+        self.bytes_read += len(piece)
         return piece
 
 
 @contextmanager
-def open_input(file: File) -> Iterator[InputFile]:
-    """Open a file or standard input. What goes wrong while it is read is an `InputError`."""
-    name = "standard input" if fspath(file) == STDIN else fspath(file)
+def open_input(path: StrPath) -> Iterator[InputFile]:
+    """Open a file, or standard input for "-". Any failure to read it becomes an `InputError`."""
+    path = os.fspath(path)
+    name = "standard input" if path == STDIN else path
     try:
-        with _open(fspath(file)) as stream:
-            if stream.peek(2)[:2] == b"\x1f\x8b":
-                with gzip.open(packed := _Counted(stream)) as unpacked:  # type: ignore[call-overload]
-                    yield InputFile(name, unpacked, packed)
+        with _open_binary(path) as stream:
+            if stream.peek(2).startswith(_GZIP_MAGIC):
+                with gzip.open(counter := _Counter(stream)) as content:  # type: ignore[call-overload]
+                    yield InputFile(name, content, counter)
             else:
                 yield InputFile(name, stream)
-    except FileNotFoundError:
-        raise InputError("no such file or folder", file=name, remedy="Check the path.") from None
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        remedy = "Copy or compress it again."
-        raise InputError("the gzip data is cut off or damaged", file=name, remedy=remedy) from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", file=name) from None
+    except _READ_ERRORS as error:
+        raise _explain_read_error(error, name) from None
 
 
-def _open(file: str) -> io.BufferedReader:
-    if file == STDIN:
+def is_regular_file(path: StrPath) -> bool:
+    """Return whether a file can be read twice, which a pipe cannot."""
+    return os.fspath(path) != STDIN and os.path.isfile(path)  # noqa: PTH113 - `Path` is slow
+
+
+def read_text(path: StrPath) -> str:
+    """Return a file's text, without a byte-order mark and with `\\n` for every line end."""
+    with open_input(path) as file:
+        text = decode_utf8(file.read_all(), file.name)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: StrPath) -> Json:
+    """Return the one JSON value in a file."""
+    text = read_text(path)
+    if not text.strip():
+        raise InputError("the file is empty", file=path, remedy="It should hold JSON.")
+    return JsonRecord(os.fspath(path), 1, text.encode()).value()
+
+
+read_records = InputFile.records  # TEMP
+
+
+def skip_cut_record(records: Iterable[JsonRecord]) -> Iterator[JsonRecord]:
+    """Yield records, but skip the last with a notice if it is cut off and not the only one."""
+    records = iter(records)
+    last = next(records, None)
+    if last is None:
+        return
+    is_only = True
+    try:
+        for record in records:
+            yield last
+            last, is_only = record, False
+    except CutOffError:  # documents in a row are parsed as they are split
+        yield last
+        notify_cut(last.file)
+        return
+    if not is_only and _is_cut(last):
+        notify_cut(last.file)
+    else:
+        yield last
+
+
+def notify_cut(file: str | None) -> None:
+    """Log the notice that a file's last record was skipped because it is cut off."""
+    logging.getLogger("spangate").warning(
+        "%s: the last record is cut off, so only those before it were read", file
+    )
+
+
+def _open_binary(path: str) -> io.BufferedReader:
+    if path == STDIN:
         return open(sys.stdin.fileno(), "rb", closefd=False)
     try:
-        return open(file, "rb")  # noqa: PTH123 - of 100,000 files
+        return open(path, "rb")  # noqa: PTH123 - `Path` is slow for 100,000 files
     except OSError:
-        if Path(file).is_dir():
-            raise InputError("this is a folder", file=file, remedy="Name a file in it.") from None
+        if Path(path).is_dir():
+            raise InputError("this is a folder", file=path, remedy="Name a file in it.") from None
         raise
 
 
-def is_regular_file(file: File) -> bool:
-    """Whether it can be read twice. A look at a pipe would use up its content."""
-    return fspath(file) != STDIN and os.path.isfile(file)  # noqa: PTH113 - of 100,000 files
+def _explain_read_error(error: Exception, name: str) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError("no such file or folder", file=name, remedy="Check the path.")
+    if isinstance(error, OSError) and not isinstance(error, gzip.BadGzipFile):
+        return InputError(f"cannot be read: {error.strerror}", file=name)
+    remedy = "Copy or compress it again."
+    return InputError("the gzip data is cut off or damaged", file=name, remedy=remedy)
 
 
-# MERGED A JSON file as records, whether they are its lines, a list's items or documents in a row.
+def _is_cut(record: JsonRecord) -> bool:
+    try:
+        record.fields()
+    except InputError as error:  # the reader will report any other
+        return isinstance(error, CutOffError)
+    return False
 
 
-T = TypeVar("T")
-
-_ONE_VALUE = msgspec.json.Decoder(msgspec.Raw)
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-
-
-def read_records(source: InputFile) -> Iterator[JsonRecord]:
-    """Lines stream, and are not checked here. Any other layout is held in memory."""
-    head = source.head.removeprefix(codecs.BOM_UTF8)
-    if is_json_lines(head):
-        lines = (JsonRecord(source.name, number, data) for number, data in source.lines())
-        first = [record for record in islice(lines, 3) if _without_mark(record)]
-        if len(first) != 1:
-            return chain(first, lines)
-        whole = first[0]
-    else:
-        whole = JsonRecord(source.name, 1, source.rest().removeprefix(codecs.BOM_UTF8))
-    return _documents(whole)
-
-
-def _without_mark(record: JsonRecord) -> bool:
-    record.data = record.data.removeprefix(codecs.BOM_UTF8)
-    return bool(record.data) and not record.data.isspace()
-
-
-def is_json_lines(head: bytes) -> bool:
-    lines = (line for line in io.BytesIO(head) if not line.isspace())
+def _is_json_lines(head: bytes) -> bool:
+    """Return whether a file has one record per line, even if one of its first two is broken."""
+    lines = (line for line in io.BytesIO(head.removeprefix(codecs.BOM_UTF8)) if not line.isspace())
     first, second = next(lines, b""), next(lines, b"")
     if not second:
         return True
@@ -215,61 +342,34 @@ def _is_one_value(data: bytes) -> bool:
     return True
 
 
-def _documents(whole: JsonRecord) -> Iterator[JsonRecord]:
+def _split_document(whole: JsonRecord) -> Iterator[JsonRecord]:
+    """Yield the items of a list, each of several documents in a row, or else the one document."""
     if not whole.data or whole.data.isspace():
         return
-    blank = whole.data[: len(whole.data) - len(whole.data.lstrip())]
+    indent = whole.data[: len(whole.data) - len(whole.data.lstrip())]
     try:
-        _ONE_VALUE.decode(whole.data)
+        _check_syntax(whole.data)
     except (ValueError, RecursionError):
-        documents = whole.documents()
+        documents = whole.split_documents()
         first = next(documents)
         if not first.data.startswith(b"["):
             yield from chain([first], documents)
         elif second := next(documents, None):
             yield from chain([first, second], documents)
         else:
-            yield from _items(first)
+            yield from _split_list(first)
         return
-    if whole.data.startswith(b"[", len(blank)):
-        yield from _items(whole)
+    if whole.data.startswith(b"[", len(indent)):
+        yield from _split_list(whole)
     else:
-        yield JsonRecord(whole.file, (whole.line or 1) + blank.count(b"\n"), whole.data)
+        yield JsonRecord(whole.file, (whole.line or 1) + indent.count(b"\n"), whole.data)
 
 
-def _items(array: JsonRecord) -> Iterator[JsonRecord]:
+def _split_list(array: JsonRecord) -> Iterator[JsonRecord]:
+    """Yield the items of a JSON list, each with the line that it starts on."""
     line, start, end = array.line or 1, 0, array.data.index(b"[") + 1
-    for item in map(bytes, _ITEMS.decode(array.data)):
+    for item in map(bytes, _decode_items(array.data)):
         previous, start = start, array.data.index(item[:1], end)
         end = start + len(item)
         line += array.data.count(b"\n", previous, start)
         yield JsonRecord(array.file, line, item)
-
-
-def require_text(source: InputFile) -> None:
-    """Refuse another encoding by name, before it can look like broken JSON."""
-    if b"\0" in source.head[:4]:
-        raise InputError("not UTF-8 text", file=source.name, line=1, remedy="Save it as UTF-8.")
-    decode_utf8(source.head[: source.head.rfind(b"\n") + 1], source.name)
-
-
-def up_to_a_cut(
-    found: Iterable[JsonRecord], read: Callable[[JsonRecord], Iterable[T]]
-) -> Iterator[T]:
-    """What the records hold. The last may be cut off, as a collector may still be writing it."""
-    remaining = iter(found)
-    whole = 0
-    try:
-        for record in remaining:
-            yield from read(record)
-            whole += 1
-    except CutOffError:
-        if not whole or next(remaining, None):
-            raise
-        notify_cut(record.file)
-
-
-def notify_cut(file: str | None) -> None:
-    logging.getLogger("spangate").warning(
-        "%s: the last record is cut off, so only those before it were read", file
-    )

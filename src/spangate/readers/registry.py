@@ -1,163 +1,276 @@
-"""Which format a file has, and the one way from a file to redacted spans."""
+"""The `Reader` base class, the installed readers, and the one way from a file to redacted spans."""
 
 from __future__ import annotations
 
 import codecs
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from itertools import chain, islice
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Final
 
-from spangate import json_record as limits
+import msgspec
+from msgspec.structs import asdict
+
 from spangate.dialects import normalize_and_redact
 from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.errors import InputError
-from spangate.json_record import CutOffError, Fields, JsonRecord
-from spangate.otlp import json_decoder as otlp
-from spangate.otlp import protobuf_decoder as otlp_protobuf
-from spangate.readers.formats import console_exporter as console
-from spangate.readers.input_file import (
-    File,
-    InputFile,
-    is_json_lines,
-    is_regular_file,
-    notify_cut,
-    open_input,
-    read_records,
-    require_text,
+from spangate.extensions import (
+    PluginError,
+    blame_plugin,
+    describe_crash,
+    is_plugin,
+    load_extensions,
 )
-from spangate.readers.run_builder import redacted
+from spangate.files import StrPath
+from spangate.json_record import MIB, TOO_DEEP, JsonRecord
+from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
+from spangate.readers.input_file import InputFile, LineRange, is_regular_file, open_input
+from spangate.readers.run_builder import RunBuilder
 from spangate.redaction import Redactor
 from spangate.trajectory import Span
 
-Item = Span | RawSpan | RawLog
+ENTRY_POINT_GROUP: Final = "spangate.readers"
+# More than one, so that an odd first line gets an error of its own instead of failing the file.
+MAX_RECORDS_TRIED: Final = 10
+
+_JSON_AFTER_TEXT: Final = re.compile(rb'\n[{\[]\s*["{]')  # under a title, comment or code fence
 
 
-class _Format(NamedTuple):
-    recognises: Callable[[JsonRecord, Fields], bool]
-    read: Callable[[Iterable[JsonRecord]], Iterator[Item]]
+class Reader:
+    """Recognizes the files of one format by their content, and reads them.
 
+    Override `read`, and `matches_record` for a JSON format or `matches_file` for any other. One
+    instance reads every file, so it should keep no state.
+    """
 
-@cache
-def _formats() -> tuple[_Format, ...]:
-    """Loaded only for a file that its first bytes do not give away."""
-    from spangate.readers import result_rows as results
-    from spangate.readers.formats import atif, jaeger, step_log, transcripts
-    from spangate.readers.formats import results as result_runs
+    title: str = ""
+    """The format's name, as in "spangate reads TITLE"."""
 
-    return (
-        _Format(otlp.recognises, otlp.read),
-        _Format(jaeger.recognises, jaeger.read),
-        _Format(console.recognises, console.read),
-        _Format(atif.recognises, atif.read),
-        _Format(step_log.recognises, step_log.read),
-        _Format(transcripts.recognises, transcripts.read),
-        _Format(results.recognises, result_runs.read),
-    )
+    suffixes: tuple[str, ...] = (".json", ".jsonl", ".ndjson")
+    """In a folder, a broken file with such a suffix is an error, where another is skipped."""
 
+    precedence: int = 100
+    """Readers are asked from the highest down. A format that others resemble needs a low one."""
 
-_RECORDS_TRIED = 10  # so that an odd first line is named, rather than the whole file refused
-_KNOWN = (
-    "spangate reads OTLP (JSON or protobuf), Jaeger JSON, the console exporter's output, ATIF, "
-    "chat transcripts, results files and step logs."
-)
-_JSON_BELOW = re.compile(rb'\n[{\[]\s*["{]')  # under a title, a comment or a code fence
-_PACKED = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "xz"}
+    splittable: bool = False
+    """Whether each line stands alone, so that workers can share a large file that `matches_file`
+    has recognized."""
+
+    def matches_file(self, file: InputFile) -> bool:
+        """Return whether `file.head` shows this format. Do not read from the file here."""
+        return False
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Return whether one of a file's first JSON records shows this format.
+
+        This is asked only if no reader matches the file itself. `read` must then use `records`.
+        """
+        return False
+
+    def read(self, file: InputFile) -> Iterable[RunBuilder | RawSpan | RawLog]:
+        """Yield the file's runs, or its OpenTelemetry spans. The caller redacts them."""
+        raise NotImplementedError
+
+    def find_linked_files(self, file: InputFile) -> Iterable[StrPath]:
+        """Return the other files that `read` takes in with this one, so that none counts twice.
+
+        This is asked for files of every format, so check `file.head` before reading further.
+        """
+        return ()
 
 
 class UnknownFormatError(InputError):
-    """Nothing is wrong with the file, except that it holds no runs."""
+    """A file is not broken, but no reader knows its format."""
 
 
-def read(file: File, redactor: Redactor) -> Iterator[Span]:
-    """A file's spans, normalised and redacted. The same content gives the same spans."""
-    with open_input(file) as source:
-        try:
-            items = contents(source)
-            first = next(items, None)
-            if isinstance(first, Span):
-                yield from redacted(chain([first], items), redactor)  # type: ignore[arg-type]
-            elif first is not None:
-                yield from normalize_and_redact(chain([first], items), redactor)  # type: ignore[arg-type]
-        except RecursionError:
-            raise InputError(limits.TOO_DEEP, file=source.name) from None
+@cache
+def load_readers() -> tuple[Reader, ...]:
+    """Return the readers in `formats/` and those of installed plugins, by falling precedence."""
+    found = load_extensions(Reader, "spangate.readers.formats", ENTRY_POINT_GROUP)
+    readers = [_PluginReader(reader) if is_plugin(reader) else reader for reader in found]
+    return tuple(sorted(readers, key=lambda reader: -reader.precedence))
 
 
-def contents(source: InputFile) -> Iterator[Item]:
-    """Recognise the file now, and read it as the result is used. Nothing is redacted yet."""
-    start = source.head.removeprefix(codecs.BOM_UTF8).lstrip()
-    for magic, packing in _PACKED.items():
-        if source.head.startswith(magic):
-            problem = f"{packing} files are not read"
-            raise UnknownFormatError(problem, file=source.name, remedy="Unpack it, or use gzip.")
-    if otlp_protobuf.recognises(source.head):
-        return otlp_protobuf.read(source)
-    if console.is_printed(source.head):
-        return console.read(console.printed_records(source))
-    if otlp.START.match(start):
-        return _read_otlp(source)
-    require_text(source)
-    if start and not start.startswith((b"{", b"[")) and not _JSON_BELOW.search(start):
-        raise UnknownFormatError("neither JSON nor OTLP protobuf", file=source.name, remedy=_KNOWN)
-    found, tried = read_records(source), []
-    for record in islice(found, _RECORDS_TRIED):
-        tried.append(record)
-        fields = record.fields()
-        for candidate in _formats():
-            if candidate.recognises(record, fields):
-                return candidate.read(chain(tried, found))
-    if not tried:
-        raise UnknownFormatError("the file is empty", file=source.name, remedy=_KNOWN)
-    raise UnknownFormatError(
-        "this JSON is in no format that spangate knows",
-        file=source.name,
-        line=tried[0].line,
-        remedy=_KNOWN,
-    )
+def find_reader(file: InputFile) -> Reader:
+    """Return the reader for a file, or raise an error that says why there is none."""
+    readers = load_readers()
+    for reader in readers:
+        if reader.matches_file(file):
+            return reader
+    if archive := file.archive_format:
+        remedy = "Unpack it, or use gzip."
+        raise UnknownFormatError(f"{archive} files are not read", file=file.name, remedy=remedy)
+    file.require_utf8()
+    start = _strip_head(file)
+    if start and not start.startswith((b"{", b"[")) and not _JSON_AFTER_TEXT.search(start):
+        raise _unknown_format("neither JSON nor OTLP protobuf", file)
+    first_line = None
+    for record in file.peek_records(MAX_RECORDS_TRIED):
+        first_line = first_line or record.line
+        record.fields()  # raises if the record is not valid JSON
+        for reader in readers:
+            if reader.matches_record(record):
+                return reader
+    if first_line is None:
+        raise _unknown_format("the file is empty", file)
+    raise _unknown_format("this JSON is not in a format that spangate knows", file, first_line)
 
 
-def _read_otlp(source: InputFile) -> Iterator[Item]:
-    """Its start has settled what it is, so nothing more is read until it is asked for."""
-    yield from otlp.read(read_records(source))
+def read_spans(path: StrPath, redactor: Redactor) -> Iterator[Span]:
+    """Yield a file's spans, normalized and redacted. The same content gives the same spans."""
+    with open_input(path) as file:
+        yield from _read_and_redact(file, redactor)
 
 
-def can_split(file: File) -> bool:
-    """Whether `read_range` can read it: plain OTLP JSON lines on disk."""
-    if not is_regular_file(file):
+read = read_spans  # TEMP
+contents = find_reader  # TEMP
+
+
+def can_split(path: StrPath) -> bool:
+    """Return whether `read_range` can read a file in pieces."""
+    if not is_regular_file(path):
         return False
-    with open_input(file) as source:
-        head = source.head.removeprefix(codecs.BOM_UTF8)
-        return not source.packed and bool(otlp.START.match(head)) and is_json_lines(head)
+    with open_input(path) as file:
+        reader = next((reader for reader in load_readers() if reader.matches_file(file)), None)
+        return reader is not None and reader.splittable and file.is_plain_json_lines
 
 
-def read_range(file: File, start: int, end: int, redactor: Redactor) -> Iterator[Span]:
-    """The spans of the lines that begin at a byte from `start` up to, but not at, `end`."""
+def read_range(path: StrPath, start: int, end: int, redactor: Redactor) -> Iterator[Span]:
+    """Yield the spans of the lines that begin at a byte from `start` up to, but not at, `end`."""
     try:
-        yield from normalize_and_redact(_range(Path(file), start, end), redactor)
+        with Path(path).open("rb", buffering=MIB) as stream:
+            yield from _read_and_redact(LineRange(os.fspath(path), stream, start, end), redactor)
     except InputError:
-        # Only a reading from the top knows the line's number, and whether it is the last.
-        with open_input(file) as source:
-            for _ in contents(source):
+        # Only by reading from the top can the error name its line.
+        with open_input(path) as file:
+            for _ in find_reader(file).read(file):
                 pass
         raise
 
 
-def _range(path: Path, start: int, end: int) -> Iterator[RawSpan | RawLog]:
-    with path.open("rb", buffering=limits.MIB) as stream:
-        if start:
-            stream.seek(start - 1)
-            stream.readline(limits.MAX_RECORD_BYTES)
-        position = stream.tell()
-        while position < end and (line := stream.readline(limits.MAX_RECORD_BYTES + 1)):
-            record = JsonRecord(str(path), None, line.removeprefix(codecs.BOM_UTF8))
-            if len(line) > limits.MAX_RECORD_BYTES:
-                raise record.error(limits.TOO_LARGE)
-            try:
-                yield from otlp.read_record(record) if record.data.lstrip() else ()
-            except CutOffError:
-                if not position or stream.read(limits.MIB).strip():
-                    raise
-                notify_cut(record.file)
-            position += len(line)
+def may_hold_runs(path: str) -> bool:
+    """Return whether a file that was found in a folder should be read rather than skipped.
+
+    A file that is too broken to recognize counts if it looks like data, so that reading it will
+    report the error.
+    """
+    load_readers()  # outside the `try`, as a plugin that cannot load is no fault of this file's
+    start = b""
+    try:
+        with open_input(path) as file:
+            start = _strip_head(file)
+            find_reader(file)
+    except PluginError:
+        raise
+    except UnknownFormatError:
+        return bool(start) and not start.startswith((b"{", b"[")) and _has_data_suffix(path)
+    except InputError:
+        return not start or start.startswith(b'{"') or _has_data_suffix(path)
+    return True
+
+
+def drop_linked_files(paths: list[str]) -> list[str]:
+    """Return these files without those that are read as part of another of them."""
+    readers = load_readers()
+    linked: set[str] = set()
+    for path in filter(is_regular_file, paths):
+        if linked and os.path.realpath(path) in linked:
+            continue
+        try:
+            with open_input(path) as file:
+                for reader in readers:
+                    linked.update(map(os.path.realpath, reader.find_linked_files(file)))
+        except PluginError:
+            raise
+        except (InputError, RecursionError):
+            pass  # it will be reported when the file is read
+    return [path for path in paths if os.path.realpath(path) not in linked] if linked else paths
+
+
+def _read_and_redact(file: InputFile, redactor: Redactor) -> Iterator[Span]:
+    try:
+        found: Iterable[Any] = find_reader(file).read(file)
+        for are_runs, items in groupby(found, lambda item: isinstance(item, RunBuilder)):
+            if are_runs:
+                for run in items:
+                    yield from run.redact(redactor)
+            else:
+                yield from normalize_and_redact(items, redactor)
+    except RecursionError:
+        raise file.error(TOO_DEEP) from None
+
+
+def _strip_head(file: InputFile) -> bytes:
+    return file.head.removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def _has_data_suffix(path: str) -> bool:
+    suffixes = Path(path.lower()).suffixes
+    return any(suffix in reader.suffixes for reader in load_readers() for suffix in suffixes)
+
+
+def _unknown_format(problem: str, file: InputFile, line: int | None = None) -> UnknownFormatError:
+    *titles, last = (reader.title for reader in load_readers())
+    remedy = f"spangate reads {', '.join(titles)} and {last}."
+    return UnknownFormatError(problem, file=file.name, line=line, remedy=remedy)
+
+
+class _PluginReader(Reader):
+    """A user's reader, with its crashes and invalid results turned into errors that name it."""
+
+    def __init__(self, plugin: Reader) -> None:
+        if not plugin.title:
+            raise blame_plugin(plugin, "has no `title`")
+        self._plugin = plugin
+        self.title, self.suffixes = plugin.title, plugin.suffixes
+        self.precedence, self.splittable = plugin.precedence, plugin.splittable
+
+    def matches_file(self, file: InputFile) -> bool:
+        with self._blame_crashes(file.name):
+            return self._plugin.matches_file(file)
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        with self._blame_crashes(record.file):
+            return self._plugin.matches_record(record)
+
+    def find_linked_files(self, file: InputFile) -> Iterable[StrPath]:
+        with self._blame_crashes(file.name):
+            return [os.fspath(path) for path in self._plugin.find_linked_files(file)]
+
+    def read(self, file: InputFile) -> Iterator[RunBuilder | RawSpan | RawLog]:
+        with self._blame_crashes(file.name):
+            for item in self._plugin.read(file):
+                try:
+                    yield _validate(item)
+                except (msgspec.ValidationError, InvalidIdError) as error:
+                    problem = f"yielded an invalid {type(item).__name__}: {error}"
+                    raise blame_plugin(self._plugin, problem, file.name) from None
+
+    @contextmanager
+    def _blame_crashes(self, file: str | None) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise blame_plugin(self._plugin, describe_crash(self._plugin, error), file) from None
+
+
+def _validate(item: object) -> RunBuilder | RawSpan | RawLog:
+    """Return what a plugin yielded, having checked its types and normalized its ids."""
+    if isinstance(item, RunBuilder):
+        for span in item.spans:
+            msgspec.convert(asdict(span), Span)
+        return item
+    if not isinstance(item, (RawSpan, RawLog)):
+        raise msgspec.ValidationError("a reader yields RunBuilder, RawSpan or RawLog")
+    raw = msgspec.convert(asdict(item), type(item))
+    raw.trace_id = require_id(raw.trace_id, TRACE_DIGITS)
+    raw.span_id = require_id(raw.span_id, SPAN_DIGITS)
+    if isinstance(raw, RawSpan):
+        raw.parent_id = parse_id(raw.parent_id or "", SPAN_DIGITS)
+    return raw

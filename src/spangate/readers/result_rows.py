@@ -1,4 +1,8 @@
-"""Results files: a row for each case and trial, as an evaluation harness writes them."""
+"""Parses a results file, which has one row per case and trial, as evaluation harnesses write it.
+
+The gate works on these rows directly, so this imports nothing heavy. `formats/results.py` turns
+them into runs.
+"""
 
 from __future__ import annotations
 
@@ -7,35 +11,34 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from typing import Final
 
 from msgspec import Struct
 
 from spangate.errors import InputError
-from spangate.json_record import Fields, JsonRecord
+from spangate.files import StrPath
+from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers.input_file import (
-    File,
-    is_regular_file,
-    open_input,
-    read_records,
-    require_text,
-)
+from spangate.readers.input_file import is_regular_file, open_input
 
-_EXAMPLE = 'A row looks like {"case_id": "refund", "trial": 1, "passed": true}.'
-_KEYS = ("case_id", "trial", "passed", "trajectory", "cost_usd", "critical")
-_MESSAGES = re.compile(rb'\s*\[\s*\{\s*"(?:role|content)"')
-_LARGEST_TRIAL = 2**31 - 1
+MAX_TRIAL: Final = 2**31 - 1
+
+_EXAMPLE: Final = 'A row looks like {"case_id": "refund", "trial": 1, "passed": true}.'
+_KEYS: Final = ("case_id", "trial", "passed", "trajectory", "cost_usd", "critical")
+_START_OF_MESSAGES: Final = re.compile(rb'\s*\[\s*\{\s*"(?:role|content)"')
 
 
 class ResultRow(Struct, gc=False):
+    """One row of a results file. Run ids are a digest of these fields, names included."""
+
     case_id: str
-    trial: int  # where rows have none, their place among the case's rows, from 1
+    trial: int  # for a row that has none, its position among its case's rows, from 1
     passed: bool | None
     trajectory: list[dict[str, Json]] | None  # each has `tool` and `args`; None if not recorded
     cost_usd: float | None
     critical: bool
     line: int
-    extra: dict[str, Json]
+    extra: dict[str, Json]  # the row's other keys
 
     @property
     def errored(self) -> str | None:
@@ -44,68 +47,72 @@ class ResultRow(Struct, gc=False):
         return reason if reason and isinstance(reason, str) and not self.passed else None
 
 
-def read_results(file: File) -> list[ResultRow]:
-    with open_input(file) as source:
-        require_text(source)
-        results = parse(read_records(source))
-    if not results:
-        raise InputError("the file is empty", file=source.name, remedy=_EXAMPLE)
-    return results
+def read_results(path: StrPath) -> list[ResultRow]:
+    """Return the rows of a results file. Raise InputError if it is empty or not valid."""
+    with open_input(path) as file:
+        file.require_utf8()
+        rows = parse_rows(file.records())
+    if not rows:
+        raise file.error("the file is empty", _EXAMPLE)
+    return rows
 
 
-def is_results_file(file: File) -> bool:
-    """False for a pipe too, which cannot be looked at without using it up."""
-    if not is_regular_file(file):
+def is_results_file(path: StrPath) -> bool:
+    """Return whether a file holds results. False for a pipe, which a look would use up."""
+    if not is_regular_file(path):
         return False
     try:
-        with open_input(file) as source:
-            return b'"case_id"' in source.head.lower() and any(
-                recognises(record, record.fields()) for record in islice(read_records(source), 3)
-            )
+        with open_input(path) as file:
+            if b'"case_id"' not in file.head.lower():
+                return False
+            return any(map(is_result_row, islice(file.records(), 3)))
     except InputError:
         return False
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    if "trajectory" in fields and _MESSAGES.match(fields["trajectory"]):
+def is_result_row(record: JsonRecord) -> bool:
+    """Return whether a record looks like a row, and not like a transcript with a `case_id`."""
+    fields = record.fields()
+    if "trajectory" in fields and _START_OF_MESSAGES.match(fields["trajectory"]):
         return False
     keys = set(map(str.lower, fields))
     return "case_id" in keys and not keys.isdisjoint(("passed", "trajectory", "trial"))
 
 
-def parse(rows: Iterable[JsonRecord]) -> list[ResultRow]:
-    results = []
+def parse_rows(records: Iterable[JsonRecord]) -> list[ResultRow]:
+    """Return the records as rows. Raise InputError for an invalid or a duplicate one."""
+    rows = []
     lines: dict[tuple[str, int], int] = {}
     unnumbered: Counter[str] = Counter()
-    # Rows hold no cycles, and looking for some would double the time.
-    collecting = gc.isenabled()
+    # Rows hold no reference cycles, and the collector's search for them would double the time.
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
-        for record in rows:
-            result = _result(record, unnumbered)
-            key = (result.case_id, result.trial)
+        for record in records:
+            row = _parse_row(record, unnumbered)
+            key = (row.case_id, row.trial)
             if key in lines:
                 raise record.error(
-                    f"the case and trial on line {result.line} repeat those on line {lines[key]}",
+                    f"the case and trial on line {row.line} repeat those on line {lines[key]}",
                     "Remove one of the rows, or give each trial of a case its own number.",
                 )
-            lines[key] = result.line
-            results.append(result)
+            lines[key] = row.line
+            rows.append(row)
     finally:
-        if collecting:
+        if was_collecting:
             gc.enable()
-    return results
+    return rows
 
 
-def _result(record: JsonRecord, unnumbered: Counter[str]) -> ResultRow:
+def _parse_row(record: JsonRecord, unnumbered: Counter[str]) -> ResultRow:
     row = record.value()
     if type(row) is not dict:
         raise record.error("a row must be a JSON object", _EXAMPLE)
-    take = row.pop
-    case_id, trial, passed = take("case_id", None), take("trial", None), take("passed", None)
-    calls, cost, critical = take("trajectory", None), take("cost_usd", None), take("critical", None)
+    pop = row.pop
+    case_id, trial, passed = pop("case_id", None), pop("trial", None), pop("passed", None)
+    calls, cost, critical = pop("trajectory", None), pop("cost_usd", None), pop("critical", None)
     if row:
-        _refuse_respelt_keys(record, row)
+        _check_key_case(record, row)
     if type(case_id) is int:
         case_id = str(case_id)
     elif type(case_id) is not str or not (case_id := case_id.strip()):
@@ -113,8 +120,8 @@ def _result(record: JsonRecord, unnumbered: Counter[str]) -> ResultRow:
     if trial is None:
         unnumbered[case_id] += 1
         trial = unnumbered[case_id]
-    elif type(trial) is not int or not 0 <= trial <= _LARGEST_TRIAL:
-        trial = _trial(record, trial)
+    elif type(trial) is not int or not 0 <= trial <= MAX_TRIAL:
+        trial = _parse_trial(record, trial)
     if passed is not None and type(passed) is not bool:
         raise record.error("`passed` must be true, false or null, without quotes", _EXAMPLE)
     if critical is not None and type(critical) is not bool:
@@ -126,22 +133,23 @@ def _result(record: JsonRecord, unnumbered: Counter[str]) -> ResultRow:
     return ResultRow(case_id, trial, passed, calls, cost, bool(critical), record.line or 1, row)
 
 
-def _refuse_respelt_keys(record: JsonRecord, extra: Mapping[str, Json]) -> None:
-    """`Critical` taken for some other key would quietly weaken a gate."""
+def _check_key_case(record: JsonRecord, extra: Mapping[str, Json]) -> None:
+    """Raise for a key like `Critical`, which would silently weaken a gate if it were ignored."""
     for key in extra:
         if not key.islower() and (meant := key.lower()) in _KEYS:
             raise record.error(f"the key `{key}` must be written `{meant}`")
 
 
-def _trial(record: JsonRecord, trial: Json) -> int:
+def _parse_trial(record: JsonRecord, trial: Json) -> int:
     # Data frames write whole numbers as 1.0, and spreadsheets as "1".
     digits = str(trial).removesuffix(".0")
-    if not (digits.isdecimal() and len(digits) < len(str(_LARGEST_TRIAL))):
+    if not (digits.isdecimal() and len(digits) < len(str(MAX_TRIAL))):
         raise record.error("`trial` must be a whole number from 0 up", _EXAMPLE)
     return int(digits)
 
 
 def _check_calls(record: JsonRecord, calls: Json) -> None:
+    """Validate a row's `trajectory`, and give empty `args` to the calls that have none."""
     example = 'Write it as [{"tool": "search", "args": {"query": "shoes"}}].'
     if type(calls) is not list:
         raise record.error("`trajectory` must be a list of calls", example)

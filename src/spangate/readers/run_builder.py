@@ -1,111 +1,220 @@
-"""The rows of a run that came as a record, not as spans: a root, and its steps in order."""
+"""Builds the spans of a run that a file holds as a record, such as a transcript or a log."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Final
 
 import msgspec
 
 from spangate import conventions
-from spangate.jsonutil import Json, dump
+from spangate.jsonutil import Json, as_text, canonical_json, dump
+from spangate.outcomes import record_failure, record_logged_result
+from spangate.readers.conversation import Conversation, Origin
 from spangate.redaction import Redactor
 from spangate.trajectory import Kind, Span
 
-# Numbers that the store's columns can hold.
+# For a reader's typed records: numbers that the store's columns can hold.
 TrialNumber = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
-Tokens = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 
-_READABLE = re.compile(r"[A-Za-z0-9][\w./-]{0,39}", re.ASCII).fullmatch
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_is_readable: Final = re.compile(r"[A-Za-z0-9][\w./-]{0,39}", re.ASCII).fullmatch
 
 
 def fingerprint(value: Json) -> str:
-    """Equal for equal content, however a file lays it out."""
-    return hashlib.sha256(_canonical(value)).hexdigest()[:32]
-
-
-def set_apart(trace_id: str, copies: Counter[str]) -> str:
-    """An agent may do the very same thing twice, and those are two runs."""
-    copies[trace_id] += 1
-    return trace_id if copies[trace_id] == 1 else fingerprint([trace_id, copies[trace_id]])
+    """Return 32 hex digits that are equal for equal values, whatever the order of their keys."""
+    return hashlib.sha256(canonical_json(value)).hexdigest()[:32]
 
 
 class RunBuilder:
+    """Collects one run's steps, in order, under a root span. A reader yields it when it is done.
+
+    `root` is that span, whose fields can be set directly, and `spans` lists all so far.
+    """
+
     def __init__(
         self,
-        dialect: str,
-        trace_id: str,
-        case_id: str | None = None,
-        trial: int | None = None,
+        format_name: str,
+        content: Json,
         *,
+        case_id: str | int | None = None,
+        trial: int | None = None,
         name: str | None = None,
+        model: str | None = None,
+        copies: Counter[str] | None = None,
     ) -> None:
-        run_id, name = _plain_id(trace_id), case_id or name
-        if name and _READABLE(name):
-            numbered = "" if trial is None else f"-t{trial}"
-            run_id = f"{name.replace('/', '-')}{numbered}-{trace_id[:8]}"
+        """Start a run.
+
+        Args:
+            format_name: What the `dialect` column of its spans says.
+            content: The run as the file holds it. Its ids are a digest of this, so that a run
+                that is imported twice is stored once.
+            case_id: The case that it ran.
+            trial: Its number among that case's runs.
+            name: What its id starts with, if it has no case.
+            model: The model of those messages that name none.
+            copies: A counter shared by the runs of a file, in a format where equal content can
+                mean that the agent did the same thing twice. Each copy is then its own run.
+        """
+        trace_id = fingerprint(content)
+        if copies is not None:
+            copies[trace_id] += 1
+            if copies[trace_id] > 1:
+                trace_id = fingerprint([trace_id, copies[trace_id]])
+        case_id = as_text(case_id) or None
         self.root = Span(
             trace_id,
-            f"{trace_id[:10]}000000",
+            _make_span_id(trace_id, 0),
             kind="run",
             name="run",
-            run_id=run_id,
+            run_id=_make_run_id(trace_id, case_id or name, trial),
             case_id=case_id,
             trial=trial,
             sequence=0,
-            dialect=dialect,
+            dialect=format_name,
         )
         self.spans = [self.root]
+        self._model = model
+        self._conversation: Conversation | None = None  # the main agent's
+        self._conversations: list[Conversation] = []
 
-    def add(self, kind: Kind, name: str, parent: Span | None = None, **fields: Any) -> Span:
+    def add_messages(self, messages: Iterable[Json], origin: Origin) -> None:
+        """Add the steps in chat messages of any known form, pairing tool calls with results.
+
+        It can be called again with later messages. `origin` is the record or file to name in an
+        error.
+        """
+        self._conversation = self._conversation or self.start_conversation(self.root, self._model)
+        for message in messages:
+            self._conversation.add(message, origin)
+
+    def start_conversation(self, agent: Span, model: str | None = None) -> Conversation:
+        """Return a conversation whose steps go under `agent`, such as a sub-agent's span."""
+        self._conversations.append(Conversation(self.add_step, agent, model))
+        return self._conversations[-1]
+
+    def add_tool_call(
+        self, name: str, arguments: Json, result: Json, details: Mapping[str, Json] | None = None
+    ) -> Span:
+        """Add a tool call that has ended, and return its span.
+
+        `details` are the keys that the log has beside the result. They are kept as attributes,
+        and a stated failure among them, such as `error` or `exit_code`, decides the outcome.
+        """
+        span = self.add_step("tool", name, input=arguments, output=result, attributes=details)
+        record_logged_result(span, details or {}, result)
+        return span
+
+    def add_step(
+        self,
+        kind: Kind,
+        name: str,
+        parent: Span | None = None,
+        *,
+        input: Json = None,
+        output: Json = None,
+        attributes: Mapping[str, Json] | None = None,
+        **fields: Any,
+    ) -> Span:
+        """Add a span of any kind, and return it. `fields` are those of `Span`."""
         root, sequence = self.root, len(self.spans)
         span = Span(
             root.trace_id,
-            f"{root.trace_id[:10]}{sequence:06x}",
+            _make_span_id(root.trace_id, sequence),
             (parent or root).span_id,
             kind,
             name,
             run_id=root.run_id,
             sequence=sequence,
             dialect=root.dialect,
+            input_json=None if input is None else dump(input),
+            output_json=None if output is None else dump(output),
+            attributes_json=dump(attributes) if attributes else None,
             **fields,
         )
         self.spans.append(span)
         return span
 
-    def describe(self, extra: Mapping[str, Json], facts: Mapping[str, Json]) -> None:
-        """Keep a record's own keys on the root, the labels among them as labels, and its facts."""
-        attributes = {
+    def describe(
+        self,
+        attributes: Mapping[str, Json] | None = None,
+        *,
+        model: str | None = None,
+        task_type: str | None = None,
+        reward: float | None = None,
+        passed: bool | None = None,
+        critical: bool | None = None,
+        duration_s: float | None = None,
+        errored: str | None = None,
+        exhausted: bool = False,
+        path_unknown: bool = False,
+    ) -> None:
+        """Record what the file says about the run as a whole. None means unknown.
+
+        Args:
+            attributes: The record's other keys. Those named like a label become that label.
+            model: The label `model`.
+            task_type: The label `task_type`.
+            reward: From 0 to 1, given by the code that checked the run.
+            passed: The verdict of that code.
+            critical: Whether its case must not fail.
+            duration_s: For a record that has a duration but no times.
+            errored: Why the infrastructure lost this trial.
+            exhausted: A limit on steps, time or cost ended it.
+            path_unknown: The record has no steps, though the run may have had some.
+        """
+        values = {
             conventions.PREFIX + key if key in conventions.LABELS else key: value
-            for key, value in extra.items()
+            for key, value in (attributes or {}).items()
         }
-        attributes.update((key, value) for key, value in facts.items() if value is not None)
-        self.root.attributes_json = optional_json(attributes or None)
+        facts = {
+            conventions.PREFIX + "model": model,
+            conventions.PREFIX + "task_type": task_type,
+            conventions.REWARD: None if reward is None else float(reward),
+            conventions.RECORDED_PASS: passed,
+            conventions.CRITICAL: critical,
+            conventions.DURATION_S: duration_s,
+            conventions.ERRORED: errored,
+            conventions.EXHAUSTED: exhausted or None,
+            conventions.PATH_UNKNOWN: path_unknown or None,
+        }
+        values.update((key, value) for key, value in facts.items() if value is not None)
+        if values:
+            self.root.attributes_json = dump({**self.root.attributes, **values})
+
+    def set_goal(self, goal: Json) -> None:
+        """Set what the agent was asked. By default it is the user's first message."""
+        self.root.input_json = None if goal is None else dump(goal)
+
+    def set_answer(self, answer: Json) -> None:
+        """Set what the agent answered, for a run whose last message does not say."""
+        self.root.output_json = None if answer is None else dump(answer)
+
+    def set_crashed(self, error: Json) -> None:
+        """Record that the agent ended with this error."""
+        record_failure(self.root, as_text(error))
+
+    def redact(self, redactor: Redactor) -> list[Span]:
+        """Finish the run and return its spans, redacted."""
+        for conversation in self._conversations:
+            conversation.finish()
+        run_id = self.root.run_id or ""
+        names = (self.root.case_id or "", run_id, run_id.rpartition("-")[0])
+        if any(redactor.text(name) != name for name in names):  # never name a run after a secret
+            for span in self.spans:
+                span.run_id = _make_run_id(span.trace_id, None, None)
+        return redactor.spans(self.spans)
 
 
-def redacted(spans: Iterable[Span], redactor: Redactor) -> Iterator[Span]:
-    """Rows through the door, each run's root first. A run is never named after a secret."""
-    run_id, rows = "", list[Span]()
-    for span in spans:
-        if span.kind == "run":
-            yield from redactor.spans(rows)
-            rows, run_id = [], span.run_id or ""
-            names = (span.case_id or "", run_id, run_id.rpartition("-")[0])
-            clean = all(redactor.text(name) == name for name in names)
-            run_id = run_id if clean else _plain_id(span.trace_id)
-        span.run_id = run_id
-        rows.append(span)
-    yield from redactor.spans(rows)
+def _make_run_id(trace_id: str, name: str | None, trial: int | None) -> str:
+    if not (name and _is_readable(name)):
+        return trace_id[:16]
+    numbered = "" if trial is None else f"-t{trial}"
+    return f"{name.replace('/', '-')}{numbered}-{trace_id[:8]}"
 
 
-def _plain_id(trace_id: str) -> str:
-    return trace_id[:16]
-
-
-def optional_json(value: Json) -> str | None:
-    return None if value is None else dump(value)
+def _make_span_id(trace_id: str, sequence: int) -> str:
+    return f"{trace_id[:10]}{sequence:06x}"

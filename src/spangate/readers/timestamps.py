@@ -1,42 +1,47 @@
-"""Times as logs write them, in nanoseconds since 1970."""
+"""Parses the dates and Unix times that logs contain."""
 
 from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta, timezone
+from typing import Final
 
 from spangate.jsonutil import Json
+from spangate.text import lazy_regex
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_SECOND = timedelta(seconds=1)
-# With the year first, the order of month and day is beyond doubt.
-_DATE = re.compile(
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_SECOND: Final = timedelta(seconds=1)
+# Only with the year first is the order of month and day certain.
+_DATE: Final = lazy_regex(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
     r"(?:[T ]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?"
     r" ?(?:Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_NUMBER = re.compile(r"\d{1,19}(\.\d+)?", re.ASCII)
+_NUMBER: Final = lazy_regex(r"\d{1,19}(\.\d+)?", re.ASCII)
 
 
 def parse_timestamp(time: Json) -> int | None:
-    """From a date, UTC unless it names a zone, or from a Unix time. None if it is neither."""
+    """Return a date or a Unix time as nanoseconds since 1970, or None if it is neither.
+
+    A date is in UTC unless it names a zone.
+    """
     if isinstance(time, str):
         time = time.strip()
         if date := _DATE.fullmatch(time):
-            return _in_range(_from_date(date))
+            return _check_range(_parse_date(date))
         if number := _NUMBER.fullmatch(time):
             time = float(time) if number[1] else int(time)
     if type(time) not in (int, float) or not 0 <= time < 2**63:
         return None
-    # Seconds, milliseconds, microseconds and nanoseconds of our era differ in length.
+    # Seconds, milliseconds, microseconds and nanoseconds are told apart by their size.
     scale = next(10**digits for digits in (9, 6, 3, 0) if time * 10**digits < 10**20)
     if type(time) is float and scale > 1:
-        return _in_range(round(time * (scale // 1000)) * 1000)
-    return _in_range(int(time * scale))
+        return _check_range(round(time * (scale // 1000)) * 1000)
+    return _check_range(int(time * scale))
 
 
-def _from_date(date: re.Match[str]) -> int | None:
+def _parse_date(date: re.Match[str]) -> int | None:
     year, month, day, hour, minute, second = map(int, date.groups("0")[:6])
     fraction, sign, hours, minutes = date.groups("")[6:]
     try:
@@ -48,5 +53,5 @@ def _from_date(date: re.Match[str]) -> int | None:
     return seconds * 10**9 + int(fraction[:9].ljust(9, "0"))
 
 
-def _in_range(time_ns: int | None) -> int | None:
+def _check_range(time_ns: int | None) -> int | None:
     return time_ns if time_ns is not None and 0 <= time_ns < 2**63 else None

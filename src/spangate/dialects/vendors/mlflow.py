@@ -1,4 +1,4 @@
-"""MLflow Tracing, which encodes every value as JSON, strings too."""
+"""The dialect of MLflow Tracing."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from spangate.dialects.attributes import (
     as_dict,
     decode_json,
     get_first,
-    pop_first,
+    remove_keys,
     rename_keys,
     set_if_known,
+    spread_metadata,
 )
-from spangate.dialects.message_formats import spread_metadata
 from spangate.dialects.raw_span import RawSpan
+from spangate.dialects.registry import Dialect
 
-MARKS: Final = ("mlflow.spanType",)
 _OPERATIONS: Final = {
     "CHAT_MODEL": "chat",
     "LLM": "chat",
@@ -25,7 +25,7 @@ _OPERATIONS: Final = {
     "AGENT": "invoke_agent",
     "RETRIEVER": "retrieval",
 }
-_NAMES: Final = {
+_NEW_KEYS: Final = {
     "mlflow.spanInputs": genai.INPUT,
     "mlflow.spanOutputs": genai.OUTPUT,
     "mlflow.chat.tools": genai.DEFINITIONS,
@@ -33,24 +33,32 @@ _NAMES: Final = {
     "mlflow.llm.provider": "gen_ai.provider.name",
     "tool_call_id": "gen_ai.tool.call.id",
 }
+_DISCARDED_KEYS: Final = ("invocation_params", "mlflow.chat.messages", "mlflow.traceRequestId")
 
 
-def translate(raw: RawSpan, attributes: Attributes) -> None:
-    pop_first(attributes, "invocation_params", "mlflow.chat.messages", "mlflow.traceRequestId")
-    attributes.update({key: decode_json(value) for key, value in attributes.items()})
-    operation = _OPERATIONS.get(str(attributes.pop("mlflow.spanType")), genai.STRUCTURE)
-    attributes[genai.OPERATION] = operation
-    rename_keys(attributes, _NAMES)
-    for name, tokens in as_dict(attributes.pop("mlflow.chat.tokenUsage", None)).items():
-        attributes[f"gen_ai.usage.{name}"] = tokens
-    set_if_known(
-        attributes, usage.COST, as_dict(attributes.pop("mlflow.llm.cost", None)).get("total_cost")
-    )
-    spread_metadata(attributes)
-    if operation == "chat":
-        sent, received = as_dict(attributes.get(genai.INPUT)), as_dict(attributes.get(genai.OUTPUT))
-        set_if_known(
-            attributes, genai.INPUT, get_first(sent, "messages", "contents", "input", "prompt")
-        )
-        set_if_known(attributes, "gen_ai.response.model", received.get("model"))
-        set_if_known(attributes, "gen_ai.response.id", received.get("id"))
+class MlflowDialect(Dialect):
+    """MLflow's `mlflow.*` attributes, in which every value is JSON, even a string."""
+
+    name = "mlflow"
+    markers = ("mlflow.spanType",)
+    precedence = 20
+
+    def translate(self, raw: RawSpan, attributes: Attributes) -> None:
+        """Decode every value, and move the type, content, usage and cost to their GenAI keys."""
+        remove_keys(attributes, *_DISCARDED_KEYS)
+        attributes.update({key: decode_json(value) for key, value in attributes.items()})
+        operation = _OPERATIONS.get(str(attributes.pop("mlflow.spanType")), genai.STRUCTURE)
+        attributes[genai.OPERATION] = operation
+        rename_keys(attributes, _NEW_KEYS)
+        for name, tokens in as_dict(attributes.pop("mlflow.chat.tokenUsage", None)).items():
+            attributes[f"gen_ai.usage.{name}"] = tokens
+        costs = as_dict(attributes.pop("mlflow.llm.cost", None))
+        set_if_known(attributes, usage.COST, costs.get("total_cost"))
+        spread_metadata(attributes)
+        if operation == "chat":
+            request = as_dict(attributes.get(genai.INPUT))
+            response = as_dict(attributes.get(genai.OUTPUT))
+            prompt = get_first(request, "messages", "contents", "input", "prompt")
+            set_if_known(attributes, genai.INPUT, prompt)
+            set_if_known(attributes, "gen_ai.response.model", response.get("model"))
+            set_if_known(attributes, "gen_ai.response.id", response.get("id"))

@@ -1,4 +1,4 @@
-"""OpenLLMetry: `traceloop.*` envelopes, and the flattened prompts of its older releases."""
+"""The dialect of OpenLLMetry, Traceloop's instrumentations."""
 
 from __future__ import annotations
 
@@ -17,17 +17,10 @@ from spangate.dialects.attributes import (
     set_if_known,
 )
 from spangate.dialects.raw_span import RawSpan
+from spangate.dialects.registry import Dialect
 from spangate.dialects.tool_spans import unwrap_arguments
 from spangate.jsonutil import Json
 
-MARKS: Final = (
-    "traceloop.span.kind",
-    "traceloop.workflow.name",
-    "llm.request.type",
-    "gen_ai.prompt.0.role",
-    "gen_ai.prompt.0.content",
-    "gen_ai.completion.0.role",
-)
 _OPERATIONS: Final = {
     "tool": "execute_tool",
     "agent": "invoke_agent",
@@ -35,65 +28,80 @@ _OPERATIONS: Final = {
     "chat": "chat",
     "completion": "text_completion",
 }
-_NAMES: Final = {
+_NEW_KEYS: Final = {
     "llm.usage.total_tokens": usage.TOTAL_TOKENS,
     "llm.usage.reasoning_tokens": usage.REASONING_TOKENS,
     "traceloop.prompt.version": "gen_ai.prompt.version",
 }
 
 
-def translate(raw: RawSpan, attributes: Attributes) -> None:
-    rename_keys(attributes, _NAMES)
-    if kind := as_name(pop_first(attributes, "llm.request.type", "traceloop.span.kind")):
-        attributes.setdefault(genai.OPERATION, _OPERATIONS.get(kind, genai.STRUCTURE))
-    name = attributes.pop("traceloop.entity.name", None)
-    given = pop_first(attributes, "traceloop.entity.input", genai.ARGUMENTS)
-    returned = pop_first(attributes, "traceloop.entity.output", genai.RESULT)
-    if attributes.get(genai.OPERATION) == "execute_tool":
-        attributes.setdefault("gen_ai.tool.name", name)
-        set_if_known(attributes, "gen_ai.tool.call.id", _call_id(given))
-        set_if_known(attributes, genai.ARGUMENTS, _arguments(given))
-        set_if_known(attributes, genai.RESULT, _result(returned))
-        return
-    sent = _messages(pop_flattened(attributes, "gen_ai.prompt."), "user")
-    received = _messages(pop_flattened(attributes, "gen_ai.completion."), "assistant")
-    set_if_known(attributes, genai.INPUT, sent or _arguments(given))
-    set_if_known(attributes, genai.OUTPUT, received or _result(returned))
-    set_if_known(
-        attributes, genai.DEFINITIONS, pop_flattened(attributes, "llm.request.functions.") or None
+class OpenLlmetryDialect(Dialect):
+    """The `traceloop.*` envelopes, and the flattened prompts of older releases."""
+
+    name = "openllmetry"
+    markers = (
+        "traceloop.span.kind",
+        "traceloop.workflow.name",
+        "llm.request.type",
+        "gen_ai.prompt.0.role",
+        "gen_ai.prompt.0.content",
+        "gen_ai.completion.0.role",
     )
+    precedence = 60
+
+    def translate(self, raw: RawSpan, attributes: Attributes) -> None:
+        """Unwrap a call's input and output, and move them to their GenAI keys."""
+        rename_keys(attributes, _NEW_KEYS)
+        if kind := as_name(pop_first(attributes, "llm.request.type", "traceloop.span.kind")):
+            attributes.setdefault(genai.OPERATION, _OPERATIONS.get(kind, genai.STRUCTURE))
+        name = attributes.pop("traceloop.entity.name", None)
+        recorded_input = pop_first(attributes, "traceloop.entity.input", genai.ARGUMENTS)
+        recorded_output = pop_first(attributes, "traceloop.entity.output", genai.RESULT)
+        if attributes.get(genai.OPERATION) == "execute_tool":
+            attributes.setdefault("gen_ai.tool.name", name)
+            set_if_known(attributes, "gen_ai.tool.call.id", _find_call_id(recorded_input))
+            set_if_known(attributes, genai.ARGUMENTS, _unwrap_input(recorded_input))
+            set_if_known(attributes, genai.RESULT, _unwrap_output(recorded_output))
+            return
+        sent = _to_messages(pop_flattened(attributes, "gen_ai.prompt."), "user")
+        received = _to_messages(pop_flattened(attributes, "gen_ai.completion."), "assistant")
+        set_if_known(attributes, genai.INPUT, sent or _unwrap_input(recorded_input))
+        set_if_known(attributes, genai.OUTPUT, received or _unwrap_output(recorded_output))
+        definitions = pop_flattened(attributes, "llm.request.functions.")
+        set_if_known(attributes, genai.DEFINITIONS, definitions or None)
 
 
-def _messages(flattened: list[Json], role: str) -> list[Json]:
+def _to_messages(flattened: list[Json], role: str) -> list[Json]:
     messages = [{"role": role, **message} for message in flattened if isinstance(message, dict)]
     for message in messages:
         content = decode_json(message.get("content"))
-        blocks = isinstance(content, list) and all(
-            isinstance(b, dict) and "type" in b for b in content
-        )
-        if blocks or content == "":
+        if content == "" or (isinstance(content, list) and all(map(_is_block, content))):
             message["content"] = content
     return messages
 
 
-def _call_id(given: Json) -> Json:
-    envelope = as_dict(given)
+def _is_block(item: Json) -> bool:
+    return isinstance(item, dict) and "type" in item
+
+
+def _find_call_id(recorded_input: Json) -> Json:
+    envelope = as_dict(recorded_input)
     return as_dict(envelope.get("kwargs")).get("tool_call_id") if "input_str" in envelope else None
 
 
-def _arguments(given: Json) -> Json:
-    """LangChain's callback arguments, or those of a decorated function."""
-    envelope = as_dict(given)
+def _unwrap_input(recorded_input: Json) -> Json:
+    """Return the arguments recorded by LangChain's callback or by a decorated function."""
+    envelope = as_dict(recorded_input)
     if "kwargs" not in envelope:
-        return given
+        return recorded_input
     if envelope.keys() == {"args", "kwargs"}:
         return unwrap_arguments(envelope)
     inputs = get_first(envelope, "inputs", "input_str")
-    return given if inputs is None else inputs
+    return recorded_input if inputs is None else inputs
 
 
-def _result(returned: Json) -> Json:
-    envelope = as_dict(returned)
+def _unwrap_output(recorded_output: Json) -> Json:
+    envelope = as_dict(recorded_output)
     if len(envelope) == 2 and "kwargs" in envelope:
         return get_first(envelope, "output", "outputs")
-    return returned
+    return recorded_output

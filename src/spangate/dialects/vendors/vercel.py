@@ -1,4 +1,4 @@
-"""The Vercel AI SDK's `ai.*` attributes, up to version 6."""
+"""The dialect of the Vercel AI SDK."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from spangate.dialects.attributes import (
     as_dict,
     get_first,
     pop_first,
+    remove_keys,
     rename_keys,
     set_if_known,
 )
 from spangate.dialects.raw_span import RawSpan
+from spangate.dialects.registry import Dialect
 
-MARKS: Final = ("ai.operationId",)
-_NAMES: Final = {
+_NEW_KEYS: Final = {
     "ai.toolCall.name": "gen_ai.tool.name",
     "ai.toolCall.id": "gen_ai.tool.call.id",
     "ai.toolCall.args": genai.ARGUMENTS,
@@ -41,30 +42,40 @@ _NAMES: Final = {
     "ai.usage.reasoningTokens": usage.REASONING_TOKENS,
     "ai.telemetry.functionId": "gen_ai.agent.name",
 }
+_DISCARDED_KEYS: Final = (
+    "ai.response.reasoning",
+    "ai.value",
+    "ai.values",
+    "ai.embedding",
+    "ai.embeddings",
+)
 
 
-def translate(raw: RawSpan, attributes: Attributes) -> None:
-    attributes[genai.OPERATION] = _operation(str(attributes.pop("ai.operationId")))
-    rename_keys(attributes, _NAMES)
-    if provider := pop_first(attributes, "ai.model.provider", "gen_ai.system"):
-        attributes["gen_ai.provider.name"] = str(provider).partition(".")[0]  # `openai.chat`
-    if prompt := as_dict(attributes.pop("ai.prompt", None)):
-        set_if_known(attributes, genai.INPUT, get_first(prompt, "messages", "prompt"))
-    said = pop_first(attributes, "ai.response.text", "ai.response.object", "ai.result.text")
-    calls = pop_first(attributes, "ai.response.toolCalls", "ai.result.toolCalls")
-    if said or calls:
-        attributes[genai.OUTPUT] = {"role": "assistant", "content": said, "tool_calls": calls}
-    pop_first(
-        attributes,
-        "ai.response.reasoning",
-        "ai.value",
-        "ai.values",
-        "ai.embedding",
-        "ai.embeddings",
-    )
+class VercelDialect(Dialect):
+    """The `ai.*` attributes of the SDK up to version 6. Later ones follow the conventions."""
+
+    name = "vercel"
+    markers = ("ai.operationId",)
+    precedence = 30
+
+    def translate(self, raw: RawSpan, attributes: Attributes) -> None:
+        """Move the operation, content, provider and usage to their GenAI keys."""
+        attributes[genai.OPERATION] = _to_operation(str(attributes.pop("ai.operationId")))
+        rename_keys(attributes, _NEW_KEYS)
+        if provider := pop_first(attributes, "ai.model.provider", "gen_ai.system"):
+            attributes["gen_ai.provider.name"] = str(provider).partition(".")[
+                0
+            ]  # from `openai.chat`
+        if prompt := as_dict(attributes.pop("ai.prompt", None)):
+            set_if_known(attributes, genai.INPUT, get_first(prompt, "messages", "prompt"))
+        text = pop_first(attributes, "ai.response.text", "ai.response.object", "ai.result.text")
+        calls = pop_first(attributes, "ai.response.toolCalls", "ai.result.toolCalls")
+        if text or calls:
+            attributes[genai.OUTPUT] = {"role": "assistant", "content": text, "tool_calls": calls}
+        remove_keys(attributes, *_DISCARDED_KEYS)
 
 
-def _operation(operation_id: str) -> str:
+def _to_operation(operation_id: str) -> str:
     if operation_id == "ai.toolCall":
         return "execute_tool"
     if operation_id.endswith((".doGenerate", ".doStream")):

@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""One file per format. Each `Reader` here is found by its file, with no list to edit."""

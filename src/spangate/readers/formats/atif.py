@@ -1,31 +1,34 @@
-"""ATIF, Harbor's Agent Trajectory Interchange Format.
+"""Reads ATIF, Harbor's Agent Trajectory Interchange Format.
 
-A trajectory may go on in another file, and may keep its sub-agents' in files of their own.
+A trajectory may continue in another file, and may keep its sub-agents in files of their own. All
+of those become one run.
 """
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Struct, field
 
-from spangate import conventions
-from spangate.errors import InputError
-from spangate.json_record import Fields, JsonRecord
+from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.conversation import Conversation
-from spangate.readers.input_file import HEAD_BYTES, is_regular_file, open_input
-from spangate.readers.input_file import read_records as records_in
-from spangate.readers.run_builder import Amount, RunBuilder, fingerprint
+from spangate.readers.input_file import InputFile, is_regular_file, open_input
+from spangate.readers.registry import Reader, drop_linked_files
+from spangate.readers.run_builder import Amount, RunBuilder
+from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
+without_linked_files = drop_linked_files  # TEMP
+
 _ERROR_FLAGS: Final = ("is_error", "tool_result_is_error")
+_FILE_REFERENCE: Final = lazy_regex(rb'trajectory_(?:path|ref)"\s*:\s*"')
 
 
 class _Call(Struct):
@@ -88,149 +91,144 @@ class _Trajectory(Struct):
     continued_trajectory_ref: str | None = None
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    return "steps" in fields and "schema_version" in fields and b'"ATIF' in record.data
+class _Parsed(NamedTuple):
+    """A trajectory, with the record that it is from."""
+
+    record: JsonRecord
+    trajectory: _Trajectory
+    value: Json = None  # the whole record, if the trajectory is not embedded in another
 
 
-def read(records: Iterable[JsonRecord]) -> Iterator[Span]:
-    """Yield the spans of each trajectory, with those of the files that it refers to."""
-    for record in records:
-        value = record.value()
-        trajectory = record.convert(value, _Trajectory, "ATIF trajectory")
-        linked = _linked_files(record, trajectory)
-        others = [other.value() for other, _ in linked.values()]
-        rows = RunBuilder("atif", fingerprint([value, *others] if others else value))
-        root, agent = rows.root, trajectory.agent
-        root.name, root.version, root.session = agent.name, agent.version, trajectory.session_id
-        rows.describe(trajectory.extra or {}, {conventions.PREFIX + "model": agent.model_name})
-        _Steps(rows, linked).add_agent(record, trajectory, root)
-        yield from rows.spans
+class AtifReader(Reader):
+    """One trajectory per record."""
+
+    title = "ATIF"
+    suffixes = (*Reader.suffixes, ".atif")
+    precedence = 50
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Match `steps` beside a `schema_version` such as "ATIF-v1.6"."""
+        return record.fields().keys() >= {"steps", "schema_version"} and b'"ATIF' in record.data
+
+    def read(self, file: InputFile) -> Iterator[RunBuilder]:
+        """Yield a run for each trajectory, with the steps of the files that it refers to."""
+        for main in map(_parse, file.records()):
+            linked = _load_linked_files(main)
+            others = [other.value for other in linked.values()]
+            run = RunBuilder("atif", [main.value, *others] if others else main.value)
+            trajectory, root = main.trajectory, run.root
+            root.name, root.version = trajectory.agent.name, trajectory.agent.version
+            root.session = trajectory.session_id
+            run.describe(trajectory.extra, model=trajectory.agent.model_name)
+            _StepAdder(run, linked).add_agent(main, root)
+            yield run
+
+    def find_linked_files(self, file: InputFile) -> Iterator[Path]:
+        """Yield the files of continuations and sub-agents."""
+        if b'"ATIF' in file.head:
+            for record in file.records():
+                if _FILE_REFERENCE.search(record.data):  # most have none, and need no parsing
+                    yield from _load_linked_files(_parse(record))
 
 
-def without_linked_files(files: list[str]) -> list[str]:
-    """Leave out the files that are read as part of a trajectory in another of them."""
-    linked: set[Path] = set()
-    for file in files:
-        # A file that cannot be read is refused, by name, when its turn comes.
-        with suppress(InputError, OSError, RecursionError):
-            if _may_be_atif(file) and Path(file).resolve() not in linked:
-                linked.update(*(_linked_files(*each) for each in _trajectories_in(file)))
-    return [file for file in files if Path(file).resolve() not in linked] if linked else files
+def _parse(record: JsonRecord) -> _Parsed:
+    value = record.value()
+    return _Parsed(record, record.convert(value, _Trajectory, "ATIF trajectory"), value)
 
 
-def _may_be_atif(file: str) -> bool:
-    if not is_regular_file(file):  # a pipe can be read only once
-        return False
-    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 - of 100,000 files
-        head = stream.read(HEAD_BYTES)
-    if head.startswith(b"\x1f\x8b"):
-        with open_input(file) as source:
-            head = source.head
-    return b'"ATIF' in head
-
-
-def _trajectories_in(file: str | Path) -> Iterator[tuple[JsonRecord, _Trajectory]]:
-    with open_input(file) as source:
-        for record in records_in(source):
-            yield record, record.convert(record.value(), _Trajectory, "ATIF trajectory")
-
-
-def _linked_files(
-    record: JsonRecord, head: _Trajectory
-) -> dict[Path, tuple[JsonRecord, _Trajectory]]:
-    """All the other files that belong to a trajectory, each read once however they refer."""
-    own = Path(record.file or "").resolve()
-    linked: dict[Path, tuple[JsonRecord, _Trajectory]] = {}
-    pending = [(record, head)]
+def _load_linked_files(main: _Parsed) -> dict[Path, _Parsed]:
+    """Return the other files that belong to a trajectory, each once even if references loop."""
+    own_path = Path(main.record.file or "").resolve()
+    linked: dict[Path, _Parsed] = {}
+    pending = [main]
     while pending:
-        record, trajectory = pending.pop()
-        pending += [(record, embedded) for embedded in trajectory.subagent_trajectories or ()]
-        for reference in _references_in(trajectory):
-            file = _file_named(reference, record)
-            if file is None or file == own or file in linked:
+        record, trajectory, _ = pending.pop()
+        pending += [_Parsed(record, each) for each in trajectory.subagent_trajectories or ()]
+        for reference in _iter_references(trajectory):
+            path = _resolve_reference(reference, record)
+            if path is None or path == own_path or path in linked:
                 continue
-            if len(found := list(islice(_trajectories_in(file), 2))) != 1:
-                raise record.error(f"it refers to {file.name}, which must hold one trajectory")
-            linked[file] = found[0]
+            with open_input(path) as file:
+                found = [_parse(each) for each in islice(file.records(), 2)]
+            if len(found) != 1:
+                raise record.error(f"it refers to {path.name}, which must hold one trajectory")
+            linked[path] = found[0]
             pending += found
     return linked
 
 
-def _references_in(trajectory: _Trajectory) -> Iterator[str | None]:
+def _iter_references(trajectory: _Trajectory) -> Iterator[str | None]:
     yield trajectory.continued_trajectory_ref
     for step in trajectory.steps:
         for result in step.results:
             yield from (each.trajectory_path for each in result.subagent_trajectory_ref or ())
 
 
-def _file_named(reference: str | None, referrer: JsonRecord) -> Path | None:
-    """A reference is input like any other, so it reaches no file outside its own folder."""
+def _resolve_reference(reference: str | None, referrer: JsonRecord) -> Path | None:
+    """Return the file that a reference names. It is untrusted, so never one outside its folder."""
     if not (reference and referrer.file and is_regular_file(referrer.file)):
         return None
     folder = Path(referrer.file).resolve().parent
-    path = PurePosixPath(reference.replace("\\", "/"))
-    # An absolute path is usually that of the container in which the agent ran.
+    named = PurePosixPath(reference.replace("\\", "/"))
     with suppress(OSError, ValueError):
-        file = Path(os.path.realpath(folder / (path.name if path.is_absolute() else path)))
-        if file.is_relative_to(folder) and file.is_file():
-            return file
+        # An absolute path is usually that of the container in which the agent ran.
+        path = Path(os.path.realpath(folder / (named.name if named.is_absolute() else named)))
+        if path.is_relative_to(folder) and path.is_file():
+            return path
     return None
 
 
-class _Steps:
-    """Adds the steps of one run's agents to its rows, and each linked file's only once."""
+class _StepAdder:
+    """Adds the steps of a run's agents to it, and those of each linked file only once."""
 
-    def __init__(
-        self, rows: RunBuilder, linked: dict[Path, tuple[JsonRecord, _Trajectory]]
-    ) -> None:
-        self._rows, self._unread, self._linked = rows, dict(linked), linked.keys()
+    def __init__(self, run: RunBuilder, linked: dict[Path, _Parsed]) -> None:
+        self._run, self._linked, self._unread = run, linked, dict(linked)
 
-    def add_agent(self, record: JsonRecord, trajectory: _Trajectory, agent: Span) -> None:
-        conversation = Conversation(self._rows, trajectory.agent.model_name, agent)
-        while True:
-            self._add_steps(conversation, record, trajectory, agent)
-            if agent is self._rows.root:  # a continuation's total includes what came before
-                totals = trajectory.final_metrics or _Totals()
+    def add_agent(self, parsed: _Parsed, agent: Span) -> None:
+        """Add the steps of a trajectory and of its continuations under an agent's span."""
+        conversation = self._run.start_conversation(agent, parsed.trajectory.agent.model_name)
+        current: _Parsed | None = parsed
+        while current:
+            self._add_steps(conversation, current, agent)
+            totals = current.trajectory.final_metrics
+            if totals and agent is self._run.root:  # a continuation's total includes what preceded
                 agent.cost_usd = totals.total_cost_usd or agent.cost_usd
-            reference = trajectory.continued_trajectory_ref
-            if not (reference and (continued := self._take(reference, record))):
-                break
-            record, trajectory = continued
-        conversation.finish()
+            reference = current.trajectory.continued_trajectory_ref
+            current = self._take_file(reference, current.record) if reference else None
 
-    def _add_steps(
-        self, conversation: Conversation, record: JsonRecord, trajectory: _Trajectory, agent: Span
-    ) -> None:
-        subagents = trajectory.subagent_trajectories or []
-        embedded = {each.trajectory_id or place: each for place, each in enumerate(subagents)}
-        waiting = dict(embedded)
+    def _add_subagent(self, parsed: _Parsed, caller: Span) -> None:
+        self.add_agent(parsed, self._run.add_step("agent", parsed.trajectory.agent.name, caller))
 
-        def delegate(source: JsonRecord, subagent: _Trajectory) -> None:
-            self.add_agent(source, subagent, self._rows.add("agent", subagent.agent.name, agent))
-
+    def _add_steps(self, conversation: Conversation, parsed: _Parsed, agent: Span) -> None:
+        record, trajectory, _ = parsed
+        embedded = {
+            each.trajectory_id or position: _Parsed(record, each)
+            for position, each in enumerate(trajectory.subagent_trajectories or ())
+        }
+        unreferenced = dict(embedded)
         for number, step in enumerate(trajectory.steps, 1):
             if step.is_copied_context:
                 continue
-            conversation.add(record, _message(step), number)
+            conversation.add(_to_message(step), record, number)
             for result in step.results:
                 if step.tool_calls or result.source_call_id:
-                    conversation.add(record, _tool_message(result, step), number)
+                    conversation.add(_to_tool_message(result, step), record, number)
                 for reference in result.subagent_trajectory_ref or ():
-                    if reference.trajectory_id not in embedded:
-                        if found := self._take(reference.trajectory_path, record):
-                            delegate(*found)
-                    elif subagent := waiting.pop(reference.trajectory_id, None):
-                        delegate(record, subagent)
-        for subagent in waiting.values():
-            delegate(record, subagent)
+                    if reference.trajectory_id in embedded:
+                        subagent = unreferenced.pop(reference.trajectory_id, None)
+                    else:
+                        subagent = self._take_file(reference.trajectory_path, record)
+                    if subagent:
+                        self._add_subagent(subagent, agent)
+        for subagent in unreferenced.values():
+            self._add_subagent(subagent, agent)
 
-    def _take(
-        self, reference: str | None, referrer: JsonRecord
-    ) -> tuple[JsonRecord, _Trajectory] | None:
-        file = _file_named(reference, referrer)
-        if file in self._linked:
-            return self._unread.pop(file, None)
-        self._rows.root.dropped = True
+    def _take_file(self, reference: str | None, referrer: JsonRecord) -> _Parsed | None:
+        """Return a linked file the first time that it is asked for. A missing one is a gap."""
+        path = _resolve_reference(reference, referrer)
+        if path in self._linked:
+            return self._unread.pop(path, None)
+        self._run.root.dropped = True
         logging.getLogger("spangate").warning(
             "%s: the run is incomplete, as a trajectory that it refers to is not in its folder",
             referrer.file,
@@ -238,7 +236,7 @@ class _Steps:
         return None
 
 
-def _message(step: _Step) -> Json:
+def _to_message(step: _Step) -> Json:
     return {
         "role": step.source,
         "content": step.message,
@@ -253,10 +251,10 @@ def _message(step: _Step) -> Json:
     }
 
 
-def _tool_message(result: _Result, step: _Step) -> Json:
+def _to_tool_message(result: _Result, step: _Step) -> Json:
     # Where a step has one call, Harbor may put what it knows of the result on the step.
-    of_step = step.extra if len(step.tool_calls or ()) == 1 else None
-    extra = {**(of_step or {}), **(result.extra or {})}
+    step_extra = step.extra if len(step.tool_calls or ()) == 1 else None
+    extra = {**(step_extra or {}), **(result.extra or {})}
     flags = [result.is_error, *map(extra.get, _ERROR_FLAGS)]
     stated = [flag for flag in flags if flag is not None]
     return {

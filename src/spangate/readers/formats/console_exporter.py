@@ -1,28 +1,30 @@
-"""What OpenTelemetry's console exporters for Python print: one JSON object after another."""
+"""Reads what OpenTelemetry's console exporters for Python print."""
 
 from __future__ import annotations
 
 import codecs
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Final
 
 from msgspec import Struct, field
 
-from spangate import json_record as limits
 from spangate.dialects.raw_span import RawEvent, RawLog, RawSpan
-from spangate.json_record import Fields, JsonRecord
+from spangate.json_record import MAX_RECORD_BYTES, TOO_LARGE, JsonRecord
 from spangate.jsonutil import Json
-from spangate.otlp.ids import SPAN, TRACE, InvalidIdError, parse_id, require_id
-from spangate.readers.input_file import InputFile, up_to_a_cut
+from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
+from spangate.readers.input_file import InputFile, skip_cut_record
+from spangate.readers.registry import Reader
 from spangate.readers.timestamps import parse_timestamp
+from spangate.text import lazy_regex, pluralize
 
-_OPENING = re.compile(
+_START_OF_OBJECT: Final = lazy_regex(
     rb"^(?:\xef\xbb\xbf)?\{\s*\n +"
     rb'(?:"name": ".*",\s+"context": \{|"body": .*,\s+"severity_number")',
     re.MULTILINE,
 )
-_FIRST_KEYS = (b'"name":', b'"body":')
+_FIRST_KEYS: Final = (b'"name":', b'"body":')
 
 
 class _Context(Struct, gc=False):
@@ -35,11 +37,13 @@ class _Status(Struct, gc=False):
     description: str | None = None
 
 
-class _Part(Struct, gc=False):
-    """An event or a resource."""
-
+class _Event(Struct, gc=False):
     name: str = ""
     timestamp: str | None = None
+    attributes: dict[str, Json] | None = None
+
+
+class _Resource(Struct, gc=False):
     attributes: dict[str, Json] | None = None
 
 
@@ -51,8 +55,8 @@ class _Span(Struct, gc=False):
     end_time: str | None = None
     status: _Status = field(default_factory=_Status)
     attributes: dict[str, Json] | None = None
-    events: tuple[_Part, ...] = ()
-    resource: _Part = field(default_factory=_Part)
+    events: tuple[_Event, ...] = ()
+    resource: _Resource = field(default_factory=_Resource)
 
 
 class _Log(Struct, gc=False):
@@ -65,64 +69,69 @@ class _Log(Struct, gc=False):
     attributes: dict[str, Json] | None = None
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    return ("context" in fields and "parent_id" in fields) or (
-        "body" in fields and "severity_number" in fields
-    )
+class ConsoleExporterReader(Reader):
+    """One JSON object per span or log record, possibly mixed with the program's own output."""
+
+    title = "the console exporter's output"
+    precedence = 60
+
+    def matches_file(self, file: InputFile) -> bool:
+        """Match an indented object, as the exporters print by default, anywhere in the head."""
+        is_printed = b"\n " in file.head and _START_OF_OBJECT.search(file.head)
+        return bool(is_printed) and not file.archive_format  # an archive may store it as it is
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Match the keys of a span or of a log record, in any other layout."""
+        keys = record.fields().keys()
+        return keys >= {"context", "parent_id"} or keys >= {"body", "severity_number"}
+
+    def read(self, file: InputFile) -> Iterator[RawSpan | RawLog]:
+        """Yield the spans, and the log records that belong to one."""
+        records = _find_printed_objects(file) if self.matches_file(file) else file.records()
+        for record in skip_cut_record(records):
+            value = record.value()
+            try:
+                if not (isinstance(value, dict) and "body" in value):
+                    yield _to_raw_span(record.convert(value, _Span, "span of the console exporter"))
+                elif log := _to_raw_log(record.convert(value, _Log, "log record")):
+                    yield log
+            except InvalidIdError as error:
+                raise record.error(str(error)) from None
 
 
-def is_printed(head: bytes) -> bool:
-    return b"\n " in head and bool(_OPENING.search(head))
-
-
-def printed_records(source: InputFile) -> Iterator[JsonRecord]:
-    """The exporter's objects, from a stream that the program prints its own text to as well."""
-    lines: list[bytes] = []
-    start = size = other = 0
-    for number, line in source.lines():
+def _find_printed_objects(file: InputFile) -> Iterator[JsonRecord]:
+    """Yield the exporter's objects, and skip whatever else the program printed between them."""
+    lines: list[bytes] = []  # of the current object
+    start = size = skipped = 0
+    for number, line in file.lines():
         if not lines:
             line = line.removeprefix(codecs.BOM_UTF8)
             if line.rstrip() == b"{":
                 lines, start, size = [line], number, 0
             elif line.strip():
-                other += 1
+                skipped += 1
         elif len(lines) == 1 and not line.lstrip().startswith(_FIRST_KEYS):
-            lines, other = [], other + 2
+            lines, skipped = [], skipped + 2
         else:
             lines.append(line)
             size += len(line)
-            if size > limits.MAX_RECORD_BYTES:
-                raise JsonRecord(source.name, start, b"").error(limits.TOO_LARGE)
+            if size > MAX_RECORD_BYTES:
+                raise file.error(TOO_LARGE, line=start)
             if line.startswith(b"}"):
-                yield JsonRecord(source.name, start, b"".join(lines))
+                yield JsonRecord(file.name, start, b"".join(lines))
                 lines = []
     if lines:
-        yield JsonRecord(source.name, start, b"".join(lines))
-    if other:
-        notice = "%s: passed over %d line(s) of other output between the spans"
-        logging.getLogger("spangate").warning(notice, source.name, other)
+        yield JsonRecord(file.name, start, b"".join(lines))
+    if skipped:
+        notice = "%s: skipped %s of other output between the spans"
+        logging.getLogger("spangate").warning(notice, file.name, pluralize(skipped, "line"))
 
 
-def read(records: Iterable[JsonRecord]) -> Iterator[RawSpan | RawLog]:
-    return up_to_a_cut(records, _read_record)
-
-
-def _read_record(record: JsonRecord) -> Iterator[RawSpan | RawLog]:
-    value = record.value()
-    try:
-        if isinstance(value, dict) and "body" in value:
-            yield from _log(record.convert(value, _Log, "log record"))
-        else:
-            yield _span(record.convert(value, _Span, "span of the console exporter"))
-    except InvalidIdError as error:
-        raise record.error(str(error)) from None
-
-
-def _span(span: _Span) -> RawSpan:
+def _to_raw_span(span: _Span) -> RawSpan:
     return RawSpan(
-        require_id(span.context.trace_id, TRACE),
-        require_id(span.context.span_id, SPAN),
-        parse_id(span.parent_id or "", SPAN),
+        require_id(span.context.trace_id, TRACE_DIGITS),
+        require_id(span.context.span_id, SPAN_DIGITS),
+        parse_id(span.parent_id or "", SPAN_DIGITS),
         span.name,
         parse_timestamp(span.start_time),
         parse_timestamp(span.end_time),
@@ -137,9 +146,10 @@ def _span(span: _Span) -> RawSpan:
     )
 
 
-def _log(log: _Log) -> Iterator[RawLog]:
-    trace_id, span_id = parse_id(log.trace_id or "", TRACE), parse_id(log.span_id or "", SPAN)
-    if trace_id and span_id:
-        time_ns = parse_timestamp(log.timestamp or log.observed_timestamp)
-        name = log.event_name or ""
-        yield RawLog(trace_id, span_id, name, log.body, log.attributes or {}, time_ns)
+def _to_raw_log(log: _Log) -> RawLog | None:
+    trace_id = parse_id(log.trace_id or "", TRACE_DIGITS)
+    span_id = parse_id(log.span_id or "", SPAN_DIGITS)
+    if trace_id is None or span_id is None:
+        return None
+    time_ns = parse_timestamp(log.timestamp or log.observed_timestamp)
+    return RawLog(trace_id, span_id, log.event_name or "", log.body, log.attributes or {}, time_ns)

@@ -1,21 +1,23 @@
-"""Jaeger's JSON, as its query API and its "Download JSON" button give it."""
+"""Reads Jaeger's JSON."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Final
 
 import msgspec
 from msgspec import Struct, field
 
 from spangate.dialects.raw_span import RawEvent, RawSpan
-from spangate.json_record import Fields, JsonRecord
+from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
-from spangate.otlp.ids import SPAN, TRACE, InvalidIdError, parse_id, require_id
-from spangate.readers.input_file import up_to_a_cut
+from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
+from spangate.readers.input_file import InputFile
+from spangate.readers.registry import Reader
+from spangate.text import lazy_regex
 
-_TRACE_ID = re.compile(rb'"traceID"\s*:')
+_TRACE_ID_KEY: Final = lazy_regex(rb'"traceID"\s*:')
+
 _Microseconds = Annotated[int, msgspec.Meta(ge=0, le=2**62 // 1000)]
 _Scalar = str | bool | int | float | None
 
@@ -60,73 +62,82 @@ class _Trace(Struct, gc=False):
     processes: dict[str, _Process] | None = None
 
 
-class _Answer(Struct, gc=False):
+class _Export(Struct, gc=False):
     data: list[_Trace]
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    return ("data" in fields or "spans" in fields) and bool(_TRACE_ID.search(record.data))
+class JaegerReader(Reader):
+    """What Jaeger's query API and its "Download JSON" button give."""
+
+    title = "Jaeger JSON"
+    precedence = 70
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Match `data` or `spans`, with a `traceID` inside."""
+        fields = record.fields()
+        return ("data" in fields or "spans" in fields) and bool(_TRACE_ID_KEY.search(record.data))
+
+    def read(self, file: InputFile) -> Iterator[RawSpan]:
+        """Yield the spans of each trace."""
+        for record in file.records(allow_cut=True):
+            if "data" in record.fields():
+                traces = record.decode(_Export, "Jaeger export").data
+            else:
+                traces = [record.decode(_Trace, "Jaeger trace")]
+            try:
+                for trace in traces:
+                    yield from _read_trace(trace)
+            except InvalidIdError as error:
+                raise record.error(f"not a valid Jaeger trace: {error}") from None
 
 
-def read(records: Iterable[JsonRecord]) -> Iterator[RawSpan]:
-    return up_to_a_cut(records, _read_record)
+def _read_trace(trace: _Trace) -> Iterator[RawSpan]:
+    resources = {key: _to_resource(process) for key, process in (trace.processes or {}).items()}
+    for span in trace.spans:
+        yield _to_raw_span(span, resources.get(span.process_id) or _to_resource(span.process))
 
 
-def _read_record(record: JsonRecord) -> Iterator[RawSpan]:
-    if "data" in record.fields():
-        traces = record.typed(_Answer, "Jaeger export").data
-    else:
-        traces = [record.typed(_Trace, "Jaeger trace")]
-    try:
-        for trace in traces:
-            resources = {key: _resource(item) for key, item in (trace.processes or {}).items()}
-            for span in trace.spans:
-                yield _span(span, resources.get(span.process_id) or _resource(span.process))
-    except InvalidIdError as error:
-        raise record.error(f"not a valid Jaeger trace: {error}") from None
-
-
-def _span(span: _Span, resource: Mapping[str, Json]) -> RawSpan:
-    # What Jaeger has no field for, OpenTelemetry puts in tags.
-    tags = _attributes(span.tags)
-    signs = (tags.pop("otel.status_code", None), tags.pop("error", None))
-    scopes = (tags.pop("otel.scope.name", None), tags.pop("otel.library.name", None))
+def _to_raw_span(span: _Span, resource: Mapping[str, Json]) -> RawSpan:
+    # OpenTelemetry puts in tags what Jaeger has no field for.
+    tags = _to_dict(span.tags)
+    status, error = tags.pop("otel.status_code", None), tags.pop("error", None)
+    scope, library = tags.pop("otel.scope.name", None), tags.pop("otel.library.name", None)
     dropped = [tags.pop(f"otel.dropped_{what}_count", 0) for what in ("attributes", "events")]
     status_message = as_text(tags.pop("otel.status_description", None))
-    trace_id = require_id(span.trace_id, TRACE)
+    trace_id = require_id(span.trace_id, TRACE_DIGITS)
     return RawSpan(
         trace_id,
-        require_id(span.span_id, SPAN),
-        _parent(span, trace_id),
+        require_id(span.span_id, SPAN_DIGITS),
+        _find_parent(span, trace_id),
         span.name,
         span.start * 1000 or None,
         (span.start + span.duration) * 1000 if span.start else None,
         tags,
-        failed=signs[0] == "ERROR" or signs[1] in (True, "true"),
+        failed=status == "ERROR" or error in (True, "true"),
         status_message=status_message,
-        events=[_event(log) for log in span.logs or ()],
+        events=[_to_event(log) for log in span.logs or ()],
         resource=resource,
-        scope=as_text(scopes[0] or scopes[1]),
+        scope=as_text(scope or library),
         dropped=any(dropped),
     )
 
 
-def _parent(span: _Span, trace_id: str) -> str | None:
+def _find_parent(span: _Span, trace_id: str) -> str | None:
     for reference in span.references or ():
-        in_trace = parse_id(reference.trace_id, TRACE) in (trace_id, None)
-        if reference.kind == "CHILD_OF" and in_trace:
-            return parse_id(reference.span_id, SPAN)
-    return parse_id(span.parent_id, SPAN)
+        is_in_trace = parse_id(reference.trace_id, TRACE_DIGITS) in (trace_id, None)
+        if reference.kind == "CHILD_OF" and is_in_trace:
+            return parse_id(reference.span_id, SPAN_DIGITS)
+    return parse_id(span.parent_id, SPAN_DIGITS)
 
 
-def _event(log: _Log) -> RawEvent:
-    fields = _attributes(log.fields)
+def _to_event(log: _Log) -> RawEvent:
+    fields = _to_dict(log.fields)
     return RawEvent(as_text(fields.pop("event", None)), fields, log.timestamp * 1000 or None)
 
 
-def _resource(process: _Process | None) -> dict[str, Json]:
-    return {"service.name": process.service, **_attributes(process.tags)} if process else {}
+def _to_resource(process: _Process | None) -> dict[str, Json]:
+    return {"service.name": process.service, **_to_dict(process.tags)} if process else {}
 
 
-def _attributes(tags: list[_Tag] | None) -> dict[str, Json]:
+def _to_dict(tags: list[_Tag] | None) -> dict[str, Json]:
     return {tag.key: tag.value for tag in tags or ()}

@@ -1,58 +1,89 @@
-"""The rows of a results file as runs."""
+"""Reads the rows of a results file as runs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from typing import Final
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from spangate import conventions
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import record_logged_result
-from spangate.readers.result_rows import ResultRow, parse
-from spangate.readers.run_builder import RunBuilder, fingerprint, optional_json
-from spangate.trajectory import Span
+from spangate.readers.input_file import InputFile
+from spangate.readers.registry import Reader
+from spangate.readers.result_rows import ResultRow, is_result_row, parse_rows
+from spangate.readers.run_builder import RunBuilder, fingerprint
+from spangate.trajectory import Span, Step
 
-_SECONDS_IN = {"duration_s": 1, "latency_s": 1, "duration_ms": 1000, "latency_ms": 1000}
-
-
-def read(records: Iterable[JsonRecord]) -> Iterator[Span]:
-    results = parse(records)
-    # Rows say so little that two files share many. They are still different runs.
-    contents = [fingerprint(replace(result, line=0)) for result in results]
-    file = fingerprint(sorted(contents))
-    for result, content in zip(results, contents, strict=True):
-        yield from _spans(result, fingerprint([file, content]))
+_UNITS_PER_SECOND: Final = {
+    "duration_s": 1,
+    "latency_s": 1,
+    "duration_ms": 1000,
+    "latency_ms": 1000,
+}
 
 
-def _spans(result: ResultRow, trace_id: str) -> list[Span]:
-    rows = RunBuilder("results", trace_id, result.case_id, result.trial)
-    rows.root.cost_usd = None if result.cost_usd is None else float(result.cost_usd)
-    facts = {
-        conventions.RECORDED_PASS: result.passed,
-        conventions.CRITICAL: result.critical or None,
-        conventions.DURATION_S: _duration_s(result.extra),
-        conventions.ERRORED: result.errored,
-        conventions.PATH_UNKNOWN: result.trajectory is None or None,
-    }
-    rows.describe(result.extra, facts)
-    for call in result.trajectory or ():
-        read_call(rows.add("tool", call["tool"]), call)
-    return rows.spans
+class ResultsReader(Reader):
+    """A verdict per case and trial, with or without the tool calls that were made."""
+
+    title = "results files"
+    precedence = 10
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Match `case_id` beside `trial`, `passed` or `trajectory`."""
+        return is_result_row(record)
+
+    def read(self, file: InputFile) -> Iterator[RunBuilder]:
+        """Yield a run for each row."""
+        rows = parse_rows(file.records())
+        # Rows say so little that two evaluations share many, so ids depend on the whole file.
+        digests = [fingerprint(replace(row, line=0)) for row in rows]
+        file_digest = fingerprint(sorted(digests))
+        for row, digest in zip(rows, digests, strict=True):
+            run = RunBuilder("results", [file_digest, digest], case_id=row.case_id, trial=row.trial)
+            run.root.cost_usd = None if row.cost_usd is None else float(row.cost_usd)
+            run.describe(
+                row.extra,
+                passed=row.passed,
+                critical=row.critical or None,
+                duration_s=_find_duration_s(row.extra),
+                errored=row.errored,
+                path_unknown=row.trajectory is None,
+            )
+            _add_calls(run, row)
+            yield run
 
 
-def read_call(span: Span, call: Mapping[str, Json]) -> None:
-    """Fill a tool's span from one call of a row's `trajectory`."""
+def build_steps(row: ResultRow) -> list[Step]:
+    """Return the calls of a row as steps, not redacted, for a check that needs no whole run."""
+    run = RunBuilder("results", None)
+    _add_calls(run, row)
+    steps = [Step(*astuple(span)) for span in run.spans[1:]]
+    for number, step in enumerate(steps, 1):
+        step.number = number
+    return steps
+
+
+def read_call(span: Span, call: Mapping[str, Json]) -> None:  # TEMP
     rest = {key: value for key, value in call.items() if key not in ("tool", "args")}
     output = rest.pop("result" if "result" in rest else "output", None)
     span.input_json = dump(call["args"])
-    span.output_json, span.attributes_json = optional_json(output), optional_json(rest or None)
+    span.output_json = None if output is None else dump(output)
+    span.attributes_json = dump(rest) if rest else None
     record_logged_result(span, rest, output)
 
 
-def _duration_s(extra: Mapping[str, Json]) -> float | None:
-    for key, per_second in _SECONDS_IN.items():
+def _add_calls(run: RunBuilder, row: ResultRow) -> None:
+    for call in row.trajectory or ():
+        details = dict(call)
+        name, arguments = details.pop("tool"), details.pop("args")
+        result = details.pop("result" if "result" in details else "output", None)
+        run.add_tool_call(name, arguments, result, details)
+
+
+def _find_duration_s(extra: Mapping[str, Json]) -> float | None:
+    for key, per_second in _UNITS_PER_SECOND.items():
         if type(extra.get(key)) in (int, float) and 0 <= extra[key] < 1e15:
             return float(extra[key] / per_second)
     return None

@@ -1,29 +1,27 @@
-"""Chat transcripts: bare messages, lists of them, or records that hold them and an outcome."""
+"""Reads chat transcripts: bare messages, lists of them, or records that add an outcome."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Final
 
 from msgspec import Struct
 
-from spangate import conventions
 from spangate.dialects.message_formats import to_genai
-from spangate.json_record import Fields, JsonRecord
+from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
-from spangate.outcomes import record_failure
-from spangate.readers import benchmark_records as benchmarks
-from spangate.readers.conversation import Conversation
-from spangate.readers.input_file import RepeatedFile
-from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber, fingerprint, set_apart
-from spangate.trajectory import Span
+from spangate.readers.benchmark_records import find_benchmark
+from spangate.readers.input_file import InputFile, RepeatedFile
+from spangate.readers.registry import Reader
+from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber, fingerprint
+from spangate.text import lazy_regex
 
-_HOLDERS = ("messages", "traj", "trajectory", "conversation", "transcript", "history")
-_IDENTIFIERS = ("id", "run_id", "trial")
-_ROLE = re.compile(rb'"(?:role"\s*:|type"\s*:\s*"(?:human|constructor)")')
-_MESSAGE_KEYS = ("content", "parts", "tool_calls", "function_call")
+_MESSAGES_KEYS: Final = ("messages", "traj", "trajectory", "conversation", "transcript", "history")
+_ID_KEYS: Final = ("id", "run_id", "trial")
+_CONTENT_KEYS: Final = ("content", "parts", "tool_calls", "function_call")
+_ROLE: Final = lazy_regex(rb'"(?:role"\s*:|type"\s*:\s*"(?:human|constructor)")')
 
 
 class _Chat(Struct, gc=False):
@@ -38,98 +36,105 @@ class _Chat(Struct, gc=False):
     duration_s: Amount | None = None
     error: Json = None
     tools: Json = None
-    system: Json = None  # a system prompt is no step, and is not kept
+    system: Json = None  # listed so that it is not kept: a system prompt is not a step
 
 
-def recognises(record: JsonRecord, fields: Fields) -> bool:
-    if benchmarks.reader_for(fields):
-        return True
-    if not _ROLE.search(record.data):
-        return False
-    value = record.value()
-    if "case_id" in fields and "trajectory" in fields and not _are_messages(value["trajectory"]):
-        return False  # a results row that keeps its messages as well
-    return _is_message(value) or _are_messages(value) or _holder(value) is not None
+class TranscriptReader(Reader):
+    """Messages in any provider's form, including the records that benchmarks put around them."""
+
+    title = "chat transcripts"
+    precedence = 20  # many other formats contain messages too
+
+    def matches_record(self, record: JsonRecord) -> bool:
+        """Match a message, a list of messages, or a record that holds such a list."""
+        fields = record.fields()
+        if find_benchmark(fields):
+            return True
+        if not _ROLE.search(record.data):
+            return False
+        value = record.value()
+        if fields.keys() >= {"case_id", "trajectory"} and not _are_messages(value["trajectory"]):
+            return False  # a results row that keeps its messages as well
+        return _is_message(value) or _are_messages(value) or _find_messages_key(value) is not None
+
+    def read(self, file: InputFile) -> Iterator[RunBuilder]:
+        """Yield one run if the records are messages, and else the runs in each record."""
+        decoded = ((record, record.value()) for record in file.records())
+        first = next(decoded)
+        if _is_message(first[1]):
+            yield _read_bare_messages(chain([first], decoded))
+            return
+        copies: Counter[str] = Counter()
+        for record, value in chain([first], decoded):
+            chat = {"messages": value} if isinstance(value, list) else value
+            if isinstance(chat, dict) and (read_benchmark := find_benchmark(chat)):
+                yield from read_benchmark(record, chat)
+            else:
+                yield _read_chat(record, chat, copies)
 
 
-def read(records: Iterable[JsonRecord]) -> Iterator[Span]:
-    decoded = ((record, record.value()) for record in records)
-    first = next(decoded)
-    if _is_message(first[1]):
-        yield from _bare(chain([first], decoded))
-        return
-    copies: Counter[str] = Counter()
-    for record, value in chain([first], decoded):
-        chat = {"messages": value} if isinstance(value, list) else value
-        if isinstance(chat, dict) and (benchmark := benchmarks.reader_for(chat)):
-            for rows in benchmark(record, chat):
-                yield from rows.spans
-        else:
-            yield from _chat(record, chat, copies).spans
+def _read_bare_messages(decoded: Iterable[tuple[JsonRecord, Json]]) -> RunBuilder:
+    records, messages = zip(*decoded, strict=True)
+    run = RunBuilder("transcript", {"messages": messages})
+    for record, message in zip(records, messages, strict=True):
+        run.add_messages([message], record)  # one at a time, so that an error names its line
+    return run
 
 
-def _bare(messages: Iterable[tuple[JsonRecord, Json]]) -> list[Span]:
-    """The whole file is one transcript, and a fault is named by its message's line."""
-    records, values = zip(*messages, strict=True)
-    rows = RunBuilder("transcript", fingerprint({"messages": values}))
-    conversation = Conversation(rows)
-    for number, (record, message) in enumerate(zip(records, values, strict=True), 1):
-        conversation.add(record, message, number)
-    conversation.finish()
-    return rows.spans
-
-
-def _chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuilder:
-    holder = _holder(value) or "messages"
-    if not isinstance(value, dict) or not isinstance(value.get(holder), list):
+def _read_chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuilder:
+    messages_key = _find_messages_key(value) or "messages"
+    if not isinstance(value, dict) or not isinstance(value.get(messages_key), list):
         remedy = 'Write it as {"messages": [{"role": "user", "content": "Hi"}]}.'
-        raise record.error("this record holds no list of messages", remedy)
+        raise record.error("this record has no list of messages", remedy)
     chat = record.convert(value, _Chat, "transcript")
-    trace_id = fingerprint(value)
     case_id = chat.task_id if chat.case_id is None else chat.case_id
-    if not any(key in value for key in _IDENTIFIERS):
-        # With a file for each trial, and no number or time in it, equal trials make equal files.
+    has_id = any(key in value for key in _ID_KEYS)
+    content: Json = value
+    # With one file per trial, and no id or time in it, equal trials make equal files.
+    if isinstance(record.file, RepeatedFile) and case_id is not None and not has_id:
         is_timed = b'"timestamp"' in record.data
-        if isinstance(record.file, RepeatedFile) and case_id is not None and not is_timed:
-            trace_id = fingerprint([trace_id, "file", record.file.number])
-        trace_id = set_apart(trace_id, copies)
-    rows = RunBuilder("transcript", trace_id, as_text(case_id) or None, chat.trial)
-    rows.root.session, rows.root.cost_usd = as_text(chat.session_id) or None, chat.cost_usd or None
-    if chat.error:
-        record_failure(rows.root, as_text(chat.error))
-    taken = {holder, *_Chat.__struct_fields__}
-    rows.describe(
-        {key: item for key, item in value.items() if key not in taken},
-        {
-            conventions.REWARD: None if chat.reward is None else float(chat.reward),
-            conventions.RECORDED_PASS: chat.passed,
-            conventions.CRITICAL: chat.critical,
-            conventions.DURATION_S: chat.duration_s,
-        },
+        content = value if is_timed else [fingerprint(value), "file", record.file.number]
+    run = RunBuilder(
+        "transcript",
+        content,
+        case_id=case_id,
+        trial=chat.trial,
+        model=value["model"] if isinstance(value.get("model"), str) else None,
+        copies=None if has_id else copies,
     )
-    model = value.get("model")
-    Conversation(rows, model if isinstance(model, str) else None).add_all(record, value[holder])
-    schemas = _schemas(chat.tools)
-    for span in rows.spans:
+    run.root.session, run.root.cost_usd = as_text(chat.session_id) or None, chat.cost_usd or None
+    if chat.error:
+        run.set_crashed(chat.error)
+    known = {messages_key, *_Chat.__struct_fields__}
+    run.describe(
+        {key: item for key, item in value.items() if key not in known},
+        reward=chat.reward,
+        passed=chat.passed,
+        critical=chat.critical,
+        duration_s=chat.duration_s,
+    )
+    run.add_messages(value[messages_key], record)
+    schemas = _read_schemas(chat.tools)
+    for span in run.spans:
         if span.kind == "tool":
             span.schema_json = schemas.get(span.name)
-    return rows
+    return run
 
 
-def _schemas(tools: Json) -> dict[str, str]:
-    """The schema of each tool's arguments, from the definitions that were sent to the model."""
+def _read_schemas(tools: Json) -> dict[str, str]:
+    """Return the schema of each tool's arguments, from the definitions that the model was sent."""
     schemas = {}
     for tool in tools if isinstance(tools, list) else ():
-        named = tool.get("function", tool) if isinstance(tool, dict) else None
-        if isinstance(named, dict):
-            schema = named.get("parameters") or named.get("input_schema")
+        function = tool.get("function", tool) if isinstance(tool, dict) else None
+        if isinstance(function, dict):
+            schema = function.get("parameters") or function.get("input_schema")
             if isinstance(schema, dict):
-                schemas[as_text(named.get("name"))] = dump(schema)
+                schemas[as_text(function.get("name"))] = dump(schema)
     return schemas
 
 
-def _holder(value: Json) -> str | None:
-    keys = _HOLDERS if isinstance(value, dict) else ()
+def _find_messages_key(value: Json) -> str | None:
+    keys = _MESSAGES_KEYS if isinstance(value, dict) else ()
     return next((key for key in keys if _are_messages(value.get(key))), None)
 
 
@@ -138,8 +143,8 @@ def _are_messages(value: Json) -> bool:
 
 
 def _is_message(value: Json) -> bool:
-    if not isinstance(value, dict) or _holder(value):
+    if not isinstance(value, dict) or _find_messages_key(value):
         return False
     if "role" in value:
-        return any(key in value for key in _MESSAGE_KEYS)
+        return any(key in value for key in _CONTENT_KEYS)
     return "type" in value and bool(to_genai(value))
