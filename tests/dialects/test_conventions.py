@@ -6,7 +6,7 @@ import pytest
 
 from spangate.dialects import normalize_span
 from spangate.jsonutil import extract_message_texts
-from tests.rebuild.spans import span
+from tests.assembly.spans import span
 
 DOCUMENTS = [{"id": "faq-3", "score": 0.9, "content": "Returns take 30 days."}]
 

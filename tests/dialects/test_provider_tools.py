@@ -7,7 +7,7 @@ from spangate.assembly import assemble_runs
 from spangate.jsonutil import dump
 from spangate.store import Store, tiers
 from spangate.tracing import config as setup
-from tests.rebuild.spans import agent, calls, model, the_run, user
+from tests.assembly.spans import agent, calls, model, the_run, user
 
 QUERY = {"query": "q"}
 PATCH = {"type": "delete_file", "path": "a.py"}

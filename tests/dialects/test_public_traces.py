@@ -6,7 +6,7 @@ import pytest
 
 import spangate
 from spangate.dialects.raw_span import RawSpan
-from tests.rebuild.spans import models, the_run
+from tests.assembly.spans import models, the_run
 from tests.support import public_data
 
 TOOLS = {

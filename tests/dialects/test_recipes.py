@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 import spangate
+from tests.assembly.spans import models
 from tests.dialects.record import EXAMPLES, RECORDINGS
 from tests.dialects.scripted import ANSWER, INPUT_TOKENS, OUTPUT_TOKENS, QUESTION
-from tests.rebuild.spans import models
 from tests.support import ROOT
 
 SECTIONS = (ROOT / "docs" / "frameworks.md").read_text(encoding="utf-8").split("\n### ")

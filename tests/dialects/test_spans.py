@@ -12,7 +12,7 @@ from spangate.dialects import normalize_span
 from spangate.dialects.raw_span import RawEvent
 from spangate.otlp.protobuf_decoder import decode_protobuf_traces
 from spangate.trajectory import Span
-from tests.rebuild.spans import asks, model, rows, says, span, the_run, tool, user
+from tests.assembly.spans import asks, model, rows, says, span, the_run, tool, user
 from tests.support import CAPTURES
 
 

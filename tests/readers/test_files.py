@@ -1,4 +1,4 @@
-"""Files as users save them, folders and globs, and the limits."""
+"""Files as users save them, and the limits on their size and depth."""
 
 import gzip
 import json
@@ -11,9 +11,8 @@ from spangate.errors import InputError
 from spangate.json_record import MAX_DEPTH, MIB
 from spangate.readers import input_file
 from spangate.readers.input_file import read_json, read_text
-from spangate.sources.paths import expand
 from tests.readers import samples
-from tests.readers.samples import RESULTS, lines, otlp_span, request, save, spans_of
+from tests.readers.samples import RESULTS, lines, otlp_span, request, save
 
 RECORDS = {
     "otlp": [request(otlp_span(1)), request(otlp_span(2, name="Zürich → 東京"))],
@@ -103,62 +102,6 @@ def test_standard_input_may_be_gzip():
     script = "from spangate.readers.result_rows import *; print(len(read_results('-')))"
     data = gzip.compress(lines(RESULTS).encode())
     assert subprocess.check_output([sys.executable, "-c", script], input=data).strip() == b"3"
-
-
-def test_a_folder_passes_over_what_holds_no_runs(tmp_path, caplog):
-    (tmp_path / "day [1]").mkdir()
-    ours = [save(tmp_path, lines(RESULTS), "a.log"), save(tmp_path, samples.CHAT, "day [1]/b")]
-    others = {
-        "README.md": "# Runs\n\n{like: this}\n",
-        "expected.json": {"runs": 1},
-        "suite.json": [{"id": "a", "goal": "Refund"}],
-        "suite.yaml": "cases:\n  - {id: a}\n",
-        "logo.png": b"\x89PNG\r\n\x1a\n\x00",
-        "new.jsonl": "",
-        ".hidden.jsonl": lines(RESULTS),
-    }
-    for name, content in others.items():
-        save(tmp_path, content, name)
-    assert expand([tmp_path, ours[0]]) == list(map(str, ours))
-    assert "README.md, expected.json, logo.png and 3 more" in caplog.text
-    assert expand([tmp_path / "day [1]"]) == [str(ours[1])]
-    assert expand([tmp_path / "README.md", "-"]) == [str(tmp_path / "README.md"), "-"]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.jsonl", '{"resou'),
-        ("a.log", '{"resourceSpans": [{'),
-        ("a.jsonl", "My results\n" + lines(RESULTS)),
-        ("a.jsonl", lines(RESULTS).encode("utf-16")),
-        ("a.json.gz", gzip.compress(json.dumps(samples.ATIF).encode())[:-9]),
-        ("a.jsonl.zst", b"\x28\xb5\x2f\xfd"),
-        ("a.pb", b"\n\x05abc"),
-    ],
-    ids=range(7),
-)
-def test_a_broken_file_in_a_folder_is_an_error(tmp_path, name, content):
-    save(tmp_path, lines(RESULTS), "good.jsonl")
-    save(tmp_path, content, name)
-    with pytest.raises(InputError, match=name):
-        for file in expand([tmp_path]):
-            spans_of(file)
-
-
-def test_globs(tmp_path):
-    (tmp_path / "deep").mkdir()
-    paths = [save(tmp_path, lines(RESULTS), name) for name in ("a.jsonl", "deep/b.jsonl")]
-    assert expand([tmp_path / "**" / "*.jsonl"]) == list(map(str, paths))
-    with pytest.raises(InputError, match="no file matches"):
-        expand([tmp_path / "*.pb"])
-    with pytest.raises(InputError, match="no such file"):
-        expand([tmp_path / "absent"])
-
-
-def test_a_folder_without_runs_is_an_error(tmp_path):
-    with pytest.raises(InputError, match="there are no traces"):
-        expand([tmp_path])
 
 
 @pytest.mark.parametrize("depth", [MAX_DEPTH, 900, 100_000])

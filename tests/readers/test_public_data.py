@@ -7,7 +7,7 @@ import pytest
 
 from spangate import conventions
 from spangate.assembly.runs import assemble_runs
-from spangate.sources.paths import expand
+from spangate.sources.paths import resolve_paths
 from tests.readers.samples import request, spans_of
 from tests.support import public_data
 
@@ -93,7 +93,9 @@ def test_agentdojo(name, expected):
 
 
 def test_several_models_runs_of_one_task_stay_apart():
-    files = expand([public_data("agentdojo/gemini-1.5-pro-002.jsonl.gz").with_name("gemini-*")])
+    files = resolve_paths(
+        [public_data("agentdojo/gemini-1.5-pro-002.jsonl.gz").with_name("gemini-*")]
+    ).files
     assert len(list(assemble_runs(span for file in files for span in spans_of(file)))) == 2 * 97
 
 

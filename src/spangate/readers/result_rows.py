@@ -22,9 +22,20 @@ from spangate.jsonutil import Json
 from spangate.readers.input_file import is_regular_file, open_input
 
 MAX_TRIAL: Final = 2**31 - 1
+SETUP_PARTS: Final = ("suite", "snapshot", "budget")
+DURATION_UNITS_PER_SECOND: Final = {
+    "duration_s": 1,
+    "latency_s": 1,
+    "duration_ms": 1000,
+    "latency_ms": 1000,
+}
+_KEYS: Final = ("case_id", "trial", "passed", "trajectory", "cost_usd", "critical")
+# Every key that has a meaning in a row. A label with such a name is written as `spangate.NAME`.
+ROW_KEYS: Final = frozenset(
+    {*_KEYS, *DURATION_UNITS_PER_SECOND, "errored", "faults_hit", "run_id", "codes", "setup"}
+)
 
 _EXAMPLE: Final = 'A row looks like {"case_id": "refund", "trial": 1, "passed": true}.'
-_KEYS: Final = ("case_id", "trial", "passed", "trajectory", "cost_usd", "critical")
 _START_OF_MESSAGES: Final = re.compile(rb'\s*\[\s*\{\s*"(?:role|content)"')
 
 
@@ -45,6 +56,12 @@ class ResultRow(Struct, gc=False):
         """Why the infrastructure lost this trial, if the row says so and did not pass."""
         reason = self.extra.get("errored")
         return reason if reason and isinstance(reason, str) and not self.passed else None
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether `eval --results` wrote this row, so that its other keys are the run's labels."""
+        setup = self.extra.get("setup")
+        return isinstance(setup, dict) and all(isinstance(setup.get(p), str) for p in SETUP_PARTS)
 
 
 def read_results(path: StrPath) -> list[ResultRow]:

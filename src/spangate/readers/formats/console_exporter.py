@@ -73,7 +73,7 @@ class ConsoleExporterReader(Reader):
     """One JSON object per span or log record, possibly mixed with the program's own output."""
 
     title = "the console exporter's output"
-    precedence = 60
+    precedence = 85  # above OTLP JSON, which the metrics that it prints resemble
 
     def matches_file(self, file: InputFile) -> bool:
         """Match an indented object, as the exporters print by default, anywhere in the head."""

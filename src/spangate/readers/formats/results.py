@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Final
 
 from msgspec.structs import astuple, replace
 
+from spangate.conventions import FACT_KEYS, PREFIX
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import record_logged_result
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
-from spangate.readers.result_rows import ResultRow, is_result_row, parse_rows
+from spangate.readers.result_rows import (
+    DURATION_UNITS_PER_SECOND,
+    ROW_KEYS,
+    ResultRow,
+    is_result_row,
+    parse_rows,
+)
 from spangate.readers.run_builder import RunBuilder, fingerprint
 from spangate.trajectory import Span, Step
-
-_UNITS_PER_SECOND: Final = {
-    "duration_s": 1,
-    "latency_s": 1,
-    "duration_ms": 1000,
-    "latency_ms": 1000,
-}
 
 
 class ResultsReader(Reader):
@@ -44,7 +43,7 @@ class ResultsReader(Reader):
             run = RunBuilder("results", [file_digest, digest], case_id=row.case_id, trial=row.trial)
             run.root.cost_usd = None if row.cost_usd is None else float(row.cost_usd)
             run.describe(
-                row.extra,
+                _prefix_labels(row.extra) if row.is_ours else row.extra,
                 passed=row.passed,
                 critical=row.critical or None,
                 duration_s=_find_duration_s(row.extra),
@@ -82,8 +81,18 @@ def _add_calls(run: RunBuilder, row: ResultRow) -> None:
         run.add_tool_call(name, arguments, result, details)
 
 
+def _prefix_labels(extra: Mapping[str, Json]) -> dict[str, Json]:
+    """Return the other keys of a row that we wrote, with its labels named as label attributes."""
+
+    def is_label(key: str, value: Json) -> bool:
+        is_reserved = key in ROW_KEYS or key.startswith(PREFIX) or PREFIX + key in FACT_KEYS
+        return isinstance(value, str) and not is_reserved
+
+    return {PREFIX + key if is_label(key, value) else key: value for key, value in extra.items()}
+
+
 def _find_duration_s(extra: Mapping[str, Json]) -> float | None:
-    for key, per_second in _UNITS_PER_SECOND.items():
+    for key, per_second in DURATION_UNITS_PER_SECOND.items():
         if type(extra.get(key)) in (int, float) and 0 <= extra[key] < 1e15:
             return float(extra[key] / per_second)
     return None

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from spangate.file_locks import BINARY, try_lock
+from spangate.file_locks import BINARY, create_locked_file, try_lock
 from spangate.tracing import losses
 
 BATCH_BYTES: Final = 2**20  # well under the 4 MiB that gRPC servers accept by default
@@ -129,12 +129,9 @@ class DiskQueue:
         header = self._header()
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._make_room()
-        while True:
-            path = self._folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{_SUFFIX}"
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o600)
-            if try_lock(descriptor) and path.exists():  # a sender may claim a new file first
-                break
-            os.close(descriptor)
+        path, descriptor = create_locked_file(
+            lambda: self._folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{_SUFFIX}"
+        )
         self._descriptor, self._batch_size = descriptor, 0
         self._written = [*self.list_own_batches(), path]
         self._write(descriptor, header)
