@@ -24,7 +24,7 @@ def test_a_parents_total_is_not_added_to_the_calls_below_it():
     assert tokens(run) == [(100, None), (200, None)]
 
 
-def test_three_nested_accounts_are_merged():
+def test_three_nested_spans_of_one_call_are_merged():
     run = the_run(
         ROOT,
         model("framework", "a", 1, 9, writes=says("Hi")),
@@ -58,15 +58,19 @@ def test_a_model_called_by_a_tool_inside_a_model_span_counts():
 
 
 def test_siblings_from_two_instrumentations_are_one_call():
-    twin = model("twin", "a", 2, 8, tokens=100, more=CACHED, scope="client")
-    assert tokens(the_run(ROOT, model("m", "a", 1, 9, tokens=100), twin)) == [(100, 60)]
+    duplicate = model("duplicate", "a", 2, 8, tokens=100, more=CACHED, scope="client")
+    assert tokens(the_run(ROOT, model("m", "a", 1, 9, tokens=100), duplicate)) == [(100, 60)]
 
 
 def test_equal_calls_side_by_side_stay_apart():
     same_id = {"gen_ai.response.id": "mock"}
     fanned = [model(f"m{n}", "a", 1, 9, tokens=100, more=same_id) for n in range(3)]
-    twins = [model(f"c{n}", "a", 2, 8, tokens=100, more=same_id, scope="client") for n in range(3)]
-    assert len(models(the_run(ROOT, *fanned))) == len(models(the_run(ROOT, *fanned, *twins))) == 3
+    duplicates = [
+        model(f"c{n}", "a", 2, 8, tokens=100, more=same_id, scope="client") for n in range(3)
+    ]
+    assert (
+        len(models(the_run(ROOT, *fanned))) == len(models(the_run(ROOT, *fanned, *duplicates))) == 3
+    )
 
 
 def test_equal_calls_one_after_the_other_stay_apart():

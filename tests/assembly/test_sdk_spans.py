@@ -1,4 +1,4 @@
-"""Rows from our decorators, alone and mixed with a framework's spans."""
+"""Spans from our decorators, alone and mixed with a framework's spans."""
 
 from itertools import count
 
@@ -12,7 +12,7 @@ from tests.assembly.spans import EPOCH_NS, REDACTOR, agent, asks, calls, model, 
 
 
 class Process:
-    """Makes rows as one process of the SDK does: numbered in the order in which they end."""
+    """Makes spans as one process of the SDK does: numbered in the order in which they end."""
 
     def __init__(self, run_id="r", name="p", trace="t1"):
         self.shared = {
@@ -58,7 +58,7 @@ def test_a_whole_run(whole):
 
 
 @pytest.mark.parametrize("lost", range(4))
-def test_any_lost_span_shows(whole, lost):
+def test_any_lost_span_makes_the_run_incomplete(whole, lost):
     del whole[lost]
     [run] = assemble_runs(whole)
     assert (run.complete, run.crashed, run.labels) == (False, False, {"tenant": "acme"})

@@ -100,7 +100,7 @@ def test_spans_without_ids_are_matched_by_their_arguments():
     assert next(call for call in run.tool_calls if call.span_id == "t1").call_id == "b"
 
 
-def test_a_call_goes_by_the_name_that_the_model_used():
+def test_a_call_takes_the_name_that_the_model_used():
     run = the_run(*loop([("a", "files_read", {}, "ok")]), tool("t", "app", 3, 4, "read"))
     assert calls(run) == [("files_read", {}, True)]
 

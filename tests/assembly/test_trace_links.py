@@ -86,7 +86,7 @@ def test_one_id_or_none_for_every_turn(call_id):
     assert outline(runs(*spans)) == [([0, 1, 2], "a", True)]
 
 
-def test_in_doubt_nothing_is_linked_or_passed_off_as_complete():
+def test_ambiguous_results_are_not_linked_and_their_runs_are_incomplete():
     spans = [
         *rootless("a", "call_1"),
         *rootless("b", "call_1", start=1),
@@ -111,10 +111,10 @@ def test_a_request_that_failed_and_was_sent_again_stays_in_its_run():
 
 
 def test_two_instrumentations_without_a_root_make_one_run():
-    twins = rootless("a", "call_1", scope="other", tokens=9)
-    for twin in twins:
-        twin.trace_id += "x"
-    [run] = runs(*rootless("a", "call_1", tokens=9), *twins)
+    duplicates = rootless("a", "call_1", scope="other", tokens=9)
+    for duplicate in duplicates:
+        duplicate.trace_id += "x"
+    [run] = runs(*rootless("a", "call_1", tokens=9), *duplicates)
     assert (len(models(run)), calls(run)) == (2, [("get", {"run": "a"}, True)])
 
 
@@ -149,7 +149,7 @@ def test_the_next_turn_of_a_session_is_another_run():
     ]
 
 
-def test_lone_duplicates_never_bridge_two_runs():
+def test_duplicates_without_a_parent_never_link_two_runs():
     spans = []
     for name, start in (("a", 0), ("b", 1)):
         spans.append(agent("root", None, start, 20, trace=name))
@@ -162,7 +162,7 @@ def test_lone_duplicates_never_bridge_two_runs():
     assert [len(models(run)) for run in found] == [2, 2]
 
 
-def test_the_narrow_columns_are_enough():
+def test_linking_needs_only_the_link_columns():
     whole = rows([*rootless("a", RANDOM), *rootless("b", "call_1")])
     narrow = [
         Span(**{c: getattr(row, c) for c in LINK_COLUMNS})

@@ -77,7 +77,7 @@ def test_real_captures_are_graded_and_read_alike(small_tasks):
         assert [first, *spans] == list(stream_spans(files))
 
 
-def test_the_judge_hears_what_workers_graded(file, server, small_sizes):
+def test_the_judge_gets_the_runs_that_workers_graded(file, server, small_sizes):
     pytest.importorskip("openai")
     cause = {"reason": "It misread.", "step": 2, "verdict": "observation.misread_result"}
     server.script = lambda request: cause
@@ -119,13 +119,13 @@ def test_a_worker_names_a_bad_line_and_leaves_nothing(tmp_path, file, small_task
     assert not list(scratch.iterdir())
 
 
-def test_a_workers_notice_is_told_once(file, small_tasks, caplog):
+def test_a_workers_notice_is_logged_once(file, small_tasks, caplog):
     file.write_text(file.read_text()[:-50])
     evaluate(file, jobs=2)
     assert ["cut off" in record.getMessage() for record in caplog.records] == [True]
 
 
-def test_a_secret_is_known_across_the_cut_between_shares(tmp_path, small_tasks):
+def test_a_secret_is_known_across_the_boundary_between_read_tasks(tmp_path, small_tasks):
     spans = []
     for number in range(60):
         call, later = corpus.trace(number)[1:4:2]

@@ -53,7 +53,7 @@ cases:
     acceptance: [once]
     expected: [{tool: mail, args: {to: ann@example.com}}]
 """
-# The command line, with sizes that give a few runs many pieces.
+# The command line, with sizes that give a few runs many partitions.
 SMALL = """
 from spangate.cli import main
 from spangate.sources import planner, source_set
@@ -123,7 +123,7 @@ def grade(folder, address):
     assert (folder / "killed").exists()
     assert not (found := differences("files")), found[:3]
 
-    whole = f"s3://{BUCKET}/whole"  # its pieces need no gathering, so the nodes read the bucket
+    whole = f"s3://{BUCKET}/whole"  # its partitions need no copying, so the nodes read the bucket
     spangate("import", traces.write(Path("whole.jsonl"), traces.spans(RUNS)), "--into", whole)
     assert not (found := differences(whole)), found[:3]
 

@@ -1,4 +1,4 @@
-"""Stores and files give the same runs, however they are partitioned or looked up."""
+"""Stores and files give the same runs, however they are partitioned."""
 
 import pickle
 import random
@@ -7,55 +7,17 @@ import subprocess
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from spangate.assembly import assemble_runs
 from spangate.errors import InputError
-from spangate.sources.lookup import RunLookup
 from spangate.sources.runs import find_run, load
 from spangate.sources.source_set import open_sources, stream_spans
 from spangate.store import Store
 from spangate.store.retention import prune
 from spangate.store.segment import write_segments
-from spangate.trajectory import Span
-from tests.store.making import LONG, NOW_NS, contents, many_runs, run_spans, seal
-from tests.support import CAPTURES, cli, cli_json
-
-CAPTURE = CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"
-ALL_CAPTURES = sorted(CAPTURES.glob("*/trace.otlp.jsonl"))
-
-
-def by_id(runs):
-    return sorted(runs, key=lambda run: run.run_id)
-
-
-def conversation(number, parent=None):
-    """Three model calls, each in a trace of its own, tied only by the ids of tool calls."""
-    calls = [(), *((f"call_{number:04d}abcdefgh{turn}123",) for turn in range(2)), ()]
-    return [
-        Span(
-            f"{turn}{number:031x}",
-            f"{turn}{number:015x}",
-            parent,
-            kind="model",
-            dialect="genai",
-            start_ns=NOW_NS + (number + 30 * turn) * 10**9,
-            end_ns=NOW_NS + (number + 30 * turn) * 10**9 + 5,
-            answered_ids=calls[turn],
-            answered_codes=("OK",) * len(calls[turn]),
-            asked_ids=calls[turn + 1],
-            asked_names=("search",) * len(calls[turn + 1]),
-        )
-        for turn in range(3)
-    ]
-
-
-def mixed(parent=None):
-    """Runs of one trace, runs that cross traces by their id, and runs that do so by calls."""
-    spans = many_runs(60)
-    spans += [replace(spans[n], trace_id=f"e{n:031x}", span_id="far") for n in range(0, 240, 28)]
-    calls = [span for number in range(40) for span in conversation(number, parent)]
-    return spans + sorted(calls, key=lambda span: span.start_ns)
+from tests.sources.inputs import ALL_CAPTURES, CAPTURE, by_id, conversation, mixed
+from tests.store.making import LONG, contents, many_runs, run_spans, seal
+from tests.support import cli, cli_json
 
 
 @pytest.mark.parametrize("parent", [None, "remote"])
@@ -109,51 +71,6 @@ def test_a_removed_temporary_file_is_an_error_and_loses_no_run(small_sizes):
         sources.segments[0].delete()
         with pytest.raises(InputError, match="a temporary file has been removed"):
             [partition.read_spans() for partition in partitions]
-
-
-def test_every_run_is_found_alone_as_it_is_among_all(store, folder, small_sizes):
-    store.add(mixed())
-    for run in by_id(assemble_runs(mixed()))[::7]:
-        assert find_run([folder], run.run_id) == run
-
-
-def test_the_runs_of_real_captures_are_found_in_a_store(store, folder, small_sizes):
-    store.add(stream_spans(ALL_CAPTURES))
-    for run in load(*ALL_CAPTURES):
-        assert find_run([folder], run.run_id) == run
-
-
-def test_a_run_is_found_by_a_unique_start_of_its_id(store, folder):
-    store.add(run_spans(7))
-    assert find_run([folder], None).run_id == "run-000007"
-    store.add(run_spans(number)[0] for number in range(10, 50))
-    store.add([replace(run_spans(123456)[0], run_id="run-0000"), *run_spans(654321)])
-    assert find_run([folder], " RUN-65").run_id == "run-654321"
-    assert find_run([folder], "run-0000").run_id == "run-0000"
-    for prefix, problem in [(None, "several runs"), ("run-00001", "several"), ("x", "no run has")]:
-        with pytest.raises(InputError, match=problem):
-            find_run([folder], prefix)
-
-
-def test_a_lookup_keeps_up_with_a_store_that_changes(store):
-    lookup, journal = RunLookup(store), store.journal()
-    traces = [f"{number:032x}" for number in range(8)]
-    seal(store, many_runs(6))
-    assert len(lookup.find_runs(traces)) == 6
-    seal(store, run_spans(6))
-    prune(store)
-    journal.extend(run_spans(7))
-    assert lookup.find_runs(traces[1:]) == list(assemble_runs(many_runs(8)))[1:]
-    assert [run.run_id for run in lookup.find_runs(traces[:1])] == ["run-000000"]
-    journal.close()
-
-
-@pytest.mark.parametrize("count", [1, 2, 100])
-def test_few_and_many_ids_are_looked_up_alike(store, small_sizes, count):
-    store.add(many_runs(150))
-    lookup, expected = RunLookup(store), list(assemble_runs(many_runs(150)))
-    assert lookup.find_runs(run.run_id for run in expected[-count:]) == expected[-count:]
-    assert lookup.find_runs([expected[3].spans[0].trace_id, "absent"]) == [expected[3]]
 
 
 def test_folders_and_globs_may_hold_stores_and_files(tmp_path, caplog):

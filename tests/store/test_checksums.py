@@ -91,7 +91,7 @@ def test_a_damaged_journal_holds_up_no_other(filled):
     assert (damaged.exists(), older.exists()) == (True, False)
 
 
-def test_the_remedies_work(filled):
+def test_the_remedies_in_the_error_messages_work(filled):
     spans = list(Store(filled).spans())
     next(filled.glob("_index/*")).unlink()
     assert len(load(filled)) == 6

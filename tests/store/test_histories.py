@@ -171,11 +171,13 @@ def test_a_writer_that_sends_an_erased_message_again_stores_it_again(store, fold
     assert same(store.spans(), later)
 
 
-def test_erasing_beside_a_writer_costs_other_runs_nothing(store):
+def test_erasing_during_writes_leaves_other_runs_whole(store):
     chats = [chat_spans(number, turns=3) for number in range(120)]
     for chat, other in zip(chats[::2], chats[1::2], strict=True):
-        for span, twin in zip(chat, other, strict=True):
-            twin.history = span.history  # so the writer is about to rely on what is being erased
+        for span, duplicate in zip(chat, other, strict=True):
+            duplicate.history = (
+                span.history
+            )  # so the writer is about to rely on what is being erased
     erase = Erasure({chat[0].trace_id: None for chat in chats[::2]})
     with store.journal() as journal, ThreadPoolExecutor(1) as writer:
         done = writer.submit(lambda: [(journal.extend(c), time.sleep(0.002)) for c in chats])

@@ -50,7 +50,7 @@ def test_a_span_outlives_its_process_and_the_next_writer_seals_it(store, folder,
     assert not journal.exists()
 
 
-def test_journalling_imports_no_pyarrow_and_sealing_at_exit_no_pandas(folder):
+def test_journaling_imports_no_pyarrow_and_sealing_at_exit_no_pandas(folder):
     code = """
 import atexit
 journal.append(Span('t', 's'))
@@ -78,7 +78,7 @@ journal.seal()
     assert rows_in(folder) == (8, 8)
 
 
-def test_a_living_writers_journal_is_left_to_it(store, folder):
+def test_a_running_writers_journal_is_not_sealed_by_another(store, folder):
     with store.journal() as living:
         living.append(Span("t", "a"))
         store.journal().close()
@@ -101,7 +101,7 @@ def test_a_journal_torn_at_any_byte_gives_its_whole_spans(store, folder):
 
 
 @posix
-def test_a_write_that_finds_no_room_raises_and_spoils_no_later_one(store, folder):
+def test_a_write_to_a_full_disk_raises_and_later_writes_still_work(store, folder):
     code = """
 import resource
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -75,7 +75,7 @@ def test_spans_with_no_time_age_from_when_they_were_stored(store, monkeypatch):
     assert prune(store).summaries_dropped == 2
 
 
-def test_retention_reaches_a_living_writers_journal(store, folder):
+def test_retention_reaches_a_running_writers_journal(store, folder):
     with store.journal() as journal:
         journal.extend(run_spans(1, days_old=40, output=LONG))
         assert prune(store).summaries_dropped == 3
@@ -152,7 +152,7 @@ def test_a_run_is_erased_from_files_and_journals_with_its_foreign_children(store
     assert same(store.spans(), kept + run_spans(3))
 
 
-def test_a_tenant_is_erased_and_its_neighbour_in_the_same_trace_is_not(store, folder):
+def test_a_tenant_is_erased_and_its_neighbor_in_the_same_trace_is_not(store, folder):
     tenant = get_default_redactor().text("ann@example.com")
     gone = run_spans(1, tenant=tenant, trace="a" * 32) + run_spans(3, tenant=tenant)
     gone.append(Span("a" * 32, "foreign", gone[0].span_id))

@@ -40,7 +40,7 @@ def test_any_span_comes_back_from_arrow_as_it_was(spans):
     assert tables.to_spans(table) == spans
 
 
-def test_a_value_that_fits_no_column_costs_only_itself(store):
+def test_a_value_that_does_not_fit_its_column_becomes_null(store):
     seal(store, [Span("t", "a", input_tokens=2**70, trial="x"), Span("t", "b", input_tokens=5)])
     assert [(span.input_tokens, span.trial) for span in store.spans()] == [(None, None), (5, None)]
 
@@ -54,7 +54,7 @@ def test_pandas_and_duckdb_see_one_row_a_span(store, folder):
         assert rows_in(folder) == (8, 8)
 
 
-def test_long_text_is_whole_only_in_files_that_are_the_owners(store, folder):
+def test_long_text_is_whole_only_in_owner_only_files(store, folder):
     prose = "a long story " * 400 + "FINAL-WORDS"
     facts = {"spangate.acceptance": [f"item {n}" for n in range(400)]}
     span = Span("t", "s", output_json=LONG, error_message=prose)
@@ -77,7 +77,7 @@ def test_text_that_fits_the_summary_is_stored_once(store, folder):
 
 
 @pytest.mark.parametrize("runs", [2, 150])
-def test_adding_skips_what_is_held_sealed_or_not(store, folder, small_sizes, runs):
+def test_adding_skips_stored_spans_sealed_or_not(store, folder, small_sizes, runs):
     spans = many_runs(runs)
     with store.journal() as journal:
         journal.append(spans[-1])
@@ -109,7 +109,7 @@ def test_a_column_that_a_file_lacks_reads_as_its_default(store, folder):
     assert list(store.spans()) == [Span("t", "s", name="kept")]
 
 
-def test_a_column_of_a_later_release_is_read_past_and_never_pruned_away(store, folder):
+def test_a_column_of_a_later_release_is_ignored_and_never_pruned_away(store, folder):
     store.add(run_spans(1, days_old=99))
     rewrite(folder, lambda table: table.append_column("later", table["name"]))
     assert same(store.spans(), run_spans(1, days_old=99))
@@ -152,7 +152,7 @@ def test_parquet_files_that_were_copied_alone_still_load(store, folder, tmp_path
     assert load(tmp_path / "copy") == load(tmp_path / "copy" / "renamed.parquet") == load(folder)
 
 
-def test_what_is_no_store_is_refused(tmp_path):
+def test_a_path_that_is_not_a_store_is_refused(tmp_path):
     (tmp_path / "file").touch()
     for name, problem in [("absent", "no such store"), ("file", "is a file"), (".", "not a store")]:
         assert not is_store(tmp_path / name)

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeAlias
 from zlib import adler32, crc32
 
 import msgspec
+import re2
 
 from spangate.store.index import IndexEntry, RowGroup, decode_entries
 from spangate.store.segment import Segment
@@ -59,12 +60,8 @@ class IdQuery:
     @cached_property
     def search_text(self) -> Callable[[bytes], object]:
         """Return a function that is true for JSON text that has one of the ids."""
-        quoted = list(map(msgspec.json.encode, self.ids))
-        if len(quoted) == 1:
-            return lambda text: quoted[0] in text
-        import re2
-
-        search: Callable[[bytes], object] = re2.compile(b"|".join(map(re2.escape, quoted))).search
+        quoted = (re2.escape(msgspec.json.encode(name)) for name in self.ids)
+        search: Callable[[bytes], object] = re2.compile(b"|".join(quoted)).search
         return search
 
     @cached_property

@@ -18,7 +18,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from types import GenericAlias
 from typing import IO, Any, Final, NamedTuple, TypeAlias
 from zlib import crc32
 
@@ -44,15 +43,6 @@ _DAMAGE_REMEDY: Final = (
 
 _encode: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
-# Nearly every line is a span without a history, which this decodes into the arguments of `Span`.
-_PLAIN_ROW: Final[Any] = GenericAlias(
-    tuple,
-    tuple(
-        tuple if n in _TUPLE_POSITIONS else None if n == _HISTORY_POSITION else Any
-        for n in range(len(_FIELDS))
-    ),
-)
-_decode_plain_line: Final = msgspec.json.Decoder(tuple[int, _PLAIN_ROW]).decode
 
 
 def _encode_header(version: int, fields: list[str]) -> bytes:
@@ -211,11 +201,6 @@ class JournalReader:
                 return self._decode_span(_decode(line))
             except (ValueError, TypeError, IndexError):
                 return None  # erased, or never written out before a power cut
-        if self.fields is _FIELDS:
-            try:
-                return Span(*_decode_plain_line(line)[1])
-            except msgspec.ValidationError:
-                pass  # it is another record, or has a history or a value of an odd type
         record = _decode(line)[1]
         if not isinstance(record, dict):
             return record and self._decode_span(record)
