@@ -2,10 +2,15 @@
 
 import random
 
+import numpy
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
 from scipy.stats import hypergeom
 
 from spangate.alerts import AlertPolicy, SlidingWindow, find_alerts
+from spangate.alerts.run_counts import RunCounts
 from spangate.stats import fisher_p
 from spangate.suite import Suite
 from tests.alerts.traffic import HOUR, NOW, cards
@@ -137,3 +142,12 @@ def test_the_exact_test_agrees_with_scipy(table):
     hits, runs, earlier, earlier_runs = table
     expected = hypergeom.sf(hits - 1, runs + earlier_runs, hits + earlier, runs)
     assert fisher_p(*table) == pytest.approx(expected, rel=1e-6)
+
+
+@given(st.lists(st.integers(0, 50), min_size=1, max_size=60))
+def test_p95_of_steps_equals_numpy_even_after_a_run_is_removed(steps):
+    counts, [card] = RunCounts(), cards(1, NOW)
+    for each in [*steps, 99]:
+        counts.update(replace(card, total_steps=each), None, 1)
+    counts.update(replace(card, total_steps=99), None, -1)
+    assert counts.compute_p95_steps() == pytest.approx(numpy.quantile(steps, 0.95))

@@ -2,14 +2,11 @@ import random
 from datetime import datetime, timezone
 
 import genai_prices
-import numpy
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spangate.results.evaluation import evaluate
-from spangate.results.summary import percentile, summarize
+from spangate.results.summary import summarize
 from tests.builders import call, card_of, model, run_of, step, suite_of, verifier
 
 GOOD, BAD = verifier("works", True), verifier("works", False)
@@ -107,11 +104,6 @@ def test_intervals_cover_the_true_rate_when_trials_are_correlated():
         low, high = rate(trials).interval
         covered += low <= 0.7 <= high
     assert 0.92 <= covered / 400 <= 0.99
-
-
-@given(st.lists(st.floats(0, 1e6), min_size=1), st.floats(0, 1))
-def test_percentiles_equal_numpy(values, share):
-    assert percentile(sorted(values), share) == pytest.approx(numpy.quantile(values, share))
 
 
 def test_the_first_deviation_is_the_earliest_that_the_run_did_not_get_over():

@@ -4,7 +4,7 @@ import time
 
 from spangate.store import Store
 from tests.alerts.traffic import as_json, run_spans, webhook
-from tests.report.conftest import browser  # noqa: F401
+from tests.report.html.conftest import browser  # noqa: F401
 from tests.server.running import eventually, serving
 
 TOKEN = "a-token-for-the-tests"

@@ -174,8 +174,8 @@ def test_it_holds_the_newest_runs_and_alerts_on_all(server):
     assert live.has_older_runs
     assert [alert.code for alert in live.alerts] == ["steps_doubled"]
     assert live.alerts == find_alerts(spangate.evaluate(server.store.location).runs)
-    assert live.grade_run(live.find_run(week[-1][0]["traceId"])).total_steps == 1
-    assert live.find_run("no such run") is None
+    assert live.grade_run(*live.find_runs([week[-1][0]["traceId"]])).total_steps == 1
+    assert live.find_runs(["no such run"]) == []
 
 
 def test_maintenance_merges_files_without_regrading_and_notices_an_erasure(server):

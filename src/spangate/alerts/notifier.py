@@ -130,6 +130,6 @@ def notify_webhooks(
 
 def _find_state_folder(sources: Sequence[str]) -> Path:
     if len(sources) == 1 and is_store(sources[0]):
-        return Store(sources[0]).folder.workspace  # shared with a server of that store
+        return Store(sources[0]).folder.work_dir  # shared with a server of that store
     paths = repr(sorted(map(os.path.realpath, sources))).encode()
     return user_state_path("spangate") / "alerts" / sha256(paths).hexdigest()[:16]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from heapq import nlargest
 from itertools import accumulate
-from typing import Any, Final, Literal, NamedTuple
+from math import ceil, floor
+from typing import Final, Literal, NamedTuple
 
-from spangate.results.summary import percentile
 from spangate.rules import Trait, has_trait
 from spangate.scoring.card import Card
 
@@ -111,19 +110,14 @@ class RunCounts:
         return sum(runs for steps, runs in self.runs_by_steps.items() if steps >= min_steps)
 
     def compute_p95_steps(self) -> float | None:
-        """Return the 95th percentile of steps per run, or None if no run's steps are known."""
-        return percentile(_SortedValues(self.runs_by_steps), 0.95)
+        """Return the 95th percentile of steps per run, or None if no run's steps are known.
 
-
-class _SortedValues(Sequence[float]):
-    """A histogram viewed as the sorted list of its values, which may be millions long."""
-
-    def __init__(self, histogram: Counter[int]) -> None:
-        self._values = sorted(value for value, count in histogram.items() if count > 0)
-        self._ends = list(accumulate(histogram[value] for value in self._values))
-
-    def __len__(self) -> int:
-        return self._ends[-1] if self._ends else 0
-
-    def __getitem__(self, position: Any) -> Any:
-        return self._values[bisect_right(self._ends, position)]
+        It is interpolated between neighbours, as in the summary.
+        """
+        steps = sorted(+self.runs_by_steps)  # the unary plus drops those that no run has any more
+        if not steps:
+            return None
+        ends = list(accumulate(self.runs_by_steps[each] for each in steps))
+        rank = 0.95 * (ends[-1] - 1)
+        below, above = (steps[bisect_right(ends, each)] for each in (floor(rank), ceil(rank)))
+        return below + (above - below) * (rank % 1)

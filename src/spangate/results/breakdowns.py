@@ -9,12 +9,12 @@ from typing import Any, Final, get_args
 
 from msgspec import Struct
 
-from spangate.results.table import ResultsTable, as_table
+from spangate.results.comparison import UNEXPLAINED
+from spangate.results.table import ResultsTable, as_table, look_up_by_slice
 from spangate.rules import Trait, list_codes
 from spangate.scoring.card import Card
 from spangate.suite import FaultKind
 
-UNEXPLAINED = "unexplained"  # TEMP
 # The layer in which a run first went wrong, or NULL if it did not.
 LAYER_SQL: Final = f"coalesce(first_deviation.layer, if(NOT passed, '{UNEXPLAINED}', NULL))"
 MAX_BINS: Final = 24
@@ -67,13 +67,8 @@ class Histogram(Struct, frozen=True):
     largest: float
 
 
-def count_failures(table: ResultsTable) -> list[FailureRow]:
-    """Return a row for each failure code, starting with the commonest first deviation."""
-    return count_failures_by_slice(table).get(None, [])
-
-
 def count_failures_by_slice(table: ResultsTable) -> dict[Any, list[FailureRow]]:
-    """Return the rows of `count_failures` for each slice of the table that has any."""
+    """Return each slice's failure codes, starting with the commonest first deviation."""
     sql = """
         SELECT slice, code, arg_max(finding.layer, position), arg_max(finding.severity, position),
             count(*) AS runs,
@@ -96,13 +91,17 @@ def count_failures_by_slice(table: ResultsTable) -> dict[Any, list[FailureRow]]:
     return dict(failures)
 
 
-def count_layers(table: ResultsTable) -> list[LayerRow]:
-    """Return a row for each layer in which some run first went wrong, the commonest first."""
+def count_layers_by_slice(table: ResultsTable) -> dict[Any, list[LayerRow]]:
+    """Return the layers in which each slice's runs first went wrong, the commonest first."""
     sql = f"""
-        SELECT {LAYER_SQL} AS layer, count(*), fsum(cost_usd) FILTER (NOT success)
-        FROM cards WHERE layer IS NOT NULL GROUP BY layer ORDER BY count(*) DESC, min(position)
+        SELECT slice, {LAYER_SQL} AS layer, count(*), fsum(cost_usd) FILTER (NOT success)
+        FROM cards WHERE layer IS NOT NULL
+        GROUP BY slice, layer ORDER BY count(*) DESC, min(position)
     """
-    return [LayerRow(*row) for row in table.query(sql)]
+    layers = defaultdict(list)
+    for key, *row in table.query(sql):
+        layers[key].append(LayerRow(*row))
+    return dict(layers)
 
 
 def count_faults(cards: Iterable[Card]) -> list[FaultRow]:
@@ -138,55 +137,41 @@ def count_faults(cards: Iterable[Card]) -> list[FaultRow]:
     return [rows[kind] for kind in get_args(FaultKind) if kind in rows]
 
 
-def build_histogram(table: ResultsTable, column: str, *, whole: bool = False) -> Histogram | None:
-    """Return the histogram of a column, or None if no run has a value in it.
+def build_histograms(table: ResultsTable, column: str) -> dict[int, Histogram]:
+    """Return the histogram of a column for each numbered slice in which some run has a value.
 
-    The bins have a round width, which is at least 1 for `whole` numbers.
+    The bins have a round width, which is at least 1 for a column of whole numbers.
     """
+    table = table.where(f"{column} IS NOT NULL")
     sql = f"""
-        SELECT count({column}), max({column}),
+        SELECT slice, count(*), max({column}),
             quantile_cont({column}, [0.5, 0.95, {_LAST_BIN_PERCENTILE}])
-        FROM cards
+        FROM cards GROUP BY slice
     """
-    ((known, largest, percentiles),) = table.query(sql)
-    if not known:
-        return None
-    p50, p95, top = percentiles
-    top = top or largest or 1
-    unit = 10.0 ** floor(log10(abs(top) / MAX_BINS))
-    width = max(next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * MAX_BINS > top), whole)
+    rows = list(table.query(sql))
+    widths = {
+        key: max(_choose_bin_width(top or largest or 1), isinstance(largest, int))
+        for key, _, largest, (_, _, top) in rows
+    }
+    width = look_up_by_slice({key: float(each) for key, each in widths.items()}, "DOUBLE")
     # The 1e-9 keeps 0.3 out of the bin below, as 0.3 / 0.1 falls just short of 3.
     sql = f"""
-        SELECT trunc(least({column} / ? + 1e-9, {MAX_BINS + 1})) AS bin, count(*)
-        FROM cards WHERE {column} IS NOT NULL GROUP BY bin
+        SELECT slice, trunc(least({column} / {width.sql} + 1e-9, {MAX_BINS + 1})) AS bin, count(*)
+        FROM cards GROUP BY slice, bin
     """
-    bins = dict(table.query(sql, float(width)))
-    last = int(min(max(bins), MAX_BINS))
-    counts = [bins.get(number, 0) for number in range(last)]
-    counts.append(known - sum(counts))
-    return Histogram(width, counts, max(bins) > last, known, p50, p95, largest)
+    bins = defaultdict[int, dict[int, int]](dict)
+    for key, number, runs in table.query(sql, *width.values):
+        bins[key][int(number)] = runs
+    histograms = {}
+    for key, known, largest, (p50, p95, _) in rows:
+        counts = [bins[key].get(number, 0) for number in range(min(max(bins[key]), MAX_BINS))]
+        counts.append(known - sum(counts))
+        is_open = max(bins[key]) > MAX_BINS
+        histograms[key] = Histogram(widths[key], counts, is_open, known, p50, p95, largest)
+    return histograms
 
 
-# TEMP: all below goes when the report and the alerts have moved.
-def by_layer(cards: Iterable[Card]) -> list[LayerRow]:
-    return count_layers(as_table(cards))
-
-
-def layer_of(card: Card) -> str | None:
-    if card.first_deviation:
-        return card.first_deviation.layer
-    return UNEXPLAINED if card.passed is False else None
-
-
-def spread(values: Iterable[float | None], *, whole: bool = False) -> Histogram | None:
-    rows: Any = [{"cost_usd": value} for value in values]
-    return build_histogram(ResultsTable(rows), "cost_usd", whole=whole)
-
-
-def percentile(ordered: Any, share: float) -> float | None:
-    """Interpolated between neighbours, as numpy and DuckDB's `quantile_cont` do."""
-    if not ordered:
-        return None
-    position = share * (len(ordered) - 1)
-    below, above = ordered[int(position)], ordered[-floor(-position)]
-    return float(below + (above - below) * (position % 1))
+def _choose_bin_width(top: float) -> float:
+    """Return the smallest round width whose bins reach past `top`."""
+    unit = 10.0 ** floor(log10(abs(top) / MAX_BINS))
+    return next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * MAX_BINS > top)

@@ -118,6 +118,5 @@ def _estimate_acceptance(table: ResultsTable) -> defaultdict[Any, dict[str, Esti
 
 Rate = Estimate  # TEMP
 from spangate.results.breakdowns import FailureRow as FailureRow  # TEMP # noqa
-from spangate.results.breakdowns import percentile as percentile  # TEMP # noqa
 
 __all__ = ["Estimate", "FailureRow", "Rate", "Summary", "percentile"]  # TEMP

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import chain, count, islice
 from threading import Lock
@@ -36,7 +37,8 @@ class Expression(NamedTuple):
     values: tuple[object, ...] = ()
 
 
-_NO_SLICE: Final = Expression("NULL")
+_ALL_CARDS: Final = Expression("SELECT *, NULL AS slice FROM all_cards")
+_table_numbers: Final = count()
 
 
 class ResultsTable(Sequence[Card]):
@@ -47,7 +49,7 @@ class ResultsTable(Sequence[Card]):
     - `position`: the card's place in the whole table, from 0.
     - `case_key`: equal for the trials of one case. A run with no case is a case of its own.
     - `version`: the runner's invocation and side, or NULL.
-    - `slice`: the value of the expression given to `slice_by`, or NULL.
+    - `slice`: what `slice_by` or `slice_into` has grouped the card under, or else NULL.
 
     Each `sql` argument must be our own text. Users' text goes in `values`, one for each `?`.
     """
@@ -55,15 +57,18 @@ class ResultsTable(Sequence[Card]):
     def __init__(self, cards: Iterable[Card] | _Rows) -> None:
         """Hold these cards in memory. DuckDB does not start until the first query."""
         self._rows = cards if isinstance(cards, _Rows) else _Rows(list(cards))
-        self._conditions: tuple[Expression, ...] = ()
+        self._source = _ALL_CARDS  # the SELECT that gives these cards
         self._order = Expression("position")
-        self.slice = _NO_SLICE
+        self.is_sliced = False
         self._known_positions: Sequence[int] | None = range(self._rows.count)
 
     def where(self, sql: str, *values: object) -> ResultsTable:
         """Return the cards that meet a condition. No query runs until they are needed."""
         selection = copy(self)
-        selection._conditions += (Expression(sql, values),)
+        source = self._source
+        selection._source = Expression(
+            f"SELECT * FROM ({source.sql}) WHERE {sql}", (*source.values, *values)
+        )
         selection._known_positions = None
         return selection
 
@@ -75,47 +80,72 @@ class ResultsTable(Sequence[Card]):
         return selection
 
     def slice_by(self, expression: Expression) -> ResultsTable:
-        """Return the same cards with `expression` in the column `slice`, to group them by."""
-        selection = copy(self)
-        selection.slice = expression
+        """Return the same cards with `expression` in the column `slice`, to group them by.
+
+        It may read the present `slice`, to divide that further. With `unnest`, it puts a card in
+        several slices.
+        """
+        selection, source = copy(self), self._source
+        selection._source = Expression(
+            f"SELECT * EXCLUDE (slice), {expression.sql} AS slice FROM ({source.sql})",
+            (*expression.values, *source.values),
+        )
+        selection.is_sliced = True
         return selection
 
-    @property
-    def is_sliced(self) -> bool:
-        """Whether `slice_by` made this table."""
-        return self.slice is not _NO_SLICE
+    def slice_into(self, conditions: Sequence[Expression]) -> ResultsTable:
+        """Return numbered slices that may overlap: slice 0 meets the first condition, and so on.
+
+        Planning a query costs more than running it on a few thousand cards, so this is the quick
+        way to figures on many selections.
+        """
+        if len(conditions) == 1:
+            return self.where(conditions[0].sql, *conditions[0].values).slice_by(Expression("0"))
+        # The conditions are evaluated once, into a table, and not again by every query.
+        members = f"members_{next(_table_numbers)}"
+        numbers = ", ".join(f"if({each.sql}, {n}, NULL)" for n, each in enumerate(conditions))
+        select = f"SELECT position, unnest(list_distinct([{numbers}])) AS slice FROM cards"
+        sql, values = self._bind(select, [value for each in conditions for value in each.values])
+        list(self._rows.database.query(f"CREATE TABLE {members} AS {sql}", values))
+        selection = copy(self)
+        selection._source = Expression(f"SELECT * FROM all_cards JOIN {members} USING (position)")
+        selection.is_sliced, selection._known_positions = True, None
+        return selection
 
     def query(self, sql: str, *values: object) -> Iterator[tuple[Any, ...]]:
         """Yield the rows of a SELECT, in which these cards are the table `cards`."""
-        where = " AND ".join(f"({each.sql})" for each in self._conditions) or "true"
-        selection = f"SELECT *, {self.slice.sql} AS slice FROM all_cards WHERE {where}"
-        numbers = count(1)
-        numbered = re.sub(
-            r"\?",
-            lambda _: f"${next(numbers)}",
-            f"WITH cards AS NOT MATERIALIZED ({selection}) {sql}",
-        )
-        earlier = (value for each in (self.slice, *self._conditions) for value in each.values)
-        return self._rows.database.query(numbered, [*earlier, *values])
+        return self._rows.database.query(*self._bind(sql, values))
 
     def value(self, sql: str, *values: object) -> Any:
         """Return one aggregate of these cards, such as `max(start_ns)`."""
         ((value,),) = self.query(f"SELECT {sql} FROM cards", *values)
         return value
 
+    def list_positions(self) -> Sequence[int]:
+        """Return the `position` of each of these cards, in their order."""
+        if self._known_positions is None:
+            sql, values = self._order
+            rows = self.query(f"SELECT position FROM cards ORDER BY {sql}", *values)
+            self._known_positions = array("I", chain.from_iterable(rows))
+        return self._known_positions
+
+    def read_cards(self, positions: Sequence[int]) -> list[Card]:
+        """Return the cards that have these values of `position`."""
+        return self._rows.read_cards(positions)
+
     def read_json(self) -> Iterator[list[str]]:
         """Yield each card as JSON, in batches, without encoding it again."""
         return map(self._rows.read_json, self._split_positions())
 
     def __len__(self) -> int:
-        return len(self._find_positions())
+        return len(self.list_positions())
 
     @overload
     def __getitem__(self, index: int) -> Card: ...
     @overload
     def __getitem__(self, index: slice) -> list[Card]: ...
     def __getitem__(self, index: int | slice) -> Card | list[Card]:
-        positions = self._find_positions()
+        positions = self.list_positions()
         if isinstance(index, slice):
             return self._rows.read_cards(positions[index])
         return self._rows.read_cards([positions[index]])[0]
@@ -141,15 +171,15 @@ class ResultsTable(Sequence[Card]):
         """Pickle the cards alone, as a database cannot be pickled."""
         return ResultsTable, (list(self),)
 
-    def _find_positions(self) -> Sequence[int]:
-        if self._known_positions is None:
-            sql, values = self._order
-            rows = self.query(f"SELECT position FROM cards ORDER BY {sql}", *values)
-            self._known_positions = array("I", chain.from_iterable(rows))
-        return self._known_positions
+    def _bind(self, sql: str, values: Iterable[object]) -> Expression:
+        """Put the definition of `cards` before a SELECT, and number the parameters of both."""
+        numbers = count(1)
+        whole = f"WITH cards AS NOT MATERIALIZED ({self._source.sql}) {sql}"
+        numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", whole)
+        return Expression(numbered, (*self._source.values, *values))
 
     def _split_positions(self) -> list[Sequence[int]]:
-        positions = self._find_positions()
+        positions = self.list_positions()
         starts = range(0, len(positions), CARDS_PER_READ)
         return [positions[start : start + CARDS_PER_READ] for start in starts]
 
@@ -157,6 +187,12 @@ class ResultsTable(Sequence[Card]):
 def as_table(cards: Iterable[Card]) -> ResultsTable:
     """Return the cards as a table, unless they are one already."""
     return cards if isinstance(cards, ResultsTable) else ResultsTable(cards)
+
+
+def look_up_by_slice(values: Mapping[int, object], sql_type: str, key: str = "slice") -> Expression:
+    """Return SQL for the value that belongs to a card's numbered slice, or NULL if none does."""
+    listed = [values.get(number) for number in range(max(values, default=-1) + 1)]
+    return Expression(f"(?::JSON::{sql_type}[])[{key} + 1]", (json.dumps(listed),))
 
 
 def collect_cards(graded: Iterable[GradedRun]) -> Sequence[Card]:

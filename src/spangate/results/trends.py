@@ -2,61 +2,111 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from math import ceil
 from typing import Any, Final
 
 from msgspec import Struct
 
-from spangate.results.dimensions import count_values, to_expression
 from spangate.results.estimates import Estimate, estimate_metrics
+from spangate.results.filters import select_label
 from spangate.results.metrics import HEADLINE_METRICS, METRICS, Metric
-from spangate.results.table import Expression, ResultsTable
+from spangate.results.table import Expression, ResultsTable, look_up_by_slice
 from spangate.stats import Z_95
 
 MIN_PERIODS: Final = 4
 MAX_PERIODS: Final = 24
 MIN_RUNS_PER_PERIOD: Final = 5  # on average
+MAX_TASK_TYPES: Final = 30
 
 _DAY_S: Final = 86400
 _WIDTHS_S: Final = (60, 300, 900, 3600, 3 * 3600, 12 * 3600, _DAY_S, 7 * _DAY_S, 30 * _DAY_S)
-_COUNT_NAMES: Final = ("runs", "cases", "passed", "failed", "unknown")
-_COUNTS: Final = [metric for metric in METRICS if metric.name in _COUNT_NAMES]
+_RUNS: Final = next(metric for metric in METRICS if metric.name == "runs")
+
+_Group = tuple[int, str | None]  # a slice, and one of its task types or None for all of them
 
 
 class Periods(Struct, frozen=True):
     """The equal stretches of time that a trend has one point for."""
 
-    start_ns: int
+    start_ns: int  # a multiple of the width
     width_s: int
     count: int
 
     @property
-    def starts_ns(self) -> list[int]:
+    def starts_ns(self) -> range:
         """The start of each period."""
-        return [self.start_ns + number * self.width_s * 10**9 for number in range(self.count)]
+        width_ns = self.width_s * 10**9
+        return range(self.start_ns, self.start_ns + self.count * width_ns, width_ns)
 
 
 class MetricSeries(Estimate, frozen=True):
-    """A metric over all runs, and in each period."""
+    """A metric over all periods together, and its value in each."""
 
     trend: list[float | None]
 
 
-class Overview(Struct, frozen=True):
-    """The counts of verdicts, and each headline metric by name."""
+class Headlines(Struct, frozen=True):
+    """The headline metrics of some runs."""
 
     runs: int
-    cases: int
-    passed: int
-    failed: int
-    unknown: int
-    measures: dict[str, MetricSeries]
+    series: dict[str, MetricSeries]  # by the name of the metric
 
 
-def choose_periods(table: ResultsTable) -> Periods | None:
+class Overview(Struct, frozen=True):
+    """The headline metrics of all runs and, if there are several task types, of the commonest."""
+
+    periods: Periods | None  # None if there are too few for a trend
+    overall: Headlines
+    by_task_type: dict[str, Headlines]
+    task_type_count: int
+
+
+def build_overviews(table: ResultsTable) -> dict[int, Overview]:
+    """Return the overview of each numbered slice that has runs, in one set of queries."""
+    periods, task_types = _choose_periods_by_slice(table), _list_task_types(table)
+    shown = {key: names[:MAX_TASK_TYPES] for key, names in task_types.items() if len(names) > 1}
+    # Each card counts twice: among all the runs of its slice, and under its task type.
+    task_type, is_shown = (
+        select_label("task_type"),
+        look_up_by_slice(shown, "VARCHAR[]", "slice[1]"),
+    )
+    groups = table.slice_by(
+        Expression(f"row(slice, unnest([NULL, {task_type.sql}]))", task_type.values)
+    ).where(f"slice[2] IS NULL OR list_contains({is_shown.sql}, slice[2])", *is_shown.values)
+    headlines = _estimate_headlines(groups, periods)
+    return {
+        key: Overview(
+            periods.get(key),
+            headlines[key, None],
+            {name: headlines[key, name] for name in shown.get(key, ())},
+            len(names),
+        )
+        for key, names in task_types.items()
+    }
+
+
+def _list_task_types(table: ResultsTable) -> dict[int, list[str]]:
+    """Return the task types of each slice, the commonest first."""
+    task_type = select_label("task_type")
+    sql = f"""
+        SELECT slice, {task_type.sql} AS name, count(*) AS runs FROM cards
+        GROUP BY slice, name ORDER BY runs DESC, name
+    """
+    names = defaultdict(list)
+    for key, name, _ in table.query(sql, *task_type.values):
+        names[key].append(name)
+    return names
+
+
+def _choose_periods_by_slice(table: ResultsTable) -> dict[int, Periods]:
+    sql = "SELECT slice, count(start_ns), min(start_ns), max(start_ns) FROM cards GROUP BY slice"
+    return {key: found for key, *row in table.query(sql) if (found := _choose_periods(*row))}
+
+
+def _choose_periods(runs: int, first_ns: int, last_ns: int) -> Periods | None:
     """Return round periods that hold a few runs each, or None if they are too few for a trend."""
-    runs, first_ns, last_ns = table.value("[count(start_ns), min(start_ns), max(start_ns)]")
     max_count = min(MAX_PERIODS, runs // MIN_RUNS_PER_PERIOD)
     if max_count < MIN_PERIODS:
         return None
@@ -69,58 +119,39 @@ def choose_periods(table: ResultsTable) -> Periods | None:
     return None
 
 
-def build_overview(table: ResultsTable, periods: Periods | None) -> Overview:
-    """Return the overview of all these cards."""
-    return _build_overviews(table, periods)[None]
-
-
-def build_overviews_by(
-    table: ResultsTable, periods: Periods | None, dimension: str, limit: int
-) -> tuple[dict[str, Overview], int]:
-    """Return an overview for the commonest values of a dimension, and how many values it has.
-
-    If it has only one, there is nothing to set side by side, and no overview.
-    """
-    values = list(count_values(table, dimension))
-    if len(values) < 2:
-        return {}, len(values)
-    expression, shown = to_expression(dimension), values[:limit]
-    places = ", ".join("?" * len(shown))
-    table = table.where(f"{expression.sql} IN ({places})", *expression.values, *shown)
-    overviews = _build_overviews(table.slice_by(expression), periods)
-    return {value: overviews[value] for value in shown}, len(values)
-
-
-def _build_overviews(table: ResultsTable, periods: Periods | None) -> dict[Any, Overview]:
-    by_period = _estimate_by_period(table, periods) if periods else {}
+def _estimate_headlines(
+    groups: ResultsTable, periods: Mapping[int, Periods]
+) -> dict[_Group, Headlines]:
+    by_period = _estimate_by_period(groups, periods) if periods else {}
     intervals = {
-        metric.name: _find_percentile_intervals(table, metric, metric.percentile)
+        metric.name: _find_percentile_intervals(groups, metric, metric.percentile)
         for metric in HEADLINE_METRICS
         if metric.percentile is not None
     }
-    overviews = {}
-    for key, estimates in estimate_metrics(table, [*_COUNTS, *HEADLINE_METRICS]).items():
-        points = [by_period.get((key, number)) for number in range(periods.count if periods else 0)]
-        measures = {}
+    headlines = {}
+    for group, estimates in estimate_metrics(groups, [_RUNS, *HEADLINE_METRICS]).items():
+        starts_ns = periods[group[0]].starts_ns if group[0] in periods else ()
+        points = [by_period.get((group, start_ns)) for start_ns in starts_ns]
+        series = {}
         for name in (metric.name for metric in HEADLINE_METRICS):
             whole = estimates[name]
-            interval = intervals[name].get(key) if name in intervals else whole.interval
+            interval = intervals[name].get(group) if name in intervals else whole.interval
             trend = [point[name].value if point else None for point in points]
-            measures[name] = MetricSeries(whole.value, whole.count, whole.of, interval, trend)
-        counts = {name: int(estimates[name].value or 0) for name in _COUNT_NAMES}
-        overviews[key] = Overview(**counts, measures=measures)
-    return overviews
+            series[name] = MetricSeries(whole.value, whole.count, whole.of, interval, trend)
+        headlines[group] = Headlines(int(estimates[_RUNS.name].value or 0), series)
+    return headlines
 
 
 def _estimate_by_period(
-    table: ResultsTable, periods: Periods
-) -> Mapping[tuple[Any, int], dict[str, Estimate]]:
-    """Return the headline metrics by slice and period number."""
-    sql, values = table.slice
-    pair = Expression(
-        f"row({sql}, (start_ns - ?) // ?)", (*values, periods.start_ns, periods.width_s * 10**9)
+    groups: ResultsTable, periods: Mapping[int, Periods]
+) -> dict[tuple[_Group, int], dict[str, Estimate]]:
+    """Return the headline metrics by group and by the start of the period."""
+    widths_ns = {key: each.width_s * 10**9 for key, each in periods.items()}
+    width = look_up_by_slice(widths_ns, "BIGINT", "slice[1]")
+    by_period = groups.slice_by(
+        Expression(f"row(slice, start_ns - start_ns % {width.sql})", width.values)
     )
-    return estimate_metrics(table.slice_by(pair), HEADLINE_METRICS)
+    return estimate_metrics(by_period.where("slice[2] IS NOT NULL"), HEADLINE_METRICS)
 
 
 def _find_percentile_intervals(
@@ -138,21 +169,3 @@ def _find_percentile_intervals(
         WHERE 1 <= low AND high <= n
     """
     return {key: (low, high) for key, low, high in table.query(sql)}
-
-
-# TEMP: all below goes when the report has moved.
-from spangate.results.table import as_table  # noqa
-
-SHARES = [metric.name for metric in HEADLINE_METRICS if metric.unit == "rate"]
-
-
-class Columns:
-    def __init__(self, cards: Any) -> None:
-        self._table = as_table(cards)
-        self.periods = choose_periods(self._table)
-
-    def whole(self) -> Overview:
-        return build_overview(self._table, self.periods)
-
-    def by(self, label: str, most: int) -> tuple[dict[str, Overview], int]:
-        return build_overviews_by(self._table, self.periods, label, most)

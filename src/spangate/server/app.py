@@ -168,7 +168,7 @@ def _build_status_routes(metrics: PrometheusMetrics) -> list[Route]:
 
 def _build_notify_job(live: LiveGrader, webhook: Webhook | None) -> Callable[[], None]:
     """Return a job that sends new alerts to the webhook, or to the log if there is none."""
-    notifier = Notifier(live.store.folder.workspace, webhook, live.policy)
+    notifier = Notifier(live.store.folder.work_dir, webhook, live.policy)
 
     def notify() -> None:
         if not live.is_loading:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Generator
-from copy import copy
+from collections.abc import Callable, Generator, Iterable
 from itertools import count, takewhile
 from typing import Final
 
@@ -14,7 +13,8 @@ import msgspec
 
 from spangate.alerts import Alert, AlertPolicy, SlidingWindow
 from spangate.scoring.card import Card
-from spangate.scoring.grader import Graded, Grader, settled
+from spangate.scoring.grader import GradedRun, Grader
+from spangate.scoring.trials import finalize_cards
 from spangate.server.run_queue import RunQueue
 from spangate.sources.lookup import RunLookup
 from spangate.sources.partition import Partition
@@ -68,7 +68,7 @@ class LiveGrader:
         self._evicted = _EvictedCards()
         self._window = SlidingWindow(self.policy, self.suite, self._now_ns())
         with self._lock:
-            self._newest: dict[str, Graded] = {}
+            self._newest: dict[str, GradedRun] = {}
             self.is_loading, self.has_older_runs = True, False
             self.version += 1
         self._needs_reset = False
@@ -85,19 +85,18 @@ class LiveGrader:
             if version == self.version:
                 return cards
             version, newest = self.version, list(self._newest.values())
-        cards = settled([Graded(copy(each.card), each.conduct) for each in newest])
+        cards = finalize_cards(newest)
         self._cached_cards = version, cards
         return cards
 
-    def find_run(self, run_id: str) -> Run | None:
-        """Read the run with exactly this id from the store, however old it is."""
+    def find_runs(self, run_ids: Iterable[str]) -> list[Run]:
+        """Read these runs from the store, however old, and any that share a trace with them."""
         with self._lookup_lock:
-            runs = self._lookup.find_runs([run_id])
-            return next((run for run in runs if run.run_id == run_id), None)
+            return self._lookup.find_runs(run_ids)
 
     def grade_run(self, run: Run) -> Card:
         """Return a card for a run that `get_cards` lacks, as it is too old or still going."""
-        return next(self._grader.grade([run])).card
+        return self._grader.grade_run(run).card
 
     def request_reset(self) -> None:
         """Make the next step start from scratch, as when runs were erased. Any thread may ask."""

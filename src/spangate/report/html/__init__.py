@@ -1,4 +1,4 @@
-"""The pages of `spangate report` and `spangate serve`: one set of views, saved or served."""
+"""The HTML pages. `spangate report` saves them in one file, and `spangate serve` serves them."""
 
 from spangate.report.html.report_file import write_report
 

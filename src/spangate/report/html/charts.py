@@ -1,4 +1,4 @@
-"""Charts, drawn by leather as plain SVG. The style sheet gives them their colours."""
+"""Draws charts as plain SVG, with leather. They get their colours from the style sheet."""
 
 from __future__ import annotations
 
@@ -9,25 +9,98 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from leather import Axis, Columns, Dots, Line, Ordinal, Scale, Series
 from markupsafe import Markup
 
-from spangate.report.html.formatters import Measure, moment
+from spangate.report.html.formatters import format_metric, format_time
 from spangate.results.breakdowns import Histogram
+from spangate.results.metrics import Metric
 from spangate.results.trends import Periods
 
-_INK: Final = "currentColor"
-_WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 300, 150, 44, 10, 16, 28
+_COLOR: Final = "currentColor"
+_PLOT_SIZE: Final = (300, 150)
+_PLOT_VIEW_BOX: Final = (-44, -10, 360, 188)  # the plot, and margins for the labels of its axes
+_TILE_TREND_SIZE: Final = (240, 32)
+_CELL_TREND_SIZE: Final = (84, 14)
+_MIN_BINS: Final = 8
 
 
-class _Exact(Scale):  # type: ignore[misc]
-    """Keeps to its domain and to floats; leather's own scale widens one and writes 28 digits."""
+def draw_trend(
+    metric: Metric, values: Sequence[float | None], periods: Periods | None, large: bool = False
+) -> Markup:
+    """Return a sparkline above a floor of 0, with a gap for each period that has no value."""
+    known = [(x, y) for x, y in enumerate(values) if y is not None]
+    if len(known) < 2 or periods is None:
+        return Markup()
+    size = width, height = _TILE_TREND_SIZE if large else _CELL_TREND_SIZE
+    # A rate that should be high is drawn against 100%. Others would lie flat on the floor.
+    is_out_of_100 = metric.unit == "rate" and metric.higher_is_better
+    top = 1 if is_out_of_100 else max(y for _, y in known)
+    scales = _LinearScale(0, len(values) - 1), _LinearScale(0, top)
+    first, last = (format_metric(y, metric) for _, y in (known[0], known[-1]))
+    svg = _create_svg(
+        "trend" if any(values) else "trend flat",
+        (-3, -3, width + 6, height + 6),
+        f"{metric.title} from {first} to {last}",
+    )
+    SubElement(svg, "path", {"class": "floor", "d": f"M0 {height}H{width}"})
+    svg.append(_draw_shape(Line(_COLOR), list(enumerate(values)), size, scales))
+    padded = [None, *values, None]
+    if large:
+        starts_ns = periods.starts_ns
+        tooltips = [f"{format_time(starts_ns[x])}: {format_metric(y, metric)}" for x, y in known]
+        svg.append(_draw_shape(Dots(_COLOR, 1.5), known, size, scales, tooltips))
+    elif isolated := [(x, y) for x, y in known if padded[x] is padded[x + 2] is None]:
+        svg.append(_draw_shape(Dots(_COLOR, 1), isolated, size, scales))  # no line shows these
+    return _to_markup(svg)
+
+
+def draw_pass_curves(pass_at_k: Sequence[float], pass_hat_k: Sequence[float]) -> Markup:
+    """Return a plot of pass@k and pass^k against k."""
+    ks = range(1, len(pass_at_k) + 1)
+    scales = _LinearScale(1, len(ks)), _LinearScale(0, 1)
+    x_axis = _create_axis(ks[:: -(-len(ks) // 8)], str)
+    y_axis = _create_axis([0, 0.5, 1], "{:.0%}".format)
+    svg = _create_plot("pass@k and pass^k by k", x_axis, y_axis, scales)
+    for name, values, css_class in (("pass@", pass_at_k, "at"), ("pass^", pass_hat_k, "hat")):
+        points = list(zip(ks, values, strict=True))
+        tooltips = [f"{name}{k}: {value:.1%}" for k, value in points]
+        dots = Dots(_COLOR, 3 if len(ks) < 20 else 1)
+        group = SubElement(svg, "g", {"class": css_class})
+        group.append(_draw_shape(Line(_COLOR), points, _PLOT_SIZE, scales))
+        group.append(_draw_shape(dots, points, _PLOT_SIZE, scales, tooltips))
+    return _to_markup(svg)
+
+
+def draw_histogram(histogram: Histogram, format_tick: Callable[[float], str], label: str) -> Markup:
+    """Return a column chart of the runs in each bin."""
+    counts = [*histogram.counts, *[0] * (_MIN_BINS - len(histogram.counts))]
+    edges = [format_tick(number * histogram.width) for number in range(len(counts) + 1)]
+    tooltips = []
+    for number, count in enumerate(counts):
+        is_open = histogram.open_ended and number == len(histogram.counts) - 1
+        upper = "and above" if is_open else f"to under {edges[number + 1]}"
+        tooltips.append(f"{edges[number]} {upper}: {count:,} of {histogram.known:,} runs")
+    bins = list(map(str, range(len(counts))))  # leather needs text for an ordinal scale
+    scales = _BinScale(bins), _LinearScale(0, max(counts))
+    x_axis = _create_axis(bins[:: 5 if len(bins) > 10 else 2], lambda name: edges[int(name)])
+    y_axis = _create_axis([0, max(counts)], "{:,}".format)
+    svg = _create_plot(label, x_axis, y_axis, scales)
+    points = list(zip(bins, counts, strict=True))
+    svg.append(_draw_shape(Columns(_COLOR), points, _PLOT_SIZE, scales, tooltips))
+    return _to_markup(svg)
+
+
+class _LinearScale(Scale):  # type: ignore[misc]
+    """Unlike leather's own, it keeps exactly to its domain, and writes one decimal and not 28."""
 
     def __init__(self, low: float, high: float) -> None:
-        self._low, self._reach = low, (high - low) or 1
+        self._low, self._extent = low, (high - low) or 1
 
     def project(self, value: float, range_min: float, range_max: float) -> float:
-        return round(range_min + (value - self._low) / self._reach * (range_max - range_min), 1)
+        return round(range_min + (value - self._low) / self._extent * (range_max - range_min), 1)
 
 
-class _Bins(Ordinal):  # type: ignore[misc]
+class _BinScale(Ordinal):  # type: ignore[misc]
+    """Puts each tick at the left edge of its bin, not in the middle."""
+
     def project(self, value: str, range_min: float, range_max: float) -> float:
         return self.project_interval(value, range_min, range_max)[0]
 
@@ -35,90 +108,34 @@ class _Bins(Ordinal):  # type: ignore[misc]
         return [round(float(x), 1) for x in super().project_interval(value, range_min, range_max)]
 
 
-def trend(
-    measure: Measure, values: Sequence[float | None], periods: Periods | None, large: bool = False
-) -> Markup:
-    """A line above a floor of 0, broken where a period has no value."""
-    known = [(x, y) for x, y in enumerate(values) if y is not None]
-    if len(known) < 2 or periods is None:
-        return Markup()
-    width, height = (240, 32) if large else (84, 14)
-    top = 1 if measure.name == "success_rate" else max(y for _, y in known)
-    scales = _Exact(0, len(values) - 1), _Exact(0, top)
-    label = f"{measure.title} from {measure.show(known[0][1])} to {measure.show(known[-1][1])}"
-    svg = _canvas("trend" if any(values) else "trend flat", (-3, -3, width + 6, height + 6), label)
-    SubElement(svg, "path", {"class": "floor", "d": f"M0 {height}H{width}"})
-    svg.append(_shape(Line(_INK), list(enumerate(values)), width, height, scales))
-    padded = [None, *values, None]
-    if large:
-        starts = periods.starts_ns
-        tips = [f"{moment(starts[x])}: {measure.show(y)}" for x, y in known]
-        svg.append(_tipped(_shape(Dots(_INK, 1.5), known, width, height, scales), tips))
-    elif lone := [(x, y) for x, y in known if padded[x] is padded[x + 2] is None]:
-        svg.append(_shape(Dots(_INK, 1), lone, width, height, scales))
-    return _markup(svg)
+def _create_svg(css_class: str, view_box: Sequence[int], label: str) -> Element:
+    box = " ".join(map(str, view_box))
+    return Element("svg", {"class": css_class, "viewBox": box, "role": "img", "aria-label": label})
 
 
-def curves(at_k: Sequence[float], hat_k: Sequence[float]) -> Markup:
-    ks = range(1, len(at_k) + 1)
-    scales = _Exact(1, len(ks)), _Exact(0, 1)
-    axes = _axis(ks[:: -(-len(ks) // 8)], "{}".format), _axis([0, 0.5, 1], "{:.0%}".format)
-    svg = _plot("pass@k and pass^k by k", axes, scales)
-    for name, values, style in (("pass@", at_k, "at"), ("pass^", hat_k, "hat")):
-        points = list(zip(ks, values, strict=True))
-        group = SubElement(svg, "g", {"class": style})
-        group.append(_shape(Line(_INK), points, _WIDTH, _HEIGHT, scales))
-        dots = _shape(Dots(_INK, 3 if len(ks) < 20 else 1), points, _WIDTH, _HEIGHT, scales)
-        group.append(_tipped(dots, [f"{name}{k}: {value:.1%}" for k, value in points]))
-    return _markup(svg)
-
-
-def histogram(spread: Histogram, show: Callable[[float], str], label: str) -> Markup:
-    counts = [*spread.counts, *[0] * (8 - len(spread.counts))]
-    edges = [show(number * spread.width) for number in range(len(counts) + 1)]
-    names, tips = list(map(str, range(len(counts)))), []
-    for number, count in enumerate(counts):
-        last = spread.open_ended and number == len(spread.counts) - 1
-        reach = "and above" if last else f"to under {edges[number + 1]}"
-        tips.append(f"{edges[number]} {reach}: {count:,} of {spread.known:,} runs")
-    scales = _Bins(names), _Exact(0, max(counts))
-    axes = (
-        _axis(names[:: 5 if len(names) > 10 else 2], lambda name: edges[int(name)]),
-        _axis([0, max(counts)], "{:,}".format),
-    )
-    svg = _plot(label, axes, scales)
-    points = list(zip(names, counts, strict=True))
-    svg.append(_tipped(_shape(Columns(_INK), points, _WIDTH, _HEIGHT, scales), tips))
-    return _markup(svg)
-
-
-def _canvas(kind: str, box: Sequence[int], label: str) -> Element:
-    frame = " ".join(map(str, box))
-    return Element("svg", {"class": kind, "viewBox": frame, "role": "img", "aria-label": label})
-
-
-def _plot(label: str, axes: Sequence[Any], scales: Sequence[Any]) -> Element:
-    box = (-_LEFT, -_TOP, _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM)
-    svg = _canvas("plot", box, label)
-    for axis, scale, side in zip(axes, scales, ("bottom", "left"), strict=True):
-        svg.append(axis.to_svg(_WIDTH, _HEIGHT, scale, side))
+def _create_plot(label: str, x_axis: Any, y_axis: Any, scales: tuple[Any, Any]) -> Element:
+    svg = _create_svg("plot", _PLOT_VIEW_BOX, label)
+    svg.append(x_axis.to_svg(*_PLOT_SIZE, scales[0], "bottom"))
+    svg.append(y_axis.to_svg(*_PLOT_SIZE, scales[1], "left"))
     return svg
 
 
-def _axis(ticks: Sequence[Any], show: Callable[[Any], str]) -> Any:
-    return Axis(list(ticks), lambda value, *_: show(value))
+def _create_axis(ticks: Sequence[Any], format_tick: Callable[[Any], str]) -> Any:
+    return Axis(list(ticks), lambda value, *_: format_tick(value))
 
 
-def _shape(shape: Any, points: Sequence[Any], width: int, height: int, scales: Any) -> Element:
-    group: Element = shape.to_svg(width, height, *scales, Series(points), None)
+def _draw_shape(
+    shape: Any,
+    points: Sequence[Any],
+    size: tuple[int, int],
+    scales: tuple[Any, Any],
+    tooltips: Sequence[str] = (),
+) -> Element:
+    group: Element = shape.to_svg(*size, *scales, Series(points), None)
+    for mark, tooltip in zip(group, tooltips, strict=bool(tooltips)):
+        SubElement(mark, "title").text = tooltip
     return group
 
 
-def _tipped(group: Element, tips: Sequence[str]) -> Element:
-    for mark, tip in zip(group, tips, strict=True):
-        SubElement(mark, "title").text = tip
-    return group
-
-
-def _markup(svg: Element) -> Markup:
+def _to_markup(svg: Element) -> Markup:
     return Markup(tostring(svg, encoding="unicode"))

@@ -1,30 +1,34 @@
-"""How figures and names read on a page. An unknown figure never looks like a number."""
+"""Formats numbers, times and names for the templates, which know this module as `fmt`.
+
+An unknown figure reads "unknown", and never looks like a number.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
-from typing import Final
+from functools import partial
+from typing import Any, Final, TypeAlias
 
 from markupsafe import Markup
-from msgspec import Struct
 
-from spangate.report import display as terminal
-from spangate.results.trends import MetricSeries
+from spangate.report import display
+from spangate.results.estimates import Estimate
+from spangate.results.metrics import Metric, Unit
 from spangate.scoring.card import Card
 from spangate.text import pluralize
 
-Show = Callable[[float | None], str]
+Formatter: TypeAlias = Callable[[float | None], str]
 
 UNKNOWN: Final = Markup('<span class="unknown">unknown</span>')
 VERDICTS: Final = {True: "passed", False: "failed", None: "unknown"}
-WINDOWS: Final = {
+TIME_WINDOWS: Final = {
     "hour": "Latest hour",
     "day": "Latest 24 hours",
     "week": "Latest 7 days",
     "month": "Latest 30 days",
 }
-DIFFERENCES: Final = {
+STEP_DIFFERENCES: Final = {
     "arguments": "other arguments",
     "outcome": "other outcome",
     "extra": "no such step",
@@ -33,97 +37,123 @@ DIFFERENCES: Final = {
 _EPOCH: Final = datetime.fromtimestamp(0, timezone.utc)
 
 
-def _or_unknown(show: Show) -> Show:
-    return lambda value: UNKNOWN if value is None else show(value)
+def _or_unknown(formatter: Formatter) -> Formatter:
+    return lambda value: UNKNOWN if value is None else formatter(value)
 
 
-percent = _or_unknown(terminal.format_percent)
-dollars = _or_unknown(terminal.format_dollars)
-seconds = _or_unknown(terminal.format_seconds)
-number = _or_unknown(terminal.format_number)
-decimal = _or_unknown(lambda value: terminal.format_number(value, 1))
+format_percent: Final = _or_unknown(display.format_percent)
+format_dollars: Final = _or_unknown(display.format_dollars)
+format_seconds: Final = _or_unknown(display.format_seconds)
+format_number: Final = _or_unknown(display.format_number)
+format_decimal: Final = _or_unknown(partial(display.format_number, digits=1))
+
+_FORMATTERS_BY_UNIT: Final[dict[Unit, Formatter]] = {
+    "rate": format_percent,
+    "usd": format_dollars,
+    "seconds": format_seconds,
+    "count": format_number,
+    "number": _or_unknown(partial(display.format_number, digits=2)),
+}
 
 
-def signed(delta: float, show: Show) -> str:
-    text = show(abs(delta))
-    return text if text == show(0) else ("+" if delta > 0 else "−") + text
+def format_metric(value: float | None, metric: Metric) -> str:
+    """Return a metric's value in its unit."""
+    return _FORMATTERS_BY_UNIT[metric.unit](value)
 
 
-def between(interval: tuple[float, float], show: Show) -> str:
+def format_interval(interval: tuple[float, float] | None, unit: Unit) -> str:
+    """Return an interval as "40–60%" or "$1.00–$2.00", or "" if there is none."""
+    if interval is None:
+        return ""
+    if unit != "rate":
+        return "–".join(map(_FORMATTERS_BY_UNIT[unit], interval))
     low, high = interval
-    if show is not percent:
-        return f"{show(low)}–{show(high)}"
     digits = 1 if high - low < 0.05 else 0
     return f"{low * 100:.{digits}f}–{high:.{digits}%}"
 
 
-def dollar_tick(amount: float) -> str:
+def format_basis(estimate: Estimate, metric: Metric) -> str:
+    """Return the counts behind a metric's value, such as "3 of 40" or "$1.20 over 17"."""
+    if metric.per and metric.unit != "rate":
+        if not (estimate.count or estimate.of):
+            return metric.if_unknown
+        return f"{format_metric(estimate.count, metric)} over {estimate.of:,.0f}"
+    if not estimate.of:
+        return metric.if_unknown
+    counts = f"{estimate.count:,.0f} of {estimate.of:,.0f}"
+    if metric.per:
+        return counts
+    if metric.percentile is None:
+        return f"in {pluralize(int(estimate.of), 'run')}"
+    return f"{counts} {'timed' if metric.unit == 'seconds' else 'known'}"
+
+
+def format_points(delta: float | None) -> str:
+    """Return a change in a rate as percentage points."""
+    return format_decimal(delta and delta * 100)
+
+
+def format_signed(delta: float, formatter: Formatter) -> str:
+    """Return a change with its sign, unless it rounds to zero."""
+    text = formatter(abs(delta))
+    return text if text == formatter(0) else ("+" if delta > 0 else "−") + text
+
+
+def format_dollar_tick(amount: float) -> str:
+    """Return an amount for a chart's axis, without trailing zeros."""
     return "$" + f"{amount:,.6f}".rstrip("0").rstrip(".")
 
 
-def points(delta: float | None) -> str:
-    return decimal(delta and delta * 100)
-
-
-def moment(time_ns: int | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+def format_time(time_ns: int | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Return a time in UTC."""
     if time_ns is None:
         return UNKNOWN
-    return (_EPOCH + timedelta(seconds=time_ns // 10**9)).strftime(layout)
+    return (_EPOCH + timedelta(seconds=time_ns // 10**9)).strftime(pattern)
 
 
-def period(width_s: int) -> str:
+def format_period(width_s: int) -> str:
+    """Return a whole number of minutes as "hour" or "3 days"."""
     units = (("day", 86400), ("hour", 3600), ("minute", 60))
-    unit, size = next(each for each in units if width_s % each[1] == 0)
-    return unit if width_s == size else pluralize(width_s // size, unit)
+    unit, unit_s = next(each for each in units if width_s % each[1] == 0)
+    return unit if width_s == unit_s else pluralize(width_s // unit_s, unit)
 
 
-def case(case_id: str, columns: int = 60) -> str:
-    return terminal.clip(f"Case {case_id}" if case_id.isdecimal() else case_id, columns)
+def format_case(case_id: str, max_width: int = 60) -> str:
+    """Return a case's id, with "Case" before one that is only a number."""
+    return display.clip(f"Case {case_id}" if case_id.isdecimal() else case_id, max_width)
 
 
-def step_of(card: Card, code: str | None) -> int | None:
-    findings = [each for each in (card.first_deviation, *card.findings) if each]
-    named = next((each for each in findings if each.code == code), card.first_deviation)
-    return named.step if named else None
-
-
-def title(name: str) -> str:
+def format_title(name: str) -> str:
+    """Return "Task type" for "task_type"."""
     return name.replace("_", " ").capitalize()
 
 
-def sentence(text: str) -> str:
+def format_sentence(text: str) -> str:
+    """Return the text with a capital first letter, and the rest unchanged."""
     return text[:1].upper() + text[1:]
 
 
-class Measure(Struct, frozen=True):
-    name: str
-    title: str
-    show: Show = percent
-    noun: str = "run"
-
-    def basis(self, vital: MetricSeries) -> str:
-        """The counts behind the figure."""
-        if self.name == "cost_per_success":
-            return (
-                f"{dollars(vital.count)} over {vital.of:,.0f}" if vital.count else "no cost known"
-            )
-        if not vital.of:
-            return "no tool calls" if self.noun == "call" else "no outcome known"
-        timed = " timed" if self.name == "p95_duration_s" else ""
-        return f"{vital.count:,.0f} of {vital.of:,.0f}{timed}"
+def find_step_number(card: Card, code: str | None) -> int | None:
+    """Return the step at which a run shows this code, or else that of its first deviation."""
+    findings = [each for each in (card.first_deviation, *card.findings) if each]
+    finding = next((each for each in findings if each.code == code), card.first_deviation)
+    return finding.step if finding else None
 
 
-MEASURES: Final = (
-    Measure("success_rate", "Success"),
-    Measure("cost_per_success", "Cost per success", dollars),
-    Measure("p95_duration_s", "P95 duration", seconds),
-    Measure("tool_error_rate", "Tool errors", noun="call"),
-    Measure("takeover_rate", "Taken over"),
-    Measure("budget_exhaustion_rate", "Out of budget"),
-    Measure("safety_block_rate", "Safety blocks"),
-    Measure("undo_rate", "Undone by user"),
-)
-FILTERS: Final = (
-    *("percent", "dollars", "seconds", "number", "decimal", "points", "signed"),
-    *("moment", "period", "case", "title", "sentence"),
-)
+JINJA_FILTERS: Final[dict[str, Callable[..., Any]]] = {
+    "basis": format_basis,
+    "case": format_case,
+    "clip": display.clip,
+    "dollars": format_dollars,
+    "interval": format_interval,
+    "metric": format_metric,
+    "number": format_number,
+    "percent": format_percent,
+    "period": format_period,
+    "pluralize": pluralize,
+    "seconds": format_seconds,
+    "sentence": format_sentence,
+    "signed": format_signed,
+    "time": format_time,
+    "title": format_title,
+}

@@ -1,4 +1,4 @@
-"""A page's address, which is its path on the server and follows `#/` in the file."""
+"""The addresses of pages, the links between them, and the pagination of long lists."""
 
 from __future__ import annotations
 
@@ -8,82 +8,94 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Struct
 
-from spangate.results.dimensions import FILTERS
+T = TypeVar("T")
 
-HOME: Final = "overview"
-FILTERED: Final = (HOME, "failures", "cases", "runs")
-_LISTS: Final = ("case", "code", "layer", "verdict")  # a list of runs is of one of these
-_OPTIONS: Final = {
+HOME_VIEW: Final = "overview"
+FILTERED_VIEWS: Final = (HOME_VIEW, "failures", "cases", "runs")
+RUN_LIST_KINDS: Final = ("case", "code", "layer", "verdict")  # the runs view takes one at most
+
+_OPTIONS_BY_VIEW: Final = {
     "failures": ("sort",),
     "cases": ("page",),
-    "runs": (*_LISTS, "page"),
+    "runs": (*RUN_LIST_KINDS, "page"),
     "changes": ("page",),
     "run": ("id", "step", "page"),
 }
+# Options and filters share the query string, so a label with one of these names is not a filter.
+OPTION_NAMES: Final = frozenset(name for names in _OPTIONS_BY_VIEW.values() for name in names)
+
+_Pairs = tuple[tuple[str, str], ...]
 
 
 class PageAddress(Struct, frozen=True):
-    view: str = HOME
-    pairs: tuple[tuple[str, str], ...] = ()
+    """Which page to show. As a string it is a path on the server, or follows `#/` in the file."""
+
+    view: str = HOME_VIEW
+    filters: _Pairs = ()
+    options: _Pairs = ()
 
     @classmethod
-    def of(cls, view: str, query: Mapping[str, object]) -> PageAddress:
-        """Without what the view does not take, so that one page has one address."""
-        names = (*(FILTERS if view in FILTERED else ()), *_OPTIONS.get(view, ()))
-        others = [name for name in _LISTS if query.get(name) is not None][1:]
-        given = ((name, query.get(name)) for name in names if name not in others)
-        return cls(view, tuple((name, str(value)) for name, value in given if value is not None))
+    def build(
+        cls, view: str, filters: Mapping[str, str], options: Mapping[str, object]
+    ) -> PageAddress:
+        """Return the address without what the view ignores, so that a page has only one."""
+        extra_kinds = [kind for kind in RUN_LIST_KINDS if options.get(kind) is not None][1:]
+        kept_options = (
+            (name, str(options[name]))
+            for name in _OPTIONS_BY_VIEW.get(view, ())
+            if options.get(name) is not None and name not in extra_kinds
+        )
+        kept_filters = sorted(filters.items()) if view in FILTERED_VIEWS else ()
+        return cls(view, tuple(kept_filters), tuple(kept_options))
 
-    @property
-    def query(self) -> dict[str, str]:
-        return dict(self.pairs)
+    def get(self, option: str) -> str | None:
+        """Return the value of an option, if it is given."""
+        return dict(self.options).get(option)
 
-    @property
-    def filters(self) -> dict[str, str]:
-        return {name: value for name, value in self.pairs if name in FILTERS}
-
-    def number(self, name: str) -> int | None:
-        text = self.query.get(name, "")
+    def get_number(self, option: str) -> int | None:
+        """Return the value of an option, if it is given and is a sensible whole number."""
+        text = self.get(option) or ""
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
     def __str__(self) -> str:
-        query = f"?{urlencode(self.pairs, quote_via=quote)}" if self.pairs else ""
-        return ("" if self.view == HOME else self.view) + query
+        path = "" if self.view == HOME_VIEW else self.view
+        query = urlencode(self.filters + self.options, quote_via=quote)
+        return f"{path}?{query}" if query else path
 
 
 class PageLinks:
-    """Makes one page's links and notes them, so that the file knows which pages to hold."""
+    """Makes the links of one page, and records them so that a saved report can follow them."""
 
     def __init__(self, address: PageAddress, prefix: str) -> None:
-        self.address, self.prefix = address, prefix
-        self.pages: list[PageAddress] = []
-        self.runs: list[str] = []
+        self._address, self._prefix = address, prefix
+        self.addresses: list[PageAddress] = []
+        self.run_ids: list[str] = []
 
-    def to(self, view: str, **options: object) -> str:
-        """Another view, under the same filters."""
-        self.pages.append(PageAddress.of(view, {**self.address.filters, **options}))
-        return f"{self.prefix}{self.pages[-1]}"
+    def to_view(self, view: str, add_filters: Mapping[str, str] = {}, **options: object) -> str:
+        """Return the link to a view, under this page's filters and any that are added."""
+        address = PageAddress.build(view, {**dict(self._address.filters), **add_filters}, options)
+        self.addresses.append(address)
+        return f"{self._prefix}{address}"
 
-    def page(self, number: int) -> str:
-        first = number == 1 and self.address.view != "run"  # a run opens at its first deviation
-        changes = {"page": None if first else number, "step": None}
-        return self.to(self.address.view, **(self.address.query | changes))
+    def to_page(self, number: int) -> str:
+        """Return the link to another page of this list."""
+        view = self._address.view
+        is_default = number == 1 and view != "run"  # a run opens at its first deviation
+        changes = {"page": None if is_default else number, "step": None}
+        return self.to_view(view, {}, **{**dict(self._address.options), **changes})
 
-    def run(self, run_id: str, step: int | None = None) -> str:
-        self.runs.append(run_id)
-        return f"{self.prefix}run?id={quote(run_id, safe='')}" + (f"&step={step}" if step else "")
-
-
-# MERGED One page of a long list.
-
-
-T = TypeVar("T")
+    def to_run(self, run_id: str, step: int | None = None) -> str:
+        """Return the link to a run, or to one of its steps."""
+        self.run_ids.append(run_id)
+        return f"{self._prefix}run?id={quote(run_id, safe='')}" + (f"&step={step}" if step else "")
 
 
 class Pagination(Generic[T]):
+    """One page of a list. A page number that is out of range gives the nearest page."""
+
     def __init__(self, items: Sequence[T], number: int | None, size: int = 100) -> None:
         self.total = len(items)
-        self.pages = max(-(-self.total // size), 1)
-        self.number = min(number or 1, self.pages)
-        self.skipped = (self.number - 1) * size
-        self.items = items[self.skipped : self.skipped + size]
+        self.page_count = max(-(-self.total // size), 1)
+        self.number = min(number or 1, self.page_count)
+        self.offset = (self.number - 1) * size
+        self.items = items[self.offset : self.offset + size]

@@ -1,233 +1,247 @@
-"""Holds many pages in one document: the first as they are, the rest compressed."""
+"""Chooses the pages that a saved report holds, and packs them into one document.
+
+The browser computes nothing, so every page that it can show is rendered here, within size limits.
+"""
 
 from __future__ import annotations
 
 import gzip
 from base64 import b64encode
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Final
 
 import msgspec
 from markupsafe import Markup
 
 from spangate.report.html.formatters import VERDICTS
-from spangate.report.html.navigation import FILTERED, PageAddress
-from spangate.report.html.report_data import ReportSide
+from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress
+from spangate.report.html.report_data import ReportData, Selection
 from spangate.report.html.run_view import STEPS_PER_PAGE
 from spangate.report.html.site import Site
+from spangate.results.filters import Filters
+from spangate.results.run_lists import interleave_failures
 from spangate.scoring.card import Card
-from spangate.scoring.deck import ordered
 from spangate.text import pluralize
 
-MAX_PLAIN_BYTES: Final = 1_000_000  # so that a small report can be searched like any text
-_BLOCK_BYTES: Final = 300_000  # what the browser unpacks to show one page
+MAX_TIMELINE_BYTES: Final = 4_500_000
+MAX_TIMELINE_STEPS: Final = 12_000  # over all timelines
+MAX_SELECTIONS: Final = 150  # choices of filters
+MAX_SELECTION_BYTES: Final = 2_000_000  # over all of them
+MAX_SELECTIONS_PER_RUN: Final = 8  # on average; no more filters are combined after that
+MAX_PAGES_PER_LIST: Final = 3  # under a filter
+# With more runs than this, unfiltered lists are cut short too, and filters are not combined.
+MAX_LISTED_RUNS: Final = 100_000
+MAX_PLAIN_BYTES: Final = 1_000_000  # left uncompressed, so that a small report can be searched
+
+_BYTES_PER_BLOCK: Final = 300_000  # what the browser decompresses to show one page
+_BYTES_PER_INDEX_ENTRY: Final = 60  # besides the address
+_PAGE_OVERHEAD_STEPS: Final = 3  # the rest of a run's page is about as large as this many steps
+# These two bound memory.
+_STEPS_PER_READ: Final = 15_000
+_RUNS_PER_QUERY: Final = 100_000
 
 
-class PageBundle:
+def render_report(data: ReportData) -> str:
+    """Return the whole report as one HTML document."""
+    return _ReportRenderer(data).render()
+
+
+class _ReportRenderer:
+    def __init__(self, data: ReportData) -> None:
+        self._data, self._site, self._bundle = data, Site(data, is_saved=True), _PageBundle()
+        self._run_count = len(data.table)
+        self._lists_all_runs = self._run_count <= MAX_LISTED_RUNS
+
+    def render(self) -> str:
+        site, home = self._site, PageAddress()
+        choices, first_omitted = self._choose_filters()
+        selections = self._select_in_batches([({}, self._run_count), *choices])
+        _, all_runs = next(selections)
+
+        # Timelines come first, as rows say which runs have none. The first pages stay uncompressed.
+        if self._lists_all_runs:
+            site.number_rows(self._data.table.list_positions())
+        notes = [self._add_timelines(all_runs)]
+        if self._lists_all_runs:
+            self._add_rows()
+        for name in ("no-page", "no-timeline"):
+            limits = {"max_pages": MAX_PAGES_PER_LIST, "lists_all_runs": self._lists_all_runs}
+            self._bundle.add(name, site.render(name, home, **limits).html)
+        self._add_linked_pages([PageAddress(view) for view in site.views], all_runs)
+        notes += self._add_filtered_pages(selections, first_omitted)
+        if not self._lists_all_runs:
+            self._add_rows()  # only now is it known which runs are listed
+            notes.append(
+                f"The figures count all {self._run_count:,} runs, and each list has its first "
+                f"{MAX_PAGES_PER_LIST} pages at most; `spangate sql` can list any of the others."
+            )
+        overview = site.render_view(home, all_runs)
+        return site.render_document(home, overview, notes=notes, bundle=self._bundle.render())
+
+    def _choose_filters(self) -> tuple[list[tuple[Filters, int]], Filters | None]:
+        """Return the choices of filters to hold with their runs, and the first one left out."""
+        choices: list[tuple[Filters, int]] = []
+        runs_left = max(self._run_count, 1000) * MAX_SELECTIONS_PER_RUN
+        for filters, runs in self._data.filters.list_selections():
+            runs_left -= runs
+            may_combine = self._lists_all_runs and runs_left >= 0
+            if len(choices) == MAX_SELECTIONS or (len(filters) > 1 and not may_combine):
+                return choices, filters
+            choices.append((filters, runs))
+        return choices, None
+
+    def _select_in_batches(
+        self, choices: Sequence[tuple[Filters, int]]
+    ) -> Iterator[tuple[Filters, Selection]]:
+        """Yield each selection. Many small ones share their queries, which is far quicker."""
+        batches: list[list[Filters]] = []
+        room = 0
+        for filters, runs in choices:
+            if runs > room or not batches:
+                batches.append([])
+                room = _RUNS_PER_QUERY
+            batches[-1].append(filters)
+            room -= runs
+        for batch in batches:
+            yield from zip(batch, self._data.select_together(batch), strict=True)
+
+    def _add_timelines(self, all_runs: Selection) -> str:
+        """Add the pages of as many runs as fit, and return a note on those that did not."""
+        added: dict[str, bool | None] = {}  # each run's verdict
+        batches = _batch_by_steps(self._rank_runs(all_runs))
+        for timeline in chain.from_iterable(map(self._data.read_timelines, batches)):
+            if self._bundle.size > MAX_TIMELINE_BYTES:
+                break
+            address = PageAddress("run", options=(("id", timeline.card.run_id),))
+            self._bundle.add(str(address), self._site.render_run(address, timeline).html)
+            added[timeline.card.run_id] = timeline.card.passed
+        self._site.has_timeline = added.__contains__
+        summary = all_runs.summary
+        omitted = Counter({True: summary.passed, False: summary.failed, None: summary.unknown})
+        return _describe_timelines(len(added), omitted - Counter(added.values()))
+
+    def _rank_runs(self, all_runs: Selection) -> Iterator[Card]:
+        """Yield the runs that a page links to as examples, and then the rest, failures first."""
+        examples = dict.fromkeys(
+            run_id
+            for view in self._site.views
+            if view not in ("cases", "mechanisms")  # the grid links to every run, the other to none
+            for run_id in self._site.render_view(PageAddress(view), all_runs).links.run_ids
+        )
+        yield from filter(None, map(self._data.candidate.find_card, examples))
+        others = interleave_failures(self._data.table)
+        yield from (card for card in others if card.run_id not in examples)
+
+    def _add_rows(self) -> None:
+        cards = self._data.table.read_cards(list(self._site.row_numbers))
+        self._bundle.add("rows", self._site.render("rows", PageAddress(), cards=cards).html)
+
+    def _add_linked_pages(self, starts: Sequence[PageAddress], selection: Selection) -> None:
+        """Add these pages, and all that they lead to under the same filters."""
+        filters, seen, queue = starts[0].filters, set(starts), deque(starts)
+        is_cut_short = bool(filters) or not self._lists_all_runs
+        while queue:
+            page = self._site.render_view(address := queue.popleft(), selection)
+            self._bundle.add(str(address), page.html)
+            for link in () if self._has_too_many_rows() else page.links.addresses:
+                is_too_deep = is_cut_short and (link.get_number("page") or 1) > MAX_PAGES_PER_LIST
+                if link not in seen and link.filters == filters and not is_too_deep:
+                    seen.add(link)
+                    queue.append(link)
+
+    def _add_filtered_pages(
+        self, selections: Iterable[tuple[Filters, Selection]], first_omitted: Filters | None
+    ) -> list[str]:
+        """Add the views under each choice of filters that fits. Return a note if one does not."""
+        max_size, added = self._bundle.size + MAX_SELECTION_BYTES, 0
+        for filters, selection in selections:
+            if self._bundle.size > max_size or self._has_too_many_rows():
+                return [_describe_filters(added, filters)]
+            starts = [PageAddress.build(view, filters, {}) for view in FILTERED_VIEWS]
+            self._add_linked_pages(starts, selection)
+            added += 1
+        return [_describe_filters(added, first_omitted)] if first_omitted else []
+
+    def _has_too_many_rows(self) -> bool:
+        return len(self._site.row_numbers) > MAX_LISTED_RUNS
+
+
+class _PageBundle:
+    """Pages by address, in the form that `script.js` reads: the first plain, the rest gzipped."""
+
     def __init__(self) -> None:
-        self.size = 0  # in bytes, without the block that is being filled
-        self._places: dict[str, tuple[int] | tuple[int, int]] = {}
+        self.size = 0  # in bytes, without the pages that wait to be compressed
         self._blocks: list[str] = []
-        self._waiting: dict[str, str] = {}
-        self._waiting_bytes = 0
+        self._index: dict[str, str] = {}  # "BLOCK", or "BLOCK:PLACE" in a compressed one
+        self._pending: dict[str, str] = {}
+        self._pending_bytes = 0
 
     def add(self, address: str, html: str) -> None:
         size = len(html.encode(errors="replace"))
         if self.size + size <= MAX_PLAIN_BYTES:
-            self._places[address] = (len(self._blocks),)
+            self._index[address] = str(len(self._blocks))
             self._blocks.append(f'<template id="block-{len(self._blocks)}">{html}</template>')
             self.size += size
         else:
-            self._waiting[address] = str(html)
-            self._waiting_bytes += size
-            if self._waiting_bytes >= _BLOCK_BYTES:
-                self._compress()
-        self.size += len(address) + 60
+            self._pending[address] = str(html)
+            self._pending_bytes += size
+            if self._pending_bytes >= _BYTES_PER_BLOCK:
+                self._compress_pending()
+        self.size += len(address) + _BYTES_PER_INDEX_ENTRY
 
-    def html(self) -> str:
-        self._compress()
-        return "\n".join(self._parts())
+    def render(self) -> str:
+        if self._pending:
+            self._compress_pending()
+        entries = " ".join(f"{place}/{address}" for address, place in self._index.items())
+        index = Markup('<template id="index">{}</template>').format(entries)
+        return "\n".join([*self._blocks, index])
 
-    def _parts(self) -> Iterator[str]:
-        yield from self._blocks
-        yield Markup('<template id="places">{}</template>').format(
-            " ".join(f"{':'.join(map(str, at))}/{name}" for name, at in self._places.items())
-        )
-
-    def _compress(self) -> None:
-        if not self._waiting:
-            return
-        number = len(self._blocks)
-        self._places |= {name: (number, place) for place, name in enumerate(self._waiting)}
-        pages = msgspec.json.encode(list(self._waiting.values()))
+    def _compress_pending(self) -> None:
+        block = len(self._blocks)
+        self._index |= {address: f"{block}:{n}" for n, address in enumerate(self._pending)}
+        pages = msgspec.json.encode(list(self._pending.values()))
         packed = b64encode(gzip.compress(pages, compresslevel=5, mtime=0)).decode()
-        self._blocks.append(f'<script type="text/plain" id="block-{number}">{packed}</script>')
+        self._blocks.append(f'<script type="text/plain" id="block-{block}">{packed}</script>')
         self.size += len(packed)
-        self._waiting, self._waiting_bytes = {}, 0
+        self._pending, self._pending_bytes = {}, 0
 
 
-# MERGED Chooses the pages that the file holds. A browser computes nothing, so each is drawn here.
-
-
-TIMELINE_BYTES: Final = 4_500_000
-MAX_TIMELINE_STEPS: Final = 12_000  # over all timelines
-FILTER_BYTES: Final = 2_000_000
-MAX_SELECTIONS: Final = 150
-FILTER_PASSES: Final = 8  # no more filters are combined once each run was counted this often
-FILTERED_PAGES: Final = 3  # of each list under a filter
-# With more runs than this, every list is cut as under a filter, and no filters are combined.
-MAX_LISTED_RUNS: Final = 100_000
-
-_PAGE_IN_STEPS: Final = 3  # what a page costs beyond its steps
-_STEPS_AT_ONCE: Final = 15_000
-
-# Reads these runs of a side in one go, and lets go of the ones before.
-Fetch = Callable[[ReportSide, Sequence[str]], None]
-
-
-def render_report(site: Site, fetch: Fetch) -> str:
-    """The whole report as one document."""
-    cards, pack, home = site.subject.runs.cards, PageBundle(), PageAddress()
-    capped = len(cards) > MAX_LISTED_RUNS
-    for card in () if capped else cards:
-        site.row_number(card)
-    tops = [PageAddress(view) for view in site.views]
-    telling = [top for top in tops if top.view not in ("cases", "mechanisms")]
-    examples = [run_id for top in telling for run_id in site.page(top).links.runs]
-    held = _add_timelines(site, pack, _most_telling(site.subject.runs, examples), fetch)
-    site.has_timeline = held.__contains__
-    if not capped:
-        _add_rows(site, pack)
-    for name in ("left-out", "no-timeline"):
-        pack.add(name, site.draw(name, home, pages=FILTERED_PAGES, capped=capped).html)
-    _add_linked(site, pack, tops, capped)
-    notes = [_timelines_note(cards, held), *_add_selections(site, pack, capped)]
-    if capped:
-        notes.append(
-            f"The figures count all {len(cards):,} runs, and each list has its first "
-            f"{FILTERED_PAGES} pages at most; `spangate sql` can list any of the others."
-        )
-        _add_rows(site, pack)  # only now is it known which runs are listed
-    return site.document(home, site.page(home), notes=notes, held=pack.html())
-
-
-def _add_rows(site: Site, pack: PageBundle) -> None:
-    cards = [card for _, card in site.rows.values()]
-    pack.add("rows", site.draw("rows", PageAddress(), cards=cards).html)
-
-
-def _most_telling(side: ReportSide, examples: Iterable[str]) -> Iterator[Card]:
-    """Runs that a page names, then those that did not pass; each kind of failure in turn."""
-    seen: Counter[object] = Counter()
-
-    def rank(card: Card) -> tuple[bool, int]:
-        kind = card.passed, card.first_deviation and card.first_deviation.code
-        seen[kind] += 1
-        return card.passed is True, seen[kind]
-
-    named = dict.fromkeys(examples)
-    yield from filter(None, map(side.card, named))
-    yield from (card for card in ordered(side.newest_first, rank) if card.run_id not in named)
-
-
-def _add_timelines(site: Site, pack: PageBundle, cards: Iterable[Card], fetch: Fetch) -> set[str]:
-    subject, held = site.subject, set[str]()
-    for batch in _batches(cards):
-        wanted = [(subject.runs, card) for card in batch]
-        wanted += filter(None, map(subject.passing_trial, batch))
-        for side in filter(None, (subject.runs, subject.baseline)):
-            fetch(side, [card.run_id for whose, card in wanted if whose is side])
-        for card in batch:
-            if pack.size > TIMELINE_BYTES:
-                return held
-            if run := subject.runs.find(card.run_id):
-                address = PageAddress.of("run", {"id": card.run_id})
-                pack.add(str(address), site.run_page(address, card, run).html)
-                held.add(card.run_id)
-    return held
-
-
-def _batches(cards: Iterable[Card]) -> Iterator[list[Card]]:
-    """The runs that there is room to draw, in lots that there is memory to read."""
+def _batch_by_steps(cards: Iterable[Card]) -> Iterator[list[Card]]:
+    """Yield the runs that the file has room for, in batches that fit in memory."""
     batch: list[Card] = []
-    drawn = read = 0
+    steps_shown = steps_in_batch = 0
     for card in cards:
         batch.append(card)
-        steps = (card.total_steps or 0) + _PAGE_IN_STEPS
-        drawn, read = drawn + min(steps, STEPS_PER_PAGE), read + steps
-        if drawn >= MAX_TIMELINE_STEPS:
+        steps = (card.total_steps or 0) + _PAGE_OVERHEAD_STEPS
+        steps_shown += min(steps, STEPS_PER_PAGE)
+        steps_in_batch += steps
+        if steps_shown >= MAX_TIMELINE_STEPS:
             break
-        if read >= _STEPS_AT_ONCE:
+        if steps_in_batch >= _STEPS_PER_READ:
             yield batch
-            batch, read = [], 0
+            batch, steps_in_batch = [], 0
     yield batch
 
 
-def _add_linked(site: Site, pack: PageBundle, starts: Sequence[PageAddress], capped: bool) -> None:
-    """These pages, and all that they lead to under the same filters."""
-    filters, seen, waiting = starts[0].filters, set(starts), deque(starts)
-    while waiting:
-        page = site.page(address := waiting.popleft())
-        pack.add(str(address), page.html)
-        for link in page.links.pages:
-            too_deep = (filters or capped) and (link.number("page") or 1) > FILTERED_PAGES
-            if capped and len(site.rows) > MAX_LISTED_RUNS:
-                too_deep = True
-            if link not in seen and link.filters == filters and not too_deep:
-                seen.add(link)
-                waiting.append(link)
-
-
-def _add_selections(site: Site, pack: PageBundle, capped: bool) -> Iterator[str]:
-    limit, work = pack.size + FILTER_BYTES, 0
-    most_work = max(len(site.subject.runs.cards), 1000) * FILTER_PASSES
-    for number, (filters, size) in enumerate(_selections(site)):
-        work += size
-        too_much = len(site.rows) > MAX_LISTED_RUNS or (
-            len(filters) > 1 and (capped or work > most_work)
-        )
-        if number == MAX_SELECTIONS or pack.size > limit or too_much:
-            whole = len(filters) - 1
-            which = {0: "the commonest values", 1: "every single filter"}.get(
-                whole, f"every choice of up to {whole} filters"
-            )
-            yield (
-                f"This file holds the figures for {pluralize(number, 'choice')} of filters, among "
-                f"them {which}. The rest are greyed out; `spangate serve` has them all."
-            )
-            return
-        _add_linked(site, pack, [PageAddress.of(view, filters) for view in FILTERED], capped)
-        site.subject.forget_selections()
-
-
-def _selections(site: Site) -> Iterator[tuple[Mapping[str, str], int]]:
-    """Each choice of filters that some run fits, with its size: one filter, then two, and so on."""
-    names = list(site.choices)
-    level: list[tuple[dict[str, str], Sequence[Card]]] = [({}, site.subject.runs.cards)]
-    while level:
-        found = [
-            (rank, {**filters, name: value}, narrowed)
-            for filters, cards in level
-            for name in names[max(map(names.index, filters), default=-1) + 1 :]
-            for rank, value, narrowed in site.subject.selector.split(
-                cards, name, site.choices[name]
-            )
-        ]
-        found.sort(key=lambda each: each[0])
-        level = [(filters, cards) for _, filters, cards in found]
-        yield from ((filters, len(cards)) for filters, cards in level)
-
-
-def _timelines_note(cards: Sequence[Card], held: set[str]) -> str:
-    left_out = Counter(card.passed for card in cards if card.run_id not in held)
-    if not left_out:
+def _describe_timelines(added: int, omitted: Counter[bool | None]) -> str:
+    if not omitted:
         return "This file holds the timeline of every run."
-    kinds = ", ".join(
-        f"{left_out[key]:,} {word}" for key, word in VERDICTS.items() if left_out[key]
+    kinds = ", ".join(f"{omitted[key]:,} {word}" for key, word in VERDICTS.items() if omitted[key])
+    return (
+        f"This file holds {pluralize(added, 'timeline')}, failures first, and has left out "
+        f"{omitted.total():,} ({kinds}). The list of runs marks each of those "
+        "“no timeline”; `spangate show SRC RUN_ID` prints any of them."
+    )
+
+
+def _describe_filters(added: int, first_omitted: Filters) -> str:
+    complete = len(first_omitted) - 1  # all combinations of this many filters were added
+    which = {0: "the commonest values", 1: "every single filter"}.get(
+        complete, f"every choice of up to {complete} filters"
     )
     return (
-        f"This file holds {pluralize(len(held), 'timeline')}, failures first, and has left out "
-        f"{left_out.total():,} ({kinds}). The list of runs marks each of those "
-        "“no timeline”; `spangate show SRC RUN_ID` prints any of them."
+        f"This file holds the figures for {pluralize(added, 'choice')} of filters, among "
+        f"them {which}. The rest are greyed out; `spangate serve` has them all."
     )

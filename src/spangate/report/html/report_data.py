@@ -1,190 +1,218 @@
-"""What scoring says of one selection of runs: worked out when a page first asks, and then kept."""
+"""What the pages show. Every figure is a query from `results`, run on first use and then cached."""
 
 from __future__ import annotations
 
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Final
+from functools import cache, cached_property, lru_cache
+from typing import Any, Final, NamedTuple, TypeVar
 
 from spangate.alerts import Alert
-from spangate.gating.flakes import CaseStability, FlakeReport, find_flakes
+from spangate.gating.flakes import FlakeReport, find_flakes
 from spangate.gating.trials import Trial
 from spangate.gating.verdict import Verdict
-from spangate.report.html.formatters import VERDICTS
-from spangate.results.breakdowns import Histogram, LayerRow, by_layer, layer_of, spread
-from spangate.results.dimensions import Selector
+from spangate.report.html.navigation import OPTION_NAMES
+from spangate.results.breakdowns import (
+    FaultRow,
+    Histogram,
+    LayerRow,
+    build_histograms,
+    count_faults,
+    count_layers_by_slice,
+)
+from spangate.results.dimensions import list_varied_mechanisms
+from spangate.results.filters import Filters, TableFilters
+from spangate.results.run_lists import index_runs, list_runs, list_trials
 from spangate.results.step_alignment import find_closest_pass
-from spangate.results.summary import Summary, summarize
-from spangate.results.trends import Columns, Overview
+from spangate.results.summary import Summary, summarize_slices
+from spangate.results.table import ResultsTable
+from spangate.results.trends import Overview, build_overviews
 from spangate.scoring.card import Card
-from spangate.scoring.deck import grouped, kept, ordered, pick
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
-_TASK_TYPES: Final = 30
-_ORDER: Final = {"FLAKY": 0, "STABLE_FAIL": 1, "INSUFFICIENT_TRIALS": 2, "STABLE_PASS": 3}
+T = TypeVar("T")
+
+_MAX_CACHED_SELECTIONS: Final = 16
+_MAX_TRIALS_READ: Final = 200  # the latest of a case; it may have thousands
 
 
 @dataclass
-class Figures:
-    cards: Sequence[Card]
+class ReportSide:
+    """The cards of the candidate or of the baseline, and the way to read their runs again."""
+
+    table: ResultsTable
+    find_runs: Callable[[Sequence[str]], Iterable[Run]]  # by id; it may find fewer, or more
+
+    def find_card(self, run_id: str | None) -> Card | None:
+        """Return the card of this run, if it is in the table."""
+        position = self._positions_by_run.get(run_id or "")
+        return None if position is None else self.table.read_cards([position])[0]
+
+    def read_latest_trials(self, case_id: str | None) -> list[Card]:
+        """Return the cards of a case, or only the latest if it has very many."""
+        positions = self._positions_by_case.get(case_id or "", ())
+        return self.table.read_cards(positions[-_MAX_TRIALS_READ:])
 
     @cached_property
+    def _positions_by_run(self) -> dict[str, int]:
+        return index_runs(self.table)
+
+    @cached_property
+    def _positions_by_case(self) -> dict[str, Sequence[int]]:
+        return list_runs(self.table, "case").get(None, {})
+
+
+class PassingTrial(NamedTuple):
+    """A trial of the same case, to show beside a run that did not pass."""
+
+    card: Card
+    is_baseline: bool
+
+
+class Timeline(NamedTuple):
+    """All that the page of one run shows."""
+
+    card: Card
+    run: Run
+    trials: list[Card]  # the latest of its case
+    passing_trial: PassingTrial | None
+    passing_run: Run | None
+
+
+class Selection:
+    """The figures on the runs that pass one choice of filters: one numbered slice of a table.
+
+    `query(function, *args)` must return `function(table, *args)`, a result for every slice.
+    """
+
+    def __init__(self, query: Callable[..., Mapping[int, Any]], number: int) -> None:
+        self._query, self._number = query, number
+
+    @property
     def summary(self) -> Summary:
-        return summarize(self.cards)
+        """Every metric, and the failures by code. The selection must have runs."""
+        summary: Summary = self._query(summarize_slices)[self._number]
+        return summary
 
-    @cached_property
-    def troubles(self) -> Summary:
-        """Without the clean passes: the same failures and waste, at a fraction of the work."""
-        return summarize(self._troubled)
+    @property
+    def overview(self) -> Overview:
+        """The headline metrics with their trends. The selection must have runs."""
+        overview: Overview = self._query(build_overviews)[self._number]
+        return overview
 
-    @cached_property
+    @property
     def layers(self) -> list[LayerRow]:
-        return by_layer(self._troubled)
+        """The layers in which runs first went wrong."""
+        return self._get(count_layers_by_slice) or []
 
-    @cached_property
-    def _troubled(self) -> Sequence[Card]:
-        return kept(self.cards, lambda card: card.findings or not card.passed)
+    @property
+    def cost_histogram(self) -> Histogram | None:
+        """The distribution of cost per run."""
+        return self._get(build_histograms, "cost_usd")
 
-    @cached_property
-    def all_costed(self) -> bool:
-        return all(card.cost_usd is not None for card in self.cards)
-
-    @cached_property
-    def columns(self) -> Columns:
-        return Columns(self.cards)
-
-    @cached_property
-    def vitals(self) -> Overview:
-        return self.columns.whole()
-
-    @cached_property
-    def task_types(self) -> tuple[dict[str, Overview], int]:
-        return self.columns.by("task_type", _TASK_TYPES)
-
-    @cached_property
-    def spreads(self) -> tuple[Histogram | None, Histogram | None]:
-        """Of cost and of steps."""
-        steps = spread([card.total_steps for card in self.cards], whole=True)
-        return spread([card.cost_usd for card in self.cards]), steps
-
-    @cached_property
-    def by_case(self) -> dict[str | None, Sequence[Card]]:
-        cases = grouped(self.cards, lambda card: card.case_id)
-        return {case_id: cards for case_id, cards in cases.items() if case_id}
+    @property
+    def steps_histogram(self) -> Histogram | None:
+        """The distribution of steps per run."""
+        return self._get(build_histograms, "total_steps")
 
     @cached_property
     def flakes(self) -> FlakeReport | None:
+        """The stability of each case, or None if no run has a case."""
         trials = [
-            Trial(card.case_id, card.trial, card.passed, critical=card.critical)
-            for card in self.cards
-            if card.case_id
+            Trial(each.case_id, each.trial, each.passed, critical=each.critical)
+            for each in self._get(list_trials) or ()
         ]
         return find_flakes(trials) if trials else None
 
-    @cached_property
-    def stability(self) -> dict[str, int]:
-        return self.flakes.summary if self.flakes else {}
+    def list_runs(self, kind: str = "all", name: str = "") -> Sequence[int]:
+        """Return the positions of the runs of one case, code, layer or verdict, or else of all."""
+        return (self._get(list_runs, kind) or {}).get(name, ())
 
-    @cached_property
-    def strays(self) -> int:
-        return len(self.cards) - sum(map(len, self.by_case.values()))
-
-    @cached_property
-    def worst_cases_first(self) -> list[CaseStability]:
-        place = {case_id: number for number, case_id in enumerate(self.by_case)}
-
-        def rank(case: CaseStability) -> tuple[bool, int, float, int]:
-            urgent = case.critical and case.passed < case.trials
-            return not urgent, _ORDER[case.stability], case.pass_rate, place[case.case_id]
-
-        return sorted(self.flakes.cases if self.flakes else (), key=rank)
-
-    @cached_property
-    def newest_first(self) -> Sequence[Card]:
-        return ordered(self.cards, lambda card: -(card.start_ns or 0))
-
-    def listed(self, query: Mapping[str, str]) -> Sequence[Card]:
-        """The runs of one case, code, layer or verdict, or else all."""
-        if "case" in query:
-            return self.by_case.get(query["case"], ())
-        for name in ("code", "layer", "verdict"):
-            if name in query:
-                return self._lists.get((name, query[name]), ())
-        return self.newest_first
-
-    @cached_property
-    def _lists(self) -> dict[tuple[str, str | None], Sequence[Card]]:
-        """Under a code, the runs that went wrong with it come before those that only show it."""
-        lists = defaultdict[tuple[str, str | None], "array[int]"](lambda: array("I"))
-        later = []
-        for position, card in enumerate(self.newest_first):
-            lists["verdict", VERDICTS[card.passed]].append(position)
-            if card.findings or card.passed is False:
-                first = card.first_deviation.code if card.first_deviation else None
-                for key in ("layer", layer_of(card)), ("code", first):
-                    lists[key].append(position)
-                later += [(code, position) for code in {f.code for f in card.findings} - {first}]
-        for code, position in later:
-            lists["code", code].append(position)
-        return {key: pick(self.newest_first, each, ascending=False) for key, each in lists.items()}
-
-
-# MERGED What the pages are about, and the look-ups that several of them share.
-
-
-_KEPT: Final = 16  # selections
-_TRIALS_WEIGHED: Final = 200  # the latest of a case, for the one most like a failed run
-
-
-@dataclass
-class ReportSide(Figures):
-    """One version's runs, and the way to a run's steps, which may be out of reach."""
-
-    find: Callable[[str], Run | None]
-
-    def card(self, run_id: str) -> Card | None:
-        position = self._positions.get(run_id)
-        return None if position is None else self.cards[position]
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {card.run_id: position for position, card in enumerate(self.cards)}
+    def _get(self, function: Callable[..., Mapping[int, T]], *args: str) -> T | None:
+        return self._query(function, *args).get(self._number)
 
 
 @dataclass
 class ReportData:
+    """The input of all pages: the runs, and the gate's verdict on them if there is a baseline."""
+
     title: str
-    runs: ReportSide
+    candidate: ReportSide
     suite: Suite = field(default_factory=Suite)
     alerts: Sequence[Alert] = ()
     notes: Sequence[str] = ()
     baseline: ReportSide | None = None
     verdict: Verdict | None = None
     full_payloads: bool = False
-    scope: str = ""  # says so where these are not all the runs
-    loading: bool = False  # more runs are on their way from the store
+    scope_note: str = ""  # shown on top, if these are not all the runs
+    is_loading: bool = False  # the server is still grading the store
 
     def __post_init__(self) -> None:
-        self.selector = Selector(self.runs.cards)
-        self._selection = lru_cache(_KEPT)(self._select)
+        self.table = self.candidate.table
+        self.filters = TableFilters(self.table, reserved=OPTION_NAMES)
+        self._select_cached = lru_cache(_MAX_CACHED_SELECTIONS)(
+            lambda *filters: self.select_together([dict(filters)])[0]
+        )
 
-    def select(self, filters: Mapping[str, str]) -> Figures:
-        return self._selection(*filters.items()) if filters else self.runs
+    @cached_property
+    def faults(self) -> list[FaultRow]:
+        """How the agent handled each kind of injected fault."""
+        return count_faults(self.table)
 
-    def forget_selections(self) -> None:
-        self._selection.cache_clear()
+    @cached_property
+    def mechanisms(self) -> list[str]:
+        """The mechanisms that some runs used and others did not."""
+        return list_varied_mechanisms(self.table)
 
-    def _select(self, *filters: tuple[str, str]) -> Figures:
-        return Figures(self.selector.select(dict(filters)))
+    @cached_property
+    def known_columns(self) -> set[str]:
+        """The optional columns of a list of runs in which some run has a value."""
+        names = ("cost_usd", "duration_s", "start_ns")
+        counts = self.table.value(f"[{', '.join(f'count({name})' for name in names)}]")
+        return {name for name, count in zip(names, counts, strict=True) if count}
 
-    def passing_trial(self, card: Card) -> tuple[ReportSide, Card] | None:
-        """One to set beside a run that did not pass: the baseline's, if no trial passes now."""
-        for side in () if card.passed else (self.runs, self.baseline):
-            trials = side.by_case.get(card.case_id, ()) if side else ()
-            if side and (other := find_closest_pass(card, trials[-_TRIALS_WEIGHED:])):
-                return side, other
-        return None
+    def select(self, filters: Filters) -> Selection:
+        """Return the runs that pass these filters. The latest few selections are cached."""
+        return self._select_cached(*filters.items())
+
+    def select_together(self, choices: Sequence[Filters]) -> list[Selection]:
+        """Return a selection for each choice of filters. They share their queries."""
+        slices = self.filters.select(choices)
+        query = cache(lambda function, *args: function(slices, *args))
+        return [Selection(query, number) for number in range(len(choices))]
+
+    def read_timelines(
+        self, cards: Sequence[Card], known: Sequence[Run] = ()
+    ) -> Iterator[Timeline]:
+        """Yield the timeline of each card whose run is `known` or can still be read.
+
+        Each side is searched once, for these runs and their passing trials together.
+        """
+        trials = [self.candidate.read_latest_trials(card.case_id) for card in cards]
+        passing = list(map(self._find_passing_trial, cards, trials))
+        runs = {run.run_id: run for run in known}
+        wanted = [*cards, *(each.card for each in passing if each and not each.is_baseline)]
+        runs |= _read_runs(self.candidate, [card for card in wanted if card.run_id not in runs])
+        wanted = [each.card for each in passing if each and each.is_baseline]
+        baseline_runs = _read_runs(self.baseline, wanted)
+        for card, own_trials, other in zip(cards, trials, passing, strict=True):
+            if run := runs.get(card.run_id):
+                side = baseline_runs if other and other.is_baseline else runs
+                other_run = side.get(other.card.run_id) if other and run.steps else None
+                yield Timeline(card, run, own_trials, other if other_run else None, other_run)
+
+    def _find_passing_trial(self, card: Card, trials: Sequence[Card]) -> PassingTrial | None:
+        """Prefer the candidate's trials, and use the baseline's if none passes now."""
+        if card.passed:
+            return None
+        if closest := find_closest_pass(card, trials):
+            return PassingTrial(closest, is_baseline=False)
+        earlier = self.baseline.read_latest_trials(card.case_id) if self.baseline else []
+        closest = find_closest_pass(card, earlier)
+        return PassingTrial(closest, is_baseline=True) if closest else None
+
+
+def _read_runs(side: ReportSide | None, cards: Sequence[Card]) -> dict[str, Run]:
+    runs = side.find_runs([card.run_id for card in cards]) if side and cards else ()
+    return {run.run_id: run for run in runs}

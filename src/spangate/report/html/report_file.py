@@ -1,4 +1,4 @@
-"""`spangate report`: from sources to one file."""
+"""`write_report`, which grades sources, gates them if there is a baseline, and saves the pages."""
 
 from __future__ import annotations
 
@@ -11,30 +11,26 @@ from typing import Any, NamedTuple
 
 from spangate.alerts import AlertPolicy, find_alerts
 from spangate.conventions import VERSION_LABELS
-from spangate.files import write_atomically
+from spangate.files import StrPath, write_atomically
 from spangate.gating import Verdict, gate
-from spangate.gating.trial_sources import load_suite, select_by_labels, sorted_out
+from spangate.gating.trial_sources import load_suite, select_by_labels
 from spangate.parallel import ProcessPool
 from spangate.report.html.page_bundle import render_report
 from spangate.report.html.report_data import ReportData, ReportSide
-from spangate.report.html.site import Site
 from spangate.report.overwrite_guard import guard_output_file
-from spangate.results.evaluation import Evaluation, File, evaluate
-from spangate.scoring.card import Card
-from spangate.scoring.deck import pick
-from spangate.sources.runs import RunLookup
+from spangate.results.evaluation import Evaluation, evaluate
+from spangate.results.table import ResultsTable
+from spangate.sources.lookup import RunLookup
+from spangate.sources.paths import ResolvedPaths, copy_pipes, resolve_paths
 from spangate.sources.source_set import open_sources
 from spangate.suite import Suite
-from spangate.trajectory import Run
-
-Progress = Callable[[int], None] | None
 
 
 def write_report(
-    file: File,
-    *sources: File,
-    suite: Suite | File | None = None,
-    baseline: File | Sequence[File] = (),
+    file: StrPath,
+    *sources: StrPath,
+    suite: Suite | StrPath | None = None,
+    baseline: StrPath | Sequence[StrPath] = (),
     baseline_where: Mapping[str, str] | None = None,
     candidate_where: Mapping[str, str] | None = None,
     verdict: Verdict | None = None,
@@ -42,97 +38,91 @@ def write_report(
     max_cost: float | None = None,
     full_payloads: bool = False,
     jobs: int | None = None,
-    progress: Progress = None,
+    progress: Callable[[int], None] | None = None,
     **gate_options: Any,
 ) -> Path:
-    """Grade the runs in `sources` and write them as one page that opens offline.
+    """Grade the runs in `sources`, write them as one HTML file that opens offline, and return it.
 
-    With a `baseline` the page leads with the gate's verdict: the `verdict` that is given, or else
-    that of `spangate.gate` under `gate_options`.
+    With a `baseline`, the report leads with the gate's verdict: the `verdict` that is given, or
+    else that of `spangate.gate` under `gate_options`.
     """
-    path, rubric = Path(file).expanduser(), load_suite(suite)
-    before = [baseline] if isinstance(baseline, str | os.PathLike) else list(baseline)
-    guard_output_file(path, "report", [*sources, *before, suite, gate_options.get("quarantine")])
-    with ExitStack() as stack:
-        gated = bool(before) or verdict is not None
-        now, then = (
-            _Version(stack, sources, jobs),
-            _Version(stack, before, jobs) if before else None,
-        )
-        evaluation = now.grade(rubric, candidate_where, "candidate" if gated else None, progress)
-        if then and not then.has_results:
-            then.grade(rubric, baseline_where, "baseline", progress)
-        if then and verdict is None:
-            gate_options |= {"baseline_where": baseline_where, "candidate_where": candidate_where}
-            verdict = gate(then.to_gate, now.to_gate, suite=rubric, **gate_options)
-        subject = ReportData(
+    path, loaded_suite = Path(file).expanduser(), load_suite(suite)
+    baselines = [baseline] if isinstance(baseline, str | os.PathLike) else list(baseline)
+    guard_output_file(path, "report", [*sources, *baselines, suite, gate_options.get("quarantine")])
+
+    # The sources stay open to the end, as the runs that get a timeline are read again.
+    with ExitStack() as cleanup:
+
+        def resolve(paths: Sequence[StrPath]) -> ResolvedPaths:
+            return resolve_paths(cleanup.enter_context(copy_pipes(paths)))
+
+        def grade(
+            paths: ResolvedPaths, where: Mapping[str, str] | None, side: str | None
+        ) -> tuple[Evaluation, ReportSide]:
+            with ProcessPool(jobs) as pool:
+                opened = cleanup.enter_context(open_sources(paths, pool))
+                evaluation = evaluate(
+                    opened, suite=loaded_suite, by=list(where or ()), jobs=pool, progress=progress
+                )
+            if where or side:
+                evaluation = replace(evaluation, runs=_select(evaluation.table, where or {}, side))
+            return evaluation, ReportSide(evaluation.table, RunLookup(opened).find_runs)
+
+        candidate_paths, baseline_paths = resolve(sources), resolve(baselines)
+        side = "candidate" if baselines or verdict is not None else None
+        evaluation, candidate = grade(candidate_paths, candidate_where, side)
+        baseline_evaluation = baseline_side = None
+        if baselines and not baseline_paths.results_files:
+            baseline_evaluation, baseline_side = grade(baseline_paths, baseline_where, "baseline")
+        if baselines and verdict is None:
+            verdict = gate(
+                _choose_gate_input(baseline_paths, baseline_evaluation),
+                _choose_gate_input(candidate_paths, evaluation),
+                suite=loaded_suite,
+                baseline_where=baseline_where,
+                candidate_where=candidate_where,
+                **gate_options,
+            )
+        policy = AlertPolicy(max_cost=max_cost)
+        data = ReportData(
             title or ", ".join(Path(source).name or os.fspath(source) for source in sources[:3]),
-            now.side,
-            evaluation.suite,
-            find_alerts(evaluation.runs, AlertPolicy(max_cost=max_cost), suite=evaluation.suite),
-            evaluation.notes,
-            then.side if then else None,
-            verdict,
-            full_payloads,
+            candidate,
+            suite=evaluation.suite,
+            alerts=find_alerts(evaluation.runs, policy, suite=evaluation.suite),
+            notes=evaluation.notes,
+            baseline=baseline_side,
+            verdict=verdict,
+            full_payloads=full_payloads,
         )
-
-        def fetch(side: ReportSide, run_ids: Sequence[str]) -> None:
-            (then if then and side is then.side else now).fetch(run_ids)
-
-        html = render_report(Site(subject, saved=True), fetch)
+        html = render_report(data)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, html.encode(errors="replace"))
     return path
 
 
-class _Version:
-    """Sources that stay open, so that runs are graded in passing and a few are read again."""
-
-    def __init__(self, stack: ExitStack, sources: Sequence[File], jobs: int | None) -> None:
-        self._jobs = jobs
-        results, traces = stack.enter_context(sorted_out(sources))
-        self._stack, self._files, self.has_results = stack, [*results, *traces], bool(results)
-        self._fetched: dict[str, Run] = {}
-        self._finder: RunLookup | None = None
-        self.side = ReportSide((), self._fetched.get)
-        self.to_gate: Evaluation | list[str] = self._files
-
-    def grade(
-        self,
-        suite: Suite | None,
-        where: Mapping[str, str] | None,
-        side: str | None,
-        progress: Progress,
-    ) -> Evaluation:
-        with ProcessPool(self._jobs) as workers:
-            inputs = self._stack.enter_context(open_sources(self._files, workers))
-            by = list(where or ())
-            evaluation = evaluate(inputs, suite=suite, by=by, jobs=workers, progress=progress)
-        if where or side:
-            evaluation = replace(evaluation, runs=_chosen(evaluation.runs, where or {}, side))
-        self._finder, self.side.cards = RunLookup(inputs), evaluation.runs
-        if not self.has_results:  # the gate reads more from a results file than a card holds
-            self.to_gate = evaluation
-        return evaluation
-
-    def fetch(self, run_ids: Sequence[str]) -> None:
-        self._fetched.clear()
-        if self._finder and run_ids:
-            self._fetched.update((run.run_id, run) for run in self._finder.runs(run_ids))
+def _choose_gate_input(paths: ResolvedPaths, graded: Evaluation | None) -> Evaluation | list[str]:
+    """The gate reads results files itself, as they hold more than their cards do."""
+    if graded is None or paths.results_files:
+        return [*paths.results_files, *paths.trace_paths]
+    return graded
 
 
-class _Placed(NamedTuple):
-    position: int
+class _CaseLabels(NamedTuple):
     case_id: str | None
     labels: Mapping[str, str]
 
 
-def _chosen(cards: Sequence[Card], where: Mapping[str, str], side: str | None) -> Sequence[Card]:
-    names = {*where, *VERSION_LABELS}
-    placed = [
-        _Placed(
-            position, card.case_id, {name: card.labels[name] for name in names & {*card.labels}}
-        )
-        for position, card in enumerate(cards)
+def _select(table: ResultsTable, where: Mapping[str, str], side: str | None) -> ResultsTable:
+    """Return the runs that the gate would select, or raise the error that it would."""
+    names = [*where, *VERSION_LABELS]
+    sql = f"SELECT DISTINCT case_id, {', '.join(['labels[?]'] * len(names))} FROM cards"
+    groups = [
+        _CaseLabels(case_id, {n: v for n, v in zip(names, values, strict=True) if v is not None})
+        for case_id, *values in table.query(sql, *names)
     ]
-    return pick(cards, [each.position for each in select_by_labels(placed, where, side)])
+    selected = select_by_labels(groups, where, side)
+    if side and all(group.labels.get("side") == side for group in selected):
+        where = {**where, "side": side}
+    for name, value in where.items():
+        table = table.where("labels[?] = ?", name, value)
+    return table

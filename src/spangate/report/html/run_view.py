@@ -1,7 +1,8 @@
-"""The run view: each step on a common clock, beside the step of a passing trial."""
+"""The page of one run: a waterfall of its steps, beside those of a passing trial."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -14,97 +15,106 @@ from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.commands.timeline import summarize_step
 from spangate.report.html.navigation import PageAddress, Pagination
-from spangate.report.html.report_data import ReportData
+from spangate.report.html.report_data import ReportData, Timeline
+from spangate.report.html.views import MAX_TRIALS_SHOWN
 from spangate.results.step_alignment import AlignedSteps, align_steps
-from spangate.scoring.card import Card, CardFinding
-from spangate.trajectory import Run, Step
+from spangate.rules import CardFinding
+from spangate.trajectory import Step
 
 STEPS_PER_PAGE: Final = 400
+_MIN_BAR_WIDTH: Final = 0.012  # as a share of the run, so that an instant step stays visible
 
 
 class WaterfallRow(Struct, frozen=True):
+    """A step of the run, a step of the passing trial, or both side by side."""
+
     step: Step | None
     other: Step | None
     difference: str
     findings: Sequence[CardFinding]
-    bar: tuple[str, str] | None  # its start and its length, as shares of the run
+    bar: tuple[str, str] | None  # its left edge and its width, as percentages of the run
 
 
-def build_run_context(
-    subject: ReportData, card: Card, run: Run, address: PageAddress
-) -> dict[str, Any]:
-    side, other_card = subject.passing_trial(card) or (None, None)
-    other = side.find(other_card.run_id) if side and other_card and run.steps else None
-    if other:
-        pairs = align_steps(run.steps, other.steps)
-    else:
-        pairs = [AlignedSteps(step, None, "same") for step in run.steps]
-    focus = address.number("step") or (card.first_deviation and card.first_deviation.step)
-    place = next((n for n, pair in enumerate(pairs) if pair.step and pair.step.number == focus), 0)
-    paged = Pagination(pairs, address.number("page") or place // STEPS_PER_PAGE + 1, STEPS_PER_PAGE)
-
-    findings: dict[int | None, list[CardFinding]] = {}
+def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress) -> dict[str, Any]:
+    """Return what the template `run.html` needs."""
+    card, run = timeline.card, timeline.run
+    page = _choose_page(timeline, address)
+    findings_by_step = defaultdict(list)
     for finding in card.findings:
-        findings.setdefault(finding.step, []).append(finding)
-    clock = _clock(run.steps)
+        findings_by_step[finding.step].append(finding)
+    time_range = _find_time_range(run.steps)
     rows = [
         WaterfallRow(
-            pair.step and enrich_step(pair.step, subject.suite),
+            pair.step and enrich_step(pair.step, data.suite),
             pair.other,
             pair.difference,
-            findings.get(pair.step.number, ()) if pair.step else (),
-            _bar(pair.step, *clock) if pair.step and clock else None,
+            findings_by_step.get(pair.step.number, ()) if pair.step else (),
+            _place_bar(pair.step, *time_range) if pair.step and time_range else None,
         )
-        for pair in paged.items
+        for pair in page.items
     ]
+    steps = [row.step for row in rows if row.step]
     return {
         "card": card,
         "run": run,
+        "trials": timeline.trials if 1 < len(timeline.trials) <= MAX_TRIALS_SHOWN else (),
+        "passing": timeline.passing_trial,
+        "page": page,
         "rows": rows,
-        "paged": paged,
-        "timed": clock is not None,
-        "metered": any(row.step.input_tokens or row.step.cost_usd for row in rows if row.step),
-        "shown": {row.step.number for row in rows if row.step},
-        "other": other and other_card,
-        "other_is_baseline": side is not subject.runs,
-        "trials": subject.runs.by_case.get(card.case_id, ()),
-        "gist": summarize_step,
-        "changed": _changed,
-        "payload": lambda text: readable(text, subject.full_payloads),
-        "prose": lambda text: readable(dump(text), subject.full_payloads),
+        "shown_steps": {step.number for step in steps},
+        "has_times": time_range is not None,
+        "has_usage": any(step.input_tokens or step.cost_usd for step in steps),
+        "summarize_step": summarize_step,
+        "summarize_changed_arguments": _summarize_changed_arguments,
+        "format_payload": lambda text: _format_payload(text, data.full_payloads),
+        "format_text": lambda text: _format_payload(dump(text), data.full_payloads),
     }
 
 
-def _changed(step: Step, other: Step) -> str:
-    """The gist of only those arguments that differ, which a cut line might otherwise hide."""
-    own, theirs = step.input, other.input
-    if not (isinstance(own, dict) and isinstance(theirs, dict)):
-        return summarize_step(step)
-    differing = {name: value for name, value in own.items() if value != theirs.get(name)}
-    return summarize_step(replace(step, input_json=dump(differing or own)))
+def _choose_page(timeline: Timeline, address: PageAddress) -> Pagination[AlignedSteps]:
+    """Return the page that is asked for, or the one with the linked step or first deviation."""
+    steps, first = timeline.run.steps, timeline.card.first_deviation
+    if timeline.passing_run:
+        pairs = align_steps(steps, timeline.passing_run.steps)
+    else:
+        pairs = [AlignedSteps(step, None, "same") for step in steps]
+    focus = address.get_number("step") or (first and first.step)
+    index = next((n for n, pair in enumerate(pairs) if pair.step and pair.step.number == focus), 0)
+    number = address.get_number("page") or index // STEPS_PER_PAGE + 1
+    return Pagination(pairs, number, STEPS_PER_PAGE)
 
 
-def _clock(steps: Sequence[Step]) -> tuple[int, int] | None:
+def _find_time_range(steps: Sequence[Step]) -> tuple[int, int] | None:
     starts = [step.start_ns for step in steps if step.start_ns is not None]
     ends = [step.end_ns for step in steps if step.end_ns is not None]
     return (min(starts), max(ends)) if starts and ends and max(ends) > min(starts) else None
 
 
-def _bar(step: Step, start: int, end: int) -> tuple[str, str] | None:
+def _place_bar(step: Step, start_ns: int, end_ns: int) -> tuple[str, str] | None:
     if step.start_ns is None or step.end_ns is None:
         return None
-    length = max((step.end_ns - step.start_ns) / (end - start), 0.012)
-    return f"{min((step.start_ns - start) / (end - start), 1 - length):.1%}", f"{length:.1%}"
+    width = max((step.end_ns - step.start_ns) / (end_ns - start_ns), _MIN_BAR_WIDTH)
+    left = min((step.start_ns - start_ns) / (end_ns - start_ns), 1 - width)
+    return f"{left:.1%}", f"{width:.1%}"
 
 
-def readable(json_text: str, whole: bool) -> str:
-    """A payload as a person reads it. This is the one place where its tier is chosen."""
-    json_text = json_text if whole else truncate_to_summary(json_text)[0]
+def _summarize_changed_arguments(step: Step, other: Step) -> str:
+    """Summarize only the arguments that differ, since a clipped line could hide them."""
+    own, theirs = step.input, other.input
+    if not (isinstance(own, dict) and isinstance(theirs, dict)):
+        return summarize_step(step)
+    changed = {name: value for name, value in own.items() if value != theirs.get(name)}
+    return summarize_step(replace(step, input_json=dump(changed or own)))
+
+
+def _format_payload(json_text: str, is_full: bool) -> str:
+    """Return a payload as readable text. Every payload on a page gets its tier here."""
+    json_text = json_text if is_full else truncate_to_summary(json_text)[0]
     value = parse(json_text)
     if isinstance(value, str):
         return value
     if isinstance(value, list) and any(map(_is_message, value)):
-        return "\n\n".join(map(_message, value))
+        return "\n\n".join(map(_format_message, value))
     return msgspec.json.format(json_text)
 
 
@@ -112,7 +122,7 @@ def _is_message(value: Json) -> bool:
     return isinstance(value, dict) and "role" in value and isinstance(value.get("parts"), list)
 
 
-def _message(message: Json) -> str:
+def _format_message(message: Json) -> str:
     if not _is_message(message):
         return as_text(message)
     parts = (

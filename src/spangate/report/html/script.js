@@ -1,78 +1,85 @@
-// Moves between pages that Python drew. It computes no figure and builds no markup from data.
+// Navigates between pages that Python rendered. It computes no figure and builds no markup from data.
 "use strict";
 
 const main = document.getElementById("main");
 const form = document.getElementById("filters");
-const index = document.getElementById("places"); // only the file has one
-const subject = document.title;
-const prefix = index ? "#/" : "./";
-const POLL_MS = 1500;
+const index = document.getElementById("index"); // only a saved report has one
+const reportTitle = document.title;
+const linkPrefix = index ? "#/" : "./";
+const POLL_INTERVAL_MS = 1500;
 
-function parse(address) {
+function parseAddress(address) {
   const [view, query] = address.split(/\?(.*)/s);
   return { view, query: new URLSearchParams(query) };
 }
 
-function spell({ view, query }) {
+// The query is sorted, so that a page has only one address.
+function formatAddress({ view, query }) {
   query.sort();
   return String(query) ? `${view}?${query}` : view;
 }
 
-function here() {
-  if (index) return parse(location.hash.replace(/^#\/?/, ""));
-  return parse(location.pathname.split("/").pop() + location.search);
+function currentAddress() {
+  if (index) return parseAddress(location.hash.replace(/^#\/?/, ""));
+  return parseAddress(location.pathname.split("/").pop() + location.search);
 }
 
-function fragment(html) {
+function parseHtml(html) {
   const template = document.createElement("template");
   template.innerHTML = html;
   return template.content;
 }
 
-// The title, the tabs and the filters follow the address.
-function frame() {
-  const { view, query } = here();
+// An option's value is "" for "All", and otherwise starts with "=", as a label may be empty too.
+const filterMenus = () => form.querySelectorAll("select");
+
+// Makes the title, the tabs and the filters match the address.
+function updateHeader() {
+  const { view, query } = currentAddress();
   const filters = new URLSearchParams();
-  for (const select of form.querySelectorAll("select")) {
-    const value = query.has(select.name) ? `=${query.get(select.name)}` : "";
-    if (![...select.options].some((option) => option.value === value)) {
-      select.add(new Option(value.slice(1), value));
+  for (const menu of filterMenus()) {
+    const name = menu.dataset.filter;
+    const value = query.has(name) ? `=${query.get(name)}` : "";
+    if (![...menu.options].some((option) => option.value === value)) {
+      menu.add(new Option(value.slice(1), value));
     }
-    select.value = value;
-    select.classList.toggle("chosen", value !== "");
-    if (value) filters.set(select.name, value.slice(1));
+    menu.value = value;
+    menu.classList.toggle("chosen", value !== "");
+    if (value) filters.set(name, value.slice(1));
   }
   form.querySelector("button").hidden = !String(filters);
   form.hidden = true;
   for (const tab of document.querySelectorAll("#views a")) {
-    const filtered = "filtered" in tab.dataset;
-    const own = parse(tab.getAttribute("href").slice(prefix.length)).view;
-    tab.setAttribute("href", prefix + (filtered ? spell({ view: own, query: filters }) : own));
-    tab.ariaCurrent = own === view ? "page" : null;
-    if (own === view && filtered) form.hidden = !form.querySelector("select");
+    const takesFilters = "filtered" in tab.dataset;
+    const tabView = parseAddress(tab.getAttribute("href").slice(linkPrefix.length)).view;
+    const address = takesFilters ? formatAddress({ view: tabView, query: filters }) : tabView;
+    tab.setAttribute("href", linkPrefix + address);
+    tab.ariaCurrent = tabView === view ? "page" : null;
+    if (tabView === view && takesFilters) form.hidden = filterMenus().length === 0;
   }
-  for (const place of main.querySelectorAll("[data-origin]")) place.textContent = location.origin;
-  document.title = `${main.querySelector("h1").textContent.trim()} · ${subject}`;
+  for (const slot of main.querySelectorAll("[data-origin]")) slot.textContent = location.origin;
+  document.title = `${main.querySelector("h1").textContent.trim()} · ${reportTitle}`;
 }
 
-function reveal() {
-  const step = document.getElementById(`step-${here().query.get("step")}`);
+// Scrolls to the step that the address names and focuses it. Returns whether there is one.
+function revealStep() {
+  const step = document.getElementById(`step-${currentAddress().query.get("step")}`);
   if (!step) return false;
   if (step.getBoundingClientRect().bottom > innerHeight) step.scrollIntoView({ block: "center" });
   step.querySelector("summary").focus({ preventScroll: true });
   return true;
 }
 
-// Shows the page at the address, out of those that the file holds.
-function openFile() {
-  const places = new Map();
+// Shows pages from the bundle that page_bundle.py wrote. Returns the function that navigates.
+function startSavedReport() {
+  const places = new Map(); // by address: a block and, if that is compressed, a position in it
   for (const entry of index.content.textContent.split(" ")) {
     const [place, address] = entry.split(/\/(.*)/s);
-    places.set(spell(parse(address)), place.split(":"));
+    places.set(formatAddress(parseAddress(address)), place.split(":"));
   }
 
-  async function source(address) {
-    const [number, position] = places.get(address) ?? places.get("left-out");
+  async function readHtml(address) {
+    const [number, position] = places.get(address) ?? places.get("no-page");
     const block = document.getElementById(`block-${number}`);
     if (position === undefined) return block.innerHTML;
     const bytes = Uint8Array.from(atob(block.textContent), (letter) => letter.charCodeAt(0));
@@ -80,143 +87,149 @@ function openFile() {
     return (await new Response(text).json())[position];
   }
 
-  const page = async (address) => fragment(await source(address));
+  const readPage = async (address) => parseHtml(await readHtml(address));
 
-  // Every run's row, left as text until a list needs it, since parsing them all takes long.
-  let pool;
-  const rows = () => (pool ??= source("rows").then((html) => html.split(/(?=<tr>)/).slice(1)));
-  const runOf = (row) => new URLSearchParams(row.match(/run\?([^"&]*)/)[1]).get("id");
+  // Rows stay text until a list needs them, since parsing them all is slow.
+  let rows;
+  const readRows = () => (rows ??= readHtml("rows").then((html) => html.split(/(?=<tr>)/).slice(1)));
+  const findRunId = (row) => new URLSearchParams(row.match(/run\?([^"&]*)/)[1]).get("id");
 
-  async function content({ view, query }) {
+  async function buildMissingTimeline(runId) {
+    const row = (await readRows()).find((each) => findRunId(each) === runId);
+    if (!row) return readPage("no-page");
+    const page = await readPage("no-timeline");
+    page.querySelector("[data-run-id]").textContent = runId;
+    page.querySelector("tbody").append(parseHtml(row));
+    return page;
+  }
+
+  async function buildPage({ view, query }) {
     query.delete("step");
-    const address = spell({ view, query });
-    if (view === "run" && !places.has(address)) {
-      const row = (await rows()).find((each) => runOf(each) === query.get("id"));
-      if (!row) return page("left-out");
-      const notice = await page("no-timeline");
-      notice.querySelector("[data-run-id]").textContent = query.get("id");
-      notice.querySelector("tbody").append(fragment(row));
-      return notice;
+    const address = formatAddress({ view, query });
+    if (view === "run" && !places.has(address)) return buildMissingTimeline(query.get("id"));
+    const page = await readPage(address);
+    for (const body of page.querySelectorAll("[data-rows]")) {
+      const all = await readRows();
+      const listed = body.dataset.rows.match(/\d+/g).map((number) => all[number]);
+      body.append(parseHtml(listed.join("")));
     }
-    const found = await page(address);
-    for (const body of found.querySelectorAll("[data-rows]")) {
-      const all = await rows();
-      body.append(fragment(body.dataset.rows.match(/\d+/g).map((number) => all[number]).join("")));
-    }
-    return found;
+    return page;
   }
 
-  // A choice that has no run, or that the file has left out, cannot be made.
-  function greyOut() {
+  // Disables each option that would select no run, or pages that the file has left out.
+  function disableMissingChoices() {
     for (const option of form.querySelectorAll("option:not([value=''])")) {
-      const choice = new URLSearchParams();
-      for (const select of form.querySelectorAll("select")) {
-        const { value } = select === option.parentElement ? option : select;
-        if (value) choice.set(select.name, value.slice(1));
+      const query = new URLSearchParams();
+      for (const menu of filterMenus()) {
+        const { value } = menu === option.parentElement ? option : menu;
+        if (value) query.set(menu.dataset.filter, value.slice(1));
       }
-      option.disabled = !places.has(spell({ view: "", query: choice }));
+      option.disabled = !places.has(formatAddress({ view: "", query }));
     }
   }
 
-  async function show(moved) {
-    const asked = location.hash;
-    const found = await content(here());
-    if (asked !== location.hash) return;
-    main.replaceChildren(found);
-    frame();
-    greyOut();
+  async function showPage({ moveFocus }) {
+    const requested = location.hash;
+    const page = await buildPage(currentAddress());
+    if (requested !== location.hash) return;
+    main.replaceChildren(page);
+    updateHeader();
+    disableMissingChoices();
     scrollTo(0, history.state?.top ?? 0);
-    if (reveal() || !moved || form.contains(document.activeElement)) return;
+    if (revealStep() || !moveFocus || form.contains(document.activeElement)) return;
     main.focus({ preventScroll: true });
   }
 
   history.scrollRestoration = "manual";
   addEventListener("click", ({ target }) => {
     history.replaceState({ top: scrollY }, "");
-    if (target.closest("a")?.href === location.href) setTimeout(reveal); // no address changes
+    // A link to the current address fires no hashchange.
+    if (target.closest("a")?.href === location.href) setTimeout(revealStep);
   });
-  addEventListener("hashchange", () => show(true));
-  if (spell(here())) show(false);
-  else greyOut();
-  return (address) => (location.hash = prefix + address);
+  addEventListener("hashchange", () => showPage({ moveFocus: true }));
+  if (formatAddress(currentAddress())) showPage({ moveFocus: false });
+  else disableMissingChoices();
+  return (address) => (location.hash = linkPrefix + address);
 }
 
-// Keeps the page at the address up to date with the server.
-function openLive() {
-  const pulse = document.getElementById("pulse");
+// Keeps the page up to date with the server. Returns the function that navigates.
+function startDashboard() {
+  const status = document.getElementById("status");
   const parts = ["views", "filters", "main", "notes"].map((id) => document.getElementById(id));
-  const drawn = new Map(parts.map((part) => [part, part.innerHTML]));
-  let version = "";
+  const shownHtml = new Map(parts.map((part) => [part, part.innerHTML]));
+  let etag = "";
 
-  function replace(part, fresh) {
-    if (drawn.get(part) === fresh.innerHTML) return;
-    drawn.set(part, fresh.innerHTML);
+  // Replaces a part's content, and keeps the focus and the open steps where they were.
+  function updatePart(part, fresh) {
+    if (shownHtml.get(part) === fresh.innerHTML) return;
+    shownHtml.set(part, fresh.innerHTML);
     const controls = () => [...part.querySelectorAll("a, select, summary")];
-    const name = (control) => control.getAttribute("href") ?? control.name ?? control.textContent;
+    const identify = (each) => each.getAttribute("href") ?? each.dataset.filter ?? each.textContent;
     const focused = controls().find((control) => control === document.activeElement);
-    const open = new Set([...part.querySelectorAll("details[open] > summary")].map(name));
+    const open = new Set([...part.querySelectorAll("details[open] > summary")].map(identify));
     part.replaceChildren(...fresh.childNodes);
     for (const summary of part.querySelectorAll("summary")) {
-      summary.parentElement.open = open.has(name(summary));
+      summary.parentElement.open = open.has(identify(summary));
     }
-    const successor = focused && controls().find((control) => name(control) === name(focused));
+    const successor = focused && controls().find((each) => identify(each) === identify(focused));
     successor?.focus({ preventScroll: true });
   }
 
-  async function refresh(since = "") {
-    const asked = location.href;
+  async function refresh(knownEtag = "") {
+    const requested = location.href;
     try {
-      // Without the user and password, which `fetch` refuses in an address.
-      const address = location.origin + location.pathname + location.search;
-      const reply = await fetch(address, { headers: since ? { "If-None-Match": since } : {} });
+      // Without the user and password, which `fetch` refuses in a URL.
+      const url = location.origin + location.pathname + location.search;
+      const reply = await fetch(url, { headers: knownEtag ? { "If-None-Match": knownEtag } : {} });
       if (reply.headers.has("ETag") && reply.status !== 304) {
         const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-        if (asked !== location.href) return;
-        version = reply.headers.get("ETag");
-        for (const part of parts) replace(part, fresh.getElementById(part.id));
-        frame();
+        if (requested !== location.href) return;
+        etag = reply.headers.get("ETag");
+        for (const part of parts) updatePart(part, fresh.getElementById(part.id));
+        updateHeader();
       }
-      report(reply.headers.has("ETag"));
+      showStatus(reply.headers.has("ETag"));
     } catch {
-      report(false);
+      showStatus(false);
     }
   }
 
-  function report(connected) {
-    const word = connected ? "Live" : "Disconnected";
-    if (pulse.textContent !== word) pulse.textContent = word;
-    pulse.classList.toggle("lost", !connected);
+  function showStatus(isConnected) {
+    const word = isConnected ? "Live" : "Disconnected";
+    if (status.textContent !== word) status.textContent = word;
+    status.classList.toggle("lost", !isConnected);
   }
 
   async function poll() {
     const start = performance.now();
-    if (!document.hidden && getSelection().isCollapsed) await refresh(version);
-    // A busy server is asked less often, so that watching takes little from receiving.
-    setTimeout(poll, Math.max(POLL_MS, 8 * Math.min(performance.now() - start, POLL_MS)));
+    if (!document.hidden && getSelection().isCollapsed) await refresh(etag);
+    // A slow server is polled less often, to leave it time for receiving spans.
+    const took = Math.min(performance.now() - start, POLL_INTERVAL_MS);
+    setTimeout(poll, Math.max(POLL_INTERVAL_MS, 8 * took));
   }
 
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, POLL_INTERVAL_MS);
   addEventListener("popstate", () => refresh());
-  reveal();
+  revealStep();
   return (address) => {
-    history.pushState(null, "", prefix + address);
+    history.pushState(null, "", linkPrefix + address);
     refresh();
   };
 }
 
-const go = index ? openFile() : openLive();
+const navigate = index ? startSavedReport() : startDashboard();
 
-function filter(valueOf) {
-  const { view, query } = here();
+function applyFilters({ clear }) {
+  const { view, query } = currentAddress();
   query.delete("page");
-  for (const select of form.querySelectorAll("select")) {
-    if (valueOf(select)) query.set(select.name, select.value.slice(1));
-    else query.delete(select.name);
+  for (const menu of filterMenus()) {
+    if (menu.value && !clear) query.set(menu.dataset.filter, menu.value.slice(1));
+    else query.delete(menu.dataset.filter);
   }
-  go(spell({ view, query }));
+  navigate(formatAddress({ view, query }));
 }
 
-form.addEventListener("change", () => filter((select) => select.value));
-form.addEventListener("reset", () => filter(() => ""));
+form.addEventListener("change", () => applyFilters({ clear: false }));
+form.addEventListener("reset", () => applyFilters({ clear: true }));
 document.querySelector(".skip").addEventListener("click", () => main.focus());
-frame();
+updateHeader();

@@ -1,4 +1,4 @@
-"""Turns an address into HTML. The server asks for one page at a time, and the file for many."""
+"""Renders a page as HTML. The server asks for one page at a time, and a saved report for many."""
 
 from __future__ import annotations
 
@@ -7,124 +7,116 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any, Final
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import Struct
 
-from spangate.report import display as terminal
-from spangate.report.commands.explain import RuleExplanation as Explanation
-from spangate.report.commands.explain import parse_explanation
-from spangate.report.html import charts, views
-from spangate.report.html import formatters as wording
-from spangate.report.html.navigation import FILTERED, PageAddress, PageLinks
-from spangate.report.html.report_data import ReportData
+from spangate.report.html import charts, formatters
+from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress, PageLinks
+from spangate.report.html.report_data import ReportData, Selection, Timeline
 from spangate.report.html.run_view import build_run_context
-from spangate.rules.registry import load_rules
-from spangate.scoring.card import Card
-from spangate.text import pluralize
-from spangate.trajectory import Run
-
-MOST_CHOICES: Final = 100  # of one filter
+from spangate.report.html.views import VIEWS, list_views
+from spangate.results.filters import TIME_FILTER
+from spangate.rules.registry import RuleDoc, load_rules
 
 
 class HtmlPage(Struct, frozen=True):
+    """The main content of a page, without the header and footer, and the links in it."""
+
     html: Markup
     links: PageLinks
-    found: bool = True
+    is_found: bool = True
 
 
 class Site:
-    def __init__(self, subject: ReportData, *, saved: bool = False) -> None:
-        self.subject, self.saved = subject, saved
-        self.prefix = "#/" if saved else "./"
+    """The pages on one `ReportData`, for the server or, if `is_saved`, for a file."""
+
+    def __init__(self, data: ReportData, *, is_saved: bool = False) -> None:
+        self.data, self.is_saved = data, is_saved
+        self.link_prefix = "#/" if is_saved else "./"
         self.has_timeline: Callable[[str], bool] = lambda run_id: True
-        # The file holds each run's row once, and its lists give the rows' numbers.
-        self.rows: dict[str, tuple[int, Card]] = {}
+        # A file holds each run's row once, and its lists refer to rows by number.
+        self.row_numbers: dict[int, int] = {}  # by position in the table
 
     @cached_property
     def views(self) -> list[str]:
-        return views.offered(self.subject)
+        """The views that get a tab."""
+        return list_views(self.data)
 
     @cached_property
-    def choices(self) -> dict[str, list[str]]:
-        return {name: each[:MOST_CHOICES] for name, each in self.subject.selector.choices.items()}
+    def rule_docs(self) -> dict[str, RuleDoc]:
+        """The documentation of each rule, by code."""
+        return {code: RuleDoc.from_rule(rule) for code, rule in load_rules(self.data.suite).items()}
 
-    @cached_property
-    def known(self) -> set[str]:
-        """The figures that some run has. Lists drop a column that would only say unknown."""
-        cards, fields = self.subject.runs.cards, ("cost_usd", "duration_s", "start_ns")
-        return {name for name in fields if any(getattr(card, name) is not None for card in cards)}
+    def number_rows(self, positions: Sequence[int]) -> list[int]:
+        """Return the number of each run's row in the file, which from now on must hold it."""
+        numbers = self.row_numbers
+        return [numbers.setdefault(position, len(numbers)) for position in positions]
 
-    @cached_property
-    def explanations(self) -> dict[str, Explanation]:
-        return {
-            code: parse_explanation(rule) for code, rule in load_rules(self.subject.suite).items()
-        }
-
-    def row_number(self, card: Card) -> int:
-        return self.rows.setdefault(card.run_id, (len(self.rows), card))[0]
-
-    def page(self, address: PageAddress) -> HtmlPage:
+    def render_view(self, address: PageAddress, selection: Selection) -> HtmlPage:
+        """Return a page of one of `VIEWS`. `selection` holds the runs that pass its filters."""
         if address.view not in self.views:
-            return self.absent(address)
-        figures = self.subject.select(address.filters)
-        if not figures.cards:
-            return self.draw("nothing", address)
-        context = views.VIEWS[address.view](self.subject, figures, address)
-        return self.draw(address.view, address, figures=figures, **context)
+            return self.render_not_found(address)
+        if not selection.list_runs():
+            return self.render("no-runs", address)
+        context = VIEWS[address.view](self.data, selection, address)
+        return self.render(address.view, address, selection=selection, **context)
 
-    def run_page(self, address: PageAddress, card: Card, run: Run) -> HtmlPage:
-        return self.draw("run", address, **build_run_context(self.subject, card, run, address))
+    def render_run(self, address: PageAddress, timeline: Timeline) -> HtmlPage:
+        """Return the page of one run."""
+        return self.render("run", address, **build_run_context(self.data, timeline, address))
 
-    def absent(self, address: PageAddress) -> HtmlPage:
-        return HtmlPage(
-            self.draw("absent", address).html, PageLinks(address, self.prefix), found=False
-        )
+    def render_not_found(self, address: PageAddress) -> HtmlPage:
+        """Return the page for a run or view that does not exist."""
+        page = self.render("not-found", address)
+        return HtmlPage(page.html, page.links, is_found=False)
 
-    def document(
-        self, address: PageAddress, page: HtmlPage, *, notes: Sequence[str] = (), held: str = ""
+    def render_document(
+        self, address: PageAddress, page: HtmlPage, *, notes: Sequence[str] = (), bundle: str = ""
     ) -> str:
-        """A whole page. `held` is the file's other pages."""
-        return self.draw(
+        """Return the whole HTML document around a page. `bundle` holds a file's other pages."""
+        return self.render(
             "document",
             address,
             main=page.html,
-            notes=[*self.subject.notes, *notes],
-            held=Markup(held),
-            style=_asset("style.css"),
-            script=_asset("script.js"),
-            policy=content_policy(saved=self.saved),
+            notes=[*self.data.notes, *notes],
+            bundle=Markup(bundle),
+            style=_read_asset("style.css"),
+            script=_read_asset("script.js"),
+            policy=build_content_security_policy(is_saved=self.is_saved),
         ).html
 
-    def draw(self, template: str, address: PageAddress, **context: Any) -> HtmlPage:
-        at = PageLinks(address, self.prefix)
-        drawing = _environment().get_template(f"{template}.html")
-        return HtmlPage(Markup(drawing.render(context, site=self, subject=self.subject, at=at)), at)
+    def render(self, template: str, address: PageAddress, **context: Any) -> HtmlPage:
+        """Render the template of this name."""
+        links = PageLinks(address, self.link_prefix)
+        context |= {"site": self, "data": self.data, "address": address, "links": links}
+        html = _load_environment().get_template(f"{template}.html").render(context)
+        return HtmlPage(Markup(html), links)
 
 
 @cache
-def content_policy(*, saved: bool) -> str:
-    """Our one style sheet and one script, and no request but the live page's for itself."""
+def build_content_security_policy(*, is_saved: bool) -> str:
+    """Return a policy that allows our style sheet and script, and a live page to reload itself."""
     style, script = (
-        b64encode(sha256(_asset(name).encode()).digest()).decode()
+        b64encode(sha256(_read_asset(name).encode()).digest()).decode()
         for name in ("style.css", "script.js")
     )
     policy = (
         f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
-    return policy if saved else f"{policy}; connect-src 'self'"
+    return policy if is_saved else f"{policy}; connect-src 'self'"
 
 
 @cache
-def _asset(name: str) -> Markup:
+def _read_asset(name: str) -> Markup:
     return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
 @cache
-def _environment() -> Environment:
+def _load_environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -133,10 +125,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, say=wording, FILTERED=FILTERED)
-    environment.filters.update(
-        {name: getattr(wording, name) for name in wording.FILTERS},
-        clip=terminal.clip,
-        counted=pluralize,
+    environment.globals.update(
+        charts=charts, fmt=formatters, FILTERED_VIEWS=FILTERED_VIEWS, TIME_FILTER=TIME_FILTER
     )
+    environment.filters.update(formatters.JINJA_FILTERS)
     return environment

@@ -1,83 +1,101 @@
-"""Which views there are, and what each is drawn from beside the figures of its selection."""
+"""The views, which are the tabs of the report, and what each passes to its template.
+
+A view's template has the view's name. It also gets `site`, `data`, `address`, `links` and
+`selection`. The page of a single run is in `run_view`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from operator import attrgetter
-from typing import Any, Final
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, Final, TypeAlias
 
-from spangate.report.commands.gate import describe_gate
-from spangate.report.html.navigation import HOME, PageAddress, Pagination
-from spangate.report.html.report_data import Figures, ReportData
-from spangate.results.dimensions import MECHANISMS
-from spangate.results.fault_table import count_faults
+from spangate.gating.flakes import CaseStability
+from spangate.report.commands.gate import list_gate_facts
+from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddress, Pagination
+from spangate.report.html.report_data import ReportData, Selection
+from spangate.results.metrics import HEADLINE_METRICS
 from spangate.results.slice_comparison import compare
-from spangate.scoring.card import Card
 
-Context = dict[str, Any]
+_Context: TypeAlias = dict[str, Any]
 
-_CASES_A_PAGE: Final = 60
-
-
-def overview(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    return {"failures": [each for each in figures.troubles.failures if each.first_in]}
+_LATEST_RUNS: Final = 8
+_CASES_PER_PAGE: Final = 60
+MAX_TRIALS_SHOWN: Final = 30  # of one case
+_WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PASS")
 
 
-def changes(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    assert subject.verdict is not None
+def _build_overview(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
     return {
-        "facts": describe_gate(subject.verdict).facts,
-        "paged": Pagination(subject.verdict.cases, address.number("page")),
+        "metrics": HEADLINE_METRICS,
+        "failures": [each for each in selection.summary.failures if each.first_in],
+        "latest": data.table.read_cards(selection.list_runs()[:_LATEST_RUNS]),
     }
 
 
-def failures(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    ranked, by_cost = figures.troubles.failures, address.query.get("sort") == "cost"
-    if by_cost:
-        ranked = sorted(ranked, key=lambda each: -(each.wasted_cost or 0))
-    return {"failures": ranked, "by_cost": by_cost, "layers": figures.layers}
+def _build_changes(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    assert data.verdict is not None
+    return {
+        "facts": list_gate_facts(data.verdict),
+        "page": Pagination(data.verdict.cases, address.get_number("page")),
+    }
 
 
-def cases(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    return {"paged": Pagination(figures.worst_cases_first, address.number("page"), _CASES_A_PAGE)}
+def _build_failures(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    failures, is_by_cost = selection.summary.failures, address.get("sort") == "cost"
+    if is_by_cost:
+        failures = sorted(failures, key=lambda each: -(each.wasted_cost or 0))
+    return {"failures": failures, "is_by_cost": is_by_cost}
 
 
-def runs(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    return {"paged": Pagination(figures.listed(address.query), address.number("page"))}
+def _build_cases(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    def rank(case: CaseStability) -> tuple[bool, int, float, int]:
+        is_urgent = case.critical and case.passed < case.trials
+        position = selection.list_runs("case", case.case_id)[0]
+        return not is_urgent, _WORST_FIRST.index(case.stability), case.pass_rate, position
+
+    cases = sorted(selection.flakes.cases if selection.flakes else (), key=rank)
+    page = Pagination(cases, address.get_number("page"), _CASES_PER_PAGE)
+    shown = [selection.list_runs("case", case.case_id)[-MAX_TRIALS_SHOWN:] for case in page.items]
+    # One read for the whole page, as the cards may be on disk.
+    cards = iter(data.table.read_cards([position for each in shown for position in each]))
+    return {
+        "page": page,
+        "trials_by_row": [list(islice(cards, len(each))) for each in shown],
+        "runs_without_case": selection.summary.runs - sum(case.trials for case in cases),
+    }
 
 
-def mechanisms(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    cards = figures.cards
-    return {"comparisons": [compare(cards, name) for name in _varied_mechanisms(cards)]}
+def _build_runs(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    kind, name = next((each for each in address.options if each[0] in RUN_LIST_KINDS), ("all", ""))
+    page = Pagination(selection.list_runs(kind, name), address.get_number("page"))
+    return {"kind": kind, "name": name, "page": page}
 
 
-def faults(subject: ReportData, figures: Figures, address: PageAddress) -> Context:
-    return {"rows": count_faults(figures.cards)}
+def _build_mechanisms(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    return {"comparisons": [compare(data.table, name) for name in data.mechanisms]}
 
 
-VIEWS: Final[dict[str, Callable[[ReportData, Figures, PageAddress], Context]]] = {
-    HOME: overview,
-    "changes": changes,
-    "failures": failures,
-    "cases": cases,
-    "runs": runs,
-    "mechanisms": mechanisms,
-    "faults": faults,
+def _build_faults(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    return {"rows": data.faults}
+
+
+VIEWS: Final[dict[str, Callable[[ReportData, Selection, PageAddress], _Context]]] = {
+    HOME_VIEW: _build_overview,
+    "changes": _build_changes,
+    "failures": _build_failures,
+    "cases": _build_cases,
+    "runs": _build_runs,
+    "mechanisms": _build_mechanisms,
+    "faults": _build_faults,
 }
 
 
-def offered(subject: ReportData) -> list[str]:
-    """The views that these runs have something for."""
-    cards = subject.runs.cards
-    has = {
-        "changes": subject.verdict is not None,
-        "mechanisms": bool(_varied_mechanisms(cards)),
-        "faults": bool(count_faults(cards)),
+def list_views(data: ReportData) -> list[str]:
+    """Return the views that have something to show for these runs."""
+    is_empty = {
+        "changes": data.verdict is None,
+        "mechanisms": not data.mechanisms,
+        "faults": not data.faults,
     }
-    return [view for view in VIEWS if has.get(view, True)]
-
-
-def _varied_mechanisms(cards: Sequence[Card]) -> list[str]:
-    seen = set(map(attrgetter(*(f"has_{name}" for name in MECHANISMS)), cards))
-    columns = zip(*seen, strict=True)
-    return [name for name, values in zip(MECHANISMS, columns, strict=False) if len(set(values)) > 1]
+    return [view for view in VIEWS if not is_empty.get(view)]

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from spangate.report.html import page_bundle as packing
 from spangate.report.html import page_bundle as snapshot
 from spangate.report.html import write_report
-from tests.report.conftest import reported, serving
-from tests.report.traffic import CHINESE, ENGLISH, run_spans, stored, traffic
+from tests.report.html.conftest import run_report_command, serving
+from tests.report.html.traffic import CHINESE, ENGLISH, run_spans, stored, traffic
 from tests.support import cli_json, public_data
 
 CASE = "a<b & c"
@@ -53,7 +53,7 @@ def test_from_a_blocked_gate_to_the_step(tmp_path, visit):
     before = stored(tmp_path / "before", traffic(words=CHINESE))
     after = stored(tmp_path / "after", traffic(words=CHINESE, broken=(0, 3, 5), seed=1))
     verdict = cli_json("gate", "--baseline", before, "--candidate", after)
-    page = visit(reported(tmp_path, after, "--baseline", before, "--max-cost", "0.001"))
+    page = visit(run_report_command(tmp_path, after, "--baseline", before, "--max-cost", "0.001"))
     expect(page.locator("h1")).to_have_text("The gate blocked this change")
     expect(page.locator("main > :first-child")).to_contain_text("Alert: cost cap")
 
@@ -91,7 +91,7 @@ def test_the_file_says_what_it_left_out(store, evaluation, tmp_path, visit, monk
 
 
 def test_unknown_is_not_zero(tmp_path, visit):
-    page = visit(reported(tmp_path, public_data("tau-bench/gpt-4o-airline.json.gz")))
+    page = visit(run_report_command(tmp_path, public_data("tau-bench/gpt-4o-airline.json.gz")))
     expect(page.locator("h1")).to_have_text("84 of 200 runs passed")
     expect(page.locator("[data-figure=cost_per_success]")).to_have_text("unknown")
     expect(page.locator("[data-figure=takeover_rate]")).to_have_text("unknown")
@@ -120,5 +120,28 @@ def test_a_server_with_a_token_keeps_its_pages_live(store, visit):
         expect(page.locator(".scope")).to_contain_text("the newest 20 runs")
         page.get_by_label("Difficulty").select_option(label="hard")
         expect(page.locator("[data-figure=runs]")).not_to_have_text("20")
-        expect(page.locator("#pulse")).to_have_text("Live")
+        expect(page.locator("#status")).to_have_text("Live")
+        page.close()
+
+
+@pytest.mark.parametrize("kind", ["file", "live"])
+def test_a_users_own_label_is_a_filter_whatever_its_name(kind, tmp_path, visit):
+    spans = [
+        span
+        for trial, region in enumerate(("eu", "eu", "us"), 1)
+        for labels in [{"region": region, "hidden": str(trial), "querySelectorAll": region}]
+        for span in run_spans(str(trial), "c", trial, labels=labels)
+    ]
+    store = stored(tmp_path / "runs", spans)
+    file = write_report(tmp_path / "report.html", store)
+    with serving(store) if kind == "live" else nullcontext(file.as_uri()) as home:
+        page = visit(home)
+        expect(page.locator("h1")).to_have_text("3 of 3 runs passed")
+        page.get_by_label("Region").select_option(label="eu")
+        expect(page.locator("h1")).to_have_text("2 of 2 runs passed")
+        page.get_by_label("Hidden").select_option(label="2")
+        expect(page.locator("h1")).to_have_text("1 of 1 run passed")
+        page.locator(".runs tbody a").click()
+        expect(page.locator(".facts")).to_contain_text("Regioneu")
+        expect(page.locator("#filters")).to_be_hidden()
         page.close()

@@ -1,10 +1,13 @@
+"""What a saved report holds when there are very many runs."""
+
 import re
 
 import pytest
 
 from spangate.report.html import write_report
 from spangate.store import Store
-from tests.report.traffic import stored, traffic
+from tests.report.html.traffic import stored, traffic
+from tests.scale.conftest import few_in_memory  # noqa: F401
 from tests.store.making import run_spans
 
 
@@ -27,7 +30,9 @@ def test_cards_on_disk_give_the_same_report(report, request):
     assert report() == held
 
 
-def test_beyond_its_rows_a_report_still_counts_every_run(report, few_in_memory, monkeypatch):
+def test_beyond_its_rows_a_report_still_counts_every_run(report, request, monkeypatch):
+    request.getfixturevalue("few_in_memory")
+
     def headline(html):
         return re.search(r"<h1.*?</h1>", html, re.DOTALL)[0]
 

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from spangate import evaluate, load
 from spangate.report.display import format_dollars, format_percent, format_seconds
-from tests.report.traffic import SECOND
+from tests.report.html.traffic import SECOND
 
 FIGURES = {
     **dict.fromkeys(("runs", "passed", "failed"), "{:,}".format),
@@ -20,16 +20,16 @@ FIGURES = {
 }
 
 
-def figure(page, name):
+def locate_figure(page, name):
     return page.locator(f"[data-figure={name}]")
 
 
 def expect_figures(page, summary):
     for name, show in FIGURES.items():
-        expect(figure(page, name)).to_have_text(show(summary[name]))
+        expect(locate_figure(page, name)).to_have_text(show(summary[name]))
 
 
-def tab(page, name):
+def open_tab(page, name):
     page.get_by_role("navigation", name="Views").get_by_role("link", name=name).click()
     expect(page.locator("#views [aria-current]")).to_have_text(name)
 
@@ -37,7 +37,7 @@ def tab(page, name):
 @pytest.fixture
 def page(visit, home, evaluation):
     page = visit(home)
-    expect(figure(page, "runs")).to_have_text(str(evaluation["summary"]["runs"]))
+    expect(locate_figure(page, "runs")).to_have_text(str(evaluation["summary"]["runs"]))
     return page
 
 
@@ -47,22 +47,22 @@ def test_the_figures_are_those_of_eval(page, evaluation):
     low, high = summary["rates"]["success_rate"]["interval"]
     expect(page.locator(".tiles > div").first).to_contain_text(f"{low * 100:.0f}–{high:.0%}")
     for task_type, own in evaluation["by"]["task_type"].items():
-        cells = page.locator(".vitals tr", has_text=task_type).locator("td > b")
+        cells = page.locator(".metrics tr", has_text=task_type).locator("td > b")
         expect(cells).to_have_text([show(own[name]) for name, show in list(FIGURES.items())[3:]])
 
-    tab(page, "Failures")
-    expect(figure(page, "wasted_cost")).to_have_text(format_dollars(summary["wasted_cost"]))
+    open_tab(page, "Failures")
+    expect(locate_figure(page, "wasted_cost")).to_have_text(format_dollars(summary["wasted_cost"]))
     codes = page.locator(".codes th a")
     expect(codes).to_have_text([each["code"] for each in summary["failures"]])
     page.get_by_role("link", name="Most wasted").click()
-    dearest = max(summary["failures"], key=lambda each: each["wasted_cost"] or 0)
-    expect(codes.first).to_have_text(dearest["code"])
+    costliest = max(summary["failures"], key=lambda each: each["wasted_cost"] or 0)
+    expect(codes.first).to_have_text(costliest["code"])
     codes.first.click()
-    expect(page.locator(".runs tbody tr")).to_have_count(dearest["runs"])
+    expect(page.locator(".runs tbody tr")).to_have_count(costliest["runs"])
 
-    tab(page, "Cases")
+    open_tab(page, "Cases")
     for name in ("pass_at_k", "pass_hat_k"):
-        expect(figure(page, name)).to_have_text(format_percent(summary[name][-1]))
+        expect(locate_figure(page, name)).to_have_text(format_percent(summary[name][-1]))
     for verdict in ("passed", "failed", "unknown"):
         expect(page.locator(f".grid .cell.{verdict}")).to_have_count(summary[verdict])
     expect(page.locator(".grid .critical")).to_have_count(2)
@@ -78,14 +78,14 @@ def test_a_click_leads_from_the_overview_to_the_first_deviation(page, evaluation
     expect(deviation).to_contain_text("Remedy")
     expect(visit(page.url).locator(".deviation")).to_contain_text(first["code"])
     page.go_back()
-    expect(figure(page, "runs")).to_be_visible()
+    expect(locate_figure(page, "runs")).to_be_visible()
 
 
-def test_a_passing_trial_stands_beside_a_failed_one(page, home):
+def test_a_passing_trial_is_shown_beside_a_failed_one(page, home):
     page.goto(f"{home}run?id=astray")
     expect(page.locator(".head .other")).to_contain_text("Passing trial")
-    expect(page.locator(".first .what .gist")).to_contain_text("refund=50")
-    expect(page.locator(".first.arguments .other .gist")).to_have_text("refund=5")
+    expect(page.locator(".first .what .step-summary")).to_contain_text("refund=50")
+    expect(page.locator(".first.arguments .other .step-summary")).to_have_text("refund=5")
 
 
 def test_filters_narrow_every_figure_and_stay_in_the_link(page, evaluation, store, visit):
@@ -100,7 +100,7 @@ def test_filters_narrow_every_figure_and_stay_in_the_link(page, evaluation, stor
     assert 0 < summary.runs < evaluation["by"]["model"]["small"]["runs"]
     expect_figures(page, {name: getattr(summary, name) for name in FIGURES})
 
-    tab(page, "Runs")
+    open_tab(page, "Runs")
     shared = visit(page.url)
     expect(shared.locator(".runs tbody tr")).to_have_count(summary.runs)
     expect(shared.get_by_label("Model")).to_have_value("=small")
@@ -124,7 +124,7 @@ def test_every_view_fits_a_narrow_dark_screen(visit, home):
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 19, 22)")
     expect(page.locator("#views a")).to_have_count(5)
     for name in ("Mechanisms", "Overview", "Failures", "Runs", "Cases"):
-        tab(page, name)
+        open_tab(page, name)
         assert page.locator("html").evaluate("html => html.scrollWidth") == 360, name
     page.locator(".cell.failed").first.click()
     expect(page.locator(".deviation")).to_be_in_viewport()

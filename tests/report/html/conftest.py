@@ -8,21 +8,21 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.report.traffic import run_spans, stored, traffic
+from tests.report.html.traffic import run_spans, stored, traffic
 from tests.support import cli, cli_json, program
 
-QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
-PATIENCE_MS = 60_000
+DISABLED_FEATURES = ("background-networking", "component-update", "sync", "quic", "gpu")
+TIMEOUT_MS = 60_000
 LABELS = {"task_type": "lookup", "model": "small", "prompt_version": "v1", "tool_version": "1.0"}
 LABELS |= {"tenant": "tenant-0", "difficulty": "easy"}
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 # Playwright runs an event loop in this thread, which must be gone before other modules' tests.
 @pytest.fixture(scope="module")
 def browser():
-    flags = [f"--disable-{name}" for name in QUIET]
+    flags = [f"--disable-{name}" for name in DISABLED_FEATURES]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)
 
@@ -30,21 +30,21 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Open an address in a new tab."""
-    faults = []
+    problems = []
 
     def open_tab(address, **options):
         page = cleanup.enter_context(browser.new_context(**options)).new_page()
         own = ("data:", re.match(r"http://[^/]+/|file:[^#]+", address)[0])
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
+        page.set_default_timeout(TIMEOUT_MS)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("request", lambda asked: asked.url.startswith(own) or problems.append(asked.url))
         page.goto(address)
         return page
 
     with ExitStack() as cleanup:
         yield open_tab
-    assert faults == []
+    assert problems == []
 
 
 @contextmanager
@@ -52,18 +52,18 @@ def serving(store, *options):
     command = [sys.executable, "-m", "spangate", "serve", store, "--port", "0", "--no-grpc"]
     with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, encoding="utf-8") as server:
         try:
-            said = ""
-            while not (found := re.search(r"http://127\.0\.0\.1:\d+", said)):
+            log = ""
+            while not (found := re.search(r"http://127\.0\.0\.1:\d+", log)):
                 line = server.stderr.readline()
-                assert line, said
-                said += line
+                assert line, log
+                log += line
             yield found[0] + "/"
         finally:
             server.kill()
 
 
-def reported(folder, *arguments, **options):
-    """The address of a report that the command wrote."""
+def run_report_command(folder, *arguments, **options):
+    """Run `spangate report`, and return the address of the file that it wrote."""
     done = cli("report", *arguments, "-o", folder / "report.html", **options)
     assert done.returncode == 0, done.stderr
     return (folder / "report.html").as_uri() + "#/"
@@ -86,7 +86,7 @@ def evaluation(store):
 def home(request, store):
     """The overview of the same runs, saved and served."""
     if request.param == "file":
-        yield reported(store.parent, store)
+        yield run_report_command(store.parent, store)
     else:
         with serving(store) as address:
             yield address

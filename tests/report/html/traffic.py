@@ -2,6 +2,8 @@
 
 import random
 
+from spangate import evaluate
+from spangate.assembly.runs import assemble_runs
 from spangate.jsonutil import dump
 from spangate.redaction import get_default_redactor
 from spangate.store import Store
@@ -103,3 +105,9 @@ def traffic(cases=12, trials=5, *, seed=0, broken=(), words=ENGLISH, tenants=2, 
 def stored(folder, spans):
     Store(folder, create=True).add(map(get_default_redactor().span, spans))
     return folder
+
+
+def grade_traffic():
+    """Return the cards of some traffic in which two cases are broken."""
+    spans = map(get_default_redactor().span, traffic(broken=(0, 3), seed=1))
+    return list(evaluate(assemble_runs(list(spans))).runs)

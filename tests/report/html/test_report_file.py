@@ -9,14 +9,15 @@ import pytest
 
 from spangate.report.html import write_report
 from spangate.report.html.run_view import STEPS_PER_PAGE
-from tests.report.conftest import serving
-from tests.report.traffic import ENGLISH, run_spans, stored, traffic
+from spangate.results.metrics import HEADLINE_METRICS, Metric
+from tests.report.html.conftest import serving
+from tests.report.html.traffic import ENGLISH, run_spans, stored, traffic
 from tests.support import CAPTURES, cli, cli_json
 
 LONG = "the quick brown fox " * 300 + "FINAL-WORDS"
 
 
-def written(tmp_path, *sources, **options):
+def report_html(tmp_path, *sources, **options):
     return write_report(tmp_path / "report.html", *sources, **options).read_text("utf-8")
 
 
@@ -24,7 +25,7 @@ def test_whole_payloads_are_held_only_on_request_and_secrets_never(tmp_path):
     words = {**ENGLISH, "goal": LONG, "answer": LONG, "error": LONG}
     output = f"write to jane.doe@corp-mail.com {LONG}"
     store = stored(tmp_path / "runs", run_spans("a", "c", 1, words=words, output=output))
-    summary, whole = (written(tmp_path, store, full_payloads=full) for full in (False, True))
+    summary, whole = (report_html(tmp_path, store, full_payloads=full) for full in (False, True))
     assert "the quick brown fox" in summary
     assert "FINAL-WORDS" not in summary
     assert "FINAL-WORDS" in whole
@@ -38,8 +39,8 @@ def test_timelines_come_from_standard_input_too(tmp_path):
     assert 'id="step-1"' in file.read_text("utf-8")
 
 
-def test_every_capture_is_drawn(tmp_path):
-    html = written(tmp_path, *CAPTURES.glob("*/trace.pb"))
+def test_every_capture_is_rendered(tmp_path):
+    html = report_html(tmp_path, *CAPTURES.glob("*/trace.pb"))
     assert "holds the timeline of every run" in html
 
 
@@ -48,8 +49,8 @@ def test_results_files_are_gated_with_the_options_of_the_gate(tmp_path):
         rows = [{"case_id": f"c{n}", "trial": 1, "passed": passed or n > 0} for n in range(12)]
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     sides = {"baseline": tmp_path / "before.jsonl"}
-    assert 'data-gate="BLOCK"' in written(tmp_path, tmp_path / "after.jsonl", **sides)
-    lenient = written(tmp_path, tmp_path / "after.jsonl", **sides, min_trials=1)
+    assert 'data-gate="BLOCK"' in report_html(tmp_path, tmp_path / "after.jsonl", **sides)
+    lenient = report_html(tmp_path, tmp_path / "after.jsonl", **sides, min_trials=1)
     assert 'data-gate="WARN"' in lenient
     assert "none of its steps" in lenient
 
@@ -62,7 +63,7 @@ def test_one_store_may_hold_both_sides(tmp_path):
         for span in run_spans(f"{side}{trial}", "c", trial, fault=fault, labels={"side": side})
     ]
     store = stored(tmp_path / "runs", spans)
-    html = written(tmp_path, store, baseline=store)
+    html = report_html(tmp_path, store, baseline=store)
     assert "3/3 → 0/3" in html
     assert "0 of 3 runs passed" in html
 
@@ -70,13 +71,15 @@ def test_one_store_may_hold_both_sides(tmp_path):
 def test_injected_faults_get_their_table(tmp_path):
     spans = run_spans("a", "c", 1, fault="timeout")
     next(span for span in spans if span.ok is False).fault = "timeout"
-    assert "How the agent handles" in written(tmp_path, stored(tmp_path / "hit", spans))
-    assert "How the agent handles" not in written(tmp_path, stored(tmp_path / "no", traffic(1, 1)))
+    assert "How the agent handles" in report_html(tmp_path, stored(tmp_path / "hit", spans))
+    assert "How the agent handles" not in report_html(
+        tmp_path, stored(tmp_path / "no", traffic(1, 1))
+    )
 
 
 def test_a_long_run_is_cut_to_the_page_of_its_first_deviation(tmp_path):
     spans = run_spans("long", "c", 1, fault="blind", searches=STEPS_PER_PAGE + 10)
-    html = written(tmp_path, stored(tmp_path / "runs", spans))
+    html = report_html(tmp_path, stored(tmp_path / "runs", spans))
     assert f'id="step-{len(spans) - 2}"' in html
     assert 'id="step-1"' not in html
     assert "left out this run's other steps" in html
@@ -90,7 +93,7 @@ def test_a_long_run_is_cut_to_the_page_of_its_first_deviation(tmp_path):
         (["trace.pb", "-o", "trace.pb"], "would replace its own source"),
     ],
 )
-def test_bad_input_is_refused_and_nothing_is_written(arguments, message, tmp_path):
+def test_bad_input_is_refused_and_nothing_is_report_html(arguments, message, tmp_path):
     trace = (CAPTURES / "strands" / "trace.pb").read_bytes()
     (tmp_path / "trace.pb").write_bytes(trace)
     done = cli("report", *arguments, cwd=tmp_path)
@@ -123,3 +126,17 @@ def test_the_server_answers_any_address_sensibly(store):
             policy = reply.headers["Content-Security-Policy"]
         assert policy.startswith("default-src 'none'")
         assert not re.search("unsafe|http", policy)
+
+
+def test_a_new_headline_metric_gets_a_tile_from_its_declaration_alone(tmp_path, monkeypatch):
+    added = [
+        Metric("calls_per_run", "Calls per run", "number", "tool_calls", per="1", headline=True),
+        Metric("all_calls", "All calls", "count", "sum(tool_calls)", headline=True),
+        Metric("p50_calls", "P50 calls", "count", "tool_calls", percentile=0.5, headline=True),
+    ]
+    for module in ("results.trends", "report.html.views"):
+        monkeypatch.setattr(f"spangate.{module}.HEADLINE_METRICS", (*HEADLINE_METRICS, *added))
+    spans = [*run_spans("a", "c", 1, searches=1), *run_spans("b", "c", 2, searches=3)]
+    html = report_html(tmp_path, stored(tmp_path / "runs", spans))
+    text = " ".join(re.sub(r"<.*?>", " ", html).split())
+    assert "Calls per run 4.00 8.00 over 2 All calls 8 in 2 runs P50 calls 4 2 of 2 known" in text

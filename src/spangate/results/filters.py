@@ -1,0 +1,166 @@
+"""The filters of the report and the dashboard: by the value of a label, and by time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Final, TypeAlias
+
+from spangate.conventions import LABELS
+from spangate.results.dimensions import UNKNOWN_VALUE
+from spangate.results.table import Expression, ResultsTable
+
+TIME_FILTER: Final = "time"
+TIME_WINDOWS_S: Final = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
+MAX_CHOICES_PER_FILTER: Final = 100
+MAX_VALUES_OF_OWN_LABEL: Final = 20  # a label with more is probably an id
+MAX_OWN_LABELS: Final = 10
+
+# These are offered however many values they have. Our other labels never are.
+_USUAL_LABELS: Final = (
+    "task_type",
+    "model",
+    "prompt_version",
+    "tool_version",
+    "tenant",
+    "difficulty",
+)
+_OUR_LABELS: Final = frozenset({*LABELS, "session"})
+
+Filters: TypeAlias = Mapping[str, str]  # the chosen value, by the name of the filter
+
+# The values of each filter that some runs pass, and how many such runs there are.
+_Profile: TypeAlias = tuple[dict[str, Sequence[str]], int]
+
+
+class TableFilters:
+    """The filters that can narrow one table. A label with a `reserved` name is not among them.
+
+    Time counts back from the newest run, so that an old file reads as it did when it was new.
+    """
+
+    def __init__(self, table: ResultsTable, reserved: Collection[str] = ()) -> None:
+        self._table, self._reserved = table, {*reserved, TIME_FILTER}
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The name of every filter that `select` takes, whether or not it is worth offering."""
+        return {*_USUAL_LABELS, *self._label_sizes, TIME_FILTER}
+
+    @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        """The filters worth offering, each with its values, the commonest first.
+
+        They are the usual labels, users' own labels that have few values, and the time windows,
+        each only if it would narrow the table.
+        """
+        sizes = {name: size for name, size in self._label_sizes.items() if size > 1}
+        own = [
+            name
+            for name, size in sizes.items()
+            if name not in _OUR_LABELS and size <= MAX_VALUES_OF_OWN_LABEL
+        ]
+        labels = [*filter(sizes.get, _USUAL_LABELS), *own[:MAX_OWN_LABELS]]
+        choices = {label: self._list_commonest_values(label) for label in labels}
+        oldest_ns, _ = self._time_range_ns
+        if windows := [name for name in TIME_WINDOWS_S if self._get_start_ns(name) > oldest_ns]:
+            choices[TIME_FILTER] = windows
+        return choices
+
+    def select(self, selections: Sequence[Filters]) -> ResultsTable:
+        """Return the table with a numbered slice for each selection: the runs that pass it."""
+        return self._table.slice_into([self._to_condition(filters) for filters in selections])
+
+    def list_selections(self) -> Iterator[tuple[Filters, int]]:
+        """Yield each combination of `choices` that some run passes, with its number of runs.
+
+        Single filters come first, then pairs, and so on. Among those, commoner values come first.
+        """
+        names = list(self.choices)
+        level: list[tuple[Filters, list[_Profile]]] = [({}, self._count_profiles())]
+        while level:
+            ranked = [
+                (rank, {**filters, name: value}, passing[value])
+                for filters, profiles in level
+                for name in names[max(map(names.index, filters), default=-1) + 1 :]
+                for passing in [_group_profiles(profiles, name)]
+                for rank, value in enumerate(self.choices[name])
+                if value in passing
+            ]
+            ranked.sort(key=lambda each: each[0])
+            level = [(filters, profiles) for _, filters, profiles in ranked]
+            for filters, profiles in level:
+                yield filters, sum(runs for _, runs in profiles)
+
+    @cached_property
+    def _label_sizes(self) -> dict[str, int]:
+        """The number of values of each label. Having none is a value too."""
+        sql = """
+            SELECT label.key, count(DISTINCT label.value) + (count(*) < ?)::INT
+            FROM (SELECT unnest(map_entries(labels)) AS label FROM cards)
+            GROUP BY label.key ORDER BY label.key
+        """
+        sizes = self._table.query(sql, len(self._table))
+        return {name: size for name, size in sizes if name not in self._reserved}
+
+    @cached_property
+    def _time_range_ns(self) -> tuple[int, int]:
+        oldest_ns, newest_ns = self._table.value("[min(start_ns), max(start_ns)]")
+        return oldest_ns or 0, newest_ns or 0
+
+    def _get_start_ns(self, window: str) -> int:
+        _, newest_ns = self._time_range_ns
+        return newest_ns - TIME_WINDOWS_S[window] * 10**9
+
+    def _list_commonest_values(self, label: str) -> list[str]:
+        sql = "SELECT slice FROM cards GROUP BY slice ORDER BY count(*) DESC, min(position) LIMIT ?"
+        rows = self._table.slice_by(select_label(label)).query(sql, MAX_CHOICES_PER_FILTER)
+        return [value for (value,) in rows]
+
+    def _to_condition(self, filters: Filters) -> Expression:
+        parts, values = ["true"], list[object]()
+        for name, value in filters.items():
+            if name != TIME_FILTER:
+                label = select_label(name)
+                parts.append(f"{label.sql} = ?")
+                values += [*label.values, value]
+            elif value in TIME_WINDOWS_S:
+                parts.append(f"start_ns >= {self._get_start_ns(value)}")
+            else:
+                parts.append("false")
+        return Expression(" AND ".join(parts), tuple(values))
+
+    def _count_profiles(self) -> list[_Profile]:
+        """Group the runs that no offered filter tells apart."""
+        labels = [name for name in self.choices if name != TIME_FILTER]
+        windows = self.choices.get(TIME_FILTER, [])
+        columns = [
+            *map(select_label, labels),
+            *(self._to_condition({TIME_FILTER: window}) for window in windows),
+        ]
+        sql = f"SELECT {''.join(f'{each.sql}, ' for each in columns)} count(*) FROM cards"
+        values = [value for each in columns for value in each.values]
+        profiles: list[_Profile] = []
+        for *row, runs in self._table.query(f"{sql} GROUP BY ALL", *values):
+            passed: dict[str, Sequence[str]] = {
+                label: [value] for label, value in zip(labels, row, strict=False)
+            }
+            passed[TIME_FILTER] = list(compress(windows, row[len(labels) :]))
+            profiles.append((passed, runs))
+        return profiles
+
+
+def select_label(name: str) -> Expression:
+    """Return the SQL for a card's value of exactly this label."""
+    return Expression(f"coalesce(labels[?], '{UNKNOWN_VALUE}')", (name,))
+
+
+def _group_profiles(profiles: list[_Profile], name: str) -> dict[str, list[_Profile]]:
+    """Return the profiles that pass each value of one filter."""
+    passing = defaultdict(list)
+    for profile in profiles:
+        for value in profile[0][name]:
+            passing[value].append(profile)
+    return passing
