@@ -8,7 +8,7 @@ import pytest
 
 import spangate
 from spangate.errors import InputError
-from tests.gating.builders import STEADY, gate_files
+from tests.gating.builders import STEADY, gate_files, write_rows
 from tests.support import cli, cli_json
 
 
@@ -99,12 +99,26 @@ def test_a_baseline_may_come_through_a_pipe(tmp_path):
     assert broken.stderr.startswith("error: standard input:201: ")
 
 
-def test_results_files_load_no_trace_pipeline(tmp_path):
-    files = gate_files(tmp_path, STEADY * 2)
-    command = [sys.executable, "-X", "importtime", "-m", "spangate", "gate", *files]
+def list_imports(options):
+    command = [sys.executable, "-X", "importtime", "-m", "spangate", "gate", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "spangate.gating.decision" in done.stderr
-    for ours in ("scoring", "assembly", "analysis", "dialects", "redaction"):
-        assert f"spangate.{ours}" not in done.stderr
-    for heavy in ("duckdb", "pyarrow", "numpy", "scipy"):
-        assert heavy not in done.stderr
+    return done.stderr
+
+
+HEAVY = ("spangate.scoring", "spangate.assembly", "duckdb", "pyarrow", "numpy", "scipy")
+
+
+def test_results_files_load_no_trace_pipeline(tmp_path):
+    imports = list_imports(gate_files(tmp_path, STEADY * 2))
+    for module in (*HEAVY, "spangate.analysis", "spangate.dialects", "spangate.redaction"):
+        assert module not in imports
+
+
+def test_failure_codes_load_the_rules_for_their_traits_but_nothing_heavy(tmp_path):
+    failed = {"passed": False, "codes": {"execution.timeout": "tool"}}
+    rows = [{"case_id": n // 3} | ({"passed": True} if n else failed) for n in range(120)]
+    file = write_rows(tmp_path / "results.jsonl", rows)
+    imports = list_imports(["--baseline", file, "--candidate", file])
+    for module in HEAVY:
+        assert module not in imports

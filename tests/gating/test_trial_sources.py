@@ -190,3 +190,9 @@ def test_the_gate_says_why_trials_are_unknown(good):
     suite = Suite(defaults=Case(acceptance=("reviewed",)))
     result = spangate.gate(spangate.evaluate(good), good, suite=suite)
     assert said(result.notes, "30 candidate trials", "`reviewed` gave no result")
+
+
+def test_a_note_on_the_baseline_is_chosen_by_its_kind_and_not_by_its_words(good):
+    baseline = spangate.evaluate(good, suite=Suite(defaults=Case(forbidden=("--suite",))))
+    assert said(baseline.notes, "`--suite` is forbidden")
+    assert not said(spangate.gate(baseline, good).notes, "is forbidden")

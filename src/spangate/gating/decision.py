@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -37,8 +37,6 @@ from spangate.text import format_points, pluralize
 
 Thresholds: TypeAlias = Callable[[SuiteStatistics, GatePolicy], Reasons]
 SuiteCases: TypeAlias = Mapping[str, bool]  # the suite's case ids, and whether each is critical
-
-NEVER_RAN: Final = "of the suite never ran"  # TEMP
 
 
 def decide(

@@ -23,7 +23,7 @@ from spangate.gating.trials import NO_CASE, read_trial
 from spangate.gating.verdict import format_names
 from spangate.jsonutil import dump
 from spangate.outcomes import find_infrastructure_failure
-from spangate.readers.formats.results import read_call
+from spangate.readers.formats.results import build_steps
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.rules import Unchecked
 from spangate.rules.policy.forbidden_action import ForbiddenAction
@@ -31,7 +31,7 @@ from spangate.sources.paths import copy_pipes, resolve_paths
 from spangate.suite import Case, Suite
 from spangate.suite.stored import StoredSuite
 from spangate.text import pluralize
-from spangate.trajectory import Run, Span, Step
+from spangate.trajectory import Run, Span
 
 _FORBIDDEN_TOOL: Final = "FORBIDDEN_TOOL"
 _EXIT_CODES: Final = {
@@ -129,14 +129,6 @@ def build_row_contexts(
             labels=trial.labels,
         )
         yield RunContext.build(run, spec, raw=True)
-
-
-def build_steps(row: ResultRow) -> list[Step]:  # TEMP
-    steps = []
-    for number, call in enumerate(row.trajectory or (), 1):
-        steps.append(Step("", "", None, "tool", call["tool"], number=number))
-        read_call(steps[-1], call)
-    return steps
 
 
 def check_paths(runs: Iterable[RunContext], suite: Suite) -> PathReport:

@@ -18,7 +18,7 @@ from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.gating.trials import Trial, build_trials, read_trial, refuse_duplicates
 from spangate.gating.verdict import format_names
-from spangate.readers.input_file import open_input, read_records
+from spangate.readers.input_file import open_input
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.sources.paths import copy_pipes, resolve_paths
 
@@ -87,10 +87,7 @@ def load_trials(
     refuse_duplicates(trials)
     if evaluation is None:
         return LoadedTrials(trials)
-    forbidden = evaluation.forbidden_notes
-    return LoadedTrials(
-        trials, [n for n in evaluation.suite_notes if n not in forbidden], forbidden
-    )
+    return LoadedTrials(trials, evaluation.regrading_notes, evaluation.forbidden_notes)
 
 
 def select_by_labels(
@@ -147,7 +144,7 @@ def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:
     if all(row.passed is not None for row in rows):
         return
     with open_input(file) as source:
-        for record in read_records(source):
+        for record in source.records():
             if "passed" not in record.fields():
                 remedy = "Give true, false or null, or grade each `trajectory` with --suite."
                 raise record.error("the row has no `passed`", remedy)

@@ -131,12 +131,3 @@ class Verdict(Struct, frozen=True, kw_only=True):
 def format_names(items: Sequence[object]) -> str:
     """List the first few items in a reason, so that a verdict fits one screen."""
     return abbreviate(items, max_items=5, max_chars=240)
-
-
-names = format_names  # TEMP
-
-
-def apply_thresholds(statistics, policy):  # type: ignore[no-untyped-def]  # TEMP
-    from importlib import import_module
-
-    return import_module("spangate.gating.thresholds").apply_thresholds(statistics, policy)

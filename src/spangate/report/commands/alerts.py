@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Final
 from spangate.errors import ExitCode
 from spangate.report.display import escape_controls
 from spangate.report.document import Document, Element, Heading, Paragraph
-from spangate.report.renderers import render  # TEMP
 from spangate.text import pluralize
 
 if TYPE_CHECKING:
@@ -51,7 +50,3 @@ def _describe_alert(alert: Alert) -> list[Element]:
 
 def _format_examples(alert: Alert) -> str:
     return f"Example runs: {', '.join(alert.run_ids[:_MAX_EXAMPLES])}"
-
-
-def alerts_lines(a: Sequence[Alert], r: int, e: int, n: Sequence[str]) -> list[str]:  # TEMP
-    return render(describe_alerts(a, r, e, n))

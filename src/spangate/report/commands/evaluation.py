@@ -242,7 +242,3 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
 
 def evaluation_lines(evaluation: Evaluation) -> list[str]:  # TEMP
     return render(describe_evaluation(evaluation))
-
-
-def fault_lines(rows: Sequence[FaultRow]) -> list[str]:  # TEMP
-    return render(describe_faults(rows))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from spangate.report.document import Document, Heading, Table
-from spangate.report.renderers import render  # TEMP
 
 if TYPE_CHECKING:
     from spangate.store.retention import PruneResult
@@ -26,7 +25,3 @@ def describe_prune(result: PruneResult, dry_run: bool) -> Document:
         return Document(Heading("Nothing to prune."))
     title = "Dry run: nothing was changed. A prune would give:" if dry_run else "Pruned:"
     return Document([Heading(title), Table(None, rows, right=[0])])
-
-
-def pruned_lines(done: PruneResult, dry_run: bool) -> list[str]:  # TEMP
-    return render(describe_prune(done, dry_run))

@@ -13,7 +13,6 @@ import msgspec
 
 from spangate.report.display import clip
 from spangate.report.document import Document, Paragraph, Table
-from spangate.report.renderers import render  # TEMP
 from spangate.text import pluralize
 
 Rows: TypeAlias = Iterable[Sequence[Any]]
@@ -88,7 +87,3 @@ def _make_unique(columns: Sequence[str]) -> list[str]:
             name += "_"
         names.append(name)
     return names
-
-
-def as_table(columns: Sequence[str], rows: Rows) -> list[str]:  # TEMP
-    return render(describe_rows(columns, rows))[:-2]

@@ -9,7 +9,6 @@ from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
-from spangate.report.renderers import render  # TEMP
 from spangate.scoring.card import Card, CardFinding
 from spangate.text import pluralize
 from spangate.trajectory import Run, Step
@@ -155,7 +154,3 @@ def _format_arguments(arguments: Json) -> str:
     if not isinstance(arguments, dict):
         return as_text(arguments)
     return ", ".join(f"{name}={dump(value)}" for name, value in arguments.items())
-
-
-def timeline_lines(run: Run, card: Card, *, whole: bool = False) -> list[str]:  # TEMP
-    return render(describe_run(run, card, whole=whole))
