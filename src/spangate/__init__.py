@@ -4,15 +4,29 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # type checkers take the name as true, and `typing` stays unloaded
 if TYPE_CHECKING:
+    from spangate.analysis.context import RunContext as RunContext
+    from spangate.dialects.raw_span import RawEvent as RawEvent
+    from spangate.dialects.raw_span import RawLog as RawLog
+    from spangate.dialects.raw_span import RawSpan as RawSpan
+    from spangate.dialects.registry import Dialect as Dialect
     from spangate.errors import Blocked as Blocked
     from spangate.errors import BudgetExceeded as BudgetExceeded
+    from spangate.errors import InputError as InputError
     from spangate.gating import gate as gate
+    from spangate.json_record import JsonRecord as JsonRecord
+    from spangate.readers.input_file import InputFile as InputFile
+    from spangate.readers.registry import Reader as Reader
+    from spangate.readers.run_builder import RunBuilder as RunBuilder
     from spangate.results.evaluation import Evaluation as Evaluation
     from spangate.results.evaluation import evaluate as evaluate
+    from spangate.rules import CardFinding as CardFinding
     from spangate.rules import Finding as Finding
     from spangate.rules import Rule as Rule
+    from spangate.rules import Unchecked as Unchecked
     from spangate.runner.task import Task as Task
+    from spangate.scoring.card import Card as Card
     from spangate.sources.runs import load as load
+    from spangate.suite import Case as Case
     from spangate.suite import Suite as Suite
     from spangate.tracing.config import configure as configure
     from spangate.tracing.decorators import approval as approval
@@ -28,42 +42,45 @@ if TYPE_CHECKING:
     from spangate.tracing.run import feedback as feedback
     from spangate.tracing.run import run as run
     from spangate.trajectory import Run as Run
+    from spangate.trajectory import Span as Span
     from spangate.trajectory import Step as Step
 else:
-    # Each name loads on first use, so the command line pays for none of them.
-    _HOMES = {
-        "Blocked": "errors",
-        "BudgetExceeded": "errors",
-        "Task": "runner.task",
-        "gate": "gating",
-        "load": "sources.runs",
-        "Finding": "rules",
-        "Rule": "rules",
-        "Evaluation": "results.evaluation",
-        "evaluate": "results.evaluation",
-        "Suite": "suite",
-        "ParquetSpanExporter": "tracing.exporters",
-        "RedactingSpanExporter": "tracing.exporters",
-        "feedback": "tracing.run",
-        "run": "tracing.run",
-        "configure": "tracing.config",
-        "flush": "tracing.lifecycle",
-        "approval": "tracing.decorators",
-        "context": "tracing.decorators",
-        "current_step": "tracing.decorators",
-        "model": "tracing.decorators",
-        "retrieval": "tracing.decorators",
-        "tool": "tracing.decorators",
-        "verifier": "tracing.decorators",
-        "Run": "trajectory",
-        "Step": "trajectory",
+    # Each name is imported on first use, so that the command line starts quickly.
+    _EXPORTS = {
+        # Tracing
+        "tracing.config": "configure",
+        "tracing.lifecycle": "flush",
+        "tracing.run": "feedback run",
+        "tracing.decorators": "approval context current_step model retrieval tool verifier",
+        "tracing.exporters": "ParquetSpanExporter RedactingSpanExporter",
+        # Grading
+        "sources.runs": "load",
+        "results.evaluation": "Evaluation evaluate",
+        "scoring.card": "Card",
+        "gating": "gate",
+        "suite": "Case Suite",
+        "runner.task": "Task",
+        "trajectory": "Run Span Step",
+        # Your own rules
+        "rules": "CardFinding Finding Rule Unchecked",
+        "analysis.context": "RunContext",
+        # Your own readers and dialects
+        "readers.registry": "Reader",
+        "readers.input_file": "InputFile",
+        "readers.run_builder": "RunBuilder",
+        "json_record": "JsonRecord",
+        "dialects.registry": "Dialect",
+        "dialects.raw_span": "RawEvent RawLog RawSpan",
+        # Errors
+        "errors": "Blocked BudgetExceeded InputError",
     }
-    __all__ = sorted(_HOMES)
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'spangate' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"spangate.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"spangate.{_MODULES[name]}"), name)
         return value
 
     def __dir__():

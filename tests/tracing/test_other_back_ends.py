@@ -12,7 +12,7 @@ from opentelemetry import trace
 
 import spangate
 from spangate.dialects import normalize_span
-from spangate.otlp.json_decoder import decode_protobuf_traces
+from spangate.otlp.protobuf_decoder import decode_protobuf_traces
 
 HISTORY = [
     {"role": ("user", "assistant")[turn % 2], "content": f"Turn {turn}. " + "word " * 100}

@@ -15,8 +15,6 @@ from spangate.cli import commands
 from spangate.cli.safe_streams import escape_log_record, escape_standard_streams
 from spangate.errors import ExitCode, InputError
 
-BAD_INPUT = ExitCode.BAD_INPUT  # TEMP
-
 
 class LazyCommandGroup(click.Group):
     """Imports only the command that is asked for, which keeps start-up short."""

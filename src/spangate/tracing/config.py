@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal
 
+from spangate.dialects.registry import load_dialects
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.otlp.destination import find_destination
 from spangate.redaction import Redactor, get_default_redactor
 from spangate.redaction.config import load_redaction_settings
 from spangate.tracing import lifecycle, state
-from spangate.tracing.lifecycle import flush as flush  # TEMP
 from spangate.tracing.lifecycle import shutdown as shutdown  # TEMP
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import (
@@ -56,6 +56,7 @@ def configure(
     validate_tier("export_payloads", export_payloads, ("meta", "summary"))
     if suite is not None and not enforce:
         raise InputError("`suite` has no effect on its own", remedy="Add enforce=True")
+    load_dialects()  # so that a broken plugin raises here, and does not lose spans later
     policy = None
     if enforce:
         from spangate.tracing import guard

@@ -8,6 +8,7 @@ from typing import Literal
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from spangate.dialects.registry import load_dialects
 from spangate.files import StrPath
 from spangate.redaction import Redactor, get_default_redactor
 from spangate.tracing import lifecycle, losses, state
@@ -37,6 +38,7 @@ class ParquetSpanExporter(SpanExporter, StoringExporter):
     ) -> None:
         self._writer = StoreWriter(store, validate_tier("payloads", payloads))
         self._redactor = redactor
+        load_dialects()  # so that a broken plugin raises here, and does not lose spans later
         lifecycle.ensure_started(redactor)
         keep_runs_whole()
 

@@ -24,7 +24,6 @@ from spangate.trajectory import WORK_KINDS, Span, Step
 
 _warned_tools: Final[set[str]] = set()  # each is warned of once per process
 _load_suite: Final = lru_cache(maxsize=16)(Suite.load)
-load_user_rules = load_guarding_rules  # TEMP
 
 
 class Guard(Interceptor):

@@ -23,12 +23,6 @@ if TYPE_CHECKING:
 _attached: object = None  # the provider that `Pipeline.application` stands for
 
 
-def __getattr__(name: str) -> Any:  # TEMP
-    if name == "application":
-        return Pipeline.application
-    raise AttributeError(name)
-
-
 def join_global_provider() -> None:
     """Exchange spans with the global provider from now on."""
     _watch_for_provider()

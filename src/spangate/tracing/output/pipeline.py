@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace.sampling import Sampler
 
     from spangate.otlp.destination import Destination
-    from spangate.otlp.sender import Sender
     from spangate.tracing.output.application_provider import ApplicationProvider, MirrorSpan
+    from spangate.tracing.output.otlp_sender import OtlpSender
 
 _DEFAULT_RESOURCE: Final = {
     "service.name": "unknown_service",
@@ -49,14 +49,14 @@ class Pipeline:
         self._service_name = service_name
         self._has_sampler_setting = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
         self._losses_at_flush = losses.total()
-        self._sender: Sender | None = None
+        self._sender: OtlpSender | None = None
         if destination is not None:
-            from spangate.otlp import sender
+            from spangate.tracing.output import otlp_sender
 
-            self._sender = sender.Sender(destination, self._exported_resource)
+            self._sender = otlp_sender.OtlpSender(destination, self._exported_resource)
 
     @property
-    def sender(self) -> Sender | None:
+    def sender(self) -> OtlpSender | None:
         """The OTLP sender, unless the application's provider already sends to that collector."""
         sender, application = self._sender, self.application
         if sender and application and application.sends_to(sender.destination.endpoint):
@@ -123,9 +123,7 @@ class Pipeline:
         if self.store is not None:
             self.store.close()
         if self._sender is not None:
-            self._sender.settle(ticket)
-
-    settle = flush_at_exit  # TEMP
+            self._sender.wait_at_exit(ticket)
 
     def shutdown(self) -> None:
         """Flush briefly, and stop the sender's thread."""
