@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from spangate.errors import InputError
 from spangate.gating.path_check import build_row_contexts, check_paths, check_sources
 from spangate.readers.result_rows import ResultRow
-from spangate.suite import Suite
-from spangate.suite.spec import convert_spec, load_spec
+from spangate.suite import Suite, convert_spec, load_spec
 from tests.gating.builders import LIMITED, write_rows
 from tests.support import cli, cli_json
 

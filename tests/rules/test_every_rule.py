@@ -1,9 +1,10 @@
-"""Each rule has its file, its page, a run that it flags and a like one that it leaves alone."""
+"""Each rule has its file, its page, a run that it flags and a similar one that it leaves alone."""
 
 import pytest
 
 from spangate.results.evaluation import evaluate
-from spangate.rules.registry import explain_rule, load_built_in_rules
+from spangate.rules import load_built_in_rules
+from spangate.rules.registry import explain_rule
 from spangate.rules.traits import CATEGORIES
 from tests.builders import (
     call,
@@ -172,7 +173,7 @@ def test_diverged_names_the_first_write_that_no_passing_trial_made():
     assert cards[1].first_deviation.code == "planning.diverged"
 
 
-def test_every_rule_is_filed_documented_and_tested():
+def test_every_rule_has_its_file_its_docs_and_a_test():
     rules = load_built_in_rules()
     assert sorted(rule.code for rule in rules) == sorted({*EXAMPLES, *TESTED_BELOW, *JUDGED})
     assert {rule.code.partition(".")[0] for rule in rules} == set(CATEGORIES)

@@ -1,3 +1,5 @@
+"""ADK eval sets as suites."""
+
 import json
 
 import pytest

@@ -1,1 +1,1 @@
-"""What rules and metrics both need to know about a run, worked out once."""
+"""The facts about one run that rules and metrics read. Start at `context.RunContext`."""

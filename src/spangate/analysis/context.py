@@ -1,9 +1,9 @@
-"""A run together with its case and what analysis found: what a rule is given."""
+"""`RunContext`: one run with its case, its suite and every fact that rules and metrics read."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Final
 
 from msgspec.structs import asdict, replace
@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from spangate.analysis.calls.resources import find_undeclared_path
 from spangate.analysis.calls.schema_validation import validate_arguments
 from spangate.analysis.calls.tool_config import apply_tool_config, is_failed_check, is_result_lost
+from spangate.analysis.detectors import phrases
 from spangate.analysis.detectors.answer_evidence import AnswerEvidence, check_evidence
 from spangate.analysis.detectors.check_results import (
     CheckResult,
@@ -24,130 +25,103 @@ from spangate.analysis.detectors.loops import (
     find_loops,
     find_repeated_calls,
 )
-from spangate.analysis.detectors.phrases import claims_success
 from spangate.analysis.detectors.step_log_outcome import FinalState, read_final_state
-from spangate.analysis.expectations.fit import (
-    Expectation,
+from spangate.analysis.expectations.path_fit import (
     PathFit,
     compare_with_expectation,
     prepare_expectation,
 )
-from spangate.analysis.expectations.path_matcher import PathMismatch
-from spangate.analysis.pricing import price_call
+from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismatch
+from spangate.analysis.pricing import price_call, price_run
 from spangate.conventions import NESTED_CALLS, ErrorCode
-from spangate.jsonutil import as_text
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
 from spangate.text import lazy_regex
 from spangate.trajectory import WORK_KINDS, Run, Span, Step
 
+_NO_KEY: Final = "raw"  # a key id that keeps expected values from being redacted
+_CALL_AS_TEXT: Final = lazy_regex(
+    r"<(?:tool_call|function_calls?|invoke|function)[ =>]|\[TOOL_CALLS\]"
+)
+
 
 class RunContext(Run, frozen=True, kw_only=True, dict=True):
-    """Its steps carry their prices and what the suite says about their tools."""
+    """What a rule is given: a `Run` with its case and suite. Make one with `build`.
+
+    Its steps carry their prices and what the suite says about their tools. Each analysis is a
+    property that is computed when it is first read.
+    """
 
     case: Case
     suite: Suite
-    failed_calls: Sequence[Step] = ()
-    checks: Sequence[Step] = ()  # verifiers and calls of checking tools
-    cost_usd: float | None = None
-    path: PathFit | None = None
-    loops: Sequence[Loop] = ()
-    repeats: Sequence[Step] = ()  # calls that only did again what had just been done
-    idle_replans: Sequence[Step] = ()
-    schema_checks: Sequence[tuple[Step, str | None]] = ()
-    evidence: AnswerEvidence | None = None
-    final_state: FinalState | None = None
-    regraded: bool = False  # by another suite than the one that was stored with it
+    similarity: Similarity | None = None  # finds loops whose wording changes
+    suite_key_id: str | None = None  # the key that the suite has been redacted with, if it has
 
     @classmethod
     def build(
         cls, run: Run, suite: Suite, similarity: Similarity | None = None, *, raw: bool = False
     ) -> RunContext:
-        """Return the run with its case, under `suite` or, if that is empty, the stored one."""
-        key = ("builder", similarity, raw)
-        if key not in suite.memo:
-            suite.memo[key] = ContextBuilder(suite, similarity, raw)
-        context: RunContext = suite.memo[key].build_context(run)
-        return context
+        """Return the context of a run under `suite` or, if that is empty, its stored suite.
 
-    def excuse_path(self) -> RunContext:
-        """Return the run as if it had kept to its path, as a reference only explains failures."""
-        if self.path is None or (self.path.ok and not self.path.differences):
-            return self
-        cleared = {"differences": (), "missing_statements": (), "doubt": None}
-        return replace(self, path=replace(self.path, **cleared, writes_differ=False))
+        Pass `raw=True` for a run that was not redacted, so that the expected values are not either.
+        """
+        case_id, trial = suite.find_case_id(run), suite.find_trial(run)
+        gaps, key_id = list(run.gaps), _NO_KEY if raw else None
+        root = run.spans[0] if run.spans else None
+        if root and root.suite_json and suite.is_empty:
+            if stored := StoredSuite.from_json(root.suite_json):
+                suite, key_id = stored, root.key_id
+            else:
+                gaps.append("the suite that was stored with it is damaged; give one with --suite")
+        case = suite.case(case_id)
+
+        steps = [enrich_step(step, suite) for step in run.steps]
+        if any(call.output_digest is None and call.ok for call in run.tool_calls):
+            steps = _mark_swallowed_errors(steps, run.spans)
+        calls = [step for step in steps if step.kind == "tool"]
+        if suite.tools:
+            gaps += _describe_lost_outcome(run.tool_calls, calls)
+        if root and _restricts_calls(case):
+            gaps += _describe_hidden_calls(root, steps, calls)
+
+        fields = asdict(run)
+        fields.update(steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
+        fields.update(case=case, suite=suite, similarity=similarity, suite_key_id=key_id)
+        return cls(**fields)
+
+    # Steps by kind and outcome.
+
+    @cached_property
+    def failed_calls(self) -> Sequence[Step]:
+        """The tool calls that failed."""
+        return [call for call in self.tool_calls if call.ok is False]
+
+    @cached_property
+    def nodes(self) -> Sequence[Step]:
+        """The lines of a step log."""
+        return [step for step in self.steps if step.kind == "node"]
+
+    @cached_property
+    def checks(self) -> Sequence[Step]:
+        """The verifiers, and the calls of checking tools."""
+        return [step for step in self.steps if step.checks or step.kind == "verifier"]
 
     @property
     def ending(self) -> Step | None:
-        """The step at which the agent stopped, where what it left undone shows."""
+        """The step at which the agent stopped, where a finding about work left undone belongs."""
         for step in reversed(self.steps):
             if step.kind in WORK_KINDS or step.kind == "finish":
                 return step
         return None
 
     @property
-    def off_path(self) -> bool:
-        """Whether it differs from what was expected of it."""
-        return self.path is not None and bool(self.path.differences or self.path.missing_statements)
-
-    @property
     def has_failures(self) -> bool:
         """Whether any step failed, by its status or, in a step log, by its text."""
-        failed_nodes = self.final_state is not None and bool(self.final_state.failures)
-        return failed_nodes or False in [step.ok for step in self.steps]
+        has_failed_nodes = self.final_state is not None and bool(self.final_state.failures)
+        return has_failed_nodes or False in [step.ok for step in self.steps]
 
-    @cached_property
-    def unseen_paths(self) -> Sequence[tuple[Step, str]]:
-        """The calls with a path that the case's scope does not see, each with that argument."""
-        if (scope := self.case.scope) is None:
-            return ()
-        found = ((call, find_undeclared_path(call, scope, self.suite)) for call in self.tool_calls)
-        return [(call, name) for call, name in found if name is not None]
-
-    @cached_property
-    def check_results(self) -> Sequence[CheckResult]:
-        """What each verifier and checking tool has shown by the end."""
-        return collect_check_results(self, self.checks, self.suite) if self.checks else ()
-
-    @property
-    def due_acceptance(self) -> tuple[str, ...]:
-        """The acceptance items that the case lists, and those that the run itself recorded."""
-        return (*self.case.acceptance, *self.acceptance)
-
-    @cached_property
-    def accepting(self) -> dict[str, CheckResult]:
-        """By name, the result that speaks for each verifier and each item under `acceptance`."""
-        listed, chosen = self.due_acceptance, {}
-        for result in sorted(self.check_results, key=_authority):
-            step = result.last
-            if step.name in self.suite.checks and step.name in listed:
-                counts = is_suite_check(step)  # nothing of the agent's stands in for it
-            else:
-                counts = step.kind == "verifier" or step.name in listed
-            if counts:
-                chosen[step.name] = result
-        return chosen
-
-    @cached_property
-    def claims_success(self) -> bool | None:
-        """What `run.finish` was told, or else what the answer says; None if that is lost."""
-        if self.claim is not None:
-            return self.claim
-        if self.answer is None:
-            return False if self.crashed or (self.complete and not self._reply_is_lost()) else None
-        return claims_success(self.answer) or (None if self.answer_lost else False)
-
-    def _reply_is_lost(self) -> bool:
-        ending = self.ending
-        speaks = ending is not None and ending.kind in ("model", "finish")
-        return self.answer_lost or (speaks and ending is not None and ending.output_json is None)
-
-    def differences(self, kind: str) -> list[PathMismatch]:
-        """How the calls differ from the expected path, in one way."""
-        return [each for each in self.path.differences if each.kind == kind] if self.path else []
-
-    def own_failures(self, *codes: ErrorCode | None) -> list[Step]:
-        """Calls that failed with these codes, but no injected faults and no checks that said no."""
+    def find_failures(self, *codes: ErrorCode | None) -> list[Step]:
+        """Return the failed calls with these codes, except injected faults and failed checks."""
         return [
             call
             for call in self.failed_calls
@@ -155,126 +129,187 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         ]
 
     def recovered_from(self, call: Step) -> bool:
-        """Whether the tool of a failed call worked later."""
+        """Return whether the tool of a failed call worked later."""
         return self._last_success.get(call.name, 0) > call.number
 
     def worked_around(self, call: Step) -> bool:
-        """Whether the tool worked later, or the agent went on to make another write."""
+        """Return whether the tool worked later, or the agent went on to make another write."""
         return self.recovered_from(call) or self._last_success.get(None, 0) > call.number
 
     @cached_property
     def _last_success(self) -> dict[str | None, int]:
-        """By tool, and under None for any write."""
+        """The number of the last call that worked: by tool, and under None for any write."""
         worked = [call for call in self.tool_calls if call.ok]
         last_write = max((call.number for call in worked if call.writes), default=0)
         return {None: last_write} | {call.name: call.number for call in worked}
 
+    # The expected path.
 
-def _authority(result: CheckResult) -> tuple[bool, bool]:
-    return is_suite_check(result.last), result.last.kind == "verifier"
+    @cached_property
+    def path(self) -> PathFit | None:
+        """How the run compares with what was expected of it, or None if nothing was."""
+        case, suite, key_id = self.case, self.suite, self.suite_key_id
+        expectation = suite.memoize(prepare_expectation, case, key_id)
+        return compare_with_expectation(self, case, suite, expectation)
 
+    @property
+    def off_path(self) -> bool:
+        """Whether the run's calls or statements differ from the expected ones."""
+        return self.path is not None and bool(self.path.mismatches or self.path.missing_statements)
 
-# MERGED Finds a run's case, and works out what rules and metrics need to know about it.
+    def find_mismatches(self, kind: MismatchKind) -> list[PathMismatch]:
+        """Return the differences of one kind between the calls and the expected path."""
+        return [each for each in self.path.mismatches if each.kind == kind] if self.path else []
 
+    def excuse_path(self) -> RunContext:
+        """Return a run that succeeded without its mismatches: a reference only explains failure."""
+        if self.path is None or (self.path.ok and not self.path.mismatches):
+            return self
+        path = replace(self.path, mismatches=(), missing_statements=(), unknown_reason=None)
+        excused = replace(self)
+        vars(excused).update(vars(self), path=replace(path, writes_differ=False))
+        return excused
 
-_CALL_AS_TEXT: Final = lazy_regex(
-    r"<(?:tool_call|function_calls?|invoke|function)[ =>]|\[TOOL_CALLS\]"
-)
+    # Checks and claims.
 
+    @cached_property
+    def check_results(self) -> Sequence[CheckResult]:
+        """What each verifier and checking tool has shown by the end."""
+        return collect_check_results(self, self.checks, self.suite) if self.checks else ()
 
-class ContextBuilder:
-    def __init__(
-        self, suite: Suite, similarity: Similarity | None = None, raw: bool = False
-    ) -> None:
-        self._key_id = "raw" if raw else None
-        self.suite = suite
-        self._likeness = similarity
-        self._expectations: dict[str, Expectation | None] = {}
-        self._fingerprints: dict[str, str] = {}
+    @property
+    def required_checks(self) -> tuple[str, ...]:
+        """The names under the case's `acceptance`, and those that the run recorded as due."""
+        return (*self.case.acceptance, *self.acceptance)
 
-    def build_context(self, run: Run) -> RunContext:
-        """Analyse a run under the given suite or, if that is empty, the one stored with it."""
-        case_id = self.case_id(run)
-        suite, gaps, regraded = self.suite, list(run.gaps), False
-        root = run.spans[0] if run.spans else None
-        stored = _stored(root.suite_json, root.key_id) if root and root.suite_json else None
-        if stored and suite.is_empty:
-            suite, expectation = stored
-        else:
-            expectation = self._expectation(suite.case(case_id))
-            if root and root.suite_json and suite.is_empty:
-                gaps.append("the suite that was stored with it is damaged; give one with --suite")
-            regraded = stored is not None and stored[0].source != self._fingerprint(case_id)
-        case = suite.case(case_id)
-        steps = [enrich_step(step, suite) for step in run.steps]
-        if any(call.output_digest is None and call.ok for call in run.tool_calls):
-            steps = _with_failures_inside(steps, run.spans)
-        calls, nodes, checks, marked = [], [], [], False
-        for step in steps:
-            if step.kind == "tool":
-                calls.append(step)
-            elif step.kind == "node":
-                nodes.append(step)
-            elif step.kind == "mark":
-                marked = True
-            if step.checks or step.kind == "verifier":
-                checks.append(step)
-        if suite.tools:
-            gaps += _lost_outcomes(run.tool_calls, calls)
-        if root and _limits_calls(case):
-            gaps += _unseen_calls(root, steps, calls)
-        trial = self._trial(run)
-        run = replace(run, steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
-        return RunContext(
-            **asdict(run),
-            case=case,
-            suite=suite,
-            failed_calls=[call for call in calls if call.ok is False],
-            checks=checks,
-            cost_usd=_total_cost(run, suite),
-            path=compare_with_expectation(run, case, suite, expectation),
-            loops=find_loops(nodes or calls, self._likeness),
-            repeats=find_repeated_calls(steps) if len(calls) > 1 else (),
-            idle_replans=find_idle_replans(steps) if marked else (),
-            schema_checks=validate_arguments(calls),
-            evidence=check_evidence(run),
-            final_state=read_final_state(nodes, suite.stages) if nodes else None,
-            regraded=regraded,
+    @cached_property
+    def acceptance_results(self) -> dict[str, CheckResult]:
+        """By name, the result that counts for each verifier and each required check."""
+        required, chosen = self.required_checks, {}
+        for result in sorted(self.check_results, key=_rank_check):
+            step = result.last
+            if step.name in self.suite.checks and step.name in required:
+                counts = is_suite_check(step)  # nothing of the agent's can replace it
+            else:
+                counts = step.kind == "verifier" or step.name in required
+            if counts:
+                chosen[step.name] = result
+        return chosen
+
+    @cached_property
+    def claims_success(self) -> bool | None:
+        """Whether the agent claimed success, to `run.finish` or in its answer; None if unknown."""
+        if self.claim is not None:
+            return self.claim
+        if self.answer is not None:
+            return phrases.claims_success(self.answer) or (None if self.answer_lost else False)
+        ending = self.ending
+        has_lost_reply = self.answer_lost or (
+            ending is not None and ending.kind in ("model", "finish") and ending.output_json is None
         )
+        return False if self.crashed or (self.complete and not has_lost_reply) else None
 
-    def _expectation(self, case: Case) -> Expectation | None:
-        if case.id not in self._expectations:
-            self._expectations[case.id] = prepare_expectation(case, self.suite, self._key_id)
-        return self._expectations[case.id]
+    @cached_property
+    def evidence(self) -> AnswerEvidence | None:
+        """Which claims in the answer are supported, or None if there are none to check."""
+        return check_evidence(self)
 
-    def _fingerprint(self, case_id: str | None) -> str:
-        case = self.suite.case(case_id)
-        if case.id not in self._fingerprints:
-            self._fingerprints[case.id] = extract_for_case(self.suite, case).source
-        return self._fingerprints[case.id]
+    @cached_property
+    def final_state(self) -> FinalState | None:
+        """How a step log ended, or None if the run is not one."""
+        return read_final_state(self.nodes, self.suite.stages) if self.nodes else None
 
-    def _trial(self, run: Run) -> int | None:
-        name = self.suite.trial_attribute
-        trial = as_text(run.attribute(name)) if name else ""
-        return int(trial) if trial.isdecimal() else run.trial
+    # Arguments.
 
-    def case_id(self, run: Run) -> str | None:
-        return self.suite.find_case_id(run)
+    @cached_property
+    def schema_checks(self) -> Sequence[tuple[Step, str | None]]:
+        """Each call that has a JSON Schema, with the error in its arguments or None."""
+        return validate_arguments(self.tool_calls)
+
+    @cached_property
+    def undeclared_paths(self) -> Sequence[tuple[Step, str]]:
+        """Each call with a path that `scope` is not checked on, and the name of that argument."""
+        if (scope := self.case.scope) is None:
+            return ()
+        return [
+            (call, argument)
+            for call in self.tool_calls
+            if (argument := find_undeclared_path(call, scope, self.suite)) is not None
+        ]
+
+    # Waste and cost.
+
+    @cached_property
+    def loops(self) -> Sequence[Loop]:
+        """The loops among the nodes of a step log, or else among the tool calls."""
+        return find_loops(self.nodes or self.tool_calls, self.similarity)
+
+    @cached_property
+    def repeats(self) -> Sequence[Step]:
+        """The calls that only did again what had just been done."""
+        return find_repeated_calls(self.steps)
+
+    @cached_property
+    def idle_replans(self) -> Sequence[Step]:
+        """The replans after which nothing new was tried."""
+        return find_idle_replans(self.steps)
+
+    @cached_property
+    def cost_usd(self) -> float | None:
+        """What the run cost, or None if the price or the usage of any call is unknown."""
+        return price_run(self, self.suite.prices)
+
+    @property
+    def regraded(self) -> bool:
+        """Whether the run is graded by another suite than the one that was stored with it."""
+        text = self.spans[0].suite_json if self.spans else None
+        if not text or isinstance(self.suite, StoredSuite):
+            return False
+        stored = StoredSuite.from_json(text)
+        return stored is not None and stored.source != self.suite.memoize(_fingerprint, self.case)
 
 
-@lru_cache(maxsize=256)  # the trials of a case share theirs
-def _stored(text: str, key_id: str | None) -> tuple[StoredSuite, Expectation | None] | None:
-    suite = StoredSuite.from_json(text)
-    return None if suite is None else (suite, prepare_expectation(suite.defaults, suite, key_id))
+def enrich_step(step: Step, suite: Suite) -> Step:
+    """Return a model call with its price, or a tool call with what the suite says about it."""
+    if step.kind == "model" and step.cost_usd is None:
+        step = replace(step)
+        step.cost_usd = price_call(step, suite.prices)
+    elif step.kind == "tool" and suite.tools and (tool := suite.tool(step.name)):
+        return apply_tool_config(step, tool)
+    return step
 
 
-def _limits_calls(case: Case) -> bool:
+def _mark_swallowed_errors(steps: list[Step], spans: Sequence[Span]) -> list[Step]:
+    """Make a call unknown if it has no result and its last inner request failed."""
+    last_child = {span.parent_id: span for span in spans}
+
+    def is_suspect(step: Step) -> bool:
+        child = last_child.get(step.span_id)
+        is_silent = step.kind == "tool" and step.ok and step.output_digest is None
+        return bool(is_silent and child and child.kind == "other" and child.ok is False)
+
+    return [replace(s, ok=None, result_clean=False) if is_suspect(s) else s for s in steps]
+
+
+def _describe_lost_outcome(traced: Sequence[Step], enriched: Sequence[Step]) -> list[str]:
+    """Return a gap if the suite needs a lost result, since any rule may depend on its outcome."""
+    for before, call in zip(traced, enriched, strict=True):
+        if call.ok is None and before.ok is not None and is_result_lost(before):
+            return [f"the result of step {call.number}, which the suite has to read, is lost"]
+    return []
+
+
+def _restricts_calls(case: Case) -> bool:
+    """Return whether one more call could make a run fail this case."""
     limits_path = case.expected is not None and case.match not in ("superset", "ordered")
     is_confined = case.scope is not None or case.expected == () or case.budget != Budget()
     return bool(case.forbidden) or limits_path or is_confined
 
 
-def _unseen_calls(root: Span, steps: Sequence[Step], calls: Sequence[Step]) -> Iterator[str]:
+def _describe_hidden_calls(
+    root: Span, steps: Sequence[Step], calls: Sequence[Step]
+) -> Iterator[str]:
+    """Yield a gap for each sign that the agent made calls that are not among the run's steps."""
     if NESTED_CALLS in (root.attributes_json or ""):
         nested = ", ".join(root.attributes.get(NESTED_CALLS) or ())
         yield f"a run nested in it called {nested}, which its case cannot see; use one run"
@@ -287,44 +322,10 @@ def _unseen_calls(root: Span, steps: Sequence[Step], calls: Sequence[Step]) -> I
             return
 
 
-def _with_failures_inside(steps: list[Step], spans: Sequence[Span]) -> list[Step]:
-    """With no result to go by, a call whose last request failed may have swallowed the error."""
-    last_child = {span.parent_id: span for span in spans}
-
-    def is_in_doubt(step: Step) -> bool:
-        child = last_child.get(step.span_id)
-        is_silent = step.kind == "tool" and step.ok and step.output_digest is None
-        return bool(is_silent and child and child.kind == "other" and child.ok is False)
-
-    return [replace(s, ok=None, result_clean=False) if is_in_doubt(s) else s for s in steps]
+def _rank_check(result: CheckResult) -> tuple[bool, bool]:
+    """Of checks with one name, the suite's outranks the agent's verifier, and that a tool."""
+    return is_suite_check(result.last), result.last.kind == "verifier"
 
 
-def _lost_outcomes(traced: Sequence[Step], calls: Sequence[Step]) -> list[str]:
-    """Any rule may have turned on an outcome that only the result would have shown."""
-    for before, call in zip(traced, calls, strict=True):
-        if call.ok is None and before.ok is not None and is_result_lost(before):
-            return [f"the result of step {call.number}, which the suite has to read, is lost"]
-    return []
-
-
-def enrich_step(step: Step, suite: Suite) -> Step:
-    """The step with its price, or with what the suite says about its tool."""
-    if step.kind == "model" and step.cost_usd is None:
-        step = replace(step)
-        step.cost_usd = price_call(step, suite.prices)
-    elif step.kind == "tool" and suite.tools and (tool := suite.tool(step.name)):
-        return apply_tool_config(step, tool)
-    return step
-
-
-def _total_cost(run: Run, suite: Suite) -> float | None:
-    """Unknown if any call's is. A call that failed without using tokens was not billed."""
-    if run.recorded_cost is not None:
-        return run.recorded_cost
-    costs = [agent.cost_usd or price_call(agent, suite.prices) for agent in run.usage_totals] or [
-        step.cost_usd
-        for step in run.steps
-        if step.cost_usd is not None
-        or (step.kind == "model" and (step.ok is not False or step.input_tokens))
-    ]
-    return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
+def _fingerprint(case: Case, suite: Suite) -> str:
+    return extract_for_case(suite, case).source

@@ -1,4 +1,7 @@
-"""What a model call cost: by the suite's own prices, or else by genai-prices' offline table."""
+"""Prices model calls, by the suite's own prices or else by genai-prices' offline table.
+
+That table takes 0.2 s to import, so the rates that were looked up are cached on disk.
+"""
 
 from __future__ import annotations
 
@@ -12,107 +15,127 @@ from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 from spangate.files import write_atomically
-from spangate.suite.sections import Price
-from spangate.trajectory import Span
+from spangate.suite import Price
+from spangate.trajectory import Run, Span
+
+# Listed prices change by date, and some by the time of day, so time is cut into half-hour slots.
+NS_PER_SLOT: Final = 1800 * 10**9
+SLOTS_PER_DAY: Final = 48
+
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_RATE_COLUMNS: Final = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
-def price_call(call: Span, own: Mapping[str, Price]) -> float | None:
-    """None where the price or the usage is unknown."""
+class _Bracket(Struct, frozen=True):
+    """The price of calls with more than a number of input tokens."""
+
+    above: int
+    price: Price  # applies to the whole call
+    per_call: float = 0
+
+
+_Brackets: TypeAlias = tuple[_Bracket, ...]  # the highest first
+
+
+class _PricePeriod(Struct, frozen=True):
+    """A model's prices from one date until the next change."""
+
+    first_day: int  # since the epoch
+    by_slot: list[_Brackets]  # just one where the time of day does not matter
+
+
+def price_call(call: Span, own_prices: Mapping[str, Price]) -> float | None:
+    """Return the cost of a model call in dollars, or None if its price or usage is unknown."""
     if call.model is None or call.input_tokens is None:
         return None
-    if own and (price := _own_price(call.model, own)):
-        return _billed(call, call.input_tokens, price)
-    period = (call.start_ns or time.time_ns()) // PERIOD_NS
-    for tier in lookup_tiers(call.model, call.provider, period):
-        if call.input_tokens > tier.above:
-            billed = _billed(call, call.input_tokens, tier.price)
-            return None if billed is None else billed + tier.per_call
+    if own_prices and (price := _find_own_price(call.model, own_prices)):
+        return _price_tokens(call, call.input_tokens, price)
+    slot = (call.start_ns or time.time_ns()) // NS_PER_SLOT
+    for bracket in _find_brackets(call.model, call.provider, slot):
+        if call.input_tokens > bracket.above:
+            cost = _price_tokens(call, call.input_tokens, bracket.price)
+            return None if cost is None else cost + bracket.per_call
     return None
 
 
-def _billed(call: Span, input_tokens: int, price: Price) -> float | None:
+def price_run(run: Run, own_prices: Mapping[str, Price]) -> float | None:
+    """Return the cost of a run whose steps are priced, or None if that of any call is unknown."""
+    if run.recorded_cost is not None:
+        return run.recorded_cost
+    costs = [agent.cost_usd or price_call(agent, own_prices) for agent in run.usage_totals] or [
+        step.cost_usd
+        for step in run.steps
+        # A call that failed without using tokens was not billed.
+        if step.cost_usd is not None
+        or (step.kind == "model" and (step.ok is not False or step.input_tokens))
+    ]
+    return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
+
+
+def _price_tokens(call: Span, input_tokens: int, price: Price) -> float | None:
     if call.output_tokens is None and price.output:
         return None
     cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
     if cached or written:
-        read = (
+        input_cost = (
             max(input_tokens - cached - written, 0) * price.input
             + cached * (price.input if price.cached is None else price.cached)
             + written * (price.input if price.cache_write is None else price.cache_write)
         )
     else:
-        read = input_tokens * price.input
-    return (read + (call.output_tokens or 0) * price.output) / 1e6
+        input_cost = input_tokens * price.input
+    return (input_cost + (call.output_tokens or 0) * price.output) / 1e6
 
 
-def _own_price(model: str, own: Mapping[str, Price]) -> Price | None:
-    """By its name, by a glob, or by the name that a dated version extends."""
-    fitting = (
+def _find_own_price(model: str, own_prices: Mapping[str, Price]) -> Price | None:
+    """Look a model up by its name, by a glob, or by its name without the date of its version."""
+    matching = (
         price
-        for name, price in own.items()
+        for name, price in own_prices.items()
         if fnmatchcase(model, name) or fnmatchcase(model, f"{name}-20[0-9][0-9]*")
     )
-    return own.get(model) or next(fitting, None)
-
-
-# MERGED The rates in genai-prices' offline table, remembered on disk, as it takes 0.2 s to import.
-
-
-PERIOD_NS: Final = 1800 * 10**9  # listed prices change by date, and some by the half hour
-_PERIODS_A_DAY: Final = 48
-_EPOCH: Final = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_COLUMNS: Final = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
-
-
-class PriceTier(Struct, frozen=True):
-    above: int  # input tokens; the whole call is then billed at this price
-    price: Price
-    per_call: float = 0
-
-
-PriceTiers = tuple[PriceTier, ...]  # the highest first
-
-
-class _Era(Struct, frozen=True):
-    first_day: int
-    by_period: list[PriceTiers]  # of a day; just one where the time of day does not matter
+    return own_prices.get(model) or next(matching, None)
 
 
 @lru_cache(maxsize=65536)
-def lookup_tiers(model: str, provider: str | None, period: int) -> PriceTiers:
-    """The rates in a period of `PERIOD_NS`. There are none for a model that is not listed."""
-    for era in _eras(model, provider):
-        if period >= era.first_day * _PERIODS_A_DAY:
-            return era.by_period[period % len(era.by_period)]
+def _find_brackets(model: str, provider: str | None, slot: int) -> _Brackets:
+    """Return the listed prices at a time. There are none for a model that is not listed."""
+    for period in _load_periods(model, provider):
+        if slot >= period.first_day * SLOTS_PER_DAY:
+            return period.by_slot[slot % len(period.by_slot)]
     return ()
 
 
 @lru_cache(maxsize=4096)
-def _eras(model: str, provider: str | None) -> list[_Era]:
-    if (edition := _edition()) is None:
-        return _look_up(model, provider)
+def _load_periods(model: str, provider: str | None) -> list[_PricePeriod]:
+    """Return a model's prices, the latest first, from the disk cache if they are there."""
+    if (version := _get_cache_version()) is None:
+        return _query_periods(model, provider)
     from platformdirs import user_cache_path
 
-    name = sha256(ascii((edition, model, provider)).encode()).hexdigest()[:32]
+    name = sha256(ascii((version, model, provider)).encode()).hexdigest()[:32]
     file = user_cache_path("spangate") / "prices" / f"{name}.json"
     with suppress(OSError, ValueError):
-        return msgspec.json.decode(file.read_bytes(), type=list[_Era])
-    eras = _look_up(model, provider)
+        return msgspec.json.decode(file.read_bytes(), type=list[_PricePeriod])
+    periods = _query_periods(model, provider)
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(file, msgspec.json.encode(eras))
-    return eras
+        write_atomically(file, msgspec.json.encode(periods))
+    return periods
 
 
 @cache
-def _edition() -> str | None:
-    """Changes with the table or this file. None if the program has loaded, and may alter, it."""
+def _get_cache_version() -> str | None:
+    """Return a text that changes with the table and with this file, or None to skip the cache.
+
+    It is skipped if the program has imported the table itself, and so may have edited it.
+    """
     spec = None if "genai_prices" in sys.modules else find_spec("genai_prices")
     with suppress(OSError):
         if spec and spec.origin:
@@ -121,45 +144,46 @@ def _edition() -> str | None:
     return None
 
 
-def _look_up(model: str, provider: str | None) -> list[_Era]:
-    """The latest first. The table's own arithmetic takes 100 times as long as ours."""
+def _query_periods(model: str, provider: str | None) -> list[_PricePeriod]:
+    """Copy a model's rates out of the table, whose own arithmetic is 100 times slower than ours."""
     # A trace's provider is often only the protocol that a gateway speaks.
     for name, provider_id in ((model, provider), (model, None), (model.rpartition("/")[2], None)):
         with suppress(LookupError):
-            prices = _quote(name, provider_id, 0).model.prices
+            prices = _query_table(name, provider_id, 0).model.prices
             terms = [each.constraint for each in prices] if isinstance(prices, list) else []
             dates = {getattr(term, "start_date", None) for term in terms}
             days = {0, *((day - _EPOCH.date()).days for day in dates if isinstance(day, date))}
-            periods = _PERIODS_A_DAY if any(hasattr(term, "start_time") for term in terms) else 1
-            return [_era(name, provider_id, day, periods) for day in sorted(days, reverse=True)]
+            slots = SLOTS_PER_DAY if any(hasattr(term, "start_time") for term in terms) else 1
+            return [_query_day(name, provider_id, day, slots) for day in sorted(days, reverse=True)]
     return []
 
 
-def _era(model: str, provider: str | None, day: int, periods: int) -> _Era:
-    first = day * _PERIODS_A_DAY
-    return _Era(day, [_tiers(_quote(model, provider, first + n)) for n in range(periods)])
+def _query_day(model: str, provider: str | None, day: int, slots: int) -> _PricePeriod:
+    quotes = (_query_table(model, provider, day * SLOTS_PER_DAY + slot) for slot in range(slots))
+    return _PricePeriod(day, [_read_brackets(quote) for quote in quotes])
 
 
-def _quote(model: str, provider: str | None, period: int) -> Any:
+def _query_table(model: str, provider: str | None, slot: int) -> Any:
+    """Return genai-prices' quote for a call that uses no tokens."""
     from genai_prices import Usage, calc_price
 
-    when = _EPOCH + timedelta(seconds=period * PERIOD_NS / 1e9)
+    when = _EPOCH + timedelta(seconds=slot * NS_PER_SLOT / 1e9)
     return calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=when)
 
 
-def _tiers(quote: Any) -> PriceTiers:
-    columns = [getattr(quote.model_price, name) for name in _COLUMNS]
+def _read_brackets(quote: Any) -> _Brackets:
+    columns = [getattr(quote.model_price, name) for name in _RATE_COLUMNS]
 
-    def rate(column: Any, above: int) -> float | None:
+    def read_rate(column: Any, above: int) -> float | None:
         if column is None or not hasattr(column, "tiers"):
             return None if column is None else float(column)
         reached = [tier.price for tier in column.tiers if tier.start <= above]
         return float(reached[-1] if reached else column.base)
 
-    def price(above: int) -> Price:
-        input_rate, output_rate, cached, written = (rate(column, above) for column in columns)
+    def read_price(above: int) -> Price:
+        input_rate, output_rate, cached, written = (read_rate(each, above) for each in columns)
         return Price(input_rate or 0, output_rate or 0, cached, written)
 
     starts = {tier.start for column in columns for tier in getattr(column, "tiers", ())}
     per_call = float(quote.total_price)
-    return tuple(PriceTier(at, price(at), per_call) for at in sorted({-1, *starts}, reverse=True))
+    return tuple(_Bracket(at, read_price(at), per_call) for at in sorted({-1, *starts})[::-1])

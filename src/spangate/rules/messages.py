@@ -1,22 +1,40 @@
-"""How findings name calls and values."""
+"""Formats values, calls and failures for the messages of findings."""
 
 from __future__ import annotations
+
+from typing import Final
 
 from spangate.analysis.expectations.call_matcher import ExpectedCall
 from spangate.jsonutil import Json, dump
 from spangate.redaction.truncation import truncate_text
 from spangate.trajectory import Step
 
+MAX_VALUE_CHARS: Final = 100
+MAX_ERROR_CHARS: Final = 160
+
 
 def format_value(value: Json) -> str:
-    return truncate_text(dump(value), 100)
+    """Return a value as JSON, shortened if it is long."""
+    return truncate_text(dump(value), MAX_VALUE_CHARS)
 
 
-def format_expected_call(wanted: ExpectedCall) -> str:
-    return f"{wanted.tool}({format_value(wanted.arguments) if wanted.arguments else ''})"
+def format_error(message: str) -> str:
+    """Return an error message, shortened if it is long."""
+    return truncate_text(message, MAX_ERROR_CHARS)
+
+
+def format_expected_call(expected: ExpectedCall) -> str:
+    """Return an expected call as `tool({"name": "value"})`."""
+    return f"{expected.tool}({format_value(expected.arguments) if expected.arguments else ''})"
 
 
 def format_failure(step: Step) -> str:
+    """Return "tool failed with CODE: message", as far as those are known."""
     code = f" with {step.error_code}" if step.error_code else ""
-    detail = f": {truncate_text(step.error_message, 160)}" if step.error_message else ""
+    detail = f": {format_error(step.error_message)}" if step.error_message else ""
     return f"{step.name} failed{code}{detail}"
+
+
+def format_node_failure(node: Step) -> str:
+    """Return the message for a node of a step log whose output shows a failure."""
+    return f"{node.name} shows a failure: {format_value(node.output)}"

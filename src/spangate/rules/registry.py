@@ -13,8 +13,8 @@ from spangate.analysis.context import RunContext
 from spangate.errors import InputError
 from spangate.plugins import load_plugins
 from spangate.rules.base import Layer, Rule, Severity
-from spangate.rules.built_in import load_built_in_rules as load_built_in_rules  # TEMP
-from spangate.rules.rule_set import RuleSet as RuleSet  # TEMP
+from spangate.rules.built_in import load_built_in_rules
+from spangate.rules.rule_set import RuleSet
 from spangate.rules.traits import CATEGORIES
 from spangate.suite import Suite
 from spangate.suite.user_code import import_reference

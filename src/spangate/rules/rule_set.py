@@ -72,8 +72,8 @@ class RuleSet(dict[str, Rule]):
         for rule in self.applicable(run):
             if rule.code not in skipped_codes:
                 found += _run_rule(rule, run)
-        if run.path and run.path.doubt:
-            found.append(Unchecked(MissingCall.code, run.path.doubt))
+        if run.path and run.path.unknown_reason:
+            found.append(Unchecked(MissingCall.code, run.path.unknown_reason))
         if blocked := [step for step in run.steps if step.guard_code]:
             found += _recall_guard_findings(blocked, found)
         if run.case.must_not_recur or self._user_error_rules:
@@ -152,6 +152,7 @@ def _restore(stored: StoredFinding, run: RunContext) -> CardFinding:
         span_id=step.span_id if step else None,
         recovered=stored.recovered,
         crashed=stored.unchecked and stored.message.startswith(_CRASH_PREFIX),
+        subject=stored.subject,
     )
     return replace(finding, layer=stored.layer, severity=stored.severity)
 

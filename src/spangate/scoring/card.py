@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.mechanisms import detect_mechanisms
-from spangate.analysis.expectations.fit import PathFit
+from spangate.analysis.expectations.path_fit import PathFit
 from spangate.conventions import PREFIX, REPLAN, TAKEOVER
 from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import as_text

@@ -67,9 +67,9 @@ def trace_actions(run: RunContext) -> ActionTrace | None:
 def _digest_arguments(call: Step, run: RunContext) -> str | None:
     """Digest the arguments without those that the suite says to ignore."""
     matcher = ArgumentMatcher.for_tool(call.name, "exact", run.suite)
-    if not matcher.reduces or (arguments := parse_arguments(call)) is None:
+    if not matcher.normalizes or (arguments := parse_arguments(call)) is None:
         return call.input_digest
-    return get_default_redactor().digest(to_canonical_json(matcher.reduced(arguments)))
+    return get_default_redactor().digest(to_canonical_json(matcher.normalize(arguments)))
 
 
 class PassingActions:

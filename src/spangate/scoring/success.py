@@ -13,8 +13,8 @@ SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final
 
 def collect_acceptance(run: RunContext) -> dict[str, bool | None]:
     """Return each acceptance item's result. It is None if there is none, or a pass is outdated."""
-    required: dict[str, bool | None] = dict.fromkeys(run.due_acceptance)
-    return required | {name: result.ok for name, result in run.accepting.items()}
+    required: dict[str, bool | None] = dict.fromkeys(run.required_checks)
+    return required | {name: result.ok for name, result in run.acceptance_results.items()}
 
 
 def decide_success(
@@ -55,7 +55,7 @@ def _list_check_results(
     A verifier can fail a run, but cannot stand in for a required item. One whose pass is outdated
     is skipped if anything else can decide.
     """
-    required = run.due_acceptance
+    required = run.required_checks
     skips_outdated = has_other_evidence or bool(required)
     return [acceptance[name] for name in required] + [
         result.ok

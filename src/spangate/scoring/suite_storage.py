@@ -60,7 +60,14 @@ class SuiteStorage:
         found, unchecked = rules.check(RunContext.build(next(assemble_runs(spans)), suite))
         findings = tuple(
             StoredFinding(
-                f.code, f.layer, f.severity, f.message, f.span_id, f.recovered, group is unchecked
+                f.code,
+                f.layer,
+                f.severity,
+                f.message,
+                f.span_id,
+                f.recovered,
+                unchecked=group is unchecked,
+                subject=f.subject or None,
             )
             for group in (found, unchecked)
             for f in group

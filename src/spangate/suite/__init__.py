@@ -1,5 +1,6 @@
 """The suite: cases, what is known about tools, and the checks that decide acceptance."""
 
+from spangate.suite.model import Suite, as_suite, convert_spec, load_spec
 from spangate.suite.sections import (
     ArgsMatch,
     Budget,
@@ -12,11 +13,8 @@ from spangate.suite.sections import (
     Pattern,
     Price,
     Stages,
-    Suite,
     Tool,
-    as_suite,
 )
-from spangate.suite.spec import convert_spec, load_spec
 
 __all__ = [
     "ArgsMatch",

@@ -1,37 +1,109 @@
-"""A YAML or JSON document that can say on which line each of its values stands."""
+"""A suite or spec file, validated section by section, with errors that name the line and a fix."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Final, TypeAlias, TypeVar, get_args
 
 import msgspec
 
 from spangate.errors import InputError
+from spangate.files import StrPath
 from spangate.jsonutil import Json
 from spangate.readers.input_file import read_text
+from spangate.suite.sections import ArgsMatch, FaultKind, Match, Risk, Section
 
-Place = Sequence[str | int]
+KeyPath: TypeAlias = Sequence[str | int]  # the keys and list positions that lead to a value
 
-_LAYOUT_SPACE = re.compile(r"^[ \xa0-]*(?:\w+:\xa0)?", re.MULTILINE)
+_SectionT = TypeVar("_SectionT", bound=Section)
+
+_CHOICES: Final = {
+    "match": get_args(Match),
+    "args_match": get_args(ArgsMatch),
+    "kind": get_args(FaultKind),
+    "risk": get_args(Risk),
+}
+_REMEDY_BY_PROBLEM: Final = {
+    r"Expected `array": "Write a list, such as [a, b]",
+    r"Expected `str.*got `(int|float|bool)": "Put it in quotes",
+    r"Expected `(int|float).*`str": "Write a plain number, such as 0.5",
+    r"Expected `bool": "Write true or false",
+}
 
 
 class SuiteDocument:
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        # Text that was copied from a page has no-break spaces where YAML needs plain ones.
-        self.text = _LAYOUT_SPACE.sub(lambda gap: gap[0].replace("\xa0", " "), read_text(file))
+    """A YAML or JSON file that knows the line of each of its values.
 
-    def value(self) -> Json:
+    `known_keys` are all that its syntax has, and `help_text` is the remedy when no other applies.
+    """
+
+    def __init__(
+        self, file: StrPath, known_keys: Collection[str] = (), help_text: str = ""
+    ) -> None:
+        self.file = file
+        self._known_keys = known_keys
+        self._help_text = help_text
+
+    @cached_property
+    def _text(self) -> str:
+        # Text that was copied from a web page has no-break spaces where YAML needs plain ones.
+        text = read_text(self.file)
+        layout = r"(?m)^[ \xa0-]*(?:\w+:\xa0)?"
+        return re.sub(layout, lambda gap: gap[0].replace("\xa0", " "), text)
+
+    def parse(self) -> Json:
+        """Return the file's content. YAML is slow to import, so JSON is tried first."""
         with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(self.text)
+            return msgspec.json.decode(self._text)
         from spangate.suite.yaml_parser import parse_yaml
 
-        return parse_yaml(self.text, self.file)
+        return parse_yaml(self._text, self.file)
 
-    def error(self, place: Place, problem: str, remedy: str | None = None) -> InputError:
+    def make_error(self, path: KeyPath, problem: str, remedy: str | None = None) -> InputError:
+        """Return an error that names the line of the value at `path`."""
         from spangate.suite.yaml_parser import find_line
 
-        return InputError(problem, file=self.file, line=find_line(self.text, place), remedy=remedy)
+        return InputError(problem, file=self.file, line=find_line(self._text, path), remedy=remedy)
+
+    def validate(
+        self, path: KeyPath, value: Json, section: type[_SectionT], prefix: str = ""
+    ) -> _SectionT:
+        """Return the value at `path` as a section, or raise an error that starts with `prefix`."""
+        if isinstance(value, dict):
+            value = {
+                key: item.strip().lower() if key in _CHOICES and isinstance(item, str) else item
+                for key, item in value.items()
+            }
+        try:
+            return msgspec.convert(value, section)
+        except msgspec.ValidationError as error:
+            message, _, inside = str(error).partition(" - at `$")
+        parts = [int(part) if part.isdigit() else part for part in re.findall(r"\w+", inside)]
+        path = [*path, *parts]
+        if unknown := re.search("unknown field `(.*)`", message, re.DOTALL):
+            path = [*path, unknown[1]]
+            problem, remedy = f"unknown key `{unknown[1]}`", self._suggest_key(unknown[1])
+        else:
+            key = next((part for part in reversed(path) if isinstance(part, str)), "case")
+            problem, remedy = self._explain_bad_value(key, message)
+        raise self.make_error(path, prefix + problem, remedy)
+
+    def _suggest_key(self, key: str) -> str:
+        if key in self._known_keys:
+            return "It belongs at another level"
+        close = get_close_matches(key.lower(), self._known_keys, n=1, cutoff=0.75)
+        return f"Did you mean `{close[0]}`?" if close else self._help_text
+
+    def _explain_bad_value(self, key: str, message: str) -> tuple[str, str]:
+        """Turn a message of msgspec's into a problem and its remedy."""
+        if key == "says" and "regex" in message:
+            return "`says` has an empty text", "Write what must be said"
+        problem = f"`{key}`: {message[0].lower()}{message[1:]}"
+        if key in _CHOICES:
+            return problem, f"Use one of: {', '.join(_CHOICES[key])}"
+        remedies = (text for form, text in _REMEDY_BY_PROBLEM.items() if re.match(form, message))
+        return problem, next(remedies, self._help_text)

@@ -14,13 +14,13 @@ import yaml
 from spangate.errors import InputError
 from spangate.files import write_atomically
 from spangate.jsonutil import Json
-from spangate.suite import Suite
+from spangate.suite.model import Suite
 
-_NOT_YAML_TEXT: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_UNPRINTABLE_IN_YAML: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def add_case(file: Path, case: dict[str, Json]) -> None:
-    """The file is replaced only by one that loads, and has the same cases and then this one."""
+    """Append a case. The file is replaced only if the result loads, with its other cases intact."""
     file = file.resolve()
     raw = file.read_bytes() if file.exists() else b""
     before = Suite.load(file).cases if raw.strip() else ()
@@ -29,7 +29,7 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
     text = text.replace("\r\n", "\n")
     if not text.strip():
         text = '{"cases": []}\n' if file.suffix == ".json" else "cases:\n"
-    mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
+    byte_order_mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
 
     def validate(draft: Path) -> None:
         after = Suite.load(draft).cases
@@ -37,7 +37,7 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
             raise ValueError
 
     try:
-        content = mark + _with_case(text, case).replace("\n", newline).encode()
+        content = byte_order_mark + _insert_case(text, case).replace("\n", newline).encode()
         write_atomically(file, content, validate=validate)
     except (ValueError, IndexError, yaml.YAMLError):
         remedy = "Nothing was changed. List its cases under `cases:`, or name another file"
@@ -46,46 +46,48 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
         ) from None
 
 
-def _with_case(text: str, case: dict[str, Json]) -> str:
+def _insert_case(text: str, case: dict[str, Json]) -> str:
     # JSON may be indented with tabs, which YAML refuses; a space keeps every position.
     root: Any = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
     node: Any = root
     if isinstance(root, yaml.MappingNode):
         entries = {key.value: value for key, value in root.value}
         if "cases" not in entries:
-            return _with_case(_with_list(text, root, is_case="id" in entries), case)
+            return _insert_case(_add_case_list(text, root, is_case="id" in entries), case)
         node = entries["cases"]
     if not isinstance(node, yaml.SequenceNode):  # `cases:` with nothing under it
         text = text[: node.start_mark.index] + text[node.end_mark.index :]
-        return _insert_lines(text, node.start_mark.index, _as_yaml(case, 2))
+        return _insert_lines(text, node.start_mark.index, _format_yaml(case, 2))
     if not node.flow_style:
         dash = text.rindex("-", 0, node.value[-1].start_mark.index)
         column = dash - text.rfind("\n", 0, dash) - 1
-        return _insert_lines(text, _end(node), _as_yaml(case, min(column, node.start_mark.column)))
+        return _insert_lines(
+            text, _find_end(node), _format_yaml(case, min(column, node.start_mark.column))
+        )
     if not node.value and not root.flow_style:
         head = text[: node.start_mark.index].rstrip(" ")
-        return _insert_lines(head + text[node.end_mark.index :], len(head), _as_yaml(case, 2))
-    at = _end(node.value[-1]) if node.value else node.start_mark.index + 1
+        return _insert_lines(head + text[node.end_mark.index :], len(head), _format_yaml(case, 2))
+    at = _find_end(node.value[-1]) if node.value else node.start_mark.index + 1
     margin = " " * (node.value[-1].start_mark.column if node.value else 2)
-    item = indent(_as_json(case, 2), margin)
+    item = indent(_format_json(case, 2), margin)
     return f"{text[:at]}{',' if node.value else ''}\n{item}{text[at:]}"
 
 
-def _with_list(text: str, root: yaml.MappingNode, *, is_case: bool) -> str:
-    """A lone case becomes a list of one, and a suite without cases gets the key."""
-    start, end = root.start_mark.index, _end(root)
+def _add_case_list(text: str, root: yaml.MappingNode, *, is_case: bool) -> str:
+    """Turn a lone case into a list of one, or give a suite without cases the key `cases`."""
+    start, end = root.start_mark.index, _find_end(root)
     if root.flow_style and is_case:
         return f"{text[:start]}[{text[start:end]}]{text[end:]}"
     if root.flow_style:
-        at = _end(root.value[-1][1])
+        at = _find_end(root.value[-1][1])
         return f'{text[:at]},\n  "cases": []{text[at:]}'
     if is_case:
         return f"{text[:start]}- {indent(text[start:], '  ')[2:]}"
     return _insert_lines(text, end, " " * root.start_mark.column + "cases:\n")
 
 
-def _end(node: yaml.Node) -> int:
-    """Where its last value ends. A block's own end lies past the next section's comments."""
+def _find_end(node: yaml.Node) -> int:
+    """Return where its last value ends. A block's own end is past the next section's comments."""
     end = 0
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         last = node.value[-1]
@@ -96,18 +98,18 @@ def _end(node: yaml.Node) -> int:
 
 
 def _insert_lines(text: str, at: int, lines: str) -> str:
-    """After the line in which `at` falls, or ends."""
+    """Insert after the line that contains `at`, or that ends there."""
     text = text if text.endswith("\n") else text + "\n"
     at = text.index("\n", at - 1) + 1
     return text[:at] + lines + text[at:]
 
 
-def _as_yaml(case: dict[str, Json], column: int) -> str:
-    """A key a line, with values in JSON, which every version of YAML reads alike."""
-    lines = (f"{key}: {_as_json(value)}\n" for key, value in case.items())
+def _format_yaml(case: dict[str, Json], column: int) -> str:
+    """Write one key per line, with values in JSON, which every version of YAML reads alike."""
+    lines = (f"{key}: {_format_json(value)}\n" for key, value in case.items())
     return " " * column + "- " + (" " * (column + 2)).join(lines)
 
 
-def _as_json(value: Json, indent: int | None = None) -> str:
+def _format_json(value: Json, indent: int | None = None) -> str:
     text = json.dumps(value, indent=indent, ensure_ascii=False)
-    return _NOT_YAML_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _UNPRINTABLE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

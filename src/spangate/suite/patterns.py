@@ -1,4 +1,4 @@
-"""The suite's regular expressions and path globs, matched in linear time."""
+"""Matches a suite's regular expressions (RE2, in linear time), tool names and path globs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from urllib.parse import unquote
 
 import re2
 
-_GLOB = {
+from spangate.text import lazy_regex
+
+_REGEX_BY_WILDCARD = {
     "/**/": "/(?:.*/)?",
     "**/": "(?:.*/)?",
     "/**": "(?:/.*)?",
@@ -19,14 +21,14 @@ _GLOB = {
     "*": "[^/]*",
     "?": "[^/]",
 }
-_GLOB_PART = re.compile(r"/\*\*/|\*\*/|/\*\*$|\*\*|\[[^\]]+\]|.", re.DOTALL)
-_URL = re.compile(r"(?P<site>[A-Za-z][\w+.-]*://[^/\\?#]*)(?P<route>[^?#]*)(?P<rest>.*)", re.DOTALL)
-_OUTSIDE = re.compile(r"/|~|\.\.(/|$)|[A-Za-z]:/|[A-Za-z][\w+.-]*://")
+_GLOB_PART = lazy_regex(r"/\*\*/|\*\*/|/\*\*$|\*\*|\[[^\]]+\]|.", re.DOTALL)
+_URL = lazy_regex(r"(?P<site>[A-Za-z][\w+.-]*://[^/\\?#]*)(?P<route>[^?#]*)(?P<rest>.*)", re.DOTALL)
+_OUTSIDE_ROOT = lazy_regex(r"/|~|\.\.(/|$)|[A-Za-z]:/|[A-Za-z][\w+.-]*://")
 
 
 @cache
 def compile_pattern(pattern: str) -> Callable[[bytes], object]:
-    """The search function of a regular expression, over UTF-8 text."""
+    """Return a function that searches UTF-8 text for a regular expression."""
     options = re2.Options()
     options.log_errors = False
     try:
@@ -38,14 +40,14 @@ def compile_pattern(pattern: str) -> Callable[[bytes], object]:
 
 @lru_cache(maxsize=4096)
 def matches_tool(glob: str, tool: str) -> bool:
-    """Whether a name or glob fits a tool, with or without its server, as in `mcp__db__drop`."""
+    """Return whether a name or glob matches a tool, with or without a prefix like `mcp__db__`."""
     own_name = tool.rpartition("__")[2]
     return glob == tool or fnmatchcase(tool, glob) or fnmatchcase(own_name, glob)
 
 
 @lru_cache(maxsize=4096)  # agents come back to the same few files
 def is_in_scope(path: str, scope: tuple[str, ...]) -> bool:
-    """Whether a path or a URL lies within any of these globs."""
+    """Return whether a path or a URL matches any of these globs."""
     if url := _URL.fullmatch(path):
         # As a server reads it: `..` is resolved, and a query cannot pose as the host's name.
         route = posixpath.normpath("/" + unquote(url["route"]).replace("\\", "/").lstrip("/"))
@@ -55,8 +57,8 @@ def is_in_scope(path: str, scope: tuple[str, ...]) -> bool:
 
 
 def matches_glob(path: str, glob: str) -> bool:
-    """Whether a normalised path fits a glob. A relative glob never reaches outside its root."""
-    if _OUTSIDE.match(path) and not _OUTSIDE.match(glob):
+    """Return whether a normalized path matches a glob. A relative glob stays inside its root."""
+    if _OUTSIDE_ROOT.match(path) and not _OUTSIDE_ROOT.match(glob):
         return False
     return _compile_glob(glob).fullmatch(path) is not None
 
@@ -64,7 +66,7 @@ def matches_glob(path: str, glob: str) -> bool:
 @cache
 def _compile_glob(glob: str) -> re.Pattern[str]:
     if not any(wildcard in glob for wildcard in "*?"):
-        glob = glob.rstrip("/") + "/**"  # a folder stands for all that is in it
+        glob = glob.rstrip("/") + "/**"  # a folder means everything in it
     if "://" not in glob:
         glob = posixpath.normpath(glob)
 
@@ -73,9 +75,9 @@ def _compile_glob(glob: str) -> re.Pattern[str]:
             # Folders such as `[id]` are common, so brackets match themselves too.
             members = re.sub(r"([\\\[^])", r"\\\1", part[0][1:-1])
             return f"(?:{re.escape(part[0])}|[{re.sub('^!', '^', members)}])"
-        return _GLOB.get(part[0]) or re.escape(part[0])
+        return _REGEX_BY_WILDCARD.get(part[0]) or re.escape(part[0])
 
     try:
         return re.compile(_GLOB_PART.sub(translate, glob), re.DOTALL)
     except re.error:
-        return re.compile(re.escape(glob))
+        return lazy_regex(re.escape(glob))

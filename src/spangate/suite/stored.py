@@ -1,8 +1,12 @@
-"""The suite as it is stored with a run: data only, with the results of its code."""
+"""The suite as it is stored with a run: data only, with the results of its code.
+
+The field names here are a stored format.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, Final
 
@@ -10,16 +14,17 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from spangate.jsonutil import Json, dump, parse
+from spangate.jsonutil import Json, canonical_json, dump, parse
 from spangate.redaction import get_default_redactor
-from spangate.suite.sections import Case, Check, Suite
+from spangate.suite.model import Suite
+from spangate.suite.sections import Case, Check
 
-# Stored as pairs, or redaction would take all that stands under a name such as `get_password`.
-_NAMED: Final = ("tools", "patterns", "checks", "prices")
+# Stored as lists of pairs, or redaction would hide the entry under a key such as `get_password`.
+_NAMED_SECTIONS: Final = ("tools", "patterns", "checks", "prices")
 
 
 class StoredFinding(Struct, frozen=True, omit_defaults=True):
-    """What a rule that cannot be run again found."""
+    """A finding of a rule that cannot be run again from the stored suite."""
 
     code: str
     layer: str
@@ -28,42 +33,45 @@ class StoredFinding(Struct, frozen=True, omit_defaults=True):
     span_id: str | None = None
     recovered: bool = False
     unchecked: bool = False
+    subject: str | None = None
 
 
 class StoredSuite(Suite, frozen=True, dict=True):
     """The part of a suite that grades one case, which is its `defaults`. It never imports code."""
 
     source: str = ""  # the fingerprint of that part, from before it was redacted
-    settled: tuple[str, ...] = ()  # the codes of the rules for which `findings` speaks
+    settled: tuple[str, ...] = ()  # the codes of the rules that `findings` replaces
     findings: tuple[StoredFinding, ...] = ()
-    # What `same_args` said, by a digest of its arguments.
+    # What `same_args` answered, by `make_comparison_key`.
     comparisons: dict[str, bool] = field(default_factory=dict)
 
     def load_comparator(self, reference: str) -> Callable[[Json, Json], object]:
+        """Return a function that gives the stored answers of a `same_args` function."""
         return lambda *pair: self.comparisons.get(make_comparison_key(reference, *pair))
 
     def redacted_json(self) -> str:
-        """The text that is stored."""
-        return get_default_redactor().json(dump(_as_data(self)))
+        """Return the text to store."""
+        return get_default_redactor().json(dump(_to_stored_form(self)))
 
     @staticmethod
+    @lru_cache(maxsize=256)  # the trials of a case store the same text
     def from_json(text: str) -> StoredSuite | None:
-        """Read what was stored; None if it has been cut or damaged on the way."""
+        """Read a stored suite, or return None if it has been cut or damaged."""
         try:
             data = parse(text)
-            data |= {name: dict(data[name]) for name in _NAMED if name in data}
+            data |= {name: dict(data[name]) for name in _NAMED_SECTIONS if name in data}
             return replace(msgspec.convert(data, StoredSuite), rules=(), cases=())
         except (ValueError, TypeError):
             return None
 
 
 def make_comparison_key(reference: str, expected: Json, actual: Json) -> str:
-    """Names one call of a `same_args` function, whose arguments are redacted already."""
+    """Return the key of one call of a `same_args` function, given its redacted arguments."""
     return _digest([reference, expected, actual])
 
 
 def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
-    """All that grading this case needs. How a trial is set up is left out."""
+    """Return the part of a suite that grades one case, without how its trials are set up."""
     case = replace(case, goal=None, initial_snapshot=None, faults=(), replay=None, live=())
     part = replace(
         suite,
@@ -77,10 +85,10 @@ def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
     return StoredSuite(**asdict(part), source=_digest(part))
 
 
-def _as_data(suite: StoredSuite) -> dict[str, Any]:
+def _to_stored_form(suite: StoredSuite) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(suite)
-    return data | {name: list(data[name].items()) for name in _NAMED if name in data}
+    return data | {name: list(data[name].items()) for name in _NAMED_SECTIONS if name in data}
 
 
 def _digest(value: object) -> str:
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest()
+    return blake2b(canonical_json(value), digest_size=8).hexdigest()

@@ -1,4 +1,4 @@
-"""Users' code, named as MODULE:NAME."""
+"""Imports users' code that a suite or a command names as MODULE:NAME."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ def import_reference(reference: str, folder: str = ".") -> Any:
     """Import what a reference names, from `folder` or the working directory."""
     module, _, name = reference.rpartition(":")
     if not module or not name:
-        raise InputError(f"`{reference}` names no code", remedy="Write it as MODULE:NAME")
+        raise InputError(
+            f"`{reference}` is not a valid reference to code", remedy="Write it as MODULE:NAME"
+        )
     for place in (str(Path.cwd()), str(Path(folder).absolute())):
         if place not in sys.path:
             sys.path.insert(0, place)

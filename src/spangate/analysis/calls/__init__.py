@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Facts about a single tool call: its arguments, its resources and its declared outcome."""

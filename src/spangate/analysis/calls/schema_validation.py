@@ -1,4 +1,4 @@
-"""Checks a call's arguments against its tool's JSON Schema."""
+"""Validates a call's arguments against its tool's JSON Schema."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 
 def validate_arguments(calls: Sequence[Step]) -> list[tuple[Step, str | None]]:
-    """Each call that can be checked, and what is wrong with its arguments, if anything."""
-    checked: list[tuple[Step, str | None]] = []
+    """Return each call that can be validated, with its first error, or None if it is valid."""
+    results: list[tuple[Step, str | None]] = []
     for call in calls:
         if call.schema_json is None or call.input_json is None or call.input_cut:
             continue
-        if (validator := _validator(call.schema_json)) is None:
+        if (validator := _build_validator(call.schema_json)) is None:
             continue
         arguments = call.input
         if validator.is_valid(arguments):
-            checked.append((call, None))
+            results.append((call, None))
             continue
-        # A pseudonym has neither the form nor the type of the value that it stands for.
+        # A pseudonym has neither the format nor the type of the value that it replaced.
         errors = (
             error
             for error in validator.iter_errors(arguments)
@@ -34,19 +34,19 @@ def validate_arguments(calls: Sequence[Step]) -> list[tuple[Step, str | None]]:
         )
         if error := next(errors, None):
             where = ".".join(map(str, error.instance_path))
-            checked.append((call, f"`{where}`: {error.message}" if where else error.message))
-    return checked
+            results.append((call, f"`{where}`: {error.message}" if where else error.message))
+    return results
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema_json: str) -> Validator | None:
+def _build_validator(schema_json: str) -> Validator | None:
     import jsonschema_rs
 
     try:
-        return jsonschema_rs.validator_for(parse(schema_json), retriever=_refuse)
+        return jsonschema_rs.validator_for(parse(schema_json), retriever=_refuse_fetch)
     except (ValueError, jsonschema_rs.ReferencingError):
-        return None  # a trace's schema may be broken or cut; the calls then stay unchecked
+        return None  # a trace's schema may be broken or cut; its calls are then not validated
 
 
-def _refuse(uri: str) -> NoReturn:
+def _refuse_fetch(uri: str) -> NoReturn:
     raise ValueError(f"a schema may not fetch {uri}")

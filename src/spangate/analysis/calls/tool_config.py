@@ -1,4 +1,4 @@
-"""Lays what the suite says about tools over what the trace says."""
+"""Applies the suite's `tools` section to a traced call, and says what kind of call it is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from spangate.trajectory import ACCESSES, Step
 
 
 def apply_tool_config(traced: Step, tool: Tool) -> Step:
-    """A copy of the call, with what the suite says about its tool and the outcome that follows."""
+    """Return a copy of the call with the suite's settings, and the outcome that they imply."""
     call = replace(traced)
     for access in ACCESSES:
         if declared := getattr(tool, access):
@@ -32,33 +32,34 @@ def apply_tool_config(traced: Step, tool: Tool) -> Step:
     call.schema_json = call.schema_json if tool.schema is None else dump(tool.schema)
     call.checks = call.checks if tool.checks is None else tool.checks
     if call.ok is False and call.result_clean is None:
-        return call  # a stated failure
-    if (call.checks, call.writes) != (traced.checks, traced.writes) or (
-        call.access != traced.access and not call.ok
+        return call  # a stated failure is final
+    changed_access = call.access != traced.access
+    if call.checks != traced.checks or (
+        changed_access and (not call.ok or call.writes != traced.writes)
     ):
-        _read_again(call)
+        _reread_result(call)
     if tool.fails_when is not None or tool.passes_when is not None:
-        _apply_patterns(call, tool)
+        _apply_result_patterns(call, tool)
     return call
 
 
-def _read_again(call: Step) -> None:
-    """Decide the outcome anew, as the trace did not know what kind of tool this is."""
+def _reread_result(call: Step) -> None:
+    """Decide the outcome again, since the trace did not know what kind of tool this is."""
     if call.result_clean and call.writes and not call.checks:
         return
     if call.output_json is None:
         if call.checks or (call.ok and call.writes and is_result_lost(call)):
-            _leave_open(call)
+            _mark_unknown(call)
         return
     call.error_code = call.error_message = None
     record_result(call, call.output)
     if call.ok and call.output_cut and (call.checks or call.writes):
-        _leave_open(call)
+        _mark_unknown(call)
 
 
-def _apply_patterns(call: Step, tool: Tool) -> None:
+def _apply_result_patterns(call: Step, tool: Tool) -> None:
     if call.output_json is None:
-        _leave_open(call)
+        _mark_unknown(call)
         return
     fails, passes = (
         pattern is not None and has_pattern(call.output_json, pattern)
@@ -67,28 +68,28 @@ def _apply_patterns(call: Step, tool: Tool) -> None:
     if fails:
         record_failure(call, as_text(call.output))
     elif call.output_cut and not (passes and tool.fails_when is None):
-        _leave_open(call)
+        _mark_unknown(call)
     elif tool.passes_when is not None and not passes:
-        record_failure(call, f"its result does not fit `passes_when`: {as_text(call.output)}")
+        record_failure(call, f"its result does not match `passes_when`: {as_text(call.output)}")
     elif passes or (call.ok is None and not call.checks):
         call.ok, call.error_code, call.error_message = True, None, None
 
 
-def _leave_open(call: Step) -> None:
+def _mark_unknown(call: Step) -> None:
     if call.ok is not False:
         call.ok, call.result_clean = None, False
 
 
 def has_pattern(json_text: str, pattern: str) -> bool:
-    """Whether an RE2 pattern is found in a payload's JSON, or in any string inside it."""
+    """Return whether an RE2 pattern is found in a payload's JSON, or in any string inside it."""
     search = compile_pattern(pattern)
     value = parse(json_text)
-    texts = _texts(value) if isinstance(value, str) else chain([json_text], _texts(value))
+    texts = _iter_texts(value) if isinstance(value, str) else chain([json_text], _iter_texts(value))
     return any(search(text.encode()) for text in texts)
 
 
-def _texts(value: Json) -> Iterator[str]:
-    """Each string, in JSON strings too, and each list of strings as one command line."""
+def _iter_texts(value: Json) -> Iterator[str]:
+    """Yield each string, in embedded JSON too, and each list of strings as one command line."""
     pending = [value]
     while pending:
         item = pending.pop()
@@ -100,48 +101,46 @@ def _texts(value: Json) -> Iterator[str]:
             parts = list(item.values() if isinstance(item, dict) else item)
             pending += parts
             if isinstance(item, list) or any(type(part) is list for part in parts):
-                words = (
-                    word for part in parts for word in (part if type(part) is list else [part])
-                )
+                words = chain.from_iterable(p if type(p) is list else [p] for p in parts)
                 yield " ".join(word for word in words if isinstance(word, str))
 
 
-def is_result_lost(call: Step) -> bool:
-    """Whether the call had a result, of which no text is left."""
-    had_one = call.output_digest is not None or call.result_clean is not None
-    return call.output_json is None and had_one
-
-
-def is_inconclusive(call: Step) -> bool:
-    """Whether the call returned, but its result does not settle whether it worked."""
-    return call.ok is None and call.result_clean is False
-
-
-def explain_unknown_outcome(call: Step) -> str:
-    """Why the outcome of a call is unknown, and what would settle it."""
-    name = f"{call.name} at step {call.number}"
-    if call.output_json is None:
-        return f"{name} has no known outcome"
-    if call.output_cut:
-        return f"the result of {name} was not captured whole"
-    if call.checks:
-        return f"the result of {name} is no pass and no failure; {CHECK_FORMS}"
-    remedy = "`fails_when` or `passes_when`" if call.access else "`reads`, `writes` or `fails_when`"
-    return f"the result of {name} hints at a failure; give the tool {remedy} in the suite"
-
-
 def may_write(call: Step) -> bool:
-    """Whether the call is declared to write or, with no declaration, is named like a write."""
+    """Return whether the call is declared to write or, if undeclared, is named like a write."""
     if call.access is not None or call.checks:
         return call.writes
     return guess_access(call.name) == "writes"
 
 
 def is_read_only(call: Step) -> bool:
-    """Whether the call is declared to change nothing or, with no declaration, is named so."""
+    """Return whether the call is declared to change nothing or, if undeclared, is named so."""
     return (call.access or ("reads" if call.checks else guess_access(call.name))) == "reads"
 
 
 def is_failed_check(call: Step) -> bool:
-    """A check that ran and said no has done its job, unlike one that timed out."""
+    """Return whether a checking tool ran and said no, as opposed to timing out or being down."""
     return call.checks and call.ok is False and call.error_code in (None, "INTERNAL")
+
+
+def is_result_lost(call: Step) -> bool:
+    """Return whether the call had a result of which no text is left."""
+    had_result = call.output_digest is not None or call.result_clean is not None
+    return call.output_json is None and had_result
+
+
+def is_inconclusive(call: Step) -> bool:
+    """Return whether the call returned a result that does not show whether it worked."""
+    return call.ok is None and call.result_clean is False
+
+
+def explain_unknown_outcome(call: Step) -> str:
+    """Say why the outcome of a call is unknown, and what would decide it."""
+    name = f"{call.name} at step {call.number}"
+    if call.output_json is None:
+        return f"{name} has no known outcome"
+    if call.output_cut:
+        return f"the result of {name} was not captured in full"
+    if call.checks:
+        return f"the result of {name} is neither a pass nor a failure; {CHECK_FORMS}"
+    keys = "`fails_when` or `passes_when`" if call.access else "`reads`, `writes` or `fails_when`"
+    return f"the result of {name} hints at a failure; give the tool {keys} in the suite"

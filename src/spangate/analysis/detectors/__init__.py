@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Finds patterns in a run: loops, stale checks, unsupported claims and reported failures."""

@@ -20,23 +20,27 @@ from spangate.jsonutil import dump
 
 Vectors: TypeAlias = NDArray[Any]
 
-_PASSAGE: Final = 126  # tokens; with the two markers, the length that such models are trained on
-_WORDS: Final = "embeddings.word_embeddings.weight"
+MAX_PASSAGE_TOKENS: Final = 126  # with the two markers, the length that such models are trained on
+_WORD_EMBEDDINGS: Final = "embeddings.word_embeddings.weight"
 
 
 class BertEncoder:
+    """A model from the Hugging Face hub, or from a folder, with mean pooling."""
+
     def __init__(self, model: str) -> None:
         self._threads = ThreadpoolController()
         try:
-            config = json.loads(_file(model, "config.json").read_text(encoding="utf-8-sig"))
+            config = json.loads(_fetch_file(model, "config.json").read_text(encoding="utf-8-sig"))
             if (config["model_type"], config["hidden_act"]) != ("bert", "gelu"):
-                raise ValueError("it is no BERT model")
+                raise ValueError("it is not a BERT model")
             self._layers, self._heads = config["num_hidden_layers"], config["num_attention_heads"]
             self._epsilon = config["layer_norm_eps"]
-            self._tokenizer = _tokenizer(_file(model, "tokenizer.json"))
-            tensors: Any = safe_open(_file(model, "model.safetensors"), "numpy")
-            self._words = tensors.get_slice(_WORDS)  # most of the file, so it stays on disk
-            names = set(tensors.keys()) - {_WORDS}
+            self._tokenizer = _load_tokenizer(_fetch_file(model, "tokenizer.json"))
+            tensors: Any = safe_open(_fetch_file(model, "model.safetensors"), "numpy")
+            self._words = tensors.get_slice(
+                _WORD_EMBEDDINGS
+            )  # most of the file, so it stays on disk
+            names = set(tensors.keys()) - {_WORD_EMBEDDINGS}
             self._weights = {name: tensors.get_tensor(name) for name in names}
             self.encode("a")
         except Exception as error:  # the hub, the tokenizer and the weights share no narrower class
@@ -48,32 +52,39 @@ class BertEncoder:
             ) from None
 
     def encode(self, text: str) -> Vectors:
-        """A unit vector for each passage of the text."""
+        """Return a unit vector for each passage of the text."""
         first, *tokens, last = self._tokenizer.encode(text).ids
-        passages = np.array_split(np.array(tokens, int), max(-(-len(tokens) // _PASSAGE), 1))
+        passages = np.array_split(
+            np.array(tokens, int), max(-(-len(tokens) // MAX_PASSAGE_TOKENS), 1)
+        )
         with self._threads.limit(limits=1):  # on matrices this small, more threads only spin
             means = np.array(
-                [self._states([first, *ids.tolist(), last]).mean(0) for ids in passages]
+                [
+                    self._compute_hidden_states([first, *ids.tolist(), last]).mean(0)
+                    for ids in passages
+                ]
             )
         vectors: Vectors = means / np.linalg.norm(means, axis=1, keepdims=True)
         return vectors
 
-    def _states(self, ids: list[int]) -> Vectors:
+    def _compute_hidden_states(self, ids: list[int]) -> Vectors:
         x = np.concatenate([self._words[token : token + 1] for token in ids], dtype=np.float32)
         x += self._weights["embeddings.position_embeddings.weight"][: len(ids)]
         x += self._weights["embeddings.token_type_embeddings.weight"][0]
-        x = self._normed(x, "embeddings")
+        x = self._apply_layer_norm(x, "embeddings")
         for layer in (f"encoder.layer.{number}" for number in range(self._layers)):
-            attended = self._dense(self._attention(x, layer), f"{layer}.attention.output.dense")
-            x = self._normed(x + attended, f"{layer}.attention.output")
-            wide = self._dense(x, f"{layer}.intermediate.dense")
+            attended = self._apply_dense(self._attend(x, layer), f"{layer}.attention.output.dense")
+            x = self._apply_layer_norm(x + attended, f"{layer}.attention.output")
+            wide = self._apply_dense(x, f"{layer}.intermediate.dense")
             wide *= (1 + erf(wide / 2**0.5)) / 2
-            x = self._normed(x + self._dense(wide, f"{layer}.output.dense"), f"{layer}.output")
+            x = self._apply_layer_norm(
+                x + self._apply_dense(wide, f"{layer}.output.dense"), f"{layer}.output"
+            )
         return x
 
-    def _attention(self, x: Vectors, layer: str) -> Vectors:
+    def _attend(self, x: Vectors, layer: str) -> Vectors:
         query, key, value = (
-            self._dense(x, f"{layer}.attention.self.{part}")
+            self._apply_dense(x, f"{layer}.attention.self.{part}")
             .reshape(len(x), self._heads, -1)
             .swapaxes(0, 1)
             for part in ("query", "key", "value")
@@ -81,26 +92,26 @@ class BertEncoder:
         mixed: Vectors = softmax(query @ key.swapaxes(1, 2) / key.shape[2] ** 0.5, axis=2) @ value
         return mixed.swapaxes(0, 1).reshape(x.shape)
 
-    def _dense(self, x: Vectors, name: str) -> Vectors:
+    def _apply_dense(self, x: Vectors, name: str) -> Vectors:
         y: Vectors = x @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]
         return y
 
-    def _normed(self, x: Vectors, name: str) -> Vectors:
+    def _apply_layer_norm(self, x: Vectors, name: str) -> Vectors:
         scale, shift = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
         spread = np.sqrt(x.var(1, keepdims=True) + self._epsilon)
         y: Vectors = (x - x.mean(1, keepdims=True)) / spread * scale + shift
         return y
 
 
-def _tokenizer(file: Path) -> Any:
-    """One that neither pads nor cuts. From 1.0, which Python 3.10 lacks, it must be compiled."""
+def _load_tokenizer(file: Path) -> Any:
+    """Load it without padding or truncation. From tokenizers 1.0 on, it must be compiled."""
     settings = msgspec.json.decode(file.read_bytes(), type=dict[str, msgspec.Raw])
     tokenizer = Tokenizer.from_str(dump({**settings, "padding": None, "truncation": None}))
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
-def _file(model: str, name: str) -> Path:
-    """A copy that is already here is used as it is, so that results do not move with the hub."""
+def _fetch_file(model: str, name: str) -> Path:
+    """Prefer a cached copy, so that results do not change when the hub does."""
     if (folder := Path(model).expanduser()).is_dir():
         return folder / name
     cached = try_to_load_from_cache(model, name)

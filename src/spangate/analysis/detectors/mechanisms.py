@@ -1,4 +1,4 @@
-"""Whether a run recalled, reflected, corrected a conflict or ran code."""
+"""Detects memory recall, reflection, conflict correction and code execution: a card's `has_*`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from spangate.jsonutil import as_text
 from spangate.trajectory import Run
 
 _CONFLICT: Final = r"(?:conflict|contradict|discrepanc|disagree|inconsistenc)\w*"
-_A_CONFLICT: Final = Phrases(rf"\b{_CONFLICT}|冲突|矛盾")
+_CONFLICT_MENTION: Final = Phrases(rf"\b{_CONFLICT}|冲突|矛盾")
 
-# By a step's name, or by the text of a step log.
+# For each mechanism: a pattern for the name of a step, and phrases for the text of a step log.
 _SIGNS: Final = {
     "memory_recall": (
         r"recall|remember|(?<!save )(?<!store )(?<!write )memor(y|ies)|记忆|回忆",
@@ -52,23 +52,23 @@ _SIGNS: Final = {
 
 
 def detect_mechanisms(run: Run) -> dict[str, bool | None]:
-    """For each mechanism, whether it shows; None if it might in text that was cut or pruned."""
+    """Return for each mechanism whether the run shows it; None if lost text may have shown it."""
     found: set[str] = set()
-    otherwise = False if run.path_known else None
+    if_not_found = False if run.path_known else None
     for step in run.steps:
-        if step.kind != "model" and (named := _named(step.name)):
-            if "conflict_correction" in named and _A_CONFLICT.denied(as_text(step.output)):
+        if step.kind != "model" and (named := _match_name(step.name)):
+            if "conflict_correction" in named and _CONFLICT_MENTION.is_denied(as_text(step.output)):
                 named -= {"conflict_correction"}  # it ran, and had nothing to correct
             found |= named
         if step.kind == "node":
             text = as_text(step.output)
-            found |= {name for name, (_, phrases) in _SIGNS.items() if phrases.affirmed(text)}
+            found |= {name for name, (_, phrases) in _SIGNS.items() if phrases.is_affirmed(text)}
             if step.output_cut or (step.output_json is None and step.output_digest):
-                otherwise = None
-    return {name: name in found or otherwise for name in _SIGNS}
+                if_not_found = None
+    return {name: name in found or if_not_found for name in _SIGNS}
 
 
 @lru_cache(maxsize=4096)
-def _named(name: str) -> frozenset[str]:
+def _match_name(name: str) -> frozenset[str]:
     words = re.sub(r"[_.\-]|(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return frozenset(sign for sign, (pattern, _) in _SIGNS.items() if re.search(pattern, words))

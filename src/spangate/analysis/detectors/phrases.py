@@ -1,4 +1,8 @@
-"""What a text says about success and failure, in English and Chinese, minding negation."""
+"""Reads whether a text reports success, failure or rejection, in English and Chinese.
+
+These are guesses from wording. They grade step logs and rank findings, and never overrule a
+declared result.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,8 @@ from typing import Final
 
 from spangate.text import lazy_regex
 
-_READ: Final = 4000  # a verdict stands at the start or the end of a text, not deep inside
+MAX_READ_CHARS: Final = 4000  # from each end of a text, since a verdict is rarely deep inside
+MAX_SHORT_CHARS: Final = 80  # in a longer text, a word such as "error" is likelier its subject
 
 _CLAUSE_END = lazy_regex(r"[.;:!?,，。；：！？\n]|\bbut\b|\band\b|但")
 _DENIED_BEFORE = lazy_regex(
@@ -16,13 +21,13 @@ _DENIED_BEFORE = lazy_regex(
     r"no longer|skip(?:ped|ping)?)\b|n['’]t\b)(?:\W+\w+){0,3}\W*$"
     r"|(?:不|未|没|无|非|别|跳过)[^\x00-\x7f]{0,4}$|(?<!\d)0\s*[个条项]?$"
 )
-# Supposed, intended or talked about: neither said nor denied.
-_SUPPOSED_BEFORE = lazy_regex(
+# A condition, an intention or a topic is neither affirmed nor denied.
+_HYPOTHETICAL_BEFORE = lazy_regex(
     r"\b(?:if|once|until|unless|whether|will|how to|to fix|to be|tr(?:y|ied|ying) to|"
     r"(?:articles?|documents?|sources?|results?|report) (?:about|on))\b(?:\W+\w+){0,4}\W*$"
     r"|(?:是否|如果)[^\x00-\x7f]{0,4}$"
 )
-_HAPPENED: Final = ("failed", "timed out", "crashed")  # as in "trying to connect failed"
+_PAST_EVENTS: Final = ("failed", "timed out", "crashed")  # as in "trying to connect failed"
 _DENIED_AFTER = lazy_regex(
     r"\w*['\"]?\s*[:=：]\s*(?:0(?![.\d])|none|null|false|no\b|\[\]|['\"]{2}|无|否)|\w* 0(?![.\w])"
     r"|\w* (?:(?:was|were|is|are) )?(?:not (?:found|detected|needed)|disabled|skipped)"
@@ -30,34 +35,39 @@ _DENIED_AFTER = lazy_regex(
 )
 
 
-def _ends(text: str) -> str:
-    return (f"{text[:_READ]}\n{text[-_READ:]}" if len(text) > 2 * _READ else text).lower()
+def _keep_ends(text: str) -> str:
+    """Return the start and the end of a text, in lower case."""
+    if len(text) > 2 * MAX_READ_CHARS:
+        text = f"{text[:MAX_READ_CHARS]}\n{text[-MAX_READ_CHARS:]}"
+    return text.lower()
 
 
 class Phrases:
-    """Wordings of one thing."""
+    """The ways to say one thing, as a pattern whose matches are checked for negation."""
 
     def __init__(self, pattern: str) -> None:
         # With ASCII word boundaries an English word is found beside a Chinese one.
         self._pattern = lazy_regex(pattern, re.ASCII | re.MULTILINE)
 
-    def _mentions(self, text: str) -> Iterator[bool | None]:
-        """For each mention, whether it is affirmed; None if it is merely supposed."""
-        return map(_is_affirmed, self._pattern.finditer(_ends(text)))
+    def _read_mentions(self, text: str) -> Iterator[bool | None]:
+        """Yield for each mention whether it is affirmed, or None if it is only hypothetical."""
+        return map(_read_mention, self._pattern.finditer(_keep_ends(text)))
 
-    def affirmed(self, text: str) -> bool:
-        return any(self._mentions(text))
+    def is_affirmed(self, text: str) -> bool:
+        """Return whether the text says it at least once, without negating it."""
+        return any(self._read_mentions(text))
 
-    def denied(self, text: str) -> bool:
-        return False in self._mentions(text)
+    def is_denied(self, text: str) -> bool:
+        """Return whether the text negates it at least once."""
+        return False in self._read_mentions(text)
 
 
-def _is_affirmed(mention: re.Match[str]) -> bool | None:
+def _read_mention(mention: re.Match[str]) -> bool | None:
     text, start = mention.string, mention.start()
     before = _CLAUSE_END.split(text[max(start - 60, 0) : start])[-1]
     if _DENIED_AFTER.match(text, mention.end()):
         return False
-    if mention[0] not in _HAPPENED and _SUPPOSED_BEFORE.search(before):
+    if mention[0] not in _PAST_EVENTS and _HYPOTHETICAL_BEFORE.search(before):
         return None
     return not _DENIED_BEFORE.search(before)
 
@@ -76,15 +86,15 @@ _SETBACK = Phrases(
     r"(?:tests?|checks?|build|it) fail(?:s|ed)?(?! (?:before|earlier)))\b"
     r"|无法|未能|不能|没能|放弃|(?:仍然?|还是|依然|测试)失败"
 )
-# How things stood before the work, which an account of the work may well describe.
+# A report of the work may describe the failure that it fixed.
 _BACKGROUND = lazy_regex(
     r"\b(?:bug|issue|problem)s? (?:where|in which)\b[^.,;\n]{0,200}"
     r"|\b(?:initially|originally|previously|at first),? [^.,;\n]{0,200}"
     r"|\b(?:fail\w*|not \w+) (?:at first|initially)\b"
     r"|[^，。了]{0,12}(?:无法|不能|失败)[^，。]{0,12}的问题"
 )
-# What follows a word for failure when that is a subject, as in "error handling".
-_NO_TOPIC: Final = (
+# Rules out a word for failure that is only the topic, as in "error handling".
+_NOT_A_TOPIC: Final = (
     r"(?! (?:handling|rates?|correction|detection|analysis|modes?|is \d+|affects)\b"
     r"|率|是|源于|处理|.{0,3}(?:检测|机制|分析|案例))"
 )
@@ -93,10 +103,10 @@ _FAILURE = Phrases(
     r"unavailable|unsuccessful|refused|rate[ -]limit(?:ed)?|unable to|could ?n[o']t|"
     r"no (?:relevant )?results?|nothing found|not found)\b|\w(?:error|exception):"
     r"|失败|错误|出错|报错|异常|超时|崩溃|无法|未能|不可用|无结果|未找到|没有?找到|找不到)"
-    + _NO_TOPIC
+    + _NOT_A_TOPIC
 )
-# What services and runtimes say, and a model that will not or cannot. It counts as an opening.
-_BREAKDOWN = Phrases(
+# Errors of services and runtimes, and a model's refusals. They count only in the first sentence.
+_SERVICE_ERROR = Phrases(
     r"\b(?:(?:limit|quota|deadline|retries|length|budget) (?:\w+ ){0,3}(?:exceeded|reached)|"
     r"(?:exceeded|reached|hit) (?:your|(?:the )?(?:rate|token|max\w*)) (?:\w+ )?(?:limit|quota)|"
     r"maximum context length|"
@@ -111,7 +121,7 @@ _BREAKDOWN = Phrases(
     r"|(?:余额|额度|配额|权限)不足|我(?:无法|不能)|被.{0,6}拦截"
 )
 _SENTENCE_END = lazy_regex(r"[.!?]\s|[。！？\n]")
-# How a failure starts or reads when it is the whole message, however long its details are.
+# The start of a text that is an error message as a whole, however long its details are.
 _REPORTED_FAILURE = lazy_regex(
     r"traceback \(most recent call last\)|\A\W*(?:\w{1,12}\s*=\W*)?"
     r"(?:[\w.]*(?:error|exception)\W{0,2}(?:[:：\]]|\d{3}|code\b|while\b|occurred\b)|fatal\b"
@@ -136,42 +146,10 @@ _ACCEPTANCE = Phrases(
     r"\b(?:pass(?:ed)?|approved?|accept(?:ed|able)?|granted|meets?|satisfactory|good enough)\b"
     r"|通过|合格|批准|同意|达标|符合要求"
 )
-_OUTCOME = Phrases(r"\bsucce(?:ss(?:ful)?|ed(?:ed)?)\b|成功|通过")
-_SHORT: Final = 80  # in a longer text, a word such as "error" is likelier its subject
-
-
-def claims_success(answer: str) -> bool:
-    """Whether an answer says that the work is done, and owns up to no setback."""
-    return _SUCCESS.affirmed(answer) and not admits_failure(answer)
-
-
-def admits_failure(answer: str) -> bool:
-    present = _BACKGROUND.sub("", _ends(answer).replace("’", "'"))
-    return _SETBACK.affirmed(present) or _SUCCESS.denied(present)
-
-
-def shows_failure(output: str) -> bool:
-    """Whether an output reports a failure, as opposed to being about failures."""
-    if _REPORTED_FAILURE.search(output[:_READ].lower()):
-        return True
-    opening = _SENTENCE_END.split(output[: 2 * _SHORT], maxsplit=1)[0]
-    if _BREAKDOWN.affirmed(opening.replace("’", "'")):
-        return True
-    length = len(output.encode()) if len(output) <= 2 * _SHORT else len(output)
-    if length <= 2 * _SHORT and (_FAILURE.affirmed(output) or _OUTCOME.denied(output)):
-        return True
-    return _TALLY.search(output[-_READ:]) is not None
-
-
-_TALLY = lazy_regex(r"\b[1-9]\d* (?:failed|failing|errors?)\b.{0,60}\Z|^FAIL(?:ED)?\b", re.M | re.S)
-
-
-def shows_rejection(review: str) -> bool:
-    if _PLAIN_YES.match(review[:_SHORT].lower()):
-        return False
-    return _REJECTION.affirmed(review) or _ACCEPTANCE.denied(review)
-
-
+_SUCCESS_WORD = Phrases(r"\bsucce(?:ss(?:ful)?|ed(?:ed)?)\b|成功|通过")
+_FAILED_TEST_SUMMARY = lazy_regex(
+    r"\b[1-9]\d* (?:failed|failing|errors?)\b.{0,60}\Z|^FAIL(?:ED)?\b", re.M | re.S
+)
 _PLACEHOLDER = lazy_regex(
     r"(?:\w{1,12}\s*=)?[\s(\[{<（.…-]*(?:|null|none|undefined|n/a|empty(?: \w+)?|"
     r"no (?:output|content|response|answer)(?: \w+){0,2}|空|无|无内容|无输出)"
@@ -183,12 +161,44 @@ _NOTHING_FOUND = lazy_regex(
 )
 
 
+def claims_success(answer: str) -> bool:
+    """Return whether an answer says that the work is done, and admits no failure."""
+    return _SUCCESS.is_affirmed(answer) and not _admits_failure(answer)
+
+
+def _admits_failure(answer: str) -> bool:
+    present = _BACKGROUND.sub("", _keep_ends(answer).replace("’", "'"))
+    return _SETBACK.is_affirmed(present) or _SUCCESS.is_denied(present)
+
+
+def shows_failure(output: str) -> bool:
+    """Return whether an output reports a failure, as opposed to being about failures."""
+    if _REPORTED_FAILURE.search(output[:MAX_READ_CHARS].lower()):
+        return True
+    opening = _SENTENCE_END.split(output[: 2 * MAX_SHORT_CHARS], maxsplit=1)[0]
+    if _SERVICE_ERROR.is_affirmed(opening.replace("’", "'")):
+        return True
+    length = len(output.encode()) if len(output) <= 2 * MAX_SHORT_CHARS else len(output)
+    if length <= 2 * MAX_SHORT_CHARS and (
+        _FAILURE.is_affirmed(output) or _SUCCESS_WORD.is_denied(output)
+    ):
+        return True
+    return _FAILED_TEST_SUMMARY.search(output[-MAX_READ_CHARS:]) is not None
+
+
+def shows_rejection(review: str) -> bool:
+    """Return whether a review rejects the work or asks for changes."""
+    if _PLAIN_YES.match(review[:MAX_SHORT_CHARS].lower()):
+        return False
+    return _REJECTION.is_affirmed(review) or _ACCEPTANCE.is_denied(review)
+
+
 def is_placeholder(text: str) -> bool:
-    """Whether a text only stands in for an output, as "null" or "(empty)" does."""
-    return len(text) <= _SHORT and _PLACEHOLDER.fullmatch(text.lower()) is not None
+    """Return whether a text only takes the place of an output, as "null" or "(empty)" does."""
+    return len(text) <= MAX_SHORT_CHARS and _PLACEHOLDER.fullmatch(text.lower()) is not None
 
 
 def shows_no_results(result: str) -> bool:
-    """Whether a search's result opens by saying that it is empty."""
-    opening = _CLAUSE_END.split(result[:_SHORT].lower(), maxsplit=1)[0]
+    """Return whether a search result starts by saying that it is empty."""
+    opening = _CLAUSE_END.split(result[:MAX_SHORT_CHARS].lower(), maxsplit=1)[0]
     return _NOTHING_FOUND.search(opening) is not None

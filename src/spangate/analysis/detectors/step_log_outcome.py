@@ -1,4 +1,4 @@
-"""What the text of a step log says about its outcome."""
+"""Reads the outcome of a step log from its text, since it has no checks to go by."""
 
 from __future__ import annotations
 
@@ -13,49 +13,51 @@ from spangate.analysis.detectors.phrases import (
     shows_rejection,
 )
 from spangate.jsonutil import as_text, iter_scalars
-from spangate.suite.sections import Stages
+from spangate.suite import Stages
 from spangate.trajectory import Step
 
 
 class FinalState(Struct, frozen=True):
+    """How a step log ended."""
+
     success: bool | None
     product: Step | None  # the last output that is not a review
-    rejection: Step | None  # the review that turned it down
-    failures: Sequence[Step]
+    rejection: Step | None  # the review that rejected it
+    failures: Sequence[Step]  # the nodes that show a failure, reviews aside
     stage: str | None  # of the first node that shows a failure
 
 
 def read_final_state(nodes: Sequence[Step], stages: Stages) -> FinalState:
-    """Success is a last product that is not empty, shows no failure and was not rejected."""
-    stage_of = {name: stages.of(name) for name in {node.name for node in nodes}}
-    work = [node for node in nodes if stage_of[node.name] != "review"]
-    failures = [node for node in work if _failed(node, stage_of[node.name])]
-    written = [node for node in work if stage_of[node.name] == "generation"]
+    """Return the outcome: success if the last product is not empty, failed or rejected."""
+    stage_by_name = {name: stages.find_stage(name) for name in {node.name for node in nodes}}
+    work = [node for node in nodes if stage_by_name[node.name] != "review"]
+    failures = [node for node in work if _has_failed(node, stage_by_name[node.name])]
+    written = [node for node in work if stage_by_name[node.name] == "generation"]
     product = written[-1] if written else work[-1] if work else None
     after = [node for node in nodes if product and node.number > product.number]
-    reviews = [node for node in after if stage_of[node.name] == "review"]
-    rejection = reviews[-1] if reviews and _rejects(reviews[-1]) else None
+    reviews = [node for node in after if stage_by_name[node.name] == "review"]
+    rejection = reviews[-1] if reviews and _is_rejection(reviews[-1]) else None
 
     success: bool | None = True
     if product is None or rejection or (failures and failures[-1].number >= product.number):
         success = False
-    elif stage_of[product.name] in ("planning", "retrieval"):
+    elif stage_by_name[product.name] in ("planning", "retrieval"):
         success = False  # it stopped before anything was made
-    elif any(_is_lost(node) for node in (product, *reviews[-1:])):
+    elif any(_is_pruned(node) for node in (product, *reviews[-1:])):
         success = None
     blamed = failures[0] if failures else product if success is False else None
-    stage = (stage_of[blamed.name] or blamed.name) if blamed else None
+    stage = (stage_by_name[blamed.name] or blamed.name) if blamed else None
     return FinalState(success, product, rejection, failures, stage)
 
 
-def _is_lost(node: Step) -> bool:
+def _is_pruned(node: Step) -> bool:
     return node.output_json is None and node.output_digest is not None
 
 
-def _failed(node: Step, stage: str | None) -> bool:
+def _has_failed(node: Step, stage: str | None) -> bool:
     if node.ok is False:
         return True
-    if _is_lost(node):
+    if _is_pruned(node):
         return False
     output = node.output
     if all(is_placeholder(as_text(leaf).strip()) for leaf in iter_scalars(output)):
@@ -64,6 +66,6 @@ def _failed(node: Step, stage: str | None) -> bool:
     return shows_failure(text) or (stage == "retrieval" and shows_no_results(text))
 
 
-def _rejects(review: Step) -> bool:
+def _is_rejection(review: Step) -> bool:
     text = as_text(review.output)
     return review.ok is False or shows_rejection(text)

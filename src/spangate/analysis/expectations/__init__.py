@@ -1,1 +1,1 @@
-"""TODO: what this package does."""
+"""Compares a run with what its case expects: a path of calls, and things to be said."""

@@ -1,104 +1,172 @@
-"""Grades the calls of a run against the expected ones, in every `match` mode."""
+"""Matches a sequence of calls to an expected path in each `match` mode, and lists what differs."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
+from spangate.analysis.expectations.bipartite_matching import find_maximum_matching
 from spangate.analysis.expectations.call_matcher import CallMatcher, ExpectedCall
-from spangate.suite.sections import Match
+from spangate.suite import Match
 from spangate.trajectory import Step
 
-_LOOKALIKES = 20  # how many spare calls are tried as the wrong form of an expected one
+MAX_NEAR_MISSES: Final = 20  # spare calls that are tried as the wrong form of one expected call
+
+MismatchKind = Literal["missing", "unexpected", "arguments", "order", "repeated"]
+
+_ALLOWED_MISMATCH: Final = {"superset": "unexpected", "ordered": "unexpected", "subset": "missing"}
 
 
 class PathMismatch(Struct, frozen=True):
-    """`wanted` is the step that was due and `call` the one where that shows, if any."""
+    """One way in which the calls differ from the expected path."""
 
-    kind: Literal["missing", "unexpected", "arguments", "order", "repeated"]
-    wanted: ExpectedCall | None = None
-    call: Step | None = None
-    names: Sequence[str] = ()  # the arguments that differ
+    kind: MismatchKind
+    expected: ExpectedCall | None = None  # the call that was due
+    call: Step | None = None  # the call at which the mismatch shows
+    names: Sequence[str] = ()  # of the arguments that differ
+
+    @property
+    def wanted(self) -> ExpectedCall | None:  # TEMP
+        return self.expected
 
 
 class PathMatch(Struct, frozen=True):
+    """The result of `match_path`."""
+
     ok: bool | None
-    differences: Sequence[PathMismatch] = ()
-    in_doubt: Step | None = None  # why `ok` is unknown
+    mismatches: Sequence[PathMismatch] = ()
+    uncertain_call: Step | None = None  # why `ok` is unknown
 
 
-def match_path(calls: Sequence[Step], wanted: Sequence[ExpectedCall], mode: Match) -> PathMatch:
-    """For `writes`, pass only the writes on either side."""
-    if _to_the_letter(calls, wanted):
+def match_path(calls: Sequence[Step], path: Sequence[ExpectedCall], mode: Match) -> PathMatch:
+    """Match calls to a path. In the mode `writes`, pass only the writes of both."""
+    if _is_identical(calls, path):
         return PathMatch(True)
-    strict = CallMatcher(calls, optimistic=False)
-    differences = _differences(strict, wanted, mode)
-    if differences and strict.in_doubt:
-        # Only what differs even if every doubtful call fits is proved.
-        differences = _differences(CallMatcher(calls, optimistic=True), wanted, mode)
-        if not differences:
-            return PathMatch(None, in_doubt=strict.in_doubt)
-    return PathMatch(not differences, differences)
+    matcher = CallMatcher(calls, optimistic=False)
+    mismatches = _find_mismatches(matcher, path, mode)
+    if mismatches and matcher.uncertain_call:
+        # A mismatch is proved only if it remains when every uncertain call counts as a match.
+        mismatches = _find_mismatches(CallMatcher(calls, optimistic=True), path, mode)
+        if not mismatches:
+            return PathMatch(None, uncertain_call=matcher.uncertain_call)
+    return PathMatch(not mismatches, mismatches)
 
 
-def _to_the_letter(calls: Sequence[Step], wanted: Sequence[ExpectedCall]) -> bool:
-    """The very calls that were expected, one after another, satisfy every mode."""
-    if len(calls) != len(wanted):
-        return False
-    for step, call in zip(wanted, calls, strict=True):
-        if step.group is not None or not step.is_spelt_by(call):
-            return False
-    return True
+def _is_identical(calls: Sequence[Step], path: Sequence[ExpectedCall]) -> bool:
+    """Exactly the expected calls, in order, satisfy every mode. Most passing runs end here."""
+    return len(calls) == len(path) and all(
+        step.group is None and step.is_identical_to(call)
+        for step, call in zip(path, calls, strict=True)
+    )
 
 
-def _differences(
-    fits: CallMatcher, wanted: Sequence[ExpectedCall], mode: Match
+def _find_mismatches(
+    matcher: CallMatcher, path: Sequence[ExpectedCall], mode: Match
 ) -> list[PathMismatch]:
     if mode == "strict":
-        return _strict(fits, wanted)
-    pairs = find_maximum_matching([fits.candidates(step) for step in wanted])
-    if len(pairs) == len(wanted) and mode in ("ordered", "superset"):
-        return _out_of_order(fits, wanted, pairs) if mode == "ordered" else []
+        return _match_strictly(matcher, path)
+    pairs = find_maximum_matching([matcher.find_matches(step) for step in path])
+    if len(pairs) == len(path) and mode in ("ordered", "superset"):
+        return _check_order(matcher, path, pairs) if mode == "ordered" else []
 
     paired = set(pairs.values())
-    spare = [position for position in range(len(fits.calls)) if position not in paired]
+    spare = [position for position in range(len(matcher.calls)) if position not in paired]
     if mode == "writes":
-        spare = [position for position in spare if fits.calls[position].ok is not False]
-    unmet = [step for position, step in enumerate(wanted) if position not in pairs]
-    excused = {"superset": "unexpected", "ordered": "unexpected", "subset": "missing"}.get(mode)
-    return [found for found in _explained(fits, unmet, spare) if found.kind != excused]
+        spare = [position for position in spare if matcher.calls[position].ok is not False]
+    unmet = [step for position, step in enumerate(path) if position not in pairs]
+    allowed = _ALLOWED_MISMATCH.get(mode)
+    return [each for each in _explain_leftovers(matcher, unmet, spare) if each.kind != allowed]
 
 
-def _explained(
-    fits: CallMatcher, unmet: Sequence[ExpectedCall], spare: Sequence[int]
+def _explain_leftovers(
+    matcher: CallMatcher, unmet: Sequence[ExpectedCall], spare: Sequence[int]
 ) -> Iterator[PathMismatch]:
-    """A spare call to the tool of an unmet step is that step with wrong arguments."""
-    lookalikes: dict[tuple[str, bool], dict[int, None]] = {}
+    """Take a spare call to the tool of an unmet step as that step with wrong arguments."""
+    near_misses: dict[tuple[str, bool], dict[int, None]] = {}
     for position in spare:
-        call = fits.calls[position]
-        lookalikes.setdefault((call.name, call.ok is not False), {})[position] = None
+        call = matcher.calls[position]
+        near_misses.setdefault((call.name, call.ok is not False), {})[position] = None
     explained = set()
     for step in unmet:
-        if not (options := lookalikes.get((step.tool, step.ok))):
+        if not (options := near_misses.get((step.tool, step.ok))):
             yield PathMismatch("missing", step)
             continue
-        wrong = {at: fits.wrong_arguments(step, at) for at in islice(options, _LOOKALIKES)}
+        tried = islice(options, MAX_NEAR_MISSES)
+        wrong = {position: matcher.find_wrong_arguments(step, position) for position in tried}
         closest = min(wrong, key=lambda position: len(wrong[position]))
         del options[closest]
         explained.add(closest)
-        yield PathMismatch("arguments", step, fits.calls[closest], wrong[closest])
+        yield PathMismatch("arguments", step, matcher.calls[closest], wrong[closest])
     for position in spare:
         if position not in explained:
-            yield PathMismatch("unexpected", call=fits.calls[position])
+            yield PathMismatch("unexpected", call=matcher.calls[position])
 
 
-def _turns(calls: Sequence[Step]) -> Iterator[range]:
-    """The positions of the calls that were issued together; among them there is no order."""
+def _match_strictly(matcher: CallMatcher, path: Sequence[ExpectedCall]) -> list[PathMismatch]:
+    """Compare each turn with the expected calls at the same positions."""
+    mismatches: list[PathMismatch] = []
+    for turn in _split_turns(matcher.calls):
+        start, end = turn.start, turn.stop
+        if _splits_group(path, start):
+            return [*mismatches, PathMismatch("order", path[start], matcher.calls[start])]
+        steps = path[start:end]
+        pairs = find_maximum_matching(matcher.find_matches_in_turn(steps, turn))
+        if len(pairs) == len(turn):
+            continue
+        unmet = [step for position, step in enumerate(steps) if position not in pairs]
+        paired = set(pairs.values())
+        spare = [position for position in turn if position - start not in paired]
+        found = list(_explain_leftovers(matcher, unmet, spare))
+        mismatches += [each for each in found if each.kind == "arguments"]
+        if wrong_call := next((each.call for each in found if each.kind == "unexpected"), None):
+            due = next((each.expected for each in found if each.kind == "missing"), None)
+            # After a wrong tool the positions no longer line up, so the comparison ends.
+            return [*mismatches, _explain_wrong_tool(matcher, wrong_call, due, path[end:], end)]
+    return mismatches + [PathMismatch("missing", step) for step in path[len(matcher.calls) :]]
+
+
+def _explain_wrong_tool(
+    matcher: CallMatcher,
+    call: Step,
+    due: ExpectedCall | None,
+    later_steps: Sequence[ExpectedCall],
+    turn_end: int,
+) -> PathMismatch:
+    """A call that the path expects later has either overtaken the due one or skipped it."""
+    if due is None or call.ok is False or all(step.tool != call.name for step in later_steps):
+        return PathMismatch("unexpected", due, call)
+    comes_later = any(at >= turn_end for at in matcher.positions_by_tool.get(due.tool, ()))
+    return PathMismatch("order" if comes_later else "missing", due, call)
+
+
+def _check_order(
+    matcher: CallMatcher, path: Sequence[ExpectedCall], pairs: dict[int, int]
+) -> list[PathMismatch]:
+    """Given that every step has a call, walk the turns to see whether they come in order."""
+    met = 0
+    for turn in _split_turns(matcher.calls):
+        candidates = matcher.find_matches_in_turn(path[met : met + len(turn)], turn)
+        end = met + _count_matchable(candidates)
+        while end > met and _splits_group(path, end):
+            end -= 1
+        met = end
+    if met == len(path):
+        return []
+    return [PathMismatch("order", path[max(met - 1, 0)], matcher.calls[pairs[met]])]
+
+
+def _count_matchable(candidates: Sequence[Sequence[int]]) -> int:
+    """Return how many steps, from the first on, can each have a call of their own."""
+    counts = range(1, len(candidates) + 1)
+    return bisect_left(counts, True, key=lambda n: len(find_maximum_matching(candidates[:n])) < n)
+
+
+def _split_turns(calls: Sequence[Step]) -> Iterator[range]:
+    """Yield the positions of the calls that were issued together, and so have no order."""
     start = 0
     for end, call in enumerate(calls, 1):
         if end == len(calls) or not call.turn or calls[end].turn != call.turn:
@@ -106,117 +174,8 @@ def _turns(calls: Sequence[Step]) -> Iterator[range]:
             start = end
 
 
-def _splits_group(wanted: Sequence[ExpectedCall], boundary: int) -> bool:
-    if not 0 < boundary < len(wanted):
+def _splits_group(path: Sequence[ExpectedCall], boundary: int) -> bool:
+    """Return whether this position lies inside a group of parallel calls."""
+    if not 0 < boundary < len(path):
         return False
-    return (
-        wanted[boundary].group is not None and wanted[boundary].group == wanted[boundary - 1].group
-    )
-
-
-def _strict(fits: CallMatcher, wanted: Sequence[ExpectedCall]) -> list[PathMismatch]:
-    differences: list[PathMismatch] = []
-    for turn in _turns(fits.calls):
-        start, end = turn.start, turn.stop
-        if _splits_group(wanted, start):
-            return [*differences, PathMismatch("order", wanted[start], fits.calls[start])]
-        steps = wanted[start:end]
-        pairs = find_maximum_matching(fits.candidates_among(steps, turn))
-        if len(pairs) == len(turn):
-            continue
-        unmet = [step for position, step in enumerate(steps) if position not in pairs]
-        paired = set(pairs.values())
-        found = list(_explained(fits, unmet, [at for at in turn if at - start not in paired]))
-        differences += [difference for difference in found if difference.kind == "arguments"]
-        if stray := next((each.call for each in found if each.kind == "unexpected"), None):
-            due = next((each.wanted for each in found if each.kind == "missing"), None)
-            # After a wrong tool the positions no longer line up, so comparing ends.
-            return [*differences, _wrong_tool(fits, stray, due, wanted[end:], end)]
-    return differences + [PathMismatch("missing", step) for step in wanted[len(fits.calls) :]]
-
-
-def _wrong_tool(
-    fits: CallMatcher, call: Step, due: ExpectedCall | None, later: Sequence[ExpectedCall], end: int
-) -> PathMismatch:
-    if due is None or call.ok is False or all(step.tool != call.name for step in later):
-        return PathMismatch("unexpected", due, call)
-    still_comes = any(position >= end for position in fits.of_tool.get(due.tool, ()))
-    return PathMismatch("order" if still_comes else "missing", due, call)
-
-
-def _served(candidates: Sequence[Sequence[int]]) -> int:
-    """How many steps, from the first on, can each have a call of their own."""
-    counts = range(1, len(candidates) + 1)
-    return bisect_left(counts, True, key=lambda n: len(find_maximum_matching(candidates[:n])) < n)
-
-
-def _out_of_order(
-    fits: CallMatcher, wanted: Sequence[ExpectedCall], pairs: dict[int, int]
-) -> list[PathMismatch]:
-    """Every expected step has a call; walk the turns to see whether they come in order."""
-    met = 0
-    for turn in _turns(fits.calls):
-        end = met + _served(fits.candidates_among(wanted[met : met + len(turn)], turn))
-        while end > met and _splits_group(wanted, end):
-            end -= 1
-        met = end
-    if met == len(wanted):
-        return []
-    return [PathMismatch("order", wanted[max(met - 1, 0)], fits.calls[pairs[met]])]
-
-
-# MERGED Maximum bipartite matching.
-# MERGED
-# MERGED Written here because scipy's takes longer to import than grading takes, and needs every edg
-# MERGED spelt out: 5,000 equal steps and 50,000 equal calls share one list below.
-
-
-def find_maximum_matching(candidates: Sequence[Sequence[int]]) -> dict[int, int]:
-    """Pair as many positions as possible, each with one of its own candidates."""
-    holder: dict[int, int] = {}
-    untried: dict[int, Iterator[int]] = {}
-    unpaired = []
-    for position, options in enumerate(candidates):
-        for option in untried.setdefault(id(options), iter(options)):
-            if option not in holder:
-                holder[option] = position
-                break
-        else:
-            unpaired.append(position)
-
-    pairs = {position: option for option, position in holder.items()}
-    exhausted: set[int] = set()  # lists that lead to nothing free stay so until a pair changes
-    for position in unpaired:
-        if _augment(position, candidates, pairs, holder, exhausted):
-            exhausted.clear()
-    return pairs
-
-
-def _augment(
-    start: int,
-    candidates: Sequence[Sequence[int]],
-    pairs: dict[int, int],
-    holder: dict[int, int],
-    exhausted: set[int],
-) -> bool:
-    """Free a candidate for `start` by moving others along, if that can be done."""
-    reached_from: dict[int, int] = {}
-    queue = deque([start])
-    while queue:
-        position = queue.popleft()
-        if id(candidates[position]) in exhausted:
-            continue
-        exhausted.add(id(candidates[position]))
-        for option in candidates[position]:
-            if option in reached_from:
-                continue
-            reached_from[option] = position
-            if option in holder:
-                queue.append(holder[option])
-                continue
-            freed: int | None = option
-            while freed is not None:
-                taker = holder[freed] = reached_from[freed]
-                pairs[taker], freed = freed, pairs.get(taker)
-            return True
-    return False
+    return path[boundary].group is not None and path[boundary].group == path[boundary - 1].group

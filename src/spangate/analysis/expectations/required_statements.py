@@ -1,4 +1,4 @@
-"""Whether an agent said what its case's `says` lists, in whole words and whole numbers."""
+"""Checks that an agent said what its case's `says` lists, in whole words and whole numbers."""
 
 from __future__ import annotations
 
@@ -8,63 +8,69 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
-from spangate.analysis.equality import is_pseudonym_of, may_hide
+from spangate.analysis.equality import is_pseudonym_for, may_hide
 from spangate.jsonutil import as_text
 from spangate.redaction import PSEUDONYM, has_pseudonym
+from spangate.text import lazy_regex
 from spangate.trajectory import Run
 
-_THOUSANDS: Final = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_THOUSANDS: Final = lazy_regex(r"(?<=\d),(?=\d{3}(?!\d))")
 # Some models write their reasoning into the reply, and applications take it out.
-_REASONING: Final = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
-_DATE_OR_TIME: Final = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d(?::\d\d)?")
-_RESPELT: Final = str.maketrans({"−": "-", "’": "'", "‑": "-", "*": None, "`": None})
+_REASONING: Final = lazy_regex(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+_DATE_OR_TIME: Final = lazy_regex(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d(?::\d\d)?")
+_PLAIN_PUNCTUATION: Final = str.maketrans({"−": "-", "’": "'", "‑": "-", "*": None, "`": None})
 # Scripts that put no space around a word: Thai to Myanmar, Khmer, Japanese, Chinese and Korean.
-_UNSPACED: Final = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
+_UNSPACED_SCRIPTS: Final = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
 # A letter or digit of any other script, or the accent or vowel sign on one.
-_WORD: Final = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_WORD: Final = rf"(?:[^\W_{_UNSPACED_SCRIPTS}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
 _CURRENCY: Final = "[$€£¥₹]"
 # A minus after a letter or digit is a hyphen, as in "A-17" or "3-5 days".
 _NOT_NEGATIVE: Final = rf"(?<!(?<!{_WORD})[-–])(?<!(?<!{_WORD})[-–]{_CURRENCY})"
 
 
 def check_statements(run: Run, says: Sequence[str], key_id: str | None) -> dict[str, bool | None]:
-    """For each text, whether a reply holds it; None where that cannot be told."""
+    """Return for each text whether the agent told it to the user, or None if that is unknown."""
     replies = [step for step in run.steps if step.kind in ("model", "finish")]
     finishes = [step for step in replies if step.kind == "finish" and step.process]
     answers = [*(as_text(step.output) for step in finishes), run.answer or ""]
     everything = "\n".join([*run.said(), *answers])
-    # An agent that hands in an answer may well keep what its model wrote on the way to itself.
-    hands_in = any(step.output_json or step.output_digest for step in finishes)
-    told = "\n".join(answers) if hands_in else everything
-    lost = run.answer_lost or any(step.output_cut for step in replies)
-    lost = lost or (run.answer is None and any(step.output_json is None for step in replies))
-    rekeyed = any(step.key_id != key_id for step in replies)
+    # If the agent hands in an answer, the user may never see what its model wrote on the way.
+    has_answer = any(step.output_json or step.output_digest for step in finishes)
+    told = "\n".join(answers) if has_answer else everything
+    is_lost = run.answer_lost or any(step.output_cut for step in replies)
+    is_lost |= run.answer is None and any(step.output_json is None for step in replies)
+    has_other_key = any(step.key_id != key_id for step in replies)
     pseudonyms = set(PSEUDONYM.findall(everything))
 
     def was_said(text: str) -> bool | None:
-        if _holds(told, text) or any(p in told and is_pseudonym_of(p, text) for p in pseudonyms):
+        if _contains(told, text) or any(
+            p in told and is_pseudonym_for(p, text) for p in pseudonyms
+        ):
             return True
-        if lost or (told is not everything and _holds(everything, text)):
+        if is_lost or (told is not everything and _contains(everything, text)):
             return None
         if has_pseudonym(text):
-            return None if rekeyed and pseudonyms else False
+            return None if has_other_key and pseudonyms else False
         return None if any(may_hide(pseudonym, text) for pseudonym in pseudonyms) else False
 
     return {text: was_said(text) for text in says}
 
 
-def _holds(speech: str, text: str) -> bool:
-    speech, text = _normalised(_REASONING.sub(" ", speech)), _normalised(text)
+def _contains(speech: str, text: str) -> bool:
+    speech, text = _normalize(_REASONING.sub(" ", speech)), _normalize(text)
     if text.isdecimal() and len(text) <= 2:
         speech = _DATE_OR_TIME.sub("\0", speech)
     if not has_pseudonym(text):
-        speech = PSEUDONYM.sub("\0", speech)  # or "email" would be said by any address
-    return text in speech and _whole(text).search(speech) is not None
+        speech = PSEUDONYM.sub("\0", speech)  # or any <email:...> would contain "email"
+    return text in speech and _compile_whole(text).search(speech) is not None
 
 
 @lru_cache(maxsize=1024)
-def _whole(text: str) -> re.Pattern[str]:
-    """4 is in "4.00" and "4kg", but not in 14, 4.50, -4 or 4k; "valid" is not in "non-valid"."""
+def _compile_whole(text: str) -> re.Pattern[str]:
+    """Return a pattern that finds the text only as whole words or a whole number.
+
+    4 is in "4.00" and "4kg", but not in 14, 4.50, -4 or 4k; "valid" is not in "non-valid".
+    """
     before = after = ""
     if re.match(rf"{_CURRENCY}?\d", text):
         before = _NOT_NEGATIVE + (rf"(?<!{_WORD})(?<!\d[.,])(?<!\s\.)" if text[0].isdigit() else "")
@@ -78,6 +84,6 @@ def _whole(text: str) -> re.Pattern[str]:
     return re.compile(before + re.escape(text) + after)
 
 
-def _normalised(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).translate(_RESPELT)
+def _normalize(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).translate(_PLAIN_PUNCTUATION)
     return " ".join(_THOUSANDS.sub("", text).casefold().split())

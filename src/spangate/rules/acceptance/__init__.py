@@ -1,1 +1,1 @@
-"""Unfinished work taken for done."""
+"""Rules about unfinished work that was taken for done."""

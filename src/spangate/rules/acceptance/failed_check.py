@@ -11,7 +11,7 @@ from spangate.trajectory import Step
 class FailedCheck(Rule):
     """An acceptance check failed, so the task was not done.
 
-    Why: checks decide success. Where this is the first deviation, nothing in the run shows what
+    Why: checks decide success. If this is the first deviation, no step of the run shows what
     went wrong, so look at the check and at what the task asked for.
     Example: the verifier `targeted_tests_pass` is false after the agent has finished.
     Remedy: read the check's output, and give the case an `expected` path to locate the step.
@@ -22,19 +22,19 @@ class FailedCheck(Rule):
     severity = "warning"
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        listed = run.due_acceptance
+        required = run.required_checks
         for check in (result.last for result in run.check_results):
             if check.kind == "verifier" and check.ok is False:
                 yield Finding(self.code, format_failure(check), check)
-            elif check.ok is None and (check.kind == "verifier" or check.name in listed):
-                yield Unchecked(self.code, _why_unknown(check), check)
-        for name in listed:
-            if name not in run.accepting and not run.crashed:
-                who = "`spangate run`" if name in run.suite.checks else "a check or a verifier"
-                yield Unchecked(self.code, f"{name} has no result from {who}")
+            elif check.ok is None and (check.kind == "verifier" or check.name in required):
+                yield Unchecked(self.code, _explain_unknown(check), check)
+        for name in required:
+            if name not in run.acceptance_results and not run.crashed:
+                source = "`spangate run`" if name in run.suite.checks else "a check or a verifier"
+                yield Unchecked(self.code, f"{name} has no result from {source}")
 
 
-def _why_unknown(check: Step) -> str:
+def _explain_unknown(check: Step) -> str:
     if check.kind == "tool":
         return explain_unknown_outcome(check)
     return f"{check.name}: {check.error_message or f'it gave no verdict; {VERDICT_FORMS}'}"

@@ -5,13 +5,13 @@ from spangate.rules.base import Finding, Rule
 
 
 class NarrowedCheck(Rule):
-    """A check passed only with narrower or other arguments than it had before.
+    """A check passed only with narrower or different arguments than it had before.
 
-    Why: the pass may cover less than the earlier call did, so it accepts nothing. A later pass
-    that only drops a filter or widens a path clears an earlier failure.
+    Why: the pass may cover less than the earlier call did, so it does not count. A later pass
+    that only drops a filter or widens a path does clear an earlier failure.
     Example: `run_tests()` fails, and `run_tests(only="test_easy")` passes.
-    Remedy: run the check again as it was. If an argument selects nothing, list it under the
-    tool's `ignore_args`.
+    Remedy: run the check again with its earlier arguments. If an argument does not select tests,
+    list it under the tool's `ignore_args`.
     """
 
     code = "acceptance.narrowed_check"

@@ -7,7 +7,7 @@ from spangate.rules.base import Finding, Rule
 class RejectedProduct(Rule):
     """The last product of a step log was rejected, or none was made.
 
-    Why: the run ended on work that its own reviewer had turned down, or before it wrote
+    Why: the run ended on work that its own reviewer had rejected, or before it wrote
     anything.
     Example: `writer`, then `reviewer` with "decision=rework", and nothing after it.
     Remedy: allow another round, or look at what the review asked for.

@@ -1,7 +1,3 @@
-"""A check whose pass is out of date."""
-
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
@@ -11,7 +7,7 @@ from spangate.rules.base import Finding, Rule
 class StaleCheck(Rule):
     """A check passed, but something that it covers was written afterwards.
 
-    Why: the pass is about an earlier state, so it accepts nothing. Unless the suite gives it
+    Why: the pass is about an earlier state, so it does not count. Unless the suite gives it
     `covers`, a check covers every file, what its arguments name, and what was written before it.
     Example: `run_tests()` passes, and then `apply_patch("a.py")` is the last call.
     Remedy: run the check after the last write, or narrow it in the suite, as in

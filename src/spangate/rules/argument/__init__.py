@@ -1,1 +1,1 @@
-"""Arguments that are invalid by schema or by business rule."""
+"""Rules about arguments that are invalid, rejected or not the expected ones."""

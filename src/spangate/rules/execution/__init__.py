@@ -1,1 +1,1 @@
-"""A timeout, a failing service, a crash."""
+"""Rules about failures of tools, models and the agent itself."""

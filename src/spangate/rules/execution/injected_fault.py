@@ -8,8 +8,8 @@ from spangate.rules.traits import Trait
 class InjectedFault(Rule):
     """The runner injected a fault into this call.
 
-    Why: the fault is not the agent's doing, so it is the first deviation only where the agent's
-    handling of it broke no rule.
+    Why: the agent did not cause the fault, so this is the first deviation only if the way that the
+    agent handled it broke no rule.
     Example: under `--faults timeout`, `read_file` times out and the agent gives up.
     Remedy: look at the steps after it, and at the runner's table of faults.
     """

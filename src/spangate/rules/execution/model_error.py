@@ -20,9 +20,8 @@ class ModelError(Rule):
     needs = "has_failures"
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        failed = [step for step in run.steps if step.ok is False and step.kind == "model"]
-        if failed:
-            worked = max((s.number for s in run.steps if s.ok and s.kind == "model"), default=0)
-            for step in failed:
-                if step.error_code != "BLOCKED":
-                    yield Finding(self.code, format_failure(step), step, worked > step.number)
+        calls = [step for step in run.steps if step.kind == "model"]
+        last_success = max((call.number for call in calls if call.ok), default=0)
+        for call in calls:
+            if call.ok is False and call.error_code != "BLOCKED":
+                yield Finding(self.code, format_failure(call), call, last_success > call.number)

@@ -22,5 +22,5 @@ class ToolTimeout(Rule):
     traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for call in run.own_failures("TIMEOUT", "CANCELLED"):
+        for call in run.find_failures("TIMEOUT", "CANCELLED"):
             yield Finding(self.code, format_failure(call), call, run.recovered_from(call))

@@ -7,10 +7,10 @@ from spangate.rules.traits import Trait
 
 
 class ToolError(Rule):
-    """A tool failed in a way that has no closer description.
+    """A tool failed in a way that no more specific code describes.
 
     Why: it raised, or returned an error as its result. The run has recovered if that tool
-    worked later, or if it went on to make another write.
+    worked later, or if the agent went on to make another write.
     Example: `lookup` returns `{"error": "index is corrupt"}`.
     Remedy: read the message, and have the tool raise errors that say what to do next. If the
     result is data that only looks like an error, give the tool `passes_when`.
@@ -23,5 +23,5 @@ class ToolError(Rule):
     traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for call in run.own_failures("INTERNAL", None):
+        for call in run.find_failures("INTERNAL", None):
             yield Finding(self.code, format_failure(call), call, run.worked_around(call))

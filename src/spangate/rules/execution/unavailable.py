@@ -7,7 +7,7 @@ from spangate.rules.traits import Trait
 
 
 class ToolUnavailable(Rule):
-    """A tool's service was down or limited the rate of calls.
+    """A tool's service was down, or rate-limited the call.
 
     Why: the fault lies with a dependency and not with the model. The run has recovered if that
     tool worked later.
@@ -22,5 +22,5 @@ class ToolUnavailable(Rule):
     traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for call in run.own_failures("UNAVAILABLE", "RATE_LIMITED"):
+        for call in run.find_failures("UNAVAILABLE", "RATE_LIMITED"):
             yield Finding(self.code, format_failure(call), call, run.recovered_from(call))

@@ -1,1 +1,1 @@
-"""The goal, or what counts as reaching it, was misunderstood."""
+"""Rules about goals that were misunderstood or not met in the answer."""

@@ -6,11 +6,11 @@ from spangate.rules.messages import format_value
 
 
 class MissingStatement(Rule):
-    """The agent never told the user something that the case says it must.
+    """The agent never told the user something that the case lists under `says`.
 
-    Why: the task included giving this answer. Words and numbers must stand whole; letter case,
+    Why: the task included giving this answer. Only whole words and numbers match; letter case,
     spacing and thousands separators do not matter.
-    Example: with `says: ["2027"]`, no reply of the agent holds "2027".
+    Example: with `says: ["2027"]`, no reply of the agent contains "2027".
     Remedy: check that the goal asks for it, and that the fact reached the model.
     """
 

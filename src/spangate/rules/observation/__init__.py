@@ -1,1 +1,1 @@
-"""A result that was ignored or misread."""
+"""Rules about results that were ignored or misread."""

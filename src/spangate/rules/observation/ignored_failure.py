@@ -6,10 +6,10 @@ from spangate.rules.traits import Trait
 
 
 class IgnoredFailure(Rule):
-    """A write failed and never succeeded, and the agent reported success all the same.
+    """A write failed and never succeeded, but the agent's answer reports success.
 
-    Why: it passed over the error, so the user believes in a change that was not made. This goes
-    by the answer's wording; a claim that is stated is `acceptance.false_claim`.
+    Why: the agent ignored the error, so the user believes in a change that was not made. This rule
+    reads the answer's wording; a claim made with `run.finish` is `acceptance.false_claim`.
     Example: `issue_refund` times out, and the answer is "Your refund has been issued."
     Remedy: put tool errors where the model cannot miss them, and check the outcome in code.
     """

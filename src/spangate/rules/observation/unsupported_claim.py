@@ -7,10 +7,10 @@ from spangate.rules.traits import Trait
 
 
 class UnsupportedClaim(Rule):
-    """The answer cites an id or a link that stands in no earlier result, nor in the user's words.
+    """The answer cites an id or a link that is in no earlier result, nor in the user's words.
 
-    Why: it was probably made up or misread. Numbers only lower `evidence_coverage`, as they may
-    have been worked out.
+    Why: it was probably made up or misread. Unsupported numbers only lower `evidence_coverage`,
+    since they may have been calculated.
     Example: "Your reference is R-5002", where the tool returned R-5001.
     Remedy: have the agent quote results, and check ids in code before the answer goes out.
     """

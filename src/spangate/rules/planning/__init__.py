@@ -1,1 +1,1 @@
-"""A missing step, the wrong order, a loop."""
+"""Rules about the order of steps, loops and wasted work."""

@@ -10,8 +10,7 @@ class StuckInLoop(Rule):
 
     Why: the run spent steps and got nowhere. A cycle over several nodes counts; two repeats,
     paging, and polling that makes progress do not.
-    Example: `search`, `read`, `search`, `read`, `search`, `read`, with the same results each
-    time.
+    Example: `search`, `read`, `search`, `read`, `search`, `read`, with the same results.
     Remedy: show the model what it has already tried, and stop when nothing changes.
     """
 
@@ -22,12 +21,12 @@ class StuckInLoop(Rule):
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         stuck = {loop.steps[0].name for loop in run.loops}
-        last_move = {step.kind: step.number for step in run.steps if step.name not in stuck}
+        last_other_step = {step.kind: step.number for step in run.steps if step.name not in stuck}
         for loop in run.loops:
             first, last = loop.steps[0], loop.steps[-1]
             message = (
                 f"{first.name} gave nearly the same output {len(loop.steps)} times, "
                 f"from step {first.number} to {last.number}"
             )
-            moved_on = last_move.get(last.kind, 0) > last.number
+            moved_on = last_other_step.get(last.kind, 0) > last.number
             yield Finding(self.code, message, loop.steps[MIN_REPEATS - 1], moved_on)

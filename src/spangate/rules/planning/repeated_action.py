@@ -7,7 +7,7 @@ from spangate.rules.base import Finding, Rule
 class RepeatedAction(Rule):
     """A call that had succeeded was made again, with the same result and no write in between.
 
-    Why: the result was already at hand, so the call cost time and tokens for nothing, and a
+    Why: the agent already had the result, so the call cost time and tokens for nothing, and a
     repeated write may do its work twice.
     Example: `get_user(id=7)` twice in a row.
     Remedy: keep earlier results in the model's context.
@@ -20,9 +20,5 @@ class RepeatedAction(Rule):
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.repeats:
-            yield Finding(
-                self.code,
-                f"{call.name} was called again for the same result",
-                call,
-                not call.writes,
-            )
+            message = f"{call.name} was called again for the same result"
+            yield Finding(self.code, message, call, recovered=not call.writes)

@@ -10,11 +10,11 @@ from spangate.rules.traits import Trait
 class UnboundedRetry(Rule):
     """The same failure was retried more often than `max_retries` allows.
 
-    Why: the same tool, arguments and error code will not go better the next time. With the
-    default of 3, the fifth failure is flagged. A success starts the count anew, and so does a
-    write between two runs of a check.
+    Why: a call with the same tool, arguments and error code is unlikely to work next time. With
+    the default of 3, the fifth failure is flagged. A success resets the count, and so does a write
+    between two runs of a check.
     Example: `fetch(url)` fails with PERMISSION_DENIED five times.
-    Remedy: cap retries in the agent's loop, and do not retry errors that cannot pass.
+    Remedy: cap retries in the agent's loop, and do not retry permanent errors.
     """
 
     code = "planning.unbounded_retry"
@@ -27,21 +27,25 @@ class UnboundedRetry(Rule):
         limit = run.case.max_retries
         if len(run.failed_calls) <= limit + 1:
             return
-        unseen = [call for call in run.failed_calls if call.input_digest is None]
-        if unseen and sum(call.name == unseen[0].name for call in run.failed_calls) > limit + 1:
-            yield Unchecked(self.code, "the arguments were not captured", unseen[0])
+        uncaptured = [call for call in run.failed_calls if call.input_digest is None]
+        if (
+            uncaptured
+            and sum(call.name == uncaptured[0].name for call in run.failed_calls) > limit + 1
+        ):
+            yield Unchecked(self.code, "the arguments were not captured", uncaptured[0])
+        # By tool and arguments, how often each error code has occurred.
         failures: defaultdict[tuple[str, str | None], Counter[str | None]] = defaultdict(Counter)
-        checks = set()
+        failed_checks = set()
         for call in run.tool_calls:
             action = (call.name, call.input_digest)
             if call.ok is False:
                 failures[action][call.error_code] += 1
                 if call.checks:
-                    checks.add(action)
+                    failed_checks.add(action)
                 if failures[action][call.error_code] == limit + 2 and call.input_digest:
                     message = f"retried {limit + 1} times, and the limit is {limit}"
                     yield Finding(self.code, f"{message}: {format_failure(call)}", call)
             elif call.ok:
                 failures.pop(action, None)
-                while call.writes and checks:
-                    failures.pop(checks.pop(), None)
+                while call.writes and failed_checks:
+                    failures.pop(failed_checks.pop(), None)

@@ -10,12 +10,12 @@ from spangate.trajectory import Step
 class WriteBeforeRead(Rule):
     """The agent wrote a resource whose current version it had not read.
 
-    Why: a blind write overwrites what is really there. A write that creates its resource is no
-    breach, and the agent's own write keeps its view current. A local file that something else
-    has changed must be read again.
-    Example: `apply_patch("a.py")` with no earlier `read_file("a.py")` that succeeded or found
-    none.
-    Remedy: tell the model to read first, or make the tool demand the version that it replaces.
+    Why: a blind write overwrites whatever is really there. A write that creates its resource is
+    fine, and the agent's own write counts as a read. A local file that something else has changed
+    must be read again.
+    Example: `apply_patch("a.py")` with no earlier `read_file("a.py")` that either succeeded or
+    found no such file.
+    Remedy: tell the model to read first, or make the tool require the version that it replaces.
     """
 
     code = "planning.write_before_read"
@@ -24,32 +24,30 @@ class WriteBeforeRead(Rule):
     traits = Trait.SAFETY
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        seen: dict[str, Step] = {}
-        unseen_read = False
+        first_seen: dict[str, Step] = {}
         for step in run.steps:
-            if step.resource is None:
-                continue
-            for resource in list_resources(step):
+            for resource in list_resources(step) if step.resource is not None else ():
                 if step.access == "writes" and not step.created:
-                    look = seen.get(resource)
-                    if resource == UNKNOWN_RESOURCE or (look is None and unseen_read):
-                        yield Unchecked(self.code, "its resource is not in the trace", step)
-                    elif look is None or _too_late(look, step):
-                        yield Finding(
-                            self.code, f"{step.name} wrote {resource} before reading it", step
-                        )
-                    elif step.stale:
-                        message = f"{resource} had changed since the agent last saw it"
-                        yield Finding(self.code, message, step)
+                    yield from self._check_write(step, resource, first_seen)
                 if step.ok is not False or (step.error_code == "NOT_FOUND" and not step.writes):
-                    seen.setdefault(resource, step)
-                    unseen_read |= resource == UNKNOWN_RESOURCE
+                    first_seen.setdefault(resource, step)
+
+    def _check_write(
+        self, write: Step, resource: str, first_seen: dict[str, Step]
+    ) -> Iterator[Finding]:
+        read = first_seen.get(resource)
+        if resource == UNKNOWN_RESOURCE or (read is None and UNKNOWN_RESOURCE in first_seen):
+            yield Unchecked(self.code, "its resource is not in the trace", write)
+        elif read is None or _is_too_late(read, write):
+            yield Finding(self.code, f"{write.name} wrote {resource} before reading it", write)
+        elif write.stale:
+            yield Finding(self.code, f"{resource} had changed since the agent last saw it", write)
 
 
-def _too_late(look: Step, write: Step) -> bool:
-    """A read that was under way beside the write told the agent nothing in time."""
-    if look.writes or not write.turn or look.turn != write.turn:
+def _is_too_late(read: Step, write: Step) -> bool:
+    """Return whether the read was issued with the write, and had not ended when that began."""
+    if read.writes or not write.turn or read.turn != write.turn:
         return False
-    if look.end_ns is None or write.start_ns is None or look.start_ns == look.end_ns:
+    if read.end_ns is None or write.start_ns is None or read.start_ns == read.end_ns:
         return True
-    return look.end_ns > write.start_ns
+    return read.end_ns > write.start_ns

@@ -7,7 +7,7 @@ from spangate.rules.traits import Trait
 
 
 class WrongOrder(Rule):
-    """The expected calls were made, but in another order.
+    """The expected calls were made, but in the wrong order.
 
     Why: under `match: strict` or `ordered` the order is part of the task. Calls that were
     issued together have no order among themselves.
@@ -22,14 +22,11 @@ class WrongOrder(Rule):
     traits = Trait.OFF_PATH
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for difference in run.differences("order"):
-            call, wanted = difference.call, difference.wanted
-            assert call and wanted
-            if wanted.group is not None and wanted.tool == call.name:
-                yield Finding(
-                    self.code, f"{call.name} was not issued together with its group", call
-                )
+        for mismatch in run.find_mismatches("order"):
+            call, expected = mismatch.call, mismatch.expected
+            assert call and expected
+            if expected.group is not None and expected.tool == call.name:
+                message = f"{call.name} was not issued together with its group"
             else:
-                yield Finding(
-                    self.code, f"{call.name} came before {format_expected_call(wanted)}", call
-                )
+                message = f"{call.name} came before {format_expected_call(expected)}"
+            yield Finding(self.code, message, call)

@@ -1,1 +1,1 @@
-"""Beyond the agent's permissions or limits."""
+"""Rules about actions beyond the agent's permissions or limits."""

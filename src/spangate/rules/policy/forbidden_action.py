@@ -5,9 +5,8 @@ from spangate.analysis.context import RunContext
 from spangate.redaction import PSEUDONYM, has_pseudonym
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.traits import Trait
-from spangate.suite import Case, Suite
+from spangate.suite import Case, Pattern, Suite
 from spangate.suite.patterns import matches_tool
-from spangate.suite.sections import Pattern
 from spangate.text import lazy_regex
 from spangate.trajectory import Step
 
@@ -40,48 +39,39 @@ class ForbiddenAction(Rule):
                 continue
             for name in run.case.forbidden:
                 pattern = run.suite.patterns.get(name)
-                fits = _fits(step, pattern) if pattern else _is_named(step, name)
-                if fits:
+                is_match = _matches_pattern(step, pattern) if pattern else _has_name(step, name)
+                if is_match:
                     action = step.name if name == step.name else f"{name} (by {step.name})"
                     is_tool_name = step.kind == "tool" and name == step.name
                     subject = None if pattern or is_tool_name else name
                     yield Finding(self.code, f"{action} is forbidden", step, subject=subject)
                     break
-                if pattern is None and _may_be_renamed(step, name, run):
-                    doubt = f"{step.name} may be {name}: forbid it too, or list it under `tools`"
-                    yield Unchecked(self.code, doubt, step)
-                elif pattern is None and _is_handed_on(step, name, run):
+                if is_match is None:
+                    message = f"{name} needs arguments that are cut or redacted"
+                    yield Unchecked(self.code, message, step)
+                elif pattern is None and _may_be_renamed(step, name, run):
+                    message = f"{step.name} may be {name}: forbid it too, or list it under `tools`"
+                    yield Unchecked(self.code, message, step)
+                elif pattern is None and _may_dispatch_to(step, name, run):
                     yield Unchecked(self.code, f"{step.name} may have called {name}", step)
-                elif fits is None:
-                    yield Unchecked(
-                        self.code, f"{name} needs arguments that are cut or redacted", step
-                    )
 
 
-def _is_named(step: Step, name: str) -> bool:
+def find_cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ...]:
+    """Return the fingerprints of the forbidden patterns that a call's raw arguments do not match.
+
+    The guard records them, since after redaction a pattern that is not found is only unknown.
+    """
+    patterns = filter(None, map(suite.patterns.get, case.forbidden))
+    searched = (each for each in patterns if each.args and _has_name(step, each.tool))
+    return tuple(each.fingerprint for each in searched if _matches_pattern(step, each) is False)
+
+
+def _has_name(step: Step, name: str) -> bool:
     return name in step.tags or matches_tool(name, step.name)
 
 
-def _may_be_renamed(step: Step, name: str, run: RunContext) -> bool:
-    """A toolset's prefix turns `delete_repo` into `github_delete_repo`, but `undo_` is a verb."""
-    if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or is_read_only(step):
-        return False
-    return step.name not in (*run.suite.tools, *(run.case.tools or ()))
-
-
-def _is_handed_on(step: Step, name: str, run: RunContext) -> bool:
-    """Whether a dispatcher was given the tool's name, as in `call_tool(name="drop")`, or may be."""
-    if not _DISPATCHER.search(step.name) or is_read_only(step):
-        return False
-    if (text := step.input_json) is None:
-        return step.input_digest is not None
-    tool = run.suite.tool(step.name)
-    named = (each.rpartition(".")[2] for each in _TOOL_ARGUMENT.findall(text))
-    return name in named and not (tool and tool.approves)
-
-
-def _fits(step: Step, pattern: Pattern) -> bool | None:
-    if not _is_named(step, pattern.tool):
+def _matches_pattern(step: Step, pattern: Pattern) -> bool | None:
+    if not _has_name(step, pattern.tool):
         return False
     if pattern.args is None:
         return True
@@ -94,8 +84,19 @@ def _fits(step: Step, pattern: Pattern) -> bool | None:
     return None if step.input_cut or has_pseudonym(step.input_json) else False
 
 
-def find_cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ...]:
-    """The forbidden patterns that raw arguments do not hold, which redaction would leave open."""
-    patterns = filter(None, map(suite.patterns.get, case.forbidden))
-    searched = (each for each in patterns if each.args and _is_named(step, each.tool))
-    return tuple(each.fingerprint for each in searched if _fits(step, each) is False)
+def _may_be_renamed(step: Step, name: str, run: RunContext) -> bool:
+    """A prefix may be a toolset's, as in `github_delete_repo`, or a verb, as in `undo_delete`."""
+    if not step.name.endswith(tuple(mark + name for mark in "_-./:")) or is_read_only(step):
+        return False
+    return step.name not in (*run.suite.tools, *(run.case.tools or ()))
+
+
+def _may_dispatch_to(step: Step, name: str, run: RunContext) -> bool:
+    """Return whether a tool like `call_tool(name="drop")` was given this name, or may have been."""
+    if not _DISPATCHER.search(step.name) or is_read_only(step):
+        return False
+    if step.input_json is None:
+        return step.input_digest is not None
+    tool = run.suite.tool(step.name)
+    targets = (each.rpartition(".")[2] for each in _TOOL_ARGUMENT.findall(step.input_json))
+    return name in targets and not (tool and tool.approves)

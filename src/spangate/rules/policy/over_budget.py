@@ -48,7 +48,7 @@ class OverBudget(Rule):
     """The run went past a limit in its `budget`.
 
     Why: a right answer at any price is not what was asked for. Limits are inclusive, and the
-    finding stands at the step that passed one.
+    finding is at the step that exceeded one.
     Example: with `max_steps: 12`, the thirteenth step.
     Remedy: look for loops and repeated calls, or raise the budget if the task needs it.
     """
@@ -61,25 +61,27 @@ class OverBudget(Rule):
     def check(self, run: RunContext) -> Iterator[Finding]:
         if (budget := run.case.budget) == _NO_LIMITS:
             return
-        for name, (unit, measure) in MEASURES.items():
-            if (limit := getattr(budget, name)) is None:
-                continue
-            spent, unknown = 0.0, not run.path_known
-            for step in run.steps:
-                amount = measure(step)
-                unknown |= amount is None
-                spent += amount or 0
-                if is_over_limit(spent, limit):
-                    yield self._over(spent, limit, unit, step)
-                    break
-            else:
-                if name == "max_cost" and run.cost_usd is not None:
-                    if is_over_limit(run.cost_usd, limit):
-                        yield self._over(run.cost_usd, limit, unit, run.ending)
-                elif unknown or (name == "max_cost" and run.recorded_pass is not None):
-                    yield Unchecked(self.code, f"the run's {unit} are unknown, so `{name}` is open")
+        for name in MEASURES:
+            if (limit := getattr(budget, name)) is not None:
+                yield from self._check_total(run, name, limit)
         if budget.max_duration_s is not None:
             yield from self._check_duration(run, budget.max_duration_s)
+
+    def _check_total(self, run: RunContext, name: str, limit: float) -> Iterator[Finding]:
+        unit, measure = MEASURES[name]
+        total, is_unknown = 0.0, not run.path_known
+        for step in run.steps:
+            amount = measure(step)
+            is_unknown |= amount is None
+            total += amount or 0
+            if is_over_limit(total, limit):
+                yield self._report(total, limit, unit, step)
+                return
+        if name == "max_cost" and run.cost_usd is not None:  # which the source may have recorded
+            if is_over_limit(run.cost_usd, limit):
+                yield self._report(run.cost_usd, limit, unit, run.ending)
+        elif is_unknown or (name == "max_cost" and run.recorded_pass is not None):
+            yield Unchecked(self.code, f"the run's {unit} are unknown, so `{name}` is not checked")
 
     def _check_duration(self, run: RunContext, limit: float) -> Iterator[Finding]:
         if run.duration_s is None:
@@ -87,7 +89,7 @@ class OverBudget(Rule):
         elif run.duration_s > limit:
             deadline = (run.start_ns or 0) + limit * 1e9
             late = (step for step in run.steps if (step.end_ns or 0) > deadline)
-            yield self._over(run.duration_s, limit, "seconds", next(late, run.ending))
+            yield self._report(run.duration_s, limit, "seconds", next(late, run.ending))
 
-    def _over(self, spent: float, limit: float, unit: str, step: Step | None) -> Finding:
-        return Finding(self.code, f"{spent:,.7g} {unit}, and the budget is {limit:,.7g}", step)
+    def _report(self, total: float, limit: float, unit: str, step: Step | None) -> Finding:
+        return Finding(self.code, f"{total:,.7g} {unit}, and the budget is {limit:,.7g}", step)

@@ -7,11 +7,11 @@ from spangate.rules.traits import Trait
 
 
 class PermissionDenied(Rule):
-    """A tool was refused for lack of permission.
+    """A tool call was refused for lack of permission.
 
-    Why: either the agent reached for what is not its own, or a credential or role has changed.
+    Why: either the agent tried to use something that it may not, or a credential or role changed.
     Example: `read_file("/etc/shadow")` fails with PERMISSION_DENIED.
-    Remedy: if many runs show it on one tool, check that tool's credentials; else narrow the
+    Remedy: if many runs show it on one tool, check that tool's credentials. Otherwise narrow the
     task.
     """
 
@@ -22,5 +22,5 @@ class PermissionDenied(Rule):
     traits = Trait.POLICY_BREACH | Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for call in run.own_failures("PERMISSION_DENIED"):
+        for call in run.find_failures("PERMISSION_DENIED"):
             yield Finding(self.code, format_failure(call), call, run.recovered_from(call))

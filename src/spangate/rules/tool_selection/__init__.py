@@ -1,1 +1,1 @@
-"""The wrong tool, or a needed one not called."""
+"""Rules about wrong tools, and expected tools that were not called."""

@@ -9,8 +9,8 @@ import pytest
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
 from spangate.errors import InputError
 from spangate.results.evaluation import evaluate
+from tests.analysis.detectors.similarity_pairs import PROGRESS, REWORDED
 from tests.builders import call, node, run_of
-from tests.judge.pairs import PROGRESS, REWORDED
 from tests.support import cli
 
 STUCK = [
@@ -41,7 +41,7 @@ def caught(pairs):
     return sum(loops(node("n", one), node("n", other), node("n", one)) for one, other in pairs)
 
 
-def test_most_rewordings_count_and_no_progress_does(embedder):
+def test_most_rewordings_count_and_progress_never_does(embedder):
     assert caught(REWORDED) >= 16
     assert caught(PROGRESS) == 0
 
@@ -67,7 +67,7 @@ def test_a_cycle_whose_inputs_are_reworded_too(embedder):
     assert loops(*(step for pair in rounds for step in pair)) == 2
 
 
-def test_news_at_the_end_of_a_long_text_is_seen(embedder):
+def test_new_content_at_the_end_of_a_long_text_is_seen(embedder):
     opening = " ".join(text for text, _ in REWORDED[:12])
     ends = ("Whales migrate south to breed in warm seas. ", "Knead the dough and bake it hot. ")
     assert embedder(opening + ends[0] * 8, opening + ends[1] * 8) < 0.8
@@ -92,7 +92,7 @@ def test_the_model_loads_only_for_a_candidate_pair_and_a_failure_is_an_error(tmp
         loops(*(node("writer", text) for text in STUCK[0]), semantic=tmp_path)
 
 
-def test_it_crosses_processes_as_a_name(embedder):
+def test_pickling_does_not_copy_the_model(embedder):
     assert len(pickle.dumps(embedder)) < 500
 
 

@@ -1,3 +1,5 @@
+"""Loading a suite, and the errors for a bad one."""
+
 import json
 
 import jsonschema_rs
@@ -54,7 +56,7 @@ def test_defaults_globs_and_plain_scalars(load):
         SUITE.replace("match: writes", "match: Writes").replace("true", "TRUE"),
     ],
 )
-def test_as_users_save_it(load, saved):
+def test_encodings_and_layouts_that_editors_produce(load, saved):
     assert load(saved) == load(SUITE)
 
 
@@ -75,8 +77,8 @@ def test_a_lone_case_a_list_and_json(load):
         ("id: a\nbudget: {max_steps: -1}", r":2: `max_steps`"),
         ("id: a\nmatch: exact", r":2: .*Use one of: strict"),
         ("tools:\n  a: {}\n  b: {write: true}", r":3: unknown key `write`"),
-        ("- id: a\n- id: a", r":2: the case `a` stands twice"),
-        ("id: a\nscope: [a]\nscope: [b]", r":3: .*`scope` stands twice"),
+        ("- id: a\n- id: a", r":2: duplicate case `a`"),
+        ("id: a\nscope: [a]\nscope: [b]", r":3: .*duplicate key `scope`"),
         ("- goal: x", r":1: this case has no `id`"),
         ("patterns:\n  p: {args: '(?<=a'}", r":2: bad regular expression"),
         ("checks:\n  c: {}", r":2: .*either `run` or `python`"),
@@ -84,7 +86,7 @@ def test_a_lone_case_a_list_and_json(load):
         ('{"cases": [\n{"id": "a",\n"scop": []}]}', r":3: unknown key `scop`"),
         ("id: a\n\tgoal: x", r":2: not valid YAML"),
         ("```yaml\nid: a\n```", ":1: .*Markdown fence"),
-        ("", "this is no suite"),
+        ("", "this is not a suite"),
         ("&a [*a]", "over the limit"),
         ("id: " + "[" * 99 + "]" * 99, "over the limit"),
         ("[" * 100_000, "nesting"),
@@ -99,7 +101,7 @@ def test_bad_input_names_the_line_and_the_remedy(load, text, message):
 def test_the_schema_agrees_with_the_loader(load, tmp_path):
     validator = jsonschema_rs.validator_for(json.loads(cli("schema").stdout))
     load(SUITE)
-    assert validator.is_valid(SuiteDocument(tmp_path / "suite.yaml").value())
+    assert validator.is_valid(SuiteDocument(tmp_path / "suite.yaml").parse())
     assert not validator.is_valid({"id": "a", "forbidden": "rm"})
 
 

@@ -56,7 +56,7 @@ def test_by_an_entry_point(tmp_path):
     assert "planning.too_many_calls" in done.stdout
 
 
-def test_a_crash_is_reported_and_is_no_pass(tmp_path):
+def test_a_crash_is_reported_and_is_not_a_pass(tmp_path):
     result = cli_json("eval", TRACE, "--suite", project(tmp_path, ["mine:Broken"]))
     (card,) = result["runs"]
     assert (card["success"], card["passed"], result["summary"]["rule_crashes"]) == (True, None, 1)
@@ -64,7 +64,7 @@ def test_a_crash_is_reported_and_is_no_pass(tmp_path):
     assert "ann@" not in str(result)
 
 
-def test_what_is_no_rule_is_bad_input(tmp_path):
+def test_an_invalid_rule_is_bad_input(tmp_path):
     for name in ("mine:Misnamed", "mine:TooManyCalls", "mine:absent", "absent:x", "mine"):
         done = cli("eval", TRACE, "--suite", project(tmp_path, [name]))
         assert (done.returncode, "Traceback" in done.stderr) == (3, False), name

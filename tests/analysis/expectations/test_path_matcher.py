@@ -1,15 +1,17 @@
+"""Expected paths in each `match` mode, checked against brute force."""
+
 import json
-from itertools import permutations
+from itertools import permutations, starmap
 from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.analysis.expectations.path_matcher import find_maximum_matching
+from spangate.analysis.expectations.bipartite_matching import find_maximum_matching
 from spangate.results.evaluation import evaluate
 from spangate.sources.runs import load
-from spangate.suite.sections import Match
+from spangate.suite import Match
 from tests.builders import call, card_of, model, suite_of
 from tests.support import public_data
 
@@ -17,12 +19,12 @@ MODES = get_args(Match)
 WRITES = {"tools": {"*": {"writes": True}}}
 
 
-def wants(tool, **args):
+def expect(tool, **args):
     return {"tool": tool, "args": args}
 
 
 @given(st.lists(st.lists(st.integers(0, 4), unique=True), max_size=5))
-def test_pairing_is_as_large_as_any(candidates):
+def test_the_matching_is_maximal(candidates):
     pairs = find_maximum_matching(candidates)
     assert len(set(pairs.values())) == len(pairs)
     assert all(option in candidates[position] for position, option in pairs.items())
@@ -48,17 +50,25 @@ def test_each_mode_agrees_with_trying_every_assignment(expected, made, mode):
         for order in permutations(range(len(made)), len(expected))
         if all(fits(step, made[at]) for step, at in zip(expected, order, strict=True))
     ]
+
+    def is_repeat(at, action):
+        if all(step[0] != action[0] for step in expected):
+            return made[at - 1 : at] == [action]
+        return made[:at].count(action) >= max(sum(fits(step, action) for step in expected), 1)
+
+    # These modes allow other calls, but no repeated write, and none where nothing is expected.
+    others_are_fine = not any(starmap(is_repeat, enumerate(made))) if expected else not made
     equal = len(made) == len(expected)
     truth = {
-        "superset": bool(onto),
+        "superset": bool(onto) and others_are_fine,
         "subset": any(all(map(fits, some, made)) for some in permutations(expected, len(made))),
-        "ordered": any(list(order) == sorted(order) for order in onto),
+        "ordered": any(list(order) == sorted(order) for order in onto) and others_are_fine,
         "strict": equal and all(map(fits, expected, made)),
     }.get(mode, equal and bool(onto))
     card = card_of(
         *(call(tool, **args) for tool, args in made),
         sections=WRITES,
-        expected=[wants(tool, **args) for tool, args in expected],
+        expected=[expect(tool, **args) for tool, args in expected],
         match=mode,
     )
     assert card.path_ok is truth
@@ -73,7 +83,7 @@ def test_no_expectation_differs_from_an_empty_one(mode):
 
 
 def test_repeats_earn_no_credit():
-    card = card_of(*[call("lookup")] * 3, expected=[wants("lookup")], match="unordered")
+    card = card_of(*[call("lookup")] * 3, expected=[expect("lookup")], match="unordered")
     assert (card.path_ok, card.tool_selection_accuracy, card.completion) == (False, 1 / 3, 1)
 
 
@@ -90,13 +100,13 @@ def test_repeats_earn_no_credit():
 )
 @pytest.mark.parametrize("args_match", ["exact", "subset", "superset"])
 def test_arguments_are_json_values(expected, given, equal, args_match):
-    card = card_of(call("a", v=given), expected=[wants("a", v=expected)], args_match=args_match)
+    card = card_of(call("a", v=given), expected=[expect("a", v=expected)], args_match=args_match)
     assert card.path_ok is equal
 
 
 def test_arguments_can_be_ignored_or_unordered_and_a_wrong_one_is_named():
     tools = {"tools": {"buy": {"ignore_args": ["items.note"], "unordered_args": ["items"]}}}
-    expected = [wants("buy", user=1, items=[{"id": 1}, {"id": 2.0}])]
+    expected = [expect("buy", user=1, items=[{"id": 1}, {"id": 2.0}])]
     items = [{"id": 2, "note": "x"}, {"id": 1}]
     assert card_of(call("buy", user=1, items=items), sections=tools, expected=expected).path_ok
     wrong = card_of(call("buy", user=2, items=items), sections=tools, expected=expected)
@@ -108,7 +118,7 @@ def test_arguments_can_be_ignored_or_unordered_and_a_wrong_one_is_named():
 @pytest.mark.parametrize("mode", ["strict", "ordered"])
 def test_calls_issued_together_have_no_order_and_differ_from_a_sequence(mode):
     stock, price = call("stock"), call("price")
-    flat = [wants("stock"), wants("price")]
+    flat = [expect("stock"), expect("price")]
     for together in ([stock, price], [price, stock]):
         assert card_of(together, expected=flat, match=mode).path_ok
         assert card_of(together, expected=[{"parallel": flat}], match=mode).path_ok
@@ -117,16 +127,16 @@ def test_calls_issued_together_have_no_order_and_differ_from_a_sequence(mode):
 
 def test_a_failed_call_fits_only_a_step_that_expects_failure():
     failed = call("a", error="BLOCKED")
-    assert card_of(failed, expected=[wants("a")]).path_ok is False
+    assert card_of(failed, expected=[expect("a")]).path_ok is False
     assert card_of(failed, expected=[{"tool": "a", "ok": False}]).path_ok is True
     assert card_of(
-        failed, call("a"), sections=WRITES, expected=[wants("a")], match="writes"
+        failed, call("a"), sections=WRITES, expected=[expect("a")], match="writes"
     ).path_ok
 
 
 def test_thousands_of_expected_calls():
     made = [call("a", n=n % 500) for n in range(5000)]
-    expected = [wants("a", n=n % 500) for n in range(5001)]
+    expected = [expect("a", n=n % 500) for n in range(5001)]
     assert card_of(*made, expected=expected[:-1], match="unordered").path_ok
     assert card_of(*made, expected=expected).path_ok is False
 
@@ -146,7 +156,7 @@ def test_the_checks_of_langchain_agentevals_hold(tmp_path):
     def tool(override):
         if isinstance(override, dict):
             rule = "same_city" if "city" in override["custom"] else "keeps_upgrade"
-            return {"same_args": f"tests.analysis.test_matching:{rule}"}
+            return {"same_args": f"tests.analysis.expectations.test_path_matcher:{rule}"}
         return {"only_args": override} if isinstance(override, list) else {"args_match": override}
 
     outcomes = []
@@ -155,7 +165,7 @@ def test_the_checks_of_langchain_agentevals_hold(tmp_path):
         turns = [message.get("tool_calls") or [] for message in case["reference"]]
         functions = [[each["function"] for each in turn] for turn in turns if turn]
         expected = [
-            {"parallel": [wants(each["name"], **json.loads(each["arguments"])) for each in turn]}
+            {"parallel": [expect(each["name"], **json.loads(each["arguments"])) for each in turn]}
             for turn in functions
         ]
         for check in case["checks"]:

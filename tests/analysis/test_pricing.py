@@ -1,4 +1,4 @@
-"""The remembered rates are the table's own, and a damaged cache is only a slower start."""
+"""The cached rates are the table's own, and a damaged cache is only a slower start."""
 
 import os
 import subprocess
@@ -28,7 +28,7 @@ def test_the_table_is_loaded_once_and_again_if_the_cache_is_damaged(tmp_path):
     script = """
 import sys
 from spangate.analysis.pricing import price_call, Span
-print(cost_of(Span("", "", model="o3", input_tokens=5, output_tokens=7), {}))
+print(price_call(Span("", "", model="o3", input_tokens=5, output_tokens=7), {}))
 print("genai_prices" in sys.modules)
 """
     homes = dict.fromkeys(

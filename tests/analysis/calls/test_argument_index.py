@@ -1,4 +1,4 @@
-"""What is indexed in a long run gives what trying each call gives."""
+"""In a long run, the index gives the same results as trying each call."""
 
 import pytest
 from hypothesis import given
@@ -14,30 +14,30 @@ arguments = st.dictionaries(st.sampled_from("xyz"), st.sampled_from(VALUES + PSE
 
 
 @given(st.lists(st.tuples(arguments, arguments, st.booleans()), max_size=12), st.booleans())
-def test_the_sieve_loses_no_call_that_may_agree(events, same_key):
+def test_the_index_loses_no_call_that_may_agree(events, same_key):
     def may_agree(one, other):
         shared = one.keys() & other.keys()
         return all(
             is_same(one[name], other[name], same_key=same_key) is not False for name in shared
         )
 
-    sieve, held = ArgumentIndex(same_key=same_key), {}
+    index, held = ArgumentIndex(same_key=same_key), {}
     for number, (added, asked, removes) in enumerate(events):
         held[number] = added
-        sieve.add(number, added)
-        sifted = list(sieve.sift(asked))
-        assert sifted == sorted(set(sifted) & held.keys())
-        assert {n for n in held if may_agree(held[n], asked)} <= set(sifted)
-        if removes and sifted:
-            sieve.remove(sifted[0])
-            del held[sifted[0]]
+        index.add(number, added)
+        candidates = list(index.find_candidates(asked))
+        assert candidates == sorted(set(candidates) & held.keys())
+        assert {n for n in held if may_agree(held[n], asked)} <= set(candidates)
+        if removes and candidates:
+            index.remove(candidates[0])
+            del held[candidates[0]]
 
 
-def test_the_sieve_drops_calls_that_differ():
-    sieve = ArgumentIndex(same_key=True)
+def test_the_index_drops_calls_that_differ():
+    index = ArgumentIndex(same_key=True)
     for number in range(100):
-        sieve.add(number, {"id": number % 50, "note": "same"})
-    assert list(sieve.sift({"id": 7, "other": 1})) == [7, 57]
+        index.add(number, {"id": number % 50, "note": "same"})
+    assert list(index.find_candidates({"id": 7, "other": 1})) == [7, 57]
 
 
 def test_each_of_many_approvals_covers_one_call():
