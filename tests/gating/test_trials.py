@@ -8,7 +8,7 @@ import pytest
 import spangate
 from spangate.gating.trials import write_results
 from tests.builders import run_of, verifier
-from tests.support import cli
+from tests.support import cli, cli_json
 
 # The first release wrote baseline.jsonl from the other two files. Never regenerate it.
 RELEASED = Path(__file__).parent / "released"
@@ -54,6 +54,12 @@ def test_any_label_selects_and_slices_the_rows(tmp_path, name):
     assert (verdict.mean_delta, verdict.by_code[0].name) == (-1, "acceptance.failed_check")
     slices = spangate.evaluate(file, by=name).slices[name]
     assert {value: each.passed for value, each in slices.items()} == {"bad": 0, "good": 1}
+
+
+def test_labels_survive_grading_a_results_file_again(tmp_path):
+    file = keep_results(tmp_path / "results.jsonl", region=["eu", "us"])
+    cards = cli_json("eval", file)["runs"]
+    assert [card["labels"] for card in cards] == [{"region": "eu"}, {"region": "us"}]
 
 
 def test_labels_named_like_the_setup_are_not_taken_for_it(tmp_path):

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -152,10 +151,3 @@ def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:
 
 def _list_values(items: Iterable[_Labeled], label: str) -> list[str]:
     return sorted({item.labels[label] for item in items if label in item.labels})
-
-
-@contextmanager
-def sorted_out(sources: Iterable[StrPath]) -> Iterator[tuple[list[str], list[str]]]:  # TEMP
-    with copy_pipes(sources) as paths:
-        found = resolve_paths(paths)
-        yield found.results_files, found.trace_paths

@@ -16,25 +16,17 @@ from spangate.conventions import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
 from spangate.errors import InputError
 from spangate.files import StrPath, write_atomically
 from spangate.jsonutil import Json, as_text, canonical_json
+from spangate.readers.result_rows import ROW_KEYS, SETUP_PARTS, ResultRow
 from spangate.results.comparison import Outcome, classify_trial
 from spangate.rules import Trait, has_trait
 from spangate.text import abbreviate
 
 if TYPE_CHECKING:
-    from spangate.readers.result_rows import ResultRow
     from spangate.results.evaluation import Evaluation
     from spangate.scoring.card import Card
     from spangate.suite import Case, Suite
 
-# A trial's setup is a fingerprint of each of these, so that the gate can tell if they changed.
-SETUP_PARTS: Final = ("suite", "snapshot", "budget")
 NO_CASE: Final = "(no case)"
-
-# A label with one of these names is written as `spangate.NAME`, as the key means something else.
-_ROW_KEYS: Final = frozenset(
-    {"case_id", "trial", "passed", "trajectory", "cost_usd", "critical", "errored", "faults_hit"}
-    | {"run_id", "codes", "setup", "duration_s", "duration_ms", "latency_s", "latency_ms"}
-)
 
 _log = logging.getLogger("spangate")
 
@@ -49,7 +41,7 @@ class Trial(Struct, frozen=True, gc=False):
     critical: bool = False
     run_id: str | None = None
     codes: Mapping[str, str] = {}  # each failure code with its layer, the first deviation first
-    setup: Mapping[str, str] = {}  # a fingerprint for each of SETUP_PARTS
+    setup: Mapping[str, str] = {}  # fingerprints of its suite, snapshot and budget
     labels: Mapping[str, str] = {}
     unknown_reason: str | None = None  # why `passed` is None; a results file does not keep it
     errored: str | None = None  # why the infrastructure lost it; `passed` is then None
@@ -210,8 +202,7 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
     if not (extra := row.extra):
         return Trial(row.case_id, row.trial, row.passed, row.cost_usd, row.critical)
     run_id, faults = extra.get("run_id"), extra.get("faults_hit")
-    setup = _as_text_mapping(extra.get("setup"))
-    is_ours = all(part in setup for part in SETUP_PARTS)
+    is_ours = row.is_ours
     names = (*labels, *AGENT_LABELS, *((*VERSION_LABELS, "retried") if is_ours else ()))
     keys = {name: PREFIX + name if PREFIX + name in extra else name for name in names}
     return Trial(
@@ -222,7 +213,7 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
         critical=row.critical,
         run_id=run_id if isinstance(run_id, str) else None,
         codes=_as_text_mapping(extra.get("codes")),
-        setup=setup if is_ours else {},
+        setup=_as_text_mapping(extra["setup"]) if is_ours else {},
         labels={name: as_text(extra[key]) for name, key in keys.items() if key in extra},
         errored=row.errored,
         faults=tuple(map(as_text, faults)) if isinstance(faults, list) else (),
@@ -256,7 +247,7 @@ def _build_row(trial: Trial) -> dict[str, Json]:
     # In a fixed order, so that a committed baseline changes only where its runs do.
     for name in (*LABELS, *sorted(trial.labels)):
         if name in trial.labels and name != "fingerprints":  # `setup` holds those
-            row[PREFIX + name if name.lower() in _ROW_KEYS else name] = trial.labels[name]
+            row[PREFIX + name if name.lower() in ROW_KEYS else name] = trial.labels[name]
     return row
 
 

@@ -90,10 +90,6 @@ class Document:
     def __add__(self, other: Document) -> Document:
         return Document(*self.sections, *other.sections, tests=self.tests or other.tests)
 
-    @property
-    def facts(self) -> Sequence[tuple[str, str]]:  # TEMP
-        return next(e.rows for s in self.sections for e in s if isinstance(e, Facts))
-
 
 def describe_verdict(
     *,

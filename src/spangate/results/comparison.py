@@ -50,14 +50,6 @@ class MeanChange(Struct, frozen=True):
     delta: float | None = None
     interval: tuple[float, float] | None = None
 
-    @property
-    def reference(self) -> float | None:  # TEMP
-        return self.baseline
-
-    @property
-    def value(self) -> float | None:  # TEMP
-        return self.candidate
-
 
 class Cause(Struct, frozen=True):
     """The share of trials on each side that failed first with one code, or in one layer."""

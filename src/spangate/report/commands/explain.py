@@ -49,5 +49,4 @@ def list_lines(pages: Sequence[RuleDoc]) -> list[str]:  # TEMP
     return render(describe_rules(pages))
 
 
-RuleExplanation = RuleDoc  # TEMP
 parse_explanation = RuleDoc.from_rule  # TEMP
