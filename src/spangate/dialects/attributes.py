@@ -6,7 +6,6 @@ No helper raises for a value of the wrong type.
 
 from __future__ import annotations
 
-import json
 from typing import Final
 
 import msgspec
@@ -36,7 +35,9 @@ def decode_json(value: Json) -> Json:
     except (ValueError, RecursionError):
         if "NaN" not in value and "Infinity" not in value and "\\ud" not in value:
             return value
-    try:  # only Python's own decoder accepts NaN and half a surrogate pair
+    import json  # only Python's own decoder accepts NaN and half a surrogate pair
+
+    try:
         return to_jsonable(json.loads(value)) if value.startswith(("{", "[", '"')) else value
     except (ValueError, RecursionError):
         return value

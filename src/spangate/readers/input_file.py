@@ -93,9 +93,10 @@ class InputFile:
 
     def read(self, size: int) -> bytes:
         """Return the next `size` bytes, or fewer at the end of the file."""
-        pieces = [self._unread_head.read(size)]
-        size -= len(pieces[0])
-        while size and (piece := self._read_stream(min(size, BLOCK_BYTES))):
+        pieces = []
+        while size and (
+            piece := self._unread_head.read(size) or self._read_stream(min(size, BLOCK_BYTES))
+        ):
             pieces.append(piece)
             size -= len(piece)
         return b"".join(pieces)
