@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NoReturn, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -99,6 +100,10 @@ class ExitReport(Struct, frozen=True, omit_defaults=True):
     cause: str | None = None  # the exception from which the agent's own was raised
     passed: bool | None = None  # a check's verdict
     source: str = ""  # a check's source code, if it was only loaded
+
+
+# Ends a trial's process with a report. Unlike an exception, the agent cannot catch that.
+ExitFunction: TypeAlias = Callable[[ExitReport], NoReturn]
 
 
 class RecordedError(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Final, NoReturn, TypeAlias
+from typing import Any, Final
 
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Span as SdkSpan
-from opentelemetry.sdk.trace import SpanProcessor
-from opentelemetry.trace import get_tracer_provider
 
 from spangate.errors import Blocked, InputError
 from spangate.runner.child.faults import FaultInjector
-from spangate.runner.child.replay import ReplayError, ReplayInterceptor
-from spangate.runner.protocol import CostLedger, ExitReport, TrialJob
+from spangate.runner.protocol import CostLedger, ExitFunction, ExitReport, TrialJob
 from spangate.suite import Case, Suite
 from spangate.tracing import state
 from spangate.tracing.guard import Guard
-from spangate.tracing.interop.foreign_spans import is_ours
 from spangate.tracing.state import GuardPolicy, Interceptor, RunState, StubbedResult
 from spangate.trajectory import WORK_KINDS, Span
 
 MAX_PROVISIONAL_INPUT_CHARS: Final = 10_000
-
-# Ends the trial's process. Unlike an exception, the agent cannot catch that.
-ExitFunction: TypeAlias = Callable[[ExitReport], NoReturn]
 
 
 class TrialInterceptor(Interceptor):
@@ -40,9 +32,10 @@ class TrialInterceptor(Interceptor):
         self._faults = FaultInjector(job) if job.fault or job.case.faults else Interceptor()
         self._replay = Interceptor()
         if job.recording:
-            self._replay = replay = ReplayInterceptor(job.recording, job.suite)
-            if add_processor := getattr(get_tracer_provider(), "add_span_processor", None):
-                add_processor(_UnwrappedToolDetector(replay, exit_with))
+            # Imported here, since it loads the OpenTelemetry SDK.
+            from spangate.runner.child.replay import ReplayInterceptor
+
+            self._replay = ReplayInterceptor(job.recording, job.suite, exit_with)
 
     def before(self, span: Span) -> StubbedResult | None:
         """Let a step start, stop it by raising, or return its recorded result."""
@@ -54,10 +47,7 @@ class TrialInterceptor(Interceptor):
         elif span.kind in WORK_KINDS:
             self._guard.record_cleared_patterns(span)
         self._faults.before(span)
-        try:
-            return self._replay.before(span)
-        except ReplayError as error:  # which the agent must not take for a failure of its tool
-            self._exit_with(ExitReport(error=str(error), replay_failed=True))
+        return self._replay.before(span)
 
     def before_unattributed(self, span: Span, *, has_own_guard: bool) -> None:
         """Guard a call that was made outside any run."""
@@ -90,23 +80,6 @@ class TrialInterceptor(Interceptor):
         cap = self._job.cost_cap
         if cap and self._ledger and self._ledger.read_total() > cap.dollars:
             self._exit_with(ExitReport(hit_cost_cap=True))
-
-
-class _UnwrappedToolDetector(SpanProcessor):
-    """Ends a replay when a framework is about to really run a recorded tool."""
-
-    def __init__(self, replay: ReplayInterceptor, exit_with: ExitFunction) -> None:
-        self._replay, self._exit_with = replay, exit_with
-
-    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
-        names = [(span.attributes or {}).get(key) for key in ("gen_ai.tool.name", "tool.name")]
-        tool = self._replay.find_unwrapped_tool([span.name.removeprefix("execute_tool "), *names])
-        if tool and not is_ours(span):
-            problem = (
-                f"cannot replay {tool}, as it is not wrapped in @spangate.tool, so it was stopped. "
-                "Wrap it, or list it under the case's `live` to let it really run"
-            )
-            self._exit_with(ExitReport(input_error=problem))
 
 
 def write_provisional_span(span: Span) -> None:

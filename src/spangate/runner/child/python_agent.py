@@ -18,7 +18,6 @@ from opentelemetry.trace import get_current_span
 from spangate.errors import BudgetExceeded, InputError
 from spangate.redaction import get_default_redactor, to_jsonable
 from spangate.runner.child.interceptor import (
-    ExitFunction,
     TrialInterceptor,
     forbid_calls_on_import,
     write_provisional_span,
@@ -30,7 +29,7 @@ from spangate.runner.child.user_function import (
     import_function,
 )
 from spangate.runner.project_modules import uses_tool_decorator
-from spangate.runner.protocol import ExitReport, TrialFolder, TrialJob
+from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob
 from spangate.runner.task import Task
 from spangate.tracing import state
 from spangate.tracing.config import configure

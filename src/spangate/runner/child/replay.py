@@ -6,28 +6,45 @@ import builtins
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from copy import copy
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Final
+from typing import Final, NoReturn
 
 import msgspec
 from msgspec.structs import astuple
-from opentelemetry.trace import get_current_span
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span as SdkSpan
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import get_current_span, get_tracer_provider
 
 from spangate.analysis.context import enrich_step
 from spangate.conventions import ErrorCode
 from spangate.jsonutil import dump
 from spangate.redaction import PSEUDONYM, Redactor, get_default_redactor
 from spangate.redaction.hashing import canonicalize
-from spangate.runner.protocol import REPLAYED_KINDS, RecordedCall, RecordedError
+from spangate.runner.protocol import (
+    REPLAYED_KINDS,
+    ExitFunction,
+    ExitReport,
+    RecordedCall,
+    RecordedError,
+)
 from spangate.suite import Suite
 from spangate.tracing import state
+from spangate.tracing.interop.foreign_spans import is_ours
 from spangate.tracing.state import Interceptor, StubbedResult
 from spangate.trajectory import Span, Step
 
 _BYTES_MARKER: Final = rb"<bytes[^ ]* \((\d+) bytes\)"
+_LOST: Final = (
+    "its recorded payload was pruned, cut or never captured. "
+    "Replay a run that still has its full tier"
+)
+_NOT_RECORDED: Final = (
+    "a call with these arguments was not recorded. "
+    "Add it to the recording, or list the tool under the case's `live`"
+)
 _EXCEPTION_BY_CODE: Final[dict[ErrorCode | None, type[Exception]]] = {
     "TIMEOUT": TimeoutError,
     "RATE_LIMITED": ConnectionError,
@@ -38,23 +55,22 @@ _EXCEPTION_BY_CODE: Final[dict[ErrorCode | None, type[Exception]]] = {
 }
 
 
-class ReplayError(Exception):
-    """A call has no recorded result that could be returned."""
-
-
 class ReplayInterceptor(Interceptor):
     """Replays a recording. Equal calls get their results in order, and then the last one again."""
 
-    def __init__(self, file: str, suite: Suite) -> None:
-        self._suite = suite
+    def __init__(self, file: str, suite: Suite, exit_with: ExitFunction) -> None:
+        self._suite, self._exit_with = suite, exit_with
         calls = msgspec.json.decode(Path(file).read_bytes(), type=list[RecordedCall])
-        self._tools = {call.tool for call in calls if call.kind == "tool"}
         self._lost_tools = {call.tool for call in calls if call.lost}
         # By kind, name and arguments.
         self._calls: defaultdict[tuple[str, str, bytes], deque[RecordedCall]] = defaultdict(deque)
         for call in calls:
             for key in dict.fromkeys(_build_lookup_keys(dump(call.args))):
                 self._calls[call.kind, call.tool, key].append(call)
+        if add_processor := getattr(get_tracer_provider(), "add_span_processor", None):
+            tools = {call.tool for call in calls if call.kind == "tool"}
+            replayed = {name for name in tools if not self._is_listed_as_live(name)}
+            add_processor(_UnwrappedToolDetector(replayed, exit_with))
 
     def before(self, span: Span) -> StubbedResult | None:
         """Return or raise what was recorded for a call. None lets the call really run."""
@@ -65,20 +81,13 @@ class ReplayInterceptor(Interceptor):
             return None  # a fixed agent may ask for an approval that the incident lacked
         call = queue and (queue.popleft() if len(queue) > 1 else queue[0])
         if not call or call.lost:
-            raise ReplayError(f"cannot replay {span.name}: {self._explain_miss(span.name)}")
+            self._fail(span, _LOST if span.name in self._lost_tools else _NOT_RECORDED)
         if getattr(get_current_span(), "row", None) is not span:
-            raise ReplayError(
-                f"cannot replay {span.name}: a `with` block takes no result. Use the decorator"
-            )
+            self._fail(span, "a `with` block takes no result. Use the decorator")
         if call.raises is None:
             return StubbedResult(call.result)
         span.error_code = call.raises.code
         raise _rebuild_exception(call.raises)
-
-    def find_unwrapped_tool(self, names: Iterable[object]) -> str | None:
-        """Return one of these names that is a recorded tool, but neither wrapped nor `live`."""
-        unwrapped = self._tools.intersection(names) - state.tool_names
-        return next((name for name in unwrapped if not self._is_listed_as_live(name)), None)
 
     def _find_calls(self, span: Span) -> deque[RecordedCall] | None:
         # Redact the whole span, which also covers passwords seen in the run's earlier calls.
@@ -98,16 +107,27 @@ class ReplayInterceptor(Interceptor):
         step = enrich_step(Step(*astuple(span)), self._suite)
         return step.checks or _is_in_workspace(step)
 
-    def _explain_miss(self, tool: str) -> str:
-        if tool in self._lost_tools:
-            return (
-                "its recorded payload was pruned, cut or never captured. "
-                "Replay a run that still has its full tier"
+    def _fail(self, span: Span, why: str) -> NoReturn:
+        """End the trial. An exception would look to the agent like a failure of its tool."""
+        self._exit_with(ExitReport(error=f"cannot replay {span.name}: {why}", replay_failed=True))
+
+
+class _UnwrappedToolDetector(SpanProcessor):
+    """Stops the command when a framework is about to really run a tool that is to be replayed."""
+
+    def __init__(self, tools: set[str], exit_with: ExitFunction) -> None:
+        self._tools, self._exit_with = tools, exit_with
+
+    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
+        names = [(span.attributes or {}).get(key) for key in ("gen_ai.tool.name", "tool.name")]
+        names.append(span.name.removeprefix("execute_tool "))
+        unwrapped = self._tools.intersection(names) - state.tool_names
+        if unwrapped and not is_ours(span):
+            problem = (
+                f"cannot replay {min(unwrapped)}, as it is not wrapped in @spangate.tool, so it "
+                "was stopped. Wrap it, or list it under the case's `live` to let it really run"
             )
-        return (
-            "a call with these arguments was not recorded. "
-            "Add it to the recording, or list the tool under the case's `live`"
-        )
+            self._exit_with(ExitReport(input_error=problem))
 
 
 def _get_redactor() -> Redactor:

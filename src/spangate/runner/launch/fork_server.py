@@ -100,9 +100,8 @@ def _preload(setup: ForkServerSetup) -> None:
 
 
 def _warm_up() -> None:
-    """Trace a few made-up runs, so that what tracing compiles and caches is ready in each fork."""
+    """Trace a few made-up runs, so that each fork inherits what tracing compiles and caches."""
     declared_accesses = set(state.tool_accesses)
-    os.environ["TRACEPARENT"] = ""  # a new variable would make each trial search for secrets again
     for _ in range(_WARM_UP_RUNS):
         parent = f"00-{state.new_id(16)}-{state.new_id(8)}-01"
         with run("warm-up", goal="Warm up.", traceparent=parent, always_sample=True) as handle:
@@ -135,9 +134,6 @@ class _Supervisor:
 
     def _run(self, request: LaunchRequest) -> int | None:
         deadline = time.monotonic() + request.timeout_s
-        if state.pipeline is not None:
-            # The redactor rereads the environment now and then. Here, the forks inherit that.
-            state.pipeline.redactor.text("")
         if not (pid := os.fork()):
             self._start_child(request)
         try:

@@ -266,6 +266,7 @@ def _build_setup(suite: Suite, plan: RunPlan, agent: str | None, scratch: Path) 
     has_cost_limit = any((plan.max_cost, *(case.budget.max_cost for case in cases)))
     is_needed = {
         "spangate.runner.child.command_agent": agent is None,
+        "spangate.runner.child.replay": agent,  # and with it the SDK, which frameworks' spans need
         "time_machine": plan.clock or any(case.clock for case in cases),
         "genai_prices.data": agent and has_cost_limit and not suite.prices,
     }
