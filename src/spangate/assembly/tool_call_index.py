@@ -88,7 +88,9 @@ class ToolCallIndex:
         if id(model) not in self._arguments:
             calls = find_parts(model.output_json, "tool_call")
             is_complete = len(calls) == len(model.asked_ids)
-            self._arguments[id(model)] = [call.given for call in calls] if is_complete else []
+            self._arguments[id(model)] = (
+                [call.call_arguments for call in calls] if is_complete else []
+            )
         arguments = self._arguments[id(model)]
         return arguments[request.position] if arguments else None
 

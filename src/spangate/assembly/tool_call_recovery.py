@@ -132,11 +132,13 @@ class _Recovery:
             results = self._read_provider_results(request.requester)
             position, may_be_cut = request.position, request.requester.output_cut
         result, code = results[position] if results else None, request.result_code
-        if result is not None and result.returned is not None:
-            span.output_json, digest, span.output_cut = _encode_payload(result.returned, may_be_cut)
+        if result is not None and result.call_result is not None:
+            span.output_json, digest, span.output_cut = _encode_payload(
+                result.call_result, may_be_cut
+            )
             span.output_digest = span.output_digest or digest
             if not span.output_cut or not code:
-                record_result(span, result.returned, result.is_error)
+                record_result(span, result.call_result, result.is_error)
                 return
         if code == "OK":
             span.ok = True

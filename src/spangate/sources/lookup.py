@@ -113,14 +113,6 @@ class RunLookup:
 
         return self._search(search)
 
-    runs = find_runs  # TEMP
-    spans = find_spans  # TEMP
-
-    def traces_of_case(  # TEMP
-        self, case_id: str | None, *, or_of_none: bool, limits: tuple[int, int] | None
-    ) -> list[str] | None:
-        return self.find_case_traces(case_id, with_unnamed=or_of_none, limits=limits)
-
     def _search(self, search: Callable[[], T]) -> T:
         """Catch up with the sources and run `search`; again if a merge removes a file under it."""
         attempts_left = _MAX_ATTEMPTS

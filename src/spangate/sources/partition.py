@@ -60,6 +60,3 @@ class Partition:
         if self.file is None and all(isinstance(s.folder, S3Folder) for s in self.row_groups):
             return self
         return Partition(self.size, self.read_spans())
-
-    runs = read_runs  # TEMP
-    portable = make_portable  # TEMP

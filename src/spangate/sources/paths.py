@@ -6,7 +6,6 @@ imported once a file turns out to be something else.
 
 from __future__ import annotations
 
-import codecs
 import glob
 import logging
 import os
@@ -34,7 +33,6 @@ MAX_TRIAL_BYTES: Final = 2**24  # larger files with equal content are copies, no
 FILES_PER_TASK: Final = 1000
 SPANS_PER_FILE: Final = 10  # opening a file takes as long as grading this many spans
 
-_DATA_SUFFIXES: Final = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".atif"})
 _STORE_INTERNALS: Final = frozenset(
     {layout.MARKER, layout.FULL_FOLDER, layout.INDEX_FOLDER, layout.WORK_FOLDER}
 )
@@ -83,9 +81,9 @@ def resolve_paths(paths: Iterable[StrPath], workers: ProcessPool | None = None) 
         if str(Path(file).parent) not in store_folders
     ]
     if len(files) > 1 and not all(map(is_results_file, files)):
-        from spangate.readers.formats.atif import without_linked_files
+        from spangate.readers.registry import drop_linked_files
 
-        files = without_linked_files(files)
+        files = drop_linked_files(files)
     return ResolvedPaths(given, stores, parquet_files, _number_equal_files(files))
 
 
@@ -201,27 +199,9 @@ def _find_files_without_runs(files: list[str], workers: ProcessPool | None) -> I
 
 
 def _select_files_without_runs(files: list[str]) -> list[str]:
-    return [file for file in files if not _may_contain_runs(file)]
+    from spangate.readers.registry import may_hold_runs
 
-
-def _may_contain_runs(file: str) -> bool:
-    """A file that is too broken to tell counts if it looks like data, so that it gets an error."""
-    from spangate.readers.registry import UnknownFormatError, contents
-
-    head = b""
-    try:
-        with open_input(file) as source:
-            head = source.head.removeprefix(codecs.BOM_UTF8).lstrip()
-            contents(source)
-    except UnknownFormatError:
-        return bool(head) and not head.startswith((b"{", b"[")) and _has_data_suffix(file)
-    except InputError:
-        return not head or head.startswith(b'{"') or _has_data_suffix(file)
-    return True
-
-
-def _has_data_suffix(file: str) -> bool:
-    return not _DATA_SUFFIXES.isdisjoint(Path(file.lower()).suffixes)
+    return [file for file in files if not may_hold_runs(file)]
 
 
 def _drop_aliases(paths: Iterable[str]) -> list[str]:
@@ -255,8 +235,3 @@ def _number_equal_files(files: list[str]) -> list[str]:
                     repeats[file] = repeat = RepeatedFile(file)
                     repeat.number = seen[digest]
     return [repeats.get(file, file) for file in files]
-
-
-def expand(paths: Iterable[StrPath], _: object = None) -> list[str]:  # TEMP
-    found = resolve_paths(paths)
-    return [*found.stores, *found.parquet_files, *found.files]

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from spangate.files import StrPath
-from spangate.parallel import ProcessPool
-from spangate.sources.lookup import RunLookup as RunLookup
-from spangate.sources.partition import Partition as Partition
-from spangate.sources.source_set import SourceSet, open_sources
-from spangate.sources.source_set import no_runs_error as no_runs_error
+from spangate.sources.lookup import RunLookup
+from spangate.sources.source_set import no_runs_error, open_sources
 from spangate.trajectory import Run
 
 
@@ -27,19 +23,3 @@ def find_run(paths: Sequence[StrPath], run_id: str | None = None) -> Run:
     """Return one run from these paths, as `RunLookup.find_run` picks it."""
     with open_sources(paths) as sources:
         return RunLookup(sources).find_run(run_id)
-
-
-# TEMP from here on, and the `as` re-exports above
-pieces_of = SourceSet.open_partitions
-
-
-@contextmanager
-def partitions(
-    paths: Sequence[StrPath], workers: ProcessPool | None = None
-) -> Iterator[Sequence[Partition]]:
-    with open_sources(paths, workers) as sources, sources.open_partitions() as found:
-        yield found
-
-
-def run_named(lookup: RunLookup, run_id: str | None, _: object) -> Run:
-    return lookup.find_run(run_id)

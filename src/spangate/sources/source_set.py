@@ -173,15 +173,3 @@ def _convert_input_to_history(span: Span) -> Span:
     if is_long_call and (messages := split_json_array(text)):
         span.input_json, span.history = None, History.of(messages)
     return span
-
-
-stored_in = None  # TEMP
-__all__ = [  # TEMP
-    "FollowedStore",
-    "SourceSet",
-    "no_runs_error",
-    "open_sources",
-    "stored_in",
-    "stream_spans",
-    "temporary_folder",
-]

@@ -40,7 +40,7 @@ class FileRange(NamedTuple):
     def read_spans(self) -> Iterator[Span]:
         """Yield the redacted spans. A message that several calls send is held in memory once."""
         if self.end is None:
-            spans = registry.read(self.file, get_default_redactor())
+            spans = registry.read_spans(self.file, get_default_redactor())
         else:
             spans = registry.read_range(self.file, self.start, self.end, get_default_redactor())
         pool = MessagePool()

@@ -82,10 +82,6 @@ class Folder(ABC):
         """Return the lock that sealers share, and that excludes them while journals are edited."""
         return hold_lock(self.work_dir / "sealing.lock", shared=shared)
 
-    @property
-    def workspace(self) -> Path:  # TEMP
-        return self.work_dir
-
 
 @dataclass(frozen=True)
 class LocalFolder(Folder):
