@@ -74,7 +74,7 @@ class OtlpEndpoints:
             with ExitStack() as reservations:
                 body = await self._read_body(request, reservations)
                 work = self.executor.submit(
-                    self.ingester.take, signal, body, content_type, encoding
+                    self.ingester.ingest, signal, body, content_type, encoding
                 )
                 result = await asyncio.wrap_future(work)
         except RequestError as error:
@@ -106,7 +106,7 @@ class OtlpEndpoints:
     def _export_grpc(self, signal: Signal, body: bytes, context: Any) -> bytes:
         try:
             with self.ingester.reserve_memory(len(body)):
-                result = self.executor.submit(self.ingester.take, signal, body, PROTOBUF).result()
+                result = self.executor.submit(self.ingester.ingest, signal, body, PROTOBUF).result()
         except RequestError as error:
             self.metrics.count_error("grpc", error)
             context.abort(grpc.StatusCode[error.grpc_code], str(error))
