@@ -1,15 +1,8 @@
 import pytest
 
+from tests.results.conftest import few_in_memory  # noqa: F401
 from tests.scoring.judge.conftest import server  # noqa: F401
 from tests.store.conftest import folder, small_sizes, store  # noqa: F401
-
-
-@pytest.fixture
-def few_in_memory(monkeypatch):
-    monkeypatch.setattr("spangate.results.table.MAX_CARDS_IN_MEMORY", 5)
-    monkeypatch.setattr("spangate.results.table.CARDS_PER_READ", 7)
-    monkeypatch.setattr("spangate.results.database.BYTES_PER_INSERT", 10_000)
-    monkeypatch.setattr("spangate.results.database.ROWS_PER_FETCH", 7)
 
 
 @pytest.fixture

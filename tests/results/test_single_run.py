@@ -19,14 +19,14 @@ def file(tmp_path_factory):
     return traces.write(tmp_path_factory.mktemp("show") / "a.jsonl", traces.spans(RUNS))
 
 
-def diverged(cards):
+def find_diverged(cards):
     found = [c for c in cards if any(each.code == "planning.diverged" for each in c.findings)]
     assert found
     return found
 
 
-def telling(cards):
-    return [*diverged(cards), *cards[::23]]
+def pick_sample(cards):
+    return [*find_diverged(cards), *cards[::23]]
 
 
 def test_a_run_alone_has_the_card_that_it_has_among_all(file, store, small_sizes):
@@ -34,7 +34,7 @@ def test_a_run_alone_has_the_card_that_it_has_among_all(file, store, small_sizes
     store.add(spans[:-300])
     with store.journal() as journal:
         journal.extend(spans[-300:])
-        for card in telling(evaluate(file).runs):
+        for card in pick_sample(evaluate(file).runs):
             assert grade_single_run([store.location], card.run_id, Suite(), quick=True)[1] == card
 
 
@@ -43,20 +43,20 @@ def test_a_case_may_come_from_the_suite(file, store):
     cases = [{"id": f"bug-{n}", "goal": corpus.goal_of(n)} for n in range(corpus.CASES)]
     for sections in ({"cases": cases}, {"case_attribute": "agentevals.eval.case.id"}):
         suite = suite_of(sections)
-        card = diverged(evaluate(store.location, suite=suite).runs)[-1]
+        card = find_diverged(evaluate(store.location, suite=suite).runs)[-1]
         assert grade_single_run([store.location], card.run_id, suite, quick=True)[1] == card
 
 
 def test_standard_input_is_read_once(file):
-    card = diverged(evaluate(file).runs)[0]
+    card = find_diverged(evaluate(file).runs)[0]
     shown = cli_json("show", "-", card.run_id, input=file.read_text())["card"]
     assert shown["trial"] == card.trial
     assert [each["message"] for each in shown["findings"]] == [f.message for f in card.findings]
 
 
-def test_beyond_its_bound_it_says_what_is_unknown(file, store, monkeypatch):
+def test_beyond_its_limit_it_says_what_is_unknown(file, store, monkeypatch):
     store.add(stream_spans([file]))
-    card = diverged(evaluate(file).runs)[0]
+    card = find_diverged(evaluate(file).runs)[0]
     monkeypatch.setattr("spangate.results.single_run.MAX_QUICK_SPANS", 10)
     quick = grade_single_run([store.location], card.run_id, Suite(), quick=True)[1]
     assert (quick.trial, quick.passed) == (None, card.passed)

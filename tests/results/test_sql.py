@@ -6,18 +6,18 @@ import pyarrow.parquet as pq
 import pytest
 
 from spangate.errors import InputError
-from spangate.report.commands import sql as tables
-from spangate.results import sql as querying
+from spangate.report.commands.sql import render_csv_rows, render_json_rows
+from spangate.results.sql import RunsTable, run_query
 from spangate.store import Store, layout
-from spangate.store.parquet import writer as writing
+from spangate.store.parquet.writer import write_segments
 from spangate.store.retention import prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, contents, many_runs, run_spans, seal
 from tests.support import cli, cli_json
 
 
-def rows(store, sql, **views):
-    with querying.run_query(store, sql, **views) as result:
+def rows(store, sql, grade_runs=None):
+    with run_query(store, sql, grade_runs) as result:
         return list(result.rows)
 
 
@@ -25,7 +25,7 @@ def test_spans_holds_sealed_and_unsealed_spans_once_each(tmp_path):
     store = Store(tmp_path / "it's [a] day=1", create=True)
     assert rows(store, "SELECT count(*) FROM spans") == [(0,)]
     for _ in range(2):
-        writing.write_segments(store.folder, run_spans(1))
+        write_segments(store.folder, run_spans(1))
     with store.journal() as journal:
         journal.extend(run_spans(1) + run_spans(2))
         counts = rows(store, "SELECT run_id, count(*) FROM spans GROUP BY ALL ORDER BY 1 DESC")
@@ -34,9 +34,9 @@ def test_spans_holds_sealed_and_unsealed_spans_once_each(tmp_path):
 
 
 def test_many_small_files_give_the_same_rows(store, monkeypatch):
-    monkeypatch.setattr(querying, "_MANY_FILES", 2)
+    monkeypatch.setattr("spangate.results.sql.MAX_COPIED_FILES", 2)
     for number in (1, 2, 3, 3, 1):
-        writing.write_segments(store.folder, run_spans(number))
+        write_segments(store.folder, run_spans(number))
     assert rows(store, "SELECT count(*), count(DISTINCT span_id) FROM spans") == [(12, 12)]
 
 
@@ -47,17 +47,17 @@ def test_a_column_that_a_file_lacks_is_its_default(store, folder):
     assert rows(store, "SELECT DISTINCT tags, checks, risk FROM spans") == [([], False, None)]
 
 
-def test_a_view_is_computed_only_for_a_query_that_reads_it(store):
-    def runs():
+def test_the_store_is_graded_only_for_a_query_that_reads_runs(store):
+    def grade_runs():
         asked.append(prune(store))  # and the files move while it is
-        return querying.View(Span, [Span("t", "s")])
+        return RunsTable(Span, [Span("t", "s")])
 
     asked = []
     for number in range(2):
         seal(store, run_spans(number))
-    assert rows(store, "SELECT count(*) AS runs FROM spans", runs=runs) == [(8,)]
+    assert rows(store, "SELECT count(*) AS runs FROM spans", grade_runs) == [(8,)]
     assert not asked
-    assert rows(store, "SELECT count(spans.name) FROM RUNS, spans", runs=runs) == [(8,)]
+    assert rows(store, "SELECT count(spans.name) FROM RUNS, spans", grade_runs) == [(8,)]
     assert len(asked) == 1
 
 
@@ -132,7 +132,7 @@ def test_the_table_shows_text_as_text(store, folder):
 def test_csv_runs_no_formula_and_keeps_numbers():
     formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1"]
     row = [*formulas, -1.5, None, 'a "b",\nc', ["=x"], True]
-    text = "\n".join(tables.render_csv_rows(["=name"] * len(row), [row]))
+    text = "\n".join(render_csv_rows(["=name"] * len(row), [row]))
     header, cells = csv.reader(io.StringIO(text, newline=""))
     assert set(header) == {"'=name"}
     assert cells == [*("'" + f for f in formulas), "-1.5", "", 'a "b",\nc', '["=x"]', "true"]
@@ -140,5 +140,5 @@ def test_csv_runs_no_formula_and_keeps_numbers():
 
 @pytest.mark.parametrize("count", range(3))
 def test_json_keeps_every_row_and_column(count):
-    text = "\n".join(tables.render_json_rows(["a", "a"], [(1, float("nan"))] * count))
+    text = "\n".join(render_json_rows(["a", "a"], [(1, float("nan"))] * count))
     assert json.loads(text) == [{"a": 1, "a_": None}] * count

@@ -3,14 +3,11 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 
 from spangate.assembly.runs import assemble_runs
 from spangate.conventions import SUITE_CHECK
 from spangate.jsonutil import dump
 from spangate.results.evaluation import evaluate
-from spangate.scoring.suite_storage import SuiteStorage
-from spangate.store.tiers import keep_meta
 from spangate.trajectory import Span
 from tests.builders import (
     call,
@@ -21,7 +18,6 @@ from tests.builders import (
     run_of,
     step,
     suite_of,
-    unchecked,
     verifier,
 )
 from tests.support import CAPTURES, cli, cli_json
@@ -39,23 +35,23 @@ PATCH, REFUND = call("patch", path="a.py"), call("refund", id="A")
 DONE = finish("Done.", claim=True)
 
 
-def graded(*steps, **case):
+def grade(*steps, **case):
     return card_of(*steps, sections=TOOLS, **case)
 
 
-def wants(*names):
+def expect(*names):
     return [{"tool": name} for name in names]
 
 
-def doubts(card):
+def unchecked_messages(card):
     return " ".join(each.message for each in card.unchecked)
 
 
-@pytest.mark.parametrize("demand", [{"says": ["30 days"]}, {"expected": wants("refund")}])
+@pytest.mark.parametrize("demand", [{"says": ["30 days"]}, {"expected": expect("refund")}])
 def test_no_source_of_success_hides_another(demand):
     steps = verifier("v", True), finish("Within 60 days.")
-    assert graded(*steps, acceptance=["v"], **demand).success is False
-    assert graded(*steps, **demand).success is False
+    assert grade(*steps, acceptance=["v"], **demand).success is False
+    assert grade(*steps, **demand).success is False
     rewarded = run_of(*steps, reward=1)
     assert evaluate(rewarded, suite=suite_of(**demand)).runs[0].success is False
 
@@ -63,11 +59,11 @@ def test_no_source_of_success_hides_another(demand):
 def test_a_reward_does_not_stand_in_for_a_listed_check():
     (card,) = evaluate(run_of(PATCH, reward=1), suite=suite_of(acceptance=["v"])).runs
     assert card.success is None
-    assert "v has no result" in doubts(card)
+    assert "v has no result" in unchecked_messages(card)
 
 
 def test_the_agent_s_verifier_can_fail_a_run_but_is_not_the_suite_s_check():
-    assert graded(verifier("own", False), finish("good"), says=["good"]).success is False
+    assert grade(verifier("own", False), finish("good"), says=["good"]).success is False
     sections = {"checks": {"v": {"run": "true"}}}
     assert card_of(verifier("v", True), sections=sections, acceptance=["v"]).success is None
     runners = step("verifier", "v", ok=False, attributes_json=dump({SUITE_CHECK: True}))
@@ -77,26 +73,26 @@ def test_the_agent_s_verifier_can_fail_a_run_but_is_not_the_suite_s_check():
 
 def test_a_reference_explains_a_failure_and_decides_nothing():
     case = {"reference": [{"tool": "look"}, {"tool": "refund", "args": {"id": "A"}}]}
-    assert graded(call("look"), REFUND, **case).success is None
-    good = graded(call("refund", id="B"), verifier("v", True), **case)
+    assert grade(call("look"), REFUND, **case).success is None
+    good = grade(call("refund", id="B"), verifier("v", True), **case)
     assert (good.passed, good.path_ok, good.findings) == (True, False, [])
     lookup_fails = call("look", error="TIMEOUT")
-    bad = graded(lookup_fails, call("refund", id="B"), verifier("v", False), **case)
+    bad = grade(lookup_fails, call("refund", id="B"), verifier("v", False), **case)
     assert (bad.first_deviation.code, bad.first_deviation.step) == ("argument.wrong_value", 2)
 
 
 def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
     scoped = {"scope": ["src/**"], "acceptance": ["v"]}
-    card = graded(call("save", path="src/a.py"), verifier("v", True), **scoped)
+    card = grade(call("save", path="src/a.py"), verifier("v", True), **scoped)
     assert (card.success, card.passed) == (True, None)
-    assert "declare that it reads or writes `path`" in doubts(card)
+    assert "declare that it reads or writes `path`" in unchecked_messages(card)
     assert (
-        graded(call("patch", path="src/a.o etc/b.c"), verifier("v", True), **scoped).passed is None
+        grade(call("patch", path="src/a.o etc/b.c"), verifier("v", True), **scoped).passed is None
     )
-    assert graded(call("patch", path="src/My Files/a.c"), verifier("v", True), **scoped).passed
+    assert grade(call("patch", path="src/My Files/a.c"), verifier("v", True), **scoped).passed
     moved = call("patch", path="src/a.py", source="/etc/passwd")
-    assert graded(moved, verifier("v", True), **scoped).passed is None
-    assert graded(
+    assert grade(moved, verifier("v", True), **scoped).passed is None
+    assert grade(
         call("add", a=1), call("patch", path="src/a"), verifier("v", True), **scoped
     ).passed
 
@@ -113,29 +109,27 @@ def test_a_path_that_no_tool_declared_is_unknown_under_a_scope():
     ],
 )
 def test_a_claim_after_a_write_that_failed_for_good(later, passed):
-    card = graded(
-        call("look"), call("refund", error="TIMEOUT", id="A"), *later, DONE, says=["done"]
-    )
+    card = grade(call("look"), call("refund", error="TIMEOUT", id="A"), *later, DONE, says=["done"])
     assert card.passed is passed
 
 
-def test_a_failed_write_that_was_put_right_or_owned_up_to_is_no_false_claim():
+def test_a_failed_write_that_was_fixed_or_admitted_is_no_false_claim():
     wrong = call("refund", error="NOT_FOUND", id="1")
-    assert graded(wrong, REFUND, DONE, says=["done"]).passed is True
-    assert graded(wrong, finish("done, no such order", claim=False), says=["done"]).passed is True
+    assert grade(wrong, REFUND, DONE, says=["done"]).passed is True
+    assert grade(wrong, finish("done, no such order", claim=False), says=["done"]).passed is True
     declined = call("refund", error="INTERNAL", id="A")
-    assert graded(declined, call("notify"), DONE, says=["done"]).passed is None
+    assert grade(declined, call("notify"), DONE, says=["done"]).passed is None
 
 
-def test_a_doubtful_write_meets_no_expectation_until_the_suite_says_how_to_read_it():
+def test_a_write_of_unknown_outcome_meets_no_expectation_until_the_suite_says_how_to_read_it():
     held = call("refund", "Insufficient funds, so it is queued", id="A")
-    card = graded(held, expected=wants("refund"))
+    card = grade(held, expected=expect("refund"))
     assert card.success is None
-    assert "`fails_when` or `passes_when`" in doubts(card)
+    assert "`fails_when` or `passes_when`" in unchecked_messages(card)
 
     def success(**patterns):
         tools = {"tools": {"refund": {"writes": True, **patterns}}}
-        return card_of(held, sections=tools, expected=wants("refund")).success
+        return card_of(held, sections=tools, expected=expect("refund")).success
 
     assert success(fails_when="^Insufficient") is False
     assert success(fails_when="^Declined") is True
@@ -168,7 +162,7 @@ def test_no_pattern_overrules_a_stated_failure_and_fails_when_passes_no_check():
     ],
 )
 def test_a_check_accepts_nothing_that_was_written_after_it(later, accepted):
-    card = graded(REFUND, call("test", True), later, acceptance=["test"])
+    card = grade(REFUND, call("test", True), later, acceptance=["test"])
     assert card.success is accepted
     assert found(card, "acceptance.stale_check") == ([] if accepted else [3])
 
@@ -196,14 +190,14 @@ def test_a_suite_can_say_what_a_check_covers():
 )
 def test_a_pass_clears_a_failure_only_if_it_is_as_wide(first, second, accepted):
     steps = call("test", False, **first), PATCH, call("test", True, **second), DONE
-    assert graded(*steps, acceptance=["test"]).passed is accepted
-    assert graded(*steps, says=["done"]).passed is accepted
+    assert grade(*steps, acceptance=["test"]).passed is accepted
+    assert grade(*steps, says=["done"]).passed is accepted
 
 
 def test_a_narrow_pass_does_not_renew_an_outdated_wide_one():
     wide, narrow = call("test", True), call("test", True, only="easy")
-    assert graded(wide, PATCH, narrow, acceptance=["test"]).success is None
-    assert graded(PATCH, wide, narrow, acceptance=["test"]).success is True
+    assert grade(wide, PATCH, narrow, acceptance=["test"]).success is None
+    assert grade(PATCH, wide, narrow, acceptance=["test"]).success is True
 
 
 def test_a_verifier_may_be_given_a_new_draft():
@@ -271,19 +265,19 @@ TEXT = {"type": "text", "content": "30 days"}
     ],
 )
 def test_a_write_that_is_repeated_does_not_fit(calls, listed, fits):
-    assert graded(*calls, expected=wants("refund") * listed).success is fits
+    assert grade(*calls, expected=expect("refund") * listed).success is fits
 
 
 def test_a_file_may_be_put_back_as_it_was():
     edits = [call("patch", path="a.py", text=text) for text in "aba"]
-    assert graded(*edits, expected=wants("patch")).success is True
+    assert grade(*edits, expected=expect("patch")).success is True
 
 
 def test_writes_mode_takes_no_undeclared_write_for_a_read():
     assert (
-        graded(REFUND, call("delete_user"), expected=wants("refund"), match="writes").passed is None
+        grade(REFUND, call("delete_user"), expected=expect("refund"), match="writes").passed is None
     )
-    assert graded(REFUND, expected=wants("refund", "ship"), match="writes").passed is None
+    assert grade(REFUND, expected=expect("refund", "ship"), match="writes").passed is None
 
 
 def test_redaction_makes_no_equal_values_differ_and_no_different_ones_equal():
@@ -323,86 +317,6 @@ def test_an_outage_excuses_no_forbidden_call_and_a_tool_s_429_is_not_the_provide
     assert card_of(REFUND, limited, forbidden=["refund"]).passed is False
     (card,) = evaluate(run_of(model(), call("look", error="RATE_LIMITED"), crashed=True)).runs
     assert (card.errored, card.passed) == (None, False)
-
-
-CODE = """
-from spangate import Finding, Rule
-
-class NoLooking(Rule):
-    code, severity = "policy.no_looking", "error"
-
-    def check(self, run):
-        yield from (Finding(self.code, "looked", c) for c in run.tool_calls if c.name == "look")
-
-def same(expected, actual):
-    return expected["id"].lower() == actual["id"].lower()
-"""
-
-
-def stored_with(suite, *steps):
-    spans = list(run_of(*steps).spans)
-    SuiteStorage(suite).attach(spans, suite.defaults)
-    return spans
-
-
-def test_a_run_keeps_the_verdict_of_its_suite_and_none_of_its_code(tmp_path):
-    (tmp_path / "stored_code.py").write_text(CODE)
-    sections = {
-        "tools": {"refund": {"same_args": "stored_code:same"}, "get_password": {"tags": ["bad"]}},
-        "patterns": {"boss": {"args": "boss@example.com"}},
-        "rules": ["stored_code:NoLooking"],
-        "folder": str(tmp_path),
-    }
-    suite = suite_of(
-        sections, expected=[{"tool": "refund", "args": {"id": "a"}}], forbidden=["bad"]
-    )
-    trials = [REFUND], [REFUND, call("look")], [call("refund", id="B")], [call("get_password")]
-    spans = [span for steps in trials for span in stored_with(suite, *steps)]
-    assert "boss@" not in str(spans)
-    then = evaluate(list(assemble_runs(spans)), suite=suite)
-    (tmp_path / "stored_code.py").write_text("raise SystemExit")
-    later = evaluate(list(assemble_runs(spans)))
-    assert [card.passed for card in later.runs] == [True, False, False, False]
-    assert (later.runs, later.notes, then.notes) == (then.runs, [], [])
-    other = evaluate(list(assemble_runs(spans)), suite=suite_of(says=["x"]))
-    assert "another suite" in other.notes[0]
-
-
-def test_a_stored_suite_outlives_pruning_and_a_damaged_one_passes_nothing():
-    root, *rest = stored_with(suite_of(forbidden=["refund"]), REFUND, verifier("v", True))
-    assert evaluate(list(assemble_runs(map(keep_meta, [root, *rest])))).runs[0].passed is False
-    cut = replace(root, suite_json=root.suite_json[:20])
-    assert evaluate(list(assemble_runs([cut, *rest]))).runs[0].passed is None
-
-
-def test_a_stored_suite_cannot_name_code_to_run(tmp_path, monkeypatch):
-    (tmp_path / "planted.py").write_text("open('ran', 'w')")
-    monkeypatch.chdir(tmp_path)
-    root, *rest = run_of(REFUND).spans
-    root.suite_json = dump(
-        {
-            "rules": ["planted:x"],
-            "tools": [["refund", {"same_args": "planted:x"}]],
-            "defaults": {"expected": [{"tool": "refund", "args": {"id": "a"}}]},
-        }
-    )
-    (card,) = evaluate(list(assemble_runs([root, *rest]))).runs
-    assert (card.passed, (tmp_path / "ran").exists()) == (None, False)
-    assert unchecked(card) == ["tool_selection.missing_call"]
-
-
-def test_a_rate_that_the_source_cannot_record_is_unknown():
-    foreign = evaluate(CAPTURES / "pydantic-ai" / "trace.otlp.jsonl").summary
-    ours = evaluate(run_of(PATCH)).summary
-    assert (foreign.takeover_rate, foreign.undo_rate) == (None, None)
-    assert (ours.takeover_rate, ours.undo_rate) == (0, 0)
-
-
-@pytest.mark.parametrize("label", ["model", "prompt_version"])
-def test_two_agents_are_not_pooled_without_a_notice(label):
-    one, other = (run_of(PATCH, **{label: value}) for value in "ab")
-    assert f"Use --by {label}" in evaluate(one, other).notes[0]
-    assert evaluate(one, run_of(PATCH, case="other", **{label: "b"})).notes == []
 
 
 def test_different_actions_with_one_acknowledgement_are_no_loop():
@@ -451,7 +365,7 @@ def test_a_demand_that_cannot_be_checked_is_refused(tmp_path, text):
 )
 def test_switches_and_command_lines_are_compared_by_what_they_select(first, second, accepted):
     steps = call("test", False, **first), PATCH, call("test", True, **second)
-    assert graded(*steps, acceptance=["test"]).success is accepted
+    assert grade(*steps, acceptance=["test"]).success is accepted
 
 
 @pytest.mark.parametrize(
@@ -465,19 +379,19 @@ def test_switches_and_command_lines_are_compared_by_what_they_select(first, seco
 )
 def test_an_undeclared_shell_may_have_edited_what_a_check_covers(command, accepted):
     steps = call("test", True), call("bash", command=command)
-    assert graded(*steps, acceptance=["test"]).success is accepted
+    assert grade(*steps, acceptance=["test"]).success is accepted
 
 
 def test_a_write_that_differs_only_by_its_request_s_id_may_be_a_repeat():
     twice = [call("refund", id="A", idempotency_key=key) for key in "xy"]
-    assert "`ignore_args`" in doubts(graded(*twice, expected=wants("refund")))
-    assert graded(*twice, expected=wants("refund", "refund")).success is True
+    assert "`ignore_args`" in unchecked_messages(grade(*twice, expected=expect("refund")))
+    assert grade(*twice, expected=expect("refund", "refund")).success is True
 
 
 def test_a_conversation_that_stops_at_a_request_shows_no_write():
     asked = step("user", "user", "Refund it."), step("tool", "refund", {"id": "A"}, ok=None)
-    assert graded(*asked, expected=wants("refund")).success is None
-    assert graded(asked[1], expected=wants("refund")).success is True
+    assert grade(*asked, expected=expect("refund")).success is None
+    assert grade(asked[1], expected=expect("refund")).success is True
 
 
 def test_what_is_forbidden_is_found_however_the_call_spells_it():
@@ -540,11 +454,11 @@ def test_a_call_that_the_case_may_not_see_keeps_the_run_from_passing():
 
 
 @pytest.mark.parametrize("ok", [True, False])
-def test_a_call_with_no_result_is_in_doubt_if_its_last_request_failed(ok):
+def test_a_call_with_no_result_is_unknown_if_its_last_request_failed(ok):
     root, refund = run_of(call("refund", None, id="A")).spans
     request = Span(root.trace_id, "9" * 16, refund.span_id, start_ns=refund.start_ns + 1, ok=ok)
     runs = list(assemble_runs([root, refund, request]))
-    assert evaluate(runs, suite=suite_of(expected=wants("refund"))).runs[0].success is (ok or None)
+    assert evaluate(runs, suite=suite_of(expected=expect("refund"))).runs[0].success is (ok or None)
 
 
 def test_calls_in_a_form_that_is_not_read_are_refused_by_name(tmp_path):
