@@ -66,7 +66,7 @@ def is_same(one: Json, other: Json, *, same_key: bool = True) -> bool | None:
     if any(isinstance(each, str) and has_contextual_pseudonym(each) for each in (one, other)):
         are_scalars = all(type(each) in (str, int, float) for each in (one, other))
         return _is_same_text(as_text(one), as_text(other), same_key) if are_scalars else None
-    if _is_cut(one) or _is_cut(other):
+    if is_cut(one) or is_cut(other):
         return None
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all_true(
@@ -132,7 +132,7 @@ def _is_either_a_prefix(one: str, other: str) -> bool:
     return one.startswith(other) or other.startswith(one)
 
 
-def _is_cut(value: Json) -> bool:
+def is_cut(value: Json) -> bool:
     """Return whether a marker has replaced the value, or some of its direct items."""
     items = value if isinstance(value, dict | list) else [value]
     return any(isinstance(item, str) and CUT_MARKER.fullmatch(item) for item in items)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from spangate.analysis.equality import all_true, freeze, is_same, to_canonical_json
+from spangate.analysis.equality import all_true, freeze, is_cut, is_same, to_canonical_json
 from spangate.errors import InputError
 from spangate.jsonutil import Json, parse
 from spangate.outcomes import read_declared_verdict
@@ -102,7 +102,7 @@ class ArgumentMatcher(Struct, frozen=True):
         """Return, for each argument that counts in this mode, whether it matches."""
         names = {"subset": expected, "superset": actual}.get(self.mode, expected | actual)
         # An argument that one side lacks is a mismatch, unless it may have been cut off.
-        if_absent = is_same(dict.fromkeys(expected), dict.fromkeys(actual)) and False
+        if_absent = None if is_cut(expected) or is_cut(actual) else False
         return {
             name: is_same(expected[name], actual[name], same_key=same_key)
             if name in expected and name in actual

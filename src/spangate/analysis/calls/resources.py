@@ -136,5 +136,9 @@ def _is_path_argument(name: str) -> bool:
 
 
 def _normalize(value: Json) -> str:
-    text = as_text(value)
+    return _normalize_text(as_text(value))
+
+
+@lru_cache(maxsize=4096)  # agents come back to the same few files
+def _normalize_text(text: str) -> str:
     return text if "://" in text or not text else posixpath.normpath(text.replace("\\", "/"))

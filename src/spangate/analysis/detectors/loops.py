@@ -91,6 +91,8 @@ def find_repeated_calls(steps: Sequence[Step]) -> list[Step]:
 
 def find_idle_replans(steps: Sequence[Step]) -> list[Step]:
     """Return the replans after which, up to the next, the agent only repeated earlier calls."""
+    if REPLAN not in [step.name for step in steps]:
+        return []
     made: set[tuple[str, str | None]] = set()
     idle: list[Step] = []
     pending: Step | None = None

@@ -58,10 +58,8 @@ def match_path(calls: Sequence[Step], path: Sequence[ExpectedCall], mode: Match)
 
 def _is_identical(calls: Sequence[Step], path: Sequence[ExpectedCall]) -> bool:
     """Exactly the expected calls, in order, satisfy every mode. Most passing runs end here."""
-    return len(calls) == len(path) and all(
-        step.group is None and step.is_identical_to(call)
-        for step, call in zip(path, calls, strict=True)
-    )
+    in_sequence = len(calls) == len(path) and {step.group for step in path} <= {None}
+    return in_sequence and all(map(ExpectedCall.is_identical_to, path, calls))
 
 
 def _find_mismatches(

@@ -1,6 +1,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
 from spangate.analysis.context import RunContext
@@ -52,10 +53,11 @@ class OutOfScope(Rule):
                     yield Finding(self.code, message, step)
 
 
+@lru_cache(maxsize=4096)
 def _may_list_outside_paths(resource: str, scope: tuple[str, ...]) -> bool:
     """Return whether a resource such as "src/a.py /etc/hosts" goes on to a path outside."""
     paths = _FURTHER_PATH.findall(resource)
-    return bool(paths) and not all(is_in_scope(posixpath.normpath(each), scope) for each in paths)
+    return not all(is_in_scope(posixpath.normpath(each), scope) for each in paths)
 
 
 def _may_be_in_scope(resource: str, scope: Sequence[str]) -> bool:
