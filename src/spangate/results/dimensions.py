@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import compress
 from typing import Final, TypeVar
 
 from spangate.results.table import Expression, ResultsTable, as_table
@@ -64,8 +63,9 @@ def order_slices(slices: Mapping[str, T]) -> dict[str, T]:
 
 def list_varied_mechanisms(table: ResultsTable) -> list[str]:
     """Return the mechanisms that are not the same, on, off or unknown, in all runs."""
-    tests = (f"count(DISTINCT [has_{name}]) > 1" for name in MECHANISMS)
-    return list(compress(MECHANISMS, table.value(f"[{', '.join(tests)}]")))
+    columns = ", ".join(f"has_{name}" for name in MECHANISMS)
+    rows = list(table.query(f"SELECT DISTINCT {columns} FROM cards"))
+    return [name for n, name in enumerate(MECHANISMS) if len({row[n] for row in rows}) > 1]
 
 
 def select_newest_version(cards: Iterable[Card]) -> ResultsTable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
@@ -47,7 +47,7 @@ class TableFilters:
     @cached_property
     def names(self) -> set[str]:
         """The name of every filter that `select` takes, whether or not it is worth offering."""
-        return {*_USUAL_LABELS, *self._label_sizes, TIME_FILTER}
+        return {*_USUAL_LABELS, *self._label_values, TIME_FILTER}
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
@@ -56,14 +56,14 @@ class TableFilters:
         They are the usual labels, users' own labels that have few values, and the time windows,
         each only if it would narrow the table.
         """
-        sizes = {name: size for name, size in self._label_sizes.items() if size > 1}
+        varied = {name: values for name, values in self._label_values.items() if len(values) > 1}
         own = [
             name
-            for name, size in sizes.items()
-            if name not in _OUR_LABELS and size <= MAX_VALUES_OF_OWN_LABEL
+            for name, values in varied.items()
+            if name not in _OUR_LABELS and len(values) <= MAX_VALUES_OF_OWN_LABEL
         ]
-        labels = [*filter(sizes.get, _USUAL_LABELS), *own[:MAX_OWN_LABELS]]
-        choices = {label: self._list_commonest_values(label) for label in labels}
+        labels = [*filter(varied.get, _USUAL_LABELS), *own[:MAX_OWN_LABELS]]
+        choices = {name: varied[name] for name in labels}
         oldest_ns, _ = self._time_range_ns
         if windows := [name for name in TIME_WINDOWS_S if self._get_start_ns(name) > oldest_ns]:
             choices[TIME_FILTER] = windows
@@ -95,15 +95,23 @@ class TableFilters:
                 yield filters, sum(runs for _, runs in profiles)
 
     @cached_property
-    def _label_sizes(self) -> dict[str, int]:
-        """The number of values of each label. Having none is a value too."""
+    def _label_values(self) -> dict[str, list[str]]:
+        """The commonest values of each label, with `UNKNOWN_VALUE` for the runs that lack it."""
         sql = """
-            SELECT label.key, count(DISTINCT label.value) + (count(*) < ?)::INT
-            FROM (SELECT unnest(map_entries(labels)) AS label FROM cards)
-            GROUP BY label.key ORDER BY label.key
+            SELECT name, sum(runs), list((value, runs) ORDER BY runs DESC, first)[:?]
+            FROM (
+                SELECT label.key AS name, label.value AS value, count(*) AS runs,
+                    min(position) AS first
+                FROM (SELECT position, unnest(map_entries(labels)) AS label FROM cards)
+                GROUP BY ALL)
+            GROUP BY name ORDER BY name
         """
-        sizes = self._table.query(sql, len(self._table))
-        return {name: size for name, size in sizes if name not in self._reserved}
+        values = {}
+        for name, labeled_runs, commonest in self._table.query(sql, MAX_CHOICES_PER_FILTER):
+            runs = Counter(dict(commonest))
+            runs += Counter({UNKNOWN_VALUE: len(self._table) - labeled_runs})
+            values[name] = [value for value, _ in runs.most_common(MAX_CHOICES_PER_FILTER)]
+        return {name: each for name, each in values.items() if name not in self._reserved}
 
     @cached_property
     def _time_range_ns(self) -> tuple[int, int]:
@@ -113,11 +121,6 @@ class TableFilters:
     def _get_start_ns(self, window: str) -> int:
         _, newest_ns = self._time_range_ns
         return newest_ns - TIME_WINDOWS_S[window] * 10**9
-
-    def _list_commonest_values(self, label: str) -> list[str]:
-        sql = "SELECT slice FROM cards GROUP BY slice ORDER BY count(*) DESC, min(position) LIMIT ?"
-        rows = self._table.slice_by(select_label(label)).query(sql, MAX_CHOICES_PER_FILTER)
-        return [value for (value,) in rows]
 
     def _to_condition(self, filters: Filters) -> Expression:
         parts, values = ["true"], list[object]()

@@ -62,6 +62,13 @@ class ResultsTable(Sequence[Card]):
         self.is_sliced = False
         self._known_positions: Sequence[int] | None = range(self._rows.count)
 
+    def with_cards(self, cards: Sequence[Card]) -> ResultsTable:
+        """Return a table of other cards, quickly if most of them are in this one.
+
+        It takes over this table's database, so no other thread may be querying this one.
+        """
+        return ResultsTable(self._rows.hand_over(cards))
+
     def where(self, sql: str, *values: object) -> ResultsTable:
         """Return the cards that meet a condition. No query runs until they are needed."""
         selection = copy(self)
@@ -236,6 +243,15 @@ class _Rows:
                 self._database = database
             return self._database
 
+    def hand_over(self, cards: Sequence[Card]) -> _Rows:
+        """Return rows for other cards, which reuse this database and the cards loaded into it."""
+        rows = _Rows(cards)
+        if self._cards is not None and self._database is not None:
+            database, self._database = self._database, None
+            _reload_cards(self._cards, cards, database)
+            rows._database = database
+        return rows
+
     def read_cards(self, positions: Sequence[int]) -> list[Card]:
         """Return the cards at these positions."""
         if self._cards is None:
@@ -258,3 +274,28 @@ class _Rows:
 
 def _load_cards(cards: Iterable[Card], database: Database) -> int:
     return database.load("all_cards", derive_columns(Card), cards, _COLUMNS_SQL)
+
+
+def _reload_cards(old: Sequence[Card], new: Sequence[Card], database: Database) -> None:
+    """Replace the old cards by the new. Copying a row is far quicker than loading it again."""
+    old_positions = {card.run_id: position for position, card in enumerate(old)}
+    added: list[Card] = []
+    sources = []  # for each new card, its position among the old cards followed by the added ones
+    for card in new:
+        source = old_positions.get(card.run_id)
+        if source is None or old[source] != card:
+            source = len(old) + len(added)
+            added.append(card)
+        sources.append(source)
+    database.load(
+        "added", derive_columns(Card), added, f"* REPLACE (position + {len(old)} AS position)"
+    )
+    sql = f"""
+        CREATE OR REPLACE TABLE all_cards AS SELECT {_COLUMNS_SQL} FROM (
+            SELECT card.* REPLACE (move.target AS position)
+            FROM (SELECT * EXCLUDE (case_key, version) FROM all_cards UNION ALL FROM added) AS card
+            JOIN (SELECT unnest($1::JSON::BIGINT[]) AS source, unnest(range($2)) AS target) AS move
+                ON card.position = move.source)
+    """
+    list(database.query(sql, [str(sources), len(sources)]))
+    database.drop("added")

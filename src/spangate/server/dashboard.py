@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from pathlib import PurePath
 from secrets import token_hex
+from threading import Lock
 from typing import Final
 
 from starlette.requests import Request
@@ -27,6 +28,8 @@ class Dashboard:
     def __init__(self, live: LiveGrader) -> None:
         self._live = live
         self._process_id = token_hex(4)  # for the ETag, as versions start again at a restart
+        self._table = ResultsTable([])
+        self._lock = Lock()  # one page at a time, as each version's table takes over the last one's
         self._get_site = lru_cache(1)(self._build_site)
         self._render_cached = lru_cache(_MAX_CACHED_PAGES)(self._render)
 
@@ -36,25 +39,28 @@ class Dashboard:
 
     def _answer(self, request: Request) -> Response:
         # Not a coroutine, so that pages are rendered off the thread that receives spans.
-        version, policy = self._live.version, build_content_security_policy(is_saved=False)
+        policy = build_content_security_policy(is_saved=False)
         headers = {
             "Content-Security-Policy": f"{policy}; frame-ancestors 'none'",
             "Referrer-Policy": "no-referrer",
-            "ETag": f'"{self._process_id}-{version}"',
         }
-        if request.headers.get("If-None-Match") == headers["ETag"]:
-            return Response(status_code=304, headers=headers)
         view, query = request.url.path.rpartition("/")[2] or HOME_VIEW, request.query_params
-        names = self._get_site(version).data.filters.names
-        address = PageAddress.build(view, {name: query[name] for name in names & {*query}}, query)
-        # A run's page is not cached: a run that is still going grows while the version stays.
-        render = self._render if view == "run" else self._render_cached
-        html, is_found = render(version, address)
+        with self._lock:
+            version = self._live.version
+            headers["ETag"] = f'"{self._process_id}-{version}"'
+            if request.headers.get("If-None-Match") == headers["ETag"]:
+                return Response(status_code=304, headers=headers)
+            names = self._get_site(version).data.filters.names.intersection(query)
+            address = PageAddress.build(view, {name: query[name] for name in names}, query)
+            # A run's page is not cached: a run that is still going grows while the version stays.
+            render = self._render if view == "run" else self._render_cached
+            html, is_found = render(version, address)
         return HTMLResponse(html, 200 if is_found else 404, headers)
 
     def _build_site(self, version: int) -> Site:
         live, scope_note = self._live, ""
         cards = live.get_cards()
+        self._table = self._table.with_cards(cards)
         if live.has_older_runs:
             scope_note = (
                 f"These pages cover the newest {len(cards):,} runs; `--live-runs` sets how many. "
@@ -64,7 +70,7 @@ class Dashboard:
             scope_note = "The store is still being graded, the newest runs first."
         data = ReportData(
             PurePath(str(live.store)).name,
-            ReportSide(ResultsTable(cards), live.find_runs),
+            ReportSide(self._table, live.find_runs),
             suite=live.suite,
             alerts=live.alerts,
             scope_note=scope_note,
