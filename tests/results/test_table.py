@@ -123,3 +123,17 @@ def test_the_temporary_folder_is_private_and_goes_with_the_table(
     del evaluation
     gc.collect()
     assert not folder.exists()
+
+
+def test_a_table_made_from_another_equals_a_fresh_one_and_leaves_that_one_usable(table):
+    def read_rows(each):
+        return list(each.query("SELECT * FROM cards ORDER BY position"))
+
+    cards, before = list(table), read_rows(table)
+    changed = [replace(card, passed=None, case_id=None) for card in cards[:9]]
+    added = [replace(cards[0], run_id="new", labels={"side": "baseline"})]
+    latest = table
+    for others in ([*added, *cards[:20:-1], *changed], cards, [], cards[:3] * 2):
+        latest = latest.with_cards(others)
+        assert (latest, read_rows(latest)) == (others, read_rows(ResultsTable(others)))
+    assert read_rows(table) == before
