@@ -6,7 +6,7 @@ import spangate
 from spangate.assembly import assemble_runs
 from spangate.jsonutil import dump
 from spangate.store import Store, tiers
-from spangate.tracing import config as setup
+from spangate.tracing import lifecycle
 from tests.assembly.spans import agent, calls, model, the_run, user
 
 QUERY = {"query": "q"}
@@ -160,7 +160,7 @@ def trace(tmp_path):
         return list(Store(tmp_path).spans())
 
     yield trace
-    setup.shutdown()
+    lifecycle.shutdown()
 
 
 @pytest.mark.parametrize(("reply", "expected"), RAN.values(), ids=RAN)
@@ -183,7 +183,7 @@ def test_a_forbidden_one_fails_the_run(trace, tmp_path):
     assert "policy.forbidden_action" in [finding.code for finding in card.findings]
 
 
-def test_a_call_that_was_left_to_the_agent_and_never_run_is_no_step(trace):
+def test_a_call_that_was_left_to_the_agent_and_never_run_is_not_a_step(trace):
     (run,) = assemble_runs(trace(response(item("apply_patch_call", call_id="c", operation=PATCH))))
     assert [call.name for call in run.tool_calls] == ["own"]
 
@@ -244,7 +244,7 @@ def test_a_response_that_failed_is_a_failed_call(trace, reply):
     assert "Slow down" in span.error_message
 
 
-def test_so_is_one_that_another_library_recorded():
+def test_a_failed_response_that_another_library_recorded_is_a_failed_call():
     run = the_run(model("m", None, 1, 2, more={"gen_ai.output.messages": dump(FAILED)}))
     assert (run.steps[0].ok, run.steps[0].error_code) == (False, "RATE_LIMITED")
 

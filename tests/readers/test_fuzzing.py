@@ -12,9 +12,9 @@ import pytest
 from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
 from spangate.trajectory import Span
+from tests.readers.formats.test_console_exporter import printed
 from tests.readers.samples import CHAT, lines
-from tests.readers.test_files import RECORDS
-from tests.readers.test_span_exports import printed
+from tests.readers.test_input_file import RECORDS
 from tests.support import CAPTURES
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))

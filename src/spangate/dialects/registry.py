@@ -7,7 +7,13 @@ from typing import Final
 
 from spangate.dialects.attributes import Attributes
 from spangate.dialects.raw_span import RawSpan
-from spangate.extensions import blame_plugin, describe_crash, is_plugin, load_extensions
+from spangate.plugins import (
+    blame_plugin,
+    check_attributes,
+    describe_crash,
+    is_plugin,
+    load_extensions,
+)
 from spangate.redaction import to_jsonable
 
 ENTRY_POINT_GROUP: Final = "spangate.dialects"
@@ -58,10 +64,9 @@ def load_dialects() -> DialectSet:
     """Return the dialects in `vendors/` and those of installed plugins."""
     dialects = load_extensions(Dialect, "spangate.dialects.vendors", ENTRY_POINT_GROUP)
     for dialect in dialects:
-        if not (isinstance(dialect.name, str) and dialect.name):
-            raise blame_plugin(dialect, "has no `name`")
-        if not (isinstance(dialect.markers, (tuple, list)) and dialect.markers):
-            raise blame_plugin(dialect, "needs `markers`, a tuple of attribute keys")
+        check_attributes(dialect, name=str, markers=tuple, precedence=int)
+        if not dialect.markers:
+            raise blame_plugin(dialect, "has no `markers`, so it would match no span")
     return DialectSet(dialects)
 
 

@@ -21,10 +21,10 @@ from spangate.dialects.normalizer import normalize_and_redact
 from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.dialects.registry import load_dialects
 from spangate.errors import InputError
-from spangate.extensions import PluginError
 from spangate.jsonutil import Json
 from spangate.otlp.json_decoder import decode_json_logs, decode_json_traces
 from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf_traces
+from spangate.plugins import PluginError
 from spangate.redaction import Redactor
 from spangate.store import Journal
 from spangate.store.index import estimate_size

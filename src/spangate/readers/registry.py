@@ -18,16 +18,17 @@ from msgspec.structs import asdict
 from spangate.dialects import normalize_and_redact
 from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.errors import InputError
-from spangate.extensions import (
+from spangate.files import StrPath
+from spangate.json_record import MIB, TOO_DEEP, JsonRecord
+from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
+from spangate.plugins import (
     PluginError,
     blame_plugin,
+    check_attributes,
     describe_crash,
     is_plugin,
     load_extensions,
 )
-from spangate.files import StrPath
-from spangate.json_record import MIB, TOO_DEEP, JsonRecord
-from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
 from spangate.readers.input_file import InputFile, LineRange, is_regular_file, open_input
 from spangate.readers.run_builder import RunBuilder
 from spangate.redaction import Redactor
@@ -158,7 +159,6 @@ def may_hold_runs(path: str) -> bool:
     A file that is too broken to recognize counts if it looks like data, so that reading it will
     report the error.
     """
-    load_readers()  # outside the `try`, as a plugin that cannot load is no fault of this file's
     start = b""
     try:
         with open_input(path) as file:
@@ -223,8 +223,7 @@ class _PluginReader(Reader):
     """A user's reader, with its crashes and invalid results turned into errors that name it."""
 
     def __init__(self, plugin: Reader) -> None:
-        if not plugin.title:
-            raise blame_plugin(plugin, "has no `title`")
+        check_attributes(plugin, title=str, suffixes=tuple, precedence=int)
         self._plugin = plugin
         self.title, self.suffixes = plugin.title, plugin.suffixes
         self.precedence, self.splittable = plugin.precedence, plugin.splittable

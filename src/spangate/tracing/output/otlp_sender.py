@@ -94,8 +94,6 @@ class OtlpSender:
         """Wait for a flush only as long as a process that is exiting should."""
         self.wait(ticket, MAX_EXIT_WAIT_S, MAX_EXIT_STALL_S)
 
-    settle = wait_at_exit  # TEMP
-
     def stop(self) -> None:
         """End the thread. What is still queued stays on disk."""
         self._stopped = True

@@ -98,7 +98,7 @@ def test_a_callers_metadata_can_be_found_by_name():
     assert (row.attributes["metadata.case"], row.session) == ("refund", "7")
 
 
-def test_an_embedding_is_no_model_call():
+def test_an_embedding_is_not_a_model_call():
     assert (
         read({"gen_ai.operation.name": "embeddings", "gen_ai.request.model": "e"}).kind == "other"
     )
@@ -110,7 +110,7 @@ def test_an_mcp_error_is_unwrapped():
     assert (row.ok, row.error_code, row.output) == (False, "NOT_FOUND", "no such file")
 
 
-def test_a_pause_for_a_person_is_no_failure():
+def test_a_pause_for_a_person_is_not_a_failure():
     thrown = RawEvent("exception", {"exception.type": "langgraph.errors.GraphInterrupt"})
     assert normalize_span(tool("t", "p", 0, 1, "pay", failed=True, events=[thrown])).ok is None
 
@@ -183,7 +183,7 @@ def damaged(value, chance):
 
 
 @pytest.mark.parametrize("file", sorted(CAPTURES.glob("*/trace.pb")), ids=lambda f: f.parent.name)
-def test_values_of_any_type_give_rows_of_the_right_types(file):
+def test_values_of_any_type_give_spans_of_the_right_types(file):
     for seed in range(5):
         chance = random.Random(seed)
         raws = list(decode_protobuf_traces(file.read_bytes()))

@@ -1,19 +1,17 @@
-"""Chat transcripts, bare and in records, and ATIF."""
-
-import copy
+"""Chat transcripts, bare and in records."""
 
 import pytest
 
 from spangate import conventions
 from spangate.errors import InputError
-from tests.readers.samples import ATIF, CHAT, TAU, TAU2, asks, call, lines, of_kind, result
+from tests.readers.samples import CHAT, asks, call, lines, of_kind, result
 
 
 def outcomes(spans):
     return [(span.name, span.ok, span.output) for span in of_kind(spans, "tool")]
 
 
-def test_the_rows_of_a_transcript(spans):
+def test_the_spans_of_a_transcript(spans):
     root, user, turn, search, weather, last = found = spans(CHAT)
     assert [span.kind for span in found] == ["run", "user", "model", "tool", "tool", "model"]
     assert [span.sequence for span in found] == list(range(6))
@@ -90,7 +88,7 @@ def test_a_result_for_another_id_answers_no_call(spans):
     assert outcomes(found) == [("pay", None, None), ("lookup", True, "done")]
 
 
-def test_a_record_with_facts_of_its_own(spans):
+def test_a_record_gives_its_case_outcome_and_labels(spans):
     facts = {"case_id": "trip", "trial": 2, "reward": 1, "cost_usd": 0, "tenant": "acme", "x": 1}
     root = spans({**facts, "error": "timed out", "conversation": CHAT})[0]
     assert (root.case_id, root.trial, root.cost_usd, root.ok) == ("trip", 2, None, False)
@@ -113,52 +111,6 @@ def test_secrets_are_redacted(spans):
         (asks({"id": "a"}), "a tool call in message 7 has no name"),
     ],
 )
-def test_a_message_that_makes_no_sense_is_named(spans, message, cause):
+def test_an_invalid_message_is_named(spans, message, cause):
     with pytest.raises(InputError, match=f"file:7: .*{cause}"):
         spans(lines([*CHAT, message]))
-
-
-def test_tau_bench(spans):
-    root, *_, expectation = spans([TAU])
-    assert (root.case_id, root.trial, root.attributes) == ("7", 0, {conventions.REWARD: 1.0})
-    assert expectation.input == {
-        "expected": [{"tool": "search", "args": {"to": "NRT"}}],
-        "says": ["2"],
-    }
-    (crashed,) = spans([{**TAU, "traj": [], "info": {"error": "boom"}}])
-    assert crashed.ok is False
-    assert crashed.run_id != root.run_id
-
-
-def test_tau2_bench_leaves_out_what_the_simulated_user_does(spans):
-    root, *_, expectation = found = spans(TAU2)
-    assert outcomes(found) == [("refuel", None, None)]
-    assert expectation.input == {"expected": [{"tool": "refuel", "args": {"gb": 2}}]}
-    assert root.cost_usd is None
-    assert root.attributes[conventions.EXHAUSTED] is True
-
-
-def test_an_agent_on_its_own_has_the_users_actions_too(spans):
-    solo = {**TAU2, "info": {"agent_info": {"implementation": "llm_agent_solo"}}}
-    assert [step["tool"] for step in spans(solo)[-1].input["expected"]] == ["toggle", "refuel"]
-
-
-def test_atif(spans):
-    root, _, turn, tool, _ = spans(ATIF)
-    assert (root.input, root.output, root.session) == ("Fix it", "Done", "s-1")
-    assert (root.cost_usd, root.duration_s) == (0.5, 4)
-    assert (turn.model, turn.input_tokens, turn.cached_tokens) == ("gpt-4.1", 90, 60)
-    assert (tool.name, tool.input, tool.output) == ("ls", {"a": 1}, "x.py")
-
-
-def test_an_atif_subagent_belongs_to_its_callers_run(spans):
-    main, subagent = copy.deepcopy(ATIF), copy.deepcopy(ATIF)
-    subagent["steps"][2]["message"] = "Found it"
-    main["subagent_trajectories"] = [{**subagent, "trajectory_id": "t"}]
-    reference = [{"trajectory_id": "t"}]
-    main["steps"][1]["observation"]["results"][0]["subagent_trajectory_ref"] = reference
-    found = spans(main)
-    assert (
-        " ".join(span.kind for span in found) == "run user model tool agent model tool model model"
-    )
-    assert (found[0].output, found[4].output) == ("Done", "Found it")

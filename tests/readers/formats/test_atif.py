@@ -1,4 +1,4 @@
-"""ATIF as Harbor writes it: its error flags, and runs that lie in several files."""
+"""ATIF as Harbor writes it: its error flags, and runs that span several files."""
 
 import copy
 import gzip
@@ -7,6 +7,7 @@ import pytest
 
 import spangate
 from spangate.errors import InputError
+from spangate.json_record import JsonRecord
 from tests.readers.samples import ATIF, of_kind, save
 
 
@@ -100,3 +101,32 @@ def test_files_that_refer_to_each_other_are_read_once(tmp_path):
     looped = trajectory("b", "Done", {"trajectory_path": "b.json"})
     save(tmp_path, looped | {"continued_trajectory_ref": "a.json"}, "b.json")
     assert [calls(run) for run in spangate.load(tmp_path)] == [["a", "b"]]
+
+
+def test_a_trajectory_as_a_run(spans):
+    root, _, turn, tool, _ = spans(ATIF)
+    assert (root.input, root.output, root.session) == ("Fix it", "Done", "s-1")
+    assert (root.cost_usd, root.duration_s) == (0.5, 4)
+    assert (turn.model, turn.input_tokens, turn.cached_tokens) == ("gpt-4.1", 90, 60)
+    assert (tool.name, tool.input, tool.output) == ("ls", {"a": 1}, "x.py")
+
+
+def test_an_atif_subagent_belongs_to_its_callers_run(spans):
+    main, subagent = copy.deepcopy(ATIF), copy.deepcopy(ATIF)
+    subagent["steps"][2]["message"] = "Found it"
+    main["subagent_trajectories"] = [{**subagent, "trajectory_id": "t"}]
+    reference = [{"trajectory_id": "t"}]
+    main["steps"][1]["observation"]["results"][0]["subagent_trajectory_ref"] = reference
+    found = spans(main)
+    assert (
+        " ".join(span.kind for span in found) == "run user model tool agent model tool model model"
+    )
+    assert (found[0].output, found[4].output) == ("Done", "Found it")
+
+
+def test_a_trajectory_without_references_is_parsed_once(tmp_path, monkeypatch):
+    paths = [save(tmp_path, trajectory(tool), f"{tool}.json") for tool in ("ls", "cat")]
+    parsed, parse = [], JsonRecord.value
+    monkeypatch.setattr(JsonRecord, "value", lambda self: parsed.append(self.file) or parse(self))
+    assert len(spangate.load(*paths)) == 2
+    assert sorted(parsed) == sorted(map(str, paths))

@@ -1,4 +1,4 @@
-"""Jaeger's JSON, and what the real console exporter prints."""
+"""What the real console exporter prints."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 from opentelemetry.trace import StatusCode
 
 from spangate.errors import InputError
-from tests.readers.samples import JAEGER, TRACE
+from tests.readers.samples import TRACE
 
 
 def printed(chatter="", **options):
@@ -27,19 +27,10 @@ def printed(chatter="", **options):
     return out.getvalue()
 
 
-@pytest.mark.parametrize("content", [JAEGER, JAEGER["data"], JAEGER["data"][0]])
-def test_jaeger(spans, content):
-    (span,) = spans(content)
-    assert (span.trace_id, span.parent_id) == (TRACE, "00000000000000a1")
-    assert (span.kind, span.name, span.duration_s) == ("tool", "pay", 0.0015)
-    assert (span.ok, span.error_code) == (False, "TIMEOUT")
-    assert span.attributes["service.name"] == "shop"
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"formatter": lambda span: span.to_json(indent=None) + "\n"}]
 )
-def test_the_console_exporter(spans, options):
+def test_indented_and_one_line_output(spans, options):
     tool, root = spans(printed(**options))
     assert (tool.kind, tool.name, tool.error_code) == ("tool", "pay", "TIMEOUT")
     assert (tool.parent_id, root.parent_id) == (root.span_id, None)
@@ -51,7 +42,7 @@ def test_what_the_program_prints_between_spans_is_skipped(spans, caplog):
     assert "8 lines of other output" in caplog.text
 
 
-def test_a_last_printed_span_that_is_cut_off_is_left_out(spans, caplog):
+def test_a_last_printed_span_that_is_cut_off_is_skipped(spans, caplog):
     assert len(spans(printed()[:-40])) == 1
     assert "cut off" in caplog.text
 

@@ -27,7 +27,7 @@ from spangate.store import Store
 REQUEST = corpus.request(corpus.trace(0))
 ENCODERS = {JSON: lambda request: json.dumps(request).encode(), PROTOBUF: corpus.to_protobuf}
 BODY = ENCODERS[JSON](REQUEST)
-PACKERS = {
+COMPRESSORS = {
     "": bytes,
     "GZIP": gzip.compress,
     "gzip": lambda body: gzip.compress(body[:99]) + gzip.compress(body[99:]),
@@ -41,23 +41,23 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def intake(store):
+def ingester(store):
     with store.journal() as journal:
         yield Ingester(journal, get_default_redactor(), max_waiting_bytes=100)
 
 
 def status_of(attempt, *args):
-    with pytest.raises(RequestError) as refusal:
+    with pytest.raises(RequestError) as caught:
         attempt(*args)
-    return refusal.value.status
+    return caught.value.status
 
 
-@pytest.mark.parametrize("encoding", PACKERS)
+@pytest.mark.parametrize("encoding", COMPRESSORS)
 @pytest.mark.parametrize("media", ENCODERS)
-def test_a_request_is_in_the_store_once_however_often_it_is_sent(intake, store, media, encoding):
-    body = PACKERS[encoding](ENCODERS[media](REQUEST))
+def test_a_request_is_in_the_store_once_however_often_it_is_sent(ingester, store, media, encoding):
+    body = COMPRESSORS[encoding](ENCODERS[media](REQUEST))
     for _ in range(2):
-        assert intake.ingest("traces", body, f"{media}; charset=utf-8", encoding)[:2] == (12, 0)
+        assert ingester.ingest("traces", body, f"{media}; charset=utf-8", encoding)[:2] == (12, 0)
     assert len(list(store.spans())) == 12
 
 
@@ -94,8 +94,8 @@ def test_damage_is_read_or_refused_and_never_crashes(data, media, signal):
         body[position] = data.draw(st.integers(0, 255))
     try:
         assert len(decode_request(signal, bytes(body), media).records) <= 1
-    except RequestError as refusal:
-        assert refusal.status == 400
+    except RequestError as caught:
+        assert caught.status == 400
 
 
 def test_the_limit_holds_after_decompression():
@@ -103,32 +103,32 @@ def test_the_limit_holds_after_decompression():
     assert status_of(decode_request, "traces", body, PROTOBUF, "gzip") == 413
 
 
-def test_a_large_resource_cannot_be_multiplied_without_bound(intake, store, monkeypatch):
+def test_a_large_resource_cannot_be_multiplied_without_bound(ingester, store, monkeypatch):
     monkeypatch.setattr("spangate.otlp.receiver.MAX_STORED_BYTES", 100_000)
     request = corpus.request(corpus.trace(0))
     notes = [{"key": f"note.{n}", "value": {"stringValue": "word " * 100}} for n in range(40)]
     request["resourceSpans"][0]["resource"]["attributes"] = notes
-    assert status_of(intake.ingest, "traces", ENCODERS[JSON](request), JSON) == 413
+    assert status_of(ingester.ingest, "traces", ENCODERS[JSON](request), JSON) == 413
     assert not list(store.spans())
 
 
 @pytest.mark.parametrize("media", ENCODERS)
-def test_one_invalid_span_does_not_cost_the_others(intake, media):
+def test_one_invalid_span_does_not_cost_the_others(ingester, media):
     spans = corpus.trace(0)
     spans[3]["traceId"] = "00" * 16
-    receipt = intake.ingest("traces", ENCODERS[media](corpus.request(spans)), media)
-    assert receipt[:2] == (11, 1)
-    reply = encode_success("traces", media, *receipt[1:])
+    result = ingester.ingest("traces", ENCODERS[media](corpus.request(spans)), media)
+    assert result[:2] == (11, 1)
+    reply = encode_success("traces", media, *result[1:])
     if media == JSON:
         assert json.loads(reply)["partialSuccess"]["rejectedSpans"] == "1"
     else:
         assert ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans == 1
 
 
-def test_overload_is_refused_for_now(intake):
-    with intake.reserve_memory(80):
-        assert status_of(intake.reserve_memory(30).__enter__) == 503
-    with intake.reserve_memory(100):
+def test_overload_is_refused_for_now(ingester):
+    with ingester.reserve_memory(80):
+        assert status_of(ingester.reserve_memory(30).__enter__) == 503
+    with ingester.reserve_memory(100):
         pass
 
 

@@ -1,11 +1,15 @@
 """Files as users save them, and the limits on their size and depth."""
 
 import gzip
+import io
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from spangate.errors import InputError
 from spangate.json_record import MAX_DEPTH, MIB
@@ -41,16 +45,16 @@ LAYOUTS = {
 }
 
 
-def essence(spans):
+def summarize(spans):
     return [(span.span_id, span.run_id, span.name, span.input, span.output) for span in spans]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", RECORDS)
 def test_the_layout_of_a_file_changes_nothing(spans, kind, layout):
-    clean = essence(spans(lines(RECORDS[kind])))
+    clean = summarize(spans(lines(RECORDS[kind])))
     assert clean
-    assert essence(spans(LAYOUTS[layout](RECORDS[kind]))) == clean
+    assert summarize(spans(LAYOUTS[layout](RECORDS[kind]))) == clean
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_an_error_does_not_quote_the_file(spans):
     assert "hunter2" not in str(caught.value)
 
 
-def test_typed_files(tmp_path):
+def test_hand_written_files(tmp_path):
     path = save(tmp_path, '\ufeff\r\n{"a":\r\n"東京"}\r\n')
     assert read_text(path) == '\n{"a":\n"東京"}\n'
     assert read_json(path) == {"a": "東京"}
@@ -134,3 +138,15 @@ def test_a_gzip_bomb_is_refused(spans, filler):
     bomb = gzip.compress(b'{"resourceSpans": []}\n') + gzip.compress(filler * MIB) * 10_000
     with pytest.raises(InputError, match="decompresses beyond the limit"):
         spans(bomb)
+
+
+@given(st.text("ab \r\n", max_size=40), st.integers(1, 9), st.integers(1, 9))
+def test_lines_and_their_numbers_are_the_same_for_any_block_size(content, block, head):
+    data = content.encode()
+    with patch.multiple(input_file, BLOCK_BYTES=block, HEAD_BYTES=head):
+        lines = [
+            (n, line.strip()) for n, line in input_file.InputFile("file", io.BytesIO(data)).lines()
+        ]
+        assert input_file.InputFile("file", io.BytesIO(data)).read_all() == data
+    stripped = enumerate(map(bytes.strip, data.split(b"\n")), 1)
+    assert lines == [(number, line) for number, line in stripped if line]

@@ -1,4 +1,4 @@
-"""OTLP in its JSON and protobuf forms."""
+"""Files of OTLP, as JSON and as protobuf."""
 
 import json
 import random
@@ -10,99 +10,25 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from spangate.errors import InputError
-from spangate.otlp.json_decoder import decode_json_logs, decode_json_traces
-from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf_traces
+from spangate.otlp.json_decoder import decode_json_logs
+from spangate.otlp.protobuf_decoder import decode_protobuf_logs
 from spangate.readers.registry import can_split, read_range
 from spangate.redaction import get_default_redactor
 from tests.readers.samples import TRACE, lines, otlp_span, request, save, spans_of
 from tests.support import CAPTURES
 
-FOLDERS = sorted(path.parent for path in CAPTURES.glob("*/trace.pb"))
 PROTOBUF = (CAPTURES / "pydantic-ai" / "trace.pb").read_bytes()
 THREE = lines(request(otlp_span(number)) for number in (1, 2, 3))
-
-
-def one_span(**fields):
-    (span,) = decode_json_traces(json.dumps(request(otlp_span(**fields))).encode())
-    return span
 
 
 def prefixed(*requests):
     return b"".join(len(request).to_bytes(4, "big") + request for request in requests)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_json_and_protobuf_give_the_same_spans(folder):
-    requests = (folder / "trace.otlp.jsonl").read_bytes().splitlines()
-    from_json = [span for line in requests for span in decode_json_traces(line)]
-    assert from_json
-    assert from_json == decode_protobuf_traces((folder / "trace.pb").read_bytes())
-
-
 @pytest.mark.parametrize("snake_case", [False, True])
 def test_what_protobufs_stock_printer_writes_is_read(spans, snake_case):
     printed = MessageToDict(TracesData.FromString(PROTOBUF), preserving_proto_field_name=snake_case)
     assert spans(json.dumps(printed, indent=2)) == spans(PROTOBUF)
-
-
-@pytest.mark.parametrize(
-    "spelling", ["00112233aabbccdd", "00112233AABBCCDD", "ABEiM6q7zN0=", "112233aabbccdd"]
-)
-def test_every_spelling_of_an_id_is_the_same_hex(spelling):
-    assert one_span(spanId=spelling).span_id == "00112233aabbccdd"
-
-
-@pytest.mark.parametrize("bad", ["", "0" * 16, "not-an-id", "1" * 17])
-def test_a_span_without_a_valid_id_is_refused(bad):
-    with pytest.raises(InputError, match="span id"):
-        one_span(spanId=bad)
-
-
-@pytest.mark.parametrize("none", ["", "0" * 16, None])
-def test_a_root_may_spell_its_lack_of_a_parent_in_three_ways(none):
-    assert one_span(parentSpanId=none).parent_id is None
-
-
-def test_values_keep_their_types():
-    values = {
-        "empty": {"stringValue": ""},
-        "quoted": {"intValue": "9007199254740993"},
-        "zero": {"intValue": 0},
-        "no": {"boolValue": False},
-        "half": {"doubleValue": 0.5},
-        "unset": {},
-        "list": {"arrayValue": {"values": [{"kvlistValue": {"values": [{"key": "a"}]}}]}},
-    }
-    span = one_span(attributes=[{"key": key, "value": value} for key, value in values.items()])
-    assert json.dumps(list(span.attributes.values())) == (
-        '["", 9007199254740993, 0, false, 0.5, null, [{"a": null}]]'
-    )
-
-
-def test_status_flags_and_dropped_counts():
-    plain = one_span(flags=0x100, status={"code": 1})
-    assert (plain.failed, plain.remote_parent, plain.dropped) == (False, False, False)
-    odd = one_span(flags=0x301, status={"code": "STATUS_CODE_ERROR"}, droppedEventsCount=2)
-    assert (odd.failed, odd.remote_parent, odd.dropped) == (True, True, True)
-
-
-def test_nan_and_half_a_surrogate_pair_do_not_lose_the_request():
-    attributes = [
-        {"key": "score", "value": {"doubleValue": float("nan")}},
-        {"key": "text", "value": {"stringValue": "cut \ud83d, whole \U0001f600"}},
-    ]
-    found = one_span(attributes=attributes).attributes
-    assert found == {"score": None, "text": "cut \ufffd, whole \U0001f600"}
-
-
-def test_an_empty_request_has_no_spans():
-    assert decode_json_traces(b"{}") == decode_protobuf_traces(b"") == []
-
-
-@pytest.mark.parametrize("body", [b"", b"[]", b"{", b'{"resourceSpans": 3}', b"\xff"])
-def test_a_bad_body_is_an_input_error(body):
-    with pytest.raises(InputError):
-        decode_json_traces(body)
 
 
 def test_tempos_two_envelopes(spans):
@@ -163,7 +89,7 @@ def test_a_file_whose_only_line_is_cut_off_is_an_error(spans):
         spans(THREE[:60])
 
 
-def test_metrics_among_the_spans_are_passed_over(spans):
+def test_metrics_among_the_spans_are_skipped(spans):
     assert spans('{"resourceMetrics": [{}]}\n{}\n' + THREE) == spans(THREE)
 
 
@@ -189,3 +115,16 @@ def test_only_plain_lines_can_be_split(tmp_path):
     assert not can_split(path)
     assert not can_split(save(tmp_path, PROTOBUF))
     assert not can_split("-")
+
+
+def test_a_bad_byte_in_an_indented_request_is_named_by_its_line(spans):
+    names = ["x" * 100_000, "last"]  # the second lies beyond the head of the file
+    text = json.dumps(request(*(otlp_span(name=name) for name in names)), indent=1)
+    line = text[: text.index("last")].count("\n") + 1
+    with pytest.raises(InputError, match=f"file:{line}: not UTF-8"):
+        spans(text.encode().replace(b"last", b"l\xe4st"))
+
+
+def test_an_invalid_span_is_named_by_its_number(spans):
+    with pytest.raises(InputError, match=r"file:1: .*span \(number 2\).*flags"):
+        spans(request(otlp_span(1), otlp_span(2, flags=[])))
