@@ -12,7 +12,7 @@ from spangate import Finding, evaluate
 from spangate.errors import InputError
 from spangate.parallel import ProcessPool
 from spangate.sources.source_set import stream_spans
-from tests.scale import traces
+from tests.parallel import traces
 from tests.support import CAPTURES
 
 UNGUARDED = """

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scale import traces
+from tests.parallel import traces
 from tests.store.s3_server import BUCKET, isolated
 from tests.support import cli, program
 

@@ -8,7 +8,7 @@ from spangate import Suite, evaluate
 from spangate.results.single_run import grade_single_run
 from spangate.sources.source_set import stream_spans
 from tests.builders import suite_of
-from tests.scale import traces
+from tests.parallel import traces
 from tests.support import cli, cli_json
 
 RUNS = 200

@@ -14,7 +14,7 @@ from spangate.report.renderers import render
 from spangate.results.slice_comparison import compare
 from spangate.results.summary import summarize
 from spangate.results.table import ResultsTable
-from tests.scale import traces
+from tests.parallel import traces
 from tests.support import CAPTURES
 
 
