@@ -213,8 +213,8 @@ def _describe_strict_mismatches(
     for each in mismatches:
         if each.call and each.kind == "arguments":
             yield Deviation("ARGS", f"step {each.call.number}: {_name_tool(each.call.name, each)}")
-        elif each.call and each.wanted:
-            wrong = f"{each.call.name} in place of {each.wanted.tool}"
+        elif each.call and each.expected:
+            wrong = f"{each.call.name} in place of {each.expected.tool}"
             yield Deviation("ORDER", f"step {each.call.number}: {wrong}")
 
 
@@ -224,14 +224,14 @@ def _describe_loose_mismatches(
     """Describe the other modes, where a call with wrong arguments is both missing and extra."""
     missing, extra = [], []
     for each in mismatches:
-        if each.kind == "order" and each.call and each.wanted:
-            early = f"{each.call.name} comes too early, before {each.wanted.tool}"
+        if each.kind == "order" and each.call and each.expected:
+            early = f"{each.call.name} comes too early, before {each.expected.tool}"
             yield Deviation("ORDER", f"step {each.call.number}: {early}")
         elif each.kind == "repeated" and each.call:
             extra.append(f"{each.call.name} again")
         else:
-            if each.wanted and mode != "subset":
-                missing.append(_name_tool(each.wanted.tool, each))
+            if each.expected and mode != "subset":
+                missing.append(_name_tool(each.expected.tool, each))
             if each.call and mode not in ("superset", "ordered"):
                 extra.append(_name_tool(each.call.name, each))
     if missing:

@@ -15,7 +15,6 @@ from spangate.report.display import (
     format_seconds,
 )
 from spangate.report.document import Document, Element, Facts, Heading, Paragraph, Table
-from spangate.report.renderers import render  # TEMP
 from spangate.results.breakdowns import FailureRow, FaultRow
 from spangate.results.estimates import Estimate
 from spangate.results.evaluation import Evaluation
@@ -238,7 +237,3 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
             yield f"Success is unknown: no result for {', '.join(undecided)}."
         elif not unchecked:
             yield "Success is unknown without a verifier, a reward, or a --suite with `expected`."
-
-
-def evaluation_lines(evaluation: Evaluation) -> list[str]:  # TEMP
-    return render(describe_evaluation(evaluation))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from spangate.report.document import Document, Heading, Paragraph, Table
-from spangate.report.renderers import render  # TEMP
 from spangate.rules.registry import RuleDoc
 
 
@@ -36,17 +35,3 @@ def render_codes_page(rules: Sequence[RuleDoc]) -> Iterator[str]:
             yield f"\n### `{rule.code}`\n"
             yield f"**{rule.severity.capitalize()}, {rule.layer} layer.** {rule.summary}\n"
             yield from (f"- {paragraph}" for paragraph in rule.paragraphs)
-
-
-markdown_lines = render_codes_page  # TEMP
-
-
-def page_lines(page: RuleDoc) -> list[str]:  # TEMP
-    return render(describe_rules([page]))
-
-
-def list_lines(pages: Sequence[RuleDoc]) -> list[str]:  # TEMP
-    return render(describe_rules(pages))
-
-
-parse_explanation = RuleDoc.from_rule  # TEMP

@@ -9,7 +9,8 @@ from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
-from spangate.scoring.card import Card, CardFinding
+from spangate.rules import CardFinding
+from spangate.scoring.card import Card
 from spangate.text import pluralize
 from spangate.trajectory import Run, Step
 
