@@ -9,8 +9,8 @@ from spangate.errors import InputError
 from spangate.report.commands.sql import render_csv_rows, render_json_rows
 from spangate.results.sql import RunsTable, run_query
 from spangate.store import Store, layout
-from spangate.store.parquet.writer import write_segments
 from spangate.store.retention import prune
+from spangate.store.segment import write_segments
 from spangate.trajectory import Span
 from tests.store.making import LONG, contents, many_runs, run_spans, seal
 from tests.support import cli, cli_json

@@ -1,6 +1,9 @@
 import gc
 import json
+import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -137,3 +140,25 @@ def test_a_table_made_from_another_equals_a_fresh_one_and_leaves_that_one_usable
         latest = latest.with_cards(others)
         assert (latest, read_rows(latest)) == (others, read_rows(ResultsTable(others)))
     assert read_rows(table) == before
+
+
+FORKING = """
+import os, sys
+import spangate
+from spangate.results import table
+
+table.MAX_CARDS_IN_MEMORY = 0
+evaluation = spangate.evaluate(sys.argv[1])
+if (child := os.fork()) == 0:
+    sys.exit(evaluation.summary.runs != 1)
+print(os.waitpid(child, 0)[1], len(os.listdir(os.environ["TMPDIR"])), evaluation.summary.runs)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_process_can_use_the_table_and_leaves_it_to_its_parent(tmp_path):
+    command = [sys.executable, "-c", FORKING, CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "0 1 1\n", done.stderr
+    assert not list(tmp_path.iterdir())

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
@@ -55,12 +55,16 @@ class Database:
     """
 
     def __init__(self, *, spills: bool) -> None:
+        import duckdb
+
         # With one thread, fractions are always added in the same order and give the same sum.
         settings = {"threads": 1, "enable_external_access": False, "temp_directory": ""}
+        if not duckdb.__version__.startswith("1."):
+            settings["async_threads"] = 0  # or a forked process crashes when it closes the database
         if spills:
             folder = tempfile.mkdtemp(prefix="spangate-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            settings |= {"temp_directory": str(Path(folder, "spill")), "memory_limit": MAX_MEMORY}
+            weakref.finalize(self, _remove_folder, folder, os.getpid())
+            settings |= {"temp_directory": folder, "memory_limit": MAX_MEMORY}
         self._connection = connect(**settings)
 
     def load(
@@ -145,6 +149,11 @@ def encode_row(row: object) -> bytes:
 def quote(text: str) -> str:
     """Return text as an SQL string, for the places where DuckDB takes no parameter."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def _remove_folder(folder: str, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:  # a forked process must leave it to its parent
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_optional(field: inspect.Field) -> bool:

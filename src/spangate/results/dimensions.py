@@ -37,25 +37,6 @@ def to_expression(dimension: str) -> Expression:
     return Expression(sql, (dimension, name, UNKNOWN_VALUE))
 
 
-def where_dimension(table: ResultsTable, dimension: str, value: str) -> ResultsTable:
-    """Return the cards that have this value of a dimension."""
-    sql, values = to_expression(dimension)
-    return table.where(f"{sql} = ?", *values, value)
-
-
-def count_values(table: ResultsTable, dimension: str) -> dict[str, int]:
-    """Return the number of runs with each value of a dimension, the commonest first."""
-    sql = "SELECT slice, count(*) FROM cards GROUP BY slice ORDER BY count(*) DESC, slice"
-    return dict(table.slice_by(to_expression(dimension)).query(sql))
-
-
-def split_by(cards: Iterable[Card], dimension: str) -> dict[str, ResultsTable]:
-    """Return the cards that have each value of a dimension, in order of the values."""
-    table = as_table(cards)
-    values = count_values(table, dimension)
-    return order_slices({value: where_dimension(table, dimension, value) for value in values})
-
-
 def order_slices(slices: Mapping[str, T]) -> dict[str, T]:
     """Return the slices in order of their values, with the unknown one last."""
     return dict(sorted(slices.items(), key=lambda item: (item[0] == UNKNOWN_VALUE, item[0])))
@@ -80,6 +61,3 @@ def select_newest_version(cards: Iterable[Card]) -> ResultsTable:
         LIMIT 1
     """)
     return table.where("version IS NOT DISTINCT FROM ?", newest)
-
-
-sliced, newest_version = split_by, select_newest_version  # TEMP

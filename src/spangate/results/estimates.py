@@ -6,7 +6,7 @@ ratios therefore rest on the variance between cases.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import exp, sqrt
 from typing import Any, Final, NamedTuple
 
@@ -53,20 +53,28 @@ def estimate_metrics(
 ) -> dict[Any, dict[str, Estimate]]:
     """Return the metrics by slice and name, in two queries. If not sliced, the slice is None."""
     ratios = [metric for metric in metrics if metric.per]
-    case_sums = sum_by_case(table, _unnest_ratios(ratios)) if ratios else {}
-    aggregates = list(dict.fromkeys(sql for metric in metrics for sql in _list_aggregates(metric)))
+    case_sums = {
+        (key, ratios[number].name): sums
+        for (key, number), sums in sum_by_case(table, _unnest_ratios(ratios)).items()
+    }
+    plans = [(metric, *_list_aggregates(metric)) for metric in metrics]
+    aggregates = list(dict.fromkeys(["count(*)", *(sql for plan in plans for sql in plan[1:])]))
     grouping = "GROUP BY slice" if table.is_sliced else ""  # an empty table must get a row too
-    sql = f"SELECT any_value(slice), count(*), {', '.join(aggregates)} FROM cards {grouping}"
-    ratio_numbers = {metric.name: number for number, metric in enumerate(ratios)}
-    estimates = {}
+    sql = f"SELECT any_value(slice), {', '.join(aggregates)} FROM cards {grouping}"
+    estimates: dict[Any, dict[str, Estimate]] = {}
     for key, *row in table.query(sql):
-        found = dict(zip(["count(*)", *aggregates], row, strict=True))
-        estimates[key] = {
-            metric.name: _estimate(
-                metric, found, case_sums.get((key, ratio_numbers.get(metric.name)))
-            )
-            for metric in metrics
-        }
+        found = dict(zip(aggregates, row, strict=True))
+        estimates[key] = {}
+        for metric, is_known, value, count in plans:
+            if not found[is_known]:
+                estimate = UNKNOWN_ESTIMATE
+            elif metric.per is None:
+                estimate = Estimate(found[value], found[count], found["count(*)"], None)
+            elif sums := case_sums.get((key, metric.name)):
+                estimate = estimate_rate(sums) if metric.unit == "rate" else _estimate_ratio(sums)
+            else:
+                estimate = UNKNOWN_ESTIMATE
+            estimates[key][metric.name] = estimate
     return estimates
 
 
@@ -96,17 +104,6 @@ def estimate_rate(sums: CaseSums) -> Estimate:
     return Estimate(rate, _int_if_whole(sums.n), _int_if_whole(sums.d), wilson(rate * size, size))
 
 
-def _estimate(metric: Metric, aggregates: Mapping[str, Any], sums: CaseSums | None) -> Estimate:
-    if metric.needs and not aggregates[f"bool_or({metric.needs})"]:
-        return UNKNOWN_ESTIMATE
-    if metric.per is None:
-        value, count = map(aggregates.__getitem__, _list_aggregates(metric)[:2])
-        return Estimate(value, count, aggregates["count(*)"], None)
-    if sums is None:
-        return UNKNOWN_ESTIMATE
-    return estimate_rate(sums) if metric.unit == "rate" else _estimate_ratio(sums)
-
-
 def _estimate_ratio(sums: CaseSums) -> Estimate:
     """The interval is the delta method's, on the logarithm of the ratio."""
     ratio, interval = sums.n / sums.d if sums.d else None, None
@@ -116,14 +113,14 @@ def _estimate_ratio(sums: CaseSums) -> Estimate:
     return Estimate(ratio, sums.n, _int_if_whole(sums.d), interval)
 
 
-def _list_aggregates(metric: Metric) -> list[str]:
-    """Return SQL for the value and its count, unless it is a ratio, and for what it `needs`."""
-    needs = [f"bool_or({metric.needs})"] if metric.needs else []
+def _list_aggregates(metric: Metric) -> tuple[str, str, str]:
+    """Return SQL for whether a metric is known and, unless it is a ratio, its value and count."""
+    is_known = f"bool_or({metric.needs})" if metric.needs else "true"
     if metric.per:
-        return needs
+        return is_known, "NULL", "NULL"
     if metric.percentile is None:
-        return [metric.sql, "count(*)", *needs]
-    return [f"quantile_cont({metric.sql}, {metric.percentile})", f"count({metric.sql})", *needs]
+        return is_known, metric.sql, "count(*)"
+    return is_known, f"quantile_cont({metric.sql}, {metric.percentile})", f"count({metric.sql})"
 
 
 def _unnest_ratios(ratios: Sequence[Metric]) -> str:

@@ -34,7 +34,6 @@ from spangate.trajectory import Run
 SCHEMA: Final = 1  # of the JSON document
 
 _Source: TypeAlias = StrPath | Run | SourceSet
-File = StrPath  # TEMP
 
 
 @dataclass(frozen=True)
@@ -142,17 +141,13 @@ class Evaluation:
 
     def stream_json(self) -> Iterator[bytes]:
         """Yield the document as indented JSON, a few thousand cards at a time."""
-        opening, closing = b'{\n  "runs": [', b"\n  ]\n}"
+        start, end = b'{\n  "runs": [', b"\n  ]\n}"
         head = msgspec.json.format(msgspec.json.encode(self.head()))
-        yield head.removesuffix(b"\n}") + b"," + opening.removeprefix(b"{")
+        yield head.removesuffix(b"\n}") + b"," + start.removeprefix(b"{")
         for number, cards in enumerate(self.table.read_json()):
             batch = msgspec.json.format(f'{{"runs":[{",".join(cards)}]}}'.encode())
-            yield (b"," if number else b"") + batch[len(opening) : -len(closing)]
-        yield closing + b"\n"
-
-    @property
-    def tally(self) -> Evaluation:  # TEMP
-        return self
+            yield (b"," if number else b"") + batch[len(start) : -len(end)]
+        yield end + b"\n"
 
     def _describe_unmatched_cases(self) -> Iterator[str]:
         if not (listed := self.suite.by_id):
@@ -169,9 +164,9 @@ class Evaluation:
                 unlisted.append(name)
                 unlisted_runs += runs
         if without_runs:
-            yield f"Cases without a run ({len(without_runs)}): {_list_some(without_runs)}."
+            yield f"Cases without a run ({len(without_runs)}): {abbreviate([*without_runs])}."
         if unlisted:
-            names = _list_some(unlisted)
+            names = abbreviate(unlisted)
             yield f"Runs of no listed case, graded by `defaults` ({unlisted_runs}): {names}."
 
     def _describe_errored_runs(self) -> Iterator[str]:
@@ -196,12 +191,8 @@ class Evaluation:
             if values := sorted(value for (value,) in self.table.query(sql, label)):
                 yield (
                     f"Runs with a different {label} are pooled as trials of one case "
-                    f"({_list_some(values)}). Use --by {label} to see each agent alone."
+                    f"({abbreviate(values)}). Use --by {label} to see each agent alone."
                 )
-
-
-def _list_some(names: Iterable[str]) -> str:
-    return abbreviate(list(names))
 
 
 def evaluate(

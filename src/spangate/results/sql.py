@@ -18,8 +18,7 @@ from spangate.results.database import connect, derive_columns, encode_row, fetch
 from spangate.store import Store, layout
 from spangate.store.filesystem import LocalFolder
 from spangate.store.parquet.reader import check_copy
-from spangate.store.parquet.writer import write_segments
-from spangate.store.segment import Segment, scan_segments
+from spangate.store.segment import Segment, scan_segments, write_segments
 from spangate.trajectory import Span
 
 # DuckDB holds 200 KB for each file, so after this many, small files are merged and not copied.

@@ -78,7 +78,7 @@ def _count_case_outcomes(table: ResultsTable) -> defaultdict[Any, list[_CaseOutc
     sql = """
         SELECT slice, successes, trials, count(*) FROM (
             SELECT slice, sum(successes) AS successes, sum(trials) AS trials FROM (
-                SELECT slice, case_id, case_key, version,
+                SELECT slice, case_key, version,
                     count(*) FILTER (success) AS successes, count(*) AS trials
                 FROM cards GROUP BY ALL)
             JOIN (SELECT slice AS its_slice, count(DISTINCT version) > 1 AS has_versions
@@ -114,9 +114,3 @@ def _estimate_acceptance(table: ResultsTable) -> defaultdict[Any, dict[str, Esti
     for (key, item), sums in sum_by_case(table, amounts_sql).items():
         rates[key][item] = estimate_rate(sums)
     return rates
-
-
-Rate = Estimate  # TEMP
-from spangate.results.breakdowns import FailureRow as FailureRow  # TEMP # noqa
-
-__all__ = ["Estimate", "FailureRow", "Rate", "Summary", "percentile"]  # TEMP

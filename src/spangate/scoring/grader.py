@@ -26,10 +26,6 @@ class GradedRun(Struct, frozen=True, gc=False):
     actions: ActionTrace | None  # to compare it with the other trials of its case
     judge_input: JudgeInput | None = None
 
-    @property
-    def conduct(self) -> ActionTrace | None:  # TEMP
-        return self.actions
-
 
 class Grader(Struct, frozen=True, dict=True):
     """All that grading needs, in a form that can be sent to another process.
@@ -62,18 +58,3 @@ class Grader(Struct, frozen=True, dict=True):
     @cached_property
     def _rule_set(self) -> RuleSet:
         return load_rules(self.suite, *self.rules)
-
-
-Graded = GradedRun  # TEMP
-
-
-def settled(graded: Iterable[GradedRun]) -> list[Card]:  # TEMP
-    import importlib
-
-    graded = list(graded)
-    cards: list[Card] = importlib.import_module("spangate.scoring.trials").finalize_cards(graded)
-    by_id = {card.run_id: card for card in cards}
-    for each in graded:
-        each.card.findings = by_id[each.card.run_id].findings
-        each.card.first_deviation = by_id[each.card.run_id].first_deviation
-    return cards

@@ -7,7 +7,7 @@ import pytest
 from spangate.report.html import write_report
 from spangate.store import Store
 from tests.report.html.traffic import stored, traffic
-from tests.scale.conftest import few_in_memory  # noqa: F401
+from tests.results.conftest import few_in_memory  # noqa: F401
 from tests.store.making import run_spans
 
 
