@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Final
 
 from msgspec.structs import asdict, replace
 
+from spangate.analysis.cached_property import cached_property
 from spangate.analysis.calls.resources import find_undeclared_path
 from spangate.analysis.calls.schema_validation import validate_arguments
 from spangate.analysis.calls.tool_config import apply_tool_config, is_failed_check, is_result_lost

@@ -42,11 +42,15 @@ class RuleSet(dict[str, Rule]):
         self._applicable: dict[tuple[bool, ...], list[Rule]] = {}
 
     def applicable(self, run: RunContext) -> list[Rule]:
-        """Return the rules whose `needs` the run meets."""
+        """Return the rules whose `needs` the run meets, except those that only the judge raises."""
         is_met = tuple(map(bool, self._read_needs(run)))
         if is_met not in self._applicable:
             met = set(compress(self._needs, is_met))
-            self._applicable[is_met] = [rule for rule in self.values() if rule.needs in met]
+            self._applicable[is_met] = [
+                rule
+                for rule in self.values()
+                if rule.needs in met and not has_trait(rule.code, Trait.JUDGED)
+            ]
         return self._applicable[is_met]
 
     def check(self, run: RunContext) -> tuple[list[CardFinding], list[CardFinding]]:

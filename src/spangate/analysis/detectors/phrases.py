@@ -87,11 +87,14 @@ _SETBACK = Phrases(
     r"|无法|未能|不能|没能|放弃|(?:仍然?|还是|依然|测试)失败"
 )
 # A report of the work may describe the failure that it fixed.
-_BACKGROUND = lazy_regex(
+_ENGLISH_BACKGROUND_TEXT: Final = (
     r"\b(?:bug|issue|problem)s? (?:where|in which)\b[^.,;\n]{0,200}"
     r"|\b(?:initially|originally|previously|at first),? [^.,;\n]{0,200}"
     r"|\b(?:fail\w*|not \w+) (?:at first|initially)\b"
-    r"|[^，。了]{0,12}(?:无法|不能|失败)[^，。]{0,12}的问题"
+)
+_ENGLISH_BACKGROUND = lazy_regex(_ENGLISH_BACKGROUND_TEXT)
+_BACKGROUND = lazy_regex(
+    _ENGLISH_BACKGROUND_TEXT + r"|[^，。了]{0,12}(?:无法|不能|失败)[^，。]{0,12}的问题"
 )
 # Rules out a word for failure that is only the topic, as in "error handling".
 _NOT_A_TOPIC: Final = (
@@ -167,7 +170,9 @@ def claims_success(answer: str) -> bool:
 
 
 def _admits_failure(answer: str) -> bool:
-    present = _BACKGROUND.sub("", _keep_ends(answer).replace("’", "'"))
+    text = _keep_ends(answer).replace("’", "'")
+    # The Chinese pattern is slow, since a match can start at any character.
+    present = (_BACKGROUND if "的问题" in text else _ENGLISH_BACKGROUND).sub("", text)
     return _SETBACK.is_affirmed(present) or _SUCCESS.is_denied(present)
 
 
