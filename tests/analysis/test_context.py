@@ -2,8 +2,7 @@
 
 import pytest
 
-from spangate import Run, Suite
-from spangate.analysis.context import RunContext
+from spangate import Run, RunContext, Suite
 from spangate.suite import Case
 from spangate.trajectory import Step
 from tests.builders import call, node, run_of, suite_of
