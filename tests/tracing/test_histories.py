@@ -16,7 +16,7 @@ from spangate.redaction import Redactor
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
 from spangate.store import journal_format
 from spangate.tracing.output.store_writer import cut_for_export
-from tests.rebuild.spans import asks, calls, model, returns, says, the_run, user
+from tests.assembly.spans import asks, calls, model, returns, says, the_run, user
 
 PROMPT = "You are a careful assistant. " * 100
 SECRET = "Zebra-Quartz-7741"
