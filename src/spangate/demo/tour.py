@@ -71,9 +71,8 @@ def _remove_earlier_demo(folder: Path) -> None:
         for name in _OUTPUTS:
             workspace.remove(folder / name)
     elif suite.exists() or any((folder / name).exists() for name in _OUTPUTS):
-        raise InputError(
-            "contains files that are not the demo's", file=folder, remedy="Name another"
-        )
+        problem = "contains files that are not the demo's"
+        raise InputError(problem, file=folder, remedy="Name another folder")
 
 
 def _rank_as_example(card: Card) -> tuple[bool, int]:

@@ -35,6 +35,10 @@ class _FolderPair(NamedTuple):
     baseline: Path
     is_certain: bool  # if not, a file in it belongs to a side only if both sides have that file
 
+    @property
+    def folders(self) -> tuple[Path, Path]:
+        return self.candidate, self.baseline
+
 
 class ImportGuard(NamedTuple):
     """The runner's end of one side's import hook."""
@@ -83,37 +87,41 @@ def create_import_guards(candidate: Path, baseline: Path, scratch: Path) -> dict
     if not widest.is_certain and len(roots) > 2:
         widest = [each for each in roots if each.is_certain][-1]
     changed = _find_changed_modules(widest)
-    is_installed = _check_installs(widest)
+    is_installed = _check_installs(widest) or any(_is_in_library(path.name) for path, _ in changed)
     guards = {}
-    for side, order in (("candidate", 1), ("baseline", -1)):
-        guards[side] = guard = ImportGuard(side, scratch / f"imports-{side}")
-        by_name = defaultdict(list)
-        for pair in changed:
-            by_name[pair[0].name].append(pair[::order])
+    for side in ("candidate", "baseline"):
+        changed_by_name = defaultdict(list)
+        for paths in changed:
+            changed_by_name[paths[0].name].append(_put_own_first(side, paths))
         settings = {
-            "roots": [(*each[:2][::order], each.is_certain) for each in roots],
+            "roots": [(*_put_own_first(side, each.folders), each.is_certain) for each in roots],
             "libraries": libraries,
-            "changed": by_name,
-            "is_installed": is_installed or any(map(_is_in_library, by_name)),
+            "changed": changed_by_name,
+            "is_installed": is_installed,
         }
+        guards[side] = guard = ImportGuard(side, scratch / f"imports-{side}")
         guard.folder.mkdir()
         guard.report.touch()
-        (guard.folder / SETTINGS_FILE).write_text(
-            json.dumps(settings, default=str), encoding="utf-8"
-        )
+        (guard.folder / SETTINGS_FILE).write_text(json.dumps(settings, default=str), "utf-8")
         shutil.copyfile(import_hook.__file__, guard.folder / "sitecustomize.py")
     return guards
 
 
+def _put_own_first(side: str, paths: tuple[Path, Path]) -> tuple[Path, Path]:
+    candidate, baseline = paths
+    return (candidate, baseline) if side == "candidate" else (baseline, candidate)
+
+
 def _pair_folders(candidate: Path, baseline: Path) -> Iterator[_FolderPair]:
     """Yield corresponding folders, innermost first, as we may be in a subfolder of the project."""
-    tops = _find_repository(candidate), _find_repository(baseline)
+    candidate_top, baseline_top = _find_repository(candidate), _find_repository(baseline)
     yield _FolderPair(candidate, baseline, True)
-    while candidate.name == baseline.name and candidate != tops[0]:
+    while candidate.name == baseline.name and candidate != candidate_top:
         candidate, baseline = candidate.parent, baseline.parent
-        yield _FolderPair(candidate, baseline, tops[0] is not None)
-    if tops[0] and tops[1] and tops[0] not in (tops[1], candidate) and tops[1] != baseline:
-        yield _FolderPair(tops[0], tops[1], True)
+        yield _FolderPair(candidate, baseline, candidate_top is not None)
+    is_below_both = candidate_top != candidate and baseline_top != baseline
+    if candidate_top and baseline_top and candidate_top != baseline_top and is_below_both:
+        yield _FolderPair(candidate_top, baseline_top, True)
 
 
 def _find_repository(folder: Path) -> Path | None:
@@ -124,7 +132,7 @@ def _find_libraries(roots: Sequence[_FolderPair], scratch: Path) -> list[Path]:
     """Return the folders that belong to neither side, though they may lie inside a checkout."""
     folders = [scratch, Path(spangate.__file__).parent, Path(os.__file__).parent, Path(sys.prefix)]
     folders += [Path(entry) for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
-    homes = [home for each in roots for home in each[:2]]
+    homes = [home for each in roots for home in each.folders]
     resolved = (folder.resolve() for folder in folders)
     return [each for each in resolved if not any(home.is_relative_to(each) for home in homes)]
 
@@ -176,7 +184,7 @@ def _check_installs(roots: _FolderPair) -> bool:
     """Return whether a checkout is installed. Raise if its sources cannot replace the install."""
     is_installed = False
     for distribution, source, is_editable in find_local_installs():
-        if distribution.name == "spangate" or not any(map(source.is_relative_to, roots[:2])):
+        if distribution.name == "spangate" or not any(map(source.is_relative_to, roots.folders)):
             continue
         is_installed = True
         if is_editable:
@@ -190,6 +198,5 @@ def _check_installs(roots: _FolderPair) -> bool:
                 f"from {source}, and its build compiles or renames the sources",
                 remedy=f"Install it with `pip install -e`, or {_RUN_APART}",
             )
-    return is_installed or any(
-        line.startswith(tuple(map(str, roots[:2]))) for line in read_pth_lines()
-    )
+    prefixes = tuple(map(str, roots.folders))
+    return is_installed or any(line.startswith(prefixes) for line in read_pth_lines())
