@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -125,6 +126,7 @@ print_heavy()
 """
 
 
+@pytest.mark.skipif(version("duckdb").startswith("1."), reason="it imports pandas for a parameter")
 def test_cards_need_no_duckdb_and_figures_need_nothing_else():
     file = CAPTURES / "pydantic-ai" / "trace.otlp.jsonl"
     done = subprocess.run([sys.executable, "-c", IMPORTS, file], capture_output=True, text=True)

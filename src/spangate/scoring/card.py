@@ -18,8 +18,7 @@ from spangate.conventions import PREFIX, REPLAN, TAKEOVER
 from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import as_text
 from spangate.outcomes import find_infrastructure_failure
-from spangate.rules import CardFinding as CardFinding  # TEMP: the `as`
-from spangate.rules import Trait, has_trait
+from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
 from spangate.trajectory import WORK_KINDS, Span, Step
