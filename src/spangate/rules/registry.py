@@ -111,11 +111,6 @@ class RuleDoc(Struct, frozen=True):
         category = rule.code.partition(".")[0]
         return cls(rule.code, category, rule.layer, rule.severity, summary, paragraphs)
 
-    def section(self, label: str) -> str | None:
-        """Return the text of the paragraph with this label, such as "Why", if there is one."""
-        labeled = (each.partition(": ") for each in self.paragraphs)
-        return next((text for name, _, text in labeled if name == label), None)
-
 
 def explain_rule(rule: Rule) -> str:
     """Return the docstring of a rule, without its indentation."""

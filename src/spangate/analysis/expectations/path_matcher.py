@@ -29,10 +29,6 @@ class PathMismatch(Struct, frozen=True):
     call: Step | None = None  # the call at which the mismatch shows
     names: Sequence[str] = ()  # of the arguments that differ
 
-    @property
-    def wanted(self) -> ExpectedCall | None:  # TEMP
-        return self.expected
-
 
 class PathMatch(Struct, frozen=True):
     """The result of `match_path`."""
