@@ -107,17 +107,10 @@ _FAILURE_REPORT_LINE: Final = lazy_regex(
     r"|(?:[a-z]+ ){0,2}(?:fail(?:ed|ure)?|error)(?:\W*$|:))"  # `Refund failed: `
 )
 _LATER_LOG_LINE: Final = lazy_regex(r"\n\W?(?:INFO|DEBUG|WARN|WARNING)\b")
-# Each of the lines above has one of these near its start, so most texts need no closer look.
-_MAY_SHOW_FAILURE: Final = lazy_regex(
-    r"(?i)e(?:rror|xception|xit)|fa(?:tal|il)|unable|could|denied|reject|approved|timed|unknown"
-    r"|code|status|traceback|[45]\d\d|错误|失败"
-)
 
 
 def _find_in_text(text: str, is_fetched: bool) -> FailureSignal | None:
     line = text[:MAX_LINE_CHARS].partition("\n")[0]
-    if not _MAY_SHOW_FAILURE.search(line, 0, 90):
-        return None
     if find_exit_code(line):
         return FailureSignal(SignalStrength.STATED, text)
     http = _HTTP_STATUS_LINE.match(line)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import Final, TypeAlias, cast
+from typing import Final, TypeAlias
 from weakref import WeakSet
 
 import re2
@@ -29,11 +29,12 @@ from spangate.redaction.encodings import (
 )
 from spangate.text import lazy_regex
 
-# RE2 builds its states as it meets them, and far fewer for three small sets than for one of all
-# triggers. That one takes a single pass, though, and so pays off once there have been many spans.
-MIN_SPANS_FOR_SINGLE_SET: Final = 128
-MAX_SINGLE_SET_BYTES: Final = 8192  # a longer text would make it build too many states
-MAX_SHORT_TEXT_BYTES: Final = 256  # without that set, what is still cheap to scan twice
+# RE2 builds a set's states as it meets them, and far more for one full set of all triggers than for
+# three small ones. The full set takes a single pass, though, and so pays off over many spans. Once
+# it is compiled, it is used for every text that is not too long.
+MIN_SPANS_FOR_FULL_SET: Final = 128
+MAX_FULL_SET_BYTES: Final = 8192
+MAX_SHORT_TEXT_BYTES: Final = 256  # without the full set, what is still cheap to scan twice
 
 # What a text may hold: a detector's secret, an encoding, or one of the two things below.
 Hit: TypeAlias = Detector | TextEncoding | str
@@ -46,16 +47,16 @@ _STRING_LIST_TRIGGER: Final = (
 )
 _BETWEEN_STRINGS: Final = lazy_regex(rb'",(?:\s|\\+n)*\\*"')
 
-_MatchSet: TypeAlias = Callable[[bytes], list[int] | None]
-
 
 class Prefilter:
-    """Matches a text against the triggers of the built-in detectors and those given."""
+    """Matches a text against the triggers of the built-in detectors and of those given."""
 
-    def __init__(self, user_detectors: Iterable[Detector], exact_detectors: Iterable[Detector]):
+    def __init__(
+        self, user_detectors: Iterable[Detector], exact_detectors: Iterable[Detector]
+    ) -> None:
         encodings = (*WHOLE_TEXT_ENCODINGS, PERCENT_ESCAPES, ARGUMENT_LIST)
         # Of two detectors that find the same text, the earlier one gives the pseudonym its kind.
-        self._groups: tuple[dict[Hit, str], ...] = (
+        groups: tuple[dict[Hit, str], ...] = (
             {encoding: encoding.trigger for encoding in encodings}
             | {BASE64: BASE64_TEXT_START}
             | _get_triggers(*user_detectors, *PERSONAL_DATA_DETECTORS),
@@ -63,65 +64,79 @@ class Prefilter:
             | _get_triggers(*COMMON_NAME_DETECTORS),
             _get_triggers(NAME_DETECTOR) | {_STRING_LIST: _STRING_LIST_TRIGGER},
         )
-        self._all_hits = [hit for group in self._groups for hit in group]
-        self.reset()
-        _PREFILTERS.add(self)
+        self._small_sets = [_TriggerSet(group) for group in groups]
+        self._full_set = _TriggerSet(groups[0] | groups[1] | groups[2])
+        self._spans_until_full_set = MIN_SPANS_FOR_FULL_SET
 
-    def reset(self) -> None:
-        """Forget all compiled sets."""
-        self._group_sets: list[tuple[list[Hit], _MatchSet]] = []
-        self._single_set: _MatchSet | None = None
-        self._span_count = 0
+    def expect_spans(self, count: int) -> None:
+        """Switch to the full set at once if enough spans are coming, to skip the others' warm-up."""
+        if count >= self._spans_until_full_set:
+            self._spans_until_full_set = 0
 
     def match(self, text: bytes) -> list[Hit]:
         """Return what a text, or the JSON that it is, may hold. Detectors come in their order."""
-        if self._single_set and len(text) <= MAX_SINGLE_SET_BYTES:
-            return _select(self._all_hits, self._single_set(text))
-        return self._match_groups(text, len(self._groups))
+        if self._full_set.compiled and len(text) <= MAX_FULL_SET_BYTES:
+            return self._full_set.match(text)
+        return [hit for each in self._small_sets for hit in each.match(text)]
 
     def match_plain_text(self, text: bytes) -> list[Hit]:
         """Return what a text that is not JSON may hold.
 
-        A long one is assumed to hold a sensitive name: to search costs no more than to ask.
+        A long one is assumed to hold a sensitive name, since searching costs no more than asking.
         """
         if self.is_short(text):
             return self.match(text)
-        return [*self._match_groups(text, len(self._groups) - 1), NAME_DETECTOR]
+        return [*(hit for each in self._small_sets[:-1] for hit in each.match(text)), NAME_DETECTOR]
 
     def is_short(self, text: bytes) -> bool:
         """Return whether a text is short enough that one more scan of it costs little."""
-        return len(text) <= (MAX_SINGLE_SET_BYTES if self._single_set else MAX_SHORT_TEXT_BYTES)
+        max_bytes = MAX_FULL_SET_BYTES if self._full_set.compiled else MAX_SHORT_TEXT_BYTES
+        return len(text) <= max_bytes
 
     def may_hold_secret(self, json_text: bytes) -> bool:
         """Return whether JSON may hold a secret, whole or split across a list of strings."""
-        hits = self.match(json_text)
-        if hits != [_STRING_LIST]:
-            return bool(hits)
-        strings = [string.rstrip(b"\\") for string in _BETWEEN_STRINGS.split(json_text)]
-        joined = b"".join(strings) + b"\n" + b" ".join(strings)
-        return self.match(joined) not in ([], [_STRING_LIST])
+        return self._is_suspect(json_text, self.match(json_text))
 
     def may_span_hold_secret(self, texts: bytes) -> bool:
         """Return whether a span's joined texts may hold a secret.
 
         Long ones always may, since they are better scanned field by field.
         """
-        if len(texts) > MAX_SINGLE_SET_BYTES:
+        if len(texts) > MAX_FULL_SET_BYTES:
             return True
-        if self._single_set:
-            return self._single_set(texts) is not None and self.may_hold_secret(texts)
-        self._span_count += 1
-        if self._span_count >= MIN_SPANS_FOR_SINGLE_SET:
-            self._single_set = _compile_set(*self._groups)
-        return self.may_hold_secret(texts)
+        if self._spans_until_full_set > 0:
+            self._spans_until_full_set -= 1
+            return self.may_hold_secret(texts)
+        hits = self._full_set.match(texts)
+        return self._is_suspect(texts, hits) if hits else False
 
-    def _match_groups(self, text: bytes, count: int) -> list[Hit]:
-        if not self._group_sets:
-            self._group_sets = [(list(group), _compile_set(group)) for group in self._groups]
-        hits = []
-        for group, match_set in self._group_sets[:count]:
-            hits += _select(group, match_set(text))
-        return hits
+    def _is_suspect(self, json_text: bytes, hits: list[Hit]) -> bool:
+        if hits != [_STRING_LIST]:
+            return bool(hits)
+        strings = [string.rstrip(b"\\") for string in _BETWEEN_STRINGS.split(json_text)]
+        joined = b"".join(strings) + b"\n" + b" ".join(strings)
+        return self.match(joined) not in ([], [_STRING_LIST])
+
+
+class _TriggerSet:
+    """An RE2 set, which is compiled on first use."""
+
+    def __init__(self, triggers: dict[Hit, str]) -> None:
+        self._hits, self._triggers = list(triggers), list(triggers.values())
+        self.compiled: re2.Set | None = None
+        _TRIGGER_SETS.add(self)
+
+    def match(self, text: bytes) -> list[Hit]:
+        indexes = (self.compiled or self._compile()).Match(text)
+        return [self._hits[index] for index in sorted(indexes)] if indexes else []
+
+    def _compile(self) -> re2.Set:
+        compiled = re2.Set.SearchSet(RE2_OPTIONS)
+        for trigger in self._triggers:
+            compiled.Add(trigger)
+        compiled.Compile()
+        self.compiled = compiled
+        return compiled
 
 
 @lru_cache(maxsize=256)
@@ -134,22 +149,9 @@ def _get_triggers(*detectors: Detector) -> dict[Hit, str]:
     return {each: each.pattern if each.trigger is None else each.trigger for each in detectors}
 
 
-def _compile_set(*groups: Mapping[Hit, str]) -> _MatchSet:
-    pattern_set = re2.Set.SearchSet(RE2_OPTIONS)
-    for group in groups:
-        for trigger in group.values():
-            pattern_set.Add(trigger)
-    pattern_set.Compile()
-    return cast(_MatchSet, pattern_set.Match)
-
-
-def _select(hits: list[Hit], indexes: list[int] | None) -> list[Hit]:
-    return [hits[index] for index in sorted(indexes)] if indexes else []
-
-
 # ---- Forking
 
-_PREFILTERS: Final[WeakSet[Prefilter]] = WeakSet()
+_TRIGGER_SETS: Final[WeakSet[_TriggerSet]] = WeakSet()
 _had_threads = False
 
 
@@ -164,8 +166,8 @@ def _reset_after_fork() -> None:
         return  # compiling again would be a third of a short trial's cost
     re2.purge()
     compile_re2.cache_clear()
-    for prefilter in _PREFILTERS:
-        prefilter.reset()
+    for trigger_set in _TRIGGER_SETS:
+        trigger_set.compiled = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -99,6 +99,7 @@ class Redactor:
         self._exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
         self._run_secrets = SecretsByRun()
         self._argument_secrets: dict[str, str] = {}  # of recent calls, for errors that quote them
+        self._has_seen_secret = False  # until then, `spans` need not look for repeats
         self._histories = HistoryRedactor(self._redact_span, self.get_known_secrets, self._hash)
         self._variable_count = len(os.environ)
         self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
@@ -107,7 +108,8 @@ class Redactor:
     def text(self, text: str) -> str:
         """Return a text with pseudonyms for its secrets."""
         try:
-            redacted = self._get_value_redactor().redact_text(text)
+            self._refresh_environment()
+            redacted = self._value_redactor.redact_text(text)
             if redacted != text and (secrets := self._collect_distinctive(redacted)):
                 return str(replace_known_secrets(redacted, secrets))
             return redacted
@@ -117,7 +119,8 @@ class Redactor:
     def value(self, value: Json) -> Json:
         """Return a JSON value with pseudonyms for its secrets."""
         try:
-            redacted = self._get_value_redactor().redact_value(value)
+            self._refresh_environment()
+            redacted = self._value_redactor.redact_value(value)
             if redacted != value and (secrets := self._collect_distinctive(dump(redacted))):
                 return replace_known_secrets(redacted, secrets, self._exempt)
             return redacted
@@ -126,6 +129,7 @@ class Redactor:
 
     def json(self, json_text: str) -> str:
         """Return JSON text as it is if it holds no secret, or else redacted, as valid JSON."""
+        self._refresh_environment()
         redacted = self._redact_json(json_text)
         if redacted == json_text:
             return json_text
@@ -144,15 +148,19 @@ class Redactor:
 
     def span(self, span: Span) -> Span:
         """Redact a span in place, set its payloads' digests, cap their size, and return it."""
-        if span.history or (span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARS):
-            return self._histories.redact(span)
-        return self._redact_span(span)
+        self._refresh_environment()
+        return self._histories.redact(span) if _has_long_history(span) else self._redact_span(span)
 
     def spans(self, spans: list[Span]) -> list[Span]:
         """Redact spans in place, and return them. A secret in one is removed from the others."""
+        self._refresh_environment()
+        self._value_redactor.scanner.prefilter.expect_spans(len(spans))
         for span in spans:
-            self.span(span)
-        if len(spans) > 1:
+            if _has_long_history(span):
+                self._histories.redact(span)
+            else:
+                self._redact_span(span)
+        if len(spans) > 1 and (self._has_seen_secret or self._run_secrets.by_id):
             self.redact_repeats(spans)
         return spans
 
@@ -178,7 +186,6 @@ class Redactor:
 
     def get_known_secrets(self, span: Span) -> tuple[frozenset[str], frozenset[str]]:
         """Return the environment's secrets, and the spellings of those of a span's run."""
-        self._get_value_redactor()
         return self._environment_secrets, frozenset(self._run_secrets.get(span))
 
     # ---- One span
@@ -208,13 +215,14 @@ class Redactor:
             if (lists := _get_lists(span)) != _NO_LISTS:
                 texts = sum(lists, texts)
             joined = "\n".join(filter(None, texts)).encode()
-            return self._get_value_redactor().scanner.prefilter.may_span_hold_secret(joined)
+            return self._value_redactor.scanner.prefilter.may_span_hold_secret(joined)
         except Exception:  # field by field, only the one at fault is dropped
             return True
 
     def _check_schema(self, schema: str) -> bool:
         """Return whether a tool's schema is clean, and remember it if so."""
         is_clean = self._redact_json(schema) == schema
+        self._has_seen_secret |= SECRET_PREFIX in schema
         if is_clean and len(self._clean_schemas) < MAX_CACHED_SCHEMAS:
             self._clean_schemas.add(schema)
         return is_clean
@@ -230,7 +238,10 @@ class Redactor:
         _clear_dropped_fields(span)
         if self._may_hold_secret(span, _get_short_texts(span)):
             self._redact_short_fields(span)
-        changed = [new for old, new in zip(before, _get_payloads(span), strict=True) if new != old]
+        after = _get_payloads(span)
+        if not self._has_seen_secret and _select_with_pseudonyms(filter(None, after)):
+            self._has_seen_secret = True
+        changed = [new for old, new in zip(before, after, strict=True) if new != old]
         if changed and (secrets := collect_secrets(changed, self._value_redactor)):
             self._remember_secrets(span, secrets)
 
@@ -264,8 +275,8 @@ class Redactor:
         return _edit_json(json_text, lambda value: redactor.redact_answer(value, sensitivity))
 
     def _redact_json(self, json_text: str) -> str:
+        redactor = self._value_redactor
         try:
-            redactor = self._get_value_redactor()
             try:
                 return redactor.redact_json(json_text)
             except (ValueError, RecursionError):
@@ -335,8 +346,8 @@ class Redactor:
 
     # ---- The environment's secrets
 
-    def _get_value_redactor(self) -> ValueRedactor:
-        """Return the value redactor, after renewing it if the environment has new secrets.
+    def _refresh_environment(self) -> None:
+        """Start to look for the secrets that the environment has gained, if any.
 
         Programs load their `.env` file, or rotate a token, long after the redactor was made.
         """
@@ -346,7 +357,6 @@ class Redactor:
                 self._use_environment_secrets(self._environment_secrets | new)
             self._variable_count = variable_count
             self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
-        return self._value_redactor
 
     def _use_environment_secrets(self, secrets: frozenset[str]) -> None:
         prefilter = Prefilter(self._user_detectors, map(make_exact_detector, secrets))
@@ -358,6 +368,11 @@ class Redactor:
     @cached_property
     def _keyless_redactor(self) -> ValueRedactor:
         return ValueRedactor(self._value_redactor.scanner, self._exempt, make_keyed_hash(""))
+
+
+def _has_long_history(span: Span) -> bool:
+    is_long_call = span.kind == "model" and len(span.input_json or "") > MAX_PLAIN_CHARS
+    return is_long_call or span.history is not None
 
 
 def _list_payloads(spans: Sequence[Span]) -> list[str]:

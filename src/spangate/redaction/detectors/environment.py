@@ -28,7 +28,8 @@ _ESCAPED_IN_JSON: Final = lazy_regex(r'[\x00-\x1f"\\]')
 def read_environment_secrets() -> frozenset[str]:
     """Return the values of secret-looking variables, and the passwords in those that hold URLs."""
     values = set()
-    for name, value in os.environ.copy().items():
+    for name in os.environ:
+        value = os.environ.get(name, "")  # another thread may have removed it
         if "@" in value and (url := _URL_WITH_PASSWORD.match(value)):
             values.add(url["password"])
         elif _is_secret_variable(name.upper()) and not _PATH.fullmatch(value):

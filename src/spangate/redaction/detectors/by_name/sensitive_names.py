@@ -50,7 +50,7 @@ _WORD_BREAK: Final = lazy_regex(
     r"|(?<=[A-Za-z])(?=\d)"  # key|2
     r"|[\x00-&(-/:-@\[-`{-~]+"  # ASCII spaces and punctuation, except the apostrophe
 )
-# Words after a term that leave its meaning as it is, as in `password_confirmation`.
+# Words after a term that leave its meaning as it is, as in `password_hash`.
 _NEUTRAL_SUFFIX: Final = lazy_regex(
     r"(?: ?(?:\d+|value|string|str|text|hash|digest|confirm|confirmation|base|b 64|header|prod"
     r"|production|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again"

@@ -1,3 +1,5 @@
+"""Finding secrets in JSON by its keys and its structure."""
+
 import json
 
 import pytest
@@ -45,7 +47,7 @@ def redacted(value, by=redactor):
         ("anything", 4111111111111111),
     ],
 )
-def test_a_telling_key_gives_its_value_away_at_any_depth(key, value):
+def test_the_value_of_a_sensitive_key_is_redacted_at_any_depth(key, value):
     assert redacted({"a": [{"b": {key: value}}]}) == {"a": [{"b": {key: "@@"}}]}
     assert redacted({key: [value]}) == {key: ["@@"]}
     nested = redacted({"body": json.dumps({"inner": json.dumps({key: value, "n": 1})})})
@@ -94,7 +96,7 @@ def test_json_in_a_string_keeps_its_spacing_and_numbers():
     assert redactor.text(text) == text.replace("ada@example.com", EMAIL)
 
 
-def test_a_repeated_key_hides_nothing():
+def test_a_duplicate_key_hides_nothing():
     assert "ada" not in redactor.json('{"to":"ada@example.com","to":"nobody"}')
 
 

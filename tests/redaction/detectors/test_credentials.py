@@ -1,4 +1,4 @@
-"""The first scan looks for only a piece of these keys, and must still see each one."""
+"""The prefilter looks for only a part of a fixed-length key, and must still see each one."""
 
 import re
 
@@ -14,7 +14,7 @@ from spangate.redaction.detectors.credentials import _FIXED_LENGTH_KEYS
 @pytest.mark.parametrize("pattern", _FIXED_LENGTH_KEYS)
 @settings(max_examples=15)
 @given(data=st.data())
-def test_every_key_of_a_fixed_shape_is_redacted(pattern, data):
+def test_every_key_of_a_fixed_length_is_redacted(pattern, data):
     key = data.draw(st.from_regex(re.compile(pattern, re.ASCII), fullmatch=True))
     assert re.search(_FIXED_LENGTH_KEYS[pattern], key)
     assert key not in get_default_redactor().json(dump({"log": f"first\n{key} then"}))

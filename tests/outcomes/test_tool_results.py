@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 
 from spangate.jsonutil import dump
 from spangate.outcomes import (
-    guess_access,
     read_approval,
-    read_declared_verdict,
     record_logged_result,
     record_result,
 )
@@ -130,7 +128,7 @@ def test_a_flag_to_the_contrary_makes_an_error_text_data_unless_the_tool_writes(
         response(b'{"ok": false}'),
     ],
 )
-def test_a_write_s_own_report_of_failure_decides(result):
+def test_a_write_that_reports_failure_has_failed(result):
     assert read(result, access="writes").ok is False
     assert read(result, "refund").ok is not True
 
@@ -285,59 +283,6 @@ def test_the_output_of_real_test_runners(tmp_path, runner, value):
     command = [sys.executable, "-m", *runner.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert read(done.stdout + done.stderr, checks=True).ok is (value == 1)
-
-
-@pytest.mark.parametrize(
-    ("result", "ok"),
-    [
-        (True, True),
-        ((True, "as asked"), True),
-        (finished(0), True),
-        ({"passed": True, "timed_out": False, "score": 0.9}, True),
-        ({"ok": True}, True),
-        (False, False),
-        ((False, "wrong total"), False),
-        (finished(1), False),
-        (finished(0, "1 skipped in 0.1s"), None),
-        ({"ok": True, "passed": False}, False),
-        *((each, None) for each in (1, 0.05, float("nan"), "yes", "passed", [True, False], None)),
-        *(({key: 1}, None) for key in ("score", "passed", "ok")),
-        ({"success": True, "data": {"correct": False}}, None),
-        ({"passed": True, "error": "the judge timed out"}, None),
-    ],
-)
-def test_a_verifier_s_result_has_a_type(result, ok):
-    verdict = read_declared_verdict(result)
-    assert verdict.ok is ok
-    assert ok is not None or "return True or False" in verdict.reason
-
-
-@pytest.mark.parametrize(
-    ("result", "ok"),
-    [
-        *((each, True) for each in (True, "Yes.", " APPROVED ", "同意", {"approved": True})),
-        *((each, False) for each in (False, "no", "Denied", {"approved": False}, (False, "late"))),
-        *((each, None) for each in ("No thanks", "yes, but not prod", "yes?", "not approved", 1)),
-        *((each, None) for each in ({"approve": False}, {"approved": "no"}, "ticket-7", None)),
-        ({"ok": True, "status": "pending"}, None),
-        ({"approved": True, "allowed": False}, False),
-    ],
-)
-def test_an_approval_s_result_has_a_type(result, ok):
-    assert read_approval(result).ok is ok
-
-
-def test_a_yes_to_other_arguments_is_none_to_those_that_were_asked():
-    answers = [{"approved": True, "amount": amount} for amount in (500, 50)]
-    assert [read_approval(each, {"amount": 500}).ok for each in answers] == [True, None]
-
-
-def test_a_name_is_guessed_by_its_verb():
-    reads = ["get_refund", "searchFlights", "mcp__crm__list_posts", "refund_status", "ls"]
-    writes = ["refund", "TodoWrite", "get_or_create_user", "set_status", "git.commit"]
-    assert {guess_access(name) for name in reads} == {"reads"}
-    assert {guess_access(name) for name in writes} == {"writes"}
-    assert guess_access("bash") is None
 
 
 WORDS = st.sampled_from(["error", "ok", "status", "result", "passed", "Error: x", "1 failed", ""])

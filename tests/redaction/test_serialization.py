@@ -1,3 +1,5 @@
+"""Turning Python objects into JSON values."""
+
 import collections
 import dataclasses
 import datetime
@@ -17,7 +19,7 @@ from spangate.jsonutil import dump
 from spangate.redaction import CUT_MARKER, PSEUDONYM, to_jsonable
 
 
-class Colour(enum.Enum):
+class Color(enum.Enum):
     RED = "red"
 
 
@@ -63,7 +65,7 @@ CASES = [
     ),
     ([float("nan"), float("-inf"), 10**5000], ["nan", "-inf", "<int of 16610 bits>"]),
     ({"cut \ud83d": "cut \ud83d"}, {"cut \ufffd": "cut \ufffd"}),
-    ([Colour.RED, pathlib.PurePosixPath("a/b"), decimal.Decimal("1.50")], ["red", "a/b", "1.50"]),
+    ([Color.RED, pathlib.PurePosixPath("a/b"), decimal.Decimal("1.50")], ["red", "a/b", "1.50"]),
     ([datetime.date(2024, 5, 15), uuid.UUID(int=0)], ["2024-05-15", str(uuid.UUID(int=0))]),
     (collections.namedtuple("Pair", "a b")(1, 2), {"a": 1, "b": 2}),
     ([numpy.array([[1.5, numpy.inf]]), numpy.int64(2)], [[[1.5, "inf"]], 2]),
@@ -105,13 +107,13 @@ def test_deep_endless_and_exploding_values_are_cut():
         assert CUT_MARKER.search(dump(to_jsonable(value)))
 
 
-def test_a_snapshot_outlives_a_change():
+def test_the_copy_does_not_follow_later_changes():
     arguments = {"paths": ["a"]}
     snapshot = to_jsonable(arguments)
     arguments["paths"].append("b")
     assert snapshot == {"paths": ["a"]}
 
 
-def test_bytes_that_are_no_text_get_a_pseudonym_of_their_own():
+def test_bytes_that_are_not_text_get_a_pseudonym_of_their_own():
     assert PSEUDONYM.sub("@@", to_jsonable(b"\xff")) == "@@ (1 bytes)"
     assert to_jsonable(b"\xff") == to_jsonable(bytearray(b"\xff")) != to_jsonable(b"\xfe")

@@ -26,5 +26,5 @@ from spangate.outcomes import classify_error
         (None, None, None, "INTERNAL"),
     ],
 )
-def test_classify(error_type, message, status, code):
+def test_an_error_gets_its_code(error_type, message, status, code):
     assert classify_error(error_type, message, status) == code

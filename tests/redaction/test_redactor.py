@@ -1,3 +1,5 @@
+"""Redacting whole spans: every field, digests, size caps and failures."""
+
 import logging
 import multiprocessing
 import os
@@ -30,18 +32,18 @@ def span(**fields):
 @pytest.mark.parametrize("field", TEXT_FIELDS)
 def test_every_text_field_is_redacted_once(field):
     text = dump({"to": "ada@example.com"}) if field.endswith("_json") else "to ada@example.com"
-    passed = redactor.span(span(**{field: text}))
-    assert has_pseudonym(getattr(passed, field))
-    stored = msgspec.json.encode(passed)
+    redacted = redactor.span(span(**{field: text}))
+    assert has_pseudonym(getattr(redacted, field))
+    stored = msgspec.json.encode(redacted)
     assert b"ada" not in stored.replace(b"<email:", b"")
-    assert msgspec.json.encode(Redactor(key="two").span(passed)) == stored
+    assert msgspec.json.encode(Redactor(key="two").span(redacted)) == stored
 
 
 def test_lists_and_broken_text_are_redacted():
     texts = ("ada@example.com",)
-    passed = redactor.span(span(tags=texts, asked_names=texts, error_message="cut \ud83d"))
-    assert passed.tags == passed.asked_names == (redactor.text("ada@example.com"),)
-    assert passed.error_message == "cut \ufffd"
+    redacted = redactor.span(span(tags=texts, asked_names=texts, error_message="cut \ud83d"))
+    assert redacted.tags == redacted.asked_names == (redactor.text("ada@example.com"),)
+    assert redacted.error_message == "cut \ufffd"
 
 
 def test_an_id_that_passes_for_a_card_stays():
@@ -55,11 +57,11 @@ def test_cases_pair_whatever_the_key():
 
 
 def test_expected_arguments_redacted_alone_have_the_recorded_digest():
-    passed = redactor.span(span(input_json='{"to": "ada@example.com", "n": 2.0}'))
+    redacted = redactor.span(span(input_json='{"to": "ada@example.com", "n": 2.0}'))
     expected = redactor.value({"n": 2, "to": "ada@example.com"})
-    assert passed.input == expected
-    assert passed.input_digest == redactor.digest(dump(expected))
-    assert (passed.output_digest, passed.key_id) == (None, redactor.key_id)
+    assert redacted.input == expected
+    assert redacted.input_digest == redactor.digest(dump(expected))
+    assert (redacted.output_digest, redacted.key_id) == (None, redactor.key_id)
 
 
 def test_a_password_that_an_error_quotes_is_gone_from_the_call_and_its_parent():
@@ -102,7 +104,7 @@ def test_a_password_argument_is_gone_from_all_of_a_transcript(tmp_path):
     assert "Tr0ub4dor3x" not in stored and "Log in with <secret:" in stored
 
 
-def test_raw_and_redacted_copies_of_a_conversation_have_one_thread():
+def test_raw_and_redacted_copies_of_a_conversation_have_the_same_thread_digest():
     def thread(opening):
         messages = dump([{"role": "user", "parts": [{"type": "text", "content": opening}]}])
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": messages}
@@ -134,9 +136,9 @@ def test_a_payload_that_cannot_be_redacted_is_dropped(monkeypatch, caplog):
     monkeypatch.setattr("spangate.redaction.scanner.SecretScanner.replace_secrets", fail)
     raw = span(input_json='"ada@example.com"', output_json="1", error_message="ada@example.com")
     with caplog.at_level(logging.WARNING, "spangate"):
-        passed = Redactor(key="one").span(raw)
-    assert (passed.input_json, passed.input_cut, passed.output) == (None, True, 1)
-    assert CUT_MARKER.fullmatch(passed.error_message)
+        redacted = Redactor(key="one").span(raw)
+    assert (redacted.input_json, redacted.input_cut, redacted.output) == (None, True, 1)
+    assert CUT_MARKER.fullmatch(redacted.error_message)
     assert "dropped" in caplog.text
     assert "ada" not in caplog.text
 
@@ -146,7 +148,7 @@ def _redact_into(queue):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_redacts_alike():
+def test_a_forked_child_gives_the_same_pseudonyms():
     redactor.text("to ada@example.com")
     forking = multiprocessing.get_context("fork")
     queue = forking.Queue()

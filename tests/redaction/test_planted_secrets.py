@@ -21,7 +21,7 @@ redactor = Redactor(key="one")
 other = Redactor(key="two")
 
 
-def lines_of(name):
+def read_lines(name):
     text = Path(__file__).with_name(name).read_text(encoding="utf-8")
     return [line.translate(CONTROLS) for line in text.splitlines()]
 
@@ -37,7 +37,7 @@ def stored(around, secret):
     return redactor.span(Span(trace, "b" * 16, kind="tool", output_json=output)).output_json
 
 
-@pytest.mark.parametrize("line", lines_of("plants.txt"))
+@pytest.mark.parametrize("line", read_lines("plants.txt"))
 def test_a_planted_secret_gets_the_pseudonym_of_its_whole_value(line):
     around, _, own = line.partition("⇒")
     for secret in [own] if own else VALUES:
@@ -48,14 +48,14 @@ def test_a_planted_secret_gets_the_pseudonym_of_its_whole_value(line):
 
 
 def test_a_long_text_is_redacted_as_a_short_one_is():
-    """It takes another way through the scan."""
+    """The prefilter treats the two differently."""
     filler = "\n\n" + "Nothing to see.\n" * 40
-    for line in lines_of("plants.txt"):
+    for line in read_lines("plants.txt"):
         around, _, own = line.partition("⇒")
         text = "Read on.\n\n" + around.replace("@@", own or VALUES[0]) + "\n\nThe end."
         assert other.text(text + filler) == other.text(text) + filler
 
 
-@pytest.mark.parametrize("text", lines_of("ordinary.txt"))
+@pytest.mark.parametrize("text", read_lines("ordinary.txt"))
 def test_ordinary_values_stay_whole(text):
     assert redactor.text(text) == text

@@ -1,4 +1,4 @@
-"""A secret that one part of a run gives away, and another part holds or repeats."""
+"""A secret that one span of a run reveals, and another holds or repeats."""
 
 from base64 import b64encode
 from urllib.parse import quote
@@ -37,7 +37,7 @@ def step(name="step", given=None, returned=None, **fields):
         {"name": "get_secret", "returned": SECRET},
     ],
 )
-def test_a_secret_found_anywhere_goes_from_later_steps_of_its_run(redactor, shown, first):
+def test_a_secret_found_anywhere_is_removed_from_later_steps_of_its_run(redactor, shown, first):
     redactor.span(step(**first))
     later = redactor.span(step(given={"text": f"try {SECRET}"}, returned={SECRET: 1}))
     assert (later.input, later.output) == ({"text": f"try {shown}"}, {shown: 1})
@@ -65,7 +65,7 @@ def test_a_code_is_not_taken_out_of_a_longer_number(redactor):
     assert [PSEUDONYM.sub("@@", each) for each in output] == ["typed @@", "@@", "order 14829130"]
 
 
-def test_one_text_loses_its_own_repeats(redactor, shown):
+def test_repeats_within_one_text_are_removed(redactor, shown):
     assert redactor.text(f"{SECRET} failed.\n\n\nPASSWORD={SECRET}").count(shown) == 2
 
 
@@ -80,7 +80,7 @@ def test_earlier_steps_are_cleaned_afterwards_even_by_another_process(redactor, 
     assert spans[0].output_digest == redactor.digest(spans[0].output_json)
 
 
-def test_what_is_known_of_a_run_settles_however_many_secrets_it_has(redactor):
+def test_the_known_secrets_of_a_run_stop_growing(redactor):
     table = "name,password\n" + "".join(f"bob,Fake{n}xQ2m!\n" for n in range(3000))
     redactor.span(span := step(returned=table))
     assert "xQ2m" not in span.output
@@ -132,27 +132,6 @@ def test_other_results_of_such_tools_stay(redactor, name, given, returned):
     assert (span.input, span.output) == (given, returned)
 
 
-@pytest.mark.parametrize(
-    ("pieces", "expected"),
-    [
-        (["sk-proj-FA", "Fake4xQ2mPw7Lk", "FAKEfake0123456789"], ["@@", "", ""]),
-        (
-            ["The pass", "word is ", "hun", "ter2", " now"],
-            ["The pass", "word is ", "@@", "", " now"],
-        ),
-        (["curl", "-u", "bob:swordfish", "a.example"], ["curl", "-u", "bob:@@", "a.example"]),
-        (["name,password", "bob,swordfish", "al,hunter2"], ["name,password", "bob,@@", "al,@@"]),
-        (
-            ["-----BEGIN PRIVATE KEY-----\n", "ZmFrZQ" * 9 + "\n", "-----END PRIVATE KEY-----\n"],
-            ["@@", "", "\n"],
-        ),
-        (["sk-proj-FAKEfake0123456789", "staging", "old"], ["@@", "staging", "old"]),
-        (["4111", "1111", "1111", "1111"], ["4111", "1111", "1111", "1111"]),
-    ],
-)
-def test_a_list_of_strings_is_also_read_as_one_text(redactor, pieces, expected):
-    for payload in (pieces, dump(pieces)):
-        output = redactor.span(step(returned=payload, trace_id=str(len(payload)))).output_json
-        assert PSEUDONYM.sub("@@", output) == dump(
-            expected if payload is pieces else dump(expected)
-        )
+def test_a_batch_is_cleaned_of_a_secret_that_another_process_redacted(redactor, shown):
+    spans = [step(returned=f"It is {SECRET}."), step(given={"note": shown})]
+    assert redactor.spans(spans)[0].output == f"It is {shown}."

@@ -1,3 +1,5 @@
+"""Truncating payloads to the summary tier."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +21,7 @@ def test_a_short_payload_stays_whole():
     assert summary(arguments) == arguments
 
 
-def test_only_the_long_values_give_way():
+def test_only_the_long_values_are_cut():
     short = {"path": "src/dates.py", "note": "n" * 400, "lines": [1, 2], "force": False}
     kept = summary({"patch": 'line "x"\n' * 5000, **short})
     assert kept.pop("patch").startswith('line "x"\n' * 50)
