@@ -86,6 +86,3 @@ def _create_key_file(file: Path, key: str) -> None:
             os.link(draft, file)
     finally:
         draft.unlink(missing_ok=True)
-
-
-canonical = canonicalize  # TEMP

@@ -69,7 +69,7 @@ class Prefilter:
         self._spans_until_full_set = MIN_SPANS_FOR_FULL_SET
 
     def expect_spans(self, count: int) -> None:
-        """Switch to the full set at once if enough spans are coming, to skip the others' warm-up."""
+        """Switch to the full set now if enough spans are coming, to skip the others' warm-up."""
         if count >= self._spans_until_full_set:
             self._spans_until_full_set = 0
 
