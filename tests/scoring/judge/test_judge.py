@@ -13,6 +13,7 @@ from spangate.errors import InputError
 from spangate.results.evaluation import evaluate
 from spangate.scoring.grader import Grader
 from spangate.scoring.judge import Judge
+from spangate.scoring.judge.judge_runner import JudgeRunner
 from spangate.suite import Suite
 from tests.builders import call, finish, found, node, run_of, step, suite_of, verifier
 from tests.support import cli, cli_json
@@ -279,6 +280,13 @@ def test_grading_for_the_judge_crosses_processes():
     grader = pickle.loads(pickle.dumps(Grader(Suite(), for_judge=True)))
     (graded,) = grader.grade([unchecked_run()])
     assert pickle.loads(pickle.dumps(graded)).judge_input.needs_outcome
+
+
+def test_a_judged_run_does_not_keep_its_record(server):
+    server.script = says("pass")
+    graded = Grader(Suite(), for_judge=True).grade([unchecked_run()])
+    (judged,) = JudgeRunner(Judge("m")).judge_runs(graded)
+    assert (judged.card.success_source, judged.judge_input) == ("judge", None)
 
 
 def test_the_command_says_what_the_judge_did(server, tmp_path):

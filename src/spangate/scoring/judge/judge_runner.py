@@ -12,6 +12,7 @@ from threading import Lock
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 from platformdirs import user_cache_path
 
 from spangate.errors import InputError, require_extra
@@ -82,7 +83,7 @@ class JudgeRunner:
         if needs_cause and (reply := self._ask(build_cause_prompt(judge_input))):
             _apply_cause(card, reply, judge_input)
         card.first_deviation = card.find_first_deviation()
-        return run
+        return replace(run, judge_input=None)  # or the inputs of all runs would stay in memory
 
     def _ask(self, prompt: JudgePrompt) -> JudgeReply | None:
         """Return the judge's reply, or None if the call fails. The rules' verdict then stands."""
