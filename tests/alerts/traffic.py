@@ -53,12 +53,12 @@ def as_json(spans):
     return json.dumps(corpus.request(spans)).encode()
 
 
-def admitted(spans):
+def normalize_spans(spans):
     return list(normalize_and_redact(decode_json_traces(as_json(spans)), get_default_redactor()))
 
 
 def cards(count, at_s, **shape):
-    """Like runs, really graded once and then copied."""
+    """Return the cards of equal runs: one is graded, and the others are copies."""
     start_ns = int(at_s * 1e9) - 10**6
     model = _graded(**shape)
     return [replace(model, run_id=os.urandom(8).hex(), start_ns=start_ns) for _ in range(count)]
@@ -66,7 +66,7 @@ def cards(count, at_s, **shape):
 
 @cache
 def _graded(**shape):
-    return evaluate(assemble_runs(admitted(run_spans(NOW, **shape)))).runs[0]
+    return evaluate(assemble_runs(normalize_spans(run_spans(NOW, **shape)))).runs[0]
 
 
 @contextmanager

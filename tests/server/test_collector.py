@@ -14,7 +14,7 @@ import spangate
 from benchmarks.sdk.sink import Collector as Backend
 from spangate.otlp.receiver import MAX_BODY_BYTES
 from spangate.store import Store
-from spangate.tracing import config as setup
+from spangate.tracing.lifecycle import shutdown
 from tests.alerts.traffic import as_json, run_spans
 from tests.dialects.test_captures import FOLDERS
 from tests.server.running import ask, eventually, free_port, process, serving
@@ -180,7 +180,7 @@ def test_the_second_back_end_gets_every_span_and_no_content(deployment, port, mo
                 run.finish("The kitchen is tidy")
             assert spangate.flush()
         finally:
-            setup.shutdown()
+            shutdown()
         deployment.send(planted.SerializeToString(), PROTOBUF)
         for folder in FOLDERS:
             deployment.send((folder / "trace.pb").read_bytes(), PROTOBUF)

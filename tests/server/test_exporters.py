@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 import spangate
-from spangate.otlp.json_decoder import decode_protobuf_traces
+from spangate.otlp.protobuf_decoder import decode_protobuf_traces
 from spangate.store import Store
 from tests.alerts.traffic import run_spans
 from tests.dialects.test_captures import ADDRESS, FOLDERS, facts_of, truth

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import spangate
 from benchmarks import corpus
 from spangate.alerts import find_alerts
-from spangate.readers.registry import read
+from spangate.readers.registry import read_spans
 from spangate.redaction import get_default_redactor
 from spangate.server.live_grader import LiveGrader
 from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
@@ -18,7 +18,7 @@ from spangate.server.prometheus import PrometheusMetrics
 from spangate.sources.erasure import plan_erasure
 from spangate.store import Store
 from spangate.store.retention import prune
-from tests.alerts.traffic import HOUR, NOW, admitted, run_spans
+from tests.alerts.traffic import HOUR, NOW, normalize_spans, run_spans
 from tests.support import CAPTURES
 
 
@@ -40,7 +40,7 @@ class SteppedServer:
 
     def after(self, seconds, spans=()):
         self.now += seconds
-        self.journal.extend(admitted(spans))
+        self.journal.extend(normalize_spans(spans))
         self.catch_up()
         return self.live.get_cards()
 
@@ -83,7 +83,7 @@ def test_a_run_that_never_goes_quiet_is_graded_in_the_end(server):
 def test_only_a_run_that_arrives_during_loading_counts_as_new(server):
     server.after(0, run_spans(NOW))
     live, spans, news = LiveGrader(server.store, clock=lambda: NOW), run_spans(NOW), []
-    server.journal.extend(admitted(spans))
+    server.journal.extend(normalize_spans(spans))
     while live.step(lambda card, replaced: news.append((card.run_id, replaced))):
         pass
     assert (news, len(live.get_cards())) == ([(spans[0]["traceId"], [])], 2)
@@ -105,7 +105,7 @@ def test_a_late_span_regrades_its_run_after_a_seal(server):
 
 @pytest.mark.parametrize("name", ["openai-v2-no-root", "double-langgraph-openinference"])
 def test_traces_that_turn_out_to_be_one_run_leave_one_card(server, name):
-    spans = list(read(str(CAPTURES / name / "trace.pb"), get_default_redactor()))
+    spans = list(read_spans(str(CAPTURES / name / "trace.pb"), get_default_redactor()))
     for span in reversed(spans):
         server.journal.append(span)
         server.after(0)
@@ -167,7 +167,7 @@ def test_a_late_span_of_a_run_that_has_been_forgotten_counts_no_run(server, monk
 def test_it_holds_the_newest_runs_and_alerts_on_all(server):
     week = [run_spans(NOW - HOUR * (2 + n)) for n in range(100)]
     latest = [run_spans(NOW - n, steps=9) for n in range(12)]
-    server.store.add(admitted([span for run in week + latest for span in run]))
+    server.store.add(normalize_spans([span for run in week + latest for span in run]))
     server.restart(max_runs=5)
     live = server.live
     assert {card.run_id for card in live.get_cards()} == {run[0]["traceId"] for run in latest[:5]}

@@ -1,24 +1,26 @@
+"""`spangate report`: grade runs and save the pages as one HTML file."""
+
 from __future__ import annotations
 
 from typing import Any
 
 import click
 
-from spangate.cli import gating_options as verdicts
-from spangate.cli import options as common
+from spangate.cli import gating_options, options
+from spangate.errors import ExitCode
 
 
-@click.command("report", short_help="Write one HTML page that opens offline.")
-@common.sources
+@click.command("report", short_help="Write one HTML file that opens offline.")
+@options.sources
 @click.option(
     "-o", "--out", default="report.html", show_default=True, metavar="FILE", help="Where to write."
 )
-@common.suite
+@options.suite
 @click.option(
     "--baseline", multiple=True, metavar="SRC", help="Lead with the gate's verdict against this."
 )
-@verdicts.where("--baseline-where")
-@verdicts.where("--candidate-where")
+@gating_options.where("--baseline-where")
+@gating_options.where("--candidate-where")
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="As for `gate`.")
 @click.option("--tolerance", type=float, help="As for `gate`.")
 @click.option("--max-cost-increase", type=float, help="As for `gate`.")
@@ -26,20 +28,20 @@ from spangate.cli import options as common
 @click.option("--allow-missing", is_flag=True, help="As for `gate`.")
 @click.option("--max-cost", type=click.FloatRange(0), help="As for `alerts`.")
 @click.option("--title", help="What to call these runs.  [default: the names of SRC]")
-@click.option("--full-payloads", is_flag=True, help="Hold whole payloads, not their summaries.")
-@common.jobs
-@common.output()
-def command(sources: tuple[str, ...], out: str, output: str, **given: Any) -> int:
+@click.option("--full-payloads", is_flag=True, help="Include full payloads, not summaries.")
+@options.jobs
+@options.output()
+def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> int:
     """Grade the runs in SRC and write a report. It exits 0 whatever the verdict."""
     from spangate.report.display import escape_controls
     from spangate.report.html import write_report
 
-    options = {name: value for name, value in given.items() if value is not None}
-    with common.progress("runs graded") as advance:
-        path = write_report(out, *sources, progress=advance, **options)
+    given = {name: value for name, value in others.items() if value is not None}
+    with options.progress("runs graded") as advance:
+        path = write_report(out, *sources, progress=advance, **given)
     size = path.stat().st_size
     if output == "json":
-        common.print_json({"report": str(path), "bytes": size})
+        options.print_json({"report": str(path), "bytes": size})
     else:
-        common.print_lines([escape_controls(f"Wrote {path} ({size / 1e6:.1f} MB)")])
-    return 0
+        options.print_lines([escape_controls(f"Wrote {path} ({size / 1e6:.1f} MB)")])
+    return ExitCode.OK
