@@ -13,7 +13,7 @@ from spangate.readers.registry import read
 from spangate.redaction import CUT_MARKER, Redactor, has_pseudonym
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
 from spangate.trajectory import Span
-from tests.rebuild.spans import span as raw_span
+from tests.assembly.spans import span as raw_span
 
 redactor = Redactor(key="one")
 TEXT_FIELDS = [
