@@ -134,17 +134,18 @@ def pop_flattened(attributes: Attributes, prefix: str) -> list[Json]:
             continue
         node = tree
         for name in path:
-            if not isinstance(node.get(name), dict):
-                node[name] = {}
-            node = node[name]
+            if not isinstance(child := node.get(name), dict):
+                child = node[name] = {}
+            node = child
         node[last] = attributes.pop(key)
     return as_list(_restore_lists(tree)) if tree else []
 
 
-def _restore_lists(node: Json) -> Json:
+def _restore_lists(node: Attributes) -> Json:
     """Return a tree in which each dict whose keys are all numbers has become a list."""
-    if not isinstance(node, dict):
-        return node
+    restored = {}
+    for key, value in node.items():
+        restored[key] = _restore_lists(value) if isinstance(value, dict) else value
     if node and all(map(str.isdecimal, node)):
-        return [_restore_lists(node[index]) for index in sorted(node, key=lambda n: (len(n), n))]
-    return {key: _restore_lists(value) for key, value in node.items()}
+        return [restored[index] for index in sorted(node, key=lambda n: (len(n), n))]
+    return restored

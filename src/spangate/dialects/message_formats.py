@@ -46,6 +46,7 @@ _ITEM_ENVELOPE_KEYS: Final = frozenset(
     {"type", "id", "call_id", "status", "execution", "caller", "created_by", "fingerprint"}
     | {"output", "outputs", "result", "results", "error"}
 )
+_CALL_ID_KEYS: Final = ("tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id")
 # Where requests, responses and graph states keep their messages.
 _CONTAINER_KEYS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
 
@@ -163,15 +164,12 @@ def _convert_grounding(candidate: Attributes, known_names: Container[str] = ()) 
         ("file_search", retrieved and "maps" not in kinds, {"queries": retrievals}, sources),
         ("url_context", urls, {"urls": urls}, pages),
     )
-    return [
-        part
-        for name, ran, arguments, result in tools
-        if ran and name not in known_names
-        for part in (
-            _convert_provider_call({"name": name, "args": arguments}),
-            _convert_result({}, result),
-        )
-    ]
+    parts = []
+    for name, ran, arguments, result in tools:
+        if ran and name not in known_names:
+            parts.append(_convert_provider_call({"name": name, "args": arguments}))
+            parts.append(_convert_result({}, result))
+    return parts
 
 
 def _convert_listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
@@ -183,13 +181,10 @@ def _convert_listed_calls(message: Attributes, parts: list[Json]) -> list[Json]:
 
 
 def _convert_tool_message(message: Attributes, content: Json) -> list[Json]:
-    if isinstance(content, list):
-        results = [
-            part for part in _convert_content(content) if part["type"] == "tool_call_response"
-        ]
-        if results:
-            return results
-    return [_convert_result(message, content)]
+    """Return the results that a tool message lists, or else its content as one result."""
+    parts = _convert_content(content) if isinstance(content, list) else []
+    results = [part for part in parts if part["type"] == "tool_call_response"]
+    return results or [_convert_result(message, content)]
 
 
 def _convert_item(item: Attributes) -> Attributes | None:
@@ -202,8 +197,13 @@ def _convert_item(item: Attributes) -> Attributes | None:
         return {"role": "assistant", "parts": [_convert_call(item)]}
     if kind.startswith("server_tool_call"):
         return {"role": "assistant", "parts": [_convert_block(item)]}
-    if not kind.endswith("_call") or kind == "tool_call":
-        return None
+    if kind.endswith("_call") and kind != "tool_call":
+        return {"role": "assistant", "parts": _convert_builtin_item(item, kind)}
+    return None
+
+
+def _convert_builtin_item(item: Attributes, kind: str) -> list[Json]:
+    """Return the parts for a call of one of OpenAI's own tools, such as a `web_search_call`."""
     arguments = get_first(item, "arguments", "input", "operation") or as_dict(item.get("action"))
     arguments = arguments or {
         key: value
@@ -212,19 +212,13 @@ def _convert_item(item: Attributes) -> Attributes | None:
     }
     call = item | {"name": item.get("name") or kind.removesuffix("_call"), "arguments": arguments}
     if item.get("call_id") is None:  # the provider ran it, and the result is in the same item
-        return {
-            "role": "assistant",
-            "parts": [_convert_provider_call(call), _convert_item_result(item)],
-        }
+        return [_convert_provider_call(call), _convert_item_result(item)]
     is_hosted = (
         item.get("execution") == "server"
         or kind == "program_call"
         or as_dict(item.get("environment")).get("type") == "container_reference"
     )
-    return {
-        "role": "assistant",
-        "parts": [_convert_provider_call(call) if is_hosted else _convert_call(call)],
-    }
+    return [_convert_provider_call(call) if is_hosted else _convert_call(call)]
 
 
 def _convert_item_result(item: Attributes) -> Attributes:
@@ -256,7 +250,7 @@ def _convert_block(block: Json) -> Attributes | None:
     if not isinstance(block, dict):
         return None if block in (None, "") else {"type": "text", "content": block}
     for key, convert in _KEYED_BLOCKS.items():
-        if isinstance(block.get(key), dict):
+        if key in block and isinstance(block[key], dict):
             return convert(block[key])
     kind = as_name(block.get("type"))
     if kind in ("server_tool_call", "server_tool_use", "mcp_tool_use"):
@@ -267,11 +261,11 @@ def _convert_block(block: Json) -> Attributes | None:
         return _convert_call(block)
     if kind in ("tool_call_response", "tool-result") or str(kind).endswith("tool_result"):
         return _convert_result(block, get_first(block, "response", "result", "output", "content"))
-    words = get_first(block, "text", "content", "thinking", "refusal")
+    text = get_first(block, "text", "content", "thinking", "refusal")
     if kind in ("thinking", "reasoning") or block.get("thought") is True:
-        return {"type": "reasoning", "content": words}
+        return {"type": "reasoning", "content": text}
     if kind in ("text", "input_text", "output_text", "refusal") or (not kind and "text" in block):
-        return {"type": "text"} if words is None else _convert_block(words)
+        return {"type": "text"} if text is None else _convert_block(text)
     # Images, audio and files: their bytes are bulky and nothing reads them.
     if get_first(block, "inline_data", "inlineData", "image", "document", "video"):
         kind = kind or "blob"
@@ -289,10 +283,8 @@ def _convert_call(call: Attributes) -> Attributes:
         "name": as_name(get_first(named, "name", "toolName") or function),
         "arguments": {} if arguments == "" else decode_literal(arguments),
     }
-    if (
-        get_first(call, "builtin", "providerExecuted") is True
-        or call.get("type") == "server_tool_use"
-    ):
+    is_flagged = get_first(call, "builtin", "providerExecuted") is True
+    if is_flagged or call.get("type") == "server_tool_use":
         part["builtin"] = True
     return part
 
@@ -313,9 +305,8 @@ def _convert_keyed_call(call: Attributes) -> Attributes:
 
 def _convert_code_call(code: Attributes) -> Attributes:
     arguments = {"code": code.get("code"), "language": code.get("language")}
-    return _convert_provider_call(
-        {"id": code.get("id"), "name": "code_execution", "args": arguments}
-    )
+    call = {"id": code.get("id"), "name": "code_execution", "args": arguments}
+    return _convert_provider_call(call)
 
 
 def _convert_code_result(result: Attributes) -> Attributes:
@@ -325,26 +316,18 @@ def _convert_code_result(result: Attributes) -> Attributes:
 
 
 def _convert_result(envelope: Attributes, content: Json) -> Attributes:
-    call_id = get_first(
-        envelope, "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id"
-    )
+    """Return the part for a tool's result. `envelope` is the message or block that carries it."""
     part = {
         "type": "tool_call_response",
-        "id": as_name(call_id or envelope.get("id")),
+        "id": as_name(get_first(envelope, *_CALL_ID_KEYS) or envelope.get("id")),
         "response": unwrap_result(content),
     }
     # Anthropic's own tools fail with a block such as `web_search_tool_result_error`.
-    is_error_block = isinstance(content, dict) and str(content.get("type")).endswith(
-        "_tool_result_error"
-    )
-    if (
-        is_error_block
-        or envelope.get("is_error")
-        or envelope.get("error")
-        or envelope.get("status") == "error"
-    ):
+    block_type = str(content.get("type")) if isinstance(content, dict) else ""
+    flag, error, status = envelope.get("is_error"), envelope.get("error"), envelope.get("status")
+    if flag or error or status == "error" or block_type.endswith("_tool_result_error"):
         part["is_error"] = True
-    elif envelope.get("is_error") is False or envelope.get("error") is False:
+    elif flag is False or error is False:
         part["is_error"] = False  # then the content is data, even if it mentions errors
     return part
 
