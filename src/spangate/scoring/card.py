@@ -236,6 +236,7 @@ def _collect_labels(run: RunContext, attributes: Iterable[str]) -> dict[str, str
     labels = {
         "task_type": run.case.task_type,
         "difficulty": run.case.difficulty,
+        "model": None,  # so that it is listed here, and not last
         "session": run.session,
         **run.labels,
     }
