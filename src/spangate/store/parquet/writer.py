@@ -150,9 +150,3 @@ class _ParquetBuffer:
         content = bytearray(self._buffer.getvalue())
         fill_footer_checksums(content, self._parquet.writer.metadata)
         return memoryview(content)
-
-
-def write_segments(folder: Any, spans: Any) -> list[Any]:  # TEMP: it is in store.segment now
-    from importlib import import_module
-
-    return list(import_module("spangate.store.segment").write_segments(folder, spans))
