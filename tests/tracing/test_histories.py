@@ -88,11 +88,11 @@ def test_a_cycle_in_a_message_costs_nothing(stored):
 
 @pytest.mark.parametrize("foreign", [False, True])
 def test_each_message_is_redacted_once(stored, monkeypatch, foreign):
-    scanned, redact = [], Redactor._redact
-    monkeypatch.setattr(Redactor, "_may_hold_secrets", lambda *given: True)
+    scanned, redact = [], Redactor._redact_fields
+    monkeypatch.setattr(Redactor, "_may_hold_secret", lambda *given: True)
     monkeypatch.setattr(
         Redactor,
-        "_redact",
+        "_redact_fields",
         lambda self, span: (scanned.append(span.input_json), redact(self, span)),
     )
     messages = [user(PROMPT)]

@@ -12,8 +12,7 @@ from benchmarks.sdk.plants import plant_all, plants
 from benchmarks.sdk.sink import StoreSink
 from spangate.errors import InputError
 from spangate.jsonutil import dump
-from spangate.redaction import to_jsonable
-from spangate.redaction.payloads import serialize_payload
+from spangate.redaction import serialize_payload, to_jsonable
 
 
 @spangate.tool

@@ -31,8 +31,6 @@ class RedactionSettings(msgspec.Struct, forbid_unknown_fields=True):
         """Return a new redactor with these settings and the user's key."""
         return Redactor(patterns=self.patterns, exempt=self.exempt)
 
-    redactor = make_redactor  # TEMP
-
 
 def load_redaction_settings() -> RedactionSettings:
     """Return the patterns of every enclosing project, and the exempt fields of the nearest."""

@@ -13,7 +13,6 @@ from spangate.otlp.destination import find_destination
 from spangate.redaction import Redactor, get_default_redactor
 from spangate.redaction.config import load_redaction_settings
 from spangate.tracing import lifecycle, state
-from spangate.tracing.lifecycle import shutdown as shutdown  # TEMP
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import (
     TRIAL_FILE_VARIABLE,
@@ -102,4 +101,4 @@ def _build_redactor(patterns: Mapping[str, str], exempt: list[str]) -> Redactor:
     settings = load_redaction_settings()
     settings.add_patterns(patterns)
     settings.exempt += exempt
-    return settings.redactor()
+    return settings.make_redactor()

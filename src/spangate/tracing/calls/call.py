@@ -15,8 +15,7 @@ from spangate.conventions import CHANGED_FILE
 from spangate.errors import Blocked
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import DeclaredVerdict, read_approval, read_declared_verdict, record_result
-from spangate.redaction import to_jsonable
-from spangate.redaction.payloads import serialize_payload
+from spangate.redaction import serialize_payload, to_jsonable
 from spangate.tracing import losses, state
 from spangate.tracing.calls.resource_names import locate_resource, read_file_version
 from spangate.tracing.calls.signatures import Signature

@@ -1,1 +1,0 @@
-from spangate.redaction.serialization import serialize_payload as serialize_payload  # TEMP
