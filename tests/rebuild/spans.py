@@ -1,1 +1,0 @@
-from tests.assembly.spans import *  # noqa: F403  # TEMP
