@@ -28,6 +28,8 @@ def redacted(value, by=redactor):
         ("password", "pw-demo"),
         ("Password", "two words"),
         ("new_password2", 12345),
+        ("password_confirmation", "swordfish"),
+        ("password_production", "swordfish"),
         ("user[password]", "swordfish"),
         ("password_", "swordfish"),
         ("userOTP", "482193"),

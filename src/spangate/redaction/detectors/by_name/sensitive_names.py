@@ -52,7 +52,7 @@ _WORD_BREAK: Final = lazy_regex(
 )
 # Words after a term that leave its meaning as it is, as in `password_hash`.
 _NEUTRAL_SUFFIX: Final = lazy_regex(
-    r"(?: ?(?:\d+|value|string|str|text|hash|digest|confirm|confirmation|base|b 64|header|prod"
+    r"(?: ?(?:\d|value|string|str|text|hash|digest|confirm|confirmation|base|b 64|header|prod"
     r"|production|dev|staging|test|live|new|old|raw|plain|numbers?|nummer|num|no|nr|code|again"
     r"|repeat|equals))*"
 )
@@ -147,8 +147,7 @@ def classify_name(name: str) -> Sensitivity | None:
             continue
         if _FILE_EXTENSION.search(name):
             return LOGIN_HINT
-        suffix = _NEUTRAL_SUFFIX.match(words, term.end())
-        if suffix and suffix.end() == len(words):
+        if _NEUTRAL_SUFFIX.fullmatch(words, term.end()):
             if name.endswith("_PASS") and name.isupper():
                 return SECRET
             is_flag = sensitivity is SECRET and _FLAG_PREFIX.match(words)
