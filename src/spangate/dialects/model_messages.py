@@ -52,9 +52,6 @@ class MessagePart(Struct, gc=False):
         """What the tool returned, in a tool result."""
         return unwrap_result(_decode_raw(self.response or self.result))
 
-    given = call_arguments  # TEMP
-    returned = call_result  # TEMP
-
 
 class ChatMessage(Struct, gc=False):
     """A message in the form of the GenAI conventions."""

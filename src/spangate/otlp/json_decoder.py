@@ -19,7 +19,6 @@ from spangate.json_record import MAX_DEPTH, TOO_DEEP, JsonRecord
 from spangate.jsonutil import Json
 from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
 from spangate.otlp.protobuf_decoder import REMOTE_PARENT
-from spangate.otlp.protobuf_decoder import decode_protobuf_traces as decode_protobuf_traces  # TEMP
 
 _ERROR_STATUSES: Final = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error"})
 

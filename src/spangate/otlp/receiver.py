@@ -136,8 +136,6 @@ class Ingester:
         reason = request.reason or "spangate could not read their attributes"
         return IngestResult(len(spans), request.rejected + unreadable, reason)
 
-    take = ingest  # TEMP
-
     def _normalize(self, records: Sequence[RawSpan | RawLog]) -> tuple[list[Span], int]:
         """Return the redacted spans, and the number of records that could not be read."""
         spans, size, unreadable = [], 0, 0

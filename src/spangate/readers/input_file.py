@@ -33,8 +33,6 @@ from spangate.json_record import (
 )
 from spangate.jsonutil import Json
 
-File = StrPath  # TEMP
-
 STDIN: Final = "-"
 HEAD_BYTES: Final = 1 << 16
 BLOCK_BYTES: Final = MIB
@@ -263,9 +261,6 @@ def read_json(path: StrPath) -> Json:
     if not text.strip():
         raise InputError("the file is empty", file=path, remedy="It should hold JSON.")
     return JsonRecord(os.fspath(path), 1, text.encode()).value()
-
-
-read_records = InputFile.records  # TEMP
 
 
 def skip_cut_record(records: Iterable[JsonRecord]) -> Iterator[JsonRecord]:

@@ -128,7 +128,6 @@ def read_spans(path: StrPath, redactor: Redactor) -> Iterator[Span]:
 
 
 read = read_spans  # TEMP
-contents = find_reader  # TEMP
 
 
 def can_split(path: StrPath) -> bool:

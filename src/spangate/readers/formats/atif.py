@@ -20,12 +20,10 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.conversation import Conversation
 from spangate.readers.input_file import InputFile, is_regular_file, open_input
-from spangate.readers.registry import Reader, drop_linked_files
+from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
-
-without_linked_files = drop_linked_files  # TEMP
 
 _ERROR_FLAGS: Final = ("is_error", "tool_result_is_error")
 _FILE_REFERENCE: Final = lazy_regex(rb'trajectory_(?:path|ref)"\s*:\s*"')

@@ -8,8 +8,7 @@ from msgspec.structs import astuple, replace
 
 from spangate.conventions import FACT_KEYS, PREFIX
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, dump
-from spangate.outcomes import record_logged_result
+from spangate.jsonutil import Json
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.result_rows import (
@@ -20,7 +19,7 @@ from spangate.readers.result_rows import (
     parse_rows,
 )
 from spangate.readers.run_builder import RunBuilder, fingerprint
-from spangate.trajectory import Span, Step
+from spangate.trajectory import Step
 
 
 class ResultsReader(Reader):
@@ -62,15 +61,6 @@ def build_steps(row: ResultRow) -> list[Step]:
     for number, step in enumerate(steps, 1):
         step.number = number
     return steps
-
-
-def read_call(span: Span, call: Mapping[str, Json]) -> None:  # TEMP
-    rest = {key: value for key, value in call.items() if key not in ("tool", "args")}
-    output = rest.pop("result" if "result" in rest else "output", None)
-    span.input_json = dump(call["args"])
-    span.output_json = None if output is None else dump(output)
-    span.attributes_json = dump(rest) if rest else None
-    record_logged_result(span, rest, output)
 
 
 def _add_calls(run: RunBuilder, row: ResultRow) -> None:
