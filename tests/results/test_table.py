@@ -11,7 +11,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from spangate import evaluate, load
+from spangate import Finding, evaluate, load
 from spangate.report.commands.evaluation import describe_evaluation
 from spangate.report.renderers import render
 from spangate.results.slice_comparison import compare
@@ -162,3 +162,21 @@ def test_a_forked_process_can_use_the_table_and_leaves_it_to_its_parent(tmp_path
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
     assert done.stdout == "0 1 1\n", done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_running_out_of_room_is_a_plain_error(runs, few_in_memory, monkeypatch):
+    monkeypatch.setattr("spangate.results.database.MAX_MEMORY_BYTES", 2**20)
+    with pytest.raises(OSError, match="no room for the cards"):
+        evaluate(runs)
+
+
+def test_the_memory_limit_makes_room_for_large_cards(runs, few_in_memory, monkeypatch):
+    class Wordy:
+        code = "planning.wordy"
+
+        def check(self, run):
+            return [Finding(self.code, f"{number} " * 1000) for number in range(100, 200)]
+
+    monkeypatch.setattr("spangate.results.database.MAX_MEMORY_BYTES", 40 * 2**20)
+    evaluation = evaluate(runs[:100], rules=[Wordy()])  # 40 MB of cards
+    assert evaluation.summary.runs == len(list(evaluation.runs)) == 100

@@ -7,7 +7,9 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
@@ -16,9 +18,13 @@ from msgspec import inspect
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-MAX_MEMORY: Final = "256MB"  # of a database that spills to disk
+MAX_MEMORY_BYTES: Final = 192 * 2**20  # of a database that spills, unless its rows are very large
 BYTES_PER_INSERT: Final = 2**22
 ROWS_PER_FETCH: Final = 2048
+
+# DuckDB cannot spill the rows that it is working on, and may hold a few copies of them.
+_ROWS_PER_VECTOR: Final = 2048
+_COPIES_PER_VECTOR: Final = 6
 
 _SCALAR_TYPES: Final = {
     inspect.StrType: "VARCHAR",
@@ -50,8 +56,8 @@ def connect(**settings: Any) -> DuckDBPyConnection:
 class Database:
     """A database for our own queries. Any thread may use it.
 
-    One that `spills` keeps to `MAX_MEMORY` and writes the rest to a temporary folder, which is
-    removed with this object.
+    One that `spills` keeps to about `MAX_MEMORY_BYTES` and writes the rest to a temporary folder,
+    which is removed with this object.
     """
 
     def __init__(self, *, spills: bool) -> None:
@@ -64,8 +70,8 @@ class Database:
         if spills:
             folder = tempfile.mkdtemp(prefix="spangate-")
             weakref.finalize(self, _remove_folder, folder, os.getpid())
-            settings |= {"temp_directory": folder, "memory_limit": MAX_MEMORY}
-        self._connection = connect(**settings)
+            settings["temp_directory"] = folder
+        self._connection, self._spills = connect(**settings), spills
 
     def load(
         self, table: str, columns: Mapping[str, str], rows: Iterable[object], select: str = "*"
@@ -81,22 +87,41 @@ class Database:
                 FROM (SELECT unnest(string_split(nullif($1::VARCHAR, ''), chr(10))) AS json))
         """
         statement, loaded = f"CREATE TABLE {table} AS", 0
-        with self._connection.cursor() as cursor:
+        latest_sizes, largest_vector = deque[int](maxlen=_ROWS_PER_VECTOR), 0
+        with self._open_cursor() as cursor:
             for lines in _encode_in_batches(rows):
+                latest_sizes.extend(map(len, lines))
+                if self._spills and sum(latest_sizes) > largest_vector:
+                    largest_vector = sum(latest_sizes)
+                    limit = MAX_MEMORY_BYTES + _COPIES_PER_VECTOR * largest_vector
+                    cursor.execute(f"SET memory_limit = '{limit}B'")
                 cursor.execute(f"{statement} {batch_sql}", [b"\n".join(lines).decode(), loaded])
                 statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
         return loaded
 
     def drop(self, table: str) -> None:
         """Delete a table, to free its memory and disk."""
-        with self._connection.cursor() as cursor:
+        with self._open_cursor() as cursor:
             cursor.execute(f"DROP TABLE {table}")
 
     def query(self, sql: str, values: Sequence[object] = ()) -> Iterator[tuple[Any, ...]]:
         """Yield the rows of a query whose parameters are `values`."""
         bound = [_replace_surrogates(each) if isinstance(each, str) else each for each in values]
-        with self._connection.cursor() as cursor:
+        with self._open_cursor() as cursor:
             yield from fetch_rows(cursor.execute(sql, bound))
+
+    @contextmanager
+    def _open_cursor(self) -> Iterator[DuckDBPyConnection]:
+        import duckdb
+
+        try:
+            with self._connection.cursor() as cursor:
+                yield cursor
+        except duckdb.OperationalError as error:  # out of memory or disk
+            reason = str(error).partition("\n")[0]
+            raise OSError(
+                f"there is no room for the cards: {reason}. Set TMPDIR to a disk with free space"
+            ) from None
 
 
 def fetch_rows(result: DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:

@@ -8,13 +8,14 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import chain, count, islice
+from tempfile import TemporaryFile
 from threading import Lock
 from typing import Any, Final, NamedTuple, overload
 
 import msgspec
 
 from spangate.conventions import VERSION_LABELS
-from spangate.results.database import Database, derive_columns
+from spangate.results.database import Database, derive_columns, encode_row
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun
 from spangate.scoring.trials import TrialEntry, finalize_cards, finalize_entries, make_entries
@@ -211,17 +212,26 @@ def collect_cards(graded: Iterable[GradedRun]) -> Sequence[Card]:
     first = list(islice(remaining, MAX_CARDS_IN_MEMORY + 1))
     if len(first) <= MAX_CARDS_IN_MEMORY:
         return finalize_cards(first)
-    database = Database(spills=True)
     entries = make_entries(chain((first.pop() for _ in range(len(first))), remaining))
-    return ResultsTable(_Rows(finalize_entries(_sort_on_disk(entries, database)), database))
+    return ResultsTable(_Rows(finalize_entries(_sort_on_disk(entries)), Database(spills=True)))
 
 
-def _sort_on_disk(entries: Iterable[TrialEntry], database: Database) -> Iterator[TrialEntry]:
-    database.load("entries", {"key": derive_columns(TrialEntry)["key"]}, entries)
-    decode = msgspec.json.Decoder(TrialEntry).decode
-    for (text,) in database.query("SELECT json FROM entries ORDER BY key, position"):
-        yield decode(text)
-    database.drop("entries")
+def _sort_on_disk(entries: Iterable[TrialEntry]) -> Iterator[TrialEntry]:
+    """Sort the keys in DuckDB while the entries wait in a file.
+
+    DuckDB cannot sort whole cards in little memory, as it merges 100,000 rows at a time.
+    """
+    database, decode = Database(spills=True), msgspec.json.Decoder(TrialEntry).decode
+    columns = {"key": derive_columns(TrialEntry)["key"], "start": "BIGINT", "size": "BIGINT"}
+    with TemporaryFile(prefix="spangate-") as file:
+        rows = (
+            {"key": entry.key, "start": file.tell(), "size": file.write(encode_row(entry))}
+            for entry in entries
+        )
+        database.load("entries", columns, rows, "key, start, size")
+        for start, size in database.query("SELECT start, size FROM entries ORDER BY key, start"):
+            file.seek(start)
+            yield decode(file.read(size))
 
 
 class _Rows:
