@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from hashlib import blake2b
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -27,9 +28,19 @@ def dump(value: Json) -> str:
     return _encode(value).decode()
 
 
+def encode_indented(value: object) -> bytes:
+    """Encode a value as a JSON file for people to read: indented, with a final line break."""
+    return msgspec.json.format(_encode(value)) + b"\n"
+
+
 def canonical_json(value: object) -> bytes:
     """Encode a value with sorted keys, to hash it. Stored digests depend on these exact bytes."""
     return _encode_sorted(value)
+
+
+def digest_json(value: object, size: int) -> str:
+    """Return `size` bytes, in hex, that are equal for equal values. Stores keep these digests."""
+    return blake2b(canonical_json(value), digest_size=size).hexdigest()
 
 
 def parse_python_literal(text: str) -> Json:

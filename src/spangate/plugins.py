@@ -1,6 +1,6 @@
 """Loads rules, readers and dialects from other packages, by entry point.
 
-Our own readers and dialects are found here too, by their files, so that both kinds work alike.
+Our own are found here too, by their files, so that both kinds work alike.
 """
 
 from __future__ import annotations
@@ -43,15 +43,20 @@ def load_plugins(group: str) -> dict[str, Any]:
     return plugins
 
 
-def load_extensions(base: type[T], package: str, group: str) -> list[T]:
-    """Return an instance of each subclass of `base` in a package of ours, and then in `group`."""
+def instantiate_subclasses(base: type[T], package: str) -> list[T]:
+    """Return an instance of each subclass of `base` in a package of ours, ordered by module."""
     found = iter_modules(import_module(package).__path__, f"{package}.")
-    extensions = [
+    return [
         member()
         for name in sorted(module.name for module in found)
         for member in vars(import_module(name)).values()
         if isinstance(member, type) and member.__module__ == name and issubclass(member, base)
     ]
+
+
+def load_extensions(base: type[T], package: str, group: str) -> list[T]:
+    """Return an instance of each subclass of `base` in a package of ours, and then in `group`."""
+    extensions = instantiate_subclasses(base, package)
     for name, plugin in load_plugins(group).items():
         where = f"the entry point `{name}` in {group}"
         if not (isinstance(plugin, type) and issubclass(plugin, base)):

@@ -16,10 +16,7 @@ def iter_project_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
         here = Path.cwd()
         files = [folder / "pyproject.toml" for folder in (here, *here.parents)]
         files = [file for file in files if file.is_file()]
-    except (
-        FileNotFoundError,
-        PermissionError,
-    ):  # the working folder was deleted, or is not readable
+    except (FileNotFoundError, PermissionError):  # the working folder is deleted or unreadable
         return
     for file in files:
         if settings := _read_settings(file):

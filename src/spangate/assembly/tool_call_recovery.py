@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from hashlib import blake2b
 from itertools import islice
 from typing import Final, cast
 
@@ -21,7 +20,7 @@ from spangate.dialects.model_messages import (
     parse_messages,
 )
 from spangate.dialects.native import NATIVE_DIALECT
-from spangate.jsonutil import Json, canonical_json, dump
+from spangate.jsonutil import Json, digest_json, dump
 from spangate.outcomes import record_result
 from spangate.redaction import CUT_MARKER
 from spangate.trajectory import Span
@@ -189,7 +188,7 @@ def _encode_payload(value: Json, may_be_cut: bool) -> tuple[str, str | None, boo
     text = dump(value)
     if may_be_cut and CUT_MARKER.search(text):
         return text, None, True
-    return text, blake2b(canonical_json(value), digest_size=8).hexdigest(), False
+    return text, digest_json(value, 8), False
 
 
 def _convert_to_finish(span: Span, model: Span) -> None:

@@ -36,9 +36,9 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(document: object) -> None:
     """Print a value as indented JSON."""
-    import msgspec
+    from spangate.jsonutil import encode_indented
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    sys.stdout.buffer.write(encode_indented(document))
 
 
 @contextmanager

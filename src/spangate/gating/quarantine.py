@@ -8,12 +8,11 @@ from datetime import date
 from pathlib import Path
 from typing import Final
 
-import msgspec
 from msgspec import Struct
 
 from spangate.errors import InputError
 from spangate.files import StrPath, write_atomically
-from spangate.jsonutil import Json
+from spangate.jsonutil import Json, encode_indented
 from spangate.readers.input_file import read_json
 
 STUB_BLANKS: Final = ("owner", "expires", "reason")  # the keys that a person has to fill in
@@ -86,7 +85,7 @@ def write_stubs(file: StrPath, stubs: Sequence[dict[str, Json]]) -> None:
     kept_ids = {str(entry["case_id"]) for entry in kept}
     entries = kept + [stub for stub in stubs if stub["case_id"] not in kept_ids]
     content = (content if isinstance(content, dict) else {}) | {"quarantine": entries}
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+    write_atomically(path, encode_indented(content))
 
 
 def _extract_entries(content: Json, file: StrPath) -> list[dict[str, Json]]:

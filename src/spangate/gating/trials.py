@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from spangate.conventions import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
 from spangate.errors import InputError
 from spangate.files import StrPath, write_atomically
-from spangate.jsonutil import Json, as_text, canonical_json
+from spangate.jsonutil import Json, as_text, digest_json
 from spangate.readers.result_rows import ROW_KEYS, SETUP_PARTS, ResultRow
 from spangate.results.comparison import Outcome, classify_trial
 from spangate.rules import Trait, has_trait
@@ -188,7 +187,7 @@ def _fingerprint_setups(suite: Suite, cases: Iterable[Case]) -> list[dict[str, s
 
 
 def _fingerprint(value: Json) -> str:
-    return blake2b(canonical_json(value), digest_size=6).hexdigest() if value else "none"
+    return digest_json(value, 6) if value else "none"
 
 
 # From and to results files

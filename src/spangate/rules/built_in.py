@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
-from importlib import import_module
 
 from spangate.rules.base import Rule
 from spangate.rules.traits import CATEGORIES, Trait
@@ -12,22 +11,10 @@ from spangate.rules.traits import CATEGORIES, Trait
 @cache
 def load_built_in_rules() -> tuple[Rule, ...]:
     """Return one instance of each built-in rule, in the order of `CATEGORIES`."""
-    from pkgutil import iter_modules
+    from spangate.plugins import instantiate_subclasses  # `import spangate` does not need it
 
-    packages = [import_module(f"spangate.rules.{category}") for category in CATEGORIES]
-    modules = [
-        import_module(module.name)
-        for package in packages
-        for module in iter_modules(package.__path__, f"{package.__name__}.")
-    ]
-    return tuple(
-        member()
-        for module in modules
-        for member in vars(module).values()
-        if isinstance(member, type)
-        and member.__module__ == module.__name__
-        and issubclass(member, Rule)
-    )
+    packages = (f"spangate.rules.{category}" for category in CATEGORIES)
+    return tuple(rule for package in packages for rule in instantiate_subclasses(Rule, package))
 
 
 def is_built_in(rule: Rule) -> bool:

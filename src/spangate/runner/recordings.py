@@ -9,6 +9,7 @@ import msgspec
 
 from spangate.errors import InputError
 from spangate.files import write_atomically
+from spangate.jsonutil import encode_indented
 from spangate.outcomes import read_approval, record_result
 from spangate.readers.input_file import read_json
 from spangate.redaction import get_default_redactor
@@ -66,7 +67,7 @@ def read_recording(file: Path) -> list[RecordedCall]:
 def write_recording(file: Path, calls: Sequence[RecordedCall]) -> None:
     """Write a recording file, indented for people to read and edit."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(file, msgspec.json.format(msgspec.json.encode(calls)) + b"\n")
+    write_atomically(file, encode_indented(calls))
 
 
 def _load_recording(name: str, folder: Path) -> list[RecordedCall]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from spangate.files import StrPath
-from spangate.jsonutil import Json, as_text, canonical_json
+from spangate.jsonutil import Json, as_text, digest_json
 from spangate.redaction import PSEUDONYM, get_default_redactor
 from spangate.suite.loader import read_spec, read_suite
 from spangate.suite.patterns import matches_tool
@@ -40,7 +39,7 @@ class Suite(SuiteData, frozen=True, dict=True):
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is equal for suites that say the same, wherever their files are."""
-        return blake2b(canonical_json(replace(self, folder=".")), digest_size=6).hexdigest()
+        return digest_json(replace(self, folder="."), 6)
 
     # Cases.
 

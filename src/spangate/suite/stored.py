@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from hashlib import blake2b
 from typing import Any, Final
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from spangate.jsonutil import Json, canonical_json, dump, parse
+from spangate.jsonutil import Json, digest_json, dump, parse
 from spangate.redaction import get_default_redactor
 from spangate.suite.model import Suite
 from spangate.suite.sections import Case, Check
@@ -91,4 +90,4 @@ def _to_stored_form(suite: StoredSuite) -> dict[str, Any]:
 
 
 def _digest(value: object) -> str:
-    return blake2b(canonical_json(value), digest_size=8).hexdigest()
+    return digest_json(value, 8)

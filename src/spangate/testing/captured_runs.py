@@ -14,7 +14,6 @@ from spangate.analysis.context import RunContext
 from spangate.assembly.runs import assemble_runs
 from spangate.files import StrPath
 from spangate.gating.path_check import find_deviations
-from spangate.redaction import get_default_redactor
 from spangate.report.commands.timeline import describe_run
 from spangate.report.display import escape_controls
 from spangate.report.renderers import render
@@ -25,6 +24,7 @@ from spangate.store import Store
 from spangate.suite import ArgsMatch, Case, Expected, Match, Suite, as_suite
 from spangate.tracing import state
 from spangate.tracing.interop.global_provider import join_global_provider
+from spangate.tracing.lifecycle import get_redactor
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import StoreWriter
 from spangate.tracing.propagation import patch_threads
@@ -51,8 +51,7 @@ class _CapturePipeline(Pipeline):
 def capture(store: StrPath, *, suite: Suite | StrPath | None = None) -> Iterator[Captured]:
     """Trace into a new `store` in place of the configured store and collector, for one block."""
     earlier = state.pipeline
-    redactor = earlier.redactor if earlier else get_default_redactor()
-    state.pipeline = pipeline = _CapturePipeline(redactor, StoreWriter(store))
+    state.pipeline = pipeline = _CapturePipeline(get_redactor(), StoreWriter(store))
     join_global_provider()
     patch_threads()
     try:

@@ -84,9 +84,8 @@ def _build_pipeline(
         patterns or {}, [exempt] if isinstance(exempt, str) else list(exempt)
     )
     tier: Tier = "meta" if payloads == "meta" else export_payloads
-    if trial_file := os.environ.get(
-        TRIAL_FILE_VARIABLE
-    ):  # the runner stores and sends a trial's spans
+    if trial_file := os.environ.get(TRIAL_FILE_VARIABLE):
+        # The runner stores and sends a trial's spans.
         return Pipeline(redactor, TrialFileWriter(trial_file, payloads), None, tier, service_name)
     destination = find_destination(otlp if isinstance(otlp, str) else None) if otlp else None
     location = store or os.environ.get("SPANGATE_STORE")

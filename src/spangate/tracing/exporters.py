@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from spangate.dialects.registry import load_dialects
 from spangate.files import StrPath
-from spangate.redaction import Redactor, get_default_redactor
+from spangate.redaction import Redactor
 from spangate.tracing import lifecycle, losses, state
 from spangate.tracing.interop.foreign_spans import is_first_sighting, is_ours, to_row
 from spangate.tracing.interop.sampling import StoringExporter, keep_runs_whole
@@ -20,7 +20,7 @@ from spangate.tracing.output.store_writer import StoreWriter, Tier, seal_all, va
 
 def _choose_redactor(redactor: Redactor | None) -> Redactor:
     """Look the redactor up at each export, since `configure` may add patterns later."""
-    return redactor or (state.pipeline.redactor if state.pipeline else get_default_redactor())
+    return redactor or lifecycle.get_redactor()
 
 
 class ParquetSpanExporter(SpanExporter, StoringExporter):

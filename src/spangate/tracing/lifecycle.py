@@ -34,6 +34,11 @@ def ensure_started(redactor: Redactor | None = None) -> None:
         start(Pipeline(redactor or get_default_redactor()))
 
 
+def get_redactor() -> Redactor:
+    """Return the redactor that tracing uses now, or the default one if tracing is off."""
+    return state.pipeline.redactor if state.pipeline else get_default_redactor()
+
+
 def flush(timeout_s: float = 30.0) -> bool:
     """Write every ended span to Parquet and send it. This also happens at exit.
 

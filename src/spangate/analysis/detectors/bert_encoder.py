@@ -37,9 +37,8 @@ class BertEncoder:
             self._epsilon = config["layer_norm_eps"]
             self._tokenizer = _load_tokenizer(_fetch_file(model, "tokenizer.json"))
             tensors: Any = safe_open(_fetch_file(model, "model.safetensors"), "numpy")
-            self._words = tensors.get_slice(
-                _WORD_EMBEDDINGS
-            )  # most of the file, so it stays on disk
+            # These are most of the file, so they stay on disk.
+            self._words = tensors.get_slice(_WORD_EMBEDDINGS)
             names = set(tensors.keys()) - {_WORD_EMBEDDINGS}
             self._weights = {name: tensors.get_tensor(name) for name in names}
             self.encode("a")

@@ -63,9 +63,7 @@ class VercelDialect(Dialect):
         attributes[genai.OPERATION] = _to_operation(str(attributes.pop("ai.operationId")))
         rename_keys(attributes, _NEW_KEYS)
         if provider := pop_first(attributes, "ai.model.provider", "gen_ai.system"):
-            attributes["gen_ai.provider.name"] = str(provider).partition(".")[
-                0
-            ]  # from `openai.chat`
+            attributes["gen_ai.provider.name"] = str(provider).partition(".")[0]  # `openai.chat`
         if prompt := as_dict(attributes.pop("ai.prompt", None)):
             set_if_known(attributes, genai.INPUT, get_first(prompt, "messages", "prompt"))
         text = pop_first(attributes, "ai.response.text", "ai.response.object", "ai.result.text")

@@ -21,7 +21,7 @@ from opentelemetry.trace import get_current_span, get_tracer_provider
 from spangate.analysis.context import enrich_step
 from spangate.conventions import ErrorCode
 from spangate.jsonutil import dump
-from spangate.redaction import PSEUDONYM, Redactor, get_default_redactor
+from spangate.redaction import PSEUDONYM
 from spangate.redaction.hashing import canonicalize
 from spangate.runner.protocol import (
     REPLAYED_KINDS,
@@ -33,6 +33,7 @@ from spangate.runner.protocol import (
 from spangate.suite import Suite
 from spangate.tracing import state
 from spangate.tracing.interop.foreign_spans import is_ours
+from spangate.tracing.lifecycle import get_redactor
 from spangate.tracing.state import Interceptor, StubbedResult
 from spangate.trajectory import Span, Step
 
@@ -91,7 +92,7 @@ class ReplayInterceptor(Interceptor):
 
     def _find_calls(self, span: Span) -> deque[RecordedCall] | None:
         # Redact the whole span, which also covers passwords seen in the run's earlier calls.
-        keys = _build_lookup_keys(_get_redactor().span(copy(span)).input_json or "{}")
+        keys = _build_lookup_keys(get_redactor().span(copy(span)).input_json or "{}")
         keys.append(re.sub(_BYTES_MARKER, rb"<\1 bytes>", keys[-1]))  # as older recordings have it
         return next(filter(None, (self._calls[span.kind, span.name, key] for key in keys)), None)
 
@@ -130,16 +131,12 @@ class _UnwrappedToolDetector(SpanProcessor):
             self._exit_with(ExitReport(input_error=problem))
 
 
-def _get_redactor() -> Redactor:
-    return state.pipeline.redactor if state.pipeline else get_default_redactor()
-
-
 def _build_lookup_keys(arguments_json: str) -> list[bytes]:
     """Return the redacted arguments in canonical form: as they are, and with bare pseudonyms.
 
     A recording made under another key has other pseudonyms, and only their kinds can be compared.
     """
-    redacted = _get_redactor().json(arguments_json)
+    redacted = get_redactor().json(arguments_json)
     kinds_only = PSEUDONYM.sub(lambda found: found[0].partition(":")[0], redacted)
     return [canonicalize(redacted), canonicalize(kinds_only)]
 
