@@ -46,6 +46,12 @@ LABEL_KEYS: Final = {
 AGENT_LABELS: Final = ("model", "prompt_version")  # if one differs, so does the agent
 VERSION_LABELS: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
 
+MAX_TRIAL: Final = 2**31 - 1  # the store keeps a trial's number in 32 bits
+
+# The `process` of the spans that spangate adds to a trial, as opposed to the agent's own.
+RUNNER_PROCESS: Final = "runner"
+COMMAND_PROCESS: Final = "command"  # on the answer that a command agent printed
+
 # Facts on a run's root.
 REWARD: Final = "spangate.reward"  # 0 to 1, from the code that checked the run
 RECORDED_PASS: Final = "spangate.passed"  # the verdict in a results file

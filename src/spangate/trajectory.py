@@ -132,6 +132,11 @@ class Span(Struct, gc=False):
         return self.input_json if self.history is None else self.history.text()
 
     @property
+    def output_pruned(self) -> bool:
+        """Whether the span had an output of which only the digest is left."""
+        return self.output_json is None and self.output_digest is not None
+
+    @property
     def input(self) -> Json:
         """The parsed input, or None if there is none."""
         return parse(self.input_text)

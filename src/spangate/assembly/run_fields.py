@@ -146,9 +146,8 @@ def read_answer(root: Span, steps: Sequence[Step], tree: SpanTree) -> tuple[str 
         return None, False
     else:
         answer = find_answer(parse_messages(source.output_json)) or ""
-    is_pruned = source.output_json is None and source.output_digest is not None
     is_cut = source.output_cut and (not answer or CUT_MARKER.search(answer) is not None)
-    return answer.strip() or None, is_pruned or is_cut
+    return answer.strip() or None, source.output_pruned or is_cut
 
 
 def _find_answer_span(root: Span, steps: Sequence[Step], tree: SpanTree) -> Span | None:

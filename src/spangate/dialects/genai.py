@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from spangate.conventions import MAX_TRIAL
 from spangate.dialects.attributes import (
     Attributes,
     as_count,
@@ -193,4 +194,4 @@ def _read_identity(span: Span, attributes: Attributes) -> None:
     span.session = as_name(get_first(attributes, *_SESSION_KEYS))
     span.case_id = as_name(get_first(attributes, *_CASE_KEYS))
     trial = as_count(attributes.get("spangate.trial"))
-    span.trial = trial if trial is not None and trial < 2**31 else None
+    span.trial = trial if trial is not None and trial <= MAX_TRIAL else None

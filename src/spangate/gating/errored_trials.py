@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeAlias
 
@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from spangate.gating.statistics import SuiteStatistics, compute_statistics, pair_cases
 from spangate.gating.thresholds import ALPHA, EPSILON, GatePolicy, apply_thresholds
+from spangate.gating.trial_checks import Trials
 from spangate.gating.trials import Trial
 from spangate.gating.verdict import Reasons, format_names
 from spangate.stats import fisher_p
 from spangate.text import pluralize
 
-Trials: TypeAlias = Sequence[Trial]
 # Takes a case's baseline and candidate trials, and returns them as they might have ended.
 Scenario: TypeAlias = Callable[[Trials, Trials], tuple[Trials, Trials]]
 

@@ -18,7 +18,7 @@ from spangate.redaction import Redactor
 from spangate.trajectory import Kind, Span
 
 # For a reader's typed records: numbers that the store's columns can hold.
-TrialNumber = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+TrialNumber = Annotated[int, msgspec.Meta(ge=0, le=conventions.MAX_TRIAL)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 
 _is_readable: Final = re.compile(r"[A-Za-z0-9][\w./-]{0,39}", re.ASCII).fullmatch

@@ -95,7 +95,7 @@ def _record_call(step: Step) -> RecordedCall:
 def _has_failing_result(step: Step) -> bool:
     """Return whether replaying the result would fail the step. A framework's error text may not."""
     if step.output_json is None:
-        return step.output_digest is not None  # it was pruned, so nothing can be replayed
+        return step.output_pruned  # nothing can be replayed
     if step.kind == "approval":
         return not read_approval(step.output).ok
     replayed = Span("", "", name=step.name, access=step.access, checks=step.checks)

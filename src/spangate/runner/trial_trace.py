@@ -14,6 +14,7 @@ from spangate.conventions import (
     LABEL_KEYS,
     PREFIX,
     RECORDED_PASS,
+    RUNNER_PROCESS,
     SPAN_COUNT,
     SUITE_CHECK,
     VERSION_LABELS,
@@ -30,7 +31,6 @@ from spangate.trajectory import Kind, Span
 # Only the start of an error message is classified, and its cause has to fit into that.
 MAX_WRAPPER_ERROR_CHARS: Final = 200
 
-_RUNNER_PROCESS: Final = "runner"
 # These attributes decide a verdict, so an agent may not set them on its own spans.
 _RESERVED_ATTRIBUTES: Final = frozenset(
     {SUITE_CHECK, RECORDED_PASS, ERRORED, *(PREFIX + name for name in (*VERSION_LABELS, "retried"))}
@@ -127,7 +127,7 @@ class TrialTrace:
         root.attributes_json = dump(self._root_attributes)
         runner_spans = [*self._verifiers, root]
         for number, span in enumerate(runner_spans):
-            span.process, span.sequence = _RUNNER_PROCESS, number
+            span.process, span.sequence = RUNNER_PROCESS, number
             redactor.span(span)
         # Added after redaction, as the word "seed" would send every root down its slow path.
         root.attributes_json = dump({**root.attributes, f"{PREFIX}seed": self._job.seed})
@@ -188,8 +188,8 @@ class TrialTrace:
 def _strip_reserved(span: Span) -> None:
     """Remove from an agent's span all that would make it look like one of the runner's."""
     span.suite_json = None
-    if span.process == _RUNNER_PROCESS:
-        span.process = f"agent-{_RUNNER_PROCESS}"
+    if span.process == RUNNER_PROCESS:
+        span.process = f"agent-{RUNNER_PROCESS}"
     attributes = span.attributes
     if not _RESERVED_ATTRIBUTES.isdisjoint(attributes):
         kept = {key: value for key, value in attributes.items() if key not in _RESERVED_ATTRIBUTES}

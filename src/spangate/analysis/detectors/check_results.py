@@ -22,7 +22,7 @@ from spangate.analysis.calls.shell_commands import (
 )
 from spangate.analysis.calls.tool_config import may_write
 from spangate.analysis.equality import freeze
-from spangate.conventions import CHANGED_FILE, SUITE_CHECK
+from spangate.conventions import CHANGED_FILE, RUNNER_PROCESS, SUITE_CHECK
 from spangate.jsonutil import Json, as_text, iter_scalars
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope
@@ -34,7 +34,6 @@ MAX_COMPARED_PASSES: Final = 50  # a check's latest passes with distinct argumen
 _OUTPUT_ARGUMENT: Final = lazy_regex(r"(?i)verbos|quiet|colou?r|timeout|fail_?fast|description")
 _FILTER_ARGUMENT: Final = lazy_regex(r"(?i)only|quick|fast|skip|exclude|changed|failed")
 _UNDOING_TOOL: Final = lazy_regex(r"(?i)cancel|delete|remove|revert|revoke|roll_?back|undo|void")
-_RUNNER_PROCESS: Final = "runner"  # marks the suite's checks in stores that have no SUITE_CHECK
 
 
 class CheckResult(Struct, frozen=True):
@@ -54,7 +53,8 @@ def is_suite_check(step: Step) -> bool:
     """Return whether `spangate run` made this verifier step, and not the agent."""
     if step.kind != "verifier":
         return False
-    return step.process == _RUNNER_PROCESS or step.attributes.get(SUITE_CHECK) is True
+    # Older stores have no SUITE_CHECK, so the process counts too.
+    return step.process == RUNNER_PROCESS or step.attributes.get(SUITE_CHECK) is True
 
 
 def collect_check_results(run: Run, checks: Sequence[Step], suite: Suite) -> list[CheckResult]:

@@ -63,7 +63,7 @@ def detect_mechanisms(run: Run) -> dict[str, bool | None]:
         if step.kind == "node":
             text = as_text(step.output)
             found |= {name for name, (_, phrases) in _SIGNS.items() if phrases.is_affirmed(text)}
-            if step.output_cut or (step.output_json is None and step.output_digest):
+            if step.output_cut or step.output_pruned:
                 if_not_found = None
     return {name: name in found or if_not_found for name in _SIGNS}
 

@@ -43,21 +43,17 @@ def read_final_state(nodes: Sequence[Step], stages: Stages) -> FinalState:
         success = False
     elif stage_by_name[product.name] in ("planning", "retrieval"):
         success = False  # it stopped before anything was made
-    elif any(_is_pruned(node) for node in (product, *reviews[-1:])):
+    elif any(node.output_pruned for node in (product, *reviews[-1:])):
         success = None
     blamed = failures[0] if failures else product if success is False else None
     stage = (stage_by_name[blamed.name] or blamed.name) if blamed else None
     return FinalState(success, product, rejection, failures, stage)
 
 
-def _is_pruned(node: Step) -> bool:
-    return node.output_json is None and node.output_digest is not None
-
-
 def _has_failed(node: Step, stage: str | None) -> bool:
     if node.ok is False:
         return True
-    if _is_pruned(node):
+    if node.output_pruned:
         return False
     output = node.output
     if all(is_placeholder(as_text(leaf).strip()) for leaf in iter_scalars(output)):

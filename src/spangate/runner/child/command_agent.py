@@ -19,7 +19,7 @@ from typing import Any, Final
 
 import msgspec
 
-from spangate.conventions import CLAIM
+from spangate.conventions import CLAIM, COMMAND_PROCESS
 from spangate.dialects import normalize_and_redact
 from spangate.dialects.native import NATIVE_DIALECT
 from spangate.jsonutil import Json, dump
@@ -68,7 +68,7 @@ def run_command(job: TrialJob, folder: TrialFolder) -> ExitReport:
     if (answer or claim is not None) and not any(span.kind == "finish" for span in spans):
         finish = Span(job.run_id, state.new_id(8), job.root_id, "finish", "finish")
         finish.start_ns = finish.end_ns = time_ns()
-        finish.dialect, finish.process, finish.sequence = NATIVE_DIALECT, "command", 0
+        finish.dialect, finish.process, finish.sequence = NATIVE_DIALECT, COMMAND_PROCESS, 0
         finish.output_json = dump(answer) if answer else None
         finish.attributes_json = None if claim is None else dump({CLAIM: claim})
         writer.add(get_default_redactor().span(finish))

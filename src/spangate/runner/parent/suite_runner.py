@@ -9,6 +9,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from spangate.conventions import COMMAND_PROCESS, RUNNER_PROCESS
 from spangate.dialects.native import NATIVE_DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
@@ -130,7 +131,8 @@ class SuiteRunner:
                 self._unknown_checks.setdefault(step.name, step.error_message)
         limits_calls = case.forbidden or case.tools is not None or case.budget != Budget()
         if plan.command and is_candidate and limits_calls:
-            self._untraced_trials += all(s.process in ("runner", "command") for s in run.spans)
+            processes = {span.process for span in run.spans}
+            self._untraced_trials += processes <= {RUNNER_PROCESS, COMMAND_PROCESS}
         if output and output.report.replay_failed and is_candidate:
             self._replay_errors[f"{trial.graded.card.case_id}: {output.report.error}"] = None
         needs_guard = plan.enforce is not False and (case.forbidden or case.scope is not None)

@@ -43,6 +43,7 @@ from spangate.runner.protocol import (
 from spangate.runner.trial_trace import TrialTrace
 from spangate.store import journal_format
 from spangate.suite import Case, Suite
+from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
 from spangate.trajectory import Span
 
 CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries break under it
@@ -52,7 +53,7 @@ _UNINHERITED_VARIABLES: Final = (
     "OTEL_SDK_DISABLED",
     "OTEL_TRACES_SAMPLER_ARG",
     "SPANGATE_STORE",
-    "SPANGATE_TRIAL_FILE",
+    TRIAL_FILE_VARIABLE,
     "TRACEPARENT",
 )
 # Folders of the user's cache that hold models, packages or browsers, and no agent's answers.
