@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Any
 
 import click
 
-WARNING: Final = 2
-BLOCK: Final = 4
+
+class NumberRange(click.FloatRange):
+    """A `click.FloatRange` that refuses NaN, which no comparison with a limit would catch."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
 
 sources = click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=click.Path())
 suite = click.option(
     "--suite", type=click.Path(), metavar="FILE", help="The suite to grade by, in YAML or JSON."
+)
+min_pass_rate = click.option(
+    "--min-pass-rate", type=NumberRange(0, 1), help="Exit 4 below this share."
 )
 jobs = click.option(
     "--jobs", type=click.IntRange(1, 1024), help="Processes for large input.  [default: all cores]"

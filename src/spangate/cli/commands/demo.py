@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from spangate.cli import options
+from spangate.errors import ExitCode
 from spangate.report.display import escape_controls
 
 
@@ -22,4 +23,4 @@ def command(folder: Path) -> int:
     options.print_lines(tour.explain_results(folder, results))
     report = tour.write_demo_report(folder, results)
     options.print_lines(["", escape_controls(f"The report is in {report}")])
-    return 0
+    return ExitCode.OK

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from spangate.cli import options
-from spangate.errors import InputError
+from spangate.errors import ExitCode, InputError
 from spangate.files import write_atomically
 from spangate.report.display import escape_controls
 
@@ -48,7 +48,7 @@ def command(folder: Path) -> int:
     if not install_url:
         lines += ["", f"In {folder / _WORKFLOW}, fill in where CI gets spangate from."]
     options.print_lines(map(escape_controls, lines))
-    return 0
+    return ExitCode.OK
 
 
 def _find_install_url() -> str | None:

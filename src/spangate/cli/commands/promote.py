@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from spangate.cli import options
+from spangate.errors import ExitCode
 from spangate.report.display import escape_controls
 from spangate.text import pluralize
 
@@ -36,7 +37,7 @@ def command(source: str, run_id: str | None, file: Path, case_id: str | None, ou
     if output == "json":
         recording = added.recording and str(added.recording)
         options.print_json(added._asdict() | {"recording": recording})
-        return 0
+        return ExitCode.OK
     lines = [f"Added the case {added.case_id} to {file}."]
     if added.must_not_recur:
         lines.append(f"It fails if this recurs: {', '.join(added.must_not_recur)}.")
@@ -47,4 +48,4 @@ def command(source: str, run_id: str | None, file: Path, case_id: str | None, ou
         f"Try it: spangate run {file} --case {added.case_id} --agent MODULE:FUNCTION",
     ]
     options.print_lines(map(escape_controls, lines))
-    return 0
+    return ExitCode.OK

@@ -2,35 +2,23 @@
 
 from __future__ import annotations
 
-import math
-
 import click
 
 from spangate.cli import options
 from spangate.errors import ExitCode
 
 
-def _refuse_nan(
-    context: click.Context, option: click.Parameter, days: float | None
-) -> float | None:
-    if days is not None and math.isnan(days):
-        raise click.BadParameter("give a number of days")
-    return days
-
-
 @click.command("prune")
 @click.argument("store", type=click.Path())
 @click.option(
     "--summary-days",
-    type=click.FloatRange(min=0),
-    callback=_refuse_nan,
+    type=options.NumberRange(min=0),
     metavar="DAYS",
     help="Keep summaries this long; `inf` keeps them.  [default: 30]",
 )
 @click.option(
     "--full-days",
-    type=click.FloatRange(min=0),
-    callback=_refuse_nan,
+    type=options.NumberRange(min=0),
     metavar="DAYS",
     help="Keep whole payloads this long; `inf` keeps them.  [default: 7]",
 )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from spangate.runner.parent.scheduler import FinishedTrial
     from spangate.runner.parent.suite_runner import SuiteResults, SuiteRunner
 
-_POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
+_POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 
 
 @click.command("run", short_help="Run a suite's trials, and grade or gate them.")
@@ -46,7 +46,7 @@ _POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--enforce/--no-enforce", default=None, help="Stop forbidden calls.  [default: on]")
 @click.option("--max-cost", type=_POSITIVE, metavar="USD", help="Cap the cost of all trials.")
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
-@click.option("--min-pass-rate", type=click.FloatRange(0, 1), help="Exit 4 below this share.")
+@options.min_pass_rate
 @click.option("--jobs", type=click.IntRange(1, 128), help="Trials at one time.  [default: 4]")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @click.option("--resume", is_flag=True, help="Finish the invocation that was interrupted.")
