@@ -13,8 +13,11 @@ def load_built_in_rules() -> tuple[Rule, ...]:
     """Return one instance of each built-in rule, in the order of `CATEGORIES`."""
     from spangate.plugins import instantiate_subclasses  # `import spangate` does not need it
 
-    packages = (f"spangate.rules.{category}" for category in CATEGORIES)
-    return tuple(rule for package in packages for rule in instantiate_subclasses(Rule, package))
+    return tuple(
+        rule
+        for category in CATEGORIES
+        for rule in instantiate_subclasses(Rule, f"spangate.rules.{category}")  # type: ignore[type-abstract]
+    )
 
 
 def is_built_in(rule: Rule) -> bool:
