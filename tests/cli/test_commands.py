@@ -113,3 +113,17 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"msgspec", "pyarrow", "duckdb", "scipy", "opentelemetry", "yaml", "rich"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "suite.yaml", "--min-pass-rate"],
+        ["run", "suite.yaml", "--timeout"],
+        ["prune", "runs", "--full-days"],
+    ],
+)
+def test_nan_does_not_switch_a_limit_off(tmp_path, arguments):
+    done = cli(*arguments, "nan", cwd=tmp_path)
+    assert done.returncode == 3
+    assert "nan is not a number" in done.stderr
