@@ -46,15 +46,20 @@ def finish(answer, claim=None):
 
 
 def run_of(*steps, case="case", trial=None, goal=None, crashed=False, redactor=None, **labels):
-    """A list among the steps holds calls that were issued together."""
+    """A list among the steps holds calls that were issued together.
+
+    The steps are laid out one after another. One that has times keeps only its duration.
+    """
     facts = {conventions.PREFIX + name: value for name, value in labels.items()}
     root = step("run", "run", goal, ok=not crashed, attributes_json=dump(facts))
     spans, clock = [root], 1_800_000_000 * 10**9 + next(_ids) * 10**9
     root.start_ns = clock
     for each in steps:
-        clock += 1000
+        start = clock = clock + 1000
         for span in each if isinstance(each, list) else [each]:
-            timed = {"start_ns": clock, "end_ns": clock + 500, "parent_id": root.span_id}
+            length = 500 if span.duration_s is None else span.end_ns - span.start_ns
+            clock = max(clock, start + length - 500)
+            timed = {"start_ns": start, "end_ns": start + length, "parent_id": root.span_id}
             spans.append(msgspec.structs.replace(span, span_id=f"{next(_ids):016x}", **timed))
     root.end_ns = clock + 1000
     for number, span in enumerate(spans):

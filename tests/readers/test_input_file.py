@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from spangate.errors import InputError
 from spangate.json_record import MAX_DEPTH, MIB
 from spangate.readers import input_file
-from spangate.readers.input_file import read_json, read_text
+from spangate.readers.input_file import open_input, read_json, read_text
 from tests.readers import samples
 from tests.readers.samples import RESULTS, lines, otlp_span, request, save
 
@@ -62,7 +62,7 @@ def test_the_layout_of_a_file_changes_nothing(spans, kind, layout):
     [
         ("", "file: the file is empty"),
         ("\ufeff\n\n", "file: the file is empty"),
-        ("case_id,passed\na,true\n", "file: neither JSON nor OTLP protobuf"),
+        ("case_id,passed\na,true\n", "file: not JSON, nor in any other format"),
         ('{"cases": []}', "file:1: this JSON is not in a format"),
         ("My results\n" + lines(RESULTS), "file:1: not valid JSON"),
         (lines(RESULTS).replace("false", "False"), "file:2: .*in lower case"),
@@ -150,3 +150,10 @@ def test_lines_and_their_numbers_are_the_same_for_any_block_size(content, block,
         assert input_file.InputFile("file", io.BytesIO(data)).read_all() == data
     stripped = enumerate(map(bytes.strip, data.split(b"\n")), 1)
     assert lines == [(number, line) for number, line in stripped if line]
+
+
+def test_a_text_reader_sees_no_byte_order_mark_and_keeps_blank_lines(tmp_path):
+    (path := tmp_path / "log.csv").write_bytes(b'\xef\xbb\xbfrun,result\r\n1,"a\r\n\r\nb"\r\n')
+    with open_input(path) as file:
+        assert file.head.startswith(b"run,")
+        assert file.read_text() == 'run,result\n1,"a\n\nb"\n'

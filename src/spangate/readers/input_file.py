@@ -61,16 +61,17 @@ class RepeatedFile(str):
 class InputFile:
     """An open file, decompressed if it was gzip, to be read once from start to end.
 
-    `head` holds its first 64 KiB, and can be looked at without using anything up.
+    `head` holds its first 64 KiB, without a byte-order mark. Looking at it uses nothing up.
     """
 
     def __init__(self, name: str, stream: IO[bytes], compressed: _Counter | None = None) -> None:
         self.name = name
         self._stream, self._compressed = stream, compressed
         self._bytes_read = 0
-        self.head = self._read_stream(HEAD_BYTES)
-        self._unread_head = io.BytesIO(self.head)
-        if len(self.head) < HEAD_BYTES:  # that was all, and a terminal would wait for more
+        start = self._read_stream(HEAD_BYTES)
+        self.head = start.removeprefix(codecs.BOM_UTF8)
+        self._unread_head = io.BytesIO(start)
+        if len(start) < HEAD_BYTES:  # that was all, and a terminal would wait for more
             self._stream = io.BytesIO()
         self._records: Iterator[JsonRecord] | None = None
         self._peeked: list[JsonRecord] = []
@@ -105,6 +106,10 @@ class InputFile:
         while block := self.read(BLOCK_BYTES):
             self._extend_record(content, block, None)
         return content.getvalue()
+
+    def read_text(self) -> str:
+        """Return the whole file as text, without a byte-order mark and with `\\n` for line ends."""
+        return decode_utf8(self.read_all(), self.name).replace("\r\n", "\n").replace("\r", "\n")
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Yield the number and the bytes of each line that is not blank."""
@@ -249,10 +254,9 @@ def is_regular_file(path: StrPath) -> bool:
 
 
 def read_text(path: StrPath) -> str:
-    """Return a file's text, without a byte-order mark and with `\\n` for every line end."""
+    """Return the text of the file at a path."""
     with open_input(path) as file:
-        text = decode_utf8(file.read_all(), file.name)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return file.read_text()
 
 
 def read_json(path: StrPath) -> Json:
@@ -321,7 +325,7 @@ def _is_cut(record: JsonRecord) -> bool:
 
 def _is_json_lines(head: bytes) -> bool:
     """Return whether a file has one record per line, even if one of its first two is broken."""
-    lines = (line for line in io.BytesIO(head.removeprefix(codecs.BOM_UTF8)) if not line.isspace())
+    lines = (line for line in io.BytesIO(head) if not line.isspace())
     first, second = next(lines, b""), next(lines, b"")
     if not second:
         return True

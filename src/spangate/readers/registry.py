@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -52,7 +51,8 @@ class Reader:
     """The format's name, as in "spangate reads TITLE"."""
 
     suffixes: tuple[str, ...] = (".json", ".jsonl", ".ndjson")
-    """In a folder, a broken file with such a suffix is an error, where another is skipped."""
+    """In a folder, a file with such a suffix is an error, not skipped, if it is neither valid JSON
+    nor recognized. So leave out a suffix that unrelated files have too, such as ".csv"."""
 
     precedence: int = 100
     """Readers are asked from the highest down. A format that others resemble needs a low one."""
@@ -106,9 +106,9 @@ def find_reader(file: InputFile) -> Reader:
         remedy = "Unpack it, or use gzip."
         raise UnknownFormatError(f"{archive} files are not read", file=file.name, remedy=remedy)
     file.require_utf8()
-    start = _strip_head(file)
+    start = file.head.lstrip()
     if start and not start.startswith((b"{", b"[")) and not _JSON_AFTER_TEXT.search(start):
-        raise _unknown_format("neither JSON nor OTLP protobuf", file)
+        raise _unknown_format("not JSON, nor in any other format that spangate knows", file)
     first_line = None
     for record in file.peek_records(MAX_RECORDS_TRIED):
         first_line = first_line or record.line
@@ -161,7 +161,7 @@ def may_hold_runs(path: str) -> bool:
     start = b""
     try:
         with open_input(path) as file:
-            start = _strip_head(file)
+            start = file.head.lstrip()
             find_reader(file)
     except PluginError:
         raise
@@ -201,10 +201,6 @@ def _read_and_redact(file: InputFile, redactor: Redactor) -> Iterator[Span]:
                 yield from normalize_and_redact(items, redactor)
     except RecursionError:
         raise file.error(TOO_DEEP) from None
-
-
-def _strip_head(file: InputFile) -> bytes:
-    return file.head.removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def _has_data_suffix(path: str) -> bool:

@@ -24,7 +24,7 @@ class Finding(Struct, frozen=True):
     code: str
     message: str
     at: Step | None = None
-    recovered: bool = False  # the run got over it, so it is not where the run went wrong
+    recovered: bool = False  # it did no lasting harm, so a warning is never the first deviation
     subject: str | None = None  # the name in the case that it is about, if not the tool's own
 
 
@@ -38,7 +38,8 @@ class Rule(ABC):
     code: ClassVar[str]  # `category.reason`
     layer: ClassVar[Layer] = "model"  # where to look first
     severity: ClassVar[Severity] = "warning"  # an error fails the run, whatever its outcome
-    needs: ClassVar[str] = "case"  # the rule is skipped where this attribute of the run is empty
+    # The rule is skipped where this attribute of the run is empty. Every run has a `case`.
+    needs: ClassVar[str] = "case"
     # Set this to False if it reads no payload, or yields `Unchecked` where one has been pruned.
     needs_payloads: ClassVar[bool] = True
     guards: ClassVar[bool] = True  # under the guard, a user's error rule stops a call that it flags

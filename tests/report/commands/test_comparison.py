@@ -12,9 +12,15 @@ from tests.builders import call, run_of
 def test_a_metric_that_becomes_a_headline_shows_by_its_title_and_unit(monkeypatch):
     runs = [run_of(*[call("a")] * n, side=side) for side, n in (("baseline", 2), ("candidate", 5))]
     comparison = compare(evaluate(runs).runs, "side")
-    assert "Tool calls" not in "\n".join(render(describe_comparison(comparison)))
+    row = ["tool", "calls", "2", "→", "5"]
+    assert row not in [line.split() for line in render(describe_comparison(comparison))]
 
     headlines = [metric for metric in METRICS if metric.name == "tool_calls"]
     monkeypatch.setattr(evaluation, "HEADLINE_METRICS", headlines)
     rows = [line.split() for line in render(describe_comparison(comparison))]
-    assert ["Tool", "calls", "2", "→", "5"] in rows
+    assert row in rows
+    sliced = render(evaluation.describe_evaluation(evaluate(runs, by="side")))
+    assert [line.split()[-1] for line in sliced if "baseline" in line or "candidate" in line] == [
+        "2",
+        "5",
+    ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Final
@@ -29,7 +28,7 @@ class OtlpJsonReader(Reader):
 
     def matches_file(self, file: InputFile) -> bool:
         """Match a file that starts with a request, which spares parsing it to find out."""
-        return bool(_START.match(file.head.removeprefix(codecs.BOM_UTF8)))
+        return bool(_START.match(file.head))
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match `resourceSpans`, `resourceLogs`, `resourceMetrics` or Tempo's `batches`."""

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from msgspec.structs import asdict
 
-from spangate.report.commands.evaluation import format_rate, list_other_headlines
+from spangate.report.commands.evaluation import format_rate, format_title, list_other_headlines
 from spangate.report.display import (
     clip,
     format_dollars,
@@ -66,9 +66,10 @@ def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
         _format_row("cost", change.cost_usd, format_dollars, "{:+.4f}".format),
     ]
     for metric in list_other_headlines():
-        values = (getattr(summary, metric.name) for summary in (reference, change.summary))
-        shown = " → ".join(format_metric(value, metric.unit) for value in values)
-        means.append((metric.title, shown, "", ""))
+        values = [getattr(summary, metric.name) for summary in (reference, change.summary)]
+        if values != [None, None]:
+            shown = " → ".join(format_metric(value, metric.unit) for value in values)
+            means.append((format_title(metric), shown, "", ""))
     section: list[Element] = [
         Heading(f"{clip(change.value, 60)}: {runs}, {pairing}"),
         Table(None, means),

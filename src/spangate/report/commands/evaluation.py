@@ -91,6 +91,12 @@ def list_other_headlines() -> list[Metric]:
     return [metric for metric in HEADLINE_METRICS if metric.name not in _IN_TOTALS]
 
 
+def format_title(metric: Metric) -> str:
+    """Return a metric's title in the lower case of the text output, keeping one such as "P95"."""
+    first_word = metric.title.partition(" ")[0]
+    return metric.title if first_word.isupper() else metric.title[0].lower() + metric.title[1:]
+
+
 def format_rate(rate: Estimate) -> str:
     """Return a rate with its interval, such as "80.0% (61% to 91%)"."""
     if rate.interval is None:
@@ -132,7 +138,7 @@ def _list_totals(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "runs", ", ".join(events)
     for metric in list_other_headlines():
         if (value := getattr(summary, metric.name)) is not None:
-            yield metric.title, format_metric(value, metric.unit)
+            yield format_title(metric), format_metric(value, metric.unit)
 
 
 def _format_cost(summary: Summary) -> str:
@@ -182,6 +188,7 @@ def _describe_failures(failures: Sequence[FailureRow]) -> list[Element]:
 
 def _describe_slices(dimension: str, slices: Mapping[str, Summary]) -> list[Element]:
     header = (dimension, "runs", "success", "passed", "tool errors", "P95 steps", "cost/success")
+    others = list_other_headlines()
     rows = [
         (
             clip(value, 36),
@@ -191,10 +198,12 @@ def _describe_slices(dimension: str, slices: Mapping[str, Summary]) -> list[Elem
             format_percent(summary.tool_error_rate),
             format_number(summary.p95_steps),
             format_dollars(summary.cost_per_success),
+            *(format_metric(getattr(summary, metric.name), metric.unit) for metric in others),
         )
         for value, summary in islice(slices.items(), _MAX_SLICES)
     ]
-    section: list[Element] = [Table(header, rows, right=(1, 3, 4, 5, 6))]
+    titles = [*header, *(format_title(metric) for metric in others)]
+    section: list[Element] = [Table(titles, rows, right=(1, *range(3, len(titles))))]
     if hidden := len(slices) - len(rows):
         section.append(Paragraph(f"and {hidden:,} more, in --output json", indent=1))
     return section
@@ -226,10 +235,11 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
         yield f"Could not check {code}: {clip(message, 120)}."
     if judge := evaluation.judge:
         for cause, calls in judge.errors.items():
-            yield f"The rules stood in for {pluralize(calls, 'failed judge call')}: {cause}."
+            failures = pluralize(calls, "failed judge call")
+            yield f"Graded by the rules alone after {failures}: {cause}."
         if judge.skipped_calls:
             skipped = pluralize(judge.skipped_calls, "call")
-            yield f"The judge kept failing, so {skipped} went unmade."
+            yield f"The judge kept failing, so spangate skipped {skipped}."
     if len(versions := evaluation.versions) > 1:
         yield f"The totals are over {len(versions)} versions; `spangate gate` compares two."
     if summary.success_rate is None:
