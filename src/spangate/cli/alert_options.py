@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Final
 
 import click
+
+from spangate.cli.options import NumberRange
 
 _SECONDS_PER_UNIT: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _DURATION: Final = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)"
@@ -20,15 +21,6 @@ def parse_duration(context: click.Context, option: click.Parameter, text: str) -
     if not match or (seconds := float(match[1]) * _SECONDS_PER_UNIT[match[2][0]]) < 1:
         raise click.BadParameter("give at least a second, with its unit: 90s, 30m, 6h or 7d")
     return seconds
-
-
-def check_not_negative(
-    context: click.Context, option: click.Parameter, value: float | None
-) -> float | None:
-    """Return the value unless it is negative or NaN, which `click.FloatRange` lets through."""
-    if value is not None and (math.isnan(value) or value < 0):
-        raise click.BadParameter("give a number that is not negative")
-    return value
 
 
 def add_alert_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -52,8 +44,7 @@ def add_alert_options(command: Callable[..., int]) -> Callable[..., int]:
     )
     @click.option(
         "--max-cost",
-        type=float,
-        callback=check_not_negative,
+        type=NumberRange(0),
         metavar="USD",
         help="The cost cap per run.",
     )

@@ -26,7 +26,7 @@ from spangate.errors import ExitCode
 @click.option("--max-cost-increase", type=float, help="As for `gate`.")
 @click.option("--min-trials", type=int, help="As for `gate`.")
 @click.option("--allow-missing", is_flag=True, help="As for `gate`.")
-@click.option("--max-cost", type=click.FloatRange(0), help="As for `alerts`.")
+@click.option("--max-cost", type=options.NumberRange(0), help="As for `alerts`.")
 @click.option("--title", help="What to call these runs.  [default: the names of SRC]")
 @click.option("--full-payloads", is_flag=True, help="Include full payloads, not summaries.")
 @options.jobs

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from spangate.cli import options
-from spangate.cli.alert_options import add_alert_options, check_not_negative, parse_duration
+from spangate.cli.alert_options import add_alert_options, parse_duration
 from spangate.errors import ExitCode, InputError, require_extra
 
 if TYPE_CHECKING:
@@ -44,15 +44,13 @@ def _parse_token(context: click.Context, option: click.Parameter, token: str | N
 @add_alert_options
 @click.option(
     "--summary-days",
-    type=float,
-    callback=check_not_negative,
+    type=options.NumberRange(0),
     metavar="DAYS",
     help="Drop all payloads after this long.",
 )
 @click.option(
     "--full-days",
-    type=float,
-    callback=check_not_negative,
+    type=options.NumberRange(0),
     metavar="DAYS",
     help="Drop whole payloads after this long.",
 )
