@@ -47,18 +47,10 @@ format_seconds: Final = _or_unknown(display.format_seconds)
 format_number: Final = _or_unknown(display.format_number)
 format_decimal: Final = _or_unknown(partial(display.format_number, digits=1))
 
-_FORMATTERS_BY_UNIT: Final[dict[Unit, Formatter]] = {
-    "rate": format_percent,
-    "usd": format_dollars,
-    "seconds": format_seconds,
-    "count": format_number,
-    "number": _or_unknown(partial(display.format_number, digits=2)),
-}
-
 
 def format_metric(value: float | None, metric: Metric) -> str:
     """Return a metric's value in its unit."""
-    return _FORMATTERS_BY_UNIT[metric.unit](value)
+    return UNKNOWN if value is None else display.format_metric(value, metric.unit)
 
 
 def format_interval(interval: tuple[float, float] | None, unit: Unit) -> str:
@@ -66,7 +58,7 @@ def format_interval(interval: tuple[float, float] | None, unit: Unit) -> str:
     if interval is None:
         return ""
     if unit != "rate":
-        return "–".join(map(_FORMATTERS_BY_UNIT[unit], interval))
+        return "–".join(display.format_metric(end, unit) for end in interval)
     low, high = interval
     digits = 1 if high - low < 0.05 else 0
     return f"{low * 100:.{digits}f}–{high:.{digits}%}"
