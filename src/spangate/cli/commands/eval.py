@@ -19,7 +19,7 @@ from spangate.errors import ExitCode
 @click.option("--case-attribute", metavar="NAME", help="The attribute that names a run's case.")
 @click.option("--trial-attribute", metavar="NAME", help="The attribute that numbers its trial.")
 @click.option("--results", type=click.Path(), metavar="FILE", help="Write a baseline for `gate`.")
-@click.option("--min-pass-rate", type=click.FloatRange(0, 1), help="Exit 4 below this share.")
+@options.min_pass_rate
 @click.option("--judge", metavar="MODEL", help="Let this model decide what rules cannot.")
 @click.option("--judge-url", metavar="URL", help="Its endpoint; by default OPENAI_BASE_URL.")
 @click.option("--semantic", is_flag=True, help="Find reworded loops too, with embeddings.")
