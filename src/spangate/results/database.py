@@ -84,7 +84,7 @@ class Database:
             SELECT {select} FROM (
                 SELECT unnest(from_json(json, {quote(json.dumps(columns))})),
                     $2::BIGINT + row_number() OVER () - 1 AS position, json
-                FROM (SELECT unnest(string_split(nullif($1::VARCHAR, ''), chr(10))) AS json))
+                FROM (SELECT unnest(string_split($1::VARCHAR, chr(10))) AS json))
         """
         statement, loaded = f"CREATE TABLE {table} AS", 0
         latest_sizes, largest_vector = deque[int](maxlen=_ROWS_PER_VECTOR), 0
@@ -95,7 +95,9 @@ class Database:
                     largest_vector = sum(latest_sizes)
                     limit = MAX_MEMORY_BYTES + _COPIES_PER_VECTOR * largest_vector
                     cursor.execute(f"SET memory_limit = '{limit}B'")
-                cursor.execute(f"{statement} {batch_sql}", [b"\n".join(lines).decode(), loaded])
+                cursor.execute(
+                    f"{statement} {batch_sql}", [b"\n".join(lines).decode() or None, loaded]
+                )
                 statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
         return loaded
 
