@@ -19,13 +19,16 @@ ErrorCode = Literal[
 PREFIX: Final = "spangate."
 
 # What a run is sliced by. Each is kept on the run's root as the attribute PREFIX + label.
-LABELS: Final = (
+USUAL_LABELS: Final = (
     "task_type",
     "model",
     "prompt_version",
     "tool_version",
     "tenant",
     "difficulty",
+)
+LABELS: Final = (
+    *USUAL_LABELS,
     "commit",
     "invocation",
     "side",

@@ -118,6 +118,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize(
     "arguments",
     [
+        ["eval", TRACE, "--min-pass-rate"],
         ["run", "suite.yaml", "--min-pass-rate"],
         ["run", "suite.yaml", "--timeout"],
         ["prune", "runs", "--full-days"],

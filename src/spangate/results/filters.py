@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Final, TypeAlias
 
-from spangate.conventions import LABELS
+from spangate.conventions import LABELS, USUAL_LABELS
 from spangate.results.dimensions import UNKNOWN_VALUE
 from spangate.results.table import Expression, ResultsTable
 
@@ -18,15 +18,7 @@ MAX_CHOICES_PER_FILTER: Final = 100
 MAX_VALUES_OF_OWN_LABEL: Final = 20  # a label with more is probably an id
 MAX_OWN_LABELS: Final = 10
 
-# These are offered however many values they have. Our other labels never are.
-_USUAL_LABELS: Final = (
-    "task_type",
-    "model",
-    "prompt_version",
-    "tool_version",
-    "tenant",
-    "difficulty",
-)
+# The usual labels are offered however many values they have. Our other labels never are.
 _OUR_LABELS: Final = frozenset({*LABELS, "session"})
 
 Filters: TypeAlias = Mapping[str, str]  # the chosen value, by the name of the filter
@@ -47,7 +39,7 @@ class TableFilters:
     @cached_property
     def names(self) -> set[str]:
         """The name of every filter that `select` takes, whether or not it is worth offering."""
-        return {*_USUAL_LABELS, *self._label_values, TIME_FILTER}
+        return {*USUAL_LABELS, *self._label_values, TIME_FILTER}
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
@@ -62,7 +54,7 @@ class TableFilters:
             for name, values in varied.items()
             if name not in _OUR_LABELS and len(values) <= MAX_VALUES_OF_OWN_LABEL
         ]
-        labels = [*filter(varied.get, _USUAL_LABELS), *own[:MAX_OWN_LABELS]]
+        labels = [*filter(varied.get, USUAL_LABELS), *own[:MAX_OWN_LABELS]]
         choices = {name: varied[name] for name in labels}
         oldest_ns, _ = self._time_range_ns
         if windows := [name for name in TIME_WINDOWS_S if self._get_start_ns(name) > oldest_ns]:

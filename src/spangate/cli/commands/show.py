@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from spangate.cli import options
+from spangate.errors import ExitCode
 
 
 @click.command("show", short_help="Show one run's timeline and where it went wrong.")
@@ -28,4 +29,4 @@ def command(
         options.print_json(build_timeline_json(run, card))
     else:
         options.print_lines(render(describe_run(run, card, whole=whole)))
-    return 0
+    return ExitCode.OK

@@ -7,6 +7,7 @@ import sys
 import click
 
 from spangate.cli import options
+from spangate.errors import ExitCode
 
 
 @click.command("sql")
@@ -44,4 +45,4 @@ def command(location: str, query: str, suite: str | None, output: str) -> int:
         else:
             lines = (render_csv_rows if output == "csv" else render_json_rows)(columns, rows)
             sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
-    return 0
+    return ExitCode.OK
