@@ -12,7 +12,7 @@ import msgspec
 
 from benchmarks.harness import print_table
 from spangate.results.evaluation import evaluate
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.suite import Suite
 
 DATA = Path(__file__).parent.parent.parent / "shared" / "data" / "agentrx"

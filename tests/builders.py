@@ -4,7 +4,7 @@ from itertools import count
 
 import msgspec
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.assembly.runs import assemble_runs
 from spangate.jsonutil import dump
 from spangate.redaction import get_default_redactor
@@ -41,7 +41,7 @@ def verifier(name, ok):
 
 
 def finish(answer, claim=None):
-    facts = {} if claim is None else {conventions.CLAIM: claim}
+    facts = {} if claim is None else {stored_names.CLAIM: claim}
     return step("finish", "finish", got=answer, attributes_json=dump(facts))
 
 
@@ -50,7 +50,7 @@ def run_of(*steps, case="case", trial=None, goal=None, crashed=False, redactor=N
 
     The steps are laid out one after another. One that has times keeps only its duration.
     """
-    facts = {conventions.PREFIX + name: value for name, value in labels.items()}
+    facts = {stored_names.PREFIX + name: value for name, value in labels.items()}
     root = step("run", "run", goal, ok=not crashed, attributes_json=dump(facts))
     spans, clock = [root], 1_800_000_000 * 10**9 + next(_ids) * 10**9
     root.start_ns = clock

@@ -32,5 +32,7 @@ def test_limits_are_named_max_or_min():
         if isinstance(node, ast.Name) and node.id.isupper()
     }
     assert any(name.startswith("MAX_") for name in constants)
-    other_word = re.compile(r"_?(MOST|LEAST|FEWEST|LONGEST|SHORTEST|LARGEST|SMALLEST|DEEPEST)(_|$)|.*_LIMIT$")
+    other_word = re.compile(
+        r"_?(MOST|LEAST|FEWEST|LONGEST|SHORTEST|LARGEST|SMALLEST|DEEPEST)(_|$)|.*_LIMIT$"
+    )
     assert sorted(filter(other_word.match, constants)) == []

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from spangate.rules import Unchecked as Unchecked
     from spangate.runner.task import Task as Task
     from spangate.scoring.card import Card as Card
-    from spangate.sources.runs import load as load
+    from spangate.sources.run_loader import load as load
     from spangate.suite import Case as Case
     from spangate.suite import Suite as Suite
     from spangate.tracing.config import configure as configure

@@ -7,9 +7,9 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from spangate.conventions import PATH_UNKNOWN, ErrorCode
 from spangate.jsonutil import Json, extract_message_texts, parse
 from spangate.message_history import History
+from spangate.stored_names import PATH_UNKNOWN, ErrorCode
 
 Kind = Literal[
     # Steps that the agent took.

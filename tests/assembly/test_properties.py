@@ -7,7 +7,7 @@ import pytest
 
 import spangate
 from spangate.assembly import assemble_runs
-from spangate.readers.registry import read
+from spangate.readers.registry import read_spans
 from spangate.store import Store
 from tests.assembly.spans import REDACTOR
 from tests.support import CAPTURES
@@ -16,7 +16,9 @@ FOLDERS = sorted(path for path in CAPTURES.iterdir() if path.is_dir())
 
 
 def spans_in(folder):
-    return [span for file in sorted(folder.glob("*.jsonl")) for span in read(str(file), REDACTOR)]
+    return [
+        span for file in sorted(folder.glob("*.jsonl")) for span in read_spans(str(file), REDACTOR)
+    ]
 
 
 def disturbed(spans, seed):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from spangate.gating.collapse import score_collapse
+from spangate.gating.collapsed_cases import score_collapse
 from spangate.gating.statistics import CasePair, compute_statistics
 from spangate.stats import fisher_p, pass_at_k, pass_hat_k, t_quantile, wilson
 from tests.gating.builders import verdict

@@ -1,12 +1,12 @@
 """The records of tau-bench and tau2-bench."""
 
-from spangate import conventions
+from spangate import stored_names
 from tests.readers.samples import CHAT, TAU, TAU2, lines, of_kind
 
 
 def test_tau_bench(spans):
     root, *_, expectation = spans([TAU])
-    assert (root.case_id, root.trial, root.attributes) == ("7", 0, {conventions.REWARD: 1.0})
+    assert (root.case_id, root.trial, root.attributes) == ("7", 0, {stored_names.REWARD: 1.0})
     assert expectation.input == {
         "expected": [{"tool": "search", "args": {"to": "NRT"}}],
         "says": ["2"],
@@ -21,7 +21,7 @@ def test_tau2_bench_leaves_out_what_the_simulated_user_does(spans):
     assert [(s.name, s.ok, s.output) for s in of_kind(found, "tool")] == [("refuel", None, None)]
     assert expectation.input == {"expected": [{"tool": "refuel", "args": {"gb": 2}}]}
     assert root.cost_usd is None
-    assert root.attributes[conventions.EXHAUSTED] is True
+    assert root.attributes[stored_names.EXHAUSTED] is True
 
 
 def test_an_agent_on_its_own_has_the_users_actions_too(spans):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.assembly.runs import assemble_runs
 from spangate.sources.paths import resolve_paths
 from tests.readers.samples import request, spans_of
@@ -47,7 +47,7 @@ def test_agentrx():
         cause = str(truth["root_cause"]["failure_id"])
         (number,) = (f["step_number"] for f in truth["failures"] if str(f["failure_id"]) == cause)
         steps = runs[str(truth["trajectory_id"])].steps
-        there = [step for step in steps if step.attributes[conventions.MESSAGE_NUMBER] == number]
+        there = [step for step in steps if step.attributes[stored_names.MESSAGE_NUMBER] == number]
         labelled[there[-1].kind] += 1
     assert labelled == {"user": 6, "model": 4, "tool": 4}
 

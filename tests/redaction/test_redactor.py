@@ -9,7 +9,7 @@ import pytest
 
 from spangate.dialects import normalize_and_redact
 from spangate.jsonutil import dump
-from spangate.readers.registry import read
+from spangate.readers.registry import read_spans
 from spangate.redaction import CUT_MARKER, Redactor, has_pseudonym
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS
 from spangate.trajectory import Span
@@ -100,7 +100,7 @@ def test_a_password_argument_is_gone_from_all_of_a_transcript(tmp_path):
         {"role": "assistant", "content": "Used Tr0ub4dor3x"},
     ]
     (file := tmp_path / "chat.json").write_text(dump(messages))
-    stored = dump(list(read(file, Redactor(key="one"))))
+    stored = dump(list(read_spans(file, Redactor(key="one"))))
     assert "Tr0ub4dor3x" not in stored and "Log in with <secret:" in stored
 
 

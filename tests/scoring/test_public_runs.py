@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from spangate.results.evaluation import evaluate
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from tests.builders import suite_of
 from tests.support import cli_json, public_data
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from spangate.assembly.runs import assemble_runs
-from spangate.conventions import SUITE_CHECK
 from spangate.jsonutil import dump
 from spangate.results.evaluation import evaluate
+from spangate.stored_names import SUITE_CHECK
 from spangate.trajectory import Span
 from tests.builders import (
     call,

@@ -15,7 +15,7 @@ from spangate.redaction import get_default_redactor
 from spangate.server.live_grader import LiveGrader
 from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
 from spangate.server.prometheus import PrometheusMetrics
-from spangate.sources.erasure import plan_erasure
+from spangate.sources.erasure_plan import plan_erasure
 from spangate.store import Store
 from spangate.store.retention import prune
 from tests.alerts.traffic import HOUR, NOW, normalize_spans, run_spans

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from spangate.assembly import assemble_runs
 from spangate.errors import InputError
 from spangate.sources.lookup import RunLookup
-from spangate.sources.runs import find_run, load
+from spangate.sources.run_loader import find_run, load
 from spangate.sources.source_set import stream_spans
 from spangate.store.retention import prune
 from tests.sources.inputs import ALL_CAPTURES, by_id, mixed

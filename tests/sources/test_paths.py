@@ -11,7 +11,7 @@ import pytest
 
 from spangate.errors import InputError
 from spangate.sources.paths import copy_pipes, resolve_paths
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from tests.readers import samples
 from tests.readers.samples import RESULTS, lines, save
 from tests.store.making import run_spans

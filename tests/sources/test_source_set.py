@@ -10,7 +10,7 @@ import pytest
 
 from spangate.assembly import assemble_runs
 from spangate.errors import InputError
-from spangate.sources.runs import find_run, load
+from spangate.sources.run_loader import find_run, load
 from spangate.sources.source_set import open_sources, stream_spans
 from spangate.store import Store
 from spangate.store.retention import prune

@@ -7,7 +7,7 @@ import pytest
 
 from spangate.errors import InputError
 from spangate.results.sql import run_query
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store import Store, journal_format
 from spangate.store.retention import prune
 from spangate.trajectory import Span
@@ -22,7 +22,9 @@ KINDS = ["*.parquet", "_full/*", "_index/*", "_journal/*.journal"]
 def filled(store, folder, small_sizes):
     """A file of each kind: a segment of several row groups, and a dead writer's journal."""
     seal(store, many_runs(3, output=LONG) + chat_spans(3, turns=4))
-    lines = journal_format.HEADER + journal_format.encode(run_spans(4) + chat_spans(5, turns=4))
+    lines = journal_format.HEADER + journal_format.encode_spans(
+        run_spans(4) + chat_spans(5, turns=4)
+    )
     (folder / "_journal" / "20270101T000000.000000-a.journal").write_bytes(lines)
     return folder
 
@@ -85,7 +87,7 @@ def test_a_damaged_journal_holds_up_no_other(filled):
     (damaged,) = filled.glob("_journal/*.journal")
     damaged.write_bytes(damaged.read_bytes().replace(b"read_file", b"read_fild", 1))
     older = damaged.with_name("20260101T000000.000000-a.journal")
-    older.write_bytes(journal_format.HEADER + journal_format.encode([Span("t", "s")]))
+    older.write_bytes(journal_format.HEADER + journal_format.encode_spans([Span("t", "s")]))
     with pytest.raises(InputError, match=f"{damaged.name}:2: is damaged"):
         prune(Store(filled))
     assert (damaged.exists(), older.exists()) == (True, False)

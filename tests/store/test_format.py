@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from spangate.message_history import History
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store import Store, journal_format, layout
 from spangate.store.retention import prune
 from spangate.trajectory import Span

@@ -14,9 +14,9 @@ import pytest
 
 from spangate.message_history import History, MessagePool
 from spangate.redaction import truncate_to_summary
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store import Store, journal_format, tiers
-from spangate.store.retention import Erasure, merge_small, prune
+from spangate.store.retention import Erasure, merge_small_segments, prune
 from spangate.store.segment import Segment
 from spangate.trajectory import Span
 from tests.store.making import SYSTEM, all_text, chat_spans, contents, message, rows_in, same, seal
@@ -129,7 +129,7 @@ def test_the_summary_is_that_of_the_whole_text():
 
 def test_a_kill_at_any_byte_leaves_whole_calls(tmp_path):
     spans, journal = chat_spans(1, turns=3), tmp_path / "a.journal"
-    whole = journal_format.HEADER + journal_format.encode(spans)
+    whole = journal_format.HEADER + journal_format.encode_spans(spans)
     for length in range(0, len(whole), 7):
         journal.write_bytes(whole[:length])
         left = journal_format.read_journal(journal)[0]
@@ -198,7 +198,7 @@ def test_a_merge_of_conversations_that_is_cut_short_loses_nothing(store, folder,
                 journal.append(spans[-1])
                 journal.seal()
     assert same(store.spans(), spans)
-    assert merge_small(store) == 0
+    assert merge_small_segments(store) == 0
     assert rows_in(folder) == (len(spans), len(spans))
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from spangate.jsonutil import dump
 from spangate.redaction import Redactor, get_default_redactor
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store import Store
-from spangate.store.retention import merge_small, prune
+from spangate.store.retention import merge_small_segments, prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, all_text, contents, many_runs, rows_in, run_spans, same, seal
 
@@ -165,7 +165,7 @@ def test_readers_see_every_span_once_while_others_seal_merge_and_prune(store):
                 spans = run_spans(number, output=LONG)
                 journal.extend(spans)
                 written.append(spans)
-                prune(store) if number % 13 == 12 else merge_small(store)
+                prune(store) if number % 13 == 12 else merge_small_segments(store)
             journal.seal()
 
     def guarded():

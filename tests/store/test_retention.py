@@ -3,9 +3,9 @@ from msgspec.structs import replace
 
 from spangate.jsonutil import dump
 from spangate.redaction import get_default_redactor
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store.filesystem import LocalFolder
-from spangate.store.retention import merge_small, prune
+from spangate.store.retention import merge_small_segments, prune
 from spangate.store.segment import write_segments
 from spangate.trajectory import Span
 from tests.store.making import (
@@ -99,11 +99,11 @@ def test_small_files_are_merged_and_duplicates_dropped(store, folder, small_size
 
 def test_merging_waits_for_several_files_and_never_for_a_lock(store):
     for number in range(8):
-        assert merge_small(store) == 0
+        assert merge_small_segments(store) == 0
         seal(store, run_spans(number))
     with store.folder.lock_maintenance():
-        assert merge_small(store) == 0
-    assert merge_small(store) == 7
+        assert merge_small_segments(store) == 0
+    assert merge_small_segments(store) == 7
     assert same(store.spans(), many_runs(8))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from spangate.assembly import assemble_runs
 from spangate.results.sql import run_query
-from spangate.sources.runs import find_run, load
+from spangate.sources.run_loader import find_run, load
 from spangate.sources.source_set import open_sources
 from spangate.store import Store, journal_format
 from tests.store.making import LONG, many_runs, run_spans, same, seal

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.jsonutil import dump
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.store import Store, StoreTail, is_store
 from spangate.store.parquet import tables
-from spangate.store.retention import merge_small, prune
+from spangate.store.retention import merge_small_segments, prune
 from spangate.trajectory import Span
 from tests.store.making import LONG, all_text, many_runs, rows_in, run_spans, same, seal
 
@@ -167,12 +167,12 @@ def test_a_tail_reports_each_addition_once_through_seals_and_merges(store):
     for number in range(9):
         spans = run_spans(number)
         journal.extend(spans)
-        assert tail.new_traces() == {spans[0].trace_id}
+        assert tail.read_new_traces() == {spans[0].trace_id}
         journal.seal()
-        assert tail.new_traces() == set()
-    assert merge_small(store) == 8
-    assert tail.new_traces() == set()
+        assert tail.read_new_traces() == set()
+    assert merge_small_segments(store) == 8
+    assert tail.read_new_traces() == set()
 
     journal.append(replace(spans[0], span_id="late"))
     journal.seal()
-    assert tail.new_traces() == {spans[0].trace_id}
+    assert tail.read_new_traces() == {spans[0].trace_id}

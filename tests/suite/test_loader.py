@@ -8,8 +8,8 @@ import pytest
 from spangate.errors import InputError
 from spangate.results.evaluation import evaluate
 from spangate.suite import Suite
-from spangate.suite.document import SuiteDocument
 from spangate.suite.patterns import matches_glob
+from spangate.suite.validation import SuiteDocument
 from tests.builders import call, run_of
 from tests.support import cli, public_data
 

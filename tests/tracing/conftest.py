@@ -10,7 +10,7 @@ from opentelemetry.util._once import Once
 import spangate
 from benchmarks.sdk.sink import Collector
 from spangate.store import Store
-from spangate.tracing import lifecycle, losses
+from spangate.tracing import lifecycle, loss_counter
 from spangate.tracing.interop import global_provider
 from spangate.tracing.output.pipeline import Pipeline
 
@@ -24,10 +24,10 @@ def as_in_a_new_process(monkeypatch, tmp_path):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
     monkeypatch.setattr(Pipeline, "application", None)
     global_provider._own_provider.cache_clear()
-    losses.report()
+    loss_counter.report()
     yield
     lifecycle.shutdown()
-    losses.report()
+    loss_counter.report()
 
 
 class Stored:
@@ -55,7 +55,7 @@ def stored(store):
     """The same, with tracing on. No span may be lost."""
     spangate.configure(store.folder)
     yield store
-    assert losses.total() == 0
+    assert loss_counter.total() == 0
 
 
 @pytest.fixture

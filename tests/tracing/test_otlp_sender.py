@@ -19,7 +19,7 @@ from spangate.otlp import transports
 from spangate.otlp.destination import PermanentSendError, RetryableSendError, find_destination
 from spangate.otlp.protobuf_decoder import decode_protobuf_traces
 from spangate.retry_after import MAX_WAIT_S, parse_retry_after
-from spangate.tracing import losses
+from spangate.tracing import loss_counter
 from spangate.tracing.output import otlp_queue
 from spangate.tracing.output.store_writer import cut_for_export
 from tests.support import program
@@ -162,7 +162,7 @@ def test_not_even_a_flush_sends_before_the_date_in_retry_after(collector):
     spangate.configure(otlp=collector.listen().url)
     read()
     assert not any([spangate.flush(), spangate.flush(), spangate.flush()])
-    assert (len(collector.requests), losses.total()) == (1, 0)
+    assert (len(collector.requests), loss_counter.total()) == (1, 0)
 
 
 def test_a_flush_waits_through_a_short_retry_after(collector):
@@ -331,7 +331,7 @@ def test_a_refused_batch_is_counted_and_blocks_no_other(collector, caplog):
     assert not spangate.flush()
     read()
     assert spangate.flush()
-    assert (len(collector.spans()), losses.total()) == (1, 1)
+    assert (len(collector.spans()), loss_counter.total()) == (1, 1)
     assert "HTTP 400" in caplog.text
 
 
@@ -346,7 +346,7 @@ def test_the_queue_is_bounded_and_drops_its_oldest(tmp_path, monkeypatch):
     for path in queue.list_batches():
         with queue.claim(path) as records:
             kept += map(int, records[1:])
-    assert kept == list(range(losses.total(), 200))
+    assert kept == list(range(loss_counter.total(), 200))
     assert queue.list_batches() == []
 
 
@@ -361,4 +361,4 @@ def test_a_torn_record_costs_only_itself_and_old_batches_expire(tmp_path):
     assert path.exists()
     os.utime(path, (0, 0))
     queue.drop_expired()
-    assert (queue.list_batches(), losses.total()) == ([], 1)
+    assert (queue.list_batches(), loss_counter.total()) == ([], 1)

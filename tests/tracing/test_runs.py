@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.propagate import inject
 
 import spangate
-from spangate.conventions import CLAIM, UNDONE
+from spangate.stored_names import CLAIM, UNDONE
 from spangate.tracing.state import Interceptor, StubbedResult
 
 

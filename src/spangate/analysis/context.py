@@ -11,7 +11,7 @@ from spangate.analysis.cached_property import cached_property
 from spangate.analysis.calls.resources import find_undeclared_path
 from spangate.analysis.calls.schema_validation import validate_arguments
 from spangate.analysis.calls.tool_config import apply_tool_config, is_failed_check, is_result_lost
-from spangate.analysis.detectors import phrases
+from spangate.analysis.detectors import outcome_phrases
 from spangate.analysis.detectors.answer_evidence import AnswerEvidence, check_evidence
 from spangate.analysis.detectors.check_results import (
     CheckResult,
@@ -33,7 +33,7 @@ from spangate.analysis.expectations.path_fit import (
 )
 from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismatch
 from spangate.analysis.pricing import price_call, price_run
-from spangate.conventions import NESTED_CALLS, ErrorCode
+from spangate.stored_names import NESTED_CALLS, ErrorCode
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
 from spangate.text import lazy_regex
@@ -202,7 +202,9 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         if self.claim is not None:
             return self.claim
         if self.answer is not None:
-            return phrases.claims_success(self.answer) or (None if self.answer_lost else False)
+            return outcome_phrases.claims_success(self.answer) or (
+                None if self.answer_lost else False
+            )
         ending = self.ending
         has_lost_reply = self.answer_lost or (
             ending is not None and ending.kind in ("model", "finish") and ending.output_json is None

@@ -8,7 +8,7 @@ from typing import Final
 
 from spangate.jsonutil import Json, as_text, dump
 from spangate.redaction import CUT_MARKER, PSEUDONYM, get_redaction_key, has_pseudonym
-from spangate.redaction.hashing import make_keyed_hash
+from spangate.redaction.keyed_hashing import make_keyed_hash
 
 _TRUE: Final = object()  # in Python True == 1; in JSON it does not
 _FALSE: Final = object()

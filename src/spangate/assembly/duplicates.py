@@ -15,7 +15,7 @@ from typing import Final, TypeAlias
 from msgspec.structs import replace
 
 from spangate.assembly.span_tree import SpanTree, span_sort_key
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.trajectory import Span
 
 _Key: TypeAlias = Callable[[Span], Hashable]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.assembly.span_tree import SpanTree
 from spangate.jsonutil import Json
 from spangate.trajectory import WORK_KINDS, Span, Step
@@ -47,7 +47,7 @@ def add_run_gaps(
         gaps.append("it ends with a tool call that has no result")
     if not gaps and _has_fewer_than_counted(spans, facts):
         gaps.append("some of its spans never arrived")
-    if (strays := facts.get(conventions.STRAY_CALLS)) and isinstance(strays, list):
+    if (strays := facts.get(stored_names.STRAY_CALLS)) and isinstance(strays, list):
         gaps.append(
             f"a worker outside any run called {', '.join(map(str, strays))} meanwhile, perhaps for "
             "this run; hand it the run's context, as ThreadPoolExecutor does"
@@ -60,10 +60,10 @@ def _is_call_without_result(step: Step) -> bool:
 
 def _has_fewer_than_counted(spans: Sequence[Span], facts: Mapping[str, Json]) -> bool:
     """A root says how many other spans its run had, and how many were a framework's tool calls."""
-    count = facts.get(conventions.SPAN_COUNT)
+    count = facts.get(stored_names.SPAN_COUNT)
     if isinstance(count, (int, float)) and len(spans) <= count:
         return True
-    count = facts.get(conventions.FOREIGN_CALLS)
+    count = facts.get(stored_names.FOREIGN_CALLS)
     return isinstance(count, (int, float)) and count > sum(
         span.kind == "tool" and span.sequence is None for span in spans
     )

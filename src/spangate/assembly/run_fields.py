@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Final
 
 from spangate.assembly.span_tree import SpanTree
-from spangate.conventions import FACT_KEYS, LABEL_KEYS, PREFIX
 from spangate.dialects.model_messages import find_answer, find_goal, find_parts, parse_messages
 from spangate.jsonutil import Json, as_text
 from spangate.redaction import CUT_MARKER
+from spangate.stored_names import FACT_KEYS, LABEL_KEYS, PREFIX
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 # Every other `spangate.NAME` attribute is a user's own label.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.assembly import run_fields
 from spangate.assembly.gaps import add_run_gaps, find_span_gaps
 from spangate.assembly.run_boundaries import group_by_run
 from spangate.assembly.span_tree import SpanTree
 from spangate.assembly.steps import build_recorded_steps, build_traced_steps
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json
 from spangate.trajectory import WORK_KINDS, Kind, Run, Span
 
@@ -40,7 +40,7 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     answer, answer_lost = run_fields.read_answer(root, steps, tree)
     start_ns, duration_s = run_fields.read_times(root, spans)
     case_id, trial, session = run_fields.read_identity(spans)
-    acceptance = facts.get(conventions.ACCEPTANCE)
+    acceptance = facts.get(stored_names.ACCEPTANCE)
     return Run(
         run_id=run_id,
         steps=steps,
@@ -51,22 +51,22 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         session=session,
         labels=run_fields.read_labels(facts, root, steps),
         start_ns=start_ns,
-        duration_s=_as_number(facts.get(conventions.DURATION_S), duration_s),
+        duration_s=_as_number(facts.get(stored_names.DURATION_S), duration_s),
         gaps=gaps,
         crashed=run_fields.has_crashed(root, steps, spans),
-        exhausted=facts.get(conventions.EXHAUSTED) is True,
+        exhausted=facts.get(stored_names.EXHAUSTED) is True,
         goal=run_fields.read_goal(root, steps),
         answer=answer,
         answer_lost=answer_lost,
-        claim=_read_last_flag(spans, "finish", conventions.CLAIM) if "finish" in kinds else None,
+        claim=_read_last_flag(spans, "finish", stored_names.CLAIM) if "finish" in kinds else None,
         undone=(
-            _read_last_flag(spans, "feedback", conventions.UNDONE) if "feedback" in kinds else None
+            _read_last_flag(spans, "feedback", stored_names.UNDONE) if "feedback" in kinds else None
         ),
-        reward=_as_number(facts.get(conventions.REWARD)),
-        recorded_pass=_as_flag(facts.get(conventions.RECORDED_PASS)),
+        reward=_as_number(facts.get(stored_names.REWARD)),
+        recorded_pass=_as_flag(facts.get(stored_names.RECORDED_PASS)),
         recorded_cost=root.cost_usd if root.kind not in WORK_KINDS else None,
         usage_totals=run_fields.find_usage_totals(steps, tree) if "agent" in kinds else (),
-        critical=facts.get(conventions.CRITICAL) is True,
+        critical=facts.get(stored_names.CRITICAL) is True,
         acceptance=tuple(map(str, acceptance)) if isinstance(acceptance, list) else (),
         expectation=_find_first(spans, "expectation") if "expectation" in kinds else None,
     )

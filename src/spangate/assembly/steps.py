@@ -12,7 +12,7 @@ from spangate.assembly.span_tree import SpanTree
 from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
 from spangate.assembly.tool_call_recovery import recover_tool_calls
 from spangate.dialects.attributes import as_dict
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import dump
 from spangate.trajectory import STEP_KINDS, Span, Step
 

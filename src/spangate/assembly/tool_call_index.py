@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 from msgspec import Struct
 
 from spangate.dialects.model_messages import find_parts
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json
 from spangate.trajectory import Span
 

@@ -11,7 +11,6 @@ from typing import Final, cast
 from msgspec.structs import replace
 
 from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
-from spangate.conventions import ErrorCode
 from spangate.dialects.model_messages import (
     MessagePart,
     find_tool_calls,
@@ -19,10 +18,11 @@ from spangate.dialects.model_messages import (
     iter_input_messages,
     parse_messages,
 )
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json, digest_json, dump
 from spangate.outcomes import record_result
 from spangate.redaction import CUT_MARKER
+from spangate.stored_names import ErrorCode
 from spangate.trajectory import Span
 
 # The tools by which smolagents and pydantic-ai have the model hand in its answer.

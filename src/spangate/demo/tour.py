@@ -19,7 +19,7 @@ from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.parent.suite_runner import SuiteResults, SuiteRunner
 from spangate.scoring.card import Card
-from spangate.sources.runs import find_run
+from spangate.sources.run_loader import find_run
 from spangate.store import Store
 from spangate.suite import Suite
 

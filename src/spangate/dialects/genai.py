@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import Final
 
-from spangate.conventions import MAX_TRIAL
 from spangate.dialects.attributes import (
     Attributes,
     as_count,
@@ -22,6 +21,7 @@ from spangate.dialects.tool_spans import read_definitions, read_tool_call
 from spangate.dialects.usage import read_usage
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import classify_error, is_pause, record_pause
+from spangate.stored_names import MAX_TRIAL
 from spangate.trajectory import Kind, Span
 
 OPERATION: Final = "gen_ai.operation.name"

@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from spangate.dialects import genai, genai_events, native
+from spangate.dialects import genai, genai_events, spangate_attributes
 from spangate.dialects.model_messages import find_opening, iter_input_messages
 from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.dialects.registry import load_dialects
@@ -65,8 +65,8 @@ def normalize_log(log: RawLog) -> Span | None:
 
 
 def _read_span(raw: RawSpan) -> Span:
-    if native.MARKER in raw.attributes:
-        return native.read_span(raw)
+    if spangate_attributes.MARKER in raw.attributes:
+        return spangate_attributes.read_span(raw)
     attributes = dict(raw.attributes)
     dialects = load_dialects()
     name = "" if dialects.markers.isdisjoint(attributes) else dialects.translate(raw, attributes)

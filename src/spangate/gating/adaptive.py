@@ -34,7 +34,7 @@ from spangate.gating.thresholds import (
 )
 from spangate.gating.trial_checks import check_forbidden_actions
 from spangate.gating.trials import Trial
-from spangate.gating.verdict import Reasons, Verdict, format_names
+from spangate.gating.verdict_types import Reasons, Verdict, format_names
 from spangate.text import pluralize
 
 Side: TypeAlias = Literal["baseline", "candidate"]

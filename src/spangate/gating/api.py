@@ -16,7 +16,7 @@ from spangate.gating.thresholds import (
     GatePolicy,
 )
 from spangate.gating.trial_sources import LabelFilter, TrialSources, load_suite, load_trials
-from spangate.gating.verdict import Reasons, Verdict
+from spangate.gating.verdict_types import Reasons, Verdict
 
 if TYPE_CHECKING:
     from spangate.suite import Suite

@@ -23,7 +23,14 @@ from spangate.gating.statistics import (
 from spangate.gating.thresholds import DEFAULT_TOLERANCE, GatePolicy, apply_thresholds
 from spangate.gating.trial_checks import Trials, TrialsByCase
 from spangate.gating.trials import Trial, group_by_case, note_pooled_agents
-from spangate.gating.verdict import CaseChange, Power, Reasons, SideTotals, Verdict, format_names
+from spangate.gating.verdict_types import (
+    CaseChange,
+    Power,
+    Reasons,
+    SideTotals,
+    Verdict,
+    format_names,
+)
 from spangate.results.comparison import (
     UNEXPLAINED,
     Cause,

@@ -13,7 +13,7 @@ from spangate.gating.statistics import SuiteStatistics, compute_statistics, pair
 from spangate.gating.thresholds import ALPHA, EPSILON, GatePolicy, apply_thresholds
 from spangate.gating.trial_checks import Trials
 from spangate.gating.trials import Trial
-from spangate.gating.verdict import Reasons, format_names
+from spangate.gating.verdict_types import Reasons, format_names
 from spangate.stats import fisher_p
 from spangate.text import pluralize
 

@@ -15,12 +15,11 @@ from msgspec.structs import replace
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.expectations.path_matcher import PathMismatch
-from spangate.conventions import ERRORED
 from spangate.errors import ExitCode, InputError
 from spangate.files import StrPath
 from spangate.gating.trial_sources import LabelFilter, select_by_labels
 from spangate.gating.trials import NO_CASE, read_trial
-from spangate.gating.verdict import format_names
+from spangate.gating.verdict_types import format_names
 from spangate.jsonutil import dump
 from spangate.outcomes import find_infrastructure_failure
 from spangate.readers.formats.results import build_steps
@@ -28,6 +27,7 @@ from spangate.readers.result_rows import ResultRow, read_results
 from spangate.rules import Unchecked
 from spangate.rules.policy.forbidden_action import ForbiddenAction
 from spangate.sources.paths import copy_pipes, resolve_paths
+from spangate.stored_names import ERRORED
 from spangate.suite import Case, Suite
 from spangate.suite.stored import StoredSuite
 from spangate.text import pluralize
@@ -199,7 +199,9 @@ def _load_contexts(
             for file in found.results_files:
                 runs += build_row_contexts(read_results(file), suite, file, labels)
         if rest := found.trace_paths if is_spec else found.results_files + found.trace_paths:
-            from spangate.sources.runs import load  # which a spec on results files never needs
+            from spangate.sources.run_loader import (
+                load,  # which a spec on results files never needs
+            )
 
             runs += [RunContext.build(run, suite) for run in load(*rest)]
     return runs

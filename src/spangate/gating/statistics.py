@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from spangate import stats
-from spangate.gating.collapse import CaseCounts, compute_collapse_p, score_collapse
+from spangate.gating.collapsed_cases import CaseCounts, compute_collapse_p, score_collapse
 from spangate.gating.trials import Trial
 from spangate.results.comparison import (
     AGAINST_CANDIDATE,

@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from spangate.errors import InputError
 from spangate.gating.quarantine import QuarantineEntry
 from spangate.gating.statistics import SuiteStatistics
-from spangate.gating.verdict import Reasons, format_names
+from spangate.gating.verdict_types import Reasons, format_names
 from spangate.text import format_points, pluralize
 
 DEFAULT_TOLERANCE: Final = 0.02

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 
 from spangate.gating.thresholds import ALPHA
 from spangate.gating.trials import Trial
-from spangate.gating.verdict import Reasons, format_names
+from spangate.gating.verdict_types import Reasons, format_names
 from spangate.readers.result_rows import SETUP_PARTS
 from spangate.rules import Trait, has_trait
 from spangate.stats import fisher_p

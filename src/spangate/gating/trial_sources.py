@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from spangate.conventions import VERSION_LABELS
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.gating.trials import Trial, build_trials, read_trial, refuse_duplicates
-from spangate.gating.verdict import format_names
+from spangate.gating.verdict_types import format_names
 from spangate.readers.input_file import open_input
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.sources.paths import copy_pipes, resolve_paths
+from spangate.stored_names import VERSION_LABELS
 
 if TYPE_CHECKING:
     from spangate.results.evaluation import Evaluation

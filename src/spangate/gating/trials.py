@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.conventions import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
 from spangate.errors import InputError
 from spangate.files import StrPath, write_atomically
 from spangate.jsonutil import Json, as_text, digest_json
 from spangate.readers.result_rows import ROW_KEYS, SETUP_PARTS, ResultRow
 from spangate.results.comparison import Outcome, classify_trial
 from spangate.rules import Trait, has_trait
+from spangate.stored_names import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
 from spangate.text import abbreviate
 
 if TYPE_CHECKING:

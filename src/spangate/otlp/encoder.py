@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spangate.dialects import native
+from spangate.dialects import spangate_attributes
 from spangate.jsonutil import Json, as_text
 from spangate.trajectory import Span
 
@@ -32,7 +32,7 @@ def encode_batch(records: list[bytes]) -> bytes:
     group = request.resource_spans.add()
     _fill_attributes(group.resource, _decode(records[0]))
     scope = group.scope_spans.add()
-    scope.scope.name = native.NATIVE_DIALECT
+    scope.scope.name = spangate_attributes.NATIVE_DIALECT
     foreign = []
     for record in map(_decode, records[1:]):
         if isinstance(record, bytes):
@@ -49,22 +49,22 @@ def _fill_span(message: trace_pb2.Span, span: Span) -> None:
     if span.parent_id:
         message.parent_span_id = bytes.fromhex(span.parent_id)
     message.flags = _REMOTE_PARENT if span.remote_parent else _LOCAL_PARENT
-    message.name = native.to_span_name(span)
+    message.name = spangate_attributes.to_span_name(span)
     message.kind = _INTERNAL
     message.start_time_unix_nano = span.start_ns or 0
     message.end_time_unix_nano = span.end_ns or 0
     if span.ok is False:
         message.status.code = _ERROR
         message.status.message = span.error_message or ""
-    attributes = native.to_attributes(span)
+    attributes = spangate_attributes.to_attributes(span)
     _fill_attributes(message, attributes)
     if span.attributes_json:
-        message.trace_state = as_text(attributes.get(native.TRACE_STATE))
+        message.trace_state = as_text(attributes.get(spangate_attributes.TRACE_STATE))
         _fill_events_and_links(message, span)
 
 
 def _fill_events_and_links(message: trace_pb2.Span, span: Span) -> None:
-    events, links = native.to_events_and_links(span)
+    events, links = spangate_attributes.to_events_and_links(span)
     for event in events:
         added = message.events.add(name=event.name, time_unix_nano=event.time_ns)
         _fill_attributes(added, event.attributes)

@@ -27,7 +27,7 @@ from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf
 from spangate.plugins import PluginError
 from spangate.redaction import Redactor
 from spangate.store import Journal
-from spangate.store.index import estimate_size
+from spangate.store.segment_index import estimate_size
 from spangate.trajectory import Span
 
 Signal = Literal["traces", "logs"]

@@ -3,13 +3,13 @@
 Decorators, dialects, readers and grading all ask here, so that they agree.
 
 `tool_results` decides a tool call. It asks `failure_signals` what the result shows, and then holds
-the result to the standard for its kind of tool: `check_results` for a check, `write_results` for a
+the result to the standard for its kind of tool: `check_output` for a check, `write_results` for a
 write. `declared_verdicts` reads verifiers and approvals, whose results have documented forms.
 `error_codes` says what kind of failure it was, and `infrastructure_failures` whether the model's
 provider was at fault.
 """
 
-from spangate.outcomes.check_results import CHECK_FORMS
+from spangate.outcomes.check_output import CHECK_FORMS
 from spangate.outcomes.declared_verdicts import (
     APPROVAL_FORMS,
     VERDICT_FORMS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Final
 
-from spangate.conventions import ErrorCode
+from spangate.stored_names import ErrorCode
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from spangate.conventions import ERRORED
 from spangate.outcomes.error_codes import MAX_ERROR_CHARS
+from spangate.stored_names import ERRORED
 from spangate.text import lazy_regex
 from spangate.trajectory import Run, Span
 

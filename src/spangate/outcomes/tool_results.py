@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from spangate.conventions import ErrorCode
 from spangate.jsonutil import Json, as_text
-from spangate.outcomes.check_results import read_check_result
+from spangate.outcomes.check_output import read_check_result
 from spangate.outcomes.error_codes import classify_error, record_failure
 from spangate.outcomes.failure_signals import (
     FailureSignal,
@@ -19,6 +18,7 @@ from spangate.outcomes.failure_signals import (
 from spangate.outcomes.failure_words import MAX_STATUS_MESSAGE_CHARS, mentions_failure
 from spangate.outcomes.tool_access import guess_access
 from spangate.outcomes.write_results import read_write_result
+from spangate.stored_names import ErrorCode
 from spangate.trajectory import Span
 
 # Beside a result, these are about the call. Inside one, they may be what the call found.

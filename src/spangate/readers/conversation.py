@@ -8,7 +8,6 @@ from typing import Annotated, Final
 
 import msgspec
 
-from spangate.conventions import MESSAGE_NUMBER
 from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
@@ -16,6 +15,7 @@ from spangate.jsonutil import Json, dump, extract_message_texts
 from spangate.outcomes import record_logged_result
 from spangate.readers.input_file import InputFile
 from spangate.readers.timestamps import parse_timestamp
+from spangate.stored_names import MESSAGE_NUMBER
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 

@@ -127,9 +127,6 @@ def read_spans(path: StrPath, redactor: Redactor) -> Iterator[Span]:
         yield from _read_and_redact(file, redactor)
 
 
-read = read_spans  # TEMP
-
-
 def can_split(path: StrPath) -> bool:
     """Return whether `read_range` can read a file in pieces."""
     if not is_regular_file(path):

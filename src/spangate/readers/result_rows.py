@@ -15,12 +15,12 @@ from typing import Final
 
 from msgspec import Struct
 
-from spangate.conventions import MAX_TRIAL
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.input_file import is_regular_file, open_input
+from spangate.stored_names import MAX_TRIAL
 
 SETUP_PARTS: Final = ("suite", "snapshot", "budget")
 DURATION_UNITS_PER_SECOND: Final = {

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final
 
 import msgspec
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.jsonutil import Json, as_text, canonical_json, dump
 from spangate.outcomes import record_failure, record_logged_result
 from spangate.readers.conversation import Conversation, Origin
@@ -18,7 +18,7 @@ from spangate.redaction import Redactor
 from spangate.trajectory import Kind, Span
 
 # For a reader's typed records: numbers that the store's columns can hold.
-TrialNumber = Annotated[int, msgspec.Meta(ge=0, le=conventions.MAX_TRIAL)]
+TrialNumber = Annotated[int, msgspec.Meta(ge=0, le=stored_names.MAX_TRIAL)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 
 _is_readable: Final = re.compile(r"[A-Za-z0-9][\w./-]{0,39}", re.ASCII).fullmatch
@@ -167,19 +167,19 @@ class RunBuilder:
             path_unknown: The record has no steps, though the run may have had some.
         """
         values = {
-            conventions.PREFIX + key if key in conventions.LABELS else key: value
+            stored_names.PREFIX + key if key in stored_names.LABELS else key: value
             for key, value in (attributes or {}).items()
         }
         facts = {
-            conventions.PREFIX + "model": model,
-            conventions.PREFIX + "task_type": task_type,
-            conventions.REWARD: None if reward is None else float(reward),
-            conventions.RECORDED_PASS: passed,
-            conventions.CRITICAL: critical,
-            conventions.DURATION_S: duration_s,
-            conventions.ERRORED: errored,
-            conventions.EXHAUSTED: exhausted or None,
-            conventions.PATH_UNKNOWN: path_unknown or None,
+            stored_names.PREFIX + "model": model,
+            stored_names.PREFIX + "task_type": task_type,
+            stored_names.REWARD: None if reward is None else float(reward),
+            stored_names.RECORDED_PASS: passed,
+            stored_names.CRITICAL: critical,
+            stored_names.DURATION_S: duration_s,
+            stored_names.ERRORED: errored,
+            stored_names.EXHAUSTED: exhausted or None,
+            stored_names.PATH_UNKNOWN: path_unknown or None,
         }
         values.update((key, value) for key, value in facts.items() if value is not None)
         if values:

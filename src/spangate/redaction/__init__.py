@@ -6,15 +6,15 @@ Every span passes through `Redactor.span` (in `redactor`) before it is stored, s
 2. `value_redactor` parses each payload and walks it, noting which keys and labels are sensitive.
 3. `scanner` undoes the `encodings` of each string, and runs the `detectors` that may match it.
 4. `known_secrets` remembers what was found, and replaces it wherever the run repeats it.
-5. `hashing` gives each payload its digest, and `truncation` caps its size.
+5. `keyed_hashing` gives each payload its digest, and `truncation` caps its size.
 
 `serialization` comes before all this: it turns Python objects into JSON values.
 """
 
 from spangate.redaction.config import get_default_redactor
-from spangate.redaction.hashing import get_redaction_key
-from spangate.redaction.markers import CUT_MARKER, PSEUDONYM, has_pseudonym
+from spangate.redaction.keyed_hashing import get_redaction_key
 from spangate.redaction.redactor import Redactor
+from spangate.redaction.replacement_markers import CUT_MARKER, PSEUDONYM, has_pseudonym
 from spangate.redaction.serialization import serialize_payload, to_jsonable
 from spangate.redaction.truncation import truncate_to_summary
 

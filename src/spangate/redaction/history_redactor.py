@@ -14,7 +14,7 @@ from spangate.message_history import (
     join_json_array,
     split_json_array,
 )
-from spangate.redaction.hashing import KeyedHash
+from spangate.redaction.keyed_hashing import KeyedHash
 from spangate.redaction.known_secrets import may_contain_secret
 from spangate.trajectory import Span
 

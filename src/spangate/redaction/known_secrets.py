@@ -17,7 +17,7 @@ from spangate.redaction.detectors.value_heuristics import (
     is_password_like,
 )
 from spangate.redaction.encodings import decode_base64_text
-from spangate.redaction.markers import PSEUDONYM
+from spangate.redaction.replacement_markers import PSEUDONYM
 from spangate.redaction.value_redactor import ValueRedactor
 from spangate.text import lazy_regex
 from spangate.trajectory import Span

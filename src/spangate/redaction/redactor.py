@@ -15,16 +15,16 @@ from typing import Final
 from spangate.jsonutil import Json, dump, iter_scalars
 from spangate.message_history import MAX_PLAIN_CHARS
 from spangate.redaction.detectors.by_name.json_fields import classify_tool_result
-from spangate.redaction.detectors.by_name.sensitive_names import classify_name
+from spangate.redaction.detectors.by_name.name_classifier import classify_name
 from spangate.redaction.detectors.by_name.sensitivity import Sensitivity
 from spangate.redaction.detectors.environment import make_exact_detector, read_environment_secrets
 from spangate.redaction.detectors.user_patterns import make_user_detector
-from spangate.redaction.hashing import canonicalize, get_redaction_key, make_keyed_hash
 from spangate.redaction.history_redactor import (
     HistoryRedactor,
     edit_history_messages,
     list_history_messages,
 )
+from spangate.redaction.keyed_hashing import canonicalize, get_redaction_key, make_keyed_hash
 from spangate.redaction.known_secrets import (
     SECRET_PREFIX,
     KnownSecrets,
@@ -36,8 +36,8 @@ from spangate.redaction.known_secrets import (
     replace_known_secrets,
     select_distinctive,
 )
-from spangate.redaction.markers import DROPPED, PSEUDONYM
 from spangate.redaction.prefilter import Prefilter
+from spangate.redaction.replacement_markers import DROPPED, PSEUDONYM
 from spangate.redaction.scanner import SecretScanner
 from spangate.redaction.serialization import replace_surrogates, to_jsonable
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS, truncate_json, truncate_text

@@ -19,8 +19,8 @@ from spangate.redaction.encodings import (
     TextEncoding,
     read_base64,
 )
-from spangate.redaction.markers import MASK_BYTE, mask_markers
 from spangate.redaction.prefilter import BASE64, Hit, Prefilter, compile_re2
+from spangate.redaction.replacement_markers import MASK_BYTE, mask_markers
 
 MAX_BASE64_DEPTH: Final = 3
 

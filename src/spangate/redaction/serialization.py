@@ -11,8 +11,8 @@ from types import MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any, Final
 
 from spangate.jsonutil import Json, as_text, dump
-from spangate.redaction.hashing import get_redaction_key, make_keyed_hash
-from spangate.redaction.markers import DROPPED, format_items_cut
+from spangate.redaction.keyed_hashing import get_redaction_key, make_keyed_hash
+from spangate.redaction.replacement_markers import DROPPED, format_items_cut
 
 MAX_VALUES: Final = 200_000
 MAX_DEPTH: Final = 64

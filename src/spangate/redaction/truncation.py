@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Final
 
 from spangate.jsonutil import Json, dump, parse
-from spangate.redaction.markers import (
+from spangate.redaction.replacement_markers import (
     CUT_MARKER,
     DROPPED,
     MAX_MARKER_CHARS,

@@ -18,7 +18,7 @@ from spangate.redaction.detectors.by_name.json_fields import (
     is_name_of_secret,
     is_value_field,
 )
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     MAX_NAME_CHARS,
     classify_name,
     classify_value_name,
@@ -36,8 +36,8 @@ from spangate.redaction.detectors.by_name.sensitivity import (
 from spangate.redaction.detectors.by_name.tables import SensitiveColumns
 from spangate.redaction.detectors.personal_data import has_non_phone_label
 from spangate.redaction.detectors.value_heuristics import is_non_word, is_passphrase
-from spangate.redaction.hashing import KeyedHash
-from spangate.redaction.markers import DROPPED, PSEUDONYM
+from spangate.redaction.keyed_hashing import KeyedHash
+from spangate.redaction.replacement_markers import DROPPED, PSEUDONYM
 from spangate.redaction.scanner import SecretScanner
 from spangate.redaction.serialization import replace_surrogates
 from spangate.redaction.string_lists import redact_joined_strings

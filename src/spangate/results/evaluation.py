@@ -13,7 +13,6 @@ from typing import Any, Final, TypeAlias
 import msgspec
 
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
-from spangate.conventions import AGENT_LABELS
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.parallel import ProcessPool, WorkerPool
@@ -27,6 +26,7 @@ from spangate.scoring.judge import Judge, JudgeReport
 from spangate.sources.partition import Partition
 from spangate.sources.source_set import SourceSet, open_sources
 from spangate.sources.trace_files import temporary_folder
+from spangate.stored_names import AGENT_LABELS
 from spangate.suite import Suite, as_suite
 from spangate.text import abbreviate, pluralize
 from spangate.trajectory import Run

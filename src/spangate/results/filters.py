@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import compress
 from typing import Final, TypeAlias
 
-from spangate.conventions import LABELS, USUAL_LABELS
 from spangate.results.dimensions import UNKNOWN_VALUE
 from spangate.results.table import Expression, ResultsTable
+from spangate.stored_names import LABELS, USUAL_LABELS
 
 TIME_FILTER: Final = "time"
 TIME_WINDOWS_S: Final = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}

@@ -10,8 +10,8 @@ from spangate.results.table import collect_cards
 from spangate.rules import CardFinding
 from spangate.rules.planning.diverged import Diverged
 from spangate.scoring.card import Card
+from spangate.scoring.cross_trial_findings import can_diverge, needs_other_trials
 from spangate.scoring.grader import Grader
-from spangate.scoring.trials import can_diverge, needs_other_trials
 from spangate.sources.lookup import RunLookup
 from spangate.sources.source_set import open_sources
 from spangate.suite import Suite

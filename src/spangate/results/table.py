@@ -14,11 +14,16 @@ from typing import Any, Final, NamedTuple, overload
 
 import msgspec
 
-from spangate.conventions import VERSION_LABELS
 from spangate.results.database import Database, derive_columns, encode_row
 from spangate.scoring.card import Card
+from spangate.scoring.cross_trial_findings import (
+    TrialEntry,
+    finalize_cards,
+    finalize_entries,
+    make_entries,
+)
 from spangate.scoring.grader import GradedRun
-from spangate.scoring.trials import TrialEntry, finalize_cards, finalize_entries, make_entries
+from spangate.stored_names import VERSION_LABELS
 
 MAX_CARDS_IN_MEMORY: Final = 50_000  # about 100 MB
 CARDS_PER_READ: Final = 2000

@@ -13,7 +13,7 @@ from typing import Any, Final, NoReturn, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from spangate.conventions import ErrorCode
+from spangate.stored_names import ErrorCode
 from spangate.suite import Case, FaultKind, Suite
 
 MAX_LOG_BYTES: Final = 2**20

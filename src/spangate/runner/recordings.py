@@ -14,7 +14,7 @@ from spangate.outcomes import read_approval, record_result
 from spangate.readers.input_file import read_json
 from spangate.redaction import get_default_redactor
 from spangate.runner.protocol import REPLAYED_KINDS, RecordedCall, RecordedError
-from spangate.sources.runs import find_run, load
+from spangate.sources.run_loader import find_run, load
 from spangate.suite import Case, Suite
 from spangate.trajectory import Run, Span, Step
 

@@ -7,7 +7,13 @@ from time import time_ns
 from typing import Final
 
 from spangate.assembly.runs import assemble_runs
-from spangate.conventions import (
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.jsonutil import Json, dump
+from spangate.outcomes import classify_error
+from spangate.redaction import get_default_redactor
+from spangate.rules import Trait, has_trait
+from spangate.runner.protocol import TrialJob
+from spangate.stored_names import (
     ACCEPTANCE,
     ERRORED,
     EXHAUSTED,
@@ -19,12 +25,6 @@ from spangate.conventions import (
     SUITE_CHECK,
     VERSION_LABELS,
 )
-from spangate.dialects.native import NATIVE_DIALECT
-from spangate.jsonutil import Json, dump
-from spangate.outcomes import classify_error
-from spangate.redaction import get_default_redactor
-from spangate.rules import Trait, has_trait
-from spangate.runner.protocol import TrialJob
 from spangate.tracing import state
 from spangate.trajectory import Kind, Span
 

@@ -12,15 +12,15 @@ from typing import Final
 from msgspec import Struct
 
 from spangate.analysis.context import RunContext
-from spangate.analysis.detectors.mechanisms import detect_mechanisms
+from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
 from spangate.analysis.expectations.path_fit import PathFit
-from spangate.conventions import PREFIX, REPLAN, TAKEOVER
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text
 from spangate.outcomes import find_infrastructure_failure
 from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
+from spangate.stored_names import PREFIX, REPLAN, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 _NOTHING_EXPECTED: Final = PathFit(None)

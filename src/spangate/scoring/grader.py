@@ -13,8 +13,8 @@ from spangate.rules import Rule, load_built_in_rules
 from spangate.rules.registry import load_rules
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.card import Card, build_card
-from spangate.scoring.divergence import ActionTrace, trace_actions
 from spangate.scoring.judge_input import JudgeInput, build_judge_input
+from spangate.scoring.trial_divergence import ActionTrace, trace_actions
 from spangate.suite import Suite
 from spangate.trajectory import Run
 
@@ -30,7 +30,7 @@ class GradedRun(Struct, frozen=True, gc=False):
 class Grader(Struct, frozen=True, dict=True):
     """All that grading needs, in a form that can be sent to another process.
 
-    It sees one run at a time. `trials.finalize_cards` adds what only the other trials can tell.
+    It sees one run at a time. `finalize_cards` adds what only the other trials can tell.
     """
 
     suite: Suite

@@ -13,8 +13,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from spangate.report.html.navigation import HOME_VIEW, PageAddress
-from spangate.report.html.report_data import ReportData, ReportSide
-from spangate.report.html.site import HtmlPage, Site, build_content_security_policy
+from spangate.report.html.page_queries import ReportData, ReportSide
+from spangate.report.html.page_renderer import HtmlPage, Site, build_content_security_policy
 from spangate.report.html.views import VIEWS
 from spangate.results.table import ResultsTable
 from spangate.server.live_grader import LiveGrader

@@ -13,8 +13,8 @@ import msgspec
 
 from spangate.alerts import Alert, AlertPolicy, SlidingWindow
 from spangate.scoring.card import Card
+from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
-from spangate.scoring.trials import finalize_cards
 from spangate.server.run_queue import RunQueue
 from spangate.sources.lookup import RunLookup
 from spangate.sources.partition import Partition

@@ -12,7 +12,7 @@ import pyarrow as pa
 from spangate.store import Journal, Store
 from spangate.store.filesystem import S3Folder
 from spangate.store.journal import UPLOAD_AFTER_S
-from spangate.store.retention import merge_small, prune
+from spangate.store.retention import merge_small_segments, prune
 
 _SEAL_INTERVAL_S: Final = 10.0
 _PRUNE_INTERVAL_S: Final = 3600.0
@@ -65,7 +65,7 @@ class StoreMaintainer:
             self._next_seal = now + (UPLOAD_AFTER_S if self._is_remote else _SEAL_INTERVAL_S)
             self._journal.seal()
             self._spans_at_last_seal = spans_stored
-            merge_small(self._store)
+            merge_small_segments(self._store)
             # Otherwise each thread's heap stays as large as its largest seal or merge.
             gc.collect()
             pa.default_memory_pool().release_unused()

@@ -36,7 +36,7 @@ class RunQueue:
         self._quiet_s = quiet_s
         self._lookup = RunLookup(FollowedStore(store))
         self._tail = StoreTail(store)
-        self._tail.new_traces()
+        self._tail.read_new_traces()
         self._pending: dict[str, _PendingTrace] = {}
         self.has_more = False
 
@@ -47,7 +47,7 @@ class RunQueue:
 
     def poll(self, now: float, was_graded: Callable[[str], bool]) -> list[Run]:
         """Return the runs to grade now. A run that was graded before is returned at once."""
-        for trace_id in self._tail.new_traces():
+        for trace_id in self._tail.read_new_traces():
             pending = self._pending.setdefault(trace_id, _PendingTrace(now, now))
             pending.last_seen, pending.has_new_spans = now, True
         due = [trace_id for trace_id, each in self._pending.items() if self._is_due(each, now)]

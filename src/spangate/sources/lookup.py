@@ -14,11 +14,11 @@ import msgspec
 from spangate.assembly import assemble_runs
 from spangate.assembly.trace_links import LINK_COLUMNS, group_by_trace, iter_call_ids, link_traces
 from spangate.errors import InputError
-from spangate.sources.index_view import IdQuery, IndexView
+from spangate.sources.compact_index import IdQuery, IndexView
 from spangate.sources.source_set import SourceSet, no_runs_error
-from spangate.store import Store, index
-from spangate.store.index import IndexEntry
+from spangate.store import Store, segment_index
 from spangate.store.segment import Segment
+from spangate.store.segment_index import IndexEntry
 from spangate.trajectory import Run, Span
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class RunLookup:
         """
         texts = [] if case_id is None else [msgspec.json.encode(case_id)]
         if texts and with_unnamed:
-            texts.append(index.NO_CASES)
+            texts.append(segment_index.NO_CASES)
 
         def matches(cases: Collection[str]) -> bool:
             return case_id is None or case_id in cases or (with_unnamed and not cases)
@@ -200,8 +200,8 @@ class RunLookup:
         return dict.fromkeys(chain.from_iterable(map(self._locate_near, clusters.values())))
 
     def _locate_near(self, spans: list[Span]) -> list[_Location]:
-        first, last = index.find_time_range(spans)
-        has_loose_ends = any(index.find_loose_ends(spans))
+        first, last = segment_index.find_time_range(spans)
+        has_loose_ends = any(segment_index.find_loose_ends(spans))
         requested = {call_id for span in spans for call_id in span.asked_ids}
 
         def measure_gap(start: int | None, end: int | None) -> int:
@@ -242,7 +242,7 @@ def _link_by_calls(spans: list[Span], others: list[Span]) -> set[str]:
 
 def _select_linkable(spans: list[Span], others: list[Span]) -> list[Span]:
     """Keep the traces that a chain of call ids leads to, or that called a model meanwhile."""
-    first, last = index.find_time_range(spans)
+    first, last = segment_index.find_time_range(spans)
     traces = {
         span.trace_id
         for span in others

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spangate.assembly import assemble_runs
 from spangate.errors import InputError
-from spangate.sources.index_view import hash_id
+from spangate.sources.compact_index import hash_id
 from spangate.store.filesystem import S3Folder
 from spangate.store.journal_format import read_journal
 from spangate.store.segment import Segment, scan_segments

@@ -21,11 +21,11 @@ from spangate.assembly.trace_links import (
     iter_call_ids,
     link_traces,
 )
-from spangate.sources.index_view import Array, hash_id, tabulate_entries
+from spangate.sources.compact_index import Array, hash_id, tabulate_entries
 from spangate.sources.partition import Partition
-from spangate.store import index, journal_format, layout
-from spangate.store.index import RowGroup
+from spangate.store import journal_format, layout, segment_index
 from spangate.store.segment import Segment
+from spangate.store.segment_index import RowGroup
 from spangate.trajectory import Span
 
 PARTITION_BYTES: Final = 16 * 2**20
@@ -73,7 +73,10 @@ class _Planner:
         self._unsealed, self._make_folder = unsealed, make_folder
         # The spans in memory are planned as if they were row groups of no segment.
         in_memory = list(
-            map(index.describe_row_group, index.batch_by_size(unsealed, PARTITION_BYTES // 4))
+            map(
+                segment_index.describe_row_group,
+                segment_index.batch_by_size(unsealed, PARTITION_BYTES // 4),
+            )
         )
         self._locations: list[tuple[Segment | None, int]] = []
         tables, start_times, bytes_per_span = [], [], []
@@ -150,7 +153,9 @@ class _Planner:
         unrequested: set[str] = set()
         any_may_match = False
         for partition in self.cut(self._select_whole_traces(self._loose)):
-            with_root_call, results = index.find_loose_ends(partition.read_spans(LINK_COLUMNS))
+            with_root_call, results = segment_index.find_loose_ends(
+                partition.read_spans(LINK_COLUMNS)
+            )
             unrequested.update(call_id for _, call_id in results)
             if with_root_call or len(unrequested) > MAX_LINKED_SPANS:
                 any_may_match = True
@@ -202,7 +207,7 @@ class _Planner:
         def append(spans: list[Span]) -> None:
             for number, own_spans in self._distribute(spans, partition_by_trace).items():
                 with files[number].open("ab") as file:
-                    file.write(journal_format.encode(own_spans))
+                    file.write(journal_format.encode_spans(own_spans))
 
         append(self._unsealed)
         starts = np.flatnonzero(np.diff(self._row_group, prepend=-1))

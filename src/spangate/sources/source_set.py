@@ -24,9 +24,9 @@ from spangate.sources.trace_files import (
 )
 from spangate.store import Store
 from spangate.store.filesystem import LocalFolder, display_name
-from spangate.store.index import estimate_size
 from spangate.store.journal_format import JournalReader, list_journals
 from spangate.store.segment import Segment, scan_segments
+from spangate.store.segment_index import estimate_size
 from spangate.text import abbreviate
 from spangate.trajectory import Span
 

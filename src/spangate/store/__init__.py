@@ -1,8 +1,8 @@
 """The store: a folder or an `s3://` prefix of Parquet files, and the journals that feed it.
 
 A traced process appends spans to its `journal`, which is later sealed into a `segment`: one
-Parquet file, with a second one for the full payloads (`tiers`) and an `index`. `compaction`
-merges segments, and `retention` prunes them.
+Parquet file, with a second one for the full payloads (`tiers`) and a `segment_index`.
+`compaction` merges segments, and `retention` prunes them.
 
 Opening a store and writing to a journal must not import pyarrow. So `parquet`, and the modules
 that import it, are loaded only inside the functions that need them.

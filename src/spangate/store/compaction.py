@@ -15,9 +15,9 @@ from typing import Final
 from spangate.store import layout
 from spangate.store.duplicates import find_duplicates
 from spangate.store.filesystem import Folder, LocalFolder
-from spangate.store.index import SegmentIndex
 from spangate.store.parquet import writer
 from spangate.store.segment import Segment, list_segments
+from spangate.store.segment_index import SegmentIndex
 from spangate.store.tiers import TieredSpan
 
 # This file stays behind if a kill leaves old segments beside the one that replaces them.

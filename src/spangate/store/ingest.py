@@ -13,9 +13,9 @@ from spangate.redaction import Redactor, get_default_redactor
 from spangate.store import layout
 from spangate.store.duplicates import read_span_ids
 from spangate.store.filesystem import Folder, LocalFolder
-from spangate.store.index import SegmentIndex, batch_by_size
 from spangate.store.parquet import writer
 from spangate.store.segment import Segment, list_segments, write_segments
+from spangate.store.segment_index import SegmentIndex, batch_by_size
 from spangate.store.tiers import split_tiers
 from spangate.trajectory import Span
 

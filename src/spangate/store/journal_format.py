@@ -58,7 +58,7 @@ def list_journals(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"*{layout.JOURNAL_SUFFIX}"))
 
 
-def encode(spans: Iterable[Span]) -> bytes:
+def encode_spans(spans: Iterable[Span]) -> bytes:
     """Return lines for these spans that depend on no earlier lines."""
     return JournalEncoder().encode(spans)
 

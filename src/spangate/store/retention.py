@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from spangate.store import compaction, layout
 from spangate.store.duplicates import find_duplicates
-from spangate.store.index import SegmentIndex, get_span_time
 from spangate.store.journal import seal_finished_journals
 from spangate.store.journal_format import edit_journal, list_journals
 from spangate.store.parquet import writer
 from spangate.store.segment import Segment
+from spangate.store.segment_index import SegmentIndex, get_span_time
 from spangate.store.store import Store
 from spangate.store.tiers import NOTHING_CUT, TieredSpan, keep_meta, split_tiers
 from spangate.trajectory import Span
@@ -77,7 +77,7 @@ def prune(
     return pruner.result
 
 
-def merge_small(store: Store) -> int:
+def merge_small_segments(store: Store) -> int:
     """Merge segments of similar size once there are several. Return how many fewer there are.
 
     It is cheap enough to call after every seal, and does nothing during an import or a prune.

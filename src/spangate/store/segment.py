@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from spangate.store import layout
 from spangate.store.filesystem import Folder, SegmentFiles
-from spangate.store.index import SegmentIndex, decode_index, describe_row_group
+from spangate.store.segment_index import SegmentIndex, decode_index, describe_row_group
 from spangate.trajectory import Span
 
 if TYPE_CHECKING:

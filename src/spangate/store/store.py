@@ -109,7 +109,7 @@ class StoreTail:
         self._seen_segments: set[str] = set()
         self._readers: dict[str, JournalReader] = {}  # by the journal's name
 
-    def new_traces(self) -> set[str]:
+    def read_new_traces(self) -> set[str]:
         """Return the ids of the traces that gained spans since the last call; at first, all.
 
         None is ever missed, but after a seal or a merge one may be returned again.

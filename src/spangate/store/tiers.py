@@ -12,12 +12,12 @@ from copy import copy
 from itertools import accumulate, takewhile
 from typing import Final, NamedTuple, TypeAlias
 
-from spangate.conventions import FACT_KEYS, LABEL_KEYS
 from spangate.jsonutil import Json, dump, parse
 from spangate.message_history import History, join_json_array
 from spangate.redaction import truncate_to_summary
-from spangate.redaction.markers import format_items_cut
+from spangate.redaction.replacement_markers import format_items_cut
 from spangate.redaction.truncation import MAX_SUMMARY_TIER_CHARS, truncate_json
+from spangate.stored_names import FACT_KEYS, LABEL_KEYS
 from spangate.trajectory import Span
 
 

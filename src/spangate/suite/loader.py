@@ -12,10 +12,10 @@ from spangate.files import StrPath
 from spangate.jsonutil import Json
 from spangate.readers.input_file import read_json
 from spangate.suite.adk import convert_eval_set, is_eval_set
-from spangate.suite.document import KeyPath, SuiteDocument
+from spangate.suite.check_shorthand import convert_spec_cases
 from spangate.suite.patterns import compile_pattern
 from spangate.suite.sections import Case, Check, Pattern, Price, Section, SuiteData, Tool
-from spangate.suite.spec import convert_spec_cases
+from spangate.suite.validation import KeyPath, SuiteDocument
 
 _CaseEntries: TypeAlias = list[tuple[KeyPath, Json]]
 

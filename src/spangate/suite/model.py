@@ -13,10 +13,10 @@ from msgspec.structs import asdict, replace
 from spangate.files import StrPath
 from spangate.jsonutil import Json, as_text, digest_json
 from spangate.redaction import PSEUDONYM, get_default_redactor
+from spangate.suite.check_shorthand import convert_spec_cases
 from spangate.suite.loader import read_spec, read_suite
 from spangate.suite.patterns import matches_tool
 from spangate.suite.sections import Case, SuiteData, Tool
-from spangate.suite.spec import convert_spec_cases
 from spangate.suite.user_code import import_reference
 from spangate.trajectory import Run
 

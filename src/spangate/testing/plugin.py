@@ -1,4 +1,4 @@
-"""The pytest plugin. It has no hook that runs for a test, and loads nothing until it is used."""
+"""The pytest plugin. It only defines a fixture, so tests that do not use it pay nothing."""
 
 from __future__ import annotations
 

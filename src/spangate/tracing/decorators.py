@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol, TypedDict, TypeVar, cast
 
 from opentelemetry import trace
 
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.redaction import to_jsonable
 from spangate.tracing import state
 from spangate.tracing.calls.call import (

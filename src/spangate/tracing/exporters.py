@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spangate.dialects.registry import load_dialects
 from spangate.files import StrPath
 from spangate.redaction import Redactor
-from spangate.tracing import lifecycle, losses, state
+from spangate.tracing import lifecycle, loss_counter, state
 from spangate.tracing.interop.foreign_spans import is_first_sighting, is_ours, to_row
 from spangate.tracing.interop.sampling import StoringExporter, keep_runs_whole
 from spangate.tracing.interop.sdk_spans import redact_sdk_span
@@ -57,7 +57,7 @@ class ParquetSpanExporter(SpanExporter, StoringExporter):
                         to_row(span, _choose_redactor(self._redactor))
                     )
             except Exception as error:
-                losses.count("spans not stored", error)
+                loss_counter.count("spans not stored", error)
                 stored = False
         return SpanExportResult.SUCCESS if stored else SpanExportResult.FAILURE
 
@@ -97,7 +97,7 @@ class RedactingSpanExporter(SpanExporter):
                 cut = self._cut and not is_ours(span)  # ours are summaries already
                 clean.append(redact_sdk_span(span, _choose_redactor(self._redactor), cut=cut))
             except Exception as error:
-                losses.count("spans not redacted, so not exported", error)
+                loss_counter.count("spans not redacted, so not exported", error)
         return self.wrapped.export(clean)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

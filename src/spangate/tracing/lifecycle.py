@@ -6,7 +6,7 @@ import atexit
 import os
 
 from spangate.redaction import Redactor, get_default_redactor
-from spangate.tracing import losses, state
+from spangate.tracing import loss_counter, state
 from spangate.tracing.interop.global_provider import join_global_provider
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.propagation import patch_threads, remote_context
@@ -62,5 +62,5 @@ def _flush_at_exit() -> None:
         if state.pipeline is not None:
             state.pipeline.flush_at_exit()
     except Exception as error:
-        losses.count("last flushes not done", error)
-    losses.report()
+        loss_counter.count("last flushes not done", error)
+    loss_counter.report()

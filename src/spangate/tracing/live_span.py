@@ -16,11 +16,11 @@ from opentelemetry import trace
 from opentelemetry.context import Context, attach, get_current
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags, TraceState
 
-from spangate.dialects.native import EVENTS, LINK, TRACE_STATE
+from spangate.dialects.spangate_attributes import EVENTS, LINK, TRACE_STATE
 from spangate.jsonutil import dump
 from spangate.outcomes import classify_error, is_pause, record_pause
 from spangate.redaction import to_jsonable
-from spangate.tracing import losses, state
+from spangate.tracing import loss_counter, state
 from spangate.tracing.propagation import RUN_KEY, SPAN_KEY, find_run
 from spangate.tracing.state import RunState
 from spangate.trajectory import Span
@@ -74,7 +74,7 @@ class LiveSpan(trace.Span):
                 parent = self.parent.get_span_context() if row.parent_id else None
                 self._mirror = application.start_mirror(row, self.get_span_context(), parent, outer)
             except Exception as error:
-                losses.count("spans not given to the application's provider", error)
+                loss_counter.count("spans not given to the application's provider", error)
         return Context({**outer, SPAN_KEY: self, RUN_KEY: self.run})
 
     def end_with_error(self, raised: BaseException) -> None:
@@ -83,7 +83,7 @@ class LiveSpan(trace.Span):
             try:
                 self.set_attributes(_record_error(self.row, raised))
             except Exception as error:
-                losses.count("errors not described", error)
+                loss_counter.count("errors not described", error)
             self.end()
 
     def end(self, end_time: int | None = None) -> None:
@@ -108,7 +108,7 @@ class LiveSpan(trace.Span):
             if self.sampled:
                 (state.pipeline or self.pipeline).emit(row, self._mirror)
         except Exception as error:
-            losses.count("spans not recorded", error)
+            loss_counter.count("spans not recorded", error)
 
     def get_span_context(self) -> SpanContext:
         """Return the span's ids and flags in OpenTelemetry's form."""

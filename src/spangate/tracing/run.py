@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 
-from spangate.conventions import (
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.files import StrPath
+from spangate.jsonutil import dump
+from spangate.redaction import to_jsonable
+from spangate.stored_names import (
     CLAIM,
     FOREIGN_CALLS,
     LABELS,
@@ -19,11 +23,7 @@ from spangate.conventions import (
     TAKEOVER,
     UNDONE,
 )
-from spangate.dialects.native import NATIVE_DIALECT
-from spangate.files import StrPath
-from spangate.jsonutil import dump
-from spangate.redaction import to_jsonable
-from spangate.tracing import losses, state
+from spangate.tracing import loss_counter, state
 from spangate.tracing.live_span import LiveSpan, SpanContextManager
 from spangate.tracing.process_pools import patch_process_pools
 from spangate.tracing.propagation import (
@@ -56,7 +56,7 @@ def _new_run_state(run_id: object, case_id: object, trial: Any, **options: Any) 
     try:
         trial = None if trial is None else int(trial)
     except (TypeError, ValueError) as error:
-        losses.count("trial numbers not recorded", error)
+        loss_counter.count("trial numbers not recorded", error)
         trial = None
     case = None if case_id is None else str(to_jsonable(case_id))
     return RunState(str(to_jsonable(run_id)), case, trial, **options)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spangate.analysis.expectations.bipartite_matching import find_maximum_matching
 from spangate.results.evaluation import evaluate
-from spangate.sources.runs import load
+from spangate.sources.run_loader import load
 from spangate.suite import Match
 from tests.builders import call, card_of, model, suite_of
 from tests.support import public_data

@@ -1,6 +1,6 @@
 """The rows of a results file as runs."""
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.readers.formats.results import build_steps
 from spangate.readers.result_rows import read_results
 from tests.readers.samples import RESULTS, lines, of_kind, save
@@ -18,9 +18,9 @@ def test_a_row_as_a_run(spans):
     assert (root.case_id, root.trial) == ("a", 1)
     assert root.run_id.startswith("a-t1-")
     assert root.attributes == {
-        conventions.RECORDED_PASS: True,
-        conventions.CRITICAL: True,
-        conventions.DURATION_S: 1.5,
+        stored_names.RECORDED_PASS: True,
+        stored_names.CRITICAL: True,
+        stored_names.DURATION_S: 1.5,
         "spangate.model": "m",
         "latency_ms": 1500,
     }
@@ -30,8 +30,8 @@ def test_a_row_as_a_run(spans):
 
 def test_an_unknown_path_differs_from_an_empty_one(spans):
     unknown, empty = spans([ROW, {**ROW, "trial": 2, "trajectory": []}])
-    assert unknown.attributes[conventions.PATH_UNKNOWN] is True
-    assert conventions.PATH_UNKNOWN not in empty.attributes
+    assert unknown.attributes[stored_names.PATH_UNKNOWN] is True
+    assert stored_names.PATH_UNKNOWN not in empty.attributes
 
 
 def test_equal_rows_of_different_files_are_different_runs(spans):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate import conventions
+from spangate import stored_names
 from spangate.errors import InputError
 from tests.readers.samples import CHAT, asks, call, lines, of_kind, result
 
@@ -15,7 +15,7 @@ def test_the_spans_of_a_transcript(spans):
     root, user, turn, search, weather, last = found = spans(CHAT)
     assert [span.kind for span in found] == ["run", "user", "model", "tool", "tool", "model"]
     assert [span.sequence for span in found] == list(range(6))
-    assert [span.attributes[conventions.MESSAGE_NUMBER] for span in found[1:]] == [2, 3, 3, 3, 6]
+    assert [span.attributes[stored_names.MESSAGE_NUMBER] for span in found[1:]] == [2, 3, 3, 3, 6]
     assert (root.input, user.input, root.output) == ("Zürich → 東京?",) * 2 + ("Two flights.",)
     assert search.parent_id == weather.parent_id == turn.span_id
     assert (search.input, search.output, search.ok) == ({"to": "NRT"}, {"flights": 2}, True)
@@ -92,7 +92,7 @@ def test_a_record_gives_its_case_outcome_and_labels(spans):
     facts = {"case_id": "trip", "trial": 2, "reward": 1, "cost_usd": 0, "tenant": "acme", "x": 1}
     root = spans({**facts, "error": "timed out", "conversation": CHAT})[0]
     assert (root.case_id, root.trial, root.cost_usd, root.ok) == ("trip", 2, None, False)
-    assert root.attributes == {conventions.REWARD: 1.0, "spangate.tenant": "acme", "x": 1}
+    assert root.attributes == {stored_names.REWARD: 1.0, "spangate.tenant": "acme", "x": 1}
 
 
 def test_secrets_are_redacted(spans):

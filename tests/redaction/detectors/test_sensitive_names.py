@@ -3,7 +3,7 @@
 import pytest
 
 from spangate.redaction.detectors.by_name import sensitivity
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     _SENSITIVITY_BY_CATEGORY,
     classify_name,
 )

@@ -8,9 +8,7 @@ from contextlib import nullcontext
 import pytest
 from playwright.sync_api import expect
 
-from spangate.report.html import page_bundle as packing
-from spangate.report.html import page_bundle as snapshot
-from spangate.report.html import write_report
+from spangate.report.html import saved_pages, write_report
 from tests.report.html.conftest import run_report_command, serving
 from tests.report.html.traffic import CHINESE, ENGLISH, run_spans, stored, traffic
 from tests.support import cli_json, public_data
@@ -27,7 +25,7 @@ def test_text_stays_text(kind, tmp_path, visit, monkeypatch):
     failed = run_spans(LABEL, CASE, 1, fault="timeout", labels=labels, words=words, output=OUTPUT)
     store = stored(tmp_path / "runs", [*failed, *run_spans("b", CASE, 2, words=words)])
     if kind == "compressed":
-        monkeypatch.setattr(packing, "MAX_PLAIN_BYTES", 0)
+        monkeypatch.setattr(saved_pages, "MAX_PLAIN_BYTES", 0)
     file = write_report(tmp_path / "report.html", store, title=OUTPUT)
     with serving(store) if kind == "live" else nullcontext(file.as_uri()) as home:
         page = visit(home)
@@ -72,8 +70,8 @@ def test_from_a_blocked_gate_to_the_step(tmp_path, visit):
 
 
 def test_the_file_says_what_it_left_out(store, evaluation, tmp_path, visit, monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_TIMELINE_STEPS", 400)
-    monkeypatch.setattr(snapshot, "MAX_SELECTIONS", 2)
+    monkeypatch.setattr(saved_pages, "MAX_TIMELINE_STEPS", 400)
+    monkeypatch.setattr(saved_pages, "MAX_SELECTIONS", 2)
     home = write_report(tmp_path / "report.html", store).as_uri()
     page = visit(home + "#/runs")
     expect(page.locator(".runs tbody tr")).to_have_count(len(evaluation["runs"]))

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from spangate.runner.checks.file_ownership import classify_changes
-from spangate.runner.parent.snapshots import take_snapshot
+from spangate.runner.parent.initial_snapshots import take_snapshot
 from spangate.suite import Case
 from tests.support import program
 

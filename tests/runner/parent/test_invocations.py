@@ -68,7 +68,7 @@ def test_resume_redoes_a_trial_that_was_half_written(project):
         if file.suffix in (".parquet", ".parq", ".index"):
             file.unlink()
     journal = project.folder / "runs/_journal/torn.journal"
-    journal.write_bytes(journal_format.HEADER + journal_format.encode(run.spans[1:]))
+    journal.write_bytes(journal_format.HEADER + journal_format.encode_spans(run.spans[1:]))
     project.run("--resume")
     (run,) = project.stored()
     assert run.complete and len(run.tool_calls) == 1

@@ -22,8 +22,8 @@ from spangate.analysis.calls.shell_commands import (
 )
 from spangate.analysis.calls.tool_config import may_write
 from spangate.analysis.equality import freeze
-from spangate.conventions import CHANGED_FILE, RUNNER_PROCESS, SUITE_CHECK
 from spangate.jsonutil import Json, as_text, iter_scalars
+from spangate.stored_names import CHANGED_FILE, RUNNER_PROCESS, SUITE_CHECK
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope
 from spangate.text import lazy_regex

@@ -9,9 +9,9 @@ from typing import Final, TypeAlias
 from msgspec import Struct
 
 from spangate.analysis.calls.tool_config import is_read_only, may_write
-from spangate.analysis.detectors.phrases import shows_failure, shows_rejection
-from spangate.conventions import REPLAN
+from spangate.analysis.detectors.outcome_phrases import shows_failure, shows_rejection
 from spangate.jsonutil import Json, as_text, iter_scalars
+from spangate.stored_names import REPLAN
 from spangate.text import lazy_regex
 from spangate.trajectory import Step
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from spangate.analysis.detectors.phrases import (
+from spangate.analysis.detectors.outcome_phrases import (
     is_placeholder,
     shows_failure,
     shows_no_results,

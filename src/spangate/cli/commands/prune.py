@@ -51,7 +51,7 @@ def command(
 
     target, erase = Store(store), None
     if runs or tenants:
-        from spangate.sources.erasure import plan_erasure
+        from spangate.sources.erasure_plan import plan_erasure
 
         erase = plan_erasure(target, runs, tenants)
     else:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import astuple, replace
 
-from spangate.conventions import FACT_KEYS, PREFIX
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.input_file import InputFile
@@ -19,6 +18,7 @@ from spangate.readers.result_rows import (
     parse_rows,
 )
 from spangate.readers.run_builder import RunBuilder, fingerprint
+from spangate.stored_names import FACT_KEYS, PREFIX
 from spangate.trajectory import Step
 
 

@@ -14,7 +14,7 @@ from spangate.redaction.detectors.base import (
     Detector,
     confirm_if,
 )
-from spangate.redaction.detectors.by_name.sensitive_names import is_descriptive_name
+from spangate.redaction.detectors.by_name.name_classifier import is_descriptive_name
 from spangate.redaction.detectors.value_heuristics import (
     is_placeholder,
     is_random,

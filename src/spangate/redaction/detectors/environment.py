@@ -8,7 +8,7 @@ from typing import Final
 import re2
 
 from spangate.redaction.detectors.base import Detector
-from spangate.redaction.detectors.by_name.sensitive_names import classify_name
+from spangate.redaction.detectors.by_name.name_classifier import classify_name
 from spangate.redaction.detectors.value_heuristics import is_placeholder
 from spangate.redaction.encodings import WHOLE_TEXT_ENCODINGS, DecodedText
 from spangate.text import lazy_regex

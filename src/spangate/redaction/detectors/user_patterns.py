@@ -10,7 +10,7 @@ import re2
 from spangate.errors import InputError
 from spangate.redaction.detectors.base import RE2_OPTIONS, Detector
 from spangate.redaction.encodings import ASCII_BY_FULL_WIDTH
-from spangate.redaction.markers import PSEUDONYM_KIND
+from spangate.redaction.replacement_markers import PSEUDONYM_KIND
 
 # A pattern made of only these parts matches a string's JSON just as it matches the string.
 _JSON_SAFE_PATTERN: Final = (

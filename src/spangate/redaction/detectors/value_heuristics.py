@@ -10,7 +10,7 @@ import re
 from functools import lru_cache
 from typing import Final
 
-from spangate.redaction.markers import CUT_MARKER, PSEUDONYM
+from spangate.redaction.replacement_markers import CUT_MARKER, PSEUDONYM
 from spangate.text import lazy_regex
 
 MAX_TESTED_CHARS: Final = 256  # of a longer value, only the start is tested

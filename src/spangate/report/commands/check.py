@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spangate.gating.path_check import CheckedTrial, PathReport
-from spangate.gating.verdict import format_names
+from spangate.gating.verdict_types import format_names
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.text import pluralize
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spangate.gating.flakes import CaseStability, FlakeReport
-from spangate.gating.verdict import format_names
+from spangate.gating.verdict_types import format_names
 from spangate.report.display import format_number, format_percent
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.text import pluralize

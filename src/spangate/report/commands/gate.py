@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spangate.gating.verdict import CaseChange, SideTotals, Verdict
+from spangate.gating.verdict_types import CaseChange, SideTotals, Verdict
 from spangate.report.display import format_percent, format_rate_change
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 

@@ -69,7 +69,9 @@ def format_basis(estimate: Estimate, metric: Metric) -> str:
     if metric.per and metric.unit != "rate":
         if not (estimate.count or estimate.of):
             return metric.if_unknown
-        return f"{format_metric(estimate.count, metric)} over {estimate.of:,.0f}"
+        is_count = metric.unit in ("count", "number") and float(estimate.count).is_integer()
+        total = f"{estimate.count:,.0f}" if is_count else format_metric(estimate.count, metric)
+        return f"{total} over {estimate.of:,.0f}"
     if not estimate.of:
         return metric.if_unknown
     counts = f"{estimate.count:,.0f} of {estimate.of:,.0f}"

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spangate.alerts import AlertPolicy, find_alerts
-from spangate.conventions import VERSION_LABELS
 from spangate.files import StrPath, write_atomically
 from spangate.gating import Verdict, gate
 from spangate.gating.trial_sources import load_suite, select_by_labels
 from spangate.parallel import ProcessPool
-from spangate.report.html.page_bundle import render_report
-from spangate.report.html.report_data import ReportData, ReportSide
+from spangate.report.html.page_queries import ReportData, ReportSide
+from spangate.report.html.saved_pages import render_report
 from spangate.report.overwrite_guard import guard_output_file
 from spangate.results.evaluation import Evaluation, evaluate
 from spangate.results.table import ResultsTable
 from spangate.sources.lookup import RunLookup
 from spangate.sources.paths import ResolvedPaths, copy_pipes, resolve_paths
 from spangate.sources.source_set import open_sources
+from spangate.stored_names import VERSION_LABELS
 from spangate.suite import Suite
 
 

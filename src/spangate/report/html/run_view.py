@@ -15,7 +15,7 @@ from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.commands.timeline import summarize_step
 from spangate.report.html.navigation import PageAddress, Pagination
-from spangate.report.html.report_data import ReportData, Timeline
+from spangate.report.html.page_queries import ReportData, Timeline
 from spangate.report.html.views import MAX_TRIALS_SHOWN
 from spangate.results.step_alignment import AlignedSteps, align_steps
 from spangate.rules import CardFinding

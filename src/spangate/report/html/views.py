@@ -13,7 +13,7 @@ from typing import Any, Final, TypeAlias
 from spangate.gating.flakes import CaseStability
 from spangate.report.commands.gate import list_gate_facts
 from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddress, Pagination
-from spangate.report.html.report_data import ReportData, Selection
+from spangate.report.html.page_queries import ReportData, Selection
 from spangate.results.metrics import HEADLINE_METRICS
 from spangate.results.slice_comparison import compare
 

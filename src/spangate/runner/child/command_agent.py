@@ -19,9 +19,8 @@ from typing import Any, Final
 
 import msgspec
 
-from spangate.conventions import CLAIM, COMMAND_PROCESS
 from spangate.dialects import normalize_and_redact
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json, dump
 from spangate.otlp.receiver import (
     PROTOBUF,
@@ -37,6 +36,7 @@ from spangate.runner.child.user_function import build_task
 from spangate.runner.project_modules import SCRIPT_SUFFIXES
 from spangate.runner.protocol import ExitReport, TrialFolder, TrialJob, describe_exit
 from spangate.store.journal_format import read_journal
+from spangate.stored_names import CLAIM, COMMAND_PROCESS
 from spangate.tracing import state
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE, TrialFileWriter
 from spangate.trajectory import Span

@@ -19,10 +19,9 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import get_current_span, get_tracer_provider
 
 from spangate.analysis.context import enrich_step
-from spangate.conventions import ErrorCode
 from spangate.jsonutil import dump
 from spangate.redaction import PSEUDONYM
-from spangate.redaction.hashing import canonicalize
+from spangate.redaction.keyed_hashing import canonicalize
 from spangate.runner.protocol import (
     REPLAYED_KINDS,
     ExitFunction,
@@ -30,6 +29,7 @@ from spangate.runner.protocol import (
     RecordedCall,
     RecordedError,
 )
+from spangate.stored_names import ErrorCode
 from spangate.suite import Suite
 from spangate.tracing import state
 from spangate.tracing.interop.foreign_spans import is_ours

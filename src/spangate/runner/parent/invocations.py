@@ -110,7 +110,7 @@ class Invocation:
         runs = {run.run_id: run for run in found if run.run_id in wanted}
         if rootless := [run_id for run_id, run in runs.items() if run.spans[0].kind != "run"]:
             # These import pyarrow, which a mistyped command should not have to wait for.
-            from spangate.sources.erasure import plan_erasure
+            from spangate.sources.erasure_plan import plan_erasure
             from spangate.store.retention import prune
 
             erasure = plan_erasure(self.store, rootless)

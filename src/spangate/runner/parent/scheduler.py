@@ -17,7 +17,7 @@ from spangate.otlp.destination import find_destination
 from spangate.redaction import get_default_redactor
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.trial_executor import TrialOutput
-from spangate.runner.parent.trial_factory import TrialFactory
+from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.runner.protocol import CostLedger
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader

@@ -9,22 +9,22 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from spangate.conventions import COMMAND_PROCESS, RUNNER_PROCESS
-from spangate.dialects.native import NATIVE_DIALECT
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
 from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import build_trial
-from spangate.gating.verdict import Reasons, Verdict, format_names
+from spangate.gating.verdict_types import Reasons, Verdict, format_names
 from spangate.results.evaluation import Evaluation
 from spangate.runner.checks.acceptance import SCOPE_CHECK
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.ray_executor import connect_for_trials
 from spangate.runner.parent.scheduler import FinishedTrial, TrialScheduler
-from spangate.runner.parent.trial_factory import TrialFactory
+from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.scoring.card import Card
+from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun
-from spangate.scoring.trials import finalize_cards
+from spangate.stored_names import COMMAND_PROCESS, RUNNER_PROCESS
 from spangate.suite import Budget, Case, Suite
 from spangate.text import pluralize
 

@@ -13,8 +13,13 @@ import pyarrow.parquet as pq
 from spangate.message_history import MessagePool
 from spangate.store.checksums import fill_footer_checksums, make_footer_placeholder
 from spangate.store.filesystem import SegmentFiles
-from spangate.store.index import SegmentIndex, describe_row_group, encode_index, estimate_size
 from spangate.store.parquet.tables import FULL_SCHEMA, SCHEMA, to_full_table, to_table
+from spangate.store.segment_index import (
+    SegmentIndex,
+    describe_row_group,
+    encode_index,
+    estimate_size,
+)
 from spangate.store.tiers import NOTHING_CUT, TieredSpan
 
 # Both are sizes in memory. A row group is the least that a reader must decode.

@@ -11,12 +11,12 @@ from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from spangate.conventions import CHANGED_FILE
 from spangate.errors import Blocked
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import DeclaredVerdict, read_approval, read_declared_verdict, record_result
 from spangate.redaction import serialize_payload, to_jsonable
-from spangate.tracing import losses, state
+from spangate.stored_names import CHANGED_FILE
+from spangate.tracing import loss_counter, state
 from spangate.tracing.calls.resource_names import locate_resource, read_file_version
 from spangate.tracing.calls.signatures import Signature
 from spangate.tracing.live_span import LiveSpan
@@ -97,7 +97,7 @@ class Call(LiveSpan, StepHandle):
             value, self.row.input_json = serialize_payload(value)
             self.read_input(value)
         except Exception as error:
-            losses.count("inputs not recorded", error)
+            loss_counter.count("inputs not recorded", error)
 
     def set_output(self, result: Any) -> None:
         """Record the result and read the outcome from it, counting a loss if that fails."""
@@ -105,7 +105,7 @@ class Call(LiveSpan, StepHandle):
             value, self.row.output_json = serialize_payload(result)
             self.read_output(result, value)
         except Exception as error:
-            losses.count("outputs not recorded", error)
+            loss_counter.count("outputs not recorded", error)
 
     def set_usage(self, **usage: Any) -> None:
         """Record the usage figures that are not None."""
@@ -115,7 +115,7 @@ class Call(LiveSpan, StepHandle):
                 if value is not None:
                     setattr(self.row, field, convert(value))
             except Exception as error:
-                losses.count("usage figures not recorded", error)
+                loss_counter.count("usage figures not recorded", error)
 
     def read_input(self, value: Json) -> None:
         """Read what this kind of step needs from its input, given as a JSON value."""

@@ -11,7 +11,7 @@ from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_response
 from spangate.jsonutil import Json, dump
 from spangate.redaction import to_jsonable
-from spangate.tracing import losses
+from spangate.tracing import loss_counter
 from spangate.tracing.calls.call import Call
 from spangate.tracing.calls.stream_chunks import StreamAccumulator
 from spangate.tracing.calls.stream_proxy import proxy_stream
@@ -73,7 +73,7 @@ class ModelCall(Call):
             if not self._chunks.add(to_jsonable(item)):
                 super().add_item(item)
         except Exception as error:
-            losses.count("stream chunks not recorded", error)
+            loss_counter.count("stream chunks not recorded", error)
 
     def end(self, end_time: int | None = None) -> None:
         """End the call, with the response that its chunks add up to."""

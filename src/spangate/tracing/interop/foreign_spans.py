@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from spangate.dialects import normalize_span
 from spangate.redaction import Redactor
-from spangate.tracing import losses, state
+from spangate.tracing import loss_counter, state
 from spangate.tracing.interop.sampling import keep_runs_whole
 from spangate.tracing.interop.sdk_spans import redact_sdk_span, span_key, to_raw
 from spangate.tracing.output.application_provider import NO_LIMITS, OUR_SCOPE, PipelineProcessor
@@ -96,7 +96,7 @@ class ForeignSpanProcessor(PipelineProcessor):
                 _record(pipeline, span)
             _run_by_span.pop(span_key(span), None)
         except Exception as error:
-            losses.count("foreign spans not recorded", error)
+            loss_counter.count("foreign spans not recorded", error)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Flush our pipeline."""

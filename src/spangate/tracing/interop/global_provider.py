@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 
-from spangate.tracing import losses, otel_internals
+from spangate.tracing import loss_counter, otel_internals
 from spangate.tracing.output.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _watch_for_provider() -> None:
         try:
             join_global_provider()
         except Exception as error:
-            losses.count("tracer providers not joined", error)
+            loss_counter.count("tracer providers not joined", error)
 
     otel_internals.after_provider_is_set(join_safely)
 

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from opentelemetry.trace import SpanKind
 from opentelemetry.util.types import Attributes
 
-from spangate.tracing import losses, otel_internals
+from spangate.tracing import loss_counter, otel_internals
 from spangate.tracing.output.application_provider import PipelineProcessor, get_exporter
 from spangate.tracing.propagation import find_run
 from spangate.trajectory import Span
@@ -51,7 +51,7 @@ class _WholeRunSampler(Sampler):
         try:
             decision = self._overrule(result.decision, parent_context)
         except Exception as error:
-            losses.count("sampling decisions not taken", error)
+            loss_counter.count("sampling decisions not taken", error)
             return result
         if decision is result.decision:
             return result

@@ -10,11 +10,11 @@ from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from spangate.dialects import native
+from spangate.dialects import spangate_attributes
 from spangate.tracing.otel_internals import get_active_processor, get_endpoint, get_span_processors
 from spangate.trajectory import Span
 
-OUR_SCOPE: Final = InstrumentationScope(native.NATIVE_DIALECT)
+OUR_SCOPE: Final = InstrumentationScope(spangate_attributes.NATIVE_DIALECT)
 NO_LIMITS: Final = sdk.SpanLimits(
     max_attributes=sdk.SpanLimits.UNSET,
     max_span_attributes=sdk.SpanLimits.UNSET,
@@ -43,9 +43,9 @@ class MirrorSpan:
         span = self._span
         if self.incomplete:
             row = replace(row, dropped=True)
-        span.update_name(native.to_span_name(row))
-        span.set_attributes(native.to_attributes(row))
-        events, links = native.to_events_and_links(row)
+        span.update_name(spangate_attributes.to_span_name(row))
+        span.set_attributes(spangate_attributes.to_attributes(row))
+        events, links = spangate_attributes.to_events_and_links(row)
         for event in events:
             span.add_event(event.name, event.attributes, event.time_ns)
         for link in links:
@@ -72,7 +72,7 @@ class ApplicationProvider:
     ) -> MirrorSpan:
         """Start a mirror span directly, bypassing the provider's sampler, ids and limits."""
         span = _SdkSpan(
-            name=native.to_span_name(row),
+            name=spangate_attributes.to_span_name(row),
             context=ids,
             parent=parent,
             resource=self._provider.resource,

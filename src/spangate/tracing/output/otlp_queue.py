@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Final
 
 from spangate.file_locks import BINARY, create_locked_file, try_lock
-from spangate.tracing import losses
+from spangate.tracing import loss_counter
 
 BATCH_BYTES: Final = 2**20  # well under the 4 MiB that gRPC servers accept by default
 MAX_QUEUE_BYTES: Final = 256 * 2**20
@@ -115,7 +115,7 @@ class DiskQueue:
     def _drop(self, path: Path, cause: str) -> None:
         with self.claim(path) as records:
             if records and len(records) > 1:
-                losses.count("spans not sent", cause, len(records) - 1)
+                loss_counter.count("spans not sent", cause, len(records) - 1)
 
     def _make_room(self) -> None:
         used = 0

@@ -22,7 +22,7 @@ from msgspec.structs import astuple
 
 from spangate.jsonutil import Json
 from spangate.otlp.destination import Destination, PermanentSendError, RetryableSendError
-from spangate.tracing import losses, otel_internals
+from spangate.tracing import loss_counter, otel_internals
 from spangate.tracing.output.otlp_queue import MAX_QUEUE_BYTES, DiskQueue
 from spangate.trajectory import Span
 
@@ -179,13 +179,13 @@ class OtlpSender:
         try:
             body = encoder.encode_batch(records)
         except (ValueError, TypeError, AttributeError) as error:  # damaged on disk
-            losses.count("spans not sent", error, len(records) - 1)
+            loss_counter.count("spans not sent", error, len(records) - 1)
             return
         try:
             if rejected := transports.count_rejected_spans(self._transport(body)):
-                losses.count("spans not sent", "the collector rejected them", rejected)
+                loss_counter.count("spans not sent", "the collector rejected them", rejected)
         except PermanentSendError as error:
-            losses.count("spans not sent", f"the collector said {error}", len(records) - 1)
+            loss_counter.count("spans not sent", f"the collector said {error}", len(records) - 1)
 
 
 def _choose_queue_folder(destination: Destination) -> Path:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, ClassVar, Final
 
 from opentelemetry.context import Context
 
-from spangate.dialects.native import to_span_name
+from spangate.dialects.spangate_attributes import to_span_name
 from spangate.jsonutil import Json
 from spangate.redaction import Redactor, to_jsonable
-from spangate.tracing import losses
+from spangate.tracing import loss_counter
 from spangate.tracing.output.store_writer import StoreWriter, Tier, cut_for_export, seal_all
 from spangate.trajectory import Span
 
@@ -48,7 +48,7 @@ class Pipeline:
         self.outer_context = Context()  # the parent of spans that start outside any other
         self._service_name = service_name
         self._has_sampler_setting = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
-        self._losses_at_flush = losses.total()
+        self._losses_at_flush = loss_counter.total()
         self._sender: OtlpSender | None = None
         if destination is not None:
             from spangate.tracing.output import otlp_sender
@@ -82,7 +82,7 @@ class Pipeline:
             result = sampler.should_sample(parent, int(span.trace_id, 16), to_span_name(span))
             return result.decision.name == "RECORD_AND_SAMPLE"
         except Exception as error:
-            losses.count("sampling decisions not taken", error)
+            loss_counter.count("sampling decisions not taken", error)
             return True
 
     def emit(self, span: Span, mirror: MirrorSpan | None) -> None:
@@ -96,7 +96,9 @@ class Pipeline:
             if mirror is not None:
                 mirror.end(exported)
         elif self.store is None:
-            losses.count("spans not kept", "there is no store, OTLP endpoint or tracer provider")
+            loss_counter.count(
+                "spans not kept", "there is no store, OTLP endpoint or tracer provider"
+            )
 
     def send(self, span: Span | bytes) -> None:
         """Queue a redacted span, or an encoded OTLP request, for the collector."""
@@ -104,7 +106,7 @@ class Pipeline:
             if sender := self.sender:
                 sender.add(span)
         except Exception as error:
-            losses.count("spans not sent", error)
+            loss_counter.count("spans not sent", error)
 
     def flush(self, timeout_s: float) -> bool:
         """Flush every output, and return whether all spans since the last flush got there."""
@@ -114,7 +116,7 @@ class Pipeline:
         done &= seal_all()
         if self._sender is not None:
             done &= self._sender.wait(ticket, deadline - time.monotonic())
-        before, self._losses_at_flush = self._losses_at_flush, losses.total()
+        before, self._losses_at_flush = self._losses_at_flush, loss_counter.total()
         return done and self._losses_at_flush <= before
 
     def flush_at_exit(self) -> None:

@@ -16,7 +16,7 @@ from spangate.files import StrPath
 from spangate.redaction.truncation import MAX_FULL_TIER_CHARS, truncate_json
 from spangate.store import Journal, Store, tiers
 from spangate.store.journal_format import JournalEncoder
-from spangate.tracing import losses
+from spangate.tracing import loss_counter
 from spangate.trajectory import Span
 
 Tier = Literal["meta", "summary", "full"]
@@ -83,7 +83,7 @@ class StoreWriter:
         try:
             (self._journal or self._open()).append(cut_for_store(span, self.tier))
         except Exception as error:
-            losses.count("spans not stored", error)
+            loss_counter.count("spans not stored", error)
             return False
         return True
 
@@ -131,7 +131,7 @@ class TrialFileWriter(StoreWriter):
                 os.close(descriptor)
         except OSError as error:
             encoder.forget()
-            losses.count("spans not stored", error)
+            loss_counter.count("spans not stored", error)
             return False
         return True
 

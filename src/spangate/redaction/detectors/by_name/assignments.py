@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from spangate.redaction.detectors.base import Range, skip
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     MAX_BYTES_AFTER_NAME,
     FoundName,
     classify_name,

@@ -8,7 +8,7 @@ from typing import Final
 
 from spangate.redaction.detectors.base import Range
 from spangate.redaction.detectors.by_name.assignments import is_code
-from spangate.redaction.detectors.by_name.sensitive_names import FoundName, is_descriptive_name
+from spangate.redaction.detectors.by_name.name_classifier import FoundName, is_descriptive_name
 from spangate.redaction.detectors.by_name.sensitivity import BACKUP_CODES, SEED_PHRASE
 from spangate.redaction.detectors.value_heuristics import COMMON_WORDS
 from spangate.text import lazy_regex

@@ -14,7 +14,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from spangate.jsonutil import Json, iter_scalars
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     classify_form_label,
     classify_name,
     classify_value_name,
@@ -40,7 +40,7 @@ from spangate.redaction.detectors.value_heuristics import (
     is_random_key,
     is_unmistakable_password,
 )
-from spangate.redaction.markers import PSEUDONYM
+from spangate.redaction.replacement_markers import PSEUDONYM
 from spangate.text import lazy_regex
 
 MAX_LABEL_CHARS: Final = 200

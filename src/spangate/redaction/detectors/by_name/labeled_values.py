@@ -11,7 +11,7 @@ from spangate.redaction.detectors.by_name.assignments import (
     iter_quoted_values,
     read_values,
 )
-from spangate.redaction.detectors.by_name.sensitive_names import MAX_BYTES_AFTER_NAME, FoundName
+from spangate.redaction.detectors.by_name.name_classifier import MAX_BYTES_AFTER_NAME, FoundName
 from spangate.redaction.detectors.value_heuristics import COMMON_WORDS, is_passphrase
 from spangate.text import lazy_regex
 

@@ -18,7 +18,7 @@ from spangate.redaction.detectors.by_name.assignments import (
     is_code,
     strip_closing_punctuation,
 )
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     MAX_BYTES_AFTER_NAME,
     FoundName,
     classify_form_label,
@@ -41,7 +41,7 @@ from spangate.redaction.detectors.value_heuristics import (
     is_unmistakable_password,
     is_weak_password,
 )
-from spangate.redaction.markers import MASK_BYTE
+from spangate.redaction.replacement_markers import MASK_BYTE
 from spangate.text import lazy_regex
 
 MAX_OVERRUN_BYTES: Final = 1024  # by which a value may run on past the searched range

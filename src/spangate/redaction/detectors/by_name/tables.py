@@ -7,10 +7,10 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Final, TypeAlias
 
 from spangate.redaction.detectors.base import Range, SecretMatch, decode_range
-from spangate.redaction.detectors.by_name.sensitive_names import classify_value_name
+from spangate.redaction.detectors.by_name.name_classifier import classify_value_name
 from spangate.redaction.detectors.by_name.sensitivity import Sensitivity
 from spangate.redaction.detectors.value_heuristics import is_identifier, is_non_word
-from spangate.redaction.markers import has_unmasked_text
+from spangate.redaction.replacement_markers import has_unmasked_text
 from spangate.text import lazy_regex
 
 MAX_HEADER_BYTES: Final = 1000  # on either side of the sensitive heading

@@ -17,14 +17,14 @@ from spangate.redaction.detectors.by_name.assignments import (
 )
 from spangate.redaction.detectors.by_name.blocks import find_block_values
 from spangate.redaction.detectors.by_name.labeled_values import TYPING_CALL, find_labeled_values
-from spangate.redaction.detectors.by_name.nearby_values import find_nearby_values
-from spangate.redaction.detectors.by_name.sensitive_names import (
+from spangate.redaction.detectors.by_name.name_classifier import (
     MAX_BYTES_AFTER_NAME,
     MAX_BYTES_BEFORE_NAME,
     MAX_NAME_CHARS,
     FoundName,
     classify_name,
 )
+from spangate.redaction.detectors.by_name.nearby_values import find_nearby_values
 from spangate.redaction.detectors.by_name.sensitivity import KEY, LOGIN_HINT, Sensitivity
 from spangate.redaction.detectors.by_name.tables import MAY_FOLLOW_HEADING, find_column_secrets
 from spangate.redaction.detectors.by_name.vocabulary import (
@@ -33,7 +33,7 @@ from spangate.redaction.detectors.by_name.vocabulary import (
     build_terms_pattern,
 )
 from spangate.redaction.detectors.value_heuristics import is_random_key
-from spangate.redaction.markers import has_unmasked_text
+from spangate.redaction.replacement_markers import has_unmasked_text
 from spangate.text import lazy_regex
 
 _NAME_BYTES: Final = bytes(byte for byte in range(128) if chr(byte).isalnum() or chr(byte) in "_.-")

@@ -26,7 +26,7 @@ def _combine(firsts: str, lasts: str) -> str:
     return " ".join(f"{first}_{last}" for first in firsts.split() for last in lasts.split())
 
 
-# By category. `sensitive_names` gives each category its sensitivity.
+# By category. `name_classifier` gives each category its sensitivity.
 _VOCABULARY: Final = {
     "secret": _Terms(
         anywhere=(

@@ -14,12 +14,12 @@ from typing import Final, NamedTuple
 import msgspec
 from msgspec.structs import astuple, fields
 
-from spangate.conventions import PREFIX
 from spangate.dialects import genai
 from spangate.dialects.attributes import as_dict, as_list, pop_first, remove_keys
 from spangate.dialects.genai_export import CONTENT_KEYS, to_content_attributes
 from spangate.dialects.raw_span import RawEvent, RawSpan
 from spangate.jsonutil import Json, as_text, dump
+from spangate.stored_names import PREFIX
 from spangate.trajectory import Span
 
 NATIVE_DIALECT: Final = "spangate"

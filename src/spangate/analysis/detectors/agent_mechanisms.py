@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Final
 
-from spangate.analysis.detectors.phrases import Phrases
+from spangate.analysis.detectors.outcome_phrases import Phrases
 from spangate.jsonutil import as_text
 from spangate.trajectory import Run
 

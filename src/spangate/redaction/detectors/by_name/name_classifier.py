@@ -152,12 +152,12 @@ def classify_name(name: str) -> Sensitivity | None:
                 return SECRET
             is_flag = sensitivity is SECRET and _FLAG_PREFIX.match(words)
             return LIKELY_SECRET if is_flag else sensitivity
-        if weaker := _weaken(sensitivity, words[term.end() :]):
+        if weaker := _lower_sensitivity(sensitivity, words[term.end() :]):
             return weaker
     return None
 
 
-def _weaken(sensitivity: Sensitivity, rest: str) -> Sensitivity | None:
+def _lower_sensitivity(sensitivity: Sensitivity, rest: str) -> Sensitivity | None:
     """Return what is left of a term's sensitivity if more follows it, as in `PASSWORD_ADMIN`."""
     if rest[0].isascii() and rest[0] != " ":
         return None  # part of a longer word, as in `secretary`

@@ -10,8 +10,8 @@ from zlib import adler32, crc32
 import msgspec
 import re2
 
-from spangate.store.index import IndexEntry, RowGroup, decode_entries
 from spangate.store.segment import Segment
+from spangate.store.segment_index import IndexEntry, RowGroup, decode_entries
 
 Array: TypeAlias = Any  # a NumPy array; NumPy is imported only where one is made
 NumberedEntries: TypeAlias = Iterator[tuple[int, list[IndexEntry]]]  # by row group

@@ -9,7 +9,6 @@ from typing import Final, TypeAlias
 
 from spangate.assembly import assemble_runs
 from spangate.assembly.trace_links import group_by_trace
-from spangate.conventions import LABEL_KEYS
 from spangate.errors import InputError
 from spangate.jsonutil import as_text
 from spangate.redaction import get_default_redactor
@@ -17,6 +16,7 @@ from spangate.sources.lookup import RunLookup
 from spangate.sources.source_set import SourceSet
 from spangate.store import Store
 from spangate.store.retention import Erasure
+from spangate.stored_names import LABEL_KEYS
 from spangate.trajectory import Run, Span
 
 _SpanKey: TypeAlias = tuple[str, str]  # trace id and span id

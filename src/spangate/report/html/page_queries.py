@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 from spangate.alerts import Alert
 from spangate.gating.flakes import FlakeReport, find_flakes
 from spangate.gating.trials import Trial
-from spangate.gating.verdict import Verdict
+from spangate.gating.verdict_types import Verdict
 from spangate.report.html.navigation import OPTION_NAMES
 from spangate.results.breakdowns import (
     FaultRow,

@@ -7,8 +7,8 @@ from typing import Final
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json
-from spangate.suite.document import SuiteDocument
 from spangate.suite.sections import ArgsMatch, Budget, Case, Count, Expected, Match, Section
+from spangate.suite.validation import SuiteDocument
 
 _HELP: Final = "`spangate check --print-sample-spec` prints an example"
 

@@ -18,9 +18,9 @@ def runs(tmp_path_factory):
 
 @pytest.fixture
 def report(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr("spangate.report.html.page_bundle.MAX_PLAIN_BYTES", 10**9)
-    monkeypatch.setattr("spangate.report.html.page_bundle.MAX_TIMELINE_STEPS", 200)
-    monkeypatch.setattr("spangate.report.html.page_bundle.MAX_SELECTIONS", 4)
+    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_PLAIN_BYTES", 10**9)
+    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_TIMELINE_STEPS", 200)
+    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_SELECTIONS", 4)
     return lambda: write_report(tmp_path / "report.html", runs).read_text(encoding="utf-8")
 
 
@@ -37,7 +37,7 @@ def test_beyond_its_rows_a_report_still_counts_every_run(report, request, monkey
         return re.search(r"<h1.*?</h1>", html, re.DOTALL)[0]
 
     whole = report()
-    monkeypatch.setattr("spangate.report.html.page_bundle.MAX_LISTED_RUNS", 20)
+    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_LISTED_RUNS", 20)
     capped = report()
     assert headline(capped) == headline(whole)
     assert ("The figures count all" in capped, "The figures count all" in whole) == (True, False)

@@ -2,7 +2,11 @@
 
 import pytest
 
-from spangate.analysis.detectors.phrases import claims_success, shows_failure, shows_rejection
+from spangate.analysis.detectors.outcome_phrases import (
+    claims_success,
+    shows_failure,
+    shows_rejection,
+)
 
 REPORT = (
     "Distributed systems fail in many ways. A timeout is the commonest error, and this report "

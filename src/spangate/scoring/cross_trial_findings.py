@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from spangate.rules import CardFinding
 from spangate.scoring.card import Card
-from spangate.scoring.divergence import ActionTrace, PassingActions
 from spangate.scoring.grader import GradedRun
+from spangate.scoring.trial_divergence import ActionTrace, PassingActions
 
 # Cases sort by group and then by id. A number's group is its length, so 2 comes before 10.
 _NAMED_CASES: Final = 1000

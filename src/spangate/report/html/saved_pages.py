@@ -17,9 +17,9 @@ from markupsafe import Markup
 
 from spangate.report.html.formatters import VERDICTS
 from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress
-from spangate.report.html.report_data import ReportData, Selection
+from spangate.report.html.page_queries import ReportData, Selection
+from spangate.report.html.page_renderer import Site
 from spangate.report.html.run_view import STEPS_PER_PAGE
-from spangate.report.html.site import Site
 from spangate.results.filters import Filters
 from spangate.results.run_lists import interleave_failures
 from spangate.scoring.card import Card

@@ -19,7 +19,7 @@ _EXIT_CODES: Final = {"PASS": ExitCode.OK, "WARN": ExitCode.WARNING, "BLOCK": Ex
 
 
 class Reasons(Struct):
-    """The sentences that some checks gave. Add two to join them."""
+    """The messages from some of the gate's checks. `a + b` combines two sets of them."""
 
     blocks: list[str] = []
     warnings: list[str] = []

@@ -1,4 +1,4 @@
-"""Finds where a failed trial left the way of the passing ones, if its case has no expected path."""
+"""Finds where a failed trial first differs from the passing ones, if no path is expected."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class PassingActions:
     def __init__(self) -> None:
         self._trials = 0
         self._key_ids: set[str | None] = set()
-        self._taken_by_any: set[_Signature] = set()  # each also with None for its arguments
+        self._taken_by_any: set[_Signature] = set()  # each call, and each tool with any arguments
         self._taken_by_all: list[_Signature] = []  # in the first trial's order
 
     def add(self, trace: ActionTrace) -> None:

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from spangate.report.html import charts, formatters
 from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress, PageLinks
-from spangate.report.html.report_data import ReportData, Selection, Timeline
+from spangate.report.html.page_queries import ReportData, Selection, Timeline
 from spangate.report.html.run_view import build_run_context
 from spangate.report.html.views import VIEWS, list_views
 from spangate.results.filters import TIME_FILTER

@@ -16,9 +16,9 @@ from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_fingerprint_labels
 from spangate.parallel.ray_cluster import RayPool
 from spangate.runner import workspace
+from spangate.runner.parent.initial_snapshots import Snapshot, take_snapshot
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.ray_executor import RayExecutor, start_ray_executors
-from spangate.runner.parent.snapshots import Snapshot, take_snapshot
 from spangate.runner.parent.trial_executor import (
     TrialExecutor,
     TrialLabels,
@@ -57,12 +57,14 @@ class TrialFactory:
         self._case_indexes = {case.id: index for index, case in enumerate(cases)}
         self._fingerprints = build_fingerprint_labels(suite, cases)
         self._validate_cases()
-        self._homes = {side: plan.find_home(side) for side in plan.agents}
+        self._project_folders = {side: plan.find_home(side) for side in plan.agents}
         self._has_two_checkouts = plan.has_two_checkouts
         self._scratch = make_scratch_folder(cleanup)
         self._snapshots = snapshots = self._take_snapshots()
         checked = {case.initial_snapshot for case in cases if case.acceptance}
-        self._origins = {n: each.find_origin() for n, each in snapshots.items() if n in checked}
+        self._snapshot_origins = {
+            n: each.find_origin() for n, each in snapshots.items() if n in checked
+        }
         scoped = {case.initial_snapshot for case in cases if case.scope is not None}
         self._linked_files = {n: s.stat_linked_files() for n, s in snapshots.items() if n in scoped}
         self._recordings = self._write_recordings()
@@ -94,7 +96,7 @@ class TrialFactory:
         job = TrialJob(
             agent=plan.agents[side],
             command=plan.command if side == "candidate" else None,
-            home=str(self._homes[side]),
+            home=str(self._project_folders[side]),
             suite=replace(self._suite, cases=(), checks={}, defaults=case),
             trial=number,
             seed=plan.derive_seed(case, number),
@@ -105,7 +107,7 @@ class TrialFactory:
             tool_feature=plan.find_tool_feature(case),
             fault=plan.choose_fault(self._case_indexes[case.id], number),
             recording=self._recordings.get(case.id),
-            origin=self._origins.get(case.initial_snapshot or ""),
+            origin=self._snapshot_origins.get(case.initial_snapshot or ""),
             clock=plan.parse_clock(case),
             cost_cap=cap,
         )
@@ -179,7 +181,7 @@ class TrialFactory:
         plan, agent = self._plan, self._plan.agent or ""
         if not plan.against_in or agent != plan.against:
             return False
-        ours, theirs = self._homes["candidate"], self._homes["baseline"]
+        ours, theirs = self._project_folders["candidate"], self._project_folders["baseline"]
         try:
             return all(
                 filecmp.cmp(entry.path, ours / name, shallow=False)
@@ -199,7 +201,9 @@ class TrialFactory:
         """Return digests of what must not change before a `--resume`. Stores keep the keys too."""
         inputs = {f"the snapshot `{name}`": each.digest for name, each in self._snapshots.items()}
         for side, agent in self._plan.agents.items():
-            for file, digest in digest_modules(agent, self._homes[side]).items() if agent else ():
+            for file, digest in (
+                digest_modules(agent, self._project_folders[side]).items() if agent else ()
+            ):
                 inputs[f"the {side}'s {file}"] = digest
         for file, digest in digest_command_files(self._plan.command or "", Path.cwd()).items():
             inputs[f"the command's {file}"] = digest
