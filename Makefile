@@ -31,7 +31,8 @@ test: install
 
 test-oldest: .venv/oldest/.test
 	.venv/oldest/bin/pytest --quiet tests/scoring/judge/test_judge.py \
-		$(patsubst %,tests/tracing/test_%.py,concurrency otlp providers runs sampling)
+		$(patsubst %,tests/tracing/test_%.py,concurrency otlp_sender providers runs sampling) \
+		tests/otlp/test_destination.py
 
 lint: install
 	$(BIN)/ruff check .
