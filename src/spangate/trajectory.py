@@ -123,6 +123,9 @@ class Span(Struct, gc=False):
     cleared_patterns: tuple[str, ...] = ()  # forbidden patterns absent from the raw arguments
     suite_json: str | None = None  # on a root: what `spangate run` graded it by
 
+    # What else changes a model call's bill, such as "cache_write_1h=900 service_tier=flex".
+    billing: str | None = None
+
     # In place of `input_json`, a model's long list of messages, which later calls send again.
     history: History | None = None
 
@@ -155,6 +158,13 @@ class Span(Struct, gc=False):
     def writes(self) -> bool:
         """Whether it is declared to write or create a resource."""
         return self.access in ("writes", "creates")
+
+    @property
+    def billed(self) -> bool:
+        """Whether it is a model call that was charged for. One that failed unused was not."""
+        return self.kind == "model" and (
+            self.ok is not False or bool(self.input_tokens or self.output_tokens or self.cost_usd)
+        )
 
     @property
     def duration_s(self) -> float | None:

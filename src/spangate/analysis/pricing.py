@@ -69,11 +69,7 @@ def price_run(run: Run, own_prices: Mapping[str, Price]) -> float | None:
     if run.recorded_cost is not None:
         return run.recorded_cost
     costs = [agent.cost_usd or price_call(agent, own_prices) for agent in run.usage_totals] or [
-        step.cost_usd
-        for step in run.steps
-        # A call that failed without using tokens was not billed.
-        if step.cost_usd is not None
-        or (step.kind == "model" and (step.ok is not False or step.input_tokens))
+        step.cost_usd for step in run.steps if step.cost_usd is not None or step.billed
     ]
     return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
 
