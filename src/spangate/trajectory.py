@@ -38,6 +38,7 @@ STEP_KINDS: Final = WORK_KINDS | {"user", "verifier", "mark", "pause", "finish"}
 
 Access = Literal["reads", "writes", "creates"]
 ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the strongest first
+CodingTool = Literal["read", "edit", "write", "shell"]
 
 
 class Span(Struct, gc=False):
@@ -128,6 +129,10 @@ class Span(Struct, gc=False):
 
     # In place of `input_json`, a model's long list of messages, which later calls send again.
     history: History | None = None
+
+    # Calls of a coding agent's own tools, as its reader declares them.
+    coding_tool: CodingTool | None = None
+    command_argument: str | None = None  # of a shell: the argument that holds the command
 
     @property
     def input_text(self) -> str | None:
