@@ -50,6 +50,8 @@ AGENT_LABELS: Final = ("model", "prompt_version")  # if one differs, so does the
 VERSION_LABELS: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
 
 MAX_TRIAL: Final = 2**31 - 1  # the store keeps a trial's number in 32 bits
+# The span ids that a reader makes start with this many digits, which are those of their root.
+RECORD_ID_DIGITS: Final = 10
 
 # The `process` of the spans that spangate adds to a trial, as opposed to the agent's own.
 RUNNER_PROCESS: Final = "runner"
@@ -62,7 +64,10 @@ CRITICAL: Final = "spangate.critical"
 DURATION_S: Final = "spangate.duration_s"  # where the source has a duration but no times
 EXHAUSTED: Final = "spangate.exhausted"  # a step, time or cost limit ended the run
 ACCEPTANCE: Final = "spangate.acceptance"  # the names of the items that were due
-PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source gave a verdict but no steps
+PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source may not show all tool calls
+MODEL_CALLS_UNKNOWN: Final = "spangate.model_calls_unknown"  # its turns are not its model calls
+GAPS: Final = "spangate.gaps"  # why a reader found the record incomplete, as a list of clauses
+REVISION: Final = "spangate.revision"  # of a record that grows: a list that sorts the latest last
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
@@ -75,13 +80,16 @@ SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran
 CHANGED_FILE: Final = "spangate.changed_file"  # on a failed write that still changed its file
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
+SPEAKER: Final = "spangate.speaker"  # on a model turn: which of several agents spoke
+EXIT_CODE: Final = "spangate.exit_code"  # on a tool call in a log, if the log states one
 
 # All of the facts above. They survive pruning, and are not labels.
 FACT_KEYS: Final = frozenset(
     {
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
-        *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER),
+        *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
+        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION),
     }
 )
 

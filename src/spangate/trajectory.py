@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from spangate.jsonutil import Json, extract_message_texts, parse
 from spangate.message_history import History
-from spangate.stored_names import PATH_UNKNOWN, ErrorCode
+from spangate.stored_names import MODEL_CALLS_UNKNOWN, PATH_UNKNOWN, ErrorCode
 
 Kind = Literal[
     # Steps that the agent took.
@@ -29,6 +29,7 @@ Kind = Literal[
     "run",  # a root of ours, or the record around a transcript or a result
     "agent",
     "expectation",  # what a record says should happen; its input is {"expected", "says"}
+    "usage",  # a run's total tokens, of one model or of all, which count in place of its calls'
     "feedback",
     "log",  # content sent as a log record; its parent is the span that it describes
     "other",
@@ -123,6 +124,7 @@ class Span(Struct, gc=False):
     result_clean: bool | None = None
     cleared_patterns: tuple[str, ...] = ()  # forbidden patterns absent from the raw arguments
     suite_json: str | None = None  # on a root: what `spangate run` graded it by
+    source_file: str | None = None  # the file that it was read from, as the user named it
 
     # What else changes a model call's bill, such as "cache_write_1h=900 service_tier=flex".
     billing: str | None = None
@@ -214,7 +216,7 @@ class Run(Struct, frozen=True, kw_only=True):
     reward: float | None = None
     recorded_pass: bool | None = None
     recorded_cost: float | None = None
-    # Where no model step has token counts: the agent spans that give their own totals.
+    # The totals that count in place of the model steps' tokens: a log's, or its agents' own.
     usage_totals: Sequence[Span] = ()
     critical: bool = False
     acceptance: Sequence[str] = ()
@@ -232,8 +234,18 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def path_known(self) -> bool:
-        """Whether the steps are known. A source may give a verdict but omit the steps."""
-        return bool(self.steps) or not self.attribute(PATH_UNKNOWN)
+        """Whether all tool calls are known. A source may omit them, or hold them only as text."""
+        return not self._has_fact(PATH_UNKNOWN)
+
+    @property
+    def model_calls_known(self) -> bool:
+        """Whether there is a model step for each call of a model."""
+        return (bool(self.steps) or self.path_known) and not self._has_fact(MODEL_CALLS_UNKNOWN)
+
+    @property
+    def source_file(self) -> str | None:
+        """The file that the run was read or imported from. None if it was traced into a store."""
+        return self.spans[0].source_file if self.spans else None
 
     def attribute(self, name: str) -> Json:
         """Return the value on the first span that has this attribute, or None."""
@@ -251,3 +263,8 @@ class Run(Struct, frozen=True, kw_only=True):
             for text in extract_message_texts(step.output, "assistant")
         ]
         return [*texts, self.answer] if self.answer else texts
+
+    def _has_fact(self, name: str) -> bool:
+        """Return whether the root has this flag set. Few do, so the text is searched first."""
+        text = self.spans[0].attributes_json if self.spans else None
+        return text is not None and name in text and bool(parse(text).get(name))

@@ -18,6 +18,7 @@ from spangate.outcomes.declared_verdicts import (
     read_declared_verdict,
 )
 from spangate.outcomes.error_codes import classify_error, is_pause, record_failure, record_pause
+from spangate.outcomes.failure_signals import find_exit_code
 from spangate.outcomes.infrastructure_failures import find_infrastructure_failure
 from spangate.outcomes.testrun_summaries import confirm_success
 from spangate.outcomes.tool_access import guess_access
@@ -30,6 +31,7 @@ __all__ = [
     "DeclaredVerdict",
     "classify_error",
     "confirm_success",
+    "find_exit_code",
     "find_infrastructure_failure",
     "guess_access",
     "is_pause",

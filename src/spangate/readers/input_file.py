@@ -13,7 +13,7 @@ import logging
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -62,6 +62,7 @@ class InputFile:
     """An open file, decompressed if it was gzip, to be read once from start to end.
 
     `head` holds its first 64 KiB, without a byte-order mark. Looking at it uses nothing up.
+    `was_cut` says, once `records` is exhausted, whether it skipped a last record that is cut off.
     """
 
     def __init__(self, name: str, stream: IO[bytes], compressed: _Counter | None = None) -> None:
@@ -75,6 +76,8 @@ class InputFile:
             self._stream = io.BytesIO()
         self._records: Iterator[JsonRecord] | None = None
         self._peeked: list[JsonRecord] = []
+        self.was_cut = False
+        self._notices: set[str] = set()
 
     @property
     def archive_format(self) -> str | None:
@@ -89,6 +92,12 @@ class InputFile:
     def error(self, problem: str, remedy: str | None = None, line: int | None = None) -> InputError:
         """Return an error that names this file."""
         return InputError(problem, file=self.name, line=line, remedy=remedy)
+
+    def notify(self, notice: str) -> None:
+        """Log a notice that names this file, unless it has been logged already."""
+        if notice not in self._notices:
+            self._notices.add(notice)
+            logging.getLogger("spangate").warning("%s: %s", self.name, notice)
 
     def read(self, size: int) -> bytes:
         """Return the next `size` bytes, or fewer at the end of the file."""
@@ -138,7 +147,7 @@ class InputFile:
         record that is cut off is skipped with a notice, as its writer may still be running.
         """
         records = chain(self._peeked, self._records or self._split_records())
-        return skip_cut_record(records) if allow_cut else records
+        return self._skip_cut_record(records) if allow_cut else records
 
     def peek_records(self, count: int) -> Iterator[JsonRecord]:
         """Yield the first few records, which `records` will then yield again. Call it only once."""
@@ -152,6 +161,9 @@ class InputFile:
         if b"\0" in self.head[:4]:
             raise self.error("not UTF-8 text", "Save it as UTF-8.", line=1)
         decode_utf8(self.head[: self.head.rfind(b"\n") + 1], self.name)
+
+    def _skip_cut_record(self, records: Iterable[JsonRecord]) -> Iterator[JsonRecord]:
+        self.was_cut = yield from skip_cut_record(records)
 
     def _split_records(self) -> Iterator[JsonRecord]:
         if not _is_json_lines(self.head):
@@ -267,12 +279,15 @@ def read_json(path: StrPath) -> Json:
     return JsonRecord(os.fspath(path), 1, text.encode()).value()
 
 
-def skip_cut_record(records: Iterable[JsonRecord]) -> Iterator[JsonRecord]:
-    """Yield records, but skip the last with a notice if it is cut off and not the only one."""
+def skip_cut_record(records: Iterable[JsonRecord]) -> Generator[JsonRecord, None, bool]:
+    """Yield records, but skip the last with a notice if it is cut off and not the only one.
+
+    Return whether it was skipped.
+    """
     records = iter(records)
     last = next(records, None)
     if last is None:
-        return
+        return False
     is_only = True
     try:
         for record in records:
@@ -281,11 +296,12 @@ def skip_cut_record(records: Iterable[JsonRecord]) -> Iterator[JsonRecord]:
     except CutOffError:  # documents in a row are parsed as they are split
         yield last
         notify_cut(last.file)
-        return
+        return True
     if not is_only and _is_cut(last):
         notify_cut(last.file)
-    else:
-        yield last
+        return True
+    yield last
+    return False
 
 
 def notify_cut(file: str | None) -> None:

@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 from spangate.message_history import MessagePool
 from spangate.parallel import ProcessPool
 from spangate.readers import registry
-from spangate.readers.input_file import is_regular_file
+from spangate.readers.input_file import STDIN, is_regular_file
 from spangate.redaction import get_default_redactor
 from spangate.sources.paths import SPANS_PER_FILE
 from spangate.store.filesystem import LocalFolder
@@ -44,7 +44,9 @@ class FileRange(NamedTuple):
         else:
             spans = registry.read_range(self.file, self.start, self.end, get_default_redactor())
         pool = MessagePool()
+        source_file = get_default_redactor().text(_name_source(self.file))
         for span in spans:
+            span.source_file = source_file
             if span.history is not None:
                 if pool.fills(pool.size, BYTES_PER_TASK):
                     pool.empty()
@@ -114,6 +116,11 @@ def temporary_folder(writers: ProcessPool | None = None) -> Iterator[Path]:
             if writers:
                 writers.stop()
             raise
+
+
+def _name_source(file: str) -> str:
+    # A file's name need not be UTF-8, as a stored text must.
+    return "standard input" if file == STDIN else os.fsencode(file).decode(errors="replace")
 
 
 def _estimate_unpacked_size(file: str) -> int:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text, dump
+from spangate.jsonutil import Json, as_text
 from spangate.readers.benchmark_records import find_benchmark
 from spangate.readers.input_file import InputFile, RepeatedFile
 from spangate.readers.registry import Reader
@@ -114,23 +114,8 @@ def _read_chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuil
         duration_s=chat.duration_s,
     )
     run.add_messages(value[messages_key], record)
-    schemas = _read_schemas(chat.tools)
-    for span in run.spans:
-        if span.kind == "tool":
-            span.schema_json = schemas.get(span.name)
+    run.set_tool_definitions(chat.tools)
     return run
-
-
-def _read_schemas(tools: Json) -> dict[str, str]:
-    """Return the schema of each tool's arguments, from the definitions that the model was sent."""
-    schemas = {}
-    for tool in tools if isinstance(tools, list) else ():
-        function = tool.get("function", tool) if isinstance(tool, dict) else None
-        if isinstance(function, dict):
-            schema = function.get("parameters") or function.get("input_schema")
-            if isinstance(schema, dict):
-                schemas[as_text(function.get("name"))] = dump(schema)
-    return schemas
 
 
 def _find_messages_key(value: Json) -> str | None:
