@@ -175,7 +175,7 @@ class Conversation:
             self._get_turn().parts.append({"type": kind, "content": text})
 
     def add_call(self, call_id: str | None, name: str, arguments: Json) -> Span:
-        """Add a tool call to the current turn, and return its span. `arguments` may be JSON text."""
+        """Add a tool call to the current turn, and return it. `arguments` may be JSON text."""
         turn, arguments = self._get_turn(), read_arguments(arguments)
         part = {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
         turn.parts.append(part)
@@ -313,7 +313,9 @@ class Conversation:
         waiting = self._calls_by_id.get(call_id or "", self._calls_in_order)
         while waiting and waiting[0].output_json is not None:
             waiting.popleft()
-        is_match = waiting and (call_id in self._calls_by_id or not (call_id and waiting[0].call_id))
+        is_match = waiting and (
+            call_id in self._calls_by_id or not (call_id and waiting[0].call_id)
+        )
         return waiting.popleft() if is_match else None
 
 
