@@ -78,7 +78,8 @@ def test_folders_and_globs_may_hold_stores_and_files(tmp_path, caplog):
         Store(tmp_path / "week" / str(number), create=True).add(run_spans(number, output=LONG))
     shutil.copy(CAPTURE, tmp_path / "week")
     (tmp_path / "week" / "README.md").write_text("Notes")
-    expected = by_id([*load(CAPTURE), *assemble_runs(many_runs(2, output=LONG))])
+    copied = load(tmp_path / "week" / CAPTURE.name)
+    expected = by_id([*copied, *assemble_runs(many_runs(2, output=LONG))])
     for sources in (["."], ["week/*"], ["**"], ["week", "week/0", "week/1/*.parquet"]):
         assert by_id(load(*(tmp_path / source for source in sources))) == expected
     assert load(*(tmp_path / "week" / "0").iterdir()) == list(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Final, Literal
 
 import msgspec
 
-from spangate.dialects.attributes import as_name, decode_literal
+from spangate.dialects.attributes import as_name, decode_literal, get_first
 from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
@@ -21,7 +21,6 @@ from spangate.text import lazy_regex
 from spangate.trajectory import Kind, Span
 
 Origin = JsonRecord | InputFile  # where a message came from, for errors
-DeclareTool = Callable[[Span, Json], object]  # fills in what a call does, given its arguments
 
 _CALLS_KEY: Final = lazy_regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)")
 
@@ -29,23 +28,16 @@ _CALLS_KEY: Final = lazy_regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)"
 class StepList:
     """The spans of one run, in order, which all of its conversations add to."""
 
-    def __init__(self, root: Span, declare: DeclareTool | None) -> None:
+    def __init__(self, root: Span) -> None:
         self.spans = [root]
-        self._root, self._declare = root, declare
 
     def add(self, kind: Kind, name: str, parent: Span) -> Span:
         """Add a span that has only its place in the run, and return it."""
-        root, sequence = self._root, len(self.spans)
+        root, sequence = self.spans[0], len(self.spans)
         span = Span(root.trace_id, make_span_id(root.span_id, sequence), parent.span_id, kind, name)
         span.run_id, span.sequence, span.dialect = root.run_id, sequence, root.dialect
         self.spans.append(span)
         return span
-
-    def set_arguments(self, call: Span, arguments: Json) -> None:
-        """Give a tool call its arguments, and what the reader declares about such a call."""
-        call.input_json = None if arguments is None else dump(arguments)
-        if self._declare:
-            self._declare(call, arguments)
 
 
 class _ModelDetails(msgspec.Struct, gc=False):
@@ -176,7 +168,7 @@ class Conversation:
 
     def add_call(self, call_id: str | None, name: str, arguments: Json) -> Span:
         """Add a tool call to the current turn, and return it. `arguments` may be JSON text."""
-        turn, arguments = self._get_turn(), read_arguments(arguments)
+        turn, arguments = self._get_turn(), decode_literal(read_blank(arguments))
         part = {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
         turn.parts.append(part)
         return self._add_call(part, turn.span)
@@ -254,11 +246,14 @@ class Conversation:
                 details = msgspec.convert(keys, _ModelDetails, strict=False)
             except msgspec.ValidationError as error:
                 raise origin.error(f"not a valid message (number {self.number}): {error}") from None
+            tier = keys.get("service_tier")
             self.add_response(
                 response_id=_find_response_id(keys),
                 model=details.model,
-                provider=as_name(keys.get("provider")),
-                usage=details.usage,
+                provider=as_name(get_first(keys, "provider", "provider_name")),
+                usage=details.usage | {"service_tier": tier}
+                if details.usage and tier
+                else details.usage,
                 cost=details.cost,
                 speaker=as_name(keys.get("speaker")),
             )
@@ -282,7 +277,7 @@ class Conversation:
     def _add_call(self, part: Json, turn: Span) -> Span:
         call = self._add_step("tool", part["name"], turn)
         call.ok, call.start_ns, call.call_id = None, self._now_ns, part["id"] or None
-        self._steps.set_arguments(call, part["arguments"])
+        call.input_json = None if part["arguments"] is None else dump(part["arguments"])
         self._calls_in_order.append(call)
         if call.call_id:
             # Models reuse ids, so a result goes to the latest turn that used its id.
@@ -319,9 +314,9 @@ class Conversation:
         return waiting.popleft() if is_match else None
 
 
-def read_arguments(arguments: Json) -> Json:
-    """Return a call's arguments, parsed if they are JSON text. Blank text means no arguments."""
-    return {} if isinstance(arguments, str) and not arguments.strip() else decode_literal(arguments)
+def read_blank(arguments: Json) -> Json:
+    """Return a call's arguments as they are, unless they are blank text, which means none."""
+    return {} if isinstance(arguments, str) and not arguments.strip() else arguments
 
 
 def make_span_id(digest: str, sequence: int) -> str:

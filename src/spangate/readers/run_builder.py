@@ -18,11 +18,10 @@ from spangate.jsonutil import Json, as_text, canonical_json, dump
 from spangate.outcomes import record_failure
 from spangate.readers.conversation import (
     Conversation,
-    DeclareTool,
     Origin,
     StepList,
     make_span_id,
-    read_arguments,
+    read_blank,
     record_outcome,
 )
 from spangate.readers.input_file import InputFile
@@ -68,7 +67,6 @@ class RunBuilder:
         model: str | None = None,
         copies: Counter[str] | None = None,
         grows: bool = False,
-        declare: DeclareTool | None = None,
     ) -> None:
         """Start a run.
 
@@ -85,7 +83,6 @@ class RunBuilder:
             grows: The agent may add to this record later, and `content` is only what identifies
                 it, such as its first event. It then keeps its run id as it grows, and of the
                 revisions that were imported, the latest is the run.
-            declare: Called with each tool call and its arguments, before its result is read.
         """
         trace_id = fingerprint(content)
         if copies is not None:
@@ -104,7 +101,7 @@ class RunBuilder:
             sequence=0,
             dialect=format_name,
         )
-        self._steps = StepList(self.root, declare)
+        self._steps = StepList(self.root)
         self.spans = self._steps.spans
         self._model, self._grows = model, grows
         self._conversation: Conversation | None = None  # the main agent's
@@ -144,9 +141,8 @@ class RunBuilder:
         `details` are the keys that the log has beside the result. They are kept as attributes,
         and a stated failure among them, such as `error` or `exit_code`, decides the outcome.
         """
-        span = self.add_step("tool", name, output=result, attributes=details)
-        is_blank = isinstance(arguments, str) and not arguments.strip()
-        self._steps.set_arguments(span, read_arguments(arguments) if is_blank else arguments)
+        arguments = read_blank(arguments)
+        span = self.add_step("tool", name, input=arguments, output=result, attributes=details)
         record_outcome(span, result, details or {})
         return span
 
