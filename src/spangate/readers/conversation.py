@@ -8,7 +8,7 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
-from spangate.dialects.attributes import as_name, decode_literal, get_first
+from spangate.dialects.attributes import as_name, decode_literal
 from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
@@ -250,7 +250,7 @@ class Conversation:
             self.add_response(
                 response_id=_find_response_id(keys),
                 model=details.model,
-                provider=as_name(get_first(keys, "provider", "provider_name")),
+                provider=as_name(keys.get("provider")),
                 usage=details.usage | {"service_tier": tier}
                 if details.usage and tier
                 else details.usage,
