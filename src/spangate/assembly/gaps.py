@@ -11,6 +11,15 @@ from spangate.jsonutil import Json
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 
+def find_recorded_gaps(root: Span) -> list[str]:
+    """Return what a reader found to be missing from the record that it made this root of."""
+    if not root.dropped:
+        return []
+    reasons = root.attributes.get(stored_names.GAPS)
+    is_explained = reasons and isinstance(reasons, list)
+    return list(map(str, reasons or ())) if is_explained else ["a part of its record is missing"]
+
+
 def find_span_gaps(tree: SpanTree, root: Span) -> list[str]:
     """Return what the links and numbers of a traced run's spans show to be missing, in words."""
     gaps = []

@@ -11,6 +11,7 @@ from typing import Final
 from spangate.assembly.log_records import merge_log_records
 from spangate.assembly.span_tree import SpanTree, span_sort_key
 from spangate.assembly.trace_links import link_traces
+from spangate.stored_names import RECORD_ID_DIGITS, REVISION
 from spangate.trajectory import WORK_KINDS, Span
 
 _get_start: Final = attrgetter("start_ns")
@@ -34,19 +35,38 @@ def group_by_run(spans: Iterable[Span]) -> Iterator[tuple[str, list[Span]]]:
 def _collect_traces(spans: Iterable[Span]) -> dict[str, list[Span]]:
     """Return each trace's spans, without copies, and with log records merged into their calls."""
     unique: defaultdict[str, dict[str, Span]] = defaultdict(dict)
-    with_logs = set()
+    with_logs, revised = set(), set()
     for span in spans:
         trace = unique[span.trace_id]
         if (copy := trace.setdefault(span.span_id, span)) is not span and copy != span:
             trace[span.span_id] = max(copy, span, key=_rank_copy)
         if span.kind == "log":
             with_logs.add(span.trace_id)
+        elif span.kind == "run" and REVISION in (span.attributes_json or ""):
+            revised.add(span.trace_id)
     traces = {trace_id: list(trace.values()) for trace_id, trace in unique.items()}
+    for trace_id in revised:
+        traces[trace_id] = _keep_latest_revision(traces[trace_id])
     for trace_id in with_logs:
         traces[trace_id] = merge_log_records(traces[trace_id])
         if not traces[trace_id]:
             del traces[trace_id]
     return traces
+
+
+def _keep_latest_revision(spans: list[Span]) -> list[Span]:
+    """Remove the spans that were imported from a log before it grew."""
+    revisions = sorted(
+        (revision, span.span_id[:RECORD_ID_DIGITS])
+        for span in spans
+        if span.kind == "run" and _is_revision(revision := span.attributes.get(REVISION))
+    )
+    outdated = {prefix for _, prefix in revisions[:-1]}
+    return [s for s in spans if s.span_id[:RECORD_ID_DIGITS] not in outdated] if outdated else spans
+
+
+def _is_revision(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(number, int) for number in value)
 
 
 def _rank_copy(span: Span) -> tuple[int, int, str]:

@@ -109,7 +109,9 @@ def has_crashed(root: Span, steps: Sequence[Step], spans: Sequence[Span]) -> boo
 
 
 def find_usage_totals(steps: Sequence[Step], tree: SpanTree) -> list[Span]:
-    """Return the outermost agent spans that count tokens, unless a model call does."""
+    """Return a log's totals, or the outermost agents that count tokens if no model call does."""
+    if totals := [span for span in tree.spans if span.kind == "usage"]:
+        return totals
 
     def counts_tokens(span: Span) -> bool:
         return span.kind == "agent" and span.input_tokens is not None

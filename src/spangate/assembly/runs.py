@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from spangate import stored_names
 from spangate.assembly import run_fields
-from spangate.assembly.gaps import add_run_gaps, find_span_gaps
+from spangate.assembly.gaps import add_run_gaps, find_recorded_gaps, find_span_gaps
 from spangate.assembly.run_boundaries import group_by_run
 from spangate.assembly.span_tree import SpanTree
 from spangate.assembly.steps import build_recorded_steps, build_traced_steps
@@ -28,7 +28,7 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     root = _find_first(spans, "run") if "run" in kinds else _choose_root(tree)
     if root.kind == "run" and root.process is None and root.dialect != NATIVE_DIALECT:
         # A reader made it from a transcript, a log or a row of results.
-        gaps = ["a part of its record is missing"] if root.dropped else []
+        gaps = find_recorded_gaps(root)
         steps = build_recorded_steps(spans)
     else:
         gaps = find_span_gaps(tree, root)
@@ -65,7 +65,9 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         reward=_as_number(facts.get(stored_names.REWARD)),
         recorded_pass=_as_flag(facts.get(stored_names.RECORDED_PASS)),
         recorded_cost=root.cost_usd if root.kind not in WORK_KINDS else None,
-        usage_totals=run_fields.find_usage_totals(steps, tree) if "agent" in kinds else (),
+        usage_totals=run_fields.find_usage_totals(steps, tree)
+        if kinds & {"agent", "usage"}
+        else (),
         critical=facts.get(stored_names.CRITICAL) is True,
         acceptance=tuple(map(str, acceptance)) if isinstance(acceptance, list) else (),
         expectation=_find_first(spans, "expectation") if "expectation" in kinds else None,
