@@ -312,3 +312,72 @@ def test_a_status_beside_a_result_decides_in_any_spelling(key, status, ok):
     call = Span("", "", name="send_refund")
     record_logged_result(call, {key: status}, None)
     assert call.ok is ok
+
+
+def shell_output(code):
+    return {"stdout": "", "stderr": "", "outcome": {"type": "exit", "exit_code": code}}
+
+
+ENVELOPES = {
+    "first line": lambda code: f"Exit code: {code}\nWall time: 0.1 seconds\nOutput:\nno errors",
+    "tag": lambda code: f"<returncode>{code}</returncode>\n<output>\nerror.log\n</output>",
+    "tag after an exception": lambda code: f"<exception>a\nb</exception>\n<returncode>{code}<",
+    "header": lambda code: (
+        f"Chunk ID: 3f\nWall time: 0.1 seconds\nProcess exited with code {code}\n"
+        "Original token count: 2\nOutput:\nExit code: 9"
+    ),
+    "footer": lambda code: (
+        f"Command: ls\nOutput: {LOG * 9}Exit Code: 9\nError: (none)\nExit Code: {code}\nSignal: 0"
+    ),
+    "brackets": lambda code: f"{LOG}[Command finished with exit code {code}]",
+    "brackets before others": lambda code: (
+        f"a\n[The command completed with exit code {code}.]\n[Current working directory: /a]"
+    ),
+    "metadata": lambda code: dump({"output": "a", "metadata": {"exit_code": code}}),
+    "a record for each command": lambda code: [shell_output(0), shell_output(code)],
+}
+
+
+@pytest.mark.parametrize("envelope", ENVELOPES)
+@pytest.mark.parametrize("code", [0, 2])
+def test_an_exit_code_is_read_in_every_envelope(envelope, code):
+    call = Span("", "", kind="tool", name="act")
+    record_logged_result(call, {}, ENVELOPES[envelope](code))
+    assert (call.ok, call.attributes) == (code == 0, {"spangate.exit_code": code})
+    assert read(ENVELOPES[envelope](code)).ok is (code == 0)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"isError": True},
+        {"returncode": 1},
+        {"content": "a", "extra": {"returncode": 1}},
+        {"content": "a", "artifact": {"exit_code": 1}},
+    ],
+)
+def test_a_failure_is_read_wherever_a_message_states_it(keys):
+    call = Span("", "", kind="tool", name="act")
+    record_logged_result(call, keys, "a")
+    assert call.ok is False
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{LOG}Exit code: 1",
+        f"{LOG}Process exited with code 1\nOutput:\n",
+        "Chunk ID: 3f\nProcess running with session ID 4\nOutput:\nExit code: 1\nOutput:",
+        f"{LOG}[Command finished with exit code -1]",
+        f"[Command finished with exit code 0]\n{LOG}[Command finished with exit code 1]\n{LOG}",
+    ],
+)
+def test_an_exit_code_that_a_command_only_printed_fails_nothing(text):
+    assert read(text).ok is True
+
+
+def test_exit_code_0_beside_the_output_passes_a_check_and_makes_an_error_line_data():
+    check, other = Span("", "", kind="tool", checks=True), Span("", "", kind="tool", name="act")
+    record_logged_result(check, {"exit_code": 0}, "")
+    record_logged_result(other, {"exit_code": 0}, "Error: this is the first line of the log")
+    assert (check.ok, other.ok) == (True, True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from http import HTTPStatus
@@ -15,6 +17,7 @@ from spangate.outcomes.failure_words import NEGATED_FAILURE
 from spangate.text import lazy_regex
 
 MAX_LINE_CHARS: Final = 240  # that are read of a result's first and last line
+MAX_ENVELOPE_CHARS: Final = 600  # that are searched for an exit code, at each end of a result
 MAX_DEPTH: Final = 4
 
 
@@ -43,12 +46,14 @@ def find_failure_signal(
         if isinstance(result, str):
             return _find_in_text(result.strip(), is_fetched)
     if isinstance(result, dict):
-        if _SIGNAL_FIELDS.isdisjoint(map(_normalize_key, result)):
+        if _SIGNAL_FIELDS.isdisjoint(map(_normalize_key, result)) and "stdout" not in result:
             return None
         return _find_in_record(result, is_fetched, depth)
     match result:
         case [{"type": "text", "text": text}, *_] if depth:  # MCP's content
             return find_failure_signal(text, is_fetched=is_fetched, depth=depth - 1)
+        case [{"stdout": _}, *_] if not is_fetched and find_exit_code(result):
+            return FailureSignal(SignalStrength.STATED, as_text(result))
         case [False, str(reason)]:
             return FailureSignal(SignalStrength.REPORTED, reason)
     return None
@@ -69,25 +74,47 @@ def parse_if_structured(result: Json) -> Json:
 
 
 def find_exit_code(result: Json) -> int | None:
-    """Return the exit code that a record, or the start of a text, states."""
+    """Return the exit code that a record, or the envelope around a command's output, states."""
     if isinstance(result, str):
-        stated = _EXIT_CODE_LINE.match(result.lstrip()[:MAX_LINE_CHARS])
-        return int(stated["code"]) if stated else None
-    worst = None
-    for key, code in result.items() if isinstance(result, dict) else ():
-        is_exit_code = type(code) is int and _normalize_key(key) in _EXIT_CODE_FIELDS
-        if is_exit_code and (worst is None or abs(code) > abs(worst)):
-            worst = code
-    return worst
+        return _find_exit_code_in_text(result)
+    if isinstance(result, list):  # the Responses API has a record for each command of a call
+        is_shell_output = result and all(isinstance(r, dict) and "stdout" in r for r in result)
+        return _pick_worst(map(find_exit_code, result)) if is_shell_output else None
+    if not isinstance(result, dict):
+        return None
+    codes = [
+        code
+        for key, code in result.items()
+        if type(code) is int and _normalize_key(key) in _EXIT_CODE_FIELDS
+    ]
+    if not codes and not _COMMAND_OUTPUT_KEYS.isdisjoint(result):
+        inner = (result.get(key) for key in _COMMAND_DETAILS_KEYS)
+        return _pick_worst(find_exit_code(each) for each in inner if isinstance(each, dict))
+    return _pick_worst(codes)
 
 
-# ---- Texts. Only the first line counts.
+def _pick_worst(codes: Iterable[int | None]) -> int | None:
+    return max((code for code in codes if code is not None), key=abs, default=None)
 
-_EXIT_CODE_LINE: Final = lazy_regex(  # `Exit code: 1`, `Command failed with exit status 2`
-    r"(?i)\W{0,3}(?:(?:command|process) )?"
-    r"(?:(?:failed|exited|finished) with (?:exit )?|exit[ _]?|return[ _]?)"
-    r"(?:code|status)\W{1,3}?(?P<code>-?\d+)\b"
+
+# ---- Texts. Only the first line counts, and a harness's lines around a command's output.
+
+_EXIT_CODE: Final = (  # `Exit code: 1`, `Command failed with exit status 2`, `<returncode>1`
+    r"\W{0,3}(?:(?:the )?(?:command|process) )?"
+    r"(?:(?:failed|exited|finished|completed) with (?:exit )?|exit[ _]?|return[ _]?)"
+    r"(?:code|status)\W{1,3}?(?P<code>-?\d{1,10})\b"
 )
+_EXIT_CODE_LINE: Final = lazy_regex(rf"(?is)(?:<exception>.*?</exception>\s*)?{_EXIT_CODE}")
+_LABELED_LINE: Final = r"[a-z][a-z ]{1,24}:.*"
+# Among labeled lines above `Output:`, or below labeled output. Elsewhere, the command printed it.
+_EXIT_CODE_IN_HEADER: Final = lazy_regex(
+    rf"(?i)(?:(?!output:){_LABELED_LINE}\n){{1,4}}{_EXIT_CODE}\r?\n(?:{_LABELED_LINE}\n){{0,3}}output:"
+)
+_LABELED_OUTPUT: Final = lazy_regex(r"(?i)(?:<\w+>\s*)?(?:command|output|stdout):")
+_EXIT_CODE_IN_FOOTER: Final = lazy_regex(
+    rf"(?i)\n{_EXIT_CODE}\r?(?:\n{_LABELED_LINE}){{0,4}}(?:\s*</\w+>)?\Z"
+)
+_BRACKETED_EXIT_CODE: Final = lazy_regex(rf"(?im)^(?=\[){_EXIT_CODE}\.?\](?:\s*\[.*\])*\Z")
 _HTTP_STATUS_LINE: Final = lazy_regex(  # `HTTP/1.1 503`, `404 Not Found`
     r"(?i)(?P<protocol>HTTP(?:/[\d.]+)?(?: error)?:? )?(?P<status>[45]\d\d)\b[ :-]*(?P<rest>.*)"
 )
@@ -109,10 +136,24 @@ _FAILURE_REPORT_LINE: Final = lazy_regex(
 _LATER_LOG_LINE: Final = lazy_regex(r"\n\W?(?:INFO|DEBUG|WARN|WARNING)\b")
 
 
+def _find_exit_code_in_text(text: str) -> int | None:
+    head, tail = text[:MAX_ENVELOPE_CHARS].lstrip(), text[-MAX_ENVELOPE_CHARS:].rstrip()
+    stated = _EXIT_CODE_LINE.match(head) or _EXIT_CODE_IN_HEADER.match(head)
+    if not stated and _LABELED_OUTPUT.match(head):
+        for line in reversed(list(re.finditer("\n", tail))):  # the last is the harness's own
+            if stated := _EXIT_CODE_IN_FOOTER.match(tail, line.start()):
+                break
+    if not stated and tail.endswith("]"):
+        stated = _BRACKETED_EXIT_CODE.search(tail)
+        if stated and stated["code"] == "-1":  # in this form, the command is still running
+            return None
+    return int(stated["code"]) if stated else None
+
+
 def _find_in_text(text: str, is_fetched: bool) -> FailureSignal | None:
-    line = text[:MAX_LINE_CHARS].partition("\n")[0]
-    if find_exit_code(line):
+    if _find_exit_code_in_text(text):
         return FailureSignal(SignalStrength.STATED, text)
+    line = text[:MAX_LINE_CHARS].partition("\n")[0]
     http = _HTTP_STATUS_LINE.match(line)
     if http and (http["protocol"] or _starts_with_reason_phrase(int(http["status"]), http["rest"])):
         return FailureSignal(SignalStrength.ERROR, text, int(http["status"]))
@@ -136,6 +177,9 @@ def _starts_with_reason_phrase(status: int, text: str) -> bool:
 # ---- Records. Field names are as `normalize_keys` spells them.
 
 _EXIT_CODE_FIELDS: Final = ("returncode", "exitcode", "exitstatus", "rc")
+# Beside a command's output, a record under one of these keys may hold its exit code.
+_COMMAND_OUTPUT_KEYS: Final = frozenset({"output", "stdout", "content"})
+_COMMAND_DETAILS_KEYS: Final = ("metadata", "outcome", "extra", "artifact")
 _HTTP_STATUS_FIELDS: Final = ("statuscode", "httpstatus", "httpstatuscode", "status", "code")
 _ERROR_FIELDS: Final = ("error", "errors", "err", "errormessage", "errorcode", "exception")
 _FAILURE_LIST_FIELDS: Final = ("failed", "failures")

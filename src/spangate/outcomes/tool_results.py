@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from spangate.jsonutil import Json, as_text
+from spangate.jsonutil import Json, as_text, dump
 from spangate.outcomes.check_output import read_check_result
 from spangate.outcomes.error_codes import classify_error, record_failure
 from spangate.outcomes.failure_signals import (
@@ -14,11 +14,12 @@ from spangate.outcomes.failure_signals import (
     find_exit_code,
     find_failure_signal,
     is_failed_status,
+    parse_if_structured,
 )
 from spangate.outcomes.failure_words import MAX_STATUS_MESSAGE_CHARS, mentions_failure
 from spangate.outcomes.tool_access import guess_access
 from spangate.outcomes.write_results import read_write_result
-from spangate.stored_names import ErrorCode
+from spangate.stored_names import EXIT_CODE, ErrorCode
 from spangate.trajectory import Span
 
 # Beside a result, these are about the call. Inside one, they may be what the call found.
@@ -40,14 +41,16 @@ def record_result(call: Span, result: Json, flag: bool | None = None) -> None:
     is_error = signal is not None and signal.strength is SignalStrength.ERROR
     call.result_clean = False
     if call.checks:
-        call.ok = read_check_result(result)
+        has_exited = isinstance(result, str) and call.attributes.get(EXIT_CODE) == 0
+        call.ok = read_check_result([0, result] if has_exited else result)
     elif is_error and flag is None:
         call.ok = False
     elif access == "reads" or (access is None and flag is False):
         call.ok = True
     elif access is None:
         is_message = isinstance(result, str) and len(result) <= MAX_STATUS_MESSAGE_CHARS
-        call.ok = None if signal or (is_message and mentions_failure(result)) else True
+        is_doubtful = is_message and mentions_failure(result) and find_exit_code(result) != 0
+        call.ok = None if signal or is_doubtful else True
     else:
         call.ok = read_write_result(call, result, signal)
         call.result_clean = call.ok is True
@@ -57,18 +60,33 @@ def record_result(call: Span, result: Json, flag: bool | None = None) -> None:
 
 
 def record_logged_result(call: Span, keys: Mapping[str, Json], result: Json) -> None:
-    """Do as `record_result`, but first read the keys that a log or a harness puts beside it."""
-    error = keys.get("error")
+    """Do as `record_result`, but first read the keys that a log or a harness puts beside it.
+
+    A command's exit code is kept as an attribute. What was decided for an earlier result is undone.
+    """
+    call.error_code = call.error_message = None
+    error, flag = keys.get("error"), keys.get("is_error", keys.get("isError"))
     status = as_text(keys.get("outcome") or keys.get("status")).lower()
-    is_flagged = keys.get("is_error") or keys.get("ok") is False or keys.get("success") is False
+    is_flagged = flag or keys.get("ok") is False or keys.get("success") is False
     has_failed_status = is_failed_status(status) or status in _REFUSED_STATUSES
-    if error or is_flagged or has_failed_status or find_exit_code(dict(keys)):
+    exit_code = find_exit_code(dict(keys)) if keys else None
+    if exit_code is not None:
+        _keep_exit_code(call, exit_code)
+    if error or is_flagged or has_failed_status or exit_code:
         message = as_text(result if error is True or not error else error)
         error_type = as_text(keys.get("code") or keys.get("error_code")) or status
         record_failure(call, message, error_type or None)
     else:
-        says_no_error = keys.get("is_error") is False or keys.get("error", "") is None
+        says_no_error = flag is False or keys.get("error", "") is None or exit_code == 0
         record_result(call, result, False if says_no_error else None)
+    if exit_code is None:
+        exit_code = find_exit_code(parse_if_structured(result))
+        if exit_code == 0 or (exit_code and call.ok is False):  # or else it is in fetched data
+            _keep_exit_code(call, exit_code)
+
+
+def _keep_exit_code(call: Span, exit_code: int) -> None:
+    call.attributes_json = dump({**call.attributes, EXIT_CODE: exit_code})
 
 
 def _classify_result(result: Json, signal: FailureSignal | None) -> ErrorCode:

@@ -13,10 +13,10 @@ from spangate.dialects.message_formats import to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, dump, extract_message_texts
-from spangate.outcomes import find_exit_code, record_logged_result
+from spangate.outcomes import record_logged_result
 from spangate.readers.input_file import InputFile
 from spangate.readers.timestamps import parse_timestamp
-from spangate.stored_names import EXIT_CODE, MESSAGE_NUMBER, RECORD_ID_DIGITS, SPEAKER
+from spangate.stored_names import MESSAGE_NUMBER, RECORD_ID_DIGITS, SPEAKER
 from spangate.text import lazy_regex
 from spangate.trajectory import Kind, Span
 
@@ -197,7 +197,7 @@ class Conversation:
         if call.start_ns is not None and (self._now_ns or 0) > call.start_ns:
             call.end_ns = self._now_ns
         call.output_json = dump(result)
-        record_outcome(call, result, details or {})
+        record_logged_result(call, details or {}, result)
 
     def find_call(self, call_id: str) -> Span | None:
         """Return the latest call with this id, whether or not it has a result."""
@@ -322,15 +322,6 @@ def read_blank(arguments: Json) -> Json:
 def make_span_id(digest: str, sequence: int) -> str:
     """Return the id of the span at this position in a run. `digest` is in hex, and the run's."""
     return f"{digest[:RECORD_ID_DIGITS]}{sequence:06x}"
-
-
-def record_outcome(call: Span, result: Json, details: Mapping[str, Json]) -> None:
-    """Decide how a logged call ended, anew, and keep any exit code that the log states."""
-    call.error_code = call.error_message = None
-    record_logged_result(call, details, result)
-    exit_code = find_exit_code(dict(details))
-    if exit_code is not None or (exit_code := find_exit_code(result)) is not None:
-        call.attributes_json = dump({**call.attributes, EXIT_CODE: exit_code})
 
 
 def _find_response_id(keys: Mapping[str, Json]) -> str | None:

@@ -15,14 +15,13 @@ from spangate import stored_names
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, canonical_json, dump
-from spangate.outcomes import record_failure
+from spangate.outcomes import record_failure, record_logged_result
 from spangate.readers.conversation import (
     Conversation,
     Origin,
     StepList,
     make_span_id,
     read_blank,
-    record_outcome,
 )
 from spangate.readers.input_file import InputFile
 from spangate.redaction import Redactor
@@ -143,7 +142,7 @@ class RunBuilder:
         """
         arguments = read_blank(arguments)
         span = self.add_step("tool", name, input=arguments, output=result, attributes=details)
-        record_outcome(span, result, details or {})
+        record_logged_result(span, details or {}, result)
         return span
 
     def add_step(
