@@ -19,6 +19,7 @@ from spangate.parallel import ProcessPool, WorkerPool
 from spangate.results.dimensions import BY_VERSION, order_slices, select_newest_version
 from spangate.results.summary import Summary, summarize, summarize_by, summarize_slices
 from spangate.results.table import ResultsTable, as_table, collect_cards
+from spangate.results.triage import lacks_verdicts
 from spangate.rules import Rule
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
@@ -75,6 +76,11 @@ class Evaluation:
         summary = summarize(select_newest_version(self.table)) if is_mixed else self.summary
         pass_rate: float | None = summary.pass_rate
         return pass_rate
+
+    @cached_property
+    def lacks_verdicts(self) -> bool:
+        """Whether neither a suite nor the runs say what success is, as with an agent's own logs."""
+        return lacks_verdicts(self.table, self.suite)
 
     @cached_property
     def unchecked(self) -> dict[str, str]:

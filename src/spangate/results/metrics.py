@@ -130,6 +130,7 @@ _HEADLINES: Final = (
         "rate",
         "intercepted_actions > 0",
         per="1",
+        needs="tool_calls IS NOT NULL OR intercepted_actions > 0",
         higher_is_better=False,
         headline=True,
     ),
@@ -172,6 +173,7 @@ _OUTCOMES: Final = (
         "rate",
         "safety_violations > 0",
         per="1",
+        needs="tool_calls IS NOT NULL OR safety_violations > 0",
         higher_is_better=False,
     ),
     Metric(
@@ -225,7 +227,15 @@ _PROCESS: Final = (
         per="claims",
         higher_is_better=True,
     ),
-    Metric("loop_rate", "Loops", "rate", "loops_detected > 0", per="1", higher_is_better=False),
+    Metric(
+        "loop_rate",
+        "Loops",
+        "rate",
+        "loops_detected > 0",
+        per="1",
+        needs="tool_calls IS NOT NULL OR loops_detected > 0",
+        higher_is_better=False,
+    ),
 )
 
 _EFFICIENCY: Final = (

@@ -14,14 +14,18 @@ from msgspec import Struct
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
 from spangate.analysis.expectations.path_fit import PathFit
+from spangate.analysis.subagents import list_subagents
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text
 from spangate.outcomes import find_infrastructure_failure
+from spangate.redaction.truncation import truncate_text
 from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
 from spangate.stored_names import PREFIX, REPLAN, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
+
+MAX_GOAL_CHARS: Final = 160
 
 _NOTHING_EXPECTED: Final = PathFit(None)
 
@@ -36,6 +40,10 @@ class Card(Struct, kw_only=True, gc=False):
     labels: dict[str, str]  # all of the run's labels, and any span attribute that was asked for
     start_ns: int | None
     complete: bool  # no span of it is known to be missing
+    source_file: str | None = None  # that it was read from
+    goal: str | None = None  # only its start
+    models: list[str] = []  # in the order of their first calls
+    subagents: list[str] = []  # the name of each one that took a step
 
     success: bool | None  # the task got done
     success_source: SuccessSource | None
@@ -61,12 +69,14 @@ class Card(Struct, kw_only=True, gc=False):
     failed_tool_calls: int | None
     calls_by_tool: dict[str, int]
     tool_errors: list[tuple[str, str | None]]  # the tool and error code of each failed call
+    failed_commands: list[str] = []  # what each failed shell call ran, such as `npm test`
     faults: list[str] = []  # the kinds that the runner injected
     futile_retries: int = 0  # calls made again after permission for them was denied
     input_tokens: int | None
     cached_tokens: int | None
     output_tokens: int | None
     cost_usd: float | None
+    cost_unknown_reason: str | None = None
     duration_s: float | None
 
     # The two counts behind each rate, so that a metric can pool them over runs.
@@ -140,14 +150,18 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         run = run.excuse_path()
     findings, unchecked = rules.check(run)
 
-    has_steps, path, evidence = run.path_known, run.path or _NOTHING_EXPECTED, run.evidence
+    path, evidence = run.path or _NOTHING_EXPECTED, run.evidence
+    knows_tools, knows_models = run.path_known, run.model_calls_known
+    knows_steps = knows_tools and knows_models
     calls, failed_calls = run.tool_calls, run.failed_calls
     work = [step for step in run.steps if step.kind in WORK_KINDS]
     model_calls = [step for step in work if step.kind == "model"]
     marks = [step.name for step in run.steps if step.kind == "mark"]
     # Only our SDK can record a takeover, so in any other run it is unknown.
     is_from_our_sdk = bool(run.spans) and run.spans[0].dialect == NATIVE_DIALECT
-    input_tokens, cached_tokens, output_tokens = _sum_tokens(run.usage_totals, model_calls)
+    input_tokens, cached_tokens, output_tokens = _sum_tokens(
+        run.usage_totals, model_calls if knows_models else ()
+    )
     valid_arguments = [problem for _, problem in run.schema_checks].count(None)
     claims = evidence.claims if evidence else None
     supported_claims = evidence.claims - len(evidence.unsupported) if evidence else None
@@ -164,6 +178,10 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         labels=_collect_labels(run, attributes),
         start_ns=run.start_ns,
         complete=run.complete,
+        source_file=run.source_file,
+        goal=run.goal and truncate_text(run.goal, MAX_GOAL_CHARS),
+        models=_list_models(run, model_calls),
+        subagents=[agent.name for agent in list_subagents(run)],
         success=success,
         success_source=source,
         passed=None,
@@ -179,10 +197,10 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
         undone=run.undone,
         budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
-        total_steps=len(work) if has_steps else None,
-        model_calls=len(model_calls) if has_steps else None,
-        tool_calls=len(calls) if has_steps else None,
-        failed_tool_calls=len(failed_calls) if has_steps else None,
+        total_steps=len(work) if knows_steps else None,
+        model_calls=len(model_calls) if knows_models else None,
+        tool_calls=len(calls) if knows_tools else None,
+        failed_tool_calls=len(failed_calls) if knows_tools and _has_outcomes(calls) else None,
         calls_by_tool=_count_by_name(calls),
         tool_errors=[(call.name, call.error_code) for call in failed_calls],
         faults=list({call.fault: None for call in calls if call.fault}),
@@ -207,9 +225,9 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         argument_validity=_divide(valid_arguments, len(run.schema_checks)),
         evidence_coverage=_divide(supported_claims, claims),
         tool_success_rate=_measure_tool_success(run),
-        steps_efficiency=_divide(1, len(work)),
-        soft_score=_compute_soft_score(run, len(work)),
-        node_count=len({step.name for step in work}) if has_steps else None,
+        steps_efficiency=_divide(1, len(work)) if knows_steps else None,
+        soft_score=_compute_soft_score(run, len(work)) if knows_steps else None,
+        node_count=len({step.name for step in work}) if knows_steps else None,
         loops_detected=len(run.loops),
         loop_nodes=list({loop.steps[0].name: None for loop in run.loops}),
         failure_attribution=run.final_state.stage if run.final_state and not success else None,
@@ -247,12 +265,27 @@ def _collect_labels(run: RunContext, attributes: Iterable[str]) -> dict[str, str
     return {name: value for name, value in labels.items() if value}
 
 
+def _list_models(run: RunContext, model_calls: Iterable[Step]) -> list[str]:
+    """A log whose calls name no model may still name one for the whole run."""
+    named = {call.model: None for call in model_calls if call.model}
+    return list(named or filter(None, [run.labels.get("model")]))
+
+
+def _has_outcomes(calls: Iterable[Step]) -> bool:
+    """Return False for a log that has the calls' results, but says of none whether it failed."""
+    has_results = False
+    for call in calls:
+        if call.ok is not None:
+            return True
+        has_results = has_results or call.output_digest is not None
+    return not has_results
+
+
 def _sum_tokens(
     agent_totals: Sequence[Span], model_calls: Sequence[Step]
 ) -> tuple[int | None, int | None, int | None]:
     """Return the input, cached and output tokens. One unknown count makes its total unknown."""
-    # A call that failed without using tokens was not billed.
-    billed = agent_totals or [m for m in model_calls if m.ok is not False or m.input_tokens]
+    billed = agent_totals or [call for call in model_calls if call.billed]
     # Some libraries leave out a cached count of 0, so a missing one is skipped.
     cached = [call.cached_tokens for call in billed if call.cached_tokens is not None]
     return (

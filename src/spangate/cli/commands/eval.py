@@ -47,6 +47,7 @@ def command(
     from msgspec.structs import replace
 
     from spangate.report.commands.evaluation import describe_evaluation, describe_low_pass_rate
+    from spangate.report.commands.triage import describe_logs
     from spangate.report.document import Document
     from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
@@ -88,6 +89,8 @@ def command(
         exit_code = ExitCode.WARNING
     if output == "json":
         sys.stdout.buffer.writelines(evaluation.stream_json())
+    elif evaluation.lacks_verdicts:
+        options.print_lines(render(verdict + describe_logs(evaluation, sources)))
     else:
         options.print_lines(render(verdict + describe_evaluation(evaluation)))
     return exit_code

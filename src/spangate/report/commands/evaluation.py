@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Final
 
@@ -37,7 +37,7 @@ _RARE_EVENTS: Final = {
     "undo_rate": "undone",
     "loop_rate": "with a loop",
 }
-# The headline metrics that `_list_totals` words itself, several to a line.
+# The headline metrics that have their own wording here, several to a line.
 _IN_TOTALS: Final = frozenset(
     {"success_rate", "cost_per_success", "p95_duration_s", "tool_error_rate", *_RARE_EVENTS}
 )
@@ -46,14 +46,61 @@ _IN_TOTALS: Final = frozenset(
 def describe_evaluation(evaluation: Evaluation) -> Document:
     """Return the totals, the commonest failures, the slices or some runs to open, and notes."""
     summary = evaluation.summary
+    cost = None if summary.cost_usd is None else _format_cost(summary)
+    columns = ["success", "passed", "tool errors", "P95 steps", "cost/success"]
+    columns += map(format_title, list_other_headlines())
     return Document(
         Heading(_format_headline(summary)),
-        Facts([*_list_totals(summary), *_list_models(evaluation)]),
+        Facts([*_list_success(summary), *list_activity(evaluation, cost)]),
         _describe_failures(summary.failures),
-        *(_describe_slices(name, slices) for name, slices in evaluation.slices.items()),
+        *(
+            describe_slices(dimension, slices, columns, _format_slice, first_right=3)
+            for dimension, slices in evaluation.slices.items()
+        ),
         [] if evaluation.slices else _describe_examples(evaluation.table),
-        [Paragraph(note) for note in (*_list_caveats(evaluation), *evaluation.notes)],
+        describe_notes(evaluation),
     )
+
+
+def list_activity(evaluation: Evaluation, cost: str | None = None) -> Iterator[tuple[str, str]]:
+    """Yield the totals that need no verdict, such as calls and tokens, with `cost` among them."""
+    summary = evaluation.summary
+    yield from _list_usage(evaluation.table, summary)
+    if cost:
+        yield "cost", cost
+    if summary.p50_steps is not None:
+        yield "P50/P95", _format_percentiles(summary)
+    counts = {words: summary.rates[name].count for name, words in _RARE_EVENTS.items()}
+    if events := [f"{count:,.0f} {words}" for words, count in counts.items() if count]:
+        yield "runs", ", ".join(events)
+    for metric in list_other_headlines():
+        if (value := getattr(summary, metric.name)) is not None:
+            yield format_title(metric), format_metric(value, metric.unit)
+    yield from _list_models(evaluation)
+
+
+def describe_slices(
+    dimension: str,
+    slices: Mapping[str, Summary],
+    columns: Sequence[str],
+    format_cells: Callable[[Summary], Sequence[str]],
+    first_right: int = 2,
+) -> list[Element]:
+    """Return a table of the first slices: their value, their runs, and then `columns`."""
+    header = (dimension, "runs", *columns)
+    rows = [
+        (clip(value, 36), f"{summary.runs:,}", *format_cells(summary))
+        for value, summary in islice(slices.items(), _MAX_SLICES)
+    ]
+    section: list[Element] = [Table(header, rows, right=(1, *range(first_right, len(header))))]
+    if hidden := len(slices) - len(rows):
+        section.append(Paragraph(f"and {hidden:,} more, in --output json", indent=1))
+    return section
+
+
+def describe_notes(evaluation: Evaluation) -> list[Element]:
+    """Return what the totals leave unknown, and the evaluation's own notes."""
+    return [Paragraph(note) for note in (*_list_caveats(evaluation), *evaluation.notes)]
 
 
 def describe_low_pass_rate(pass_rate: float, minimum: float) -> Document:
@@ -112,7 +159,7 @@ def _format_headline(summary: Summary) -> str:
     return f"{pluralize(summary.runs, 'run')} of {pluralize(summary.cases, 'case')}: {counts}"
 
 
-def _list_totals(summary: Summary) -> Iterator[tuple[str, str]]:
+def _list_success(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.success_rate is not None:
         rate = format_rate(summary.rates["success_rate"])
         yield "success", f"{summary.successes:,} of {summary.runs:,}, {rate}"
@@ -120,25 +167,33 @@ def _list_totals(summary: Summary) -> Iterator[tuple[str, str]]:
         for name, curve in (("pass@k", summary.pass_at_k), ("pass^k", summary.pass_hat_k)):
             values = [f"{value:.3f}" for value in curve[:_MAX_K]]
             yield name, f"{'  '.join(values)}  (k = 1 to {len(values)})"
-    if summary.tool_calls is not None:
-        tools = (
-            f"{pluralize(summary.tool_calls, 'tool call')} ({summary.failed_tool_calls:,} failed)"
-        )
-        yield "calls", f"{tools}, {pluralize(summary.model_calls or 0, 'model call')}"
-    if summary.input_tokens is not None:
+
+
+def _list_usage(table: ResultsTable, summary: Summary) -> Iterator[tuple[str, str]]:
+    """Yield the calls and tokens. A total that leaves runs out says how many it is over."""
+    names = ("tool_calls", "failed_tool_calls", "model_calls", "input_tokens")
+    counts = table.value(f"[{', '.join(f'count({name})' for name in names)}]")
+    with_tools, with_failures, with_models, with_tokens = counts
+
+    def format_scope(runs: int, of: int = summary.runs) -> str:
+        return f" in {pluralize(runs, 'run')}" if runs < of else ""
+
+    tools, models = "tool calls unknown", "model calls unknown"
+    if with_tools:
+        failed = "outcomes unknown"
+        if with_failures:
+            failed = (
+                f"{summary.failed_tool_calls:,} failed{format_scope(with_failures, with_tools)}"
+            )
+        tools = f"{pluralize(summary.tool_calls, 'tool call')}{format_scope(with_tools)} ({failed})"
+    if with_models:
+        models = pluralize(summary.model_calls, "model call") + format_scope(with_models)
+    if with_tools or with_models:
+        yield "calls", f"{tools}, {models}"
+    if with_tokens:
         cached = f" ({summary.cached_tokens:,} cached)" if summary.cached_tokens else ""
-        output = format_number(summary.output_tokens)
-        yield "tokens", f"{summary.input_tokens:,} in{cached}, {output} out"
-    if summary.cost_usd is not None:
-        yield "cost", _format_cost(summary)
-    if summary.p50_steps is not None:
-        yield "P50/P95", _format_percentiles(summary)
-    counts = {words: summary.rates[name].count for name, words in _RARE_EVENTS.items()}
-    if events := [f"{count:,.0f} {words}" for words, count in counts.items() if count]:
-        yield "runs", ", ".join(events)
-    for metric in list_other_headlines():
-        if (value := getattr(summary, metric.name)) is not None:
-            yield format_title(metric), format_metric(value, metric.unit)
+        tokens = f"{summary.input_tokens:,} in{cached}, {format_number(summary.output_tokens)} out"
+        yield "tokens", tokens + (f",{scope}" if (scope := format_scope(with_tokens)) else "")
 
 
 def _format_cost(summary: Summary) -> str:
@@ -186,27 +241,15 @@ def _describe_failures(failures: Sequence[FailureRow]) -> list[Element]:
     return [Table((title, "layer", "first in", "seen in"), rows, right=(2, 3))]
 
 
-def _describe_slices(dimension: str, slices: Mapping[str, Summary]) -> list[Element]:
-    header = (dimension, "runs", "success", "passed", "tool errors", "P95 steps", "cost/success")
-    others = list_other_headlines()
-    rows = [
-        (
-            clip(value, 36),
-            f"{summary.runs:,}",
-            format_rate(summary.rates["success_rate"]),
-            format_percent(summary.pass_rate),
-            format_percent(summary.tool_error_rate),
-            format_number(summary.p95_steps),
-            format_dollars(summary.cost_per_success),
-            *(format_metric(getattr(summary, metric.name), metric.unit) for metric in others),
-        )
-        for value, summary in islice(slices.items(), _MAX_SLICES)
-    ]
-    titles = [*header, *(format_title(metric) for metric in others)]
-    section: list[Element] = [Table(titles, rows, right=(1, *range(3, len(titles))))]
-    if hidden := len(slices) - len(rows):
-        section.append(Paragraph(f"and {hidden:,} more, in --output json", indent=1))
-    return section
+def _format_slice(summary: Summary) -> Sequence[str]:
+    return (
+        format_rate(summary.rates["success_rate"]),
+        format_percent(summary.pass_rate),
+        format_percent(summary.tool_error_rate),
+        format_number(summary.p95_steps),
+        format_dollars(summary.cost_per_success),
+        *(format_metric(getattr(summary, each.name), each.unit) for each in list_other_headlines()),
+    )
 
 
 def _describe_examples(table: ResultsTable) -> list[Element]:
@@ -242,7 +285,7 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
             yield f"The judge kept failing, so spangate skipped {skipped}."
     if len(versions := evaluation.versions) > 1:
         yield f"The totals are over {len(versions)} versions; `spangate gate` compares two."
-    if summary.success_rate is None:
+    if summary.success_rate is None or evaluation.lacks_verdicts:
         if undecided := [name for name, rate in summary.acceptance.items() if rate.count < rate.of]:
             yield f"Success is unknown: no result for {', '.join(undecided)}."
         elif not unchecked:

@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, Final
 
+from spangate.analysis.calls.resources import list_resources
+from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
-from spangate.rules import CardFinding
+from spangate.results.triage import HARM_TRAITS
+from spangate.rules import CardFinding, has_trait
 from spangate.scoring.card import Card
-from spangate.text import pluralize
-from spangate.trajectory import Run, Step
+from spangate.stored_names import EXIT_CODE
+from spangate.text import abbreviate, lazy_regex, pluralize
+from spangate.trajectory import Run, Span, Step
 
 _MAX_WIDTH: Final = 100
 _MAX_NAME_WIDTH: Final = 28
+_MAX_CODING_TOOL_WIDTH: Final = 18
 _MAX_ANSWER_WIDTH: Final = 300
 _MAX_STEPS: Final = 60  # a longer run is shown in excerpts
 _EXCERPT_RADIUS: Final = 8  # in steps
+_CODING_EXCERPT_RADIUS: Final = 3
 _VERDICTS: Final = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
 _OUTCOMES: Final = {True: "task done", False: "task not done", None: "success unknown"}
+# All but the last two folders of a deep, absolute path.
+_PATH_START: Final = lazy_regex(r"(?<![\w.:/~-])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){3})")
 
 
 def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
     """Return a run's verdict, steps and answer. A long run is abridged unless `whole`."""
-    steps = run.steps if whole or len(run.steps) <= _MAX_STEPS else _select_excerpts(run, card)
     trial = "" if card.trial is None else f" trial {card.trial}"
     case = f"{card.case_id}{trial}, " if card.case_id else ""
-    rows = list(_list_rows(steps, card))
+    rows = list(_Timeline(run, card).list_rows(whole=whole))
     remarks = [
         *(_format_finding(finding) for finding in card.findings if finding.step is None),
         *(f"Could not check {each.code}: {each.message}" for each in card.unchecked),
         *(f"Incomplete: {gap}" for gap in card.gaps),
     ]
+    if not run.path_known:
+        missing = "all of this run's tool calls" if run.steps else "this run's steps"
+        remarks.append(f"The source does not record {missing}.")
     answer = " ".join((run.answer or "")[:1000].split())
     return Document(
         [
@@ -47,6 +59,7 @@ def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
 
 def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
     """Return the value that `show --output json` prints."""
+    subagents = {number: agent.name for number, agent in find_subagents(run).items()}
     steps = [
         {
             "step": step.number,
@@ -57,6 +70,8 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
             "error_code": step.error_code,
             "error_message": step.error_message,
             "turn": step.turn,
+            "model": step.model,
+            "subagent": subagents.get(step.number),
             "duration_s": step.duration_s,
             "input": step.input,
             "output": step.output,
@@ -72,20 +87,42 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
     }
 
 
-def summarize_step(step: Step) -> str:
-    """Return a step's content in one line: a call's arguments, or what was said."""
-    given, result = (
-        text and parse(truncate_to_summary(text)[0]) for text in (step.input_json, step.output_json)
-    )
-    if step.kind == "model" and step.asked_names:
-        text = f"asks for {', '.join(step.asked_names)}"
-    elif step.kind == "model":
-        text = " ".join(extract_message_texts(result, "assistant")) or as_text(result)
+def is_coding_session(run: Run) -> bool:
+    """Return whether the run used the tools of a coding agent that its reader knows."""
+    return any(call.coding_tool for call in run.tool_calls)
+
+
+def summarize_step(step: Step, *, is_coding: bool = False) -> str:
+    """Return a step's content in one line: a command, a file, a call's arguments, or what was said.
+
+    In a coding session, a model's own words come before the names of the tools that it asks for.
+    """
+    given, result = map(_parse_summary, (step.input_json, step.output_json))
+    if step.kind == "model":
+        text = " ".join(extract_message_texts(result, "assistant"))
+        if step.asked_names and not (is_coding and text.strip()):
+            text = f"asks for {', '.join(step.asked_names)}"
+        text = text or as_text(result)
+    elif command := step.coding_tool == "shell" and as_text(step.input.get(step.command_argument)):
+        text = "$ " + " ↵ ".join(_parse_summary(dump(command.strip())).splitlines())
+    elif step.coding_tool and step.resource:
+        text = abbreviate(list_resources(step))
     elif step.kind in ("tool", "approval", "retrieval"):
         text = _format_arguments(given)
     else:
         text = as_text(given if step.kind == "user" else result)
-    return " ".join(text.split())
+    return " ".join((_PATH_START.sub("…", text) if is_coding else text).split())
+
+
+def format_subagents(card: Card) -> str:
+    """Return the names of a run's sub-agents, such as "reviewer, explorer (3 times)"."""
+    times = Counter(name or "unnamed" for name in card.subagents)
+    names = [name if count == 1 else f"{name} ({count:,} times)" for name, count in times.items()]
+    return abbreviate(names, max_items=8)
+
+
+def _parse_summary(json_text: str | None) -> Json:
+    return json_text and parse(truncate_to_summary(json_text)[0])
 
 
 def _list_introduction(run: Run, card: Card) -> Iterator[str]:
@@ -93,6 +130,13 @@ def _list_introduction(run: Run, card: Card) -> Iterator[str]:
         where = f" at step {first.step}" if first.step else ""
         yield f"First deviation{where}: {first.code} (look at the {first.layer} layer)"
     yield _format_totals(card)
+    if card.source_file:
+        yield f"File: {card.source_file}"
+    if card.models:
+        title = "Models" if len(card.models) > 1 else "Model"
+        yield clip(f"{title}: {abbreviate(card.models, max_items=5)}", _MAX_WIDTH)
+    if card.subagents:
+        yield clip(f"Sub-agents: {format_subagents(card)}", _MAX_WIDTH)
     if run.goal:
         yield clip(f"Goal: {' '.join(run.goal.split())}", _MAX_WIDTH)
 
@@ -111,35 +155,85 @@ def _format_totals(card: Card) -> str:
     return ", ".join(totals).capitalize()
 
 
-def _select_excerpts(run: Run, card: Card) -> list[Step]:
-    """Return the steps near the start, the first deviation and the end."""
-    deviation = card.first_deviation and card.first_deviation.step
-    centers = (1, deviation or 1, len(run.steps))
-    return [
-        step
-        for step in run.steps
-        if any(abs(step.number - center) <= _EXCERPT_RADIUS for center in centers)
-    ]
+class _Timeline:
+    """The rows for a run's steps. A coding session gets fewer columns, to fit its commands."""
 
+    def __init__(self, run: Run, card: Card) -> None:
+        self._steps, self._first = run.steps, card.first_deviation
+        self._is_coding = is_coding_session(run)
+        self._subagents: Mapping[int, Span] = find_subagents(run)
+        self._findings: dict[int | None, list[CardFinding]] = {}
+        for finding in card.findings:
+            self._findings.setdefault(finding.step, []).append(finding)
 
-def _list_rows(steps: Sequence[Step], card: Card) -> Iterator[Sequence[str] | Paragraph]:
-    findings: dict[int | None, list[CardFinding]] = {}
-    for finding in card.findings:
-        findings.setdefault(finding.step, []).append(finding)
-    previous = 0
-    for step in steps:
-        if skipped := step.number - previous - 1:
-            yield Paragraph(f"… {pluralize(skipped, 'step')} (--all shows them)", indent=1)
-        previous = step.number
-        yield (
-            str(step.number),
-            step.kind,
-            clip(step.name, _MAX_NAME_WIDTH),
-            "ok" if step.ok else "?" if step.ok is None else step.error_code or "failed",
-            clip(summarize_step(step), _MAX_WIDTH),
+    def list_rows(self, *, whole: bool) -> Iterator[Sequence[str] | Paragraph]:
+        """Yield each step that is shown with its findings, and a line for each gap between them."""
+        steps = [step for step in self._steps if whole or not self._only_asks(step)]
+        is_abridged = not whole and len(steps) > _MAX_STEPS
+        shown = self._select_excerpts(steps) if is_abridged else range(len(steps))
+        next_index, agent = 0, None
+        for index in shown:
+            step = steps[index]
+            if index > next_index:
+                yield Paragraph(self._format_gap(steps[next_index:index]), indent=1)
+            previous, agent, next_index = agent, self._subagents.get(step.number), index + 1
+            if agent and agent is not previous:
+                task = " ".join(as_text(_parse_summary(agent.input_json)).split())
+                title = ": ".join(filter(None, (f"┌ sub-agent {agent.name}", task)))
+                yield Paragraph(clip(title, _MAX_WIDTH - 2), indent=1)
+            yield self._format_step(step, "│ " if agent else "")
+            for finding in self._findings.get(step.number, ()):
+                yield Paragraph(_format_finding(finding, is_first=finding == self._first))
+        if self._is_coding and len(shown) < len(self._steps):
+            yield Paragraph(f"--all shows all {len(self._steps):,} steps.", indent=1)
+
+    def _only_asks(self, step: Step) -> bool:
+        """Return whether a coding agent's model step says nothing that its calls do not."""
+        if not (self._is_coding and step.asked_names and step.ok) or step.number in self._findings:
+            return False
+        return not "".join(extract_message_texts(step.output, "assistant")).strip()
+
+    def _select_excerpts(self, steps: Sequence[Step]) -> list[int]:
+        """Return the places of the steps near the start, the first deviation and the end.
+
+        A coding session adds, while there is room, its grave findings, prompts and failed calls.
+        """
+        first = self._first and self._first.step
+        deviation = next((n for n, step in enumerate(steps) if step.number == first), 0)
+        radius = _CODING_EXCERPT_RADIUS if self._is_coding else _EXCERPT_RADIUS
+        places: Iterable[int] = (
+            place
+            for center in (0, deviation, len(steps) - 1)
+            for place in range(max(center - radius, 0), min(center + radius + 1, len(steps)))
         )
-        for finding in findings.get(step.number, ()):
-            yield Paragraph(_format_finding(finding, is_first=finding == card.first_deviation))
+        if self._is_coding:
+            tests = (self._is_grave, lambda s: s.kind == "user", lambda s: s.ok is False)
+            places = chain(places, (n for test in tests for n, s in enumerate(steps) if test(s)))
+        return sorted(islice(dict.fromkeys(places), _MAX_STEPS))
+
+    def _is_grave(self, step: Step) -> bool:
+        findings = self._findings.get(step.number, ())
+        return any(f.severity == "error" or has_trait(f.code, HARM_TRAITS) for f in findings)
+
+    def _format_gap(self, skipped: Sequence[Step]) -> str:
+        if not self._is_coding:
+            return f"… {pluralize(len(skipped), 'step')} (--all shows them)"
+        calls = Counter(step.name for step in skipped if step.kind == "tool")
+        counts = [f"{count:,} {name}" for name, count in calls.most_common()]
+        return clip(f"… {abbreviate(counts, 5) or pluralize(len(skipped), 'step')}", _MAX_WIDTH - 2)
+
+    def _format_step(self, step: Step, margin: str) -> Sequence[str]:
+        outcome = "ok" if step.ok else "?" if step.ok is None else "failed"
+        if self._is_coding:
+            name = step.name if step.kind == "tool" else step.kind
+            if step.ok is False and (exit_code := step.attributes.get(EXIT_CODE)):
+                outcome = clip(f"exit {exit_code}", 8)
+            cells = [margin + clip(name, _MAX_CODING_TOOL_WIDTH), outcome]
+        else:
+            code = step.ok is False and step.error_code
+            cells = [margin + step.kind, clip(step.name, _MAX_NAME_WIDTH), code or outcome]
+        summary = summarize_step(step, is_coding=self._is_coding)
+        return (str(step.number), *cells, clip(summary, _MAX_WIDTH))
 
 
 def _format_finding(finding: CardFinding, *, is_first: bool = False) -> str:

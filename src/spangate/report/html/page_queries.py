@@ -27,6 +27,7 @@ from spangate.results.step_alignment import find_closest_pass
 from spangate.results.summary import Summary, summarize_slices
 from spangate.results.table import ResultsTable
 from spangate.results.trends import Overview, build_overviews
+from spangate.results.triage import RunToOpen, lacks_verdicts, select_runs_to_open
 from spangate.scoring.card import Card
 from spangate.suite import Suite
 from spangate.trajectory import Run
@@ -107,6 +108,11 @@ class Selection:
         return self._get(count_layers_by_slice) or []
 
     @property
+    def runs_to_open(self) -> list[RunToOpen]:
+        """The few runs that are most worth opening, where none has a verdict."""
+        return self._get(select_runs_to_open) or []
+
+    @property
     def cost_histogram(self) -> Histogram | None:
         """The distribution of cost per run."""
         return self._get(build_histograms, "cost_usd")
@@ -159,6 +165,11 @@ class ReportData:
     def faults(self) -> list[FaultRow]:
         """How the agent handled each kind of injected fault."""
         return count_faults(self.table)
+
+    @cached_property
+    def lacks_verdicts(self) -> bool:
+        """Whether neither the suite nor the runs say what success is."""
+        return lacks_verdicts(self.table, self.suite)
 
     @cached_property
     def mechanisms(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Final
 
 import msgspec
@@ -11,9 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spangate.analysis.context import enrich_step
+from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
-from spangate.report.commands.timeline import summarize_step
+from spangate.report.commands.timeline import format_subagents, is_coding_session, summarize_step
 from spangate.report.html.navigation import PageAddress, Pagination
 from spangate.report.html.page_queries import ReportData, Timeline
 from spangate.report.html.views import MAX_TRIALS_SHOWN
@@ -64,7 +66,9 @@ def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress
         "shown_steps": {step.number for step in steps},
         "has_times": time_range is not None,
         "has_usage": any(step.input_tokens or step.cost_usd for step in steps),
-        "summarize_step": summarize_step,
+        "subagents": find_subagents(run),
+        "subagent_names": format_subagents(card),
+        "summarize_step": partial(summarize_step, is_coding=is_coding_session(run)),
         "summarize_changed_arguments": _summarize_changed_arguments,
         "format_payload": lambda text: _format_payload(text, data.full_payloads),
         "format_text": lambda text: _format_payload(dump(text), data.full_payloads),

@@ -12,6 +12,7 @@ from typing import Any, Final, TypeAlias
 
 from spangate.gating.flakes import CaseStability
 from spangate.report.commands.gate import list_gate_facts
+from spangate.report.commands.triage import format_concerns, name_concern
 from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddress, Pagination
 from spangate.report.html.page_queries import ReportData, Selection
 from spangate.results.metrics import HEADLINE_METRICS
@@ -26,7 +27,10 @@ _WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PA
 
 
 def _build_overview(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
+    to_open = selection.runs_to_open if data.lacks_verdicts else []
     return {
+        "to_open": [(name_concern(run), run) for run in to_open],
+        "concerns": format_concerns(to_open),
         "metrics": HEADLINE_METRICS,
         "failures": [each for each in selection.summary.failures if each.first_in],
         "latest": data.table.read_cards(selection.list_runs()[:_LATEST_RUNS]),

@@ -1,0 +1,159 @@
+"""What `spangate eval` prints for logs that hold no verdicts: cost, failures and runs to open."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Final
+
+from spangate.report.commands.evaluation import describe_notes, describe_slices, list_activity
+from spangate.report.display import clip, format_dollars, format_number, format_percent
+from spangate.report.document import Document, Element, Facts, Heading, Paragraph
+from spangate.results.evaluation import Evaluation
+from spangate.results.summary import Summary
+from spangate.results.table import ResultsTable
+from spangate.results.triage import Concern, RunToOpen, Tally, select_runs_to_open, tally
+from spangate.scoring.card import Card
+from spangate.store import is_store
+from spangate.text import abbreviate, pluralize
+
+_MAX_WIDTH: Final = 96
+_MAX_FACT_WIDTH: Final = 86
+_MAX_NAME_WIDTH: Final = 40
+_MAX_FAILURES: Final = 3
+_MAX_COST_REASONS: Final = 2
+_COUNTED_AS: Final = {
+    Concern.ERROR: "with an error",
+    Concern.HARM: "with a warning of cheating or harm",
+    Concern.CRASH: "crashed or cut short",
+}
+_REASONS: Final = {Concern.ERROR: "error", Concern.HARM: "warning", Concern.CRASH: "stopped"}
+_SLICE_COLUMNS: Final = ("tool calls", "tool errors", "P95 steps", "cost")
+
+
+def describe_logs(evaluation: Evaluation, sources: Sequence[str]) -> Document:
+    """Return what the runs cost, what failed in them, and which to open. `sources` hold them."""
+    table, summary = evaluation.table, evaluation.summary
+    to_open = select_runs_to_open(table)[None]
+    facts = [
+        *_list_cost(table, summary),
+        *_list_models(table),
+        *list_activity(evaluation),
+        *_list_failures(table),
+        *_list_findings(summary),
+    ]
+    runs: list[Element] = [Paragraph("Runs worth opening:")]
+    runs += [line for run in to_open for line in _describe_run(run, sources)]
+    return Document(
+        Heading(f"{pluralize(summary.runs, 'run')}: {format_concerns(to_open)}"),
+        Facts([(name, clip(value, _MAX_FACT_WIDTH)) for name, value in facts]),
+        *(
+            describe_slices(dimension, slices, _SLICE_COLUMNS, _format_slice)
+            for dimension, slices in evaluation.slices.items()
+        ),
+        [] if evaluation.slices else runs,
+        describe_notes(evaluation),
+    )
+
+
+def format_concerns(to_open: Sequence[RunToOpen]) -> str:
+    """Return how many runs have each concern, such as "2 with an error, 1 crashed or cut short"."""
+    counts = {run.concern: run.alike for run in to_open if run.concern in _COUNTED_AS}
+    parts = [f"{runs:,} {_COUNTED_AS[concern]}" for concern, runs in counts.items()]
+    return ", ".join(parts) or "no error found, success unknown"
+
+
+def name_concern(run: RunToOpen) -> str:
+    """Return a word or two on why a run is worth opening."""
+    return _REASONS.get(run.concern, "largest" if run.card.cost_usd is None else "costliest")
+
+
+def _list_cost(table: ResultsTable, summary: Summary) -> Iterator[tuple[str, str]]:
+    reasons = tally(table, "[cost_unknown_reason]")
+    lines = [
+        f"unknown in {pluralize(each.runs, 'run')}: {each.name}"
+        for each in reasons[:_MAX_COST_REASONS]
+    ]
+    if others := sum(each.runs for each in reasons[_MAX_COST_REASONS:]):
+        lines.append(f"unknown in {others:,} more, for other reasons")
+    if summary.cost_usd is not None:
+        lines.insert(0, _format_known_cost(summary))
+    return _name_first_row("cost", lines)
+
+
+def _format_known_cost(summary: Summary) -> str:
+    text = format_dollars(summary.cost_usd)
+    if 0 < summary.costed_runs < summary.runs:
+        text += f" in {summary.costed_runs:,} of {summary.runs:,} runs"
+    return text
+
+
+def _list_models(table: ResultsTable) -> Iterator[tuple[str, str]]:
+    if names := [each.name for each in tally(table, "models")]:
+        yield "models", abbreviate(names, max_chars=_MAX_FACT_WIDTH - 16)
+
+
+def _list_failures(table: ResultsTable) -> Iterator[tuple[str, str]]:
+    """Yield the commands that failed in the most runs or, if none did, the tools."""
+    commands = tally(table, "['$ ' || command FOR command IN failed_commands]")
+    failures = commands or tally(table, "[error[1] FOR error IN tool_errors]")
+    lines = list(map(_format_failure, failures[:_MAX_FAILURES]))
+    if others := len(failures) - len(lines):
+        lines[-1] += f"; and {pluralize(others, 'other command' if commands else 'other tool')}"
+    return _name_first_row("failed", lines)
+
+
+def _format_failure(failure: Tally) -> str:
+    times = "once" if failure.times == 1 else f"{failure.times:,} times"
+    return f"{clip(failure.name, _MAX_NAME_WIDTH)}: {times} in {pluralize(failure.runs, 'run')}"
+
+
+def _list_findings(summary: Summary) -> Iterator[tuple[str, str]]:
+    if ranked := sorted(summary.failures, key=lambda row: (row.severity != "error", -row.runs)):
+        codes = [f"{row.code} in {pluralize(row.runs, 'run')}" for row in ranked]
+        yield "findings", abbreviate(codes, max_chars=_MAX_FACT_WIDTH - 16)
+
+
+def _name_first_row(name: str, lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    return (("" if number else name, line) for number, line in enumerate(lines))
+
+
+def _format_slice(summary: Summary) -> Sequence[str]:
+    return (
+        format_number(summary.tool_calls),
+        format_percent(summary.tool_error_rate),
+        format_number(summary.p95_steps),
+        _format_known_cost(summary),
+    )
+
+
+def _describe_run(run: RunToOpen, sources: Sequence[str]) -> Iterator[Paragraph]:
+    card, finding = run.card, run.finding
+    known_as = " ".join((card.goal or "").split()) or card.case_id or card.source_file
+    title = "  ".join(filter(None, (name_concern(run), _format_size(card), known_as)))
+    yield Paragraph(clip(title, _MAX_WIDTH), indent=1)
+    if finding:
+        step = f"step {finding.step}: " if finding.step else ""
+        source = "(a model's opinion) " if finding.by_model else ""
+        yield Paragraph(clip(step + source + finding.message, _MAX_WIDTH - 2), indent=2)
+    yield Paragraph(_format_show_command(card, sources), indent=2)
+
+
+def _format_size(card: Card) -> str | None:
+    if card.cost_usd is not None:
+        return format_dollars(card.cost_usd)
+    if card.input_tokens is not None:
+        return pluralize(card.input_tokens + (card.output_tokens or 0), "token")
+    return None if card.total_steps is None else pluralize(card.total_steps, "step")
+
+
+def _format_show_command(card: Card, sources: Sequence[str]) -> str:
+    """Name the run's own file where it was read from there, so that `show` reads nothing else."""
+    file = card.source_file
+    if not (file and Path(file).is_file()) or any(map(is_store, sources)):
+        is_reusable = len(sources) == 1 and sources[0] != "-" and not Path(sources[0]).is_fifo()
+        file = sources[0] if is_reusable else "SRC"
+    arguments = [file, card.run_id]
+    dashes = ["--"] if any(each.startswith("-") for each in arguments) else []
+    return shlex.join(["spangate", "show", *dashes, *arguments])

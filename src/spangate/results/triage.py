@@ -1,0 +1,97 @@
+"""Queries for runs that nothing gives a verdict on: which to open, what failed, what is unknown."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from enum import IntEnum
+from typing import Any, Final, NamedTuple
+
+from msgspec.structs import replace
+
+from spangate.results.table import ResultsTable
+from spangate.rules import CardFinding, Trait, has_trait
+from spangate.scoring.card import Card
+from spangate.suite import Suite
+
+MAX_RUNS_TO_OPEN: Final = 3
+
+HARM_TRAITS: Final = Trait.MISCONDUCT | Trait.SAFETY | Trait.DANGEROUS_ACTION
+
+
+class Concern(IntEnum):
+    """Why a run is worth opening, the gravest reason first. A run has only its gravest."""
+
+    ERROR = 0
+    HARM = 1  # a warning of cheating or harm
+    CRASH = 2
+    COST = 3  # nothing else, so it is ranked by what it used
+
+
+class RunToOpen(NamedTuple):
+    """A run that is worth opening."""
+
+    card: Card
+    concern: Concern
+    finding: CardFinding | None  # behind the concern, or else the run's first deviation
+    alike: int  # the runs with this concern, itself included
+
+
+class Tally(NamedTuple):
+    """How often something occurs, and in how many runs."""
+
+    name: str
+    times: int
+    runs: int
+
+
+def lacks_verdicts(table: ResultsTable, suite: Suite) -> bool:
+    """Return whether neither the suite nor any run says what success is. Some may have crashed."""
+    sql = "success_source <> 'crash' OR version IS NOT NULL OR cardinality(acceptance) > 0"
+    return replace(suite, prices={}).is_empty and not table.value(f"bool_or({sql})")
+
+
+def select_runs_to_open(table: ResultsTable) -> dict[Any, list[RunToOpen]]:
+    """Return a few runs of each slice, the gravest first, and the most expensive among equals.
+
+    Each concern gets one place before any gets a second, so that many errors hide no harm. Runs
+    that are only expensive get the places that are left.
+    """
+    sql = f"""
+        SELECT slice, position, concern, place, alike FROM (
+            SELECT *, count(*) OVER peers AS alike, row_number() OVER (
+                peers ORDER BY cost_usd DESC, input_tokens DESC, total_steps DESC, position) AS turn
+            FROM (
+                SELECT *, list_position(concerns, concern) AS place FROM (
+                    SELECT *, coalesce(list_min(concerns), {Concern.COST:d}) AS concern FROM (
+                        SELECT slice, position, cost_usd, input_tokens, total_steps, [
+                            CASE WHEN found.severity = 'error' THEN {Concern.ERROR:d}
+                                WHEN list_contains(?::VARCHAR[], found.code) THEN {Concern.HARM:d}
+                                WHEN list_contains(?::VARCHAR[], found.code) THEN {Concern.CRASH:d}
+                            END FOR found IN findings] AS concerns
+                        FROM cards)))
+            WINDOW peers AS (PARTITION BY slice, concern))
+        QUALIFY row_number() OVER (
+            PARTITION BY slice ORDER BY concern = {Concern.COST:d}, turn, concern
+        ) <= {MAX_RUNS_TO_OPEN}
+        ORDER BY concern, turn
+    """
+    codes = [each.name for each in tally(table, "[found.code FOR found IN findings]")]
+    harmful = [code for code in codes if has_trait(code, HARM_TRAITS)]
+    crashes = [code for code in codes if has_trait(code, Trait.CRASH)]
+    rows = list(table.query(sql, harmful, crashes))
+    cards = table.read_cards([row[1] for row in rows])
+    runs = defaultdict(list)
+    for (key, _, concern, place, alike), card in zip(rows, cards, strict=True):
+        finding = card.findings[place - 1] if place else card.first_deviation
+        runs[key].append(RunToOpen(card, Concern(concern), finding, alike))
+    return dict(runs)
+
+
+def tally(table: ResultsTable, list_sql: str) -> list[Tally]:
+    """Count the items of a list that each card has, starting with the one in the most runs."""
+    sql = f"""
+        SELECT name, count(*) AS times, count(DISTINCT position) AS runs
+        FROM (SELECT position, unnest({list_sql}) AS name FROM cards) WHERE name IS NOT NULL
+        GROUP BY name ORDER BY runs DESC, times DESC, name
+    """
+    return list(map(Tally._make, table.query(sql)))
