@@ -16,6 +16,7 @@ from spangate.jsonutil import Json, dump, extract_message_texts
 from spangate.outcomes import record_logged_result
 from spangate.readers.input_file import InputFile
 from spangate.readers.timestamps import parse_timestamp
+from spangate.readers.unread_actions import UnreadActions
 from spangate.stored_names import MESSAGE_NUMBER, RECORD_ID_DIGITS, SPEAKER
 from spangate.text import lazy_regex
 from spangate.trajectory import Kind, Span
@@ -78,6 +79,7 @@ class Conversation:
         self._previous_ns: int | None = None
         self._now_ns: int | None = None
         self._last_ns = 0
+        self._unread = UnreadActions()
 
     def add(self, message: Json, origin: Origin, number: int | None = None) -> Span | None:
         """Add a message in any known form, and return its model turn if it is the model's.
@@ -93,6 +95,8 @@ class Conversation:
         if not converted and "type" not in keys:
             remedy = 'Write it as {"role": "user", "content": "Hi"}.'
             raise origin.error(f"message {self.number} has no role", remedy)
+        if not converted:
+            self._unread.see_item(keys)
         self._previous_ns, self._now_ns = self._now_ns, None
         self._set_time(parse_timestamp(keys.get("timestamp")), is_new=False)
         turn = None
@@ -103,10 +107,13 @@ class Conversation:
             elif role not in ("user", "tool", "system"):
                 roles = "system, user, assistant or tool"
                 raise origin.error(f"the role of message {self.number} is not {roles}")
-            self._add_results(parts, keys if role == "tool" else {})
-            if role == "user":
-                for text in extract_message_texts([item], "user"):
+            has_results = self._add_results(parts, keys if role == "tool" else {})
+            if role in ("user", "system"):
+                text = "".join(extract_message_texts([item], role))
+                if text and role == "user":
                     self.add_user_turn(text)
+                if not has_results and (text or not parts):
+                    self._unread.see_prompt(text)
             self._is_turn_open = role == "assistant"
         return turn
 
@@ -203,6 +210,11 @@ class Conversation:
         """Return the latest call with this id, whether or not it has a result."""
         return self._latest_calls.get(call_id)
 
+    def find_unread_actions(self) -> str | None:
+        """Return why the messages given to `add` may hold calls that were not read, as a clause."""
+        has_calls = any(_select_calls(turn.parts) for turn in self._turns)
+        return self._unread.describe(has_calls=has_calls)
+
     def finish(self) -> None:
         """Fill in what only the end shows: each turn's output, and the agent's end and answer."""
         for turn in self._turns:
@@ -261,6 +273,7 @@ class Conversation:
         turn.parts += parts
         if not calls:
             self._refuse_unread_calls(keys, origin)
+        self._unread.see_reply(parts, keys, has_calls=bool(calls or self._calls_in_order))
         for call in calls:
             if not call["name"]:
                 raise origin.error(f"a tool call in message {self.number} has no name")
@@ -288,20 +301,23 @@ class Conversation:
             self._latest_calls[call.call_id] = call
         return call
 
-    def _add_results(self, parts: list[Json], keys: Mapping[str, Json]) -> None:
-        if keys.get("requestor") == "user":  # a simulated user may have tools too
-            return
-        for part in parts:
-            if part["type"] != "tool_call_response":
-                continue
+    def _add_results(self, parts: list[Json], keys: Mapping[str, Json]) -> bool:
+        """Give the results among a message's parts to their calls. Return whether it has any."""
+        results = [part for part in parts if part["type"] == "tool_call_response"]
+        # A simulated user may have tools too.
+        for part in () if keys.get("requestor") == "user" else results:
             call_id, name = part["id"], keys.get("name")
             call = self._take_call(call_id)
-            # A trimmed history may keep a result without its call.
-            if not call and call_id not in self._calls_by_id and isinstance(name, str) and name:
-                call = self._add_step("tool", name, self.agent)
-                call.call_id = call_id or None
+            if not call and call_id not in self._calls_by_id:
+                # A trimmed history may keep a result without its call.
+                if isinstance(name, str) and name:
+                    call = self._add_step("tool", name, self.agent)
+                    call.call_id = call_id or None
+                else:
+                    self._unread.note("it has the result of a call that is not in it")
             if call:
                 self.set_result(call, part["response"], {**keys, **part})
+        return bool(results)
 
     def _take_call(self, call_id: str | None) -> Span | None:
         """Return the call that a result answers: by id, or by order where either has no id."""

@@ -194,6 +194,8 @@ def _read_and_redact(file: InputFile, redactor: Redactor) -> Iterator[Span]:
             if are_runs:
                 for run in items:
                     yield from run.redact(redactor)
+                    for notice in run.notices:
+                        file.notify(notice)
             else:
                 yield from normalize_and_redact(items, redactor)
     except RecursionError:

@@ -102,6 +102,7 @@ class RunBuilder:
         )
         self._steps = StepList(self.root)
         self.spans = self._steps.spans
+        self.notices: list[str] = []  # for whoever reads the file to log
         self._model, self._grows = model, grows
         self._conversation: Conversation | None = None  # the main agent's
         self._conversations: list[Conversation] = []
@@ -246,6 +247,11 @@ class RunBuilder:
             if file:
                 file.notify(f"a run is incomplete, as {reason}")
 
+    def mark_path_unknown(self, reason: str) -> None:
+        """Record that the run may have made calls that were not read, with a notice of why."""
+        self.describe(path_unknown=True)
+        self.notices.append(f"a run's tool calls are unknown, as {reason}")
+
     def set_tool_definitions(self, tools: Json) -> None:
         """Give the calls so far their schemas, from the definitions that the model was sent."""
         schemas = {}
@@ -275,6 +281,8 @@ class RunBuilder:
         """Finish the run and return its spans, redacted."""
         for conversation in self._conversations:
             conversation.finish()
+            if sign := conversation.find_unread_actions():
+                self.mark_path_unknown(sign)
         if self._grows:
             self._name_revision()
         run_id = self.root.run_id or ""
