@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+SHORT_NAMES = {"logs": "agent_logs"}
+
 names = sys.argv[1:] or [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
@@ -12,6 +14,6 @@ names = sys.argv[1:] or [
 ]
 sys.argv[1:] = []
 for name in names:
-    if main := getattr(import_module(f"benchmarks.{name}"), "main", None):
+    if main := getattr(import_module(f"benchmarks.{SHORT_NAMES.get(name, name)}"), "main", None):
         print(f"## {name}\n", flush=True)
         main()

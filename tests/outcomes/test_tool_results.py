@@ -376,8 +376,8 @@ def test_an_exit_code_that_a_command_only_printed_fails_nothing(text):
     assert read(text).ok is True
 
 
-def test_exit_code_0_beside_the_output_passes_a_check_and_makes_an_error_line_data():
+def test_exit_code_0_beside_the_output_passes_a_check_and_makes_the_output_data():
     check, other = Span("", "", kind="tool", checks=True), Span("", "", kind="tool", name="act")
     record_logged_result(check, {"exit_code": 0}, "")
-    record_logged_result(other, {"exit_code": 0}, "Error: this is the first line of the log")
+    record_logged_result(other, {"exit_code": 0}, "Exit code: 1, says the log")
     assert (check.ok, other.ok) == (True, True)

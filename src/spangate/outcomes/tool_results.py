@@ -76,8 +76,10 @@ def record_logged_result(call: Span, keys: Mapping[str, Json], result: Json) -> 
         message = as_text(result if error is True or not error else error)
         error_type = as_text(keys.get("code") or keys.get("error_code")) or status
         record_failure(call, message, error_type or None)
+    elif exit_code == 0 and not (call.checks or call.writes):  # whatever it printed is data
+        call.ok, call.result_clean = True, False
     else:
-        says_no_error = flag is False or keys.get("error", "") is None or exit_code == 0
+        says_no_error = flag is False or keys.get("error", "") is None
         record_result(call, result, False if says_no_error else None)
     if exit_code is None:
         exit_code = find_exit_code(parse_if_structured(result))
