@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from types import ModuleType
 from typing import Final
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.benchmark_records import find_benchmark
+from spangate.readers.formats import mini_swe_agent, speakers
 from spangate.readers.input_file import InputFile, RepeatedFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber, fingerprint
@@ -62,7 +64,7 @@ class TranscriptReader(Reader):
         decoded = ((record, record.value()) for record in file.records())
         first = next(decoded)
         if _is_message(first[1]):
-            yield _read_bare_messages(chain([first], decoded))
+            yield _read_bare_messages(chain([first], decoded), file)
             return
         copies: Counter[str] = Counter()
         for record, value in chain([first], decoded):
@@ -70,18 +72,24 @@ class TranscriptReader(Reader):
             if isinstance(chat, dict) and (read_benchmark := find_benchmark(chat)):
                 yield from read_benchmark(record, chat)
             else:
-                yield _read_chat(record, chat, copies)
+                yield _read_chat(record, chat, copies, file)
 
 
-def _read_bare_messages(decoded: Iterable[tuple[JsonRecord, Json]]) -> RunBuilder:
+def _read_bare_messages(decoded: Iterable[tuple[JsonRecord, Json]], file: InputFile) -> RunBuilder:
     records, messages = zip(*decoded, strict=True)
+    if variant := _find_variant(messages):
+        run = RunBuilder(variant.FORMAT_NAME, [variant.FORMAT_NAME, {"messages": messages}])
+        variant.add_steps(run, messages, records[0], file)
+        return run
     run = RunBuilder("transcript", {"messages": messages})
     for record, message in zip(records, messages, strict=True):
         run.add_messages([message], record)  # one at a time, so that an error names its line
     return run
 
 
-def _read_chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuilder:
+def _read_chat(
+    record: JsonRecord, value: Json, copies: Counter[str], file: InputFile
+) -> RunBuilder:
     messages_key = _find_messages_key(value) or "messages"
     if not isinstance(value, dict) or not isinstance(value.get(messages_key), list):
         remedy = 'Write it as {"messages": [{"role": "user", "content": "Hi"}]}.'
@@ -94,9 +102,10 @@ def _read_chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuil
     if isinstance(record.file, RepeatedFile) and case_id is not None and not has_id:
         is_timed = b'"timestamp"' in record.data
         content = value if is_timed else [fingerprint(value), "file", record.file.number]
+    variant = _find_variant(value[messages_key])
     run = RunBuilder(
-        "transcript",
-        content,
+        variant.FORMAT_NAME if variant else "transcript",
+        [variant.FORMAT_NAME, content] if variant else content,
         case_id=case_id,
         trial=chat.trial,
         model=value["model"] if isinstance(value.get("model"), str) else None,
@@ -113,9 +122,17 @@ def _read_chat(record: JsonRecord, value: Json, copies: Counter[str]) -> RunBuil
         critical=chat.critical,
         duration_s=chat.duration_s,
     )
-    run.add_messages(value[messages_key], record)
+    if variant:
+        variant.add_steps(run, value[messages_key], record, file)
+    else:
+        run.add_messages(value[messages_key], record)
     run.set_tool_definitions(chat.tools)
     return run
+
+
+def _find_variant(messages: Sequence[Json]) -> ModuleType | None:
+    """Return the module that reads these messages, if their roles do not tell the whole story."""
+    return next((each for each in (mini_swe_agent, speakers) if each.matches(messages)), None)
 
 
 def _find_messages_key(value: Json) -> str | None:
