@@ -1,8 +1,9 @@
 """Converts chat messages from any provider's or framework's form to GenAI's `[{role, parts}]`.
 
-It knows the forms of OpenAI (Chat Completions and Responses), Anthropic, Gemini, Bedrock, LangChain
-and the Vercel AI SDK. A message's `content` is a list of *blocks*, each of which becomes a *part*.
-The Responses API also has *items*, which are calls and results that stand outside any message.
+It knows the forms of OpenAI (Chat Completions and Responses), Anthropic, Gemini, Bedrock,
+LangChain, pydantic-ai and the Vercel AI SDK. A message's `content` is a list of *blocks*, each of
+which becomes a *part*. The Responses API also has *items*, which are calls and results that stand
+outside any message.
 """
 
 from __future__ import annotations
@@ -49,6 +50,13 @@ _ITEM_ENVELOPE_KEYS: Final = frozenset(
 _CALL_ID_KEYS: Final = ("tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id")
 # Where requests, responses and graph states keep their messages.
 _CONTAINER_KEYS: Final = ("messages", "contents", "choices", "candidates", "generations", "output")
+_LANGCHAIN_REPLIES: Final = ("ai", "AIMessageChunk")
+_PYDANTIC_AI_ROLES: Final = {"request": "user", "response": "assistant"}
+# Before its results had an `outcome`, pydantic-ai answered a call that it did not run with these.
+_NOT_RUN_RESULTS: Final = {
+    "The tool call was denied.": "denied",
+    "Tool not executed - a final result was already processed.": "skipped",
+}
 
 
 def to_genai(messages: Json) -> list[Json]:
@@ -100,9 +108,61 @@ def unwrap_langchain(message: Attributes) -> Attributes:
     if "lc" in message and isinstance(message.get("kwargs"), dict):
         name = str((as_list(message.get("id")) or [""])[-1])
         return {"type": name.partition("Message")[0].lower(), **message["kwargs"]}
-    if len(message) == 2 and "type" in message and isinstance(message.get("data"), dict):
-        return {"type": message["type"], **message["data"]}
+    data = message.get("data")
+    if "type" in message and isinstance(data, dict):
+        is_stored = "content" in data and message["type"] in ("human", "ai", "tool", "system")
+        if is_stored or len(message) == 2:
+            return {"type": message["type"], **data}
     return message
+
+
+def flatten_message(message: Json) -> Json:
+    """Return a logged message with its `usage`, `model` and the like as keys of its own.
+
+    LangChain and pydantic-ai keep those elsewhere. Any other message is returned as it is.
+    """
+    if not isinstance(message, dict) or "role" in message:
+        return message
+    if _is_pydantic_ai(message):
+        return _flatten_pydantic_ai(message)
+    message = unwrap_langchain(message)
+    return _flatten_langchain(message) if message.get("type") in _LANGCHAIN_REPLIES else message
+
+
+def _flatten_langchain(message: Attributes) -> Attributes:
+    details, extra = (as_dict(message.get(k)) for k in ("response_metadata", "additional_kwargs"))
+    # A call whose arguments did not parse is listed apart, and old versions list none at all.
+    calls = [*as_list(message.get("tool_calls")), *as_list(message.get("invalid_tool_calls"))]
+    found = {
+        "tool_calls": calls or extra.get("tool_calls"),
+        "function_call": extra.get("function_call"),
+        "usage": message.get("usage_metadata") or get_first(details, "token_usage", "usage"),
+        "model": get_first(details, "model_name", "model", "model_id"),
+        "provider": details.get("model_provider"),
+        "service_tier": details.get("service_tier"),
+    }
+    return message | {key: value for key, value in found.items() if value}
+
+
+def _is_pydantic_ai(message: Attributes) -> bool:
+    return message.get("kind") in ("request", "response") and isinstance(message.get("parts"), list)
+
+
+def _flatten_pydantic_ai(message: Attributes) -> Attributes:
+    usage = as_dict(message.get("usage"))
+    details = as_dict(get_first(message, "provider_details", "vendor_details"))
+    last_part = as_dict(message["parts"][-1]) if message["parts"] else {}
+    return {
+        "role": _PYDANTIC_AI_ROLES[message["kind"]],
+        "parts": message["parts"],
+        "timestamp": message.get("timestamp") or last_part.get("timestamp"),
+        # Zeros are its defaults, for a provider that gave no usage.
+        "usage": usage if usage.get("input_tokens") or usage.get("request_tokens") else None,
+        "cost": usage.get("cost"),
+        "model": message.get("model_name"),
+        "provider": message.get("provider_name"),
+        "service_tier": details.get("service_tier"),
+    }
 
 
 def _is_plain_block(block: Json) -> bool:
@@ -116,6 +176,8 @@ def _convert_message(message: Attributes) -> Attributes | None:
     """Return one message in GenAI form, or None if this is not a message."""
     message = unwrap_langchain(message)
     if "role" not in message:
+        if _is_pydantic_ai(message):
+            return _convert_message(_flatten_pydantic_ai(message))
         # It may be a choice, a candidate or a generation that wraps the message.
         for inner in (message.get("message"), message.get("content")):
             if isinstance(inner, dict):
@@ -253,6 +315,8 @@ def _convert_block(block: Json) -> Attributes | None:
         if key in block and isinstance(block[key], dict):
             return convert(block[key])
     kind = as_name(block.get("type"))
+    if kind is None and "part_kind" in block:
+        return _convert_pydantic_ai_part(block)
     if kind in ("server_tool_call", "server_tool_use", "mcp_tool_use"):
         return _convert_provider_call(block)
     if kind == "server_tool_call_response":
@@ -272,16 +336,39 @@ def _convert_block(block: Json) -> Attributes | None:
     return {"type": kind} if kind else {"type": "data", "content": block}
 
 
+def _convert_pydantic_ai_part(block: Attributes) -> Attributes | None:
+    kind, content = str(block["part_kind"]), block.get("content")
+    if kind.endswith("tool-call") or "args" in block:
+        call = {"id": block.get("tool_call_id"), "name": block.get("tool_name")}
+        call |= {"args": block.get("args") or {}, "builtin": kind.startswith("builtin")}
+        return _convert_call(call)
+    if kind.endswith("tool-return") or (kind == "retry-prompt" and block.get("tool_name")):
+        outcome = "failed" if kind == "retry-prompt" else block.get("outcome")
+        if outcome in (None, "success") and isinstance(content, str):
+            outcome = _NOT_RUN_RESULTS.get(content)
+        # "success" only says that the tool returned, so its result is still read.
+        failure = {} if outcome in (None, "success") else {"is_error": True, "outcome": outcome}
+        return _convert_result(block, content) | failure
+    if kind == "thinking":
+        return {"type": "reasoning", "content": content}
+    if kind == "user-prompt" and isinstance(content, list):  # texts among images and files
+        texts = (item.get("content") if isinstance(item, dict) else item for item in content)
+        content = "\n".join(text for text in texts if isinstance(text, str))
+    is_said = kind in ("text", "user-prompt", "speech")
+    return _convert_block(content or block.get("transcript")) if is_said else {"type": kind}
+
+
 def _convert_call(call: Attributes) -> Attributes:
     call = as_dict(call.get("tool_call")) or call
     function = get_first(call, "function", "custom")
     named = function if isinstance(function, dict) else call
     arguments = get_first(named, "arguments", "args", "input", "server_tool_call")
+    is_blank = isinstance(arguments, str) and not arguments.strip()
     part: Attributes = {
         "type": "tool_call",
         "id": as_name(get_first(call, "call_id", "toolCallId", "toolUseId", "id", "tool_use_id")),
         "name": as_name(get_first(named, "name", "toolName") or function),
-        "arguments": {} if arguments == "" else decode_literal(arguments),
+        "arguments": {} if is_blank else decode_literal(arguments),
     }
     is_flagged = get_first(call, "builtin", "providerExecuted") is True
     if is_flagged or call.get("type") == "server_tool_use":
