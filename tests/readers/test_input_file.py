@@ -62,7 +62,7 @@ def test_the_layout_of_a_file_changes_nothing(spans, kind, layout):
     [
         ("", "file: the file is empty"),
         ("\ufeff\n\n", "file: the file is empty"),
-        ("case_id,passed\na,true\n", "file: not JSON, nor in any other format"),
+        ("name,price\na,1\n", "file: not JSON, nor in any other format"),
         ('{"cases": []}', "file:1: this JSON is not in a format"),
         ("My results\n" + lines(RESULTS), "file:1: not valid JSON"),
         (lines(RESULTS).replace("false", "False"), "file:2: .*in lower case"),

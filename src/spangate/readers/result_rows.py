@@ -1,7 +1,7 @@
 """Parses a results file, which has one row per case and trial, as evaluation harnesses write it.
 
 The gate works on these rows directly, so this imports nothing heavy. `formats/results.py` turns
-them into runs.
+them into runs, and `result_csv.py` gives a CSV file's rows the form of JSON ones.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from spangate.files import StrPath
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.input_file import is_regular_file, open_input
+from spangate.readers.result_csv import is_results_csv, read_result_records
 from spangate.stored_names import MAX_TRIAL
 
 SETUP_PARTS: Final = ("suite", "snapshot", "budget")
@@ -68,7 +69,7 @@ def read_results(path: StrPath) -> list[ResultRow]:
     """Return the rows of a results file. Raise InputError if it is empty or not valid."""
     with open_input(path) as file:
         file.require_utf8()
-        rows = parse_rows(file.records())
+        rows = parse_rows(read_result_records(file))
     if not rows:
         raise file.error("the file is empty", _EXAMPLE)
     return rows
@@ -80,6 +81,8 @@ def is_results_file(path: StrPath) -> bool:
         return False
     try:
         with open_input(path) as file:
+            if is_results_csv(file):
+                return True
             if b'"case_id"' not in file.head.lower():
                 return False
             return any(map(is_result_row, islice(file.records(), 3)))

@@ -10,6 +10,7 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
+from spangate.readers.result_csv import is_results_csv, read_result_records
 from spangate.readers.result_rows import (
     DURATION_UNITS_PER_SECOND,
     ROW_KEYS,
@@ -28,13 +29,17 @@ class ResultsReader(Reader):
     title = "results files"
     precedence = 10
 
+    def matches_file(self, file: InputFile) -> bool:
+        """Match a CSV header that has the columns of a row."""
+        return is_results_csv(file)
+
     def matches_record(self, record: JsonRecord) -> bool:
         """Match `case_id` beside `trial`, `passed` or `trajectory`."""
         return is_result_row(record)
 
     def read(self, file: InputFile) -> Iterator[RunBuilder]:
         """Yield a run for each row."""
-        rows = parse_rows(file.records())
+        rows = parse_rows(read_result_records(file))
         # Rows say so little that two evaluations share many, so ids depend on the whole file.
         digests = [fingerprint(replace(row, line=0)) for row in rows]
         file_digest = fingerprint(sorted(digests))
