@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import count
 from pathlib import Path
 
 from benchmarks.harness import SPANGATE, cost, print_table
@@ -68,14 +67,14 @@ def grow(samples, folder, size):
     """Fill a folder with copies of the samples, and return the names of those that were copied."""
     templates = {name: make_template(LOGS / name) for name in samples}
     copied = []
-    for number in count():
+    while size > 0:
         for name, template in templates.items():
+            number = len(copied)
             data = template.replace(MARK.encode(), b"%06x" % (0xA00000 + number))
             (folder / f"{number}-{Path(name).name.removesuffix('.gz')}").write_bytes(data)
             copied.append(name)
             size -= len(data)
-        if size <= 0:
-            return copied
+    return copied
 
 
 def time_parsing(folder):

@@ -111,3 +111,25 @@ def test_globs(tmp_path):
 def test_a_folder_without_runs_is_an_error(tmp_path):
     with pytest.raises(InputError, match="there are no traces"):
         files_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_skipped"),
+    [
+        ("settings.json", '// mine\n{"url": "http://a", /* b */ "c": [1,], // d\n}', True),
+        ("settings.json", '{\n  // mine\n  "theme": "dark"\n}', True),
+        ("cut.jsonl", '{"type": "user", "mess', False),
+        ("notes-so-far.jsonl", '{"note": 1}\n{"type": "user", "mess', True),
+        ("tool-output.txt", '{"name": "a"} and 3 more', True),
+        ("chat.json", '// mine\n[{"role": "user", "content": "Hi"}]', False),
+        ("chat.json", '{"messages": [{"role": "user", "content": "Hi"},]}', False),
+        ("chat.json", '{"messages": [{"role": "us', False),
+        ("chat.out", '{"messages": [{"role" "user"}]}', False),
+    ],
+)
+def test_what_lies_beside_an_agents_logs_is_skipped_but_a_broken_log_is_not(
+    tmp_path, name, content, is_skipped
+):
+    (tmp_path / "log.json").write_text('[{"role": "user", "content": "Hi"}]')
+    (tmp_path / name).write_text(content)
+    assert (str(tmp_path / name) not in resolve_paths([tmp_path]).files) == is_skipped

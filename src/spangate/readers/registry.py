@@ -18,7 +18,7 @@ from spangate.dialects import normalize_and_redact
 from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.errors import InputError
 from spangate.files import StrPath
-from spangate.json_record import MIB, TOO_DEEP, JsonRecord
+from spangate.json_record import MIB, TOO_DEEP, CutOffError, JsonRecord
 from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id, require_id
 from spangate.plugins import (
     PluginError,
@@ -31,6 +31,7 @@ from spangate.plugins import (
 from spangate.readers.input_file import InputFile, LineRange, is_regular_file, open_input
 from spangate.readers.run_builder import RunBuilder
 from spangate.redaction import Redactor
+from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
 ENTRY_POINT_GROUP: Final = "spangate.readers"
@@ -38,6 +39,12 @@ ENTRY_POINT_GROUP: Final = "spangate.readers"
 MAX_RECORDS_TRIED: Final = 10
 
 _JSON_AFTER_TEXT: Final = re.compile(rb'\n[{\[]\s*["{]')  # under a title, comment or code fence
+_KEY_OF_RUNS: Final = lazy_regex(
+    rb'(?i)"(?:role|messages|steps|node|trajectory|spans|resource\w+|(?:case|trace|session)_?id)"'
+)
+_COMMENT_OR_LAST_COMMA: Final = lazy_regex(
+    rb'(?s)("(?:[^"\\]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*[}\]])'
+)
 
 
 class Reader:
@@ -163,9 +170,16 @@ def may_hold_runs(path: str) -> bool:
     except PluginError:
         raise
     except UnknownFormatError:
-        return bool(start) and not start.startswith((b"{", b"[")) and _has_data_suffix(path)
-    except InputError:
-        return not start or start.startswith(b'{"') or _has_data_suffix(path)
+        is_text = bool(start) and not start.startswith((b"{", b"["))
+        return is_text and _has_data_suffix(path) and not _is_commented_settings(start)
+    except InputError as error:
+        if isinstance(error, CutOffError) and path.endswith(".jsonl") and _is_being_written(start):
+            return False
+        if not start:
+            return True
+        if _has_data_suffix(path):
+            return not _is_commented_settings(start)
+        return start.startswith(b'{"') and _KEY_OF_RUNS.search(start) is not None
     return True
 
 
@@ -200,6 +214,23 @@ def _read_and_redact(file: InputFile, redactor: Redactor) -> Iterator[Span]:
                 yield from normalize_and_redact(items, redactor)
     except RecursionError:
         raise file.error(TOO_DEEP) from None
+
+
+def _is_being_written(content: bytes) -> bool:
+    """Return whether whole lines are followed by the start of one, which is not indented."""
+    return content.rpartition(b"\n")[2].startswith(b"{") and b"}\n" in content.replace(b"\r", b"")
+
+
+def _is_commented_settings(content: bytes) -> bool:
+    """Return whether this is JSON with comments, as editors keep settings, and holds no runs."""
+    for _ in range(2):  # a comment may follow the last comma
+        content = _COMMENT_OR_LAST_COMMA.sub(rb"\1", content)
+    try:
+        settings = msgspec.json.decode(content, type=dict)
+    except (ValueError, RecursionError):
+        return False
+    record = JsonRecord(None, None, msgspec.json.encode(settings))
+    return not any(reader.matches_record(record) for reader in load_readers())
 
 
 def _has_data_suffix(path: str) -> bool:
