@@ -7,6 +7,7 @@ import subprocess
 import sys
 from unittest.mock import patch
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,7 +71,7 @@ def test_the_layout_of_a_file_changes_nothing(spans, kind, layout):
         (lines(RESULTS).encode("utf-16"), "file:1: not UTF-8"),
         (lines(RESULTS).encode("utf-16-le"), "file:1: not UTF-8"),
         (lines(RESULTS).encode("cp1252", "replace"), "file:1: not UTF-8"),
-        (gzip.compress(lines(RESULTS).encode())[:-9], "file: the gzip data is cut off"),
+        (gzip.compress(lines(RESULTS).encode())[:-9], "file: the compressed data is cut off"),
         ("```json\n" + json.dumps(RESULTS, indent=2) + "\n```", "file:1: .*Markdown fence"),
         (lines(RESULTS).replace("case_id", "Case_ID"), "file:1: .*must be written `case_id`"),
         (b"PK\x03\x04", "file: zip files are not read"),
@@ -157,3 +158,14 @@ def test_a_text_reader_sees_no_byte_order_mark_and_keeps_blank_lines(tmp_path):
     with open_input(path) as file:
         assert file.head.startswith(b"run,")
         assert file.read_text() == 'run,result\n1,"a\n\nb"\n'
+
+
+def test_zstd_is_read_as_gzip_is(spans):
+    content = lines(RESULTS).encode()
+    frames = b"".join(pa.compress(part, "zstd", True) for part in (content[:9], content[9:]))
+    assert spans(frames) == spans(content)
+    for damaged in (frames[:-5], frames[:4] + b"\xff" * 20):
+        with pytest.raises(InputError, match="file: the compressed data is cut off or damaged"):
+            spans(damaged)
+    with pytest.raises(InputError, match="beyond the limit"):
+        spans(pa.compress(b"\n" * 2**27, "zstd", True))

@@ -9,7 +9,7 @@ from typing import Annotated, Final, Literal
 import msgspec
 
 from spangate.dialects.attributes import as_name, decode_literal
-from spangate.dialects.message_formats import to_genai
+from spangate.dialects.message_formats import flatten_message, to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, dump, extract_message_texts
@@ -89,6 +89,7 @@ class Conversation:
         in the file, if that is not simply the next.
         """
         self.number = number or self.number + 1
+        message = flatten_message(message)
         converted = to_genai(message)
         keys = message if isinstance(message, dict) else {}
         # The Responses API has items that are not messages, such as `reasoning`.
@@ -229,6 +230,9 @@ class Conversation:
         if agent.output_json is None and not _select_calls(parts):
             for text in extract_message_texts([{"role": "assistant", "parts": parts}], "assistant"):
                 agent.output_json = dump(text.strip())
+        for call in _select_calls(parts):
+            if call["name"] == "final_result":  # how pydantic-ai's agents give a structured answer
+                agent.output_json = agent.output_json or dump(call["arguments"])
 
     def _set_time(self, time_ns: int | None, *, is_new: bool = True) -> None:
         if time_ns is not None:

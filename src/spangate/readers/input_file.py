@@ -1,6 +1,6 @@
 """Opens an input file, and splits it into lines or JSON records.
 
-Gzip, standard input, byte-order marks and the size limits are handled here, for every reader and
+Compression, standard input, byte-order marks and the size limits are handled here, for every reader and
 for the small files that users write by hand, such as suites.
 """
 
@@ -42,9 +42,10 @@ MIN_GZIP_BOMB_BYTES: Final = 64 * MIB  # up to this size, any ratio is accepted
 
 _READ_ERRORS: Final = (OSError, EOFError, zlib.error)
 _GZIP_MAGIC: Final = b"\x1f\x8b"
+_ZSTD_MAGIC: Final = b"\x28\xb5\x2f\xfd"
 _ARCHIVE_MAGIC: Final = {
     b"PK\x03\x04": "zip",
-    b"\x28\xb5\x2f\xfd": "zstd",
+    _ZSTD_MAGIC: "zstd",
     b"BZh": "bzip2",
     b"\xfd7zXZ": "xz",
 }
@@ -59,7 +60,7 @@ class RepeatedFile(str):
 
 
 class InputFile:
-    """An open file, decompressed if it was gzip, to be read once from start to end.
+    """An open file, decompressed if it was gzip or zstd, to be read once from start to end.
 
     `head` holds its first 64 KiB, without a byte-order mark. Looking at it uses nothing up.
     `was_cut` says, once `records` is exhausted, whether it skipped a last record that is cut off.
@@ -81,7 +82,7 @@ class InputFile:
 
     @property
     def archive_format(self) -> str | None:
-        """The name of its compression or archive format, such as "zip". None for gzip or none."""
+        """The name of its compression or archive format, such as "zip", if that was not undone."""
         return next((v for k, v in _ARCHIVE_MAGIC.items() if self.head.startswith(k)), None)
 
     @property
@@ -232,7 +233,9 @@ class LineRange(InputFile):
 
 
 class _Counter:
-    """Counts the bytes that gzip reads, since a pipe cannot tell its position."""
+    """Counts the bytes that are decompressed, since a pipe cannot tell its position."""
+
+    closed = False
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -242,6 +245,9 @@ class _Counter:
         piece = self._stream.read(size)
         self.bytes_read += len(piece)
         return piece
+
+    def close(self) -> None:
+        """Do nothing: whoever opened the stream closes it."""
 
 
 @contextmanager
@@ -253,6 +259,12 @@ def open_input(path: StrPath) -> Iterator[InputFile]:
         with _open_binary(path) as stream:
             if stream.peek(2).startswith(_GZIP_MAGIC):
                 with gzip.open(counter := _Counter(stream)) as content:  # type: ignore[call-overload]
+                    yield InputFile(name, content, counter)
+            elif stream.peek(4).startswith(_ZSTD_MAGIC):
+                import pyarrow as pa
+
+                counter = _Counter(stream)
+                with pa.CompressedInputStream(pa.PythonFile(counter, "r"), "zstd") as content:
                     yield InputFile(name, content, counter)
             else:
                 yield InputFile(name, stream)
@@ -325,10 +337,10 @@ def _open_binary(path: str) -> io.BufferedReader:
 def _explain_read_error(error: Exception, name: str) -> InputError:
     if isinstance(error, FileNotFoundError):
         return InputError("no such file or folder", file=name, remedy="Check the path.")
-    if isinstance(error, OSError) and not isinstance(error, gzip.BadGzipFile):
+    if isinstance(error, OSError) and error.strerror:
         return InputError(f"cannot be read: {error.strerror}", file=name)
     remedy = "Copy or compress it again."
-    return InputError("the gzip data is cut off or damaged", file=name, remedy=remedy)
+    return InputError("the compressed data is cut off or damaged", file=name, remedy=remedy)
 
 
 def _is_cut(record: JsonRecord) -> bool:

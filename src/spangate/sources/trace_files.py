@@ -125,7 +125,7 @@ def _name_source(file: str) -> str:
 
 def _estimate_unpacked_size(file: str) -> int:
     size = os.stat(file).st_size  # noqa: PTH116 - a `Path` per file is slow
-    return size * _TYPICAL_GZIP_RATIO if ".gz" in file else size
+    return size * _TYPICAL_GZIP_RATIO if ".gz" in file or ".zst" in file else size
 
 
 def _split_file(file: str, unpacked_size: int) -> Iterator[tuple[FileRange, int]]:
