@@ -54,7 +54,7 @@ else:
         "tracing.decorators": "approval context current_step model retrieval tool verifier",
         "tracing.exporters": "ParquetSpanExporter RedactingSpanExporter",
         # Grading
-        "sources.runs": "load",
+        "sources.run_loader": "load",
         "results.evaluation": "Evaluation evaluate",
         "scoring.card": "Card",
         "gating": "gate",
