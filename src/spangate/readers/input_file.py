@@ -1,7 +1,7 @@
 """Opens an input file, and splits it into lines or JSON records.
 
-Compression, standard input, byte-order marks and the size limits are handled here, for every reader and
-for the small files that users write by hand, such as suites.
+Compression, standard input, byte-order marks and the size limits are handled here, for every reader
+and for the small files that users write by hand, such as suites.
 """
 
 from __future__ import annotations
