@@ -17,6 +17,7 @@ from spangate.files import StrPath
 from spangate.gating.trials import Trial, build_trials, read_trial, refuse_duplicates
 from spangate.gating.verdict_types import format_names
 from spangate.readers.input_file import open_input
+from spangate.readers.result_csv import read_result_records
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.sources.paths import copy_pipes, resolve_paths
 from spangate.stored_names import VERSION_LABELS
@@ -143,7 +144,7 @@ def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:
     if all(row.passed is not None for row in rows):
         return
     with open_input(file) as source:
-        for record in source.records():
+        for record in read_result_records(source):
             if "passed" not in record.fields():
                 remedy = "Give true, false or null, or grade each `trajectory` with --suite."
                 raise record.error("the row has no `passed`", remedy)
