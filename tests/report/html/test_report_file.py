@@ -139,4 +139,4 @@ def test_a_new_headline_metric_gets_a_tile_from_its_declaration_alone(tmp_path, 
     spans = [*run_spans("a", "c", 1, searches=1), *run_spans("b", "c", 2, searches=3)]
     html = report_html(tmp_path, stored(tmp_path / "runs", spans))
     text = " ".join(re.sub(r"<.*?>", " ", html).split())
-    assert "Calls per run 4.00 8.00 over 2 All calls 8 in 2 runs P50 calls 4 2 of 2 known" in text
+    assert "Calls per run 4.00 8 over 2 All calls 8 in 2 runs P50 calls 4 2 of 2 known" in text
