@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Final
 
 from spangate.stored_names import ErrorCode
@@ -44,6 +43,7 @@ _WORDS_BY_CODE: Final[dict[ErrorCode, str]] = {
     "INVALID_ARGUMENT": r"invalid|validation|bad request|unprocessable|malformed"
     r"|missing (\d+ )?required|unexpected keyword|参数",
 }
+_PATTERNS_BY_CODE: Final = {code: lazy_regex(words) for code, words in _WORDS_BY_CODE.items()}
 # These are raised for all sorts of reasons, so they count only if the message says nothing more.
 _GENERIC_EXCEPTION: Final = lazy_regex(r"\b(Value|Type|JSONDecode)Error\b")
 _HTTP_STATUS: Final = lazy_regex(r"(?:^|\b(?:http|status|code|error) )([45]\d\d)\b")  # `code 429`
@@ -68,8 +68,8 @@ def classify_error(
         quoted_status = _HTTP_STATUS.search(words)
         if quoted_status and (code := _CODE_BY_HTTP_STATUS.get(int(quoted_status[1]))):
             return code
-        for code, pattern in _WORDS_BY_CODE.items():
-            if re.search(pattern, words):
+        for code, pattern in _PATTERNS_BY_CODE.items():
+            if pattern.search(words):
                 return code
     return "INVALID_ARGUMENT" if any(map(_GENERIC_EXCEPTION.search, texts)) else "INTERNAL"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import Final
 
 from spangate.jsonutil import Json
@@ -18,6 +19,10 @@ _DATE: Final = lazy_regex(
     r" ?(?:Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
+# A log has a date on each line, nearly always in this form, and many in each minute.
+_USUAL_DATE: Final = lazy_regex(
+    r"(\d{4}-\d\d-\d\dT\d\d:\d\d):([0-5]\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)?", re.ASCII
+)
 _NUMBER: Final = lazy_regex(r"\d{1,19}(\.\d+)?", re.ASCII)
 
 
@@ -27,6 +32,10 @@ def parse_timestamp(time: Json) -> int | None:
     A date is in UTC unless it names a zone.
     """
     if isinstance(time, str):
+        if usual := _USUAL_DATE.fullmatch(time):
+            minute_ns = _parse_minute(usual[1] + (usual[4] or ""))
+            past_ns = int(usual[2] + (usual[3] or "").ljust(9, "0"))
+            return None if minute_ns is None else _check_range(minute_ns + past_ns)
         time = time.strip()
         if date := _DATE.fullmatch(time):
             return _check_range(_parse_date(date))
@@ -39,6 +48,12 @@ def parse_timestamp(time: Json) -> int | None:
     if type(time) is float and scale > 1:
         return _check_range(round(time * (scale // 1000)) * 1000)
     return _check_range(int(time * scale))
+
+
+@lru_cache(maxsize=64)
+def _parse_minute(minute: str) -> int | None:
+    date = _DATE.fullmatch(minute)
+    return _parse_date(date) if date else None
 
 
 def _parse_date(date: re.Match[str]) -> int | None:

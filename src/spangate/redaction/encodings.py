@@ -6,6 +6,7 @@ import re
 from base64 import b64decode
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from functools import cached_property
 from typing import Final
 
 from msgspec import Struct
@@ -31,31 +32,32 @@ class DecodedText:
     """A text with one encoding undone, which can map its positions back to the original."""
 
     def __init__(self, original: bytes, encoding: TextEncoding) -> None:
-        # For each escape that changes the length: where it ends in the decoded text, and by how
-        # much the original is ahead from there on.
-        self._ends = [0]
-        self._shifts = [0]
-        self._empty_escapes: set[int] = set()  # the indexes of those that decode to nothing
-
-        def decode(match: re.Match[bytes]) -> bytes:
-            character = encoding.decode(match)
-            start, end = match.span()
-            if len(character) != end - start:
-                if not character:
-                    self._empty_escapes.add(len(self._ends))
-                self._ends.append(start - self._shifts[-1] + len(character))
-                self._shifts.append(end - self._ends[-1])
-            return character
-
-        self.text = encoding.escape.sub(decode, original)
+        self._original, self._encoding = original, encoding
+        self.text = encoding.escape.sub(encoding.decode, original)
 
     def to_original(self, start: int, end: int) -> tuple[int, int]:
         """Return where a range is in the original text, without any color codes at its edges."""
-        first = bisect_right(self._ends, start) - 1
-        last = bisect_left(self._ends, end)
-        if last == len(self._ends) or self._ends[last] > end or last in self._empty_escapes:
+        ends, shifts, empty_escapes = self._positions
+        first = bisect_right(ends, start) - 1
+        last = bisect_left(ends, end)
+        if last == len(ends) or ends[last] > end or last in empty_escapes:
             last -= 1
-        return start + self._shifts[first], end + self._shifts[last]
+        return start + shifts[first], end + shifts[last]
+
+    @cached_property  # few texts hold a secret, so few need this
+    def _positions(self) -> tuple[list[int], list[int], set[int]]:
+        # For each escape that changes the length: where it ends in the decoded text, and by how
+        # much the original is ahead from there on. Then the indexes of those that leave nothing.
+        ends, shifts, empty_escapes = [0], [0], set()
+        for match in self._encoding.escape.finditer(self._original):
+            length = len(self._encoding.decode(match))
+            start, end = match.span()
+            if length != end - start:
+                if not length:
+                    empty_escapes.add(len(ends))
+                ends.append(start - shifts[-1] + length)
+                shifts.append(end - ends[-1])
+        return ends, shifts, empty_escapes
 
 
 # ---- Encodings that are undone in a whole text

@@ -92,6 +92,16 @@ def collect_secrets(redacted: Iterable[str | None], redactor: ValueRedactor) -> 
     return secrets
 
 
+def may_recover(pseudonym: str, json_texts: Iterable[str], redactor: ValueRedactor) -> bool:
+    """Return whether `recover_secrets`, which is slow, may find a word with this pseudonym."""
+    if not pseudonym.startswith(SECRET_PREFIX):
+        return False
+    if (encoded := redactor.get_secret(pseudonym)) is None:
+        return True
+    secret = encoded.decode(errors="replace")
+    return is_non_word(secret) and any(may_contain_secret(text, secret) for text in json_texts)
+
+
 def recover_secrets(
     texts: Iterable[str], pseudonyms: Container[str], redactor: ValueRedactor
 ) -> dict[str, str]:

@@ -32,6 +32,7 @@ from spangate.redaction.known_secrets import (
     collect_secrets,
     keep_last,
     may_contain_secret,
+    may_recover,
     recover_secrets,
     replace_known_secrets,
     select_distinctive,
@@ -312,7 +313,7 @@ class Redactor:
         marked = _select_with_pseudonyms(texts)
         pseudonyms = {each for text in marked for each in PSEUDONYM.findall(text)}
         pseudonyms -= set(known.values())
-        if not any(each.startswith(SECRET_PREFIX) for each in pseudonyms):
+        if not any(may_recover(each, texts, self._value_redactor) for each in pseudonyms):
             return {}
         scalars = chain.from_iterable(iter_scalars(_parse_leniently(text)) for text in texts)
         strings = {scalar for scalar in scalars if type(scalar) is str}

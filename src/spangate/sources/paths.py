@@ -80,10 +80,8 @@ def resolve_paths(paths: Iterable[StrPath], workers: ProcessPool | None = None) 
         for file in map(_to_real_path, parquet_files)
         if str(Path(file).parent) not in store_folders
     ]
-    if len(files) > 1 and not all(map(is_results_file, files)):
-        from spangate.readers.registry import drop_linked_files
-
-        files = drop_linked_files(files)
+    if len(given) > 1:  # those of one folder or glob have been dropped already
+        files = _drop_linked_files(files)
     return ResolvedPaths(given, stores, parquet_files, _number_equal_files(files))
 
 
@@ -134,8 +132,10 @@ def _expand(path: str, workers: ProcessPool | None) -> list[str]:
 
     found = dict(chain.from_iterable(map(_walk, matches)))
     files = [name for name, is_storage in found.items() if not is_storage]
+    linked = set(files).difference(_drop_linked_files(files))
+    files = [name for name in files if name not in linked]
     skipped = dict.fromkeys(_find_files_without_runs(files, workers))
-    if len(skipped) == len(found):
+    if len(skipped) + len(linked) == len(found):
         remedy = "Name one of its files to learn why it is not read." if skipped else None
         raise InputError("there are no traces, transcripts or results", file=path, remedy=remedy)
     if skipped:
@@ -143,7 +143,7 @@ def _expand(path: str, workers: ProcessPool | None) -> list[str]:
         logging.getLogger("spangate").warning(
             "%s: skipped files that contain no runs: %s", path, names
         )
-    return [name for name in found if name not in skipped]
+    return [name for name in found if name not in skipped and name not in linked]
 
 
 def _walk(top: str) -> Iterator[tuple[str, bool]]:
@@ -187,6 +187,14 @@ def _is_parquet(path: str) -> bool:
 
 def _to_real_path(path: str) -> str:
     return path if "://" in path else os.path.realpath(Path(path).expanduser())
+
+
+def _drop_linked_files(files: list[str]) -> list[str]:
+    if len(files) < 2 or all(map(is_results_file, files)):
+        return files
+    from spangate.readers.registry import drop_linked_files
+
+    return drop_linked_files(files)
 
 
 def _find_files_without_runs(files: list[str], workers: ProcessPool | None) -> Iterable[str]:
