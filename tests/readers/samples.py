@@ -1,6 +1,7 @@
 """Small files in every format, and a short way to read one."""
 
 import json
+from pathlib import Path
 
 from spangate.readers.registry import read_spans
 from spangate.redaction import get_default_redactor
@@ -153,6 +154,11 @@ TAU2 = {
         }
     ],
 }
+
+
+def produced(name):
+    """A log that this program and version wrote against a scripted model, without its prompts."""
+    return json.loads((Path(__file__).parent / "produced" / f"{name}.json").read_bytes())
 
 
 def lines(values):

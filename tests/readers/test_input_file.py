@@ -17,6 +17,7 @@ from spangate.json_record import MAX_DEPTH, MIB
 from spangate.readers import input_file
 from spangate.readers.input_file import open_input, read_json, read_text
 from tests.readers import samples
+from tests.readers.formats import test_openhands, test_swe_agent
 from tests.readers.samples import RESULTS, lines, otlp_span, request, save
 
 RECORDS = {
@@ -28,6 +29,15 @@ RECORDS = {
     "messages": samples.CHAT,
     "tau-bench": [samples.TAU, {**samples.TAU, "trial": 1}],
     "tau2-bench": [samples.TAU2],
+    "mini-swe-agent 1": [samples.produced("mini-swe-agent-1.17.5")],
+    "mini-swe-agent 2": [samples.produced("mini-swe-agent-2.4.6-calls")],
+    "mini-swe-agent messages": samples.produced("mini-swe-agent-2.4.6-responses")["messages"],
+    "SWE-agent": [test_swe_agent.SAMPLE],
+    "OpenHands": test_openhands.EVENTS,
+    "OpenHands rows": test_openhands.ROWS,
+    "OpenHands SDK": test_openhands.SDK_EVENTS,
+    "AutoGen": [samples.produced("autogen-0.7.5")],
+    "AG2": samples.produced("ag2-0.9.9"),
 }
 LAYOUTS = {
     "byte-order mark": lambda rows: "\ufeff" + lines(rows),

@@ -18,11 +18,9 @@ from spangate.readers.input_file import InputFile
 from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.readers.timestamps import parse_timestamp
 from spangate.stored_names import ErrorCode
-from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
 _STILL_RUNNING: Final = -1  # as an exit code
-_LIMIT: Final = lazy_regex(r"(?i)max(?:imum)? ?(?:iteration|budget)")
 # The tools that actions became, once models could call functions.
 _TOOL_NAMES: Final = {"run": "execute_bash", "run_ipython": "execute_ipython_cell"}
 _NOT_ARGUMENTS: Final = frozenset({"thought", "confirmation_state", "hidden", "blocking"})
@@ -221,7 +219,7 @@ class EventAdder:
             self._add_turn(_Response(event.llm_response_id), _to_text(event.thought), time_ns)
             # `action` is what ran, after any repair. It is null if the call was invalid.
             given = as_dict(event.action).items()
-            arguments: Json = {key: value for key, value in given if value and key != "kind"}
+            arguments: Json = {k: v for k, v in given if v is not None and k != "kind"}
             if event.tool_call and (not given or "data" in arguments):  # MCP's are wrapped
                 arguments = (event.tool_call.function or event.tool_call).arguments
             call = chat.add_call(event.tool_call_id, event.tool_name, arguments)
@@ -281,9 +279,9 @@ class EventAdder:
             self._run.set_answer(as_text(answer).strip())
 
 
-def is_limit(failure: str) -> bool:
-    """Return whether an error says that the limit on steps or on cost was reached."""
-    return _LIMIT.search(failure) is not None
+def find_task(events: list[Event]) -> str:
+    """Return the first message among the SDK's events."""
+    return next((_to_text(event.llm_message.content) for event in events if event.llm_message), "")
 
 
 def _to_text(content: Json) -> str:

@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_dict, as_name, decode_literal
 from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text, extract_message_texts
+from spangate.jsonutil import Json, as_text, dump, extract_message_texts
 from spangate.readers.coding_tools import Shell, declare_tools
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
@@ -29,7 +29,6 @@ from spangate.trajectory import Span
 
 FORMAT_NAME: Final = "mini_swe_agent"
 
-_TOOLS: Final = {"bash": Shell("command")}
 # The ways to write a command that its own configurations have had.
 _COMMAND_PATTERNS: Final = (
     r"```mswea_bash_command\s*\n(.*?)\n```",
@@ -63,9 +62,7 @@ class _Extra(Struct, gc=False):
     returncode: int | None = None
     exception_info: str | None = None
     interrupt_type: str | None = None
-    model_response: str | None = None
     exit_status: str | None = None
-    exception_str: str | None = None
 
 
 class _Message(_Response, gc=False):
@@ -142,7 +139,7 @@ class MiniSweAgentReader(Reader):
             log = record.decode(_Trajectory, "mini-swe-agent trajectory")
             info, model = log.info, as_name(log.info.config.model.get("model_name"))
             case_id = log.instance_id if log.case_id is None else log.case_id
-            run = RunBuilder(FORMAT_NAME, record, case_id=case_id, trial=log.trial, model=model)
+            run = RunBuilder(FORMAT_NAME, log, case_id=case_id, trial=log.trial, model=model)
             run.root.name, run.root.version = self.title, info.mini_version
             run.root.cost_usd = info.model_stats.instance_cost or None
             run.describe(model=model, reward=log.reward, passed=log.passed)
@@ -180,31 +177,35 @@ class _StepAdder:
     def __init__(self, run: RunBuilder, info: _Info, file: InputFile) -> None:
         self._run, self._chat, self._info, self._file = run, run.conversation, info, file
         self._waiting: list[Span] = []  # the latest reply's commands that have no result yet
+        self._last_call: Span | None = None
         self._last_words = ""
 
     def add_messages(self, messages: list[_Message]) -> None:
         config, status = self._info.config, self._info.exit_status
-        ending = as_text(self._info.submission or "")
-        replies = [m.text for m in messages if m.is_reply and m.extra.actions is None]
-        own_pattern = config.agent.get("action_regex") or config.model.get("action_regex")
-        pattern = _choose_pattern(replies, as_name(own_pattern))
+        ending = as_text(self._info.submission)
+        replies = [each.text for each in messages if each.is_reply and each.extra.actions is None]
+        pattern = _choose_pattern(replies, as_name(config.agent.get("action_regex")))
         for number, message in enumerate(messages, 1):
             self._chat.number, extra = number, message.extra
             time_ns = parse_timestamp(extra.timestamp or message.timestamp)
             if message.role == "exit":
-                status, ending = extra.exit_status or status, extra.exception_str or message.text
+                status, ending = extra.exit_status or status, message.text
                 if status == "Submitted" and self._waiting:
-                    self._add_output(self._waiting[-1], ending)
+                    self._waiting[-1].output_json = dump(ending)
             elif message.is_reply:
                 self._add_reply(message, pattern, time_ns)
             elif extra.interrupt_type == "FormatError":  # the reply itself was not kept
                 self._add_response(message, time_ns)
-                self._chat.add_text(extra.model_response or "")
                 self._chat.add_user_turn(message.text)
+            elif messages[number - 2].role == "user" and messages[number - 2].extra.actions:
+                continue  # the result of a command that the user typed
             elif message.role != "system":
                 self._add_feedback(message, time_ns)
+        if replies and not self._last_call:
+            self._run.mark_incomplete("no command was found in its replies", self._file)
         self._end(status, ending)
-        declare_tools(self._run.spans, _TOOLS, as_name(config.environment.get("cwd")))
+        folder = as_name(config.environment.get("cwd"))
+        declare_tools(self._run.spans, {"bash": Shell("command")}, folder)
 
     def _add_response(self, message: _Message, time_ns: int | None) -> None:
         kept = message.extra.response
@@ -215,19 +216,18 @@ class _StepAdder:
 
     def _add_reply(self, message: _Message, pattern: Any, time_ns: int | None) -> None:
         self._add_response(message, time_ns)
-        chat, words = self._chat, message.text
-        chat.add_text(words)
-        if message.extra.actions is not None:
-            calls = [
-                (a.tool_call_id, "bash", {"command": a.command}) for a in message.extra.actions
-            ]
+        chat, actions, self._last_words = self._chat, message.extra.actions, message.text
+        chat.add_text(self._last_words)
+        if actions is not None:
+            calls = [(each.tool_call_id, "bash", {"command": each.command}) for each in actions]
         elif message.tool_calls:
-            calls = [(c["id"], c["name"] or "bash", c["arguments"]) for c in _list_calls(message)]
+            (reply,) = to_genai({"role": "assistant", "tool_calls": message.tool_calls})
+            calls = [(c["id"], c["name"] or "bash", c["arguments"]) for c in reply["parts"]]
         else:  # it runs nothing unless there is exactly one block
-            found = pattern.findall(words)
+            found = pattern.findall(self._last_words)
             calls = [(None, "bash", {"command": found[0].strip()})] if len(found) == 1 else []
         self._waiting = [chat.add_call(*call) for call in calls]
-        self._last_words = words
+        self._last_call = self._waiting[-1] if calls else self._last_call
 
     def _add_feedback(self, message: _Message, time_ns: int | None) -> None:
         """Add a message that is a command's result, or else something that the user said."""
@@ -236,54 +236,38 @@ class _StepAdder:
         if code is None or output is None:
             output, code = _parse_observation(message.text)
         call = next((each for each in self._waiting if call_id in (None, each.call_id)), None)
-        if extra.actions:  # the user typed a command, which is not the agent's
-            self._waiting = [Span("", "")]
-        if extra.actions or extra.interrupt_type or output.startswith(_USER_SPOKE) or not call:
-            if code is None:
-                self._chat.add_user_turn(output, time_ns)
-            else:
+        if not call or extra.actions or extra.interrupt_type or output.startswith(_USER_SPOKE):
+            if code is not None:
                 self._run.mark_incomplete("the command behind a result was not found", self._file)
+            elif output:
+                self._chat.add_user_turn(output, time_ns)
             return
         self._waiting.remove(call)
         was_skipped = extra.exception_info == "action was not executed"
         if was_skipped and _SUBMITS.search(call.input_json or ""):
-            self._waiting = [call]  # it did run, and that ended the loop before it had a result
-        elif was_skipped or (code is None and output.startswith("Command not executed.")):
-            self._add_failure(call, output, "CANCELLED")
-        elif code is None and _TIMED_OUT.match(output):
-            self._add_failure(call, output, "TIMEOUT")
-        elif code is None:
-            self._add_output(call, output)
-        else:
+            self._waiting.append(call)  # it did run, and ended the loop before it had a result
+        elif code is not None and not was_skipped:
             details = {"exit_code": code, "error": extra.exception_info or False}
             self._chat.add_result(call.call_id, output, details, time_ns)
-
-    def _add_output(self, call: Span, output: str) -> None:
-        self._chat.set_result(call, output, {"is_error": False})
-        call.ok = call.error_code = call.error_message = None  # no exit code was logged
-
-    def _add_failure(self, call: Span, output: str, code: Any) -> None:
-        self._chat.set_result(call, output, {"is_error": True})
-        call.error_code = code
+        elif was_skipped or output.startswith("Command not executed.") or _TIMED_OUT.match(output):
+            self._chat.set_result(call, output, {"is_error": True})
+            call.error_code = "TIMEOUT" if _TIMED_OUT.match(output) else "CANCELLED"
+        else:  # with no exit code, its outcome is unknown
+            call.output_json = dump(output)
 
     def _end(self, status: str | None, ending: str) -> None:
-        run = self._run
+        run, last_call = self._run, self._last_call
         run.describe({"exit_status": status} if status else None, exhausted=status in _LIMITS)
-        last_call = next((span for span in reversed(run.spans) if span.kind == "tool"), None)
-        has_submitted = last_call and _SUBMITS.search(last_call.input_json or "")
-        if status == "Submitted" or (status is None and has_submitted):
-            words = self._last_words.partition("```")[0].partition("<mswea_")[0]
+        submit = last_call if last_call and _SUBMITS.search(last_call.input_json or "") else None
+        if status == "Submitted" or (status is None and submit):
+            words = self._last_words.partition("```")[0].partition("<mswea_")[0].strip()
+            ending = ending or as_text(submit and submit.output)
             is_patch = ending.lstrip().startswith(("diff ", "--- "))
-            run.set_answer(f"{words.strip()}\n\n{'' if is_patch else ending}".strip() or None)
+            run.set_answer(f"{words}\n\n{'' if is_patch else ending}".strip() or None)
         elif status == "":
             run.mark_incomplete("its log was saved before it ended", self._file)
         elif status and status not in _LIMITS:
-            run.set_crashed(f"{status}: {ending}" if ending not in ("", status) else status)
-
-
-def _list_calls(message: _Message) -> list[Json]:
-    (converted,) = to_genai({"role": "assistant", "tool_calls": message.tool_calls})
-    return list(converted["parts"])
+            run.set_crashed(status if ending in ("", status) else f"{status}: {ending}")
 
 
 def _calls_other_tools(message: dict[str, Json]) -> bool:

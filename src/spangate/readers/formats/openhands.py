@@ -11,15 +11,16 @@ from msgspec import Struct, field
 
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text
+from spangate.jsonutil import Json, as_text, iter_scalars
 from spangate.readers.coding_tools import Edit, Patch, Read, Shell, Write, declare_tools
 from spangate.readers.conversation import Conversation
 from spangate.readers.formats.swe_agent import STR_REPLACE_EDITOR
 from spangate.readers.input_file import InputFile, is_regular_file, open_input
-from spangate.readers.openhands_events import Event, EventAdder, Metrics, is_limit
+from spangate.readers.openhands_events import Event, EventAdder, Metrics, find_task
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
 from spangate.text import lazy_regex
+from spangate.trajectory import Span
 
 _TOOLS: Final = {
     **dict.fromkeys(("execute_bash", "terminal"), Shell("command")),
@@ -32,6 +33,7 @@ _TOOLS: Final = {
 }
 _EVENT_FILE: Final = lazy_regex(r"(?:event-)?(?P<number>\d{1,18})(?:-[0-9a-fA-F-]{8,})?\.json")
 _SDK_KINDS: Final = (b'Event"', b'Observation"', b'"Condensation')
+_LIMIT: Final = lazy_regex(r"(?i)max(?:imum)? ?(?:iteration|budget)")
 _STATE_FILE: Final = "base_state.json"
 
 
@@ -171,14 +173,13 @@ def _read_conversation(
     metrics = [*state.stats.usage_to_metrics.values(), *state.stats.service_to_metrics.values()]
     # Without a state file, the latest action has the totals so far.
     metrics = metrics or [event.llm_metrics for event in events if event.llm_metrics][-1:]
-    failure = _add_events(run, run.conversation, events, metrics, file)
+    failure = _add_events(run, run.conversation, events, metrics, file, folder)
     if state.execution_status == "stuck":
         failure = "the agent was stuck in a loop"
     if file.was_cut:
         run.mark_incomplete("its last event is cut off")
     elif state.execution_status == "running":
         run.mark_incomplete("its log was saved before it ended", file)
-    _add_subagents(run, folder.list_subagents() if folder else [], metrics, file)
     _end(run, metrics, model, failure, as_name(state.workspace.get("working_dir")))
     return run
 
@@ -189,15 +190,16 @@ def _read_row(record: JsonRecord, file: InputFile) -> RunBuilder:
         raise record.error("this row of an OpenHands evaluation has no `history`")
     settings = row.metadata or {}
     model = as_name(as_dict(get_first(settings, "llm_config", "llm")).get("model"))
-    run = RunBuilder("openhands", record, case_id=row.instance_id, model=model)
+    run = RunBuilder("openhands", row, case_id=row.instance_id, model=model)
     events = [e for item in row.history or () for e in (item if isinstance(item, list) else [item])]
     metrics = [row.metrics] if row.metrics else []
     failure = _add_events(run, run.conversation, events, metrics, file)
     if run.root.input_json is None:
         run.set_goal(row.instruction)
     report = row.report or (row.test_result and row.test_result.report) or _Report()
-    run.describe(passed=report.resolved, path_unknown=not events)
-    _add_subagents(run, [], metrics, file)
+    run.describe(passed=report.resolved)
+    if not events:
+        run.mark_path_unknown("its row has no events")
     _end(run, metrics, model, as_text(row.error) or failure)
     return run
 
@@ -208,34 +210,35 @@ def _add_events(
     events: list[Event],
     metrics: list[Metrics],
     file: InputFile,
+    folder: _Folder | None = None,
 ) -> str | None:
     """Add a conversation's events, and return the error that it ended with, if any."""
     usages = {u.response_id: u for each in metrics for u in each.token_usages if u.response_id}
     adder = EventAdder(run, chat, usages, file)
+    # The SDK logs each sub-agent in a folder of its own, which only its task ties to a call.
+    subagents = [(each, each.load()[0]) for each in (folder.list_subagents() if folder else ())]
+    has_logs = bool(subagents)
+
+    def add_subagents(caller: Span | None) -> None:
+        arguments = caller.input if caller else {}
+        for subagent in list(subagents):
+            own_folder, own_events = subagent
+            if not caller or find_task(own_events) in iter_scalars(arguments):
+                subagents.remove(subagent)
+                name = as_name(as_dict(arguments).get("subagent_type")) or "sub-agent"
+                own_chat = run.start_subagent(name, caller or chat.agent)
+                _add_events(run, own_chat, own_events, metrics, file, own_folder)
+
     for number, event in enumerate(events, 1):
         adder.add(event, number)
         if event.action == "system":
             run.root.version = as_name(event.args.get("openhands_version"))
+        elif event.kind == "ObservationEvent" and event.tool_name in ("task", "delegate"):
+            add_subagents(chat.find_call(event.tool_call_id or ""))
+            if not has_logs:
+                run.mark_incomplete("the log of a sub-agent is missing", file)
+    add_subagents(None)
     return adder.failure
-
-
-def _add_subagents(
-    run: RunBuilder, folders: list[_Folder], metrics: list[Metrics], file: InputFile
-) -> None:
-    """Add the sub-agents of the SDK, which logs each in a folder of its own."""
-    callers = [s for s in run.spans if s.kind == "tool" and s.name in ("task", "delegate")]
-    parents = {span.parent_id for span in run.spans if span.kind == "agent"}
-    if not folders and any(call.ok and call.span_id not in parents for call in callers):
-        run.mark_incomplete("the log of a sub-agent is missing", file)
-    for folder in folders:
-        events, _ = folder.load()
-        chat = run.start_subagent("sub-agent")
-        _add_events(run, chat, events, metrics, file)
-        task = (chat.agent.input_json or "").strip('"')
-        if caller := next((c for c in callers if task and task in (c.input_json or "")), None):
-            chat.agent.parent_id = caller.span_id
-            chat.agent.name = as_name(as_dict(caller.input).get("subagent_type")) or "sub-agent"
-        folders += folder.list_subagents()
 
 
 def _end(
@@ -250,8 +253,9 @@ def _end(
     model = model or next((turn.model for turn in turns if turn.model), None)
     run.root.name = OpenHandsReader.title
     run.root.cost_usd = sum(each.accumulated_cost for each in metrics) or None
-    run.describe(model=model, exhausted=bool(failure and is_limit(failure)))
-    if failure and not is_limit(failure):
+    is_exhausted = _LIMIT.search(failure or "") is not None
+    run.describe(model=model, exhausted=is_exhausted)
+    if failure and not is_exhausted:
         run.set_crashed(failure)
     for turn in turns:
         turn.model = turn.model or model

@@ -32,6 +32,7 @@ _CHAT_ROLES: Final = frozenset(
 _SPEAKER_KEYS: Final = ("source", "speaker", "sender", "name")
 _PEOPLE: Final = ("user", "human", "customer")
 _TERMINAL: Final = lazy_regex(r"(?i)terminal|executor")
+_MAY_BE_PERSON: Final = lazy_regex(r"(?i)user|human|customer|admin|proxy")
 _HIDES_ITS_TOOLS: Final = lazy_regex(r"(?i)surfer")  # AutoGen's, which browse as they reply
 _EXIT_CODE: Final = lazy_regex(
     r"\s*(?:exitcode: |The script ran[\w ,.(]{1,70}exit code(?: was)?: )(?P<code>-?\d{1,9})"
@@ -198,15 +199,14 @@ class _StepAdder:
         run.set_answer(answer.strip() or None)
         has_calls = any(span.kind == "tool" for span in run.spans)
         is_whole = not (self._may_hide_calls or self._code) and (has_calls or self._has_all_usage)
-        run.describe(
-            path_unknown=not is_whole, model_calls_unknown=not (is_whole and self._has_all_usage)
-        )
+        if not is_whole:
+            run.mark_path_unknown("its agents may have acted in ways that the chat does not show")
+        run.describe(model_calls_unknown=not (is_whole and self._has_all_usage))
         declare_tools(run.spans, {"bash": Shell("command")})
 
     def _add_words(self, message: dict[str, Json], speaker: str, time_ns: int | None) -> None:
         text = _to_text(message.get("content"))
         stated = _EXIT_CODE.match(text) if speaker != self._author else None
-        is_terminal = _TERMINAL.search(speaker) and not message.get("models_usage")
         is_first = len(self._run.spans) == 1 and not message.get("models_usage")
         if message.get("tool_calls") or message.get("function_call"):
             self._add_turn(message, time_ns)
@@ -214,7 +214,7 @@ class _StepAdder:
             self._run_code(text[stated.end() :], int(stated["code"]), time_ns)
         elif not text.strip() or text.startswith(_RAN_NOTHING):
             return
-        elif is_terminal and self._code:
+        elif self._code and speaker != self._author and self._is_terminal(message, speaker):
             # AutoGen's own executor adds the exit code to the output unless it is 0.
             self._run_code(text, 0 if "models_usage" in message else None, time_ns)
         elif is_first or speaker.lower() in _PEOPLE:
@@ -222,6 +222,12 @@ class _StepAdder:
             self._note_code(text, speaker, is_agent=False)
         else:
             self._add_turn(message, time_ns)
+
+    def _is_terminal(self, message: dict[str, Json], speaker: str) -> bool:
+        if "models_usage" not in message or not self._has_all_usage:
+            return _TERMINAL.search(speaker) is not None and not message.get("models_usage")
+        # Where models state their usage, a speaker with none is a terminal or a person.
+        return not message["models_usage"] and not _MAY_BE_PERSON.search(speaker)
 
     def _add_turn(self, message: dict[str, Json], time_ns: int | None) -> None:
         speaker, text = _get_speaker(message), _to_text(message.get("content"))

@@ -16,13 +16,14 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_dict, as_name, decode_json
 from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text, extract_message_texts
+from spangate.jsonutil import Json, as_text, dump, extract_message_texts
 from spangate.readers.coding_tools import Edit, Editor, Read, Shell, Write
 from spangate.readers.conversation import Conversation
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.text import lazy_regex
+from spangate.trajectory import Span
 
 STR_REPLACE_EDITOR: Final = Editor(  # OpenHands has it too
     "command",
@@ -39,15 +40,17 @@ _TOOLS: Final = {
     **dict.fromkeys(("goto", "scroll_up", "scroll_down", "set_cursors"), Read()),
     **dict.fromkeys(("find_file", "search_dir", "search_file", "submit"), Read()),
 }
+_POSITIONAL_ARGUMENTS: Final = {
+    "str_replace_editor": ("command", "path"),
+    **dict.fromkeys(("open", "create", "filemap"), ("path",)),
+}
 _QUOTED: Final = lazy_regex(r"""(?s)'[^']*'|"[^"\\$`]*(?:\\.[^"\\$`]*)*"|\\.""")
 _SHELL_SYNTAX: Final = lazy_regex(r"[;&|<>`\n]|\$\(")
 _WORD: Final = lazy_regex(r"""'[^']*'|"[^"]*"|\S+""")
 _EDIT_END: Final = lazy_regex(r"(?m)^end_of_\w+[ \t\r]*$")
 _EXIT: Final = lazy_regex(r"\bexit_[a-z_]+")
-_TIMED_OUT: Final = lazy_regex(
-    r"(?s)The command .* was cancelled because it took more than|.*\nEXECUTION TIMED OUT"
-)
-_REFUSED_EDITS: Final = (
+_TIMED_OUT: Final = lazy_regex(r"(?s)The command .* was cancelled because it took more than")
+_REFUSALS: Final = (
     "Your proposed edit has introduced new syntax error",
     "Your edit was not applied",
     "No replacement was performed",
@@ -111,12 +114,9 @@ class SweAgentReader(Reader):
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a `trajectory` with its `history` or `environment`, or a retry loop's attempts."""
         fields = record.fields()
-        if "trajectory" in fields:
-            has_context = "history" in fields or "environment" in fields or "info" in fields
-            return has_context and (
-                (b'"observation"' in bytes(fields["trajectory"]) and b'"action"' in record.data)
-                or fields.keys() >= {"history", "environment", "info"}
-            )
+        if "trajectory" in fields and not fields.keys().isdisjoint(("history", "environment")):
+            has_actions = b'"action"' in bytes(fields["trajectory"])
+            return has_actions or fields.keys() >= {"history", "info"}
         return fields.keys() == {"attempts"} and b'"trajectory"' in record.data
 
     def read(self, file: InputFile) -> Iterator[RunBuilder]:
@@ -182,15 +182,18 @@ def _add_steps(chat: Conversation, log: _Trajectory) -> None:
         call = chat.add_call(None, name, arguments)
         if meaning := _TOOLS.get(name):
             meaning.declare(call, target, folder)
-        if step.observation is None:
-            continue
-        is_refused = name != "bash" and step.observation.lstrip().startswith(_REFUSED_EDITS)
-        has_timed_out = _TIMED_OUT.match(step.observation) is not None
-        chat.set_result(call, step.observation, {"is_error": is_refused or has_timed_out or None})
-        if has_timed_out:
-            call.error_code = "TIMEOUT"
-        elif name == "bash":  # no exit code is logged
-            call.ok = call.error_code = call.error_message = None
+        if step.observation is not None:
+            _add_result(chat, call, step.observation)
+
+
+def _add_result(chat: Conversation, call: Span, output: str) -> None:
+    if _TIMED_OUT.match(output) or "\nEXECUTION TIMED OUT" in output[-200:]:
+        chat.set_result(call, output, {"is_error": True})
+        call.error_code = "TIMEOUT"
+    elif call.name == "bash":  # no exit code is logged, so its outcome is unknown
+        call.output_json = dump(output)
+    else:
+        chat.set_result(call, output, {"is_error": output.lstrip().startswith(_REFUSALS) or None})
 
 
 def _parse_action(action: str) -> tuple[str, dict[str, Json]]:
@@ -203,9 +206,7 @@ def _parse_action(action: str) -> tuple[str, dict[str, Json]]:
             if not _SHELL_SYNTAX.search(lines):
                 return name, {"arguments": lines, "text": text}
         elif not _SHELL_SYNTAX.search(_QUOTED.sub("", rest)):
-            keys = {"str_replace_editor": ("command", "path")}.get(name) or (
-                ("path",) if name in ("open", "create", "filemap") else ()
-            )
+            keys = _POSITIONAL_ARGUMENTS.get(name, ())
             arguments: dict[str, Json] = {}
             for key in keys:
                 if word := _WORD.match(rest):
