@@ -66,8 +66,8 @@ EXHAUSTED: Final = "spangate.exhausted"  # a step, time or cost limit ended the 
 ACCEPTANCE: Final = "spangate.acceptance"  # the names of the items that were due
 PATH_UNKNOWN: Final = "spangate.path_unknown"  # the source may not show all tool calls
 MODEL_CALLS_UNKNOWN: Final = "spangate.model_calls_unknown"  # its turns are not its model calls
-GAPS: Final = "spangate.gaps"  # why a reader found the record incomplete, as a list of clauses
-REVISION: Final = "spangate.revision"  # of a record that grows: a list that sorts the latest last
+GAPS: Final = "spangate.log.gaps"  # why a reader found the log incomplete, as a list of clauses
+REVISION: Final = "spangate.log.revision"  # of a log that grows: a list that sorts the latest last
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
@@ -80,8 +80,8 @@ SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran
 CHANGED_FILE: Final = "spangate.changed_file"  # on a failed write that still changed its file
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
-SPEAKER: Final = "spangate.speaker"  # on a model turn: which of several agents spoke
-EXIT_CODE: Final = "spangate.exit_code"  # on a tool call in a log, if the log states one
+SPEAKER: Final = "spangate.log.speaker"  # on a model turn: which of several agents spoke
+EXIT_CODE: Final = "spangate.log.exit_code"  # on a tool call in a log, if the log states one
 
 # All of the facts above. They survive pruning, and are not labels.
 FACT_KEYS: Final = frozenset(

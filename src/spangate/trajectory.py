@@ -9,7 +9,13 @@ from msgspec import Struct
 
 from spangate.jsonutil import Json, extract_message_texts, parse
 from spangate.message_history import History
-from spangate.stored_names import MODEL_CALLS_UNKNOWN, PATH_UNKNOWN, ErrorCode
+from spangate.stored_names import (
+    MODEL_CALLS_UNKNOWN,
+    PATH_UNKNOWN,
+    RECORD_ID_DIGITS,
+    REVISION,
+    ErrorCode,
+)
 
 Kind = Literal[
     # Steps that the agent took.
@@ -179,6 +185,19 @@ class Span(Struct, gc=False):
         if self.start_ns is None or self.end_ns is None:
             return None
         return (self.end_ns - self.start_ns) / 1e9
+
+
+def find_outdated_spans(trace: Sequence[Span]) -> list[Span]:
+    """Return those of a trace's spans that were read from a log before it grew."""
+    revisions = sorted(
+        (revision, span.span_id[:RECORD_ID_DIGITS])
+        for span in trace
+        if span.kind == "run"
+        and isinstance(revision := span.attributes.get(REVISION), list)
+        and all(isinstance(number, int) for number in revision)
+    )
+    outdated = {prefix for _, prefix in revisions[:-1]}
+    return [s for s in trace if s.span_id[:RECORD_ID_DIGITS] in outdated] if outdated else []
 
 
 class Step(Span, gc=False):

@@ -343,7 +343,7 @@ ENVELOPES = {
 def test_an_exit_code_is_read_in_every_envelope(envelope, code):
     call = Span("", "", kind="tool", name="act")
     record_logged_result(call, {}, ENVELOPES[envelope](code))
-    assert (call.ok, call.attributes) == (code == 0, {"spangate.exit_code": code})
+    assert (call.ok, call.attributes) == (code == 0, {"spangate.log.exit_code": code})
     assert read(ENVELOPES[envelope](code)).ok is (code == 0)
 
 

@@ -99,8 +99,15 @@ def test_of_a_log_that_grew_between_imports_the_longest_is_the_run(tmp_path, len
     for length in lengths:
         store.add(session(length))
     assert spangate.load(tmp_path) == list(assemble_runs(session(max(lengths))))
-    assert store.add(session(max(lengths))) == 0
+    assert [store.add(session(length)) for length in lengths] == [0] * len(lengths)
+    assert len(list(store.spans())) == len(session(max(lengths)))
     assert session(1)[0].run_id == session(4)[0].run_id
+
+
+def test_of_two_revisions_among_the_sources_the_longer_is_the_run(tmp_path):
+    both = [*session(4), *session(2)]
+    assert list(assemble_runs(both)) == list(assemble_runs(session(4)))
+    assert Store(tmp_path, create=True).add(both) == len(session(4))
 
 
 def test_the_id_of_unparsed_json_does_not_depend_on_its_spacing():
