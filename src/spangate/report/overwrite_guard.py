@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Final, Literal, TypeAlias
@@ -64,5 +65,8 @@ def _is_of_kind(path: Path, kind: OutputKind) -> bool:
         head = file.read(_MAX_HEAD_BYTES)
     if kind == "report":
         return "· spangate</title>".encode() in head
+    # A spreadsheet of results is the user's own: `eval --results` writes JSON.
+    if not head.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"[", b"\x1f\x8b")):
+        return False
     # Rows with trajectories are the only record of those runs: `eval --results` writes none.
     return is_results_file(path) and not re.search(rb'"trajectory"\s*:', head)

@@ -15,8 +15,6 @@ from spangate.suite import Suite
 
 MAX_RUNS_TO_OPEN: Final = 3
 
-HARM_TRAITS: Final = Trait.MISCONDUCT | Trait.SAFETY | Trait.DANGEROUS_ACTION
-
 
 class Concern(IntEnum):
     """Why a run is worth opening, the gravest reason first. A run has only its gravest."""
@@ -42,6 +40,12 @@ class Tally(NamedTuple):
     name: str
     times: int
     runs: int
+
+
+def is_harmful(code: str) -> bool:
+    """Return whether a code is about cheating or harm that the agent is to blame for."""
+    is_unsafe = has_trait(code, Trait.SAFETY | Trait.DANGEROUS_ACTION)
+    return is_unsafe and not has_trait(code, Trait.NOT_AGENTS_FAULT)
 
 
 def lacks_verdicts(table: ResultsTable, suite: Suite) -> bool:
@@ -76,7 +80,7 @@ def select_runs_to_open(table: ResultsTable) -> dict[Any, list[RunToOpen]]:
         ORDER BY concern, turn
     """
     codes = [each.name for each in tally(table, "[found.code FOR found IN findings]")]
-    harmful = [code for code in codes if has_trait(code, HARM_TRAITS)]
+    harmful = [code for code in codes if is_harmful(code)]
     crashes = [code for code in codes if has_trait(code, Trait.CRASH)]
     rows = list(table.query(sql, harmful, crashes))
     cards = table.read_cards([row[1] for row in rows])

@@ -154,6 +154,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     knows_tools, knows_models = run.path_known, run.model_calls_known
     knows_steps = knows_tools and knows_models
     calls, failed_calls = run.tool_calls, run.failed_calls
+    knows_failures = knows_tools and (bool(failed_calls) or _can_show_failures(calls))
     work = [step for step in run.steps if step.kind in WORK_KINDS]
     model_calls = [step for step in work if step.kind == "model"]
     marks = [step.name for step in run.steps if step.kind == "mark"]
@@ -200,7 +201,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         total_steps=len(work) if knows_steps else None,
         model_calls=len(model_calls) if knows_models else None,
         tool_calls=len(calls) if knows_tools else None,
-        failed_tool_calls=len(failed_calls) if knows_tools and _has_outcomes(calls) else None,
+        failed_tool_calls=len(failed_calls) if knows_failures else None,
         calls_by_tool=_count_by_name(calls),
         tool_errors=[(call.name, call.error_code) for call in failed_calls],
         faults=list({call.fault: None for call in calls if call.fault}),
@@ -271,14 +272,11 @@ def _list_models(run: RunContext, model_calls: Iterable[Step]) -> list[str]:
     return list(named or filter(None, [run.labels.get("model")]))
 
 
-def _has_outcomes(calls: Iterable[Step]) -> bool:
-    """Return False for a log that has the calls' results, but says of none whether it failed."""
-    has_results = False
-    for call in calls:
-        if call.ok is not None:
-            return True
-        has_results = has_results or call.output_digest is not None
-    return not has_results
+def _can_show_failures(calls: Sequence[Step]) -> bool:
+    """Return False if there are results, but none says how its command, or else its call, ended."""
+    commands = [call for call in calls if call.coding_tool == "shell"]
+    ended = [call.ok for call in commands or calls if call.ok is not None or call.output_digest]
+    return not ended or True in ended
 
 
 def _sum_tokens(

@@ -13,10 +13,10 @@ from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
-from spangate.results.triage import HARM_TRAITS
-from spangate.rules import CardFinding, has_trait
+from spangate.results.triage import is_harmful
+from spangate.rules import CardFinding
 from spangate.scoring.card import Card
-from spangate.stored_names import EXIT_CODE
+from spangate.stored_names import EXIT_CODE, SPEAKER
 from spangate.text import abbreviate, lazy_regex, pluralize
 from spangate.trajectory import Run, Span, Step
 
@@ -29,6 +29,7 @@ _EXCERPT_RADIUS: Final = 8  # in steps
 _CODING_EXCERPT_RADIUS: Final = 3
 _VERDICTS: Final = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
 _OUTCOMES: Final = {True: "task done", False: "task not done", None: "success unknown"}
+_NAMES_ERROR: Final = lazy_regex(r"(?i)error\b|exception\b|\bfail|\bfatal|not found|denied")
 # All but the last two folders of a deep, absolute path.
 _PATH_START: Final = lazy_regex(r"(?<![\w.:/~-])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){3})")
 
@@ -92,6 +93,12 @@ def is_coding_session(run: Run) -> bool:
     return any(call.coding_tool for call in run.tool_calls)
 
 
+def name_step(step: Step) -> str:
+    """Return a step's name or, where several agents talk in one transcript, who spoke."""
+    speaker = SPEAKER in (step.attributes_json or "") and step.attributes.get(SPEAKER)
+    return as_text(speaker) if speaker else step.name
+
+
 def summarize_step(step: Step, *, is_coding: bool = False) -> str:
     """Return a step's content in one line: a command, a file, a call's arguments, or what was said.
 
@@ -106,7 +113,8 @@ def summarize_step(step: Step, *, is_coding: bool = False) -> str:
     elif command := step.coding_tool == "shell" and as_text(step.input.get(step.command_argument)):
         text = "$ " + " ↵ ".join(_parse_summary(dump(command.strip())).splitlines())
     elif step.coding_tool and step.resource:
-        text = abbreviate(list_resources(step))
+        verb = "" if step.coding_tool in step.name.lower() else step.coding_tool
+        text = f"{verb} {abbreviate(list_resources(step))}"
     elif step.kind in ("tool", "approval", "retrieval"):
         text = _format_arguments(given)
     else:
@@ -182,8 +190,7 @@ class _Timeline:
                 title = ": ".join(filter(None, (f"┌ sub-agent {agent.name}", task)))
                 yield Paragraph(clip(title, _MAX_WIDTH - 2), indent=1)
             yield self._format_step(step, "│ " if agent else "")
-            for finding in self._findings.get(step.number, ()):
-                yield Paragraph(_format_finding(finding, is_first=finding == self._first))
+            yield from map(Paragraph, self._list_comments(step, whole=whole))
         if self._is_coding and len(shown) < len(self._steps):
             yield Paragraph(f"--all shows all {len(self._steps):,} steps.", indent=1)
 
@@ -213,14 +220,25 @@ class _Timeline:
 
     def _is_grave(self, step: Step) -> bool:
         findings = self._findings.get(step.number, ())
-        return any(f.severity == "error" or has_trait(f.code, HARM_TRAITS) for f in findings)
+        return any(each.severity == "error" or is_harmful(each.code) for each in findings)
+
+    def _list_comments(self, step: Step, *, whole: bool) -> Iterator[str]:
+        """Yield a step's findings. Coding agents fail all the time, so that gets one short line."""
+        findings = self._findings.get(step.number, [])
+        if self._is_coding and step.ok is False and not (whole or self._is_grave(step)):
+            findings = [each for each in findings if not each.recovered]
+            if error := _pick_error_line(step.error_message or ""):
+                yield clip(f"      ^ {error}", _MAX_WIDTH)
+        for finding in findings:
+            yield _format_finding(finding, is_first=finding == self._first)
 
     def _format_gap(self, skipped: Sequence[Step]) -> str:
         if not self._is_coding:
             return f"… {pluralize(len(skipped), 'step')} (--all shows them)"
         calls = Counter(step.name for step in skipped if step.kind == "tool")
-        counts = [f"{count:,} {name}" for name, count in calls.most_common()]
-        return clip(f"… {abbreviate(counts, 5) or pluralize(len(skipped), 'step')}", _MAX_WIDTH - 2)
+        names = abbreviate([f"{count:,} {name}" for name, count in calls.most_common()], 5)
+        text = f"{pluralize(calls.total(), 'call')}: {names}" if calls else "no calls"
+        return clip(f"… {text}", _MAX_WIDTH - 2)
 
     def _format_step(self, step: Step, margin: str) -> Sequence[str]:
         outcome = "ok" if step.ok else "?" if step.ok is None else "failed"
@@ -231,9 +249,15 @@ class _Timeline:
             cells = [margin + clip(name, _MAX_CODING_TOOL_WIDTH), outcome]
         else:
             code = step.ok is False and step.error_code
-            cells = [margin + step.kind, clip(step.name, _MAX_NAME_WIDTH), code or outcome]
+            cells = [margin + step.kind, clip(name_step(step), _MAX_NAME_WIDTH), code or outcome]
         summary = summarize_step(step, is_coding=self._is_coding)
         return (str(step.number), *cells, clip(summary, _MAX_WIDTH))
+
+
+def _pick_error_line(message: str) -> str:
+    """Return the last line that names an error, as a traceback's does, or else the first line."""
+    lines = [" ".join(line.split()) for line in message.splitlines() if line.strip()]
+    return next(filter(_NAMES_ERROR.search, reversed(lines)), lines[0] if lines else "")
 
 
 def _format_finding(finding: CardFinding, *, is_first: bool = False) -> str:

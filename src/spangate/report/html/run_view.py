@@ -15,7 +15,12 @@ from spangate.analysis.context import enrich_step
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
-from spangate.report.commands.timeline import format_subagents, is_coding_session, summarize_step
+from spangate.report.commands.timeline import (
+    format_subagents,
+    is_coding_session,
+    name_step,
+    summarize_step,
+)
 from spangate.report.html.navigation import PageAddress, Pagination
 from spangate.report.html.page_queries import ReportData, Timeline
 from spangate.report.html.views import MAX_TRIALS_SHOWN
@@ -68,6 +73,7 @@ def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress
         "has_usage": any(step.input_tokens or step.cost_usd for step in steps),
         "subagents": find_subagents(run),
         "subagent_names": format_subagents(card),
+        "name_step": name_step,
         "summarize_step": partial(summarize_step, is_coding=is_coding_session(run)),
         "summarize_changed_arguments": _summarize_changed_arguments,
         "format_payload": lambda text: _format_payload(text, data.full_payloads),
