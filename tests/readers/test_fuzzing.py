@@ -11,6 +11,8 @@ import pytest
 
 from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
+from spangate.scoring.grader import Grader
+from spangate.suite import Suite
 from spangate.trajectory import Span
 from tests.readers.formats.test_console_exporter import printed
 from tests.readers.samples import CHAT, lines
@@ -18,6 +20,7 @@ from tests.readers.test_input_file import RECORDS
 from tests.support import CAPTURES
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
+GRADER = Grader(Suite())
 ODD_VALUES = [
     *(None, True, False, 0, -1, 0.5, 2**63, 10**400, 1e308, float("nan"), float("-inf")),
     *("", "0", "nan", "x", "\ud800", "\0", "{", '{"a": "\\ud800"}', "[" * 3000, "assistant"),
@@ -66,7 +69,7 @@ def reads_or_refuses(spans, content):
         return
     # MessagePack holds each field to its type, and each number to 64 bits, as the store does.
     msgspec.msgpack.decode(msgspec.msgpack.encode(found), type=list[Span])
-    list(assemble_runs(found))
+    list(GRADER.grade(assemble_runs(found)))
 
 
 @pytest.mark.parametrize("kind", VALUES)

@@ -74,6 +74,15 @@ def test_a_plain_chat_has_a_known_path(tmp_path, caplog, name):
     assert not caplog.text
 
 
+def test_a_notice_names_a_few_files_and_counts_the_rest(tmp_path, caplog):
+    for number in range(5):
+        save(tmp_path, chat(FENCED, str(number)), f"{number}.json")
+    spangate.load(tmp_path)
+    named = [message.partition(": ")[0][-12:] for message in caplog.messages]
+    assert [name[-6:] for name in named[:3]] == ["0.json", "1.json", "2.json"]
+    assert named[3:] == ["2 more files"]
+
+
 def test_a_run_with_unread_commands_does_not_pass_a_case_that_forbids_some(tmp_path):
     records = [
         {"case_id": name, "reward": 1, "messages": messages}

@@ -13,6 +13,7 @@ import logging
 import os
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -32,6 +33,7 @@ from spangate.json_record import (
     decode_utf8,
 )
 from spangate.jsonutil import Json
+from spangate.text import pluralize
 
 STDIN: Final = "-"
 HEAD_BYTES: Final = 1 << 16
@@ -39,6 +41,7 @@ BLOCK_BYTES: Final = MIB
 # Traces compress 5 to 50 times. Only a few bytes repeated over and over compress 500 times.
 MAX_GZIP_RATIO: Final = 500
 MIN_GZIP_BOMB_BYTES: Final = 64 * MIB  # up to this size, any ratio is accepted
+MAX_FILES_PER_NOTICE: Final = 3
 
 _READ_ERRORS: Final = (OSError, EOFError, zlib.error)
 _GZIP_MAGIC: Final = b"\x1f\x8b"
@@ -49,6 +52,7 @@ _ARCHIVE_MAGIC: Final = {
     b"BZh": "bzip2",
     b"\xfd7zXZ": "xz",
 }
+_log: Final = logging.getLogger("spangate")
 _check_syntax: Final = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_items: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -98,7 +102,7 @@ class InputFile:
         """Log a notice that names this file, unless it has been logged already."""
         if notice not in self._notices:
             self._notices.add(notice)
-            logging.getLogger("spangate").warning("%s: %s", self.name, notice)
+            _log_notice(self.name, notice)
 
     def read(self, size: int) -> bytes:
         """Return the next `size` bytes, or fewer at the end of the file."""
@@ -318,9 +322,31 @@ def skip_cut_record(records: Iterable[JsonRecord]) -> Generator[JsonRecord, None
 
 def notify_cut(file: str | None) -> None:
     """Log the notice that a file's last record was skipped because it is cut off."""
-    logging.getLogger("spangate").warning(
-        "%s: the last record is cut off, so only those before it were read", file
-    )
+    _log_notice(file, "the last record is cut off, so only those before it were read")
+
+
+@contextmanager
+def limit_notices() -> Iterator[None]:
+    """In the block, log each notice for only a few files, and at its end count the others."""
+    counts: Counter[str] = Counter()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if notice := getattr(record, "notice", None):
+            counts[notice] += 1
+        return not notice or counts[notice] <= MAX_FILES_PER_NOTICE
+
+    _log.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        _log.removeFilter(is_shown)
+    for notice, count in counts.items():
+        if count > MAX_FILES_PER_NOTICE:
+            _log.warning("%s: %s", pluralize(count - MAX_FILES_PER_NOTICE, "more file"), notice)
+
+
+def _log_notice(file: str | None, notice: str) -> None:
+    _log.warning("%s: %s", file, notice, extra={"notice": notice})
 
 
 def _open_binary(path: str) -> io.BufferedReader:

@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 from spangate.message_history import MessagePool
 from spangate.parallel import ProcessPool
 from spangate.readers import registry
-from spangate.readers.input_file import STDIN, is_regular_file
+from spangate.readers.input_file import STDIN, is_regular_file, limit_notices
 from spangate.redaction import get_default_redactor
 from spangate.sources.paths import SPANS_PER_FILE
 from spangate.store.filesystem import LocalFolder
@@ -65,7 +65,7 @@ class ReadTask(NamedTuple):
 
 def read_files(files: Iterable[str]) -> Iterator[Span]:
     """Yield the spans of these files, read in this process."""
-    return chain.from_iterable(FileRange(file).read_spans() for file in files)
+    return _read_ranges(map(FileRange, files))
 
 
 def plan_read_tasks(files: Sequence[str], workers: ProcessPool) -> list[ReadTask]:
@@ -118,6 +118,11 @@ def temporary_folder(writers: ProcessPool | None = None) -> Iterator[Path]:
             raise
 
 
+def _read_ranges(ranges: Iterable[FileRange]) -> Iterator[Span]:
+    with limit_notices():
+        yield from chain.from_iterable(map(FileRange.read_spans, ranges))
+
+
 def _name_source(file: str) -> str:
     # A file's name need not be UTF-8, as a stored text must.
     return "standard input" if file == STDIN else os.fsencode(file).decode(errors="replace")
@@ -143,5 +148,4 @@ def _run_read_task(folder: Path, task: ReadTask) -> list[Segment]:
     if task.lead_in:
         for _ in task.lead_in.read_spans():
             pass
-    spans = chain.from_iterable(map(FileRange.read_spans, task.ranges))
-    return write_temporary_segments(folder, spans)
+    return write_temporary_segments(folder, _read_ranges(task.ranges))

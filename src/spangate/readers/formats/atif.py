@@ -6,7 +6,6 @@ of those become one run.
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -118,7 +117,7 @@ class AtifReader(Reader):
             root.name, root.version = trajectory.agent.name, trajectory.agent.version
             root.session = trajectory.session_id
             run.describe(trajectory.extra, model=trajectory.agent.model_name)
-            _StepAdder(run, linked).add_agent(main, root)
+            _StepAdder(run, linked, file).add_agent(main, root)
             yield run
 
     def find_linked_files(self, file: InputFile) -> Iterator[Path]:
@@ -179,8 +178,9 @@ def _resolve_reference(reference: str | None, referrer: JsonRecord) -> Path | No
 class _StepAdder:
     """Adds the steps of a run's agents to it, and those of each linked file only once."""
 
-    def __init__(self, run: RunBuilder, linked: dict[Path, _Parsed]) -> None:
+    def __init__(self, run: RunBuilder, linked: dict[Path, _Parsed], file: InputFile) -> None:
         self._run, self._linked, self._unread = run, linked, dict(linked)
+        self._file = file
 
     def add_agent(self, parsed: _Parsed, agent: Span) -> None:
         """Add the steps of a trajectory and of its continuations under an agent's span."""
@@ -226,11 +226,8 @@ class _StepAdder:
         path = _resolve_reference(reference, referrer)
         if path in self._linked:
             return self._unread.pop(path, None)
-        self._run.root.dropped = True
-        logging.getLogger("spangate").warning(
-            "%s: the run is incomplete, as a trajectory that it refers to is not in its folder",
-            referrer.file,
-        )
+        reason = "a trajectory that it refers to is not in its folder"
+        self._run.mark_incomplete(reason, self._file)
         return None
 
 
@@ -262,4 +259,5 @@ def _to_tool_message(result: _Result, step: _Step) -> Json:
         "timestamp": step.timestamp,
         "is_error": any(stated) if stated else None,
         "status": extra.get("status"),
+        "extra": extra,  # which may hold an exit code
     }

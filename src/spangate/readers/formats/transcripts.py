@@ -23,7 +23,7 @@ from spangate.text import lazy_regex
 _MESSAGES_KEYS: Final = ("messages", "traj", "trajectory", "conversation", "transcript", "history")
 _ID_KEYS: Final = ("id", "run_id", "trial")
 _CONTENT_KEYS: Final = ("content", "parts", "tool_calls", "function_call")
-_ROLE: Final = lazy_regex(rb'"(?:role"\s*:|type"\s*:\s*"(?:human|constructor)")')
+_ROLE: Final = lazy_regex(rb'"(?:(?:role|part_kind)"\s*:|type"\s*:\s*"(?:human|ai|constructor)")')
 
 
 class _Chat(Struct, gc=False):
@@ -72,7 +72,7 @@ class TranscriptReader(Reader):
             if isinstance(chat, dict) and (read_benchmark := find_benchmark(chat)):
                 yield from read_benchmark(record, chat)
             else:
-                yield _read_chat(record, chat, copies, file)
+                yield read_chat(record, chat, copies, file)
 
 
 def _read_bare_messages(decoded: Iterable[tuple[JsonRecord, Json]], file: InputFile) -> RunBuilder:
@@ -87,9 +87,10 @@ def _read_bare_messages(decoded: Iterable[tuple[JsonRecord, Json]], file: InputF
     return run
 
 
-def _read_chat(
-    record: JsonRecord, value: Json, copies: Counter[str], file: InputFile
+def read_chat(
+    record: JsonRecord, value: Json, copies: Counter[str], file: InputFile, identity: Json = None
 ) -> RunBuilder:
+    """Return the run in a record that holds messages. One with an `identity` may grow."""
     messages_key = _find_messages_key(value) or "messages"
     if not isinstance(value, dict) or not isinstance(value.get(messages_key), list):
         remedy = 'Write it as {"messages": [{"role": "user", "content": "Hi"}]}.'
@@ -105,11 +106,12 @@ def _read_chat(
     variant = _find_variant(value[messages_key])
     run = RunBuilder(
         variant.FORMAT_NAME if variant else "transcript",
-        [variant.FORMAT_NAME, content] if variant else content,
+        [variant.FORMAT_NAME, content] if variant else identity or content,
         case_id=case_id,
         trial=chat.trial,
         model=value["model"] if isinstance(value.get("model"), str) else None,
-        copies=None if has_id else copies,
+        copies=None if has_id or identity else copies,
+        grows=bool(identity),
     )
     run.root.session, run.root.cost_usd = as_text(chat.session_id) or None, chat.cost_usd or None
     if chat.error:
@@ -149,4 +151,4 @@ def _is_message(value: Json) -> bool:
         return False
     if "role" in value:
         return any(key in value for key in _CONTENT_KEYS)
-    return "type" in value and bool(to_genai(value))
+    return ("type" in value or "kind" in value) and bool(to_genai(value))
