@@ -38,7 +38,9 @@ from spangate.text import lazy_regex
 
 MAX_CACHED_FAMILIES: Final = 256
 
-_MARKER: Final = lazy_regex(rb'"(?:sessionId|leafUuid|snapshot)"')
+_MARKER: Final = lazy_regex(
+    rb'"(?:parentUuid|promptUuid|leafUuid|isSnapshotUpdate|queue-operation)"'
+)
 _AFTER_ANY_LINE: Final = ("~", "")
 _ROLES: Final = ("user", "assistant")
 # The keys that show the format: those of a message, and those of what may come before the first.
@@ -46,6 +48,7 @@ _SIGNATURES: Final = (
     {"type", "sessionId", "uuid", "message"},
     {"type", "sessionId", "parentUuid"},
     {"type", "sessionId", "operation"},
+    {"type", "sessionId", "toolUseId"},
     {"type", "messageId", "snapshot"},
     {"type", "leafUuid"},
 )

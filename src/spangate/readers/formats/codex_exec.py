@@ -18,6 +18,7 @@ from spangate.readers.formats.codex_items import TOOLS, Item
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder, fingerprint
+from spangate.trajectory import Span
 
 _START: Final = "thread.started"
 
@@ -47,11 +48,11 @@ class CodexExecReader(Reader):
         return "thread_id" in record.fields() and record.value().get("type") == _START
 
     def read(self, file: InputFile) -> Iterator[RunBuilder]:
-        """Yield a run for each time that a thread was started or resumed."""
+        """Yield a run for each thread."""
         records: list[tuple[_Event, JsonRecord]] = []
         for record in file.records(allow_cut=True):
             event = record.decode(_Event, "event of `codex exec`")
-            if event.type == _START and records:
+            if records and event.thread_id not in (None, records[0][0].thread_id):
                 yield _read_run(records, file)
                 records = []
             records.append((event, record))
@@ -64,10 +65,13 @@ def _read_run(records: list[tuple[_Event, JsonRecord]], file: InputFile) -> RunB
     run.root.name, run.root.session = "Codex", records[0][0].thread_id
     run.describe(model_calls_unknown=True)
     usage, has_ended = None, False
+    calls: dict[str | None, Span] = {}
     for event, record in records:
         run.conversation.number = record.line or 0
         if event.item:
-            _add_item(run, event.item, file)
+            _add_item(run, event.item, calls, file)
+        elif event.type == _START:  # resumed, and its ids start again
+            calls = {}
         elif event.type.startswith("turn."):
             has_ended = event.type != "turn.started"
             usage = event.usage or usage  # the thread's, so far
@@ -82,16 +86,16 @@ def _read_run(records: list[tuple[_Event, JsonRecord]], file: InputFile) -> RunB
     return run
 
 
-def _add_item(run: RunBuilder, item: _Item, file: InputFile) -> None:
+def _add_item(run: RunBuilder, item: _Item, calls: dict[str | None, Span], file: InputFile) -> None:
     agent = run.conversation
     if item.type == "agent_message":
         agent.add_response()
         agent.add_text(item.text)
     elif call := _read_call(item):
-        span = agent.find_call(item.id or "")
+        span = calls.get(item.id)
         if span is None:  # an item is printed as it starts, and again as it ends
             agent.add_response()
-            span = agent.add_call(item.id, *call)
+            span = calls[item.id] = agent.add_call(item.id, *call)
         elif item.query:  # it is known only at the end
             span.input_json = dump(call[1])
         item.end_call(agent, span)
