@@ -1,92 +1,181 @@
-"""Prices model calls, by the suite's own prices or else by genai-prices' offline table.
+"""Prices model calls and runs, by the suite's own prices or else by the listed ones.
 
-That table takes 0.2 s to import, so the rates that were looked up are cached on disk.
+A call that was billed for anything without a rate has no known cost.
 """
 
 from __future__ import annotations
 
-import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from datetime import date, datetime, timedelta, timezone
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
-from hashlib import sha256
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, Final, TypeAlias
+from functools import lru_cache
+from math import prod
+from typing import Final
 
-import msgspec
-from msgspec import Struct
+from msgspec.structs import astuple
 
-from spangate.files import write_atomically
+from spangate.analysis.price_table import NS_PER_SLOT, TOKEN_KINDS, Rates, find_rates, to_rates
+from spangate.dialects.usage import EMBEDDING, PAID_TOOLS
+from spangate.dialects.usage_counts import CACHED_PARTS, LARGEST_INPUT
 from spangate.suite import Price
 from spangate.trajectory import Run, Span
 
-# Listed prices change by date, and some by the time of day, so time is cut into half-hour slots.
-NS_PER_SLOT: Final = 1800 * 10**9
-SLOTS_PER_DAY: Final = 48
-
-_EPOCH: Final = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_RATE_COLUMNS: Final = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
-
-
-class _Bracket(Struct, frozen=True):
-    """The price of calls with more than a number of input tokens."""
-
-    above: int
-    price: Price  # applies to the whole call
-    per_call: float = 0
-
-
-_Brackets: TypeAlias = tuple[_Bracket, ...]  # the highest first
-
-
-class _PricePeriod(Struct, frozen=True):
-    """A model's prices from one date until the next change."""
-
-    first_day: int  # since the epoch
-    by_slot: list[_Brackets]  # just one where the time of day does not matter
+# What each rate of a suite's `Price` is for, in the order of its fields.
+_OWN_RATES: Final = (
+    *("input", "output", "cache_read", "cache_write", "cache_write_1h"),
+    *("input_audio", "output_audio", "web_searches"),
+)
+_TOTALS: Final = ("agent", "usage")  # the kinds of span that sum many calls
+_NO_COUNTS: Final = "a model call has no token counts"
+_PLAIN: Final[tuple[Mapping[str, int], str]] = ({}, "")  # no further counts, and no mode
+_MAX_COUNT_DIGITS: Final = 18
 
 
 def price_call(call: Span, own_prices: Mapping[str, Price]) -> float | None:
     """Return the cost of a model call in dollars, or None if its price or usage is unknown."""
-    if call.model is None or call.input_tokens is None:
-        return None
-    if own_prices and (price := _find_own_price(call.model, own_prices)):
-        return _price_tokens(call, call.input_tokens, price)
-    slot = (call.start_ns or time.time_ns()) // NS_PER_SLOT
-    for bracket in _find_brackets(call.model, call.provider, slot):
-        if call.input_tokens > bracket.above:
-            cost = _price_tokens(call, call.input_tokens, bracket.price)
-            return None if cost is None else cost + bracket.per_call
-    return None
+    cost = _price_or_explain(call, own_prices)
+    return None if isinstance(cost, str) else cost
 
 
 def price_run(run: Run, own_prices: Mapping[str, Price]) -> float | None:
     """Return the cost of a run whose steps are priced, or None if that of any call is unknown."""
     if run.recorded_cost is not None:
         return run.recorded_cost
-    costs = [agent.cost_usd or price_call(agent, own_prices) for agent in run.usage_totals] or [
-        step.cost_usd for step in run.steps if step.cost_usd is not None or step.billed
+    costs = [
+        price_call(call, own_prices) if call.cost_usd is None else call.cost_usd
+        for call in _list_billed(run, own_prices)
     ]
     return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
 
 
-def _price_tokens(call: Span, input_tokens: int, price: Price) -> float | None:
-    if call.output_tokens is None and price.output:
-        return None
-    cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
-    if cached or written:
-        input_cost = (
-            max(input_tokens - cached - written, 0) * price.input
-            + cached * (price.input if price.cached is None else price.cached)
-            + written * (price.input if price.cache_write is None else price.cache_write)
+def explain_unknown_cost(run: Run, own_prices: Mapping[str, Price]) -> str:
+    """Return why `price_run` gave None, in words that are the same for the same cause."""
+    for call in _list_billed(run, own_prices):
+        if call.cost_usd is None and isinstance(reason := _price_or_explain(call, own_prices), str):
+            return reason
+    return "no model call is recorded" if run.model_calls_known else "its model calls are unknown"
+
+
+def _list_billed(run: Run, own_prices: Mapping[str, Price]) -> list[Span]:
+    """Return the spans whose costs add up to the run's."""
+    calls = [*run.usage_totals]
+    if not calls and run.model_calls_known:
+        calls = [step for step in run.steps if step.cost_usd is not None or step.billed]
+    if calls and (embeddings := [span for span in run.spans if span.billing == EMBEDDING]):
+        calls += _select_embeddings(embeddings, calls, own_prices)
+    return calls
+
+
+def _select_embeddings(
+    embeddings: list[Span], calls: list[Span], own_prices: Mapping[str, Price]
+) -> Iterator[Span]:
+    """Yield each embedding request that was paid for, once, though several spans may show it."""
+    counted = {s.span_id for s in (*embeddings, *calls) if s.input_tokens and s.kind not in _TOTALS}
+    wrappers = {span.parent_id for span in embeddings}
+    for span in embeddings:
+        if span.parent_id in counted:
+            continue
+        # Without counts it is a wrapper, a failure or a local model, unless the model has a price.
+        model = span.model if span.ok and span.span_id not in wrappers else None
+        is_priced = model and (_find_own_price(model, own_prices) or _find_listed(span, model, ""))
+        if span.input_tokens or span.cost_usd or is_priced:
+            yield span
+
+
+def _price_or_explain(call: Span, own_prices: Mapping[str, Price]) -> float | str:
+    """Return a call's cost in dollars, or why it is unknown."""
+    model, inputs = call.model, call.input_tokens
+    if model is None:
+        return "a model call names no model"
+    own = _find_own_price(model, own_prices) if own_prices else None
+    if own and not any(astuple(own)):
+        return 0.0  # free, whatever it used
+    if inputs is None:
+        return _NO_COUNTS
+    counts, mode = _parse_billing(call.billing) if call.billing else _PLAIN
+    factor = 1.0
+    if own:
+        brackets: tuple[Rates, ...] = (_to_own_rates(astuple(own)[: len(_OWN_RATES)]),)
+        try:
+            factor = prod(own.multipliers[word.partition("=")[2]] for word in mode.split())
+        except KeyError:
+            return _explain_missing_rate(model, mode)
+    elif not (brackets := _find_listed(call, model, mode)):
+        is_listed = mode and _find_listed(call, model, "")
+        return (
+            _explain_missing_rate(model, mode) if is_listed else f"no price is listed for {model}"
         )
-    else:
-        input_cost = input_tokens * price.input
-    return (input_cost + (call.output_tokens or 0) * price.output) / 1e6
+
+    # A run's totals, and a call that sampled the model several times, sum many prompts.
+    is_sum = call.kind in _TOTALS or LARGEST_INPUT in counts
+    size = counts[LARGEST_INPUT] if is_sum and call.kind not in _TOTALS else inputs
+    for bracket in brackets:
+        if size > bracket.above:
+            break
+    rates = bracket.per_count
+    if is_sum and (bracket.above >= 0 or "requests" in rates):
+        return f"the price of {model} depends on each call, and only their total is recorded"
+    if call.output_tokens is None and rates["output"]:
+        return _NO_COUNTS
+    if (counts or call.provider_codes) and (reason := _find_unpriced(call, counts, rates)):
+        return reason
+    return _add_up(call, inputs, counts, rates, factor)
+
+
+def _add_up(
+    call: Span, inputs: int, counts: Mapping[str, int], rates: dict[str, float], factor: float
+) -> float:
+    """Return the cost of a call's tokens, times a factor, and its fees."""
+    cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
+    cost = inputs * rates["input"] + (call.output_tokens or 0) * rates["output"]
+    if cached or written:
+        cost += cached * rates["cache_read"] + written * rates["cache_write"]
+        if cached + written > inputs:  # they were counted apart
+            cost += (cached + written - inputs) * rates["input"]
+    if call.reasoning_tokens:
+        cost += call.reasoning_tokens * rates["output_reasoning"]
+    fees = rates.get("requests", 0)
+    for name in counts:
+        if name in TOKEN_KINDS:
+            cost += counts[name] * rates.get(name, 0)
+        else:
+            fees += counts[name] * rates.get(name, 0)
+    return cost * factor + fees if cost > 0 else fees
+
+
+def _find_unpriced(call: Span, counts: Mapping[str, int], rates: dict[str, float]) -> str | None:
+    """Return what a call was billed for that has no rate or no count, in words, or None."""
+    for name, count in counts.items():
+        if count and name not in rates and name != LARGEST_INPUT:
+            return _explain_missing_rate(call.model, name)
+        part = CACHED_PARTS.get(name)
+        if part and call.cached_tokens and rates[part] and part not in counts:
+            return f"a call of {call.model} does not say how much of its {name} was cached"
+    for at, code in enumerate(call.provider_codes[: len(call.asked_names)]):
+        name = call.asked_names[at]
+        if code in ("OK", "UNKNOWN") and name in PAID_TOOLS and PAID_TOOLS[name] not in counts:
+            return f"a call of {call.model} used {name}, and does not say how often that was billed"
+    return None
+
+
+def _parse_billing(billing: str) -> tuple[Mapping[str, int], str]:
+    """Return the counts in `Span.billing`, and its other words, which say how it was served."""
+    counts, modes = {}, []
+    for word in billing.split():
+        name, _, value = word.partition("=")
+        if value.isdecimal() and len(value) <= _MAX_COUNT_DIGITS:
+            counts[name] = int(value)
+        elif word != EMBEDDING:
+            modes.append(word)
+    return counts, " ".join(modes)
+
+
+def _explain_missing_rate(model: str | None, billed_for: str) -> str:
+    return f"{model} was billed for {billed_for}, which has no listed rate"
+
+
+def _find_listed(call: Span, model: str, mode: str) -> tuple[Rates, ...]:
+    return find_rates(model, call.provider, mode, (call.start_ns or time.time_ns()) // NS_PER_SLOT)
 
 
 def _find_own_price(model: str, own_prices: Mapping[str, Price]) -> Price | None:
@@ -99,87 +188,8 @@ def _find_own_price(model: str, own_prices: Mapping[str, Price]) -> Price | None
     return own_prices.get(model) or next(matching, None)
 
 
-@lru_cache(maxsize=65536)
-def _find_brackets(model: str, provider: str | None, slot: int) -> _Brackets:
-    """Return the listed prices at a time. There are none for a model that is not listed."""
-    for period in _load_periods(model, provider):
-        if slot >= period.first_day * SLOTS_PER_DAY:
-            return period.by_slot[slot % len(period.by_slot)]
-    return ()
-
-
-@lru_cache(maxsize=4096)
-def _load_periods(model: str, provider: str | None) -> list[_PricePeriod]:
-    """Return a model's prices, the latest first, from the disk cache if they are there."""
-    if (version := _get_cache_version()) is None:
-        return _query_periods(model, provider)
-    from platformdirs import user_cache_path
-
-    name = sha256(ascii((version, model, provider)).encode()).hexdigest()[:32]
-    file = user_cache_path("spangate") / "prices" / f"{name}.json"
-    with suppress(OSError, ValueError):
-        return msgspec.json.decode(file.read_bytes(), type=list[_PricePeriod])
-    periods = _query_periods(model, provider)
-    with suppress(OSError):
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(file, msgspec.json.encode(periods))
-    return periods
-
-
-@cache
-def _get_cache_version() -> str | None:
-    """Return a text that changes with the table and with this file, or None to skip the cache.
-
-    It is skipped if the program has imported the table itself, and so may have edited it.
-    """
-    spec = None if "genai_prices" in sys.modules else find_spec("genai_prices")
-    with suppress(OSError):
-        if spec and spec.origin:
-            files = (Path(spec.origin).with_name("data.py"), Path(__file__))
-            return str([(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-    return None
-
-
-def _query_periods(model: str, provider: str | None) -> list[_PricePeriod]:
-    """Copy a model's rates out of the table, whose own arithmetic is 100 times slower than ours."""
-    # A trace's provider is often only the protocol that a gateway speaks.
-    for name, provider_id in ((model, provider), (model, None), (model.rpartition("/")[2], None)):
-        with suppress(LookupError):
-            prices = _query_table(name, provider_id, 0).model.prices
-            terms = [each.constraint for each in prices] if isinstance(prices, list) else []
-            dates = {getattr(term, "start_date", None) for term in terms}
-            days = {0, *((day - _EPOCH.date()).days for day in dates if isinstance(day, date))}
-            slots = SLOTS_PER_DAY if any(hasattr(term, "start_time") for term in terms) else 1
-            return [_query_day(name, provider_id, day, slots) for day in sorted(days, reverse=True)]
-    return []
-
-
-def _query_day(model: str, provider: str | None, day: int, slots: int) -> _PricePeriod:
-    quotes = (_query_table(model, provider, day * SLOTS_PER_DAY + slot) for slot in range(slots))
-    return _PricePeriod(day, [_read_brackets(quote) for quote in quotes])
-
-
-def _query_table(model: str, provider: str | None, slot: int) -> Any:
-    """Return genai-prices' quote for a call that uses no tokens."""
-    from genai_prices import Usage, calc_price
-
-    when = _EPOCH + timedelta(seconds=slot * NS_PER_SLOT / 1e9)
-    return calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=when)
-
-
-def _read_brackets(quote: Any) -> _Brackets:
-    columns = [getattr(quote.model_price, name) for name in _RATE_COLUMNS]
-
-    def read_rate(column: Any, above: int) -> float | None:
-        if column is None or not hasattr(column, "tiers"):
-            return None if column is None else float(column)
-        reached = [tier.price for tier in column.tiers if tier.start <= above]
-        return float(reached[-1] if reached else column.base)
-
-    def read_price(above: int) -> Price:
-        input_rate, output_rate, cached, written = (read_rate(each, above) for each in columns)
-        return Price(input_rate or 0, output_rate or 0, cached, written)
-
-    starts = {tier.start for column in columns for tier in getattr(column, "tiers", ())}
-    per_call = float(quote.total_price)
-    return tuple(_Bracket(at, read_price(at), per_call) for at in sorted({-1, *starts})[::-1])
+@lru_cache(maxsize=1024)
+def _to_own_rates(amounts: tuple[float | None, ...]) -> Rates:
+    stated = {name: n for name, n in zip(_OWN_RATES, amounts, strict=True) if n is not None}
+    fees = {"web_searches": stated.pop("web_searches")} if "web_searches" in stated else {}
+    return to_rates(stated, fees)

@@ -18,7 +18,7 @@ from spangate.dialects.attributes import (
 from spangate.dialects.model_messages import extract_answer, extract_goal, set_input, set_output
 from spangate.dialects.raw_span import RawSpan
 from spangate.dialects.tool_spans import read_definitions, read_tool_call
-from spangate.dialects.usage import read_usage
+from spangate.dialects.usage import EMBEDDING, read_usage
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import classify_error, is_pause, record_pause
 from spangate.stored_names import MAX_TRIAL
@@ -35,6 +35,7 @@ DOCUMENTS: Final = "gen_ai.retrieval.documents"
 FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
 FAILURE: Final = "error.message"  # for a failure that the span's status may not show
 
+EMBEDDINGS: Final = "embeddings"
 # Operations of our own, which the conventions have no name for.
 STRUCTURE: Final = "structure"  # a span that only groups others
 FINISH: Final = "finish"  # the agent gives its final answer
@@ -111,6 +112,9 @@ def read_span(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
         arguments = pop_first(attributes, QUERY, ARGUMENTS, INPUT)
         result = pop_first(attributes, DOCUMENTS, RESULT, OUTPUT)
         read_tool_call(span, attributes, arguments, result)
+    elif operation == EMBEDDINGS:
+        _read_model_usage(span, attributes)
+        span.billing = EMBEDDING
     elif kind != "other" or (operation and (raw.parent_id is None or raw.remote_parent)):
         _read_agent(span, attributes)
     if not _DISCARDED_KEYS.isdisjoint(attributes):
@@ -151,13 +155,17 @@ def _read_failure(span: Span, raw: RawSpan, attributes: Attributes) -> None:
         span.error_message = message or error_type
 
 
-def _read_model_call(span: Span, attributes: Attributes) -> None:
+def _read_model_usage(span: Span, attributes: Attributes) -> None:
     requested_model = attributes.pop("gen_ai.request.model", None)
     span.model = as_name(attributes.pop("gen_ai.response.model", None) or requested_model)
     system = attributes.pop("gen_ai.system", None)
     span.provider = as_name(attributes.pop("gen_ai.provider.name", None) or system)
     span.response_id = as_name(attributes.pop("gen_ai.response.id", None))
     read_usage(span, attributes)
+
+
+def _read_model_call(span: Span, attributes: Attributes) -> None:
+    _read_model_usage(span, attributes)
     if (prompt := attributes.pop(INPUT, None) or attributes.get("gen_ai.prompt")) is not None:
         set_input(span, prompt)
     if (reply := attributes.pop(OUTPUT, None) or attributes.get("gen_ai.completion")) is not None:
@@ -181,6 +189,8 @@ def _read_agent(span: Span, attributes: Attributes) -> None:
     span.name = as_name(name) or span.name
     span.model = as_name(pop_first(attributes, "gen_ai.response.model", "gen_ai.request.model"))
     read_usage(span, attributes)
+    if span.input_tokens is not None:  # its totals are priced
+        span.provider = as_name(get_first(attributes, "gen_ai.provider.name", "gen_ai.system"))
     if (goal := extract_goal(attributes.get(INPUT))) is not None:
         span.input_json = dump(goal)
     final = attributes.pop("final_result", None)

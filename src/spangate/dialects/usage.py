@@ -1,64 +1,78 @@
 """Reads a model call's tokens, cost and status, from span attributes or a provider's response.
 
 Providers disagree on whether cached and reasoning tokens are part of the totals. In a `Span` they
-always are.
+always are. What else changes the bill goes into `Span.billing`, as words like `web_searches=2`.
 """
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Final
 
 from spangate.dialects.attributes import (
     Attributes,
     as_count,
     as_dict,
+    as_list,
     as_name,
     decode_json,
     get_first,
+)
+from spangate.dialects.usage_counts import (
+    CACHED_PARTS,
+    COUNT_BY_PATH,
+    Counts,
+    complete_counts,
+    count_searches,
+    count_usage,
 )
 from spangate.jsonutil import Json, as_text
 from spangate.outcomes import record_failure
 from spangate.trajectory import Span
 
-_PREFIX: Final = "gen_ai.usage."
-INPUT_TOKENS: Final = _PREFIX + "input_tokens"
-OUTPUT_TOKENS: Final = _PREFIX + "output_tokens"
-TOTAL_TOKENS: Final = _PREFIX + "total_tokens"
-CACHED_TOKENS: Final = _PREFIX + "cache_read.input_tokens"
-WRITTEN_TOKENS: Final = _PREFIX + "cache_creation.input_tokens"
-REASONING_TOKENS: Final = _PREFIX + "reasoning.output_tokens"
-COST: Final = _PREFIX + "cost"
+PREFIX: Final = "gen_ai.usage."  # any path of a provider's usage may follow
+INPUT_TOKENS: Final = PREFIX + "input_tokens"
+OUTPUT_TOKENS: Final = PREFIX + "output_tokens"
+TOTAL_TOKENS: Final = PREFIX + "total_tokens"
+CACHED_TOKENS: Final = PREFIX + "cache_read.input_tokens"
+WRITTEN_TOKENS: Final = PREFIX + "cache_creation.input_tokens"
+REASONING_TOKENS: Final = PREFIX + "reasoning.output_tokens"
+INPUT_AUDIO_TOKENS: Final = PREFIX + "input_audio_tokens"
+OUTPUT_AUDIO_TOKENS: Final = PREFIX + "output_audio_tokens"
+COST: Final = PREFIX + "cost"
+RESPONSE: Final = PREFIX + "response"  # ours: the provider's response, where a dialect has it
 
-# What else follows the prefix for each count, in order of preference.
-_ALIASES: Final = {
-    INPUT_TOKENS: ("prompt_tokens",),
-    OUTPUT_TOKENS: ("completion_tokens",),
-    TOTAL_TOKENS: (),
-    CACHED_TOKENS: (
-        "cache_read_input_tokens",
-        "cache_read_tokens",
-        "cached_tokens",
-        "cached_input_tokens",
-        "input_tokens.cached",
-        "details.cache_read_tokens",
-        "details.cache_read_input_tokens",
-    ),
-    WRITTEN_TOKENS: (
-        "cache_write.input_tokens",
-        "cache_creation_input_tokens",
-        "cache_write_input_tokens",
-        "details.cache_write_tokens",
-        "details.cache_creation_input_tokens",
-    ),
-    REASONING_TOKENS: ("reasoning_tokens", "details.reasoning_tokens"),
+EMBEDDING: Final = "operation=embeddings"  # the billing of a span that is paid for but is no step
+# The tools that a provider runs for a fee, by their names in a response, and what counts each.
+PAID_TOOLS: Final = {
+    "web_search": "web_searches",
+    "google_search": "web_searches",
+    "file_search": "storage_searches",
+    "code_interpreter": "code_executions",
+    "image_generation": "image_generations",
+    "x_search": "social_searches",
+    "advisor": "advisor_calls",
 }
-# For every key: the standard key that it stands for, and its rank among that one's aliases.
-_MEANINGS: Final = {
-    key: (standard, rank)
-    for standard, aliases in _ALIASES.items()
-    for rank, key in enumerate((standard, *(_PREFIX + alias for alias in aliases)))
+
+_COUNT_BY_KEY: Final = {PREFIX + path: name for path, name in COUNT_BY_PATH.items()}
+_TIER_KEYS: Final = (
+    *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+    *("openai.request.service_tier", "gen_ai.openai.request.service_tier", PREFIX + "service_tier"),
+)
+_DETAIL_KEYS: Final = frozenset({*_COUNT_BY_KEY, *_TIER_KEYS})
+# The keys that say how a call was served, and their values that leave its price as listed.
+_MODE_KEYS: Final = {
+    **dict.fromkeys(("service_tier", "serviceTier", "traffic_type", "trafficType"), "service_tier"),
+    "speed": "speed",
+    "performanceConfig": "speed",
+    "inference_geo": "inference_geo",
 }
-_TOKEN_KEYS: Final = frozenset(_MEANINGS)
+_STANDARD_MODES: Final = frozenset(
+    {"standard", "default", "auto", "on_demand", "global", "not_available"}
+    | {"unspecified", "traffic_type_unspecified", "service_tier_unspecified"}
+)
+_MODE: Final = re.compile("[a-z_]{1,32}")
 _MAX_COST_USD: Final = 1e12
 
 
@@ -66,16 +80,16 @@ def read_usage(span: Span, attributes: Attributes) -> None:
     """Move the token counts and the cost from a span's attributes into its fields."""
     span.input_tokens = as_count(attributes.pop(INPUT_TOKENS, None))
     span.output_tokens = as_count(attributes.pop(OUTPUT_TOKENS, None))
-    if not _TOKEN_KEYS.isdisjoint(attributes):
-        _read_token_details(span, attributes)
+    if not _DETAIL_KEYS.isdisjoint(attributes):
+        _read_details(span, attributes)
     if COST in attributes:
-        cost = decode_json(attributes.pop(COST))
-        is_valid = type(cost) in (int, float) and 0 <= cost < _MAX_COST_USD
-        span.cost_usd = float(cost) if is_valid else None
+        span.cost_usd = _as_cost(decode_json(attributes.pop(COST)))
+    if RESPONSE in attributes:
+        _read_billed_response(span, as_dict(attributes.pop(RESPONSE)))
 
 
 def read_response(span: Span, response: dict[str, Json]) -> None:
-    """Fill in what a span lacks from a response in OpenAI's, Anthropic's or Gemini's form."""
+    """Fill in what a span lacks from a whole response, a provider's own or LangChain's."""
     read_response_failure(span, response)
     usage = as_dict(get_first(response, "usage", "usage_metadata", "usageMetadata"))
     provider = _detect_provider(response)
@@ -84,11 +98,11 @@ def read_response(span: Span, response: dict[str, Json]) -> None:
     details = as_dict(response.get("response_metadata"))  # LangChain's
     model = get_first(response, "model", "model_version", "modelVersion")
     span.model = as_name(model or get_first(details, "model_name", "model")) or span.model
-    span.provider = span.provider or provider
+    span.provider = span.provider or provider or as_name(details.get("model_provider"))
     span.response_id = as_name(get_first(response, "id", "response_id", "responseId"))
-    read_tokens(span, usage)
-    if span.cost_usd is None and type(usage.get("cost")) in (int, float):  # some gateways add it
-        span.cost_usd = float(usage["cost"])
+    _read_bill(span, response)
+    if span.cost_usd is None and "cost" in usage:  # a gateway's own 0 means free
+        span.cost_usd = _as_cost(usage["cost"])
 
 
 def read_response_failure(span: Span, response: dict[str, Json]) -> None:
@@ -100,34 +114,120 @@ def read_response_failure(span: Span, response: dict[str, Json]) -> None:
 
 
 def read_tokens(span: Span, usage: dict[str, Json]) -> None:
-    """Fill in the token counts that a span lacks from a provider's usage object."""
-    is_gemini = get_first(usage, "prompt_token_count", "promptTokenCount") is not None
-    for field, tokens in (_count_gemini(usage) if is_gemini else _count_others(usage)).items():
-        if getattr(span, field) is None:
-            setattr(span, field, tokens)
+    """Fill in what a span lacks from a usage object, as a provider or a framework returned it."""
+    _fill_in(span, count_usage(usage, span.model or ""))
+    read_modes(span, usage)
+    if span.cost_usd is None and "cost" in usage:  # some gateways add it
+        span.cost_usd = _as_cost(usage["cost"]) or None
 
 
-def _read_token_details(span: Span, attributes: Attributes) -> None:
-    counts = {INPUT_TOKENS: span.input_tokens, OUTPUT_TOKENS: span.output_tokens}
-    for key in sorted(_TOKEN_KEYS.intersection(attributes), key=_MEANINGS.__getitem__):
-        value = attributes.pop(key)
-        if counts.get(standard := _MEANINGS[key][0]) is None:
-            counts[standard] = as_count(value)
-    inputs, outputs = counts[INPUT_TOKENS], counts[OUTPUT_TOKENS]
-    span.cached_tokens = counts.get(CACHED_TOKENS)
-    span.cache_write_tokens = counts.get(WRITTEN_TOKENS)
-    span.reasoning_tokens = counts.get(REASONING_TOKENS)
-    cache = (span.cached_tokens or 0) + (span.cache_write_tokens or 0)
-    reasoning = span.reasoning_tokens or 0
-    surplus = (counts.get(TOTAL_TOKENS) or 0) - (inputs or 0) - (outputs or 0)
-    # Anthropic and Bedrock count the cache separately, and Gemini its thinking. Where an
-    # instrumentation passes that on, a part exceeds its whole, or the total has a surplus.
-    if inputs is not None and (cache > inputs or surplus in (cache, cache + reasoning)):
-        inputs += cache
-        surplus -= cache
-    if outputs is not None and (reasoning > outputs or surplus == reasoning):
-        outputs += reasoning
-    span.input_tokens, span.output_tokens = inputs, outputs
+def read_modes(span: Span, source: dict[str, Json]) -> None:
+    """Note a service tier, speed or region that changes the price, from a response or its usage."""
+    for key in _MODE_KEYS.keys() & source.keys():
+        value = source[key]
+        if type(value) is dict:  # Bedrock's
+            value = get_first(value, "type", "latency")
+        if value and type(value) is str and (mode := value.lower()) not in _STANDARD_MODES:
+            mode = mode.removeprefix("on_demand_")
+            add_billing(span, {_MODE_KEYS[key]: mode if _MODE.fullmatch(mode) else "other"})
+
+
+def add_billing(span: Span, facts: Mapping[str, int | str]) -> None:
+    """Add to a span's billing the counts and modes that it does not state yet."""
+    stated = f" {span.billing}" if span.billing else ""
+    added = [f" {name}={value}" for name, value in facts.items() if f" {name}=" not in stated]
+    span.billing = (stated + "".join(added))[1:] or None
+
+
+def _fill_in(span: Span, counts: Counts) -> None:
+    inputs, outputs = counts.pop("input", None), counts.pop("output", None)
+    cached, written = counts.pop("cache_read", None), counts.pop("cache_write", None)
+    reasoning = counts.pop("output_reasoning", None)
+    if span.input_tokens is None:
+        span.input_tokens = inputs
+    if span.output_tokens is None:
+        span.output_tokens = outputs
+    if span.cached_tokens is None:
+        span.cached_tokens = cached
+    if span.cache_write_tokens is None:
+        span.cache_write_tokens = written
+    if span.reasoning_tokens is None:
+        span.reasoning_tokens = reasoning
+    for tier in ("priority", "flex") if counts else ():  # LangChain names a count after the tier
+        if counts.pop(tier, None) is not None:
+            add_billing(span, {"service_tier": tier})
+    if any(counts.values()):
+        # A 0 is worth keeping only where it says that none of the audio or images were cached.
+        parts = [CACHED_PARTS[name] for name in CACHED_PARTS.keys() & counts if counts[name]]
+        add_billing(span, {name: n for name, n in counts.items() if n or name in parts})
+
+
+def _read_details(span: Span, attributes: Attributes) -> None:
+    counts: Counts = {}
+    for key in _DETAIL_KEYS.intersection(attributes):
+        if not (name := _COUNT_BY_KEY.get(key)):
+            read_modes(span, {"service_tier": get_first(attributes, *_TIER_KEYS)})
+        elif (count := as_count(attributes.pop(key))) is not None:
+            counts[name] = max(count, counts.get(name, 0))
+    if span.input_tokens is not None:
+        counts["input"], span.input_tokens = span.input_tokens, None
+    if span.output_tokens is not None:
+        counts["output"], span.output_tokens = span.output_tokens, None
+    complete_counts(counts, span.model or "")
+    _fill_in(span, dict(sorted(counts.items())))  # a set's order differs between processes
+
+
+def _read_billed_response(span: Span, response: dict[str, Json]) -> None:
+    """Prefer a response's own usage where it bills for more than an instrumentation counts."""
+    for generation in as_list(next(iter(as_list(response.get("generations"))), None))[:1]:
+        message = as_dict(as_dict(generation).get("message"))  # of LangChain's result
+        response = as_dict(message.get("kwargs")) or message
+    billed = Span("", "", model=span.model)
+    _read_bill(billed, response)
+    if not billed.billing:
+        return
+    add_billing(billed, dict(word.split("=") for word in (span.billing or "").split()))
+    span.billing = billed.billing
+    if billed.input_tokens is not None and billed.output_tokens is not None:
+        span.input_tokens, span.output_tokens = billed.input_tokens, billed.output_tokens
+        span.cached_tokens = billed.cached_tokens
+        span.cache_write_tokens = billed.cache_write_tokens
+
+
+def _read_bill(span: Span, response: dict[str, Json]) -> None:
+    """Read a response's usage, and what it says beside that of its modes and its paid tools."""
+    read_modes(span, response)
+    if details := as_dict(response.get("response_metadata")):  # LangChain's, with the provider's
+        read_modes(span, details)
+        read_tokens(span, as_dict(details.get("usage")))
+    read_tokens(span, as_dict(get_first(response, "usage", "usage_metadata", "usageMetadata")))
+    if type(items := response.get("output")) is list:
+        _count_openai_tools(span, items, as_dict(response.get("tool_usage")))
+    elif "candidates" in response:  # a reassembled stream has them under `messages`
+        _count_gemini_searches(span, as_list(response["candidates"] or response.get("messages")))
+
+
+def _count_openai_tools(span: Span, items: list[Json], tool_usage: dict[str, Json]) -> None:
+    counts: Counts = {}
+    for item in map(as_dict, items):
+        if name := PAID_TOOLS.get(str(item.get("type")).removesuffix("_call")):
+            is_free = as_dict(item.get("action")).get("type") in ("open_page", "find_in_page")
+            counts[name] = counts.get(name, 0) + (not is_free)
+    searches = as_count(as_dict(tool_usage.get("web_search")).get("num_requests"))
+    if searches is not None and (searches or "web_searches" in counts):
+        counts["web_searches"] = searches
+    if counts:
+        add_billing(span, counts)
+
+
+def _count_gemini_searches(span: Span, candidates: list[Json]) -> None:
+    queries = set()
+    for candidate in map(as_dict, candidates):
+        grounding = as_dict(get_first(candidate, "grounding_metadata", "groundingMetadata"))
+        listed = as_list(get_first(grounding, "web_search_queries", "webSearchQueries"))
+        queries |= {as_text(query) for query in listed if query}
+    if queries:
+        add_billing(span, {"web_searches": count_searches(len(queries), span.model or "")})
 
 
 def _detect_provider(response: dict[str, Json]) -> str | None:
@@ -137,48 +237,8 @@ def _detect_provider(response: dict[str, Json]) -> str | None:
         return "anthropic"
     if "choices" in response or response.get("object") == "response":
         return "openai"
-    return None
+    return "aws.bedrock" if "stopReason" in response and "metrics" in response else None
 
 
-def _count_others(usage: dict[str, Json]) -> dict[str, int | None]:
-    """Return the counts in OpenAI's, Anthropic's or LangChain's usage, by `Span` field."""
-    inputs = as_count(get_first(usage, "prompt_tokens", "input_tokens"))
-    input_details = as_dict(
-        get_first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-    )
-    output_details = as_dict(
-        get_first(
-            usage, "completion_tokens_details", "output_tokens_details", "output_token_details"
-        )
-    )
-    cache_read = as_count(usage.get("cache_read_input_tokens"))
-    cache_written = as_count(usage.get("cache_creation_input_tokens"))
-    if usage.get("prompt_tokens") is None:  # only Anthropic counts the cache beside the input
-        inputs = _sum_known(inputs, cache_read, cache_written)
-    cached = as_count(get_first(usage | input_details, "cached_tokens", "cache_read"))
-    written = as_count(get_first(input_details, "cache_write_tokens", "cache_creation"))
-    reasoning = get_first(output_details, "reasoning_tokens", "thinking_tokens", "reasoning")
-    return {
-        "input_tokens": inputs,
-        "cached_tokens": cache_read if cached is None else cached,
-        "cache_write_tokens": written or cache_written,
-        "output_tokens": as_count(get_first(usage, "completion_tokens", "output_tokens")),
-        "reasoning_tokens": as_count(reasoning),
-    }
-
-
-def _count_gemini(usage: dict[str, Json]) -> dict[str, int | None]:
-    """Return the counts in Gemini's usage, which lists thoughts and its tools' prompts apart."""
-    counts = {key.replace("_", "").lower(): as_count(value) for key, value in usage.items()}
-    thoughts, tool_prompts = counts.get("thoughtstokencount"), counts.get("tooluseprompttokencount")
-    return {
-        "input_tokens": _sum_known(counts["prompttokencount"], tool_prompts),
-        "cached_tokens": counts.get("cachedcontenttokencount"),
-        "output_tokens": _sum_known(counts.get("candidatestokencount"), thoughts),
-        "reasoning_tokens": thoughts,
-    }
-
-
-def _sum_known(*counts: int | None) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
+def _as_cost(value: Json) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < _MAX_COST_USD else None

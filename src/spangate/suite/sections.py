@@ -112,6 +112,11 @@ class Price(Section, frozen=True):
     output: Amount
     cached: Amount | None = None
     cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    input_audio: Amount | None = None
+    output_audio: Amount | None = None
+    web_searches: Amount | None = None  # per thousand
+    multipliers: dict[str, Amount] = {}  # of the token rates, by tier, speed or region
 
 
 class Stages(Section, frozen=True):

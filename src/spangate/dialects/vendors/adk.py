@@ -54,3 +54,6 @@ def _translate_model_call(attributes: Attributes, request: Attributes, reply: At
     set_if_known(attributes, genai.OUTPUT, reply.get("content"))
     counts = as_dict(reply.get("usage_metadata"))
     set_if_known(attributes, usage.CACHED_TOKENS, counts.get("cached_content_token_count"))
+    set_if_known(attributes, usage.REASONING_TOKENS, counts.get("thoughts_token_count"))
+    set_if_known(attributes, usage.TOTAL_TOKENS, counts.get("total_token_count"))
+    attributes[usage.RESPONSE] = {"usage_metadata": counts, "candidates": [reply]}

@@ -10,7 +10,6 @@ from spangate.dialects.attributes import (
     as_count,
     as_dict,
     decode_json,
-    get_first,
     remove_keys,
     rename_keys,
     set_if_known,
@@ -18,6 +17,7 @@ from spangate.dialects.attributes import (
 from spangate.dialects.raw_span import RawSpan
 from spangate.dialects.registry import Dialect
 from spangate.dialects.tool_spans import unwrap_arguments
+from spangate.dialects.usage_counts import COUNT_BY_PATH
 from spangate.jsonutil import Json
 
 _PREFIX: Final = "langfuse.observation."
@@ -26,6 +26,7 @@ _OPERATIONS: Final = {
     "tool": "execute_tool",
     "agent": "invoke_agent",
     "retriever": "retrieval",
+    "embedding": genai.EMBEDDINGS,
 }
 _NEW_KEYS: Final = {
     _PREFIX + "input": genai.INPUT,
@@ -38,16 +39,6 @@ _DISCARDED_KEYS: Final = (
     "langfuse.trace.output",
     _PREFIX + "model.parameters",
 )
-_TOKEN_DETAILS: Final = {
-    usage.CACHED_TOKENS: (
-        "input_cache_read",
-        "input_cached_tokens",
-        "cache_read_input_tokens",
-        "cached_tokens",
-    ),
-    usage.WRITTEN_TOKENS: ("input_cache_creation", "cache_creation_input_tokens"),
-    usage.REASONING_TOKENS: ("output_reasoning", "output_reasoning_tokens", "reasoning_tokens"),
-}
 
 
 class LangfuseDialect(Dialect):
@@ -72,7 +63,7 @@ class LangfuseDialect(Dialect):
             set_if_known(attributes, "gen_ai.tool.call.id", call_id)
             if genai.INPUT in attributes:
                 attributes[genai.INPUT] = unwrap_arguments(attributes[genai.INPUT])
-        elif operation == "chat":
+        elif operation in ("chat", genai.EMBEDDINGS):
             _separate_definitions(attributes)
             _translate_usage(attributes, as_dict(attributes.pop(_PREFIX + "usage_details", None)))
             costs = as_dict(attributes.pop(_PREFIX + "cost_details", None))
@@ -106,12 +97,19 @@ def _translate_usage(attributes: Attributes, details: Attributes) -> None:
     # Langfuse's own counts do not overlap: `input` is what is left beside each `input_*`.
     counts = {key: as_count(value) or 0 for key, value in details.items()}
     for side, key in (("input", usage.INPUT_TOKENS), ("output", usage.OUTPUT_TOKENS)):
+        if counts.get(side, 0) >= counts.get(f"{side}_priority", 0) > 0:  # but for these
+            counts = {name: n for name, n in counts.items() if f"{side}_priority" not in name}
         if shares := [n for name, n in counts.items() if side in name and "details" not in name]:
             attributes[key] = sum(shares)
     # It passes on OpenAI's form unchanged, and there the details are part of the count.
     set_if_known(attributes, usage.INPUT_TOKENS, details.get("prompt_tokens"))
     set_if_known(attributes, usage.OUTPUT_TOKENS, details.get("completion_tokens"))
-    for side in ("prompt", "input", "completion", "output"):
-        details = {**as_dict(details.get(f"{side}_tokens_details")), **details}
-    for key, names in _TOKEN_DETAILS.items():
-        set_if_known(attributes, key, get_first(details, *names))
+    for name, value in details.items():
+        side, _, part = name.partition("_")
+        for path, count in (
+            (name, value),
+            (f"{side}_token_details.{part}", value),
+            *((f"{name}.{key}", inner) for key, inner in as_dict(value).items()),
+        ):
+            if COUNT_BY_PATH.get(path) not in (None, "input", "output", "total"):
+                attributes[usage.PREFIX + path] = count

@@ -24,6 +24,7 @@ _OPERATIONS: Final = {
     "TOOL": "execute_tool",
     "AGENT": "invoke_agent",
     "RETRIEVER": "retrieval",
+    "EMBEDDING": genai.EMBEDDINGS,
 }
 _NEW_KEYS: Final = {
     "mlflow.spanInputs": genai.INPUT,
@@ -62,3 +63,4 @@ class MlflowDialect(Dialect):
             set_if_known(attributes, genai.INPUT, prompt)
             set_if_known(attributes, "gen_ai.response.model", response.get("model"))
             set_if_known(attributes, "gen_ai.response.id", response.get("id"))
+            attributes[usage.RESPONSE] = response

@@ -26,6 +26,7 @@ _OPERATIONS: Final = {
     "TOOL": "execute_tool",
     "AGENT": "invoke_agent",
     "RETRIEVER": "retrieval",
+    "EMBEDDING": genai.EMBEDDINGS,
 }
 _NEW_KEYS: Final = {
     "tool.name": "gen_ai.tool.name",
@@ -35,6 +36,7 @@ _NEW_KEYS: Final = {
     "tool.description": "gen_ai.tool.description",
     "agent.name": "gen_ai.agent.name",
     "llm.model_name": "gen_ai.response.model",
+    "embedding.model_name": "gen_ai.response.model",
     "llm.provider": "gen_ai.provider.name",
     "llm.system": "gen_ai.system",
     "llm.finish_reason": genai.FINISH_REASONS,
@@ -44,6 +46,8 @@ _NEW_KEYS: Final = {
     "llm.token_count.prompt_details.cache_read": usage.CACHED_TOKENS,
     "llm.token_count.prompt_details.cache_write": usage.WRITTEN_TOKENS,
     "llm.token_count.completion_details.reasoning": usage.REASONING_TOKENS,
+    "llm.token_count.prompt_details.audio": usage.INPUT_AUDIO_TOKENS,
+    "llm.token_count.completion_details.audio": usage.OUTPUT_AUDIO_TOKENS,
     "llm.cost.total": usage.COST,
     "llm.prompt_template.version": "gen_ai.prompt.version",
 }
@@ -77,6 +81,7 @@ class OpenInferenceDialect(Dialect):
             set_if_known(attributes, genai.INPUT, sent or input_value)
             set_if_known(attributes, genai.OUTPUT, received or output_value)
             set_if_known(attributes, genai.DEFINITIONS, definitions or None)
+            set_if_known(attributes, usage.RESPONSE, output_value)
             if "gen_ai.response.model" not in attributes:
                 set_if_known(attributes, "gen_ai.request.model", as_dict(parameters).get("model"))
             if isinstance(output_value, str) and (found := _RESPONSE_ID.search(output_value)):

@@ -27,6 +27,7 @@ _OPERATIONS: Final = {
     "workflow": "invoke_workflow",
     "chat": "chat",
     "completion": "text_completion",
+    "embedding": genai.EMBEDDINGS,
 }
 _NEW_KEYS: Final = {
     "llm.usage.total_tokens": usage.TOTAL_TOKENS,

@@ -32,6 +32,7 @@ _NEW_KEYS: Final = {
     "ai.prompt.tools": genai.DEFINITIONS,
     "ai.usage.inputTokens": usage.INPUT_TOKENS,
     "ai.usage.promptTokens": usage.INPUT_TOKENS,
+    "ai.usage.tokens": usage.INPUT_TOKENS,  # of an embedding
     "ai.usage.outputTokens": usage.OUTPUT_TOKENS,
     "ai.usage.completionTokens": usage.OUTPUT_TOKENS,
     "ai.usage.totalTokens": usage.TOTAL_TOKENS,
@@ -64,6 +65,9 @@ class VercelDialect(Dialect):
         rename_keys(attributes, _NEW_KEYS)
         if provider := pop_first(attributes, "ai.model.provider", "gen_ai.system"):
             attributes["gen_ai.provider.name"] = str(provider).partition(".")[0]  # `openai.chat`
+        if attributes[genai.OPERATION] == "chat":  # each provider's own fields, under its name
+            for fields in as_dict(attributes.get("ai.response.providerMetadata")).values():
+                attributes.setdefault(usage.RESPONSE, fields)
         if prompt := as_dict(attributes.pop("ai.prompt", None)):
             set_if_known(attributes, genai.INPUT, get_first(prompt, "messages", "prompt"))
         text = pop_first(attributes, "ai.response.text", "ai.response.object", "ai.result.text")
@@ -76,6 +80,8 @@ class VercelDialect(Dialect):
 def _to_operation(operation_id: str) -> str:
     if operation_id == "ai.toolCall":
         return "execute_tool"
+    if operation_id.endswith(".doEmbed"):
+        return genai.EMBEDDINGS
     if operation_id.endswith((".doGenerate", ".doStream")):
         return "chat"
     return "invoke_agent" if operation_id.endswith(("Text", "Object")) else genai.STRUCTURE

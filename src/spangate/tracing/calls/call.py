@@ -11,6 +11,7 @@ from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from spangate.dialects.usage import add_billing, read_modes
 from spangate.errors import Blocked
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import DeclaredVerdict, read_approval, read_declared_verdict, record_result
@@ -73,6 +74,9 @@ class StepHandle(trace.NonRecordingSpan):
         cached_tokens: int | None = None,
         cache_write_tokens: int | None = None,
         reasoning_tokens: int | None = None,
+        cache_write_1h_tokens: int | None = None,
+        web_searches: int | None = None,
+        service_tier: str | None = None,
         cost_usd: float | None = None,
         model: str | None = None,
         retries: int | None = None,
@@ -112,7 +116,13 @@ class Call(LiveSpan, StepHandle):
         for field, value in usage.items():
             convert = str if field == "model" else float if field == "cost_usd" else int
             try:
-                if value is not None:
+                if value is None:
+                    continue
+                if field == "service_tier":
+                    read_modes(self.row, {field: value})
+                elif field in ("cache_write_1h_tokens", "web_searches"):
+                    add_billing(self.row, {field.removesuffix("_tokens"): int(value)})
+                else:
                     setattr(self.row, field, convert(value))
             except Exception as error:
                 loss_counter.count("usage figures not recorded", error)

@@ -11,7 +11,7 @@ from spangate.jsonutil import Json
 # Fields that describe the whole response. The latest chunk that has one wins.
 _RESPONSE_FIELDS: Final = (
     *("id", "response_id", "responseId", "model", "model_version", "modelVersion"),
-    *("usage", "usage_metadata", "usageMetadata", "error"),
+    *("usage", "usage_metadata", "usageMetadata", "service_tier", "error"),
 )
 _GROUNDING: Final = (
     *("grounding_metadata", "groundingMetadata", "url_context_metadata", "urlContextMetadata"),
