@@ -7,9 +7,9 @@ them. Run ids are a digest of some of these structs, field names included.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
-from typing import Final
+from typing import Annotated, Final
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
@@ -39,7 +39,7 @@ def find_benchmark(
 
 
 class _Action(Struct):
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     kwargs: dict[str, Json] | None = None
     arguments: dict[str, Json] | None = None
     compare_args: list[str] | None = None

@@ -102,7 +102,7 @@ class InputFile:
         """Log a notice that names this file, unless it has been logged already."""
         if notice not in self._notices:
             self._notices.add(notice)
-            _log_notice(self.name, notice)
+            log_notice(self.name, notice)
 
     def read(self, size: int) -> bytes:
         """Return the next `size` bytes, or fewer at the end of the file."""
@@ -322,7 +322,7 @@ def skip_cut_record(records: Iterable[JsonRecord]) -> Generator[JsonRecord, None
 
 def notify_cut(file: str | None) -> None:
     """Log the notice that a file's last record was skipped because it is cut off."""
-    _log_notice(file, "the last record is cut off, so only those before it were read")
+    log_notice(file, "the last record is cut off, so only those before it were read")
 
 
 @contextmanager
@@ -345,7 +345,8 @@ def limit_notices() -> Iterator[None]:
             _log.warning("%s: %s", pluralize(count - MAX_FILES_PER_NOTICE, "more file"), notice)
 
 
-def _log_notice(file: str | None, notice: str) -> None:
+def log_notice(file: str | None, notice: str) -> None:
+    """Log a notice about a file, in the form that `limit_notices` counts."""
     _log.warning("%s: %s", file, notice, extra={"notice": notice})
 
 

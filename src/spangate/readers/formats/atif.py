@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.conversation import Conversation
-from spangate.readers.input_file import InputFile, is_regular_file, open_input
+from spangate.readers.input_file import InputFile, is_regular_file, log_notice, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.text import lazy_regex
@@ -117,7 +117,7 @@ class AtifReader(Reader):
             root.name, root.version = trajectory.agent.name, trajectory.agent.version
             root.session = trajectory.session_id
             run.describe(trajectory.extra, model=trajectory.agent.model_name)
-            _StepAdder(run, linked, file).add_agent(main, root)
+            _StepAdder(run, linked).add_agent(main, root)
             yield run
 
     def find_linked_files(self, file: InputFile) -> Iterator[Path]:
@@ -178,9 +178,8 @@ def _resolve_reference(reference: str | None, referrer: JsonRecord) -> Path | No
 class _StepAdder:
     """Adds the steps of a run's agents to it, and those of each linked file only once."""
 
-    def __init__(self, run: RunBuilder, linked: dict[Path, _Parsed], file: InputFile) -> None:
+    def __init__(self, run: RunBuilder, linked: dict[Path, _Parsed]) -> None:
         self._run, self._linked, self._unread = run, linked, dict(linked)
-        self._file = file
 
     def add_agent(self, parsed: _Parsed, agent: Span) -> None:
         """Add the steps of a trajectory and of its continuations under an agent's span."""
@@ -227,7 +226,8 @@ class _StepAdder:
         if path in self._linked:
             return self._unread.pop(path, None)
         reason = "a trajectory that it refers to is not in its folder"
-        self._run.mark_incomplete(reason, self._file)
+        self._run.mark_incomplete(reason)
+        log_notice(referrer.file, f"the run is incomplete, as {reason}")
         return None
 
 
