@@ -175,6 +175,27 @@ def test_attributes_give_tiers_audio_and_embeddings(attributes, billing):
     assert (span.input_tokens, span.billing) == (100, billing)
 
 
+def test_a_response_gives_the_counts_that_its_span_lacks():
+    response = json.dumps({"usage": FORMS["deepseek"][0]})
+    span = normalize_span(to_raw({"mlflow.spanType": '"LLM"', "mlflow.spanOutputs": response}))
+    assert counted(span) == (100, 60, 9, None, None)
+
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        {"input": 100, "prompt_details.cache_read": 60},
+        {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60}},
+        {"input": 0, "input_priority": 40, "input_priority_cache_read": 60},
+        {"input": 100, "input_priority": 40, "input_priority_cache_read": 60},
+    ],
+)
+def test_langfuse_counts_each_token_once(details):
+    usage = {"langfuse.observation.usage_details": json.dumps(details)}
+    span = normalize_span(to_raw(DIALECTS["langfuse"] | usage))
+    assert (span.input_tokens, span.cached_tokens) == (100, 60)
+
+
 @pytest.mark.parametrize(("model", "searches"), [("gemini-2.5-flash", 1), ("gemini-3-pro", 2)])
 def test_gemini_bills_a_grounded_prompt_or_each_query(model, searches):
     span = Span("", "", model=model)

@@ -178,10 +178,13 @@ def _read_details(span: Span, attributes: Attributes) -> None:
 
 
 def _read_billed_response(span: Span, response: dict[str, Json]) -> None:
-    """Prefer a response's own usage where it bills for more than an instrumentation counts."""
+    """Take a response's own usage if an instrumentation has none, or misses what it bills for."""
     for generation in as_list(next(iter(as_list(response.get("generations"))), None))[:1]:
         message = as_dict(as_dict(generation).get("message"))  # of LangChain's result
         response = as_dict(message.get("kwargs")) or message
+    if span.input_tokens is None:
+        _read_bill(span, response)
+        return
     billed = Span("", "", model=span.model)
     _read_bill(billed, response)
     if not billed.billing:

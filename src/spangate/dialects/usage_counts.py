@@ -19,9 +19,12 @@ CACHED_PARTS: Final = {
     f"input_{kind}": f"cache_{kind}_read" for kind in ("audio", "image", "video")
 }
 
-_INPUT_DETAILS: Final = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
+_INPUT_DETAILS: Final = (
+    *("prompt_tokens_details", "prompt_details", "input_tokens_details", "input_token_details"),
+)
 _OUTPUT_DETAILS: Final = (
-    *("completion_tokens_details", "output_tokens_details", "output_token_details"),
+    *("completion_tokens_details", "completion_details"),
+    *("output_tokens_details", "output_token_details"),
 )
 
 
@@ -55,7 +58,7 @@ _PATHS: Final = {
     " cache_creation.input_tokens cache_write.input_tokens cache_write_input_tokens"
     " cache_write_tokens input_tokens_cache_write"
     " details.cache_write_tokens details.cache_creation_input_tokens"
-    + _in("cache_write_tokens cache_creation_tokens cache_creation")
+    + _in("cache_write_tokens cache_write cache_creation_tokens cache_creation")
     + _in("priority_cache_creation flex_cache_creation"),
     "cache_write_5m": "cache_creation.ephemeral_5m_input_tokens"
     + _in("ephemeral_5m_input_tokens cache_creation_5m"),
