@@ -52,6 +52,7 @@ FORMS = {
         None,
     ),
     "litellm": (ANTHROPIC | {"prompt_tokens": 100, "completion_tokens": 9}, 30, HOUR),
+    "litellm of mid-2025": (ANTHROPIC | {"prompt_tokens": 70, "total_tokens": 79}, 30, HOUR),
     "deepseek": (
         {"prompt_tokens": 100, "completion_tokens": 9, "prompt_cache_hit_tokens": 60},
         None,

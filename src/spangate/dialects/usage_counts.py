@@ -124,7 +124,12 @@ def count_usage(usage: dict[str, Json], model: str) -> Counts:
     """Return the counts in a usage object, as a provider or a framework returned it."""
     counts: Counts = {}
     _collect(usage, "", counts)
-    is_cache_apart = usage.get("prompt_tokens") is None and not _CACHE_APART.isdisjoint(usage)
+    is_chat_form = usage.get("prompt_tokens") is not None
+    is_cache_apart = not is_chat_form and not _CACHE_APART.isdisjoint(usage)
+    if is_chat_form and "cache_write" in counts and "input" in counts:
+        uncached = counts["input"] - counts.get("cache_read", 0)
+        if 0 <= uncached < counts["cache_write"]:  # some LiteLLM releases add the reads alone
+            counts["input"] += counts["cache_write"]
     # Perplexity, which alone counts citations, leaves reasoning out of the total too.
     if "output_citation" in counts and "output_reasoning" in counts:
         counts["thoughts"] = counts["output_reasoning"]
