@@ -1,6 +1,7 @@
 """What changes a bill reaches the store from a decorated call, whatever the tier."""
 
 import pytest
+from opentelemetry import trace
 
 import spangate
 
@@ -54,3 +55,17 @@ def test_a_streams_service_tier_is_kept(stored):
 
     list(ask())
     assert stored["ask"].billing == "service_tier=flex"
+
+
+def test_an_instrumented_embedding_adds_to_the_cost_and_not_to_the_steps(stored):
+    embedding = {
+        "gen_ai.operation.name": "embeddings",
+        "gen_ai.request.model": "text-embedding-3-small",
+        "gen_ai.usage.input_tokens": 1_000_000,
+    }
+    with spangate.run("digest"):
+        trace.get_tracer("client").start_span("embeddings", attributes=embedding).end()
+        spangate.model(whole)()
+    spangate.flush()
+    (card,) = spangate.evaluate(stored.folder).runs
+    assert (card.model_calls, card.cost_usd) == (1, pytest.approx(0.635 + 0.02))
