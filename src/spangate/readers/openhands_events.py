@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.dialects.usage import read_tokens
-from spangate.jsonutil import Json, as_text
+from spangate.jsonutil import Json, as_text, dump
 from spangate.readers.conversation import Conversation
 from spangate.readers.input_file import InputFile
 from spangate.readers.run_builder import Amount, RunBuilder
@@ -23,6 +23,7 @@ from spangate.trajectory import Span
 _STILL_RUNNING: Final = -1  # as an exit code
 # The tools that actions became, once models could call functions.
 _TOOL_NAMES: Final = {"run": "execute_bash", "run_ipython": "execute_ipython_cell"}
+_FILE_TOOLS: Final = ("str_replace_editor", "file_editor", "read", "edit", "write", "edit_file")
 _NOT_ARGUMENTS: Final = frozenset({"thought", "confirmation_state", "hidden", "blocking"})
 _BOOKKEEPING: Final = frozenset(
     {"system", "recall", "null", "start", "initialize", "pause", "resume", "stop", "summarize"}
@@ -103,7 +104,7 @@ class Event(Struct, gc=False):
     # Version 0.
     args: dict[str, Json] = {}
     extras: dict[str, Json] = {}
-    cause: int | None = None
+    cause: int | str | None = None
     tool_call_metadata: _CallMetadata | None = None
     llm_metrics: Metrics | None = None
     # The SDK.
@@ -259,8 +260,12 @@ class EventAdder:
         details = {"is_error": is_error, "exit_code": None if code == _STILL_RUNNING else code}
         # An empty command waits for the one that is running, whose outcome it then reports.
         is_wait = code is not None and not as_dict(call.input).get("command")
-        if not chat.add_result(call.call_id, text, details, time_ns):
-            chat.set_result(call, text, details)
+        # These tools flag their errors. Any other result shows a file, whatever that says.
+        judged = "" if call.name in _FILE_TOOLS and not is_error else text
+        if not chat.add_result(call.call_id, judged, details, time_ns):
+            chat.set_result(call, judged, details)
+        if judged is not text:
+            call.output_json = dump(text)
         if code == _STILL_RUNNING and not is_error:
             call.ok = call.error_code = call.error_message = None
             self._running = self._running or (None if is_wait else call)

@@ -113,6 +113,12 @@ def test_its_own_pattern_is_used(tmp_path):
     assert outcomes(load(tmp_path, log)) == [("ls", True), (SUBMIT, None)]
 
 
+@pytest.mark.parametrize("pattern", ["(", "(?<=x)(.*)", "(a)(b)"])
+def test_a_pattern_that_cannot_be_used_gives_way_to_the_usual_ones(tmp_path, pattern):
+    log = trajectory(messages(("ls", ran(""))), config={"agent": {"action_regex": pattern}})
+    assert outcomes(load(tmp_path, log)) == [("ls", True), (SUBMIT, None)]
+
+
 @pytest.mark.parametrize("result", [ran(""), "a template of the user's own"])
 def test_commands_that_are_not_found_leave_the_run_incomplete(tmp_path, caplog, result):
     assert not load(tmp_path, trajectory(messages(("ls", result), form="[[{}]]"))).complete

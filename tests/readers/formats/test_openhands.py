@@ -80,6 +80,14 @@ def test_a_response_counts_once_and_stated_failures_decide(tmp_path):
     assert run.tool_calls[0].end_ns - run.tool_calls[0].start_ns == 10**9
 
 
+@pytest.mark.parametrize("command", ["view", "str_replace"])
+def test_errors_in_a_files_text_are_data(tmp_path, command):
+    text = "The file errors.py has been edited.\n1 raise Error('failed')"
+    edit = action("edit", "r1", "str_replace_editor", command=command, path="errors.py")
+    (made,) = load(tmp_path, numbered(edit, observation(1, text, "edit"))).tool_calls
+    assert (made.ok, made.output) == (True, text)
+
+
 def test_actions_from_before_function_calls(tmp_path):
     pairs = [
         [TASK, observation(None, kind="null")],
@@ -129,6 +137,11 @@ def test_rows(tmp_path):
     assert input_tokens(a, "usage") == [450]  # more than its events show
     assert (b.exhausted, b.crashed) == (True, False)
     assert (c.crashed, c.path_known, c.goal) == (True, False, "Fix it.")
+
+
+def test_events_that_are_sent_again_count_once(tmp_path):
+    run = load(tmp_path, [*EVENTS[:5], *EVENTS])
+    assert [step.kind for step in run.steps] == [step.kind for step in load(tmp_path, EVENTS).steps]
 
 
 def test_a_conversation_that_has_grown_is_one_run(tmp_path):

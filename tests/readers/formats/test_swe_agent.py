@@ -83,6 +83,12 @@ def test_a_refused_edit_and_a_timeout_are_failures(tmp_path):
     assert run.tool_calls[1].error_code == "TIMEOUT"
 
 
+def test_errors_in_an_edited_files_text_are_data(tmp_path):
+    text = "[File: errors.py (1 lines total)]\n1:raise Error('failed')"
+    (made,) = load(tmp_path, trajectory(step("edit 'a' 'b'", text))).tool_calls
+    assert (made.ok, made.output) == (True, text)
+
+
 def test_function_calls_keep_their_arguments_and_count_once(tmp_path):
     asked = {"role": "assistant", "action": "goto 7", "tool_calls": [call("a", "goto", line=7)]}
     run = load(tmp_path, trajectory(step("goto 7"), step(""), history=[asked]))

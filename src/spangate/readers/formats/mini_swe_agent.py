@@ -1,15 +1,13 @@
 """Reads mini-swe-agent's trajectories.
 
-Version 2 lists each reply's commands under `extra.actions`. In version 1, and in any list of
-messages that has lost its `extra`, a command is a block in the reply's text, and the user's next
-message is its result.
+Version 2 lists each reply's commands under `extra.actions`. Without that, as in version 1, a
+command is a block in the reply's text, and the user's next message is its result.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Final
 
 import re2
@@ -36,6 +34,8 @@ _COMMAND_PATTERNS: Final = (
     r"<bash_code>(.*?)</bash_code>",
     r"```bash\s*\n(.*?)\n```",
 )
+_RE2_OPTIONS: Final = re2.Options()
+_RE2_OPTIONS.log_errors, _RE2_OPTIONS.dot_nl = False, True
 _SUBMITS: Final = lazy_regex("COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_FINAL_OUTPUT")
 _RETURN_CODE: Final = lazy_regex(r"<returncode>(-?\d{1,9})</returncode>\s*")
 _TIMED_OUT: Final = lazy_regex(r"(?s)The last command <command>.*</command> timed out")
@@ -177,7 +177,6 @@ class _StepAdder:
     def __init__(self, run: RunBuilder, info: _Info, file: InputFile) -> None:
         self._run, self._chat, self._info, self._file = run, run.conversation, info, file
         self._waiting: list[Span] = []  # the latest reply's commands that have no result yet
-        self._last_call: Span | None = None
         self._last_words = ""
 
     def add_messages(self, messages: list[_Message]) -> None:
@@ -201,9 +200,10 @@ class _StepAdder:
                 continue  # the result of a command that the user typed
             elif message.role != "system":
                 self._add_feedback(message, time_ns)
-        if replies and not self._last_call:
+        last_call = next((span for span in reversed(self._run.spans) if span.kind == "tool"), None)
+        if replies and not last_call:
             self._run.mark_incomplete("no command was found in its replies", self._file)
-        self._end(status, ending)
+        self._end(status, ending, last_call)
         folder = as_name(config.environment.get("cwd"))
         declare_tools(self._run.spans, {"bash": Shell("command")}, folder)
 
@@ -227,7 +227,6 @@ class _StepAdder:
             found = pattern.findall(self._last_words)
             calls = [(None, "bash", {"command": found[0].strip()})] if len(found) == 1 else []
         self._waiting = [chat.add_call(*call) for call in calls]
-        self._last_call = self._waiting[-1] if calls else self._last_call
 
     def _add_feedback(self, message: _Message, time_ns: int | None) -> None:
         """Add a message that is a command's result, or else something that the user said."""
@@ -255,8 +254,8 @@ class _StepAdder:
         else:  # with no exit code, its outcome is unknown
             call.output_json = dump(output)
 
-    def _end(self, status: str | None, ending: str) -> None:
-        run, last_call = self._run, self._last_call
+    def _end(self, status: str | None, ending: str, last_call: Span | None) -> None:
+        run = self._run
         run.describe({"exit_status": status} if status else None, exhausted=status in _LIMITS)
         submit = last_call if last_call and _SUBMITS.search(last_call.input_json or "") else None
         if status == "Submitted" or (status is None and submit):
@@ -279,20 +278,11 @@ def _calls_other_tools(message: dict[str, Json]) -> bool:
 
 def _choose_pattern(replies: list[str], own_pattern: str | None) -> Any:
     """Return the run's own pattern for a command, or else the one that fits most replies."""
-    if own_pattern and (compiled := _compile(own_pattern)) and compiled.groups == 1:
-        return compiled
-    patterns = map(_compile, _COMMAND_PATTERNS)
+    with suppress(re2.error):  # RE2 takes linear time, whatever pattern a log supplies
+        if own_pattern and (compiled := re2.compile(own_pattern, _RE2_OPTIONS)).groups == 1:
+            return compiled
+    patterns = (re2.compile(pattern, _RE2_OPTIONS) for pattern in _COMMAND_PATTERNS)
     return max(patterns, key=lambda each: sum(len(each.findall(text)) == 1 for text in replies))
-
-
-@lru_cache(maxsize=16)
-def _compile(pattern: str) -> Any:
-    """Return a pattern that takes linear time, as a log may supply it. None if it is invalid."""
-    options = re2.Options()
-    options.log_errors, options.dot_nl = False, True
-    with suppress(re2.error):
-        return re2.compile(pattern, options)
-    return None
 
 
 def _parse_observation(text: str) -> tuple[str, int | None]:

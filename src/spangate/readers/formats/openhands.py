@@ -37,14 +37,6 @@ _LIMIT: Final = lazy_regex(r"(?i)max(?:imum)? ?(?:iteration|budget)")
 _STATE_FILE: Final = "base_state.json"
 
 
-class _Report(Struct):
-    resolved: bool | None = None
-
-
-class _TestResult(Struct):
-    report: _Report | None = None
-
-
 class _Row(Struct):
     """A row of an evaluation's `output.jsonl`. The oldest pair each action with its observation."""
 
@@ -54,8 +46,8 @@ class _Row(Struct):
     metadata: dict[str, Json] | None = None
     metrics: Metrics | None = None
     error: Json = None
-    report: _Report | None = None
-    test_result: _TestResult | None = None
+    report: Json = None
+    test_result: Json = None  # its form is the benchmark's own
 
 
 class _Stats(Struct):
@@ -111,7 +103,8 @@ class OpenHandsReader(Reader):
         if "history" in fields and ("instance_id" in fields or "test_result" in fields):
             is_evaluation = "test_result" in fields and "instruction" in fields
             history = bytes(fields["history"])
-            return is_evaluation or b'"args"' in history or b'"llm_message"' in history
+            has_actions = all(key in history for key in (b'"action"', b'"args"', b'"source"'))
+            return is_evaluation or has_actions or b'"llm_message"' in history
         return _is_event(record)
 
     def read(self, file: InputFile) -> Iterator[RunBuilder]:
@@ -196,8 +189,8 @@ def _read_row(record: JsonRecord, file: InputFile) -> RunBuilder:
     failure = _add_events(run, run.conversation, events, metrics, file)
     if run.root.input_json is None:
         run.set_goal(row.instruction)
-    report = row.report or (row.test_result and row.test_result.report) or _Report()
-    run.describe(passed=report.resolved)
+    resolved = as_dict(row.report or as_dict(row.test_result).get("report")).get("resolved")
+    run.describe(passed=bool(resolved) if resolved in (True, False) else None)
     if not events:
         run.mark_path_unknown("its row has no events")
     _end(run, metrics, model, as_text(row.error) or failure)
@@ -229,7 +222,9 @@ def _add_events(
                 own_chat = run.start_subagent(name, caller or chat.agent)
                 _add_events(run, own_chat, own_events, metrics, file, own_folder)
 
-    for number, event in enumerate(events, 1):
+    # A client that reconnects is sent earlier events again.
+    unique = {id(e) if e.id in (None, -1) else (e.id, str(e.timestamp)): e for e in events}
+    for number, event in enumerate(unique.values(), 1):
         adder.add(event, number)
         if event.action == "system":
             run.root.version = as_name(event.args.get("openhands_version"))

@@ -14,6 +14,7 @@ from typing import Final
 from msgspec import Struct
 
 from spangate.dialects.attributes import as_dict, as_list, as_name, get_first
+from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import Shell, declare_tools
@@ -30,10 +31,10 @@ _CHAT_ROLES: Final = frozenset(
     | {"tool", "function", "tool-call", "tool-response"}
 )
 _SPEAKER_KEYS: Final = ("source", "speaker", "sender", "name")
+_CALL_KEYS: Final = ("tool_calls", "function_call")
 _PEOPLE: Final = ("user", "human", "customer")
 _TERMINAL: Final = lazy_regex(r"(?i)terminal|executor")
 _MAY_BE_PERSON: Final = lazy_regex(r"(?i)user|human|customer|admin|proxy")
-_HIDES_ITS_TOOLS: Final = lazy_regex(r"(?i)surfer")  # AutoGen's, which browse as they reply
 _EXIT_CODE: Final = lazy_regex(
     r"\s*(?:exitcode: |The script ran[\w ,.(]{1,70}exit code(?: was)?: )(?P<code>-?\d{1,9})"
     r"(?:\)|\. If you were expecting.*| \(execution \w+\))?\s*(?:Code output: ?|Its output was:\n)?"
@@ -208,7 +209,7 @@ class _StepAdder:
         text = _to_text(message.get("content"))
         stated = _EXIT_CODE.match(text) if speaker != self._author else None
         is_first = len(self._run.spans) == 1 and not message.get("models_usage")
-        if message.get("tool_calls") or message.get("function_call"):
+        if any(map(message.get, _CALL_KEYS)):
             self._add_turn(message, time_ns)
         elif stated:
             self._run_code(text[stated.end() :], int(stated["code"]), time_ns)
@@ -232,11 +233,17 @@ class _StepAdder:
     def _add_turn(self, message: dict[str, Json], time_ns: int | None) -> None:
         speaker, text = _get_speaker(message), _to_text(message.get("content"))
         usage = get_first(message, "models_usage", "usage")
-        turn = {key: value for key, value in message.items() if key not in ("id", "type")}
-        turn |= {"role": "assistant", "content": text, "speaker": speaker, "usage": usage}
-        self._chat.add(turn | {"timestamp": time_ns}, self._record, self._chat.number)
+        chat, model = self._chat, as_name(message.get("model"))
+        chat.add_response(time_ns, model=model, usage=as_dict(usage), speaker=speaker)
+        chat.add_text(text)
+        calls = {key: message[key] for key in _CALL_KEYS if message.get(key)}
+        for call in to_genai({"role": "assistant", **calls})[0]["parts"] if calls else ():
+            if not call["name"]:
+                raise self._record.error(f"a tool call in message {chat.number} has no name")
+            chat.add_call(call["id"], call["name"], call["arguments"])
         self._has_all_usage &= bool(usage)
-        self._may_hide_calls |= _HIDES_ITS_TOOLS.search(speaker) is not None
+        self._may_hide_calls |= "surfer" in speaker.lower()  # AutoGen's browse as they reply
+        self._may_hide_calls |= isinstance(message.get("content"), list)  # a block may be a call
         if text.strip() != "TERMINATE":
             self._last_words = text
         self._note_code(text, speaker, is_agent=True)
@@ -276,9 +283,9 @@ def _get_speaker(message: dict[str, Json]) -> str:
 
 
 def _to_text(content: Json) -> str:
-    blocks = content if isinstance(content, list) else [content]
-    is_listed = isinstance(content, list)
-    texts = (b.get("text") if is_listed and isinstance(b, dict) else b for b in blocks)
+    if not isinstance(content, list):
+        return as_text(content)
+    texts = (block.get("text") if isinstance(block, dict) else block for block in content)
     return "\n".join(filter(None, map(as_text, texts)))
 
 

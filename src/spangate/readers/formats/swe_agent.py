@@ -50,6 +50,9 @@ _WORD: Final = lazy_regex(r"""'[^']*'|"[^"]*"|\S+""")
 _EDIT_END: Final = lazy_regex(r"(?m)^end_of_\w+[ \t\r]*$")
 _EXIT: Final = lazy_regex(r"\bexit_[a-z_]+")
 _TIMED_OUT: Final = lazy_regex(r"(?s)The command .* was cancelled because it took more than")
+_CONFIRMATION: Final = lazy_regex(
+    r"\s*(?:\[File: |File updated|Text replaced|File created succ|The file .* has been edited)"
+)
 _REFUSALS: Final = (
     "Your proposed edit has introduced new syntax error",
     "Your edit was not applied",
@@ -192,6 +195,8 @@ def _add_result(chat: Conversation, call: Span, output: str) -> None:
         call.error_code = "TIMEOUT"
     elif call.name == "bash":  # no exit code is logged, so its outcome is unknown
         call.output_json = dump(output)
+    elif _CONFIRMATION.match(output):  # the rest is the file's text
+        call.output_json, call.ok, call.result_clean = dump(output), True, True
     else:
         chat.set_result(call, output, {"is_error": output.lstrip().startswith(_REFUSALS) or None})
 
