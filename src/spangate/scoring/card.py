@@ -14,6 +14,7 @@ from msgspec import Struct
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
 from spangate.analysis.expectations.path_fit import PathFit
+from spangate.analysis.pricing import explain_unknown_cost
 from spangate.analysis.subagents import list_subagents
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text
@@ -210,6 +211,9 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         cached_tokens=cached_tokens,
         output_tokens=output_tokens,
         cost_usd=run.cost_usd,
+        cost_unknown_reason=(
+            explain_unknown_cost(run, run.suite.prices) if run.cost_usd is None else None
+        ),
         duration_s=run.duration_s,
         right_tools=path.right_tools,
         tools_judged=path.tools_judged,
