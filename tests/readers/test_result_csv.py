@@ -10,6 +10,7 @@ from spangate.errors import InputError
 from spangate.readers.result_rows import is_results_file, read_results
 from spangate.sources.paths import resolve_paths
 from tests.readers.samples import lines, save, spans_of
+from tests.support import cli
 
 CALLS = [{"tool": "find", "args": {"q": "a, b; c"}}]
 ROWS = [
@@ -111,3 +112,20 @@ def test_other_tables_in_a_folder_are_skipped(tmp_path):
     save(tmp_path, "name;ville\nZoé;Nîmes\n".encode("cp1252"), "people.csv")
     save(tmp_path, f"# How to write results\n\n{COMMAS}", "README.md")
     assert resolve_paths([tmp_path]).files == [str(results)]
+
+
+@pytest.mark.parametrize("command", ["eval", "flakes", "gate"])
+def test_commands_print_what_they_do_for_json_lines(tmp_path, command):
+    def run(content):
+        path = save(tmp_path, content, "results")
+        sources = ["--baseline", path, "--candidate", path] if command == "gate" else [path]
+        done = cli(command, *sources, "--output", "json")
+        return done.returncode, json.loads(done.stdout)
+
+    assert run(FORMS["decimal commas"]) == run(lines(ROWS))
+
+
+def test_results_are_not_written_over_a_table(tmp_path):
+    table = save(tmp_path, COMMAS, "results.csv")
+    assert cli("eval", save(tmp_path, lines(ROWS)), "--results", table).returncode == 3
+    assert table.read_bytes() == COMMAS.encode()

@@ -143,7 +143,7 @@ def _name_cells(file: InputFile, line: int, names: list[str], cells: list[str]) 
 
 def _find_decimal_mark(rows: list[tuple[int, dict[str, str]]], delimiter: str) -> str | None:
     """Return the decimal mark that the file's numbers show, or None if they leave it open."""
-    marks = set()
+    marks: set[str] = set()
     for text in {text for _, row in rows for name, text in row.items() if name in _NUMBER_COLUMNS}:
         if len(readings := _list_readings(text)) == 1:
             marks.update(readings)
