@@ -1,7 +1,8 @@
 """Finds the spans that several instrumentations made of one call, and merges them into one step.
 
 A duplicate is either a model span around another model span, or a span from another
-instrumentation that ran at the same time and has a key in common, such as the response id.
+instrumentation that ran at the same time and has a key in common, such as the response id. Model
+spans with no key in common are duplicates if their times coincide and nothing tells them apart.
 """
 
 from __future__ import annotations
@@ -14,7 +15,14 @@ from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
+from spangate.assembly.log_records import concatenate_arrays
 from spangate.assembly.span_tree import SpanTree, span_sort_key
+from spangate.dialects.model_messages import (
+    find_answer,
+    find_goal,
+    iter_input_messages,
+    parse_messages,
+)
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.trajectory import Span
 
@@ -24,19 +32,34 @@ _Paired: TypeAlias = set[tuple[int, Hashable]]
 
 _MAX_CANDIDATES: Final = 64
 _ID_TOKEN: Final = re.compile(r"[A-Za-z0-9]{8,}")
-# What a merged span takes from the other one, if it has no value of its own.
-_FILLED_FIELDS: Final = (
-    "model",
-    "provider",
-    "response_id",
+# What OpenInference and Langfuse name the spans around a provider's client. The scope may not tell
+# these from a framework's: Phoenix and the console exporter drop it, and Langfuse has only one.
+_CLIENT_SPAN_NAMES: Final = frozenset(
+    {"ChatCompletion", "Response", "Messages", "AsyncMessages", "messages.create"}
+    | {"GenerateContent", "AsyncGenerateContent", "OpenAI-generation"}
+)
+_MODEL_VERSION: Final = re.compile(r"[-@](?:\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
+_NOT_A_WORD: Final = re.compile(r"\W+")
+# An instrumentation that counts tokens itself is off by this much, or by this share if more.
+MAX_TOKENS_APART: Final = 8
+MAX_SHARE_APART: Final = 0.1
+_USAGE_FIELDS: Final = (
     "input_tokens",
     "cached_tokens",
     "cache_write_tokens",
     "output_tokens",
     "reasoning_tokens",
     "cost_usd",
+    "billing",
+)
+# What a merged span takes from the other one, if it has no value of its own.
+_FILLED_FIELDS: Final = (
+    "model",
+    "provider",
+    "response_id",
     "call_id",
     "schema_json",
+    *_USAGE_FIELDS,
 )
 
 
@@ -48,9 +71,9 @@ def is_random_id(call_id: str) -> bool:
     )
 
 
-def get_instrumentation(span: Span) -> tuple[str, str]:
+def get_instrumentation(span: Span) -> tuple[str, str, bool]:
     """Return what made a span. Two spans with the same maker are never paired as duplicates."""
-    return span.dialect, span.scope
+    return span.dialect, span.scope, span.name in _CLIENT_SPAN_NAMES
 
 
 def _nesting_key(call: Span) -> Hashable:
@@ -73,18 +96,28 @@ _TOOL_KEYS: Final[tuple[_Key, ...]] = (
     _nesting_key,
 )
 # A framework takes our approvals and verifiers for tools too, but those stay steps of their own.
-_KINDS_AND_KEYS: Final = ((("model",), MODEL_KEYS), (("tool", "retrieval", "pause"), _TOOL_KEYS))
+# Any two model calls of one run may be duplicates. Across runs, their times would prove nothing.
+_KINDS_AND_KEYS: Final = (
+    (("model",), (*MODEL_KEYS, lambda call: True)),
+    (("tool", "retrieval", "pause"), _TOOL_KEYS),
+)
 
 
 def merge_duplicates(steps: list[Span], tree: SpanTree) -> list[Span]:
     """Return the steps, still in order, with each call once."""
-    has_wrappers = has_several_instrumentations = False
+    has_wrappers = has_several_instrumentations = has_split_responses = False
+    latest_response_id = None
     for step in steps:
-        if step.kind == "model" and step.span_id in tree.parent_ids:
-            has_wrappers = True
-        if step.scope != steps[0].scope or step.dialect != steps[0].dialect:
+        if step.kind == "model":
+            if step.span_id in tree.parent_ids:
+                has_wrappers = True
+            if step.response_id and step.response_id == latest_response_id:
+                has_split_responses = True
+            latest_response_id = step.response_id
+        is_other = step.scope != steps[0].scope or step.dialect != steps[0].dialect
+        if is_other or step.name in _CLIENT_SPAN_NAMES:
             has_several_instrumentations = True
-    if not (has_wrappers or has_several_instrumentations):
+    if not (has_wrappers or has_several_instrumentations or has_split_responses):
         return steps
     if has_wrappers:
         steps = _merge_wrappers(steps, tree)
@@ -92,7 +125,8 @@ def merge_duplicates(steps: list[Span], tree: SpanTree) -> list[Span]:
         for kinds, keys in _KINDS_AND_KEYS:
             calls = [step for step in steps if step.kind in kinds]
             steps = _merge_pairs(steps, find_duplicate_pairs(calls, keys))
-    return sorted(steps, key=span_sort_key)
+    steps = sorted(steps, key=span_sort_key)
+    return _join_split_responses(steps) if has_split_responses else steps
 
 
 def find_duplicate_pairs(
@@ -126,24 +160,95 @@ def _find_duplicate(call: Span, earlier: deque[Span], paired: _Paired) -> Span |
 
     while earlier and not is_available(earlier[0]):
         earlier.popleft()
-    for other in islice(earlier, _MAX_CANDIDATES):
-        if is_available(other) and _mostly_overlap(other, call) and _agree(other, call):
+    candidates: Iterable[Span] = filter(is_available, islice(earlier, _MAX_CANDIDATES))
+    if call.kind == "model" and len(earlier) > 1:  # of calls side by side, the nearest in time
+        candidates = sorted(candidates, key=lambda other: _measure_distance(other, call))
+    for other in candidates:
+        if _overlap(other, call, of_shorter=0.5) and _is_same_call(other, call):
             return other
     return None
 
 
-def _mostly_overlap(one: Span, other: Span) -> bool:
-    """Return whether two spans overlap for at least half of the shorter one."""
+def _measure_distance(one: Span, other: Span) -> int:
+    starts, ends = (
+        (one.start_ns or 0) - (other.start_ns or 0),
+        (one.end_ns or 0) - (other.end_ns or 0),
+    )
+    return abs(starts) + abs(ends)
+
+
+def _overlap(one: Span, other: Span, *, of_shorter: float, of_longer: float = 0) -> bool:
+    """Return whether two spans overlap for at least these shares of the shorter and the longer."""
     if not (one.start_ns and one.end_ns and other.start_ns and other.end_ns):
         return False
     overlap = min(one.end_ns, other.end_ns) - max(one.start_ns, other.start_ns)
-    return 2 * overlap >= min(one.end_ns - one.start_ns, other.end_ns - other.start_ns)
+    shorter, longer = sorted((one.end_ns - one.start_ns, other.end_ns - other.start_ns))
+    return overlap >= of_shorter * shorter and overlap >= of_longer * longer
 
 
-def _agree(one: Span, other: Span) -> bool:
-    """Return whether two spans are equal in all the identifying facts that both have."""
+def _is_same_call(one: Span, other: Span) -> bool:
+    """Return whether two spans that overlap are one call. Without an id, more must fit."""
+    if not _have_same_ids(one, other):
+        return False
+    if one.kind != "model" or any(
+        map(is_random_id, _list_response_ids(one) & _list_response_ids(other))
+    ):
+        return True
+    if not _have_close_counts(one.output_tokens, other.output_tokens):
+        return False
+    if _are_different_texts(_find_reply(one), _find_reply(other)):
+        return False
+    if any((value := key(one)) and value == key(other) for key in MODEL_KEYS):
+        return True
+    return _overlap(one, other, of_shorter=0.9, of_longer=0.5) and _look_alike(one, other)
+
+
+def _list_response_ids(call: Span) -> set[str]:
+    return {call.response_id or "", *call.asked_ids}
+
+
+def _look_alike(one: Span, other: Span) -> bool:
+    """Return whether two model calls fit in outcome, model, size, requests and latest prompt."""
+    models = {_MODEL_VERSION.sub("", c.model.rpartition("/")[2]) for c in (one, other) if c.model}
+    # One of them may leave the cache out of its count.
+    fresh = [c.input_tokens and c.input_tokens - (c.cached_tokens or 0) for c in (one, other)]
+    has_replies = all(_rank_payload(call, call.output_json) == 2 for call in (one, other))
+    return (
+        one.ok == other.ok
+        and len(models) < 2
+        and (_have_close_counts(one.input_tokens, other.input_tokens) or _have_close_counts(*fresh))
+        and (not has_replies or one.asked_names == other.asked_names)
+        and not _are_different_texts(_find_prompt(one), _find_prompt(other))
+    )
+
+
+def _have_close_counts(one: int | None, other: int | None) -> bool:
+    """A count of 0 is often a default, so it fits any other, as a missing one does."""
+    if not (one and other):
+        return True
+    return abs(one - other) <= max(MAX_TOKENS_APART, MAX_SHARE_APART * max(one, other))
+
+
+def _find_reply(call: Span) -> str | None:
+    return None if call.output_cut else find_answer(parse_messages(call.output_json))
+
+
+def _find_prompt(call: Span) -> str | None:
+    latest = list(islice(iter_input_messages(call, latest_first=True), 1))
+    return None if call.input_cut else find_goal(latest)
+
+
+def _are_different_texts(one: str | None, other: str | None) -> bool:
+    """Instrumentations lay text out differently, and may keep only a part of it."""
+    if not (one and other) or one == other:
+        return False
+    shorter, longer = sorted((_NOT_A_WORD.sub(" ", text).strip() for text in (one, other)), key=len)
+    return f" {shorter} " not in f" {longer} "
+
+
+def _have_same_ids(one: Span, other: Span) -> bool:
+    """Return whether two spans are equal in all the ids that both have."""
     facts = (
-        (one.output_tokens, other.output_tokens),
         (one.response_id, other.response_id),
         (one.call_id, other.call_id),
         (max(one.asked_ids, default=""), max(other.asked_ids, default="")),
@@ -163,21 +268,70 @@ def _merge_wrappers(steps: list[Span], tree: SpanTree) -> list[Span]:
     for key, above in tree.find_nearest(lambda span: span.kind in ("model", "tool")).items():
         if key in merged and merged[key].kind == above.kind == "model":
             children[id(above)].append(key)
-    # For each wrapper: the last real call inside it, and whether that is the only one.
-    last_inside: dict[int, tuple[int, bool]] = {}
+    calls_inside: dict[int, list[int]] = {}  # the real calls in each wrapper
     for wrapper_key, child_keys in reversed(children.items()):  # the innermost first
-        calls = [last_inside.get(key, (key, True)) for key in child_keys]
-        last = max((key for key, _ in calls), key=lambda key: span_sort_key(merged[key]))
-        is_only_call = len(calls) == 1 and calls[0][1]
-        last_inside[wrapper_key] = last, is_only_call
-        wrapper = merged.pop(wrapper_key)
-        if is_only_call:
+        calls = [call for key in child_keys for call in calls_inside.pop(key, [key])]
+        calls.sort(key=lambda key: span_sort_key(merged[key]))
+        calls_inside[wrapper_key] = calls[-_MAX_CANDIDATES:]  # so deep nesting takes linear time
+        last, wrapper = calls[-1], merged.pop(wrapper_key)
+        if len(calls) == 1:
             merged[last] = _merge_spans(wrapper, merged[last])
-        elif all(merged[key].input_tokens is None for key, _ in calls):
-            merged[last] = _fill_in(merged[last], wrapper)
-        else:  # the wrapper's tokens would be counted twice
-            merged[last] = _fill_in(merged[last], wrapper, fields=())
+            continue
+        inside = [merged[key] for key in calls]
+        if any(call.asked_ids for call in inside):  # its output would repeat their requests
+            wrapper = _without_requests(wrapper)
+        has_usage = any(call.input_tokens is not None or call.cost_usd for call in inside)
+        merged[last] = _fill_in(merged[last], wrapper, () if has_usage else _FILLED_FIELDS)
     return list(merged.values())
+
+
+def _without_requests(wrapper: Span) -> Span:
+    if not wrapper.asked_ids or wrapper.provider_codes:
+        return wrapper
+    return replace(wrapper, asked_ids=(), asked_names=(), output_json=None, output_digest=None)
+
+
+def _join_split_responses(steps: list[Span]) -> list[Span]:
+    """Join the spans made for the blocks of one response, which each repeat its id and usage."""
+    groups: list[list[Span]] = []
+    blocks: list[Span] = []  # of the latest response
+    for step in steps:
+        if step.kind == "model" and blocks and _is_next_block(blocks[-1], step):
+            blocks.append(step)
+        else:
+            groups.append([step])
+            blocks = groups[-1] if step.kind == "model" else blocks
+    return [group[0] if len(group) == 1 else _join_blocks(group) for group in groups]
+
+
+def _is_next_block(one: Span, other: Span) -> bool:
+    """A mock or a cache may repeat an id too, but for another prompt or with the same reply."""
+    return (
+        one.response_id == other.response_id
+        and is_random_id(one.response_id or "")
+        and one.input_tokens == other.input_tokens
+        and one.input_digest == other.input_digest
+        and one.answered_ids == other.answered_ids
+        and (one.output_digest != other.output_digest or one.start_ns == other.start_ns)
+        and bool(one.ok and other.ok and one.input_tokens)
+    )
+
+
+def _join_blocks(blocks: list[Span]) -> Span:
+    """Return one span with every block's output, and the usage of the last, which is final."""
+    distinct = {block.output_digest: block for block in blocks}.values()
+    return replace(
+        blocks[-1],
+        start_ns=blocks[0].start_ns,
+        asked_ids=tuple(each for block in distinct for each in block.asked_ids),
+        asked_names=tuple(each for block in distinct for each in block.asked_names),
+        provider_codes=tuple(
+            code for b in distinct for code in b.provider_codes or [""] * len(b.asked_ids)
+        ),
+        output_json=concatenate_arrays(block.output_json for block in distinct),
+        output_digest="".join(block.output_digest or "" for block in distinct) or None,
+        output_cut=any(block.output_cut for block in blocks),
+    )
 
 
 def _merge_pairs(steps: list[Span], pairs: Iterable[tuple[Span, Span]]) -> list[Span]:
@@ -202,12 +356,21 @@ def _merge_spans(outer: Span, inner: Span) -> Span:
     only_inner_is_ours = inner.dialect == NATIVE_DIALECT != outer.dialect
     main, other = (inner, outer) if only_inner_is_ours else (outer, inner)
     span = _fill_in(main, other)
+    if main.dialect != NATIVE_DIALECT and _has_better_usage(inner, outer):
+        for field in _USAGE_FIELDS:
+            setattr(span, field, getattr(inner, field) or getattr(span, field))
     if main.ok and other.ok is False and main.dialect != NATIVE_DIALECT:
         span.ok, span.error_code, span.error_message = False, other.error_code, other.error_message
         span.result_clean = other.result_clean
     if other.kind == "pause":
         span.kind, span.ok, span.error_code, span.error_message = "pause", None, None, None
     return span
+
+
+def _has_better_usage(inner: Span, outer: Span) -> bool:
+    """The inner span is nearer the provider, but its count may leave out the cache."""
+    lacks_cache = outer.cached_tokens and not inner.cached_tokens
+    return bool(inner.input_tokens) and not lacks_cache
 
 
 def _fill_in(main: Span, other: Span, fields: Sequence[str] = _FILLED_FIELDS) -> Span:

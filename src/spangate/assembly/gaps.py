@@ -23,13 +23,15 @@ def find_recorded_gaps(root: Span) -> list[str]:
 def find_span_gaps(tree: SpanTree, root: Span) -> list[str]:
     """Return what the links and numbers of a traced run's spans show to be missing, in words."""
     gaps = []
-    has_run_id = has_dropped = False
+    has_run_id = has_dropped = has_unfinished = False
     numbers_by_process: defaultdict[str, set[int]] = defaultdict(set)
     for span in tree.spans:
         if span.run_id:
             has_run_id = True
             if span.process and span.sequence is not None:
                 numbers_by_process[span.process].add(span.sequence)
+        elif span.end_ns is None and span.start_ns and span.dialect:
+            has_unfinished = True
         if span.dropped and span.dialect:
             has_dropped = True
     if has_run_id and root.kind != "run":
@@ -38,6 +40,8 @@ def find_span_gaps(tree: SpanTree, root: Span) -> list[str]:
         gaps.append("a span's parent never arrived")
     if has_run_id and (lost := sum(max(n) + 1 - len(n) for n in numbers_by_process.values())):
         gaps.append(f"{lost} of its spans never arrived")
+    if has_unfinished:
+        gaps.append("it was exported before all of its spans had ended")
     if has_dropped:
         gaps.append("the sender dropped spans, attributes or events")
     return gaps

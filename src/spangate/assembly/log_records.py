@@ -61,18 +61,18 @@ def _fill_input(call: Span, logs: list[Span]) -> None:
         parts = (log.history or History.of(split_json_array(log.input_json or "")) for log in logs)
         call.history = History(each for part in parts for each in part.slices)
         call.input_cut = is_cut
-    elif text := _concatenate_arrays(log.input_json for log in logs):
+    elif text := concatenate_arrays(log.input_json for log in logs):
         call.input_json, call.input_cut = text, is_cut
     call.input_digest = "".join(log.input_digest or "" for log in logs) or call.input_digest
 
 
 def _fill_output(call: Span, logs: list[Span]) -> None:
-    if text := _concatenate_arrays(log.output_json for log in logs):
+    if text := concatenate_arrays(log.output_json for log in logs):
         call.output_json, call.output_cut = text, any(log.output_cut for log in logs)
     call.output_digest = "".join(log.output_digest or "" for log in logs) or call.output_digest
 
 
-def _concatenate_arrays(texts: Iterable[str | None]) -> str | None:
+def concatenate_arrays(texts: Iterable[str | None]) -> str | None:
     """Join those of the texts that are JSON arrays into one. Return None if there are none."""
     contents = [text.strip()[1:-1] for text in texts if text and text.lstrip().startswith("[")]
     return f"[{','.join(filter(None, contents))}]" if contents else None

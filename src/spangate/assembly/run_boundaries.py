@@ -11,8 +11,8 @@ from typing import Final
 from spangate.assembly.log_records import merge_log_records
 from spangate.assembly.span_tree import SpanTree, span_sort_key
 from spangate.assembly.trace_links import link_traces
-from spangate.stored_names import RECORD_ID_DIGITS, REVISION
-from spangate.trajectory import WORK_KINDS, Span
+from spangate.stored_names import REVISION, SPAN_COUNT
+from spangate.trajectory import WORK_KINDS, Span, find_outdated_spans
 
 _get_start: Final = attrgetter("start_ns")
 
@@ -46,7 +46,8 @@ def _collect_traces(spans: Iterable[Span]) -> dict[str, list[Span]]:
             revised.add(span.trace_id)
     traces = {trace_id: list(trace.values()) for trace_id, trace in unique.items()}
     for trace_id in revised:
-        traces[trace_id] = _keep_latest_revision(traces[trace_id])
+        if outdated := set(map(id, find_outdated_spans(traces[trace_id]))):
+            traces[trace_id] = [span for span in traces[trace_id] if id(span) not in outdated]
     for trace_id in with_logs:
         traces[trace_id] = merge_log_records(traces[trace_id])
         if not traces[trace_id]:
@@ -54,26 +55,12 @@ def _collect_traces(spans: Iterable[Span]) -> dict[str, list[Span]]:
     return traces
 
 
-def _keep_latest_revision(spans: list[Span]) -> list[Span]:
-    """Remove the spans that were imported from a log before it grew."""
-    revisions = sorted(
-        (revision, span.span_id[:RECORD_ID_DIGITS])
-        for span in spans
-        if span.kind == "run" and _is_revision(revision := span.attributes.get(REVISION))
-    )
-    outdated = {prefix for _, prefix in revisions[:-1]}
-    return [s for s in spans if s.span_id[:RECORD_ID_DIGITS] not in outdated] if outdated else spans
-
-
-def _is_revision(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(number, int) for number in value)
-
-
-def _rank_copy(span: Span) -> tuple[int, int, str]:
-    """Rank copies of a span by their payloads, which may be cut or pruned, and never by arrival."""
+def _rank_copy(span: Span) -> tuple[bool, int, int, str]:
+    """Rank copies of a span, which may be unfinished, cut or pruned, and never by arrival."""
     payloads = ((span.input_text, span.input_cut), (span.output_json, span.output_cut))
     whole = sum(bool(text) and not is_cut for text, is_cut in payloads)
-    return whole, sum(len(text or "") for text, _ in payloads), repr(span)
+    has_ended = span.end_ns is not None and not span.dropped
+    return has_ended, whole, sum(len(text or "") for text, _ in payloads), repr(span)
 
 
 def _sort_by_time(spans: list[Span]) -> None:
@@ -93,6 +80,10 @@ def _split_group(spans: list[Span]) -> Iterator[tuple[str, list[Span]]]:
         yield run_id, spans
         return
     if not _has_work(spans):
+        # A root that counts its trace's spans was exported as a run, though without its calls.
+        roots = (span for span in spans if span.dialect and not span.parent_id)
+        if any(SPAN_COUNT in (root.attributes_json or "") for root in roots):
+            yield spans[0].trace_id, spans
         return
     trace_id, tasks = spans[0].trace_id, _split_by_task(spans)
     if len(tasks) == 1:

@@ -108,6 +108,18 @@ def has_crashed(root: Span, steps: Sequence[Step], spans: Sequence[Span]) -> boo
     return last.kind == "agent" and last.ok is False
 
 
+def read_recorded_cost(root: Span, steps: Sequence[Step]) -> float | None:
+    """Return the cost that the source gives for the whole run, if any.
+
+    An agent's span may repeat only some of its calls' costs, or add those of earlier runs. So it
+    does not count where each call has its own.
+    """
+    if root.cost_usd is None or root.kind in WORK_KINDS:
+        return None
+    costs = [step.cost_usd for step in steps if step.billed]
+    return None if root.kind != "run" and costs and None not in costs else root.cost_usd
+
+
 def find_usage_totals(steps: Sequence[Step], tree: SpanTree) -> list[Span]:
     """Return a log's totals, or the outermost agents that count tokens if no model call does."""
     if totals := [span for span in tree.spans if span.kind == "usage"]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from spangate import stored_names
 from spangate.assembly import run_fields
 from spangate.assembly.gaps import add_run_gaps, find_recorded_gaps, find_span_gaps
@@ -11,7 +13,7 @@ from spangate.assembly.run_boundaries import group_by_run
 from spangate.assembly.span_tree import SpanTree
 from spangate.assembly.steps import build_recorded_steps, build_traced_steps
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
-from spangate.jsonutil import Json
+from spangate.jsonutil import Json, dump
 from spangate.trajectory import WORK_KINDS, Kind, Run, Span
 
 
@@ -36,6 +38,8 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
     if root is not spans[0]:
         spans = [root, *[span for span in spans if span is not root]]
     facts = run_fields.collect_facts(root, tree)
+    if root.kind != "run" and not root.run_id and "model" not in kinds:
+        spans = [_mark_unknown_calls(root, spans), *spans[1:]]
     add_run_gaps(gaps, root, spans, steps, facts)
     answer, answer_lost = run_fields.read_answer(root, steps, tree)
     start_ns, duration_s = run_fields.read_times(root, spans)
@@ -64,7 +68,7 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         ),
         reward=_as_number(facts.get(stored_names.REWARD)),
         recorded_pass=_as_flag(facts.get(stored_names.RECORDED_PASS)),
-        recorded_cost=root.cost_usd if root.kind not in WORK_KINDS else None,
+        recorded_cost=run_fields.read_recorded_cost(root, steps),
         usage_totals=run_fields.find_usage_totals(steps, tree)
         if kinds & {"agent", "usage"}
         else (),
@@ -72,6 +76,17 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         acceptance=tuple(map(str, acceptance)) if isinstance(acceptance, list) else (),
         expectation=_find_first(spans, "expectation") if "expectation" in kinds else None,
     )
+
+
+def _mark_unknown_calls(root: Span, spans: Sequence[Span]) -> Span:
+    """Return the root of another library's trace without model calls, with what that hides."""
+    if not any(span.kind in WORK_KINDS for span in spans):
+        fact = stored_names.PATH_UNKNOWN
+    elif any(span.kind == "agent" and span.input_tokens for span in spans):
+        fact = stored_names.MODEL_CALLS_UNKNOWN  # its tokens show that there were some
+    else:
+        return root
+    return replace(root, attributes_json=dump({**root.attributes, fact: True}))
 
 
 def _choose_root(tree: SpanTree) -> Span:

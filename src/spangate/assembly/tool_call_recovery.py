@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -10,6 +10,7 @@ from typing import Final, cast
 
 from msgspec.structs import replace
 
+from spangate.assembly.duplicates import is_random_id
 from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
 from spangate.dialects.model_messages import (
     MessagePart,
@@ -77,7 +78,7 @@ class _Recovery:
         paused = {step.call_id or step.name for step in steps if step.kind == "pause"}
         traced = decorated | {step.name for step in steps if step.kind == "pause"}
         for request in self._index.requests:
-            if request.tool_span or not request.name:
+            if request.tool_span or not request.name or self._is_repeat(request):
                 continue
             # Where our decorators trace the tools, one with no span and no result was turned down.
             was_stopped = decorated or not paused.isdisjoint([request.call_id, request.name])
@@ -90,6 +91,24 @@ class _Recovery:
             if span.ok and span.kind == "tool" and is_traced and not request.is_run_by_provider:
                 span.ok, span.result_clean, span.output_json = None, False, None
             yield span, request
+
+    def _is_repeat(self, request: RequestedCall) -> bool:
+        """A continued run may record its earlier turns again, as part of a model's output."""
+        first = self._first_answered.get(request.call_id)
+        return (
+            first is not None
+            and not request.result_span
+            and first.requester is not request.requester
+            and first.name == request.name
+            and is_random_id(request.call_id)
+            and self._index.read_arguments(first) == self._index.read_arguments(request)
+        )
+
+    @cached_property
+    def _first_answered(self) -> dict[str, RequestedCall]:
+        """For each call id, the first request that has a span or a result."""
+        requests = reversed(self._index.requests)
+        return {each.call_id: each for each in requests if each.tool_span or each.result_span}
 
     def _build_span(self, request: RequestedCall) -> Span:
         """Return a span for a requested call. Its outcome is unknown unless a result shows it."""
@@ -115,6 +134,7 @@ class _Recovery:
                 _convert_to_finish(span, model)
             else:
                 self._fill_from_subagent(span)
+        self._fill_from_plain_span(span, request)
         return span
 
     def _fill_arguments(self, span: Span, request: RequestedCall) -> None:
@@ -169,6 +189,27 @@ class _Recovery:
             span.error_code, span.error_message = agent.error_code, agent.error_message
             span.output_json, span.output_digest = agent.output_json, agent.output_digest
             span.output_cut = agent.output_cut
+
+    def _fill_from_plain_span(self, span: Span, request: RequestedCall) -> None:
+        """A tool that was traced like any other function has only its name to be known by."""
+        unused = self._unused_plain_spans.get(span.name)
+        while unused and (unused[0].start_ns or 0) < (request.requester.start_ns or 0):
+            unused.popleft()
+        deadline = request.result_span and request.result_span.start_ns
+        if unused and not (deadline and (unused[0].start_ns or 0) > deadline):
+            plain = unused.popleft()
+            if plain.ok is False and span.kind == "tool":
+                span.ok, span.result_clean = False, None
+                span.error_code, span.error_message = plain.error_code, plain.error_message
+
+    @cached_property
+    def _unused_plain_spans(self) -> dict[str, deque[Span]]:
+        """The spans of no known kind by name, the earliest first."""
+        plain: defaultdict[str, deque[Span]] = defaultdict(deque)
+        for span in self._all_spans:
+            if span.kind == "other":
+                plain[span.name].append(span)
+        return plain
 
     @cached_property
     def _unused_agents(self) -> dict[str, list[Span]]:

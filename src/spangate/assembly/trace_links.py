@@ -186,7 +186,7 @@ def _link_duplicate_calls(
     return redundant
 
 
-def _rank_for_linking(call: Span) -> tuple[bool, tuple[str, str]]:
+def _rank_for_linking(call: Span) -> tuple[bool, tuple[str, str, bool]]:
     """Of two duplicates, the one with call ids links; on a tie, always the same maker's."""
     return any(call.asked_ids + call.answered_ids), get_instrumentation(call)
 
