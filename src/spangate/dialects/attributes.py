@@ -121,8 +121,13 @@ def spread_metadata(attributes: Attributes) -> None:
     if metadata := as_dict(attributes.get("metadata")):
         del attributes["metadata"]
         for key, value in metadata.items():
-            if not str(key).startswith(_LANGCHAIN_INTERNALS):
+            if not is_langchain_internal(str(key)):
                 attributes[f"metadata.{key}"] = value
+
+
+def is_langchain_internal(key: str) -> bool:
+    """Return whether a key of metadata is LangChain's own bookkeeping, and not the user's."""
+    return key.startswith(_LANGCHAIN_INTERNALS)
 
 
 def pop_flattened(attributes: Attributes, prefix: str) -> list[Json]:

@@ -14,7 +14,7 @@ from spangate.dialects.attributes import (
     get_first,
     set_if_known,
 )
-from spangate.dialects.genai import INPUT, OUTPUT
+from spangate.dialects.genai import FAILURE, INPUT, OPERATION, OUTPUT, RESULT
 from spangate.dialects.message_formats import as_messages, to_genai
 from spangate.dialects.model_messages import set_input, set_output
 from spangate.dialects.raw_span import RawLog, RawSpan
@@ -38,6 +38,11 @@ def translate_events(raw: RawSpan, attributes: Attributes) -> None:
     for key, messages in ((INPUT, sent), (OUTPUT, received)):
         if key not in attributes:
             set_if_known(attributes, key, messages or None)
+    # With no result after it, an exception ended a tool call, even if nobody set the status.
+    has_result = RESULT in attributes or OUTPUT in attributes
+    may_have_raised = attributes.get(OPERATION) == "execute_tool" and not has_result
+    if may_have_raised and any(event.name == "exception" for event in raw.events):
+        attributes.setdefault(FAILURE, "the tool raised an exception")
 
 
 def read_log(log: RawLog) -> Span | None:

@@ -9,11 +9,13 @@ from spangate.dialects.attributes import (
     Attributes,
     as_count,
     as_dict,
+    as_list,
     decode_json,
     remove_keys,
     rename_keys,
     set_if_known,
 )
+from spangate.dialects.message_formats import unwrap_langchain
 from spangate.dialects.raw_span import RawSpan
 from spangate.dialects.registry import Dialect
 from spangate.dialects.tool_spans import unwrap_arguments
@@ -34,6 +36,8 @@ _NEW_KEYS: Final = {
     _PREFIX + "model.name": "gen_ai.response.model",
     _PREFIX + "prompt.version": "gen_ai.prompt.version",
 }
+# LangChain gives one of these to the callbacks of tools, and to no others.
+_TOOL_COLORS: Final = ("green", "blue", "yellow", "pink", "red")
 _DISCARDED_KEYS: Final = (
     "langfuse.trace.input",
     "langfuse.trace.output",
@@ -50,10 +54,15 @@ class LangfuseDialect(Dialect):
 
     def translate(self, raw: RawSpan, attributes: Attributes) -> None:
         """Move an observation's type, content, level, usage and cost to their GenAI keys."""
-        operation = _OPERATIONS.get(str(attributes.pop(_PREFIX + "type")))
-        attributes.setdefault(genai.OPERATION, operation or genai.STRUCTURE)
+        kind = str(attributes.pop(_PREFIX + "type"))
         rename_keys(attributes, _NEW_KEYS)
         attributes.update({k: decode_json(v) for k, v in attributes.items() if ".metadata." in k})
+        is_untyped_tool = kind == "span" and raw.parent_id and _is_tool(attributes)
+        operation = _OPERATIONS.get("tool" if is_untyped_tool else kind)
+        attributes.setdefault(genai.OPERATION, operation or genai.STRUCTURE)
+        is_tool_or_root = operation == "execute_tool" or raw.parent_id is None
+        if is_tool_or_root and genai.INPUT in attributes:
+            attributes[genai.INPUT] = unwrap_arguments(attributes[genai.INPUT])
         remove_keys(attributes, *_DISCARDED_KEYS)
         message = attributes.pop(_PREFIX + "status_message", None)
         if attributes.pop(_PREFIX + "level", None) == "ERROR":
@@ -61,15 +70,38 @@ class LangfuseDialect(Dialect):
         if operation == "execute_tool":
             call_id = attributes.pop(_PREFIX + "metadata.tool_call_id", None)
             set_if_known(attributes, "gen_ai.tool.call.id", call_id)
-            if genai.INPUT in attributes:
-                attributes[genai.INPUT] = unwrap_arguments(attributes[genai.INPUT])
-        elif operation in ("chat", genai.EMBEDDINGS):
+        elif operation == "chat":
             _separate_definitions(attributes)
+            if "ai.operationId" in attributes:
+                _list_vercel_calls(attributes)
+        if operation in ("chat", "invoke_agent", genai.EMBEDDINGS):
             _translate_usage(attributes, as_dict(attributes.pop(_PREFIX + "usage_details", None)))
             costs = as_dict(attributes.pop(_PREFIX + "cost_details", None))
             set_if_known(attributes, usage.COST, costs.get("total"))
             provider = attributes.get(_PREFIX + "metadata.ls_provider")
             set_if_known(attributes, "gen_ai.system", provider)
+
+
+def _is_tool(attributes: Attributes) -> bool:
+    """Return whether a plain span is a tool's, as all were before observations had more types."""
+    if (
+        "gen_ai.tool.name" in attributes
+        or attributes.get("traceloop.span.kind") == "tool"
+        or attributes.get(_PREFIX + "metadata.color") in _TOOL_COLORS
+    ):
+        return True
+    output = attributes.get(genai.OUTPUT)
+    if isinstance(output, str) and '"tool_call_id"' not in output:
+        return False
+    is_in_graph = _PREFIX + "metadata.langgraph_node" in attributes
+    return is_in_graph and "tool_call_id" in unwrap_langchain(as_dict(output))
+
+
+def _list_vercel_calls(attributes: Attributes) -> None:
+    """Put into a message the bare calls that Langfuse keeps of a reply in Vercel's AI SDK."""
+    calls = as_list(attributes.get(genai.OUTPUT))
+    if calls and all(isinstance(call, dict) and "toolCallId" in call for call in calls):
+        attributes[genai.OUTPUT] = {"role": "assistant", "tool_calls": calls}
 
 
 def _separate_definitions(attributes: Attributes) -> None:

@@ -78,6 +78,7 @@ class OpenInferenceDialect(Dialect):
         documents = _pop_list(attributes, "retrieval.documents.", "document")
         operation = attributes[genai.OPERATION] = _to_operation(kind, raw, attributes)
         if operation == "chat":
+            output_value = None if _is_placeholder(output_value) else output_value
             set_if_known(attributes, genai.INPUT, sent or input_value)
             set_if_known(attributes, genai.OUTPUT, received or output_value)
             set_if_known(attributes, genai.DEFINITIONS, definitions or None)
@@ -91,6 +92,12 @@ class OpenInferenceDialect(Dialect):
         else:
             set_if_known(attributes, genai.INPUT, input_value)
             set_if_known(attributes, genai.OUTPUT, documents or output_value)
+
+
+def _is_placeholder(output: Json) -> bool:
+    """Phoenix gives a GenAI span that has no messages an output of its response id and model."""
+    fields = as_dict(output) if isinstance(output, str) and len(output) < 256 else {}
+    return "model" in fields and fields.keys() <= {"id", "model"}
 
 
 def _pop_input(attributes: Attributes) -> list[Json]:
@@ -133,6 +140,8 @@ def _to_operation(kind: str, raw: RawSpan, attributes: Attributes) -> str:
         return "execute_tool"
     # The model's own request names a hand-off better than this span does.
     if kind == "TOOL" and not has_tool_name and raw.name.startswith("handoff"):
+        return genai.STRUCTURE
+    if raw.name.startswith("execute_tool (merged"):  # ADK's summary of parallel calls
         return genai.STRUCTURE
     return _OPERATIONS.get(kind, genai.STRUCTURE)
 
