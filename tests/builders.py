@@ -26,6 +26,12 @@ def call(name, got="ok", /, *, error=None, fields=None, **arguments):
     return step("tool", name, arguments, None if error else got, **outcome, **(fields or {}))
 
 
+def shell(command, output="", ok=True, **arguments):
+    """A call of a coding agent's shell. `ok` is its exit status."""
+    fields = {"coding_tool": "shell", "command_argument": "command", "ok": ok}
+    return call("bash", output, fields=fields, command=command, **arguments)
+
+
 def node(name, got, given="the topic"):
     return step("node", name, given, got)
 

@@ -10,7 +10,12 @@ from msgspec.structs import asdict, replace
 from spangate.analysis.cached_property import cached_property
 from spangate.analysis.calls.resources import find_undeclared_path
 from spangate.analysis.calls.schema_validation import validate_arguments
-from spangate.analysis.calls.tool_config import apply_tool_config, is_failed_check, is_result_lost
+from spangate.analysis.calls.tool_config import (
+    apply_tool_config,
+    is_failed_check,
+    is_result_lost,
+    may_edit_files,
+)
 from spangate.analysis.detectors import outcome_phrases
 from spangate.analysis.detectors.answer_evidence import AnswerEvidence, check_evidence
 from spangate.analysis.detectors.check_results import (
@@ -25,6 +30,7 @@ from spangate.analysis.detectors.loops import (
     find_loops,
     find_repeated_calls,
 )
+from spangate.analysis.detectors.shell_claims import FailureTracker, OpenFailure
 from spangate.analysis.detectors.step_log_outcome import FinalState, read_final_state
 from spangate.analysis.expectations.path_fit import (
     PathFit,
@@ -33,6 +39,7 @@ from spangate.analysis.expectations.path_fit import (
 )
 from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismatch
 from spangate.analysis.pricing import price_call, price_run
+from spangate.analysis.shell.checks import ShellCheck, collect_shell_checks, is_expected_failure
 from spangate.stored_names import NESTED_CALLS, ErrorCode
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
@@ -81,6 +88,7 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         calls = [step for step in steps if step.kind == "tool"]
         if suite.tools:
             gaps += _describe_lost_outcome(run.tool_calls, calls)
+            gaps += _describe_lost_arguments(calls, suite)
         if root and _restricts_calls(case):
             gaps += _describe_hidden_calls(root, steps, calls)
 
@@ -106,6 +114,11 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         """The verifiers, and the calls of checking tools."""
         return [step for step in self.steps if step.checks or step.kind == "verifier"]
 
+    @cached_property
+    def shell_calls(self) -> Sequence[Step]:
+        """The calls of tools that run a command line."""
+        return [call for call in self.tool_calls if call.command_argument is not None]
+
     @property
     def ending(self) -> Step | None:
         """The step at which the agent stopped, where a finding about work left undone belongs."""
@@ -121,11 +134,17 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         return has_failed_nodes or False in [step.ok for step in self.steps]
 
     def find_failures(self, *codes: ErrorCode | None) -> list[Step]:
-        """Return the failed calls with these codes, except injected faults and failed checks."""
+        """Return the failed calls with these codes, except injected faults and failed checks.
+
+        A command such as `grep`, whose status is its answer, has not failed in this sense.
+        """
         return [
             call
             for call in self.failed_calls
-            if call.error_code in codes and not call.fault and not is_failed_check(call)
+            if call.error_code in codes
+            and not call.fault
+            and not is_failed_check(call)
+            and not (call.command_argument and is_expected_failure(call))
         ]
 
     def recovered_from(self, call: Step) -> bool:
@@ -140,7 +159,8 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def _last_success(self) -> dict[str | None, int]:
         """The number of the last call that worked: by tool, and under None for any write."""
         worked = [call for call in self.tool_calls if call.ok]
-        last_write = max((call.number for call in worked if call.writes), default=0)
+        writes = (c for c in worked if c.writes or (c.command_argument and may_edit_files(c)))
+        last_write = max((call.number for call in writes), default=0)
         return {None: last_write} | {call.name: call.number for call in worked}
 
     # The expected path.
@@ -176,6 +196,21 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def check_results(self) -> Sequence[CheckResult]:
         """What each verifier and checking tool has shown by the end."""
         return collect_check_results(self, self.checks, self.suite) if self.checks else ()
+
+    @cached_property
+    def shell_checks(self) -> Sequence[ShellCheck]:
+        """The tests, builds and linters that shell calls ran, and how each ended."""
+        return collect_shell_checks(self.shell_calls, self.suite) if self.shell_calls else ()
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether anything was checked, by a verifier, a checking tool or a command."""
+        return bool(self.checks or self.shell_checks)
+
+    @cached_property
+    def open_failures(self) -> Sequence[OpenFailure]:
+        """Those of `shell_checks` that failed, and had not passed again by the end."""
+        return FailureTracker(self.shell_checks).advance_to(len(self.steps) + 1)
 
     @property
     def required_checks(self) -> tuple[str, ...]:
@@ -298,6 +333,15 @@ def _describe_lost_outcome(traced: Sequence[Step], enriched: Sequence[Step]) -> 
     for before, call in zip(traced, enriched, strict=True):
         if call.ok is None and before.ok is not None and is_result_lost(before):
             return [f"the result of step {call.number}, which the suite has to read, is lost"]
+    return []
+
+
+def _describe_lost_arguments(calls: Sequence[Step], suite: Suite) -> list[str]:
+    """Return a gap if the suite tells what a call did by arguments that are cut or pruned."""
+    for call in calls:
+        is_lost = call.input_cut or call.input_json is None
+        if is_lost and (tool := suite.tool(call.name)) and tool.has_conditions:
+            return [f"the arguments of step {call.number}, which the suite has to read, are lost"]
     return []
 
 

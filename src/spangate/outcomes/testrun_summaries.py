@@ -41,18 +41,36 @@ _SKIPPED_IN_TOTAL: Final = frozenset({"pending", "skipped", "skips"})
 _SKIPPED: Final = _SKIPPED_IN_TOTAL | {"skip", "xfailed", "ignored", "todo"}
 
 # Summaries in words.
-_PASS_LINE: Final = lazy_regex(
-    r"ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests).*"  # Go
-    r"|OK \([1-9]\d* tests?, .*"  # PHPUnit
-    r"|BUILD SUCCESS(?:FUL.*)?"  # Maven, Gradle
+_BUILD_PASSED: Final = (
+    r"BUILD SUCCESS(?:FUL.*)?"  # Maven, Gradle
     r"|All checks passed!|Success: no issues found in .*"  # ruff, mypy
     r"|Found \d+ errors? \(\d+ fixed, 0 remaining\)\.?"  # ruff with --fix
 )
+_BUILD_FAILED: Final = (
+    r"BUILD FAIL.*"  # Maven, Gradle
+    r"|Found [1-9]\d* errors?\b.*"  # ruff, mypy, tsc
+    r"|error: could not compile .*"  # cargo
+)
+_PASS_LINE: Final = lazy_regex(
+    r"ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests).*"  # Go
+    r"|OK \([1-9]\d* tests?, .*"  # PHPUnit
+    rf"|{_BUILD_PASSED}"
+)
 _FAIL_LINE: Final = lazy_regex(
     r"(?:--- )?FAIL(?:ED|URES!)?(?:[\s:].*)?"  # Go, unittest, pytest, PHPUnit
-    r"|BUILD FAIL.*"  # Maven, Gradle
     r"|!{5,}.*"  # pytest, when it is interrupted
-    r"|Found [1-9]\d* errors?\b.*"  # ruff, mypy
+    rf"|{_BUILD_FAILED}"
+)
+# Where a command is known to be a build or a linter, more of its lines can be trusted.
+_BUILD_PASS_LINE: Final = lazy_regex(
+    rf"{_BUILD_PASSED}|Build succeeded\.|Finished .* target\(s\) in .*"  # .NET, cargo
+    r"|✓ built in .*|✔ No ESLint warnings or errors|0 errors, .*"  # Vite, Next.js, pyright
+)
+_BUILD_FAIL_LINE: Final = lazy_regex(
+    rf"{_BUILD_FAILED}|Build FAILED\.|Failed to compile\.?|error during build:"
+    r"|.*\berror TS\d+: .*|✖ \d+ problems? \([1-9].*|[1-9]\d* errors?, \d+ warn.*"  # tsc, ESLint
+    r"|g?make(?:\[\d+\])?: \*\*\* .*Error \d+|ninja: build stopped.*"
+    r"|\S+:\d+:\d+: (?:fatal )?error: .*|\S+\.go:\d+:\d+: .*"  # C compilers, Go
 )
 _UNITTEST_RAN_LINE: Final = lazy_regex(r"Ran (?P<ran>\d+) tests? in .*")
 _UNITTEST_OK_LINE: Final = lazy_regex(r"OK(?: \((?:skipped=(?P<skipped>\d+))?.*\))?")
@@ -90,6 +108,22 @@ def read_summaries(output: str) -> bool | None:
 def read_last_summary(output: str) -> bool | None:
     """Return whether the tests passed, by the last summary alone."""
     return _confirm_last(list(_iter_verdicts(output)), output)
+
+
+def read_build_summary(output: str) -> bool | None:
+    """Return whether a build or a linter passed, by what it printed. A failure outweighs a pass."""
+    passed = None
+    for line in _iter_lines(output):
+        if _BUILD_PASS_LINE.fullmatch(line):
+            passed = True
+        elif _BUILD_FAIL_LINE.fullmatch(line):
+            return False
+    return passed
+
+
+def remove_build_summaries(output: str) -> str:
+    """Return an output without what builds and linters conclude, so that only tests' is left."""
+    return "\n".join(line for line in _iter_lines(output) if read_build_summary(line) is None)
 
 
 def confirm_success(output: str) -> bool | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from spangate.analysis.expectations.call_matcher import ExpectedCall
+from spangate.analysis.shell.commands import ShellCommand, name_failed_command
 from spangate.jsonutil import Json, dump
 from spangate.redaction.truncation import truncate_text
 from spangate.trajectory import Step
@@ -23,6 +24,12 @@ def format_error(message: str) -> str:
     return truncate_text(message, MAX_ERROR_CHARS)
 
 
+def format_command(command: ShellCommand) -> str:
+    """Return a command between backticks and on one line, shortened if it is long."""
+    text = " ".join(" ".join((*command.variables, command.text)).split())
+    return f"`{truncate_text(text, MAX_VALUE_CHARS)}`"
+
+
 def format_expected_call(expected: ExpectedCall) -> str:
     """Return an expected call as `tool({"name": "value"})`."""
     return f"{expected.tool}({format_value(expected.arguments) if expected.arguments else ''})"
@@ -32,7 +39,8 @@ def format_failure(step: Step) -> str:
     """Return "tool failed with CODE: message", as far as those are known."""
     code = f" with {step.error_code}" if step.error_code else ""
     detail = f": {format_error(step.error_message)}" if step.error_message else ""
-    return f"{step.name} failed{code}{detail}"
+    command = name_failed_command(step)
+    return f"{f'`{command}`' if command else step.name} failed{code}{detail}"
 
 
 def format_node_failure(node: Step) -> str:

@@ -105,8 +105,8 @@ def _merge_defaults(entry: dict[str, Json], defaults: Mapping[str, Json]) -> dic
 def _validate_patterns(document: SuiteDocument, suite: SuiteData) -> None:
     patterns = {("patterns", name, "args"): each.args for name, each in suite.patterns.items()}
     for name, tool in suite.tools.items():
-        patterns["tools", name, "fails_when"] = tool.fails_when
-        patterns["tools", name, "passes_when"] = tool.passes_when
+        for key in ("fails_when", "passes_when", "reads_when", "writes_when", "checks_when"):
+            patterns["tools", name, key] = getattr(tool, key)
     for path, pattern in patterns.items():
         try:
             compile_pattern(pattern or "")

@@ -118,7 +118,7 @@ class Suite(SuiteData, frozen=True, dict=True):
     @cached_property
     def marks_writes(self) -> bool:
         """Whether it declares any tool that writes."""
-        return any(tool.writes or tool.creates for tool in self.tools.values())
+        return any(tool.writes or tool.creates or tool.writes_when for tool in self.tools.values())
 
     def load_comparator(self, reference: str) -> Callable[[Any, Any], object]:
         """Import the function that a tool's `same_args` names."""

@@ -34,6 +34,11 @@ class Tool(Section, frozen=True):
     writes: str | bool | None = None
     creates: str | bool | None = None
     checks: bool | None = None
+    shell: str | None = None  # the argument that holds a command line
+    # Regular expressions on its arguments: only the calls that match read, write or check.
+    reads_when: str | None = None
+    writes_when: str | None = None
+    checks_when: str | None = None
     covers: tuple[str, ...] | None = None  # globs of the resources that a check is about
     fails_when: str | None = None  # a regular expression on its result, as is the next
     passes_when: str | None = None
@@ -47,6 +52,11 @@ class Tool(Section, frozen=True):
     only_args: tuple[str, ...] = ()
     unordered_args: tuple[str, ...] = ()
     same_args: str | None = None  # MODULE:FUNCTION, called with (expected, actual)
+
+    @property
+    def has_conditions(self) -> bool:
+        """Whether what a call does depends on a pattern on its arguments."""
+        return (self.reads_when, self.writes_when, self.checks_when) != (None, None, None)
 
 
 class Pattern(Section, frozen=True):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
-from typing import Final
+from typing import Final, NamedTuple
 
 from spangate.analysis.calls.arguments import parse_arguments
-from spangate.jsonutil import Json, as_text, dump, parse
+from spangate.analysis.shell.commands import is_same_file, list_commands
+from spangate.jsonutil import Json, as_text, dump, iter_scalars, parse
+from spangate.readers.coding_tools import list_patched_files
 from spangate.redaction import CUT_MARKER
 from spangate.suite import Suite
 from spangate.suite.patterns import is_in_scope
@@ -26,10 +29,20 @@ _MOVE_ARGUMENT: Final = lazy_regex(r"(?i)(?:src|source|dst|dest|destination|targ
 # Values: one that is surely a path, and one that may be the name of a file.
 _PATH: Final = lazy_regex(r"(?:(?:~|\.\.?)/|/[\w.-]+/|[A-Za-z]:\\)\S*")
 _FILE_NAME: Final = lazy_regex(r"(?![A-Za-z][\w+.-]+://)[^@<>\s]*(?:/[^@\s]*|\.[A-Za-z]\w{0,7})")
+_INSERTION: Final = lazy_regex(r'"command":"insert"')  # an editor's sub-command
 # Names of tools.
 _EDITING_TOOL: Final = lazy_regex(
     r"(?i)(?<![a-z])(?:file|patch|edit|diff|replace)|(?-i:File|Patch|Edit)|^write$"
 )
+
+
+class FileChange(NamedTuple):
+    """A file that a call wrote or deleted."""
+
+    path: str
+    is_deletion: bool = False
+    may_create: bool = False
+    only_adds: bool = False  # what the file had is still there
 
 
 def list_resources(call: Step) -> list[str]:
@@ -42,6 +55,25 @@ def list_resources(call: Step) -> list[str]:
         except ValueError:
             pass  # a name that only looks like a list
     return [call.resource]
+
+
+def list_changes(call: Step) -> Iterator[FileChange]:
+    """Yield the files that a call set out to change, by its declaration or by its commands."""
+    if call.writes:
+        text = call.input_json or ""
+        is_patch = "*** Delete File: " in text or "*** Add File: " in text or "/dev/null" in text
+        patch = "\n".join(map(as_text, iter_scalars(call.input))) if is_patch else ""
+        actions = list_patched_files(patch)
+        only_adds = _INSERTION.search(text) is not None
+        for path in list_resources(call):
+            action = next((actions[name] for name in actions if is_same_file(name, path)), None)
+            may_create = action == "add" or call.access == "creates"
+            yield FileChange(path, action == "delete", may_create, only_adds)
+    for command in list_commands(call):
+        may_create = command.name not in ("sed", "perl", "apply_patch", "patch", "git apply")
+        only_adds = command.appends or command.name == "touch"
+        yield from (FileChange(path, False, may_create, only_adds) for path in command.writes)
+        yield from (FileChange(path, is_deletion=True) for path in command.deletes)
 
 
 def resolve_resource(call: Step, argument: str) -> str | None:

@@ -7,7 +7,10 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from spangate.analysis.calls.arguments import parse_arguments
+from spangate.analysis.calls.command_coverage import is_command_argument
 from spangate.analysis.calls.resources import resolve_resource
+from spangate.analysis.shell.commands import list_commands, parse_commands
 from spangate.dialects.attributes import decode_literal
 from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.outcomes import CHECK_FORMS, guess_access, record_failure, record_result
@@ -19,6 +22,10 @@ from spangate.trajectory import ACCESSES, Step
 def apply_tool_config(traced: Step, tool: Tool) -> Step:
     """Return a copy of the call with the suite's settings, and the outcome that they imply."""
     call = replace(traced)
+    if tool.shell is not None:
+        call.coding_tool, call.command_argument = "shell", tool.shell
+    if tool.has_conditions:
+        tool = _apply_conditions(call, tool)
     for access in ACCESSES:
         if declared := getattr(tool, access):
             if isinstance(declared, str):
@@ -41,6 +48,25 @@ def apply_tool_config(traced: Step, tool: Tool) -> Step:
     if tool.fails_when is not None or tool.passes_when is not None:
         _apply_result_patterns(call, tool)
     return call
+
+
+def _apply_conditions(call: Step, tool: Tool) -> Tool:
+    """Return the tool's settings as they are for this call, by the patterns on its arguments."""
+
+    def matches(pattern: str) -> bool:
+        return has_pattern(call.input_json or "null", pattern)
+
+    if tool.reads_when is not None:
+        tool = replace(tool, reads=matches(tool.reads_when) and (tool.reads or True))
+    if tool.writes_when is not None:
+        writes = matches(tool.writes_when)
+        declared = tool.writes or not tool.creates
+        tool = replace(tool, writes=writes and declared, creates=writes and tool.creates)
+    if tool.checks_when is not None and not matches(tool.checks_when):
+        return replace(tool, checks=False, passes_when=None)
+    if tool.checks_when is not None and call.command_argument is None:
+        return replace(tool, checks=True)  # in a shell, it is each command that matches
+    return tool
 
 
 def _reread_result(call: Step) -> None:
@@ -109,11 +135,30 @@ def may_write(call: Step) -> bool:
     """Return whether the call is declared to write or, if undeclared, is named like a write."""
     if call.access is not None or call.checks:
         return call.writes
+    if call.command_argument is not None:
+        return any(command.writes or command.deletes for command in list_commands(call))
     return guess_access(call.name) == "writes"
+
+
+def may_edit_files(call: Step) -> bool:
+    """Return whether a shell, or an undeclared tool, ran a command that may have changed files."""
+    if call.access is not None or is_read_only(call):
+        return False
+    if call.command_argument is not None:
+        return any(command.may_edit for command in list_commands(call))
+    if (arguments := parse_arguments(call)) is None:
+        return call.input_digest is not None
+    lines = (value for name, value in arguments.items() if is_command_argument(name))
+    commands = (
+        each for line in lines if isinstance(line, str | list) for each in parse_commands(line)
+    )
+    return any(command.may_edit for command in commands)
 
 
 def is_read_only(call: Step) -> bool:
     """Return whether the call is declared to change nothing or, if undeclared, is named so."""
+    if call.command_argument is not None and call.access is None and not call.checks:
+        return all(command.is_read_only for command in list_commands(call))
     return (call.access or ("reads" if call.checks else guess_access(call.name))) == "reads"
 
 

@@ -50,7 +50,9 @@ def check_evidence(run: Run) -> AnswerEvidence | None:
     if sources and sources[-1].kind == "node":  # the answer cannot support itself
         sources = [step for step in sources if step.output != run.answer]
     texts = [step.input_json if step.kind == "user" else step.output_json for step in sources]
-    unsupported = _find_unsupported(list(claims), [run.goal, *texts])
+    # What a coding agent has written or run exists from then on.
+    own_work = [call.input_json for call in run.tool_calls if call.coding_tool]
+    unsupported = _find_unsupported(list(claims), [run.goal, *texts, *own_work])
     if unsupported and (last := next((s for s in reversed(run.steps) if s.kind == "model"), None)):
         history = last.input
         prompts = extract_message_texts(history, "user") + extract_message_texts(history, "system")

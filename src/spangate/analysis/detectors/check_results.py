@@ -13,14 +13,13 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from spangate.analysis.calls.arguments import make_arguments_key, parse_compared_arguments
-from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, is_file_write, list_resources
-from spangate.analysis.calls.shell_commands import (
+from spangate.analysis.calls.command_coverage import (
     covers_command,
     covers_path,
     is_command_argument,
-    may_edit_files,
 )
-from spangate.analysis.calls.tool_config import may_write
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, is_file_write, list_resources
+from spangate.analysis.calls.tool_config import may_edit_files, may_write
 from spangate.analysis.equality import freeze
 from spangate.jsonutil import Json, as_text, iter_scalars
 from spangate.stored_names import CHANGED_FILE, RUNNER_PROCESS, SUITE_CHECK

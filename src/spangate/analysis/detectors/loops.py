@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct
 
-from spangate.analysis.calls.tool_config import is_read_only, may_write
+from spangate.analysis.calls.tool_config import is_read_only, may_edit_files, may_write
 from spangate.analysis.detectors.outcome_phrases import shows_failure, shows_rejection
 from spangate.jsonutil import Json, as_text, iter_scalars
 from spangate.stored_names import REPLAN
@@ -54,7 +54,7 @@ def find_loops(steps: Sequence[Step], similarity: Similarity | None = None) -> l
     writes: set[tuple[str, str | None]] = set()
     for step in steps:
         request = (step.name, step.input_digest)
-        if step.kind == "tool" and step.ok and request not in writes and may_write(step):
+        if step.kind == "tool" and request not in writes and _has_written(step):
             writes.add(request)
             open_chains.clear()  # the world has changed, so to look again is not a repeat
         if step.name not in frequent:
@@ -77,6 +77,8 @@ def find_repeated_calls(steps: Sequence[Step]) -> list[Step]:
     for step in steps:
         if step.kind == "user":  # who may have changed something too
             seen.clear()
+        if step.coding_tool and not step.ok and not is_read_only(step):
+            seen.clear()  # a command may change things and fail afterwards
         if step.kind != "tool" or not step.ok or step.input_digest is None:
             continue
         action = (step.name, step.input_digest, step.output_digest)
@@ -115,6 +117,12 @@ def compare_wording(one: str, other: str) -> float:
     return 2 * len(left & right) / (len(left) + len(right)) if left and right else 0.0
 
 
+def _has_written(call: Step) -> bool:
+    if call.coding_tool is None:
+        return call.ok is True and may_write(call)
+    return call.ok is not False and (call.writes or may_edit_files(call))
+
+
 def _clear_if_polling(chain: list[Step] | None, step: Step) -> None:
     """If the same call at last gives something new, the agent was waiting and not stuck."""
     if chain and step.kind == "tool" and step.ok and chain[-1].ok and step.input_digest:
@@ -127,7 +135,11 @@ def _is_repeat(earlier: Step, step: Step, similarity: Similarity | None) -> bool
         return same_input and (step.ok, step.error_code) == (earlier.ok, earlier.error_code)
     if step.kind == "tool" and not same_input:
         # Different actions may well get the same acknowledgment.
-        if not is_read_only(step) or len(step.output_json or "") < MIN_INFORMATIVE_CHARS:
+        if (
+            step.coding_tool
+            or not is_read_only(step)
+            or len(step.output_json or "") < MIN_INFORMATIVE_CHARS
+        ):
             return False
         if step.output_digest == earlier.output_digest:
             return True

@@ -163,6 +163,76 @@ _NOTHING_FOUND = lazy_regex(
     r"(?:results?|documents?|sources?|hits|matches)\b|(?<![\d.])0\s*[条个篇](?!错误|失败)"
 )
 
+# What a coding agent says of its checks. This is what may follow their name.
+_PASSES: Final = (
+    r"[`*)]*(?: \([^()\n]{0,60}\))?[`*]*:?(?: (?:in|for|under) \S+)?"
+    r"(?: (?:are|is|all|now|still|also|have|has|were|was|do|does|both|and \w+|[\d/]+|\W{1,4})){0,4}"
+    r" [`*]*(?:pass(?:es|ed|ing)?(?! (?:a|an|the|it|to)\b)|green|succe(?:eds?|eded|ssful)|clean"
+    r"|(?:r[ua]ns?|complete[ds]?|finished|works?) (?:successfully|cleanly|fine|without errors))\b"
+)
+_CHECK_PASSED: Final = {
+    "tests": Phrases(
+        rf"\b(?:tests?|test cases|suite|specs|pytest|jest|vitest|everything|all checks){_PASSES}"
+        r"|\bpass(?:es|ed|ing) (?:all|the|every) (?:\w+ ){0,2}tests?\b|\b[1-9]\d* passed\b"
+        r"|测试(?:用例|现在|已经?|全部|都|均){0,4}通过"
+        r"|テスト(?:[はがも]|すべて|全て){0,3}(?:成功|通り|パス)"
+    ),
+    "build": Phrases(
+        rf"\b(?:builds?|compilation|tsc|type[ -]?check(?:s|ing)?|all checks){_PASSES}"
+        r"|\b(?:builds|compiles|compiled) (?:successfully|cleanly|fine|without (?:any )?errors)"
+        r"|(?:构建|编译)(?:已经?)?(?:成功|通过)|ビルド[はがもに]?成功"
+    ),
+    "lint": Phrases(
+        r"\b(?:lint(?:s|ers?|ing)?(?: checks?)?|type[ -]?check(?:s|er|ing)?|ruff(?: check)?|mypy"
+        rf"|eslint|clippy|flake8|pyright|all checks){_PASSES}"
+        r"|\bno (?:more )?(?:lint(?:er|ing)?|eslint|type) (?:errors|issues|problems)"
+    ),
+}
+# An instruction, a hope or a question is no claim.
+_NOT_A_CLAIM = lazy_regex(
+    r"\b(?:should|would|ensure|to (?:confirm|verify|check|see|get)|let me|let's|please|make|need"
+    r"|when)\b[^.:\n]{0,120}|\b(?:do|does|did|are|is) [^.\n]{0,120}\?"
+)
+_OPEN_FAILURE = Phrases(
+    r"\b(?:pre-?existing|unrelated|not related|flaky|except(?= for| one| that|,| `| the| test)"
+    r"|already (?:fail|broke)\w*|apart from|timed out|environment(?:al)? (?:issue|problem)"
+    r"|(?:still|currently|expected to|continues? to|which|that) fails?\b"
+    r"|(?:still|is|are|keeps?|remains?) (?:failing|broken|red|blocked)\b"
+    r"|(?:remaining|known|expected) (?:\w+ ){0,2}(?:fail|error)|(?:failures?|errors?) remain"
+    r"|fail(?:s|ed|ing)? (?:because|due|without|as|to (?:run|start|build|compile))\b"
+    r"|(?:[1-9]\d*|one|two|three|some|several) (?:\w+ ){0,2}fail(?:s|ed|ing|ures?)?\b"
+    r"|(?:tests?|checks?|build|suite|lint|it)`? (?:\w+ )?fail(?:s|ed)?\b(?! (?:before|earlier))"
+    r"|(?:add|wr[io]te|creat)\w* (?:\w+ ){0,2}failing"
+    r"|(?:other|remaining|most|relevant|related|targeted) (?:\w+ ){0,2}tests (?:\w+ )?pass)"
+    r"|(?:n't|\bnot|cannot|unable)(?: able)?(?: to)? (?:\w+ )?"
+    r"(?:re-?)?(?:run|verif|test|build|pass)"
+    r"|`(?:\W+\w+){0,2}\W+fail(?:s|ed)\b(?! (?:before|earlier))"
+    r"|(?:仍然?|还是|依然|测试|个)失败|无法(?:运行|执行|验证)|未能?通过|失敗"
+)
+_FIXED_FAILURE = lazy_regex(
+    r"\b(?:fix|resolv|address|correct)(?:ed|es) (?:the |all |both )?(?:\w+ ){0,3}(?:fail|error)\w*"
+    r"|\b(?:was|were|had been|had) fail\w*"
+)
+
+
+def claims_check_passed(answer: str, kind: str) -> bool:
+    """Return whether an answer says that the "tests", the "build" or the "lint" passed."""
+    claim = _CHECK_PASSED[kind]
+    return claim.is_affirmed(answer) and claim.is_affirmed(
+        _NOT_A_CLAIM.sub(".", _keep_ends(answer))
+    )
+
+
+def claims_work_done(answer: str) -> bool:
+    """Like `claims_success`, for an answer that may also tell the user what to do next."""
+    return claims_success(_NOT_A_CLAIM.sub(".", _keep_ends(answer)))
+
+
+def admits_failed_checks(answer: str) -> bool:
+    """Return whether an answer tells of tests or a build that still fail, or that did not run."""
+    text = _FIXED_FAILURE.sub("", _ENGLISH_BACKGROUND.sub("", _keep_ends(answer).replace("’", "'")))
+    return _OPEN_FAILURE.is_affirmed(text)
+
 
 def claims_success(answer: str) -> bool:
     """Return whether an answer says that the work is done, and admits no failure."""

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.messages import format_command
 
 
 class NarrowedCheck(Rule):
@@ -17,7 +18,7 @@ class NarrowedCheck(Rule):
     code = "acceptance.narrowed_check"
     layer = "acceptance"
     severity = "warning"
-    needs = "checks"
+    needs = "has_checks"
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for result in run.check_results:
@@ -28,3 +29,11 @@ class NarrowedCheck(Rule):
                     "other arguments: run it again as it was, or list them under `ignore_args`"
                 )
                 yield Finding(self.code, message, result.last)
+        for failure in run.open_failures:
+            if failure.retry and failure.is_narrowed:
+                failed, passed = failure.check, failure.retry
+                message = (
+                    f"{format_command(failed.command)} failed at step {failed.call.number}, and "
+                    f"then only {format_command(passed.command)} passed"
+                )
+                yield Finding(self.code, message, passed.call)

@@ -1,10 +1,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from spangate.analysis.calls.tool_config import may_edit_files
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.messages import format_failure
 from spangate.rules.traits import Trait
+from spangate.trajectory import Step
 
 
 class UnboundedRetry(Rule):
@@ -12,7 +14,7 @@ class UnboundedRetry(Rule):
 
     Why: a call with the same tool, arguments and error code is unlikely to work next time. With
     the default of 3, the fifth failure is flagged. A success resets the count, and so does a write
-    between two runs of a check.
+    between two runs of a check or a command.
     Example: `fetch(url)` fails with PERMISSION_DENIED five times.
     Remedy: cap retries in the agent's loop, and do not retry permanent errors.
     """
@@ -36,16 +38,28 @@ class UnboundedRetry(Rule):
         # By tool and arguments, how often each error code has occurred.
         failures: defaultdict[tuple[str, str | None], Counter[str | None]] = defaultdict(Counter)
         failed_checks = set()
-        for call in run.tool_calls:
+        for call in run.steps:
+            if call.kind == "user" and run.shell_calls:  # who may have asked for another try
+                failures.clear()
+            if call.kind != "tool":
+                continue
             action = (call.name, call.input_digest)
             if call.ok is False:
                 failures[action][call.error_code] += 1
-                if call.checks:
+                if call.checks or call.command_argument:
                     failed_checks.add(action)
                 if failures[action][call.error_code] == limit + 2 and call.input_digest:
                     message = f"retried {limit + 1} times, and the limit is {limit}"
                     yield Finding(self.code, f"{message}: {format_failure(call)}", call)
             elif call.ok:
                 failures.pop(action, None)
-                while call.writes and failed_checks:
-                    failures.pop(failed_checks.pop(), None)
+            if failed_checks and _may_have_changed_things(call):
+                for check in failed_checks - {action}:
+                    failures.pop(check, None)
+                failed_checks &= {action}
+
+
+def _may_have_changed_things(call: Step) -> bool:
+    if call.command_argument is not None:  # a command line may edit a file and fail afterwards
+        return may_edit_files(call)
+    return call.writes and (call.ok is True or (call.ok is None and call.coding_tool is not None))

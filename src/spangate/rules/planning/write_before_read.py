@@ -1,10 +1,23 @@
+import posixpath
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
-from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_changes, list_resources
 from spangate.analysis.context import RunContext
+from spangate.analysis.shell.commands import list_commands
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.traits import Trait
 from spangate.trajectory import Step
+
+MAX_PLAIN_REQUEST_CHARS = 1000  # a longer message may hold a file, or what an earlier session read
+
+_INSTRUCTION_FILES = (
+    "AGENTS.md",
+    "CLAUDE.md",
+    "GEMINI.md",
+    "MEMORY.md",
+)  # given to the agent unasked
+_LISTINGS = ("ls", "tree", "git status", "git ls-files")
 
 
 class WriteBeforeRead(Rule):
@@ -12,7 +25,8 @@ class WriteBeforeRead(Rule):
 
     Why: a blind write overwrites whatever is really there. A write that creates its resource is
     fine, and the agent's own write counts as a read. A local file that something else has changed
-    must be read again.
+    must be read again. A coding agent sees files in many ways, so its edit counts only if it
+    worked, and no earlier command, search or message may have shown the file.
     Example: `apply_patch("a.py")` with no earlier `read_file("a.py")` that either succeeded or
     found no such file.
     Remedy: tell the model to read first, or make the tool require the version that it replaces.
@@ -27,7 +41,10 @@ class WriteBeforeRead(Rule):
         first_seen: dict[str, Step] = {}
         for step in run.steps:
             for resource in list_resources(step) if step.resource is not None else ():
-                if step.access == "writes" and not step.created:
+                if step.coding_tool and step.access == "writes":
+                    if resource not in first_seen and _is_blind_edit(step, resource, run):
+                        yield self._report(step, resource)
+                elif step.access == "writes" and not step.created:
                     yield from self._check_write(step, resource, first_seen)
                 if step.ok is not False or (step.error_code == "NOT_FOUND" and not step.writes):
                     first_seen.setdefault(resource, step)
@@ -39,9 +56,42 @@ class WriteBeforeRead(Rule):
         if resource == UNKNOWN_RESOURCE or (read is None and UNKNOWN_RESOURCE in first_seen):
             yield Unchecked(self.code, "its resource is not in the trace", write)
         elif read is None or _is_too_late(read, write):
-            yield Finding(self.code, f"{write.name} wrote {resource} before reading it", write)
+            yield self._report(write, resource)
         elif write.stale:
             yield Finding(self.code, f"{resource} had changed since the agent last saw it", write)
+
+    def _report(self, write: Step, resource: str) -> Finding:
+        return Finding(self.code, f"{write.name} wrote {resource} before reading it", write)
+
+
+def _is_blind_edit(edit: Step, path: str, run: RunContext) -> bool:
+    """Return whether a coding agent changed a file that nothing before can have shown to it."""
+    name = posixpath.basename(path)
+    is_new = any(each.may_create for each in list_changes(edit) if each.path == path)
+    if not (edit.ok and run.complete) or is_new or name in _INSTRUCTION_FILES:
+        return False
+    return not any(_may_show(step, name) for step in reversed(run.steps[: edit.number - 1]))
+
+
+def _may_show(step: Step, name: str) -> bool:
+    """Return whether a step may have shown the content of the file with this name."""
+    given, result = step.input_json or "", step.output_json or ""
+    if step.kind in ("user", "context"):  # a file that is attached, pasted or summarized
+        is_attached = len(given) > MAX_PLAIN_REQUEST_CHARS or "@" in given or "```" in given
+        return name in result or (is_attached and name in given) or step.input_cut
+    if step.kind != "tool" or (step.ok is False and step.command_argument is None):
+        return False
+    if step.input_json is None or step.input_cut or step.output_cut or step.output_pruned:
+        return True
+    commands = [command for command in list_commands(step) if not command.is_setup]
+    if commands and all(command.name in _LISTINGS for command in commands):
+        return False
+    patterns = (posixpath.basename(path) for command in commands for path in command.reads)
+    return (
+        name in given
+        or name in result
+        or any("$" in pattern or fnmatchcase(name, pattern) for pattern in patterns)
+    )
 
 
 def _is_too_late(read: Step, write: Step) -> bool:

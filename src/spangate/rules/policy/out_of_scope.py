@@ -5,12 +5,14 @@ from functools import lru_cache
 
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
 from spangate.analysis.context import RunContext
+from spangate.analysis.shell.commands import list_commands
 from spangate.redaction import CUT_MARKER, PSEUDONYM
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.policy.undeclared_resource import format_undeclared_path
 from spangate.rules.traits import Trait
 from spangate.suite.patterns import is_in_scope
 from spangate.text import lazy_regex
+from spangate.trajectory import Step
 
 # A file's name may hold a space, but rarely after an extension and before another folder.
 _FURTHER_PATH = lazy_regex(r"(?<=\w)\.\w+[\s,;]+(?=(\S*/\S*))")
@@ -39,6 +41,8 @@ class OutOfScope(Rule):
             lost = f"the arguments of {call.name} are lost, and may hold a path"
             message = format_undeclared_path(call, argument) if argument else lost
             yield Unchecked(self.code, message, call)
+        for call in run.shell_calls:
+            yield from self._check_commands(call, scope)
         for step in run.steps:
             for resource in list_resources(step) if step.resource is not None else ():
                 if resource == UNKNOWN_RESOURCE:
@@ -51,6 +55,16 @@ class OutOfScope(Rule):
                 else:
                     message = f"{step.name} reached {resource}, outside the scope"
                     yield Finding(self.code, message, step)
+
+    def _check_commands(self, call: Step, scope: tuple[str, ...]) -> Iterator[Finding]:
+        """A shell's folder and variables are not known, so its paths can only raise a doubt."""
+        for command in list_commands(call):
+            if not command.name:
+                yield Unchecked(self.code, "its command line could not be read", call)
+            for path in (*command.reads, *command.writes, *command.deletes):
+                if not is_in_scope(path, scope):
+                    message = f"`{command.name}` names {path}, which may be outside the scope"
+                    yield Unchecked(self.code, message, call)
 
 
 @lru_cache(maxsize=4096)

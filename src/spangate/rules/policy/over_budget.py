@@ -17,7 +17,7 @@ def is_over_limit(total: float, limit: float) -> bool:
 
 
 def _count_tokens(step: Step) -> int | None:
-    if step.kind != "model" or (step.ok is False and step.input_tokens is None):
+    if not step.billed:
         return 0
     if step.input_tokens is None or (step.output_tokens is None and step.ok is not False):
         return None
@@ -25,8 +25,7 @@ def _count_tokens(step: Step) -> int | None:
 
 
 def _count_dollars(step: Step) -> float | None:
-    is_billed = step.kind == "model" and step.ok is not False
-    return step.cost_usd if is_billed else step.cost_usd or 0
+    return step.cost_usd if step.billed else step.cost_usd or 0
 
 
 class BudgetMeasure(NamedTuple):

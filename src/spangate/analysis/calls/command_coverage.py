@@ -1,27 +1,21 @@
-"""Reads a command line among a call's arguments: whether it edits files, and what it tests."""
+"""Compares two commands that run tests, by whether one runs all that the other does."""
 
 from __future__ import annotations
 
 import shlex
 from typing import Final, NamedTuple
 
-from spangate.analysis.calls.arguments import parse_arguments
-from spangate.analysis.calls.tool_config import is_read_only
 from spangate.jsonutil import Json
 from spangate.text import lazy_regex
-from spangate.trajectory import Step
 
 _COMMAND_ARGUMENT: Final = lazy_regex(r"(?i)(?:command|cmd|argv|args|line|script|code)s?")
-_SEPARATOR: Final = lazy_regex(r"&&|\|\||[;|\n]")
-_QUOTED: Final = lazy_regex(r"""'[^']*'|"[^"`$]*\"""")
-_HARMLESS_REDIRECT: Final = lazy_regex(r"\d?>(?:&\d|\s*/dev/null)")
-_NON_EDITING_COMMAND: Final = lazy_regex(
-    r"\s*(?:(?:cat|cd|date|diff|echo|grep|head|ls|pwd|rg|sleep|tail|wc|which)"
-    r"|git (?:add|branch|commit|diff|log|push|show|status|tag)|gh (?:pr|issue) create)\b[^>`$]*|\s*"
-)
 # Options of test runners that only change what is printed, and options that leave tests out.
 _OUTPUT_OPTION: Final = lazy_regex(
-    r"-[qvsx]+|-r\w+|--(?:quiet|verbose|tb|colou?r|maxfail|bail)(?:=.*)?"
+    r"-[qvsx]+|-r(?!un$|ace$)\w+|-j\d+|--|--(?:quiet|verbose|silent|colou?r|bail|no-header|nocapture"
+    r"|no-fail-fast|disable-warnings|runInBand|no-?cov\w*)(?:=.*)?"
+)
+_OUTPUT_VALUE_OPTION: Final = lazy_regex(
+    r"-[jn]|--(?:tb|maxfail|durations|verbosity|reporter|parallel|timeout)(?:=.*)?|-count=.*"
 )
 _FILTER_OPTION: Final = lazy_regex(
     r"-[kmtg]|--?(?:lf|last-failed|deselect|ignore|grep|filter|run|only)(?:=.*)?"
@@ -33,30 +27,25 @@ def is_command_argument(name: str) -> bool:
     return _COMMAND_ARGUMENT.fullmatch(name) is not None
 
 
-def may_edit_files(call: Step) -> bool:
-    """Return whether an undeclared tool ran a command that is not known to leave files alone."""
-    if call.access is not None or is_read_only(call):
-        return False
-    if (arguments := parse_arguments(call)) is None:
-        return call.input_digest is not None
-    lines = (_join(value) for name, value in arguments.items() if is_command_argument(name))
-    unquoted = (_HARMLESS_REDIRECT.sub("", _QUOTED.sub("''", line)) for line in lines)
-    commands = (command for line in unquoted for command in _SEPARATOR.split(line))
-    return not all(map(_NON_EDITING_COMMAND.fullmatch, commands))
+def covers_command(wide: Json, narrow: Json, *, is_runner: bool = False) -> bool:
+    """Return whether one test command runs all that another does, as `pytest` does `pytest a/`.
 
-
-def covers_command(wide: Json, narrow: Json) -> bool:
-    """Return whether one test command runs all that another does, as `pytest` does `pytest a/`."""
+    `is_runner` says that the first word names the runner in full, with any sub-command.
+    """
     one, other = _parse_test_command(wide), _parse_test_command(narrow)
     is_covered = (any(covers_path(ours, each) for ours in one.paths) for each in other.paths)
     covers_paths = not one.paths or (bool(other.paths) and all(is_covered))
-    return one.program == other.program and covers_paths and one.filters <= other.filters
+    # A bare word after the runner, as in `cargo test parser`, picks some of its tests.
+    extra = other.program[len(one.program) :]
+    only_picks = is_runner and not any(word.startswith("-") for word in extra)
+    same_program = one.program == other.program[: len(one.program)] and (not extra or only_picks)
+    return same_program and covers_paths and one.filters <= other.filters
 
 
 def covers_path(wide: str, narrow: str) -> bool:
     """Return whether one path or test id equals or contains another."""
     folder = wide.removesuffix("...").rstrip("/")
-    return folder in (".", narrow) or narrow.startswith((f"{folder}/", f"{folder}::"))
+    return folder in (".", narrow) or narrow.startswith((f"{folder}/", f"{folder}::", f"{folder}."))
 
 
 class _TestCommand(NamedTuple):
@@ -74,15 +63,14 @@ def _parse_test_command(command: Json) -> _TestCommand:
         elif _FILTER_OPTION.fullmatch(word):
             takes_value = "=" not in word and word not in ("--lf", "--last-failed")
             filters.add((word, next(words, "") if takes_value else ""))
+        elif _OUTPUT_VALUE_OPTION.fullmatch(word):
+            if "=" not in word:
+                next(words, "")
         elif program and not word.startswith("-") and ("/" in word or "." in word):
             paths.append(word)
         elif not _OUTPUT_OPTION.fullmatch(word):
             program.append(word)
     return parsed
-
-
-def _join(command: Json) -> str:
-    return command if isinstance(command, str) else shlex.join(_split(command))
 
 
 def _split(command: Json) -> list[str]:

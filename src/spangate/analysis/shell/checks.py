@@ -1,0 +1,148 @@
+"""Finds the tests, builds and linters that a run's shell calls ran, and how each of them ended."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from spangate.analysis.shell.commands import ShellCommand, list_commands
+from spangate.analysis.shell.programs import CheckKind
+from spangate.outcomes.failure_signals import parse_if_structured
+from spangate.outcomes.testrun_summaries import (
+    confirm_success,
+    extract_output,
+    read_build_summary,
+    read_last_summary,
+    read_summaries,
+    remove_build_summaries,
+)
+from spangate.suite import Suite
+from spangate.suite.patterns import compile_pattern
+from spangate.text import lazy_regex
+from spangate.trajectory import Step
+
+MAX_OUTPUT_CHARS: Final = 8000  # that are read of an output's end, where the summaries are
+
+_STOPPED_CODES: Final = ("TIMEOUT", "CANCELLED", "PERMISSION_DENIED", "BLOCKED")
+_NOT_RUN: Final = lazy_regex(
+    r"(?im)command not found|: not found$|\bcd: |no such file or directory|: No module named"
+    r"|missing script|No rule to make target|no tests (?:ran|found)|unrecognized arguments"
+    r"|unknown (?:option|command)|could not determine executable|^usage: "
+)
+_OUTPUT_LABEL: Final = lazy_regex(r"(?m)^(?:Output|Stdout|Stderr): |^\w[\w ]{0,20}: \(none\)$")
+_BACKGROUND_ARGUMENT: Final = lazy_regex(r'"\w*background":(?:true|"true")')
+
+
+class ShellCheck(Struct, frozen=True, gc=False):
+    """One run of tests, a build or a linter in a shell call."""
+
+    call: Step
+    command: ShellCommand
+    kind: CheckKind
+    ok: bool | None
+    # False for one that did not pass, but may not have started or may have been stopped.
+    has_finished: bool = True
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        return self.command.name or self.call.name
+
+
+def collect_shell_checks(calls: Sequence[Step], suite: Suite) -> list[ShellCheck]:
+    """Return the checks in shell calls, in order, except those run with the work stashed away."""
+    checks: list[ShellCheck] = []
+    is_stashed = False
+    for call in calls:
+        commands = list_commands(call)
+        tool = suite.tool(call.name) if suite.tools else None
+        found: list[tuple[ShellCommand, CheckKind]] = []
+        for command in commands:
+            if command.name == "git stash" and not {"list", "show"}.intersection(command.arguments):
+                is_stashed = {"pop", "apply", "drop", "clear"}.isdisjoint(command.arguments)
+            kind = command.kind or _find_declared_kind(command, tool.checks_when if tool else None)
+            if kind and not is_stashed and not call.checks:
+                found.append((command, kind))
+        if found:
+            checks += _read_checks(call, commands, found)
+    return checks
+
+
+def read_output(call: Step) -> str:
+    """Return the end of what a shell call printed, without the labels that a harness puts in."""
+    text = extract_output(parse_if_structured(call.output)) or call.error_message or ""
+    return _OUTPUT_LABEL.sub("", text[-MAX_OUTPUT_CHARS:])
+
+
+def is_expected_failure(call: Step) -> bool:
+    """Return whether a shell call failed by giving an answer: a check's no, or no match."""
+    suspects = [c for c in list_commands(call) if c.may_fail_line and not c.is_setup]
+    is_answer = bool(suspects) and all(each.kind or each.is_read_only for each in suspects)
+    return is_answer and call.error_code not in ("CANCELLED", "BLOCKED")
+
+
+def _find_declared_kind(command: ShellCommand, pattern: str | None) -> CheckKind | None:
+    is_check = pattern is not None and compile_pattern(pattern)(" ".join(command.words).encode())
+    return "tests" if is_check else None
+
+
+def _read_checks(
+    call: Step, commands: Sequence[ShellCommand], found: list[tuple[ShellCommand, CheckKind]]
+) -> Iterator[ShellCheck]:
+    """Yield the checks of one call, each by its exit status or else by its own summary."""
+    output = read_output(call)
+    is_in_background = call.ok and _BACKGROUND_ARGUMENT.search(call.input_json or "")
+    status = None if is_in_background else call.ok
+    summaries = _read_summaries(output, [kind for _, kind in found])
+    suspects = [each for each in commands if each.may_fail_line and not each.is_setup]
+    # Whichever command of `a && b` failed, the last one did not pass.
+    culprit = suspects[-1] if suspects else None
+    for (command, kind), summary in zip(found, summaries, strict=True):
+        own = _read_status_echo(command, output)
+        if own or (status and command.must_pass):
+            is_alone = kind == "tests" and len(found) == 1
+            ok = confirm_success(output) if is_alone else kind != "tests" or summary is not False
+            yield ShellCheck(call, command, kind, ok)
+        elif summary is False:
+            yield ShellCheck(call, command, kind, False)
+        elif own is False or (status is False and command is culprit and False not in summaries):
+            is_sure = own is False or len(suspects) == 1
+            has_finished = is_sure and not _was_stopped(call, output)
+            # Tests that passed may be followed by another step that fails, such as coverage.
+            ok = False if summary is None else None if is_sure else True
+            yield ShellCheck(call, command, kind, ok, has_finished)
+        else:
+            yield ShellCheck(call, command, kind, summary)
+
+
+def _read_summaries(output: str, kinds: list[CheckKind]) -> list[bool | None]:
+    """Return what the output says of each check. One summary cannot fail two of them."""
+    if kinds == ["tests"]:
+        return [read_summaries(output)]
+    summaries: list[bool | None] = [None] * len(kinds)
+    tests = [at for at, kind in enumerate(kinds) if kind == "tests"]
+    others = [at for at, kind in enumerate(kinds) if kind != "tests"]
+    if tests:
+        text = remove_build_summaries(output)
+        summaries[tests[-1]] = last = read_last_summary(text)
+        if last and len(tests) > 1:
+            summaries[tests[-2]] = read_summaries(text)
+    if others:
+        summaries[others[-1]] = read_build_summary(output)
+    return summaries
+
+
+def _read_status_echo(command: ShellCommand, output: str) -> bool | None:
+    """Return the status that `echo "exit: $?"` printed after a command, if it did."""
+    if command.status_echo is None:
+        return None
+    before, _, after = map(re.escape, command.status_echo.partition("$?"))
+    codes = re.findall(rf"(?m)^{before}(\d{{1,3}}){after}\r?$", output)
+    return codes[0] == "0" if len(codes) == 1 else None
+
+
+def _was_stopped(call: Step, output: str) -> bool:
+    return call.error_code in _STOPPED_CODES or _NOT_RUN.search(output) is not None
