@@ -79,7 +79,7 @@ class _ScriptReader:
         if depth > MAX_NESTING:
             raise ShellSyntaxError
         self._folder, self._depth = folder, depth
-        self._exits_on_error = self._has_pipefail = False
+        self._exits_on_error = self._has_pipefail = self._is_group = False
         self._set_options(options.split())
 
     def read_text(self, script: str) -> list[SimpleCommand]:
@@ -109,13 +109,15 @@ class _ScriptReader:
         next_words = _list_words(following[0].node) if following else []
         is_last = not following or next_words in (["exit"], ["exit", "$?"])
         counts = chain[-1].operator != "&" and (is_last or self._exits_on_error)
-        is_rescued = is_ignored = False
-        is_final = True  # of the chain's pipelines: `set -e` lets the others fail
+        is_alone = all(stage.operator not in ("&&", "||") for stage in chain)
+        # `set -e` spares what comes before `&&`, and all of a group that does.
+        ends_line = is_last or (is_alone and not self._is_group)
+        echo = _find_status_echo(next_words)
         operators_before = [";"]  # each stage's pipeline
         for stage in chain:
-            operators_before.append(
-                operators_before[-1] if stage.operator == "|" else stage.operator
-            )
+            is_piped = stage.operator == "|"
+            operators_before.append(operators_before[-1] if is_piped else stage.operator)
+        is_rescued = is_ignored = False
         for at in reversed(range(len(chain))):
             stage = chain[at]
             if stage.operator == "||" and at + 1 < len(chain):
@@ -123,16 +125,14 @@ class _ScriptReader:
                 is_ignored = fallback in ([("true",)], [(":",)], [("exit", "0")])
                 still_fails = any(words[0] in ("false", "exit") for words in fallback)
                 is_rescued |= is_ignored or not still_fails
-            is_final &= stage.operator not in ("&&", "||")
-            is_hidden = stage.operator == "|" and not self._has_pipefail
-            decides = counts and not is_rescued and not is_hidden
-            may_be_skipped = operators_before[at] == "||"
+            is_hidden = is_rescued or (stage.operator == "|" and not self._has_pipefail)
+            is_proved = not is_hidden and operators_before[at] != "||"
             for command in stage.commands:
-                if command.must_pass and not (is_rescued or is_hidden) and is_final:
-                    command.status_echo = _find_status_echo(next_words)
+                if echo and command.must_pass and is_proved and stage.operator != "&&":
+                    command.status_echo = echo
                 command.is_ignored |= is_ignored
-                command.may_fail_line &= decides
-                command.must_pass &= decides and (is_last or is_final) and not may_be_skipped
+                command.may_fail_line &= counts and not is_hidden
+                command.must_pass &= counts and ends_line and is_proved
 
     def _read_stage(self, stage: _Stage) -> list[SimpleCommand]:
         node, kind = stage.node, stage.node.type
@@ -195,6 +195,7 @@ class _ScriptReader:
     def _start_inner(self) -> _ScriptReader:
         inner = _ScriptReader(self._folder, self._depth + 1)
         inner._exits_on_error, inner._has_pipefail = self._exits_on_error, self._has_pipefail
+        inner._is_group = True
         return inner
 
     def _set_options(self, words: list[str]) -> None:
