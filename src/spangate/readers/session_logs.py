@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -47,23 +47,25 @@ def list_logs(folder: Path) -> list[Path]:
     return []
 
 
-def group_logs(folder: Path, read_key: Callable[[InputFile], T | None]) -> Mapping[T, list[Path]]:
-    """Return a folder's logs by a key from the start of each, reading them once for all callers."""
+def group_logs(
+    folder: Path, read_keys: Callable[[InputFile], Iterable[T]]
+) -> Mapping[T, list[Path]]:
+    """Return a folder's logs by the keys that each has, reading them once for all callers."""
     try:
-        return _group_logs(folder, folder.stat().st_mtime_ns, read_key)
+        return _group_logs(folder, folder.stat().st_mtime_ns, read_keys)
     except OSError:
         return {}
 
 
 @lru_cache(MAX_INDEXED_FOLDERS)
 def _group_logs(
-    folder: Path, _changed_ns: int, read_key: Callable[[InputFile], T | None]
+    folder: Path, _changed_ns: int, read_keys: Callable[[InputFile], Iterable[T]]
 ) -> Mapping[T, list[Path]]:
     groups: dict[T, list[Path]] = {}
     for path in list_logs(folder):
         # A broken file is reported if it is read for its own sake.
         with suppress(InputError), open_input(path) as file:
-            if (key := read_key(file)) is not None:
+            for key in read_keys(file):
                 groups.setdefault(key, []).append(path)
     return groups
 
@@ -99,6 +101,9 @@ def finish_session(
             if span.ok is False:
                 run.set_crashed(span.error_message)
             break
+    else:
+        if any(span.kind == "user" for span in run.spans):
+            run.mark_incomplete("it has no response from a model")
     check_for_cut(run, file)
 
 

@@ -41,7 +41,8 @@ MAX_CACHED_FAMILIES: Final = 256
 _MARKER: Final = lazy_regex(
     rb'"(?:parentUuid|promptUuid|leafUuid|isSnapshotUpdate|queue-operation)"'
 )
-_AFTER_ANY_LINE: Final = ("~", "")
+_AFTER_ANY_TIME: Final = "~"
+_WHAT: Final = "Claude Code line"
 _ROLES: Final = ("user", "assistant")
 # The keys that show the format: those of a message, and those of what may come before the first.
 _SIGNATURES: Final = (
@@ -165,7 +166,7 @@ class _SessionReader:
         """Take the session's cost, which includes calls that have no line, if it is this run's."""
         started, first = parse_timestamp(line.start_time), parse_timestamp(self._first.timestamp)
         is_whole = started and first and started <= first and not line.has_unknown_model_cost
-        if is_whole and not self._is_fork:
+        if is_whole and not (self._is_fork or self._first.is_compact_summary):
             self._run.root.cost_usd = line.total_cost_usd or None
 
     def _add(self, entry: _Entry) -> None:
@@ -199,7 +200,7 @@ class _SessionReader:
         key = line.agent_id or line.parent_uuid or line.logical_parent_uuid
         agent = self._agents.get(key)
         if agent is None and isinstance(line.message, Message):
-            agent = self._session.start_subagent(entry.caller_id, line.message.text)
+            agent = self._session.start_subagent(entry.caller_id, line.message.text, line.agent_id)
         if agent:
             self._agents[line.agent_id or line.uuid or ""] = agent
         return agent
@@ -208,7 +209,7 @@ class _SessionReader:
 def _read_entries(file: InputFile) -> Iterator[_Entry]:
     """Yield the lines that are part of a conversation, and those that give its cost."""
     for record in file.records(allow_cut=True):
-        line = record.decode(_Line, "Claude Code line")
+        line = record.decode(_Line, _WHAT)
         if line.type in _ROLES:
             require_message(line.message, record)
         elif not ((line.uuid and line.session_id) or line.type == "cost-state"):
@@ -220,12 +221,17 @@ def _read_first_message(file: InputFile) -> _Line | None:
     return next((line for line, *_ in _read_entries(file) if line.type in _ROLES), None)
 
 
-def _read_relation(file: InputFile) -> tuple[str, str | None] | None:
-    """Return what a file has in common with those that it is related to."""
+def _read_relation(file: InputFile) -> list[tuple[str, str | None]]:
+    """Return what a file's start has in common with the files that it is related to."""
     first = _read_first_message(file)
     if first is None:
-        return None
-    return ("sub-agent", first.session_id) if first.is_sidechain else ("start", first.uuid)
+        return []
+    return [("sub-agent", first.session_id) if first.is_sidechain else ("start", first.uuid)]
+
+
+def _read_summary_ids(file: InputFile) -> set[str | None]:
+    records = (record for record in file.records() if b'"isCompactSummary"' in record.data)
+    return {record.decode(_Line, _WHAT).uuid for record in records}
 
 
 def _find_subagent_files(path: Path, first: _Line) -> list[Path]:
@@ -243,8 +249,15 @@ def _find_subagent_files(path: Path, first: _Line) -> list[Path]:
 
 def _find_copied_lines(path: Path, first: _Line) -> frozenset[str]:
     """Return the ids of the lines that a resumed or forked session has from one beside it."""
-    relatives = session_logs.group_logs(path.parent, _read_relation).get(("start", first.uuid), ())
-    if len(relatives) < 2 or not first.timestamp:
+    if first.is_sidechain or not (first.timestamp and first.uuid):
+        return frozenset()
+    if first.is_compact_summary:  # a copy starts at the latest compaction
+        relatives = session_logs.group_logs(path.parent, _read_summary_ids).get(first.uuid, [])
+    else:
+        relatives = session_logs.group_logs(path.parent, _read_relation).get(
+            ("start", first.uuid), []
+        )
+    if len(relatives) < 2:
         return frozenset()
     sizes = tuple((relative, relative.stat().st_size) for relative in relatives)
     return _share_out_lines(sizes).get(first.session_id, frozenset())
@@ -254,21 +267,30 @@ def _find_copied_lines(path: Path, first: _Line) -> frozenset[str]:
 def _share_out_lines(files: tuple[tuple[Path, int], ...]) -> dict[str | None, frozenset[str]]:
     """Return the lines that each of these sessions must leave to another, by session id.
 
-    Nothing marks the original. But a copy is made to be added to at once, so where two part, the
-    original is the one that stops there or goes on later.
+    Nothing marks the original. It is the one that starts first. If a copy has kept the times, it
+    is the one that stops or goes on later where they part, as a copy is made to be added to.
     """
-    sessions: dict[str | None, list[tuple[str, str]]] = {}
+    times: dict[str | None, list[str]] = {}
+    messages: dict[str | None, frozenset[tuple[str, int]]] = {}
     for path, _ in files:
         with suppress(InputError), open_input(path) as file:
             lines = (line for line, *_ in _read_entries(file) if line.type in _ROLES)
-            for session_id, group in groupby(lines, lambda line: line.session_id):
-                found = [(line.timestamp, line.uuid or "") for line in group]
-                sessions[session_id] = max(found, sessions.get(session_id, []), key=len)
-    copied: dict[str | None, frozenset[str]] = {}
-    seen: set[str] = set()
-    ordered = sorted(sessions, key=lambda key: [*sessions[key], _AFTER_ANY_LINE], reverse=True)
-    for messages, session_ids in groupby(ordered, sessions.__getitem__):
-        ids = frozenset(uuid for _, uuid in messages)
-        copied |= dict.fromkeys(session_ids, ids & seen)
-        seen |= ids
-    return copied
+            for key, group in groupby(lines, lambda line: line.session_id):
+                stamps, ids = zip(
+                    *((line.timestamp, _identify(line)) for line in group), strict=True
+                )
+                if len(stamps) >= len(times.get(key, ())):
+                    times[key], messages[key] = [*stamps, _AFTER_ANY_TIME], frozenset(ids)
+    ordered = sorted(sorted(times, key=times.__getitem__, reverse=True), key=lambda k: times[k][0])
+    seen: set[tuple[str, int]] = set()
+    copied = {}  # by content: of two equal sessions, neither is a fork
+    for own in dict.fromkeys(messages[key] for key in ordered):
+        copied[own] = frozenset(uuid for uuid, _ in own & seen)
+        seen |= own
+    return {key: copied[own] for key, own in messages.items()}
+
+
+def _identify(line: _Line) -> tuple[str, int]:
+    """Return a line's id with a hash of what it says, since ids alone may be made up."""
+    blocks = line.message.blocks if isinstance(line.message, Message) else []
+    return line.uuid or "", hash(tuple((b.text, b.id, b.tool_use_id) for b in blocks))

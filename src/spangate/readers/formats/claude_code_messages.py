@@ -9,7 +9,7 @@ from msgspec import Struct
 from spangate.dialects.attributes import as_dict, as_name
 from spangate.dialects.message_formats import unwrap_result
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text
+from spangate.jsonutil import Json, as_text, dump
 from spangate.readers import session_logs
 from spangate.readers.coding_tools import Edit, Read, Shell, Write
 from spangate.readers.conversation import Conversation
@@ -97,6 +97,7 @@ class Message(Struct, gc=False):
 class ToolDetails(Struct, rename="camel", gc=False):
     """What Claude Code logs beside a result. An MCP server may put anything under these keys."""
 
+    agent_id: Json = None
     background_task_id: Json = None
     interrupted: Json = None
 
@@ -117,18 +118,24 @@ class ClaudeSession:
     def __init__(self, run: RunBuilder, file: InputFile) -> None:
         self.run, self._file = run, file
         self._callers: dict[str | None, Span] = {}  # calls whose sub-agent has not been seen, by id
+        self._caller_ids: dict[str | None, str | None] = {}  # by agent id, from the calls' results
+        self._subagents: dict[str | None, Span] = {}  # by agent id
         self._running: dict[str, tuple[Conversation, Span]] = {}  # in the background, by task id
         self._command: tuple[str, int | None] | None = None  # may yet turn out to be local
         run.root.name = "Claude Code"
 
-    def start_subagent(self, call_id: str | None, prompt: str) -> Conversation:
-        """Add a sub-agent under the call with this id, or else the one with this prompt."""
+    def start_subagent(
+        self, call_id: str | None, prompt: str = "", agent_id: str | None = None
+    ) -> Conversation:
+        """Add a sub-agent under the call that has its id or its prompt, or that names it."""
+        call_id = call_id or self._caller_ids.get(agent_id)
         if call_id is None:
             callers = reversed(self._callers.items())
             call_id = next((k for k, c in callers if as_dict(c.input).get("prompt") == prompt), "")
-        caller = self._callers.pop(call_id, None)
-        name = as_name(as_dict(caller.input).get("subagent_type")) if caller else None
-        return self.run.start_subagent(name or "sub-agent", caller)
+        agent = self.run.start_subagent("sub-agent")
+        self._subagents[agent_id] = agent.agent
+        self._link(agent.agent, call_id)
+        return agent
 
     def add_response(
         self, agent: Conversation, message: Message, time_ns: int | None, *, is_error: bool
@@ -212,6 +219,14 @@ class ClaudeSession:
         session_logs.finish_session(self.run, TOOLS, folder, self._file)
         return self.run
 
+    def _link(self, subagent: Span, call_id: str | None) -> None:
+        """Put a sub-agent under a call, unless that only resumed it."""
+        caller = self._callers.pop(call_id, None)
+        if caller and subagent.parent_id == self.run.root.span_id:
+            arguments, subagent.parent_id = as_dict(caller.input), caller.span_id
+            subagent.name = as_name(arguments.get("subagent_type")) or subagent.name
+            subagent.input_json = dump(arguments.get("prompt"))
+
     def _add_call(self, agent: Conversation, block: Block, turn: Span) -> None:
         earlier = agent.find_call(block.id or "")
         if earlier is None or earlier.parent_id != turn.span_id:  # a line may repeat blocks
@@ -233,6 +248,10 @@ class ClaudeSession:
             session_logs.record_success(call)
             if call.name in _POLLS:
                 self._read_poll(call, as_text(result))
+            elif isinstance(details, ToolDetails) and (agent_id := as_name(details.agent_id)):
+                self._caller_ids[agent_id] = call.call_id
+                if agent_id in self._subagents:
+                    self._link(self._subagents[agent_id], call.call_id)
             elif isinstance(details, ToolDetails) and details.interrupted is True:
                 session_logs.record_refusal(call, as_text(result), was_interrupted=True)
             elif task_id := _find_task_id(call, details, result):
@@ -247,7 +266,7 @@ class ClaudeSession:
         ended = _POLLED_EXIT_CODE.match(result)
         if ended and task_id in self._running:
             agent, call = self._running.pop(task_id)
-            agent.set_result(call, result[ended.end() :].strip(), {"exit_code": int(ended[1])})
+            agent.set_result(call, result, {"exit_code": int(ended[1])})
 
 
 def _find_task_id(call: Span, details: Details, result: Json) -> str | None:

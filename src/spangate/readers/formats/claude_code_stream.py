@@ -95,12 +95,13 @@ class _Stream:
 
     def __init__(self, first: _Line, record: JsonRecord, file: InputFile) -> None:
         # A resumed session prints only what is new, so its id does not tell the streams apart.
-        self.run = RunBuilder("claude-code-stream", record, name="claude", grows=True)
+        self.run = RunBuilder("claude-code-stream", record.value(), name="claude", grows=True)
         self.run.root.session = first.session_id
         self._session, self._file = ClaudeSession(self.run, file), file
         self._agents: dict[str | None, Conversation] = {None: self.run.conversation}
         self._results: list[_Result] = []
         self._seen: set[str] = set()
+        self._inputs: dict[str | None, int] = {}  # the tokens sent for each response
         self._folder: str | None = None
         self._model: str | None = None
         self._has_ended = self._has_path = self._has_hidden_calls = False
@@ -138,7 +139,7 @@ class _Stream:
     def _add_message(self, line: _Line, message: Message, number: int) -> None:
         session, caller_id = self._session, line.parent_tool_use_id
         if caller_id not in self._agents:
-            self._agents[caller_id] = session.start_subagent(caller_id, "")
+            self._agents[caller_id] = session.start_subagent(caller_id)
             self._has_hidden_calls = True  # a sub-agent's responses are not all printed
         agent, time_ns = self._agents[caller_id], parse_timestamp(line.timestamp)
         agent.number = number
@@ -149,6 +150,7 @@ class _Stream:
                 self._model = message.model if message.model != "<synthetic>" else self._model
             if message.usage:  # it is from the start of the response
                 message.usage.pop("output_tokens", None)
+                self._inputs[message.id] = _count_inputs(message.usage)
             session.add_response(agent, message, time_ns, is_error=bool(line.error))
         else:
             has_results = session.add_results(agent, message, line.tool_use_result, time_ns)
@@ -165,7 +167,8 @@ class _Stream:
         if last.model_usage and (self._has_hidden_calls or (total > own and not self._has_path)):
             for model, usage in last.model_usage.items():
                 run.add_usage_total(usage, model=model)
-        else:
+        # Early versions give only the last response's usage, which is no total.
+        elif sum(map(_count_inputs, usages)) >= sum(self._inputs.values()):
             for usage in usages:
                 run.add_usage_total(usage, model=self._model or _find_main_model(last))
             if total > own:
@@ -186,6 +189,10 @@ class _Stream:
             )
         else:
             run.set_answer(result.structured_output or result.result or None)
+
+
+def _count_inputs(usage: dict[str, Json]) -> int:
+    return sum(as_count(count) or 0 for key, count in usage.items() if key.endswith("input_tokens"))
 
 
 def _find_main_model(result: _Result) -> str | None:

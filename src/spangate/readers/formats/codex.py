@@ -146,6 +146,8 @@ def _read_entries(file: InputFile) -> Iterator[_Entry]:
                 has_paused = (time_ns or 0) - (previous_ns or 0) > MAX_COPY_PAUSE_NS
                 is_copy = not (is_own_turn or has_paused)
             yield _Entry(header, "copy" if is_copy else kind, payload, time_ns, record.line or 0)
+        else:  # `record_type`, which stood around each response
+            yield _Entry(header, "state", Payload(), None, record.line or 0)
         previous_ns = time_ns
 
 
@@ -159,9 +161,9 @@ def _read_first_header(file: InputFile) -> _Header | None:
     return _read_header(first) if first else None
 
 
-def _read_parent_id(file: InputFile) -> str | None:
+def _read_parent_id(file: InputFile) -> list[str | None]:
     header = _read_first_header(file) if b'"parent_thread_id"' in file.head else None
-    return header.parent_id if header else None
+    return [header.parent_id] if header else []
 
 
 def _find_subagent_files(file: InputFile, header: _Header) -> list[Path]:

@@ -17,7 +17,7 @@ from spangate.readers import session_logs
 from spangate.readers.formats.codex_items import TOOLS, Item
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
-from spangate.readers.run_builder import RunBuilder, fingerprint
+from spangate.readers.run_builder import RunBuilder
 from spangate.trajectory import Span
 
 _START: Final = "thread.started"
@@ -61,7 +61,7 @@ class CodexExecReader(Reader):
 
 def _read_run(records: list[tuple[_Event, JsonRecord]], file: InputFile) -> RunBuilder:
     # A resumed thread prints only what is new, and nothing but its content tells that apart.
-    run = RunBuilder("codex-exec", [fingerprint(record) for _, record in records], name="codex")
+    run = RunBuilder("codex-exec", [event for event, _ in records], name="codex")
     run.root.name, run.root.session = "Codex", records[0][0].thread_id
     run.describe(model_calls_unknown=True)
     usage, has_ended = None, False

@@ -66,7 +66,8 @@ class CodexThread:
         self._time_ns: int | None = None
         self._turns: list[Span] = []
         self._is_turn_open = False  # whether the model's next item is part of its latest response
-        self._is_usage_first = False  # some versions log a response's usage before its items
+        # Early versions log a response once its calls have ended, each call beside its result.
+        self._is_batched = self._has_state_lines = False
         self._unbilled: Span | None = None  # the latest response, until its usage is logged
         self._total: Json = None
         self._has_usage_records = False
@@ -86,7 +87,8 @@ class CodexThread:
             self._has_usage_records = True
             self._model = payload.model or self._model
             self._add_usage(payload.usage).response_id = payload.response_id
-        elif kind in ("turn_context", "compacted"):
+        elif kind in ("turn_context", "compacted", "state"):
+            self._has_state_lines = kind == "state"
             self._model = payload.model or self._model
             self._is_turn_open = False
         elif kind == "copy" and payload.info:
@@ -126,7 +128,7 @@ class CodexThread:
         elif kind.endswith("_call"):
             self._add_call(item)
         elif kind.endswith("_output"):
-            self._is_turn_open &= self._is_usage_first
+            self._is_turn_open &= self._is_batched
             self._add_output(item.call_id or "", read_output(item.output or as_text(item.tools)))
         elif kind == "agent_message":  # from another agent
             self._is_turn_open = False
@@ -166,7 +168,7 @@ class CodexThread:
         )
         if not self._is_turn_open:
             turn.response_id, self._unbilled = None, turn  # that id only counts this thread's turns
-            self._is_turn_open, self._is_usage_first = True, False
+            self._is_turn_open, self._is_batched = True, self._has_state_lines
             self._agent.agent.output_json = None
             self._turns.append(turn)
         return turn
@@ -184,7 +186,7 @@ class CodexThread:
         turn, self._is_turn_open = self._unbilled, False
         if turn is None:
             turn = self._open_turn()
-            self._is_usage_first = True
+            self._is_batched = True  # its items are yet to come
         self._unbilled = None
         read_tokens(turn, usage | {"service_tier": self._tier} if self._tier else usage)
         return turn
