@@ -15,6 +15,7 @@ from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
 from spangate.analysis.expectations.path_fit import PathFit
 from spangate.analysis.pricing import explain_unknown_cost
+from spangate.analysis.shell.commands import list_commands, name_failed_command
 from spangate.analysis.subagents import list_subagents
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text
@@ -205,6 +206,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         failed_tool_calls=len(failed_calls) if knows_failures else None,
         calls_by_tool=_count_by_name(calls),
         tool_errors=[(call.name, call.error_code) for call in failed_calls],
+        failed_commands=_name_failed_commands(failed_calls),
         faults=list({call.fault: None for call in calls if call.fault}),
         futile_retries=_count_futile_retries(failed_calls),
         input_tokens=input_tokens,
@@ -274,6 +276,16 @@ def _list_models(run: RunContext, model_calls: Iterable[Step]) -> list[str]:
     """A log whose calls name no model may still name one for the whole run."""
     named = {call.model: None for call in model_calls if call.model}
     return list(named or filter(None, [run.labels.get("model")]))
+
+
+def _name_failed_commands(failed_calls: Iterable[Step]) -> list[str]:
+    """Leave out look-ups, or a `grep` that finds nothing would be the commonest failure."""
+    return [
+        name
+        for call in failed_calls
+        if not all(command.is_read_only for command in list_commands(call))
+        and (name := name_failed_command(call))
+    ]
 
 
 def _can_show_failures(calls: Sequence[Step]) -> bool:

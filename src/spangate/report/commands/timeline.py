@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any, Final
 
 from spangate.analysis.calls.resources import list_resources
+from spangate.analysis.shell.commands import list_commands, read_command_line
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
@@ -27,9 +28,10 @@ _MAX_ANSWER_WIDTH: Final = 300
 _MAX_STEPS: Final = 60  # a longer run is shown in excerpts
 _EXCERPT_RADIUS: Final = 8  # in steps
 _CODING_EXCERPT_RADIUS: Final = 3
+_MAX_FINDINGS_PER_STEP: Final = 3  # in a coding session, where one patch may touch many files
 _VERDICTS: Final = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
 _OUTCOMES: Final = {True: "task done", False: "task not done", None: "success unknown"}
-_NAMES_ERROR: Final = lazy_regex(r"(?i)error\b|exception\b|\bfail|\bfatal|not found|denied")
+_NAMES_ERROR: Final = lazy_regex(r"(?i)error\b(?!\.\w)|exception\b|\bfail|\bfatal|not found|denied")
 # All but the last two folders of a deep, absolute path.
 _PATH_START: Final = lazy_regex(r"(?<![\w.:/~-])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){3})")
 
@@ -110,7 +112,7 @@ def summarize_step(step: Step, *, is_coding: bool = False) -> str:
         if step.asked_names and not (is_coding and text.strip()):
             text = f"asks for {', '.join(step.asked_names)}"
         text = text or as_text(result)
-    elif command := step.coding_tool == "shell" and as_text(step.input.get(step.command_argument)):
+    elif command := read_command_line(step):
         text = "$ " + " ↵ ".join(_parse_summary(dump(command.strip())).splitlines())
     elif step.coding_tool and step.resource:
         verb = "" if step.coding_tool in step.name.lower() else step.coding_tool
@@ -182,8 +184,8 @@ class _Timeline:
         next_index, agent = 0, None
         for index in shown:
             step = steps[index]
-            if index > next_index:
-                yield Paragraph(self._format_gap(steps[next_index:index]), indent=1)
+            if gap := self._format_gap(steps[next_index:index]):
+                yield Paragraph(gap, indent=1)
             previous, agent, next_index = agent, self._subagents.get(step.number), index + 1
             if agent and agent is not previous:
                 task = " ".join(as_text(_parse_summary(agent.input_json)).split())
@@ -203,7 +205,7 @@ class _Timeline:
     def _select_excerpts(self, steps: Sequence[Step]) -> list[int]:
         """Return the places of the steps near the start, the first deviation and the end.
 
-        A coding session adds, while there is room, its grave findings, prompts and failed calls.
+        A coding session adds its landmarks while there is room.
         """
         first = self._first and self._first.step
         deviation = next((n for n, step in enumerate(steps) if step.number == first), 0)
@@ -214,9 +216,24 @@ class _Timeline:
             for place in range(max(center - radius, 0), min(center + radius + 1, len(steps)))
         )
         if self._is_coding:
-            tests = (self._is_grave, lambda s: s.kind == "user", lambda s: s.ok is False)
-            places = chain(places, (n for test in tests for n, s in enumerate(steps) if test(s)))
+            places = chain(places, self._find_landmarks(steps))
         return sorted(islice(dict.fromkeys(places), _MAX_STEPS))
+
+    def _find_landmarks(self, steps: Sequence[Step]) -> Iterator[int]:
+        """Yield the places of the steps that tell a coding session's story, the gravest first."""
+        last_checks: dict[str, int] = {}  # so that a failure is not shown without its later pass
+        first_steps: dict[int, int] = {}  # of each sub-agent
+        for place, step in enumerate(steps):
+            last_checks |= {each.name: place for each in list_commands(step) if each.kind}
+            if agent := self._subagents.get(step.number):
+                first_steps.setdefault(id(agent), place)
+        yield from (place for place, step in enumerate(steps) if self._is_grave(step))
+        yield from last_checks.values()
+        yield from (place for place, step in enumerate(steps) if step.kind == "user")
+        yield from first_steps.values()
+        for place, step in reversed(list(enumerate(steps))):
+            if step.ok is False and step.coding_tool == "shell":
+                yield place
 
     def _is_grave(self, step: Step) -> bool:
         findings = self._findings.get(step.number, ())
@@ -229,16 +246,22 @@ class _Timeline:
             findings = [each for each in findings if not each.recovered]
             if error := _pick_error_line(step.error_message or ""):
                 yield clip(f"      ^ {error}", _MAX_WIDTH)
-        for finding in findings:
+        shown = findings[:_MAX_FINDINGS_PER_STEP] if self._is_coding and not whole else findings
+        for finding in shown:
             yield _format_finding(finding, is_first=finding == self._first)
+        if others := len(findings) - len(shown):
+            yield f"      ^ and {others:,} more"
 
     def _format_gap(self, skipped: Sequence[Step]) -> str:
-        if not self._is_coding:
+        """Return a line on the steps between two that are shown, or "" if they need none."""
+        if skipped and not self._is_coding:
             return f"… {pluralize(len(skipped), 'step')} (--all shows them)"
-        calls = Counter(step.name for step in skipped if step.kind == "tool")
-        names = abbreviate([f"{count:,} {name}" for name, count in calls.most_common()], 5)
-        text = f"{pluralize(calls.total(), 'call')}: {names}" if calls else "no calls"
-        return clip(f"… {text}", _MAX_WIDTH - 2)
+        if not (calls := [step for step in skipped if step.kind == "tool"]):
+            return ""
+        counts = Counter(call.name for call in calls).most_common()
+        names = abbreviate([f"{count:,} {name}" for name, count in counts], max_items=5)
+        failures = [call.ok for call in calls].count(False)
+        return clip(f"… {names}" + (f" ({failures:,} failed)" if failures else ""), _MAX_WIDTH - 2)
 
     def _format_step(self, step: Step, margin: str) -> Sequence[str]:
         outcome = "ok" if step.ok else "?" if step.ok is None else "failed"

@@ -131,7 +131,7 @@ def _format_slice(summary: Summary) -> Sequence[str]:
 def _describe_run(run: RunToOpen, sources: Sequence[str]) -> Iterator[Paragraph]:
     card, finding = run.card, run.finding
     goal = " ".join((card.goal or "").split())
-    known_as = ": ".join(filter(None, (card.case_id, goal))) or card.source_file
+    known_as = ": ".join(filter(None, (card.case_id, goal))) or Path(card.source_file or "").name
     title = "  ".join(filter(None, (name_concern(run), _format_size(card), known_as)))
     yield Paragraph(clip(title, _MAX_WIDTH), indent=1)
     if finding:
