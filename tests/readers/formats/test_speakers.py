@@ -97,11 +97,16 @@ def test_labels_of_mistakes_change_nothing(tmp_path):
     assert spans_of(save(tmp_path, record | labels)) == spans_of(save(tmp_path, record))
 
 
+def test_a_record_keeps_its_labels(tmp_path):
+    record = {"model": "gpt-4o", "messages": as_speakers(named(("Coder", "Done.")))}
+    assert load(tmp_path, record).labels["model"] == "gpt-4o"
+
+
 def test_a_person_with_a_name_is_still_the_user(tmp_path):
     said = [
         {"role": "user", "name": "ann", "content": "Hi."},
         {"role": "assistant", "name": "shop", "content": "Hello."},
         {"role": "user", "name": "bob", "content": "Hi too."},
     ]
-    run = load(tmp_path, said)
+    run = load(tmp_path, {"history": said, "is_correct": True})
     assert ([step.kind for step in run.steps], run.path_known) == (["user", "model", "user"], True)

@@ -1,8 +1,7 @@
 """Reads chats between named agents, such as AutoGen's and AG2's.
 
-There a role says little: an agent's words, and a terminal's output, may both have the role `user`.
-An agent may call a tool, or write code that another speaker runs, or act with no trace but its
-words. So such a chat shows all of a run's calls only if nothing points to others.
+There a role says little: an agent's words and a terminal's output may both have the role `user`.
+An agent may also act without a trace, so a run's calls are known only if nothing points to others.
 """
 
 from __future__ import annotations
@@ -22,6 +21,7 @@ from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder, TrialNumber
 from spangate.readers.timestamps import parse_timestamp
+from spangate.stored_names import LABELS
 from spangate.text import lazy_regex
 
 FORMAT_NAME: Final = "speakers"
@@ -54,7 +54,7 @@ _ECHOES: Final = frozenset(
 
 
 class _Chat(Struct):
-    """AutoGen's `TaskResult`, or a record of the Who&When data set. Its labels are not read."""
+    """AutoGen's `TaskResult`, or a record of the Who&When data set. `mistake_*` is not read."""
 
     messages: list[Json] | None = None
     history: list[Json] | None = None
@@ -79,7 +79,7 @@ class SpeakersReader(Reader):
         """Match a question with its `history`, or messages that have a speaker but no role."""
         fields = record.fields()
         if "history" in fields and not fields.keys().isdisjoint(("is_correct", "is_corrected")):
-            return True
+            return "question_ID" in fields or matches(as_list(record.value()["history"]))
         if b'"content"' not in record.data or not any(
             f'"{key}"'.encode() in record.data for key in _SPEAKER_KEYS[:-1]
         ):
@@ -103,7 +103,7 @@ class SpeakersReader(Reader):
 
 def matches(messages: Sequence[Json]) -> bool:
     """Return whether a list of messages would be misread if it were read by their roles."""
-    odd_roles: set[str] = set()
+    odd_roles = set()
     named: dict[str, Json] = {}  # the role of each speaker
     for message in map(as_dict, messages):
         role, name, content = message.get("role"), message.get("name"), message.get("content")
@@ -133,8 +133,7 @@ def add_steps(
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not _get_speaker(message):
             raise record.error(f"message {number} names no speaker")
-        run.conversation.number = number
-        adder.add(message)
+        adder.add(message, number)
     adder.finish()
 
 
@@ -150,10 +149,12 @@ def _read_chat(record: JsonRecord, value: Json, file: InputFile) -> RunBuilder:
     if (messages := chat.history if chat.messages is None else chat.messages) is None:
         raise record.error("this record has no list of messages")
     case_id = chat.question_ID if chat.case_id is None else chat.case_id
-    run = RunBuilder(FORMAT_NAME, chat, case_id=case_id, trial=chat.trial)
+    labels = {key: value[key] for key in LABELS if isinstance(value, dict) and key in value}
+    run = RunBuilder(FORMAT_NAME, [chat, labels], case_id=case_id, trial=chat.trial)
     run.set_goal(chat.question)
     verdicts = (chat.passed, chat.is_correct, chat.is_corrected)
     run.describe(
+        labels,
         passed=next((verdict for verdict in verdicts if verdict is not None), None),
         reward=chat.reward,
         exhausted=(chat.stop_reason or "").startswith(("Maximum number of", "Token usage limit")),
@@ -172,7 +173,8 @@ class _StepAdder:
         self._may_hide_calls = False
         self._has_all_usage = True
 
-    def add(self, message: dict[str, Json]) -> None:
+    def add(self, message: dict[str, Json], number: int) -> None:
+        self._chat.number = number
         kind = as_text(message.get("type")).partition("[")[0] if "source" in message else ""
         speaker, content = _get_speaker(message), message.get("content")
         time_ns = parse_timestamp(get_first(message, "created_at", "timestamp"))
@@ -194,9 +196,9 @@ class _StepAdder:
             self._add_words(message, speaker, time_ns)
 
     def finish(self) -> None:
-        run = self._run
         final = _FINAL_ANSWER.search(self._last_words)
         answer = final[1] if final else self._last_words.strip().removesuffix("TERMINATE")
+        run = self._run
         run.set_answer(answer.strip() or None)
         has_calls = any(span.kind == "tool" for span in run.spans)
         is_whole = not (self._may_hide_calls or self._code) and (has_calls or self._has_all_usage)
