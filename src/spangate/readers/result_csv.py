@@ -31,6 +31,7 @@ _JSON_COLUMNS: Final = frozenset({"trajectory", "codes", "setup", "faults_hit"})
 _TYPED_COLUMNS: Final = _NUMBER_COLUMNS | _BOOLEAN_COLUMNS | _JSON_COLUMNS
 _TEXT_COLUMNS: Final = frozenset({"case_id", "run_id", "errored", *LABELS})
 
+_TOTAL_NAMES: Final = ("total", "totals", "grand total", "sum", "average", "mean", "summe")
 _UNKNOWN_WORDS: Final = frozenset({"null", "none", "nan", "na", "n/a", "#n/a"})
 # A spreadsheet writes TRUE and FALSE in its user's language.
 _BOOLEANS: Final = {
@@ -135,9 +136,12 @@ def _name_cells(file: InputFile, line: int, names: list[str], cells: list[str]) 
         remedy = "Give each column a cell, and put quotes around one that has the separator in it."
         raise file.error(problem, remedy, line)
     filled = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
-    if "trial" in names and _EVIDENCE_COLUMNS.isdisjoint(filled):
-        remedy = "Remove it if it is a note or a total."
-        raise file.error("this row has no `trial`, `passed` or `trajectory`", remedy, line)
+    # It would be read as a case whose verdict is unknown.
+    is_unnumbered = "trial" in names and "trial" not in filled
+    is_total = filled.get("case_id", "").lower().rstrip(":") in _TOTAL_NAMES
+    if (is_unnumbered or is_total) and filled.keys().isdisjoint(("passed", "trajectory")):
+        problem = "this row has no verdict, and looks like a note or a total"
+        raise file.error(problem, "Remove it, or write null under `passed`.", line)
     return filled
 
 

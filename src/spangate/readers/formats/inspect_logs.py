@@ -11,7 +11,7 @@ from typing import Final
 from msgspec import Raw, Struct, field
 
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json
+from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import Edit, Editor, Read, Shell, Write, declare_tools
 from spangate.readers.input_file import InputFile
 from spangate.readers.inspect_events import InspectSample, add_sample_steps
@@ -169,7 +169,8 @@ def _explain_loss(sample: InspectSample) -> str | None:
         return None
     if sample.error.message.startswith(("CancelledError", "Cancelled")):
         return "the evaluation was cancelled"
-    kinds = {event.type for event in sample.events if event.event in ("span_begin", "step")}
+    starts = (event for event in sample.events if event.event in ("span_begin", "step"))
+    kinds = {as_text(event.type) for event in starts}
     return "the sample could not be set up" if kinds == {"init"} else None
 
 

@@ -11,6 +11,8 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_dict, as_list, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
+from spangate.readers.coding_tools import declare_tools
+from spangate.readers.formats.claude_code_messages import TOOLS as CLAUDE_CODE_TOOLS
 from spangate.readers.input_file import InputFile, is_regular_file, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, fingerprint
@@ -228,6 +230,7 @@ def _add_calls(run: RunBuilder, record: JsonRecord, response: _Response) -> bool
             added = run.add_tool_call(ran.name, ran.input, ran.output, {"is_error": ran.is_error})
             if ran.output is None and not ran.is_error:
                 added.ok = None
+        declare_tools(run.spans, CLAUDE_CODE_TOOLS)  # its provider is the one that lists calls so
         return True
     # A model's calls stand in place of its text. Nothing ran them, so their outcome is unknown.
     for call in map(

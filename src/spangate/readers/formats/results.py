@@ -26,7 +26,7 @@ from spangate.trajectory import Step
 class ResultsReader(Reader):
     """A verdict per case and trial, with or without the tool calls that were made."""
 
-    title = "results files"
+    title = "results files (JSON, or CSV with the columns `case_id` and `passed`)"
     precedence = 10
 
     def matches_file(self, file: InputFile) -> bool:
