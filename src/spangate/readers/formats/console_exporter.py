@@ -77,7 +77,8 @@ class ConsoleExporterReader(Reader):
 
     def matches_file(self, file: InputFile) -> bool:
         """Match an indented object, as the exporters print by default, anywhere in the head."""
-        is_printed = b"\n " in file.head and _START_OF_OBJECT.search(file.head)
+        has_key = b'"context": {' in file.head or b'"severity_number"' in file.head  # far quicker
+        is_printed = has_key and _START_OF_OBJECT.search(file.head)
         return bool(is_printed) and not file.archive_format  # an archive may store it as it is
 
     def matches_record(self, record: JsonRecord) -> bool:
