@@ -1,6 +1,7 @@
 import pytest
 
 from spangate.jsonutil import dump
+from spangate.outcomes import record_failure
 from spangate.readers.coding_tools import Edit, Editor, Patch, Read, Shell, Write, declare_tools
 from spangate.store.parquet.tables import to_spans, to_table
 from spangate.trajectory import Span
@@ -50,6 +51,20 @@ def test_a_call_says_what_it_did_to_which_files(name, arguments, expected):
 
 def test_a_write_that_replaced_a_file_did_not_create_it():
     assert declare("write", {"path": "a.py"}, "Successfully overwrote a.py").access == "writes"
+
+
+@pytest.mark.parametrize(
+    ("output", "code"),
+    [
+        ("Traceback\n" + "x" * 300 + "\nin test_timeout", "INTERNAL"),
+        ("Command timed out after 2m\n" + "x" * 300, "TIMEOUT"),
+    ],
+)
+def test_only_the_first_line_of_a_long_output_says_why_a_command_failed(output, code):
+    call = Span("t", "s", kind="tool", name="sh")
+    record_failure(call, output)
+    declare_tools([call], TOOLS)
+    assert call.error_code == code
 
 
 def test_a_shell_and_its_argument_survive_a_store():

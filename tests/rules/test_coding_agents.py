@@ -67,6 +67,8 @@ FIX = [read("tax.py"), edit("tax.py")]
         ([shell("ruff check && pytest", f"All checks passed!\n{FAILED}", ok=False)], "false"),
         ([shell("pytest", "bash: pytest: command not found", ok=False)], "false"),
         ([shell("pytest | tail -1", "Output: 1 failed in 1s\nError: (none)")], "false"),
+        ([shell("python -m pytest | head", "python: No module named pytest")], "false"),
+        ([RED, shell("make -n test")], "false"),
         ([RED, *FIX, GREEN], "fine"),
         ([RED, *FIX, shell("python -m pytest -q --tb short | tail", PASSED)], "fine"),
         ([RED, shell("pytest >log; echo rc=$?", "rc=0")], "fine"),
@@ -108,6 +110,8 @@ def test_the_claim_that_tests_pass(steps, verdict):
         "**Tests**: ✅ passing",
         "`pytest -q` (4 passed)",
         "Done.",
+        "The tests failed because `round` truncated. I fixed that, and all tests pass.",
+        "Fixed the flaky test. 4 passed, 0 failed.",
         "测试全部通过。",
     ],
 )
@@ -127,6 +131,7 @@ def test_ways_to_claim_success(answer):
         "Done: I added a failing test for the bug.",
         "The change is complete. `pytest` fails on a missing database.",
         "Run pytest to confirm that the tests pass.",
+        "The other module's tests pass. `pytest tests/db` failed, as there is no database.",
         "Should I make the tests pass?",
         "It rounds down.\n```python\n# all tests pass\n```",
     ],
@@ -140,6 +145,7 @@ def test_a_claim_counts_only_against_what_it_is_about():
     assert judge(lint, shell("npm test"), CLAIM) == "fine"
     assert judge(lint, finish("Lint is clean.")) == "false"
     assert judge(build, shell("npm test"), finish("The build succeeds.")) == "false"
+    assert judge(build, shell("npm run dev &"), finish("The app is done.")) == "false"
     assert judge(RED, *FIX, finish("Fixed the rounding.")) == "unknown"  # it may be so
     assert judge(RED, reply("One fails."), user("Now the README"), finish("Done.")) == "fine"
 
@@ -165,6 +171,12 @@ def test_checks_that_are_left_failing_narrowed_or_stale():
     assert found(card_of(RED, shell("pytest a.py")), "acceptance.narrowed_check") == [2]
     assert found(card_of(GREEN, *FIX, CLAIM), "acceptance.stale_check") == [3]
     assert card_of(GREEN, write("README.md"), shell("git commit -am x"), CLAIM).findings == []
+
+
+def test_an_error_that_a_tool_repeats_is_one_warning():
+    refused = replace(edit("a.py"), ok=False, error_code="INTERNAL", error_message="Read it first")
+    card = card_of(refused, replace(refused, resource="b.py"), shell("git push", ok=False))
+    assert (found(card, "execution.tool_error"), card.failed_tool_calls) == ([2, 3], 3)
 
 
 def test_editing_and_testing_again_is_neither_a_retry_nor_a_loop():

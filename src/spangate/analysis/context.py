@@ -40,11 +40,14 @@ from spangate.analysis.expectations.path_fit import (
 from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismatch
 from spangate.analysis.pricing import price_call, price_run
 from spangate.analysis.shell.checks import ShellCheck, collect_shell_checks, is_expected_failure
+from spangate.analysis.shell.commands import name_failed_command
 from spangate.stored_names import NESTED_CALLS, ErrorCode
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
 from spangate.text import lazy_regex
 from spangate.trajectory import WORK_KINDS, Run, Span, Step
+
+MAX_COMPARED_ERROR_CHARS: Final = 40  # after these comes what differs, such as a file's name
 
 _NO_KEY: Final = "raw"  # a key id that keeps expected values from being redacted
 _CALL_AS_TEXT: Final = lazy_regex(
@@ -136,16 +139,19 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def find_failures(self, *codes: ErrorCode | None) -> list[Step]:
         """Return the failed calls with these codes, except injected faults and failed checks.
 
-        A command such as `grep`, whose status is its answer, has not failed in this sense.
+        A command such as `grep`, whose status is its answer, has not failed in this sense. Where
+        a coding agent's tool gave the same error several times, only the last is returned.
         """
-        return [
-            call
-            for call in self.failed_calls
-            if call.error_code in codes
-            and not call.fault
-            and not is_failed_check(call)
-            and not (call.command_argument and is_expected_failure(call))
-        ]
+        failures: dict[object, Step] = {}
+        for call in self.failed_calls:
+            if call.error_code not in codes or call.fault or is_failed_check(call):
+                continue
+            if call.coding_tool is None:
+                failures[call.number] = call
+            elif not is_expected_failure(call):
+                start = (call.error_message or "")[:MAX_COMPARED_ERROR_CHARS]
+                failures[call.name, name_failed_command(call), start] = call
+        return list(failures.values())
 
     def recovered_from(self, call: Step) -> bool:
         """Return whether the tool of a failed call worked later."""

@@ -22,6 +22,8 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 
 from spangate.jsonutil import Json, dump
+from spangate.outcomes import classify_error
+from spangate.outcomes.failure_words import MAX_STATUS_MESSAGE_CHARS
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
@@ -114,6 +116,11 @@ class Shell(ToolMeaning):
         """Mark the call as a shell command."""
         given = (name for name in self._names if isinstance(arguments, dict) and name in arguments)
         call.coding_tool, call.command_argument = "shell", next(given, self._names[0])
+        # A word such as "timeout" deep in a program's output does not say why that failed.
+        first_line, _, rest = (call.error_message or "").partition("\n")
+        is_long = len(rest) > MAX_STATUS_MESSAGE_CHARS and call.error_code != "INTERNAL"
+        if is_long and call.error_code == classify_error(None, call.error_message):
+            call.error_code = classify_error(None, first_line)
 
 
 def declare_tools(

@@ -35,12 +35,17 @@ def format_expected_call(expected: ExpectedCall) -> str:
     return f"{expected.tool}({format_value(expected.arguments) if expected.arguments else ''})"
 
 
+def format_step_name(step: Step) -> str:
+    """Return a step's name or, for a shell call, that of its main command: "`git push`"."""
+    command = name_failed_command(step)
+    return f"`{command}`" if command else step.name
+
+
 def format_failure(step: Step) -> str:
     """Return "tool failed with CODE: message", as far as those are known."""
     code = f" with {step.error_code}" if step.error_code else ""
     detail = f": {format_error(step.error_message)}" if step.error_message else ""
-    command = name_failed_command(step)
-    return f"{f'`{command}`' if command else step.name} failed{code}{detail}"
+    return f"{format_step_name(step)} failed{code}{detail}"
 
 
 def format_node_failure(node: Step) -> str:

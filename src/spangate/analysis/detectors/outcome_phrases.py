@@ -57,6 +57,10 @@ class Phrases:
         """Return whether the text says it at least once, without negating it."""
         return any(self._read_mentions(text))
 
+    def find_last(self, text: str) -> int:
+        """Return where a text in lower case last mentions it, or 0 if it does not."""
+        return max((mention.start() for mention in self._pattern.finditer(text)), default=0)
+
     def is_denied(self, text: str) -> bool:
         """Return whether the text negates it at least once."""
         return False in self._read_mentions(text)
@@ -194,20 +198,25 @@ _NOT_A_CLAIM = lazy_regex(
     r"|when)\b[^.:\n]{0,120}|\b(?:do|does|did|are|is) [^.\n]{0,120}\?"
 )
 _OPEN_FAILURE = Phrases(
-    r"\b(?:pre-?existing|unrelated|not related|flaky|except(?= for| one| that|,| `| the| test)"
-    r"|already (?:fail|broke)\w*|apart from|timed out|environment(?:al)? (?:issue|problem)"
-    r"|(?:still|currently|expected to|continues? to|which|that) fails?\b"
+    r"\b(?:pre-?existing|unrelated|not related|already (?:fail|broke)|(?:failure|error)s? remain"
+    r"|(?:still|currently|expected to|continues? to) fails?\b"
     r"|(?:still|is|are|keeps?|remains?) (?:failing|broken|red|blocked)\b"
-    r"|(?:remaining|known|expected) (?:\w+ ){0,2}(?:fail|error)|(?:failures?|errors?) remain"
-    r"|fail(?:s|ed|ing)? (?:because|due|without|as|to (?:run|start|build|compile))\b"
-    r"|(?:[1-9]\d*|one|two|three|some|several) (?:\w+ ){0,2}fail(?:s|ed|ing|ures?)?\b"
-    r"|(?:tests?|checks?|build|suite|lint|it)`? (?:\w+ )?fail(?:s|ed)?\b(?! (?:before|earlier))"
-    r"|(?:add|wr[io]te|creat)\w* (?:\w+ ){0,2}failing"
+    r"|(?:remaining|known|expected) (?:\w+ ){0,2}(?:fail|error)"
+    r"|(?:[1-9]\d*|one|two|three|some|several) (?:[a-z]+ ){0,2}fail(?:s|ed|ing|ures?)?\b"
+    r"|(?:tests?|checks?|build|suite|lint)`? (?:\w+ )?fails?\b"
     r"|(?:other|remaining|most|relevant|related|targeted) (?:\w+ ){0,2}tests (?:\w+ )?pass)"
-    r"|(?:n't|\bnot|cannot|unable)(?: able)?(?: to)? (?:\w+ )?"
-    r"(?:re-?)?(?:run|verif|test|build|pass)"
-    r"|`(?:\W+\w+){0,2}\W+fail(?:s|ed)\b(?! (?:before|earlier))"
-    r"|(?:仍然?|还是|依然|测试|个)失败|无法(?:运行|执行|验证)|未能?通过|失敗"
+    r"|(?:n't|\bnot|cannot|unable)(?: able| be)?(?: to)? (?:\w+ )?(?:re-?)?"
+    r"(?:run|verif|test|buil[dt]|pass)"
+    r"|(?:仍然?|还是|依然|个)失败|无法(?:运行|执行|验证)|未能?通过"
+)
+# Before a claim that the checks pass, these may only tell of the fault that was fixed.
+_PAST_OR_OPEN_FAILURE = Phrases(
+    r"\b(?:flaky|except(?= for| one| that|,| `| the| test)|apart from|timed out"
+    r"|environment(?:al)? (?:issue|problem)|(?:which|that|it) fail(?:s|ed)?\b"
+    r"|fail(?:s|ed|ing)? (?:because|due|without|as|to (?:run|start|build|compile))\b"
+    r"|(?:tests?|checks?|build|suite|lint)`? (?:\w+ )?failed\b(?! (?:before|earlier))"
+    r"|(?:add|wr[io]te|creat)\w* (?:\w+ ){0,2}failing)"
+    r"|`(?:\W+\w+){0,2}\W+fail(?:s|ed)\b(?! (?:before|earlier))|测试失败|失敗"
 )
 _FIXED_FAILURE = lazy_regex(
     r"\b(?:fix|resolv|address|correct)(?:ed|es) (?:the |all |both )?(?:\w+ ){0,3}(?:fail|error)\w*"
@@ -231,7 +240,8 @@ def claims_work_done(answer: str) -> bool:
 def admits_failed_checks(answer: str) -> bool:
     """Return whether an answer tells of tests or a build that still fail, or that did not run."""
     text = _FIXED_FAILURE.sub("", _ENGLISH_BACKGROUND.sub("", _keep_ends(answer).replace("’", "'")))
-    return _OPEN_FAILURE.is_affirmed(text)
+    last_claim = max(claim.find_last(text) for claim in _CHECK_PASSED.values())
+    return _OPEN_FAILURE.is_affirmed(text) or _PAST_OR_OPEN_FAILURE.is_affirmed(text[last_claim:])
 
 
 def claims_success(answer: str) -> bool:

@@ -80,8 +80,8 @@ def read_output(call: Step) -> str:
 def is_expected_failure(call: Step) -> bool:
     """Return whether a shell call failed by giving an answer: a check's no, or no match."""
     suspects = [c for c in list_commands(call) if c.may_fail_line and not c.is_setup]
-    is_answer = bool(suspects) and all(each.kind or each.is_read_only for each in suspects)
-    return is_answer and call.error_code not in ("CANCELLED", "BLOCKED")
+    is_answer = all(each.kind or each.is_read_only for each in suspects) or suspects[-1].kind
+    return bool(suspects and is_answer) and call.error_code not in ("CANCELLED", "BLOCKED")
 
 
 def _find_declared_kind(command: ShellCommand, pattern: str | None) -> CheckKind | None:
@@ -114,6 +114,8 @@ def _read_checks(
             # Tests that passed may be followed by another step that fails, such as coverage.
             ok = False if summary is None else None if is_sure else True
             yield ShellCheck(call, command, kind, ok, has_finished)
+        elif summary is None and _is_missing(command, output):
+            yield ShellCheck(call, command, kind, False, has_finished=False)
         else:
             yield ShellCheck(call, command, kind, summary)
 
@@ -142,6 +144,12 @@ def _read_status_echo(command: ShellCommand, output: str) -> bool | None:
     before, _, after = map(re.escape, command.status_echo.partition("$?"))
     codes = re.findall(rf"(?m)^{before}(\d{{1,3}}){after}\r?$", output)
     return codes[0] == "0" if len(codes) == 1 else None
+
+
+def _is_missing(command: ShellCommand, output: str) -> bool:
+    program = command.name.partition(" ")[0]
+    signs = (f"{program}: command not found", f"not found: {program}", f"No module named {program}")
+    return any(sign in output for sign in signs)
 
 
 def _was_stopped(call: Step, output: str) -> bool:

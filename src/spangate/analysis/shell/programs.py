@@ -59,7 +59,7 @@ _VALUE_OPTIONS: Final = _split(  # of any of those, before the sub-command or th
 )
 _TASK_KINDS: Final[dict[CheckKind, str]] = {
     "lint": r"lint\w*|type-?check|check-types|mypy|clippy|vet|(?:format|fmt)[:_-]check",
-    "tests": r"tests?|pytest|unittests?|runtests?|e2e|spec|check|verify|[a-z]+Test|test[A-Z]\w+",
+    "tests": r"^t$|(?:py|unit|run)?tests?|e2e|spec|check|verify|[a-z]+Test|test[A-Z]\w+",
     "build": r"build|compile|assemble|package|tsc|all",
 }
 _TASK: Final = lazy_regex(
@@ -94,6 +94,7 @@ _LEAVE_FILES: Final = _split(
 _PRINT_FILES: Final = _split("cat nl head tail less more bat tac od xxd strings wc diff cmp")
 _TAKE_PATTERN: Final = _split("grep egrep fgrep rg ag ack sed awk jq yq perl")
 _IN_PLACE: Final = lazy_regex(r"-[nEeprl0]*i.*|--in-?place.*")
+_SAVES_DOWNLOAD: Final = lazy_regex(r"-[a-zA-Z]*[oO]|--output|--remote-name")
 _FIND_ACTIONS: Final = _split("-delete -exec -execdir -fprint")
 
 
@@ -169,6 +170,10 @@ def leaves_files_alone(name: str, arguments: Sequence[str], kind: CheckKind | No
     """Return whether a command is known to change no source file, redirections aside."""
     if kind:
         return _EDITING_OPTIONS.isdisjoint(arguments) and not name.endswith("fix")
+    if name.rpartition(" ")[2] in ("dev", "start", "serve", "preview", "runserver"):
+        return True
+    if name == "curl":
+        return not any(map(_SAVES_DOWNLOAD.fullmatch, arguments))
     if name in ("gh pr", "gh issue"):
         return "checkout" not in arguments
     return name in _SETUP or name in _LEAVE_FILES or is_lookup(name, arguments)
@@ -205,11 +210,11 @@ def _find_operand(words: Sequence[str], valued: Container[str] = _VALUE_OPTIONS)
 
 
 def _find_task_kind(program: str, task: str, arguments: Sequence[str]) -> CheckKind | None:
+    if program == "make" and "-n" in arguments:  # it only prints what it would do
+        return None
     if program in _BUILD_TOOLS and (not task or (task == "install" and "mvn" in program)):
         return "build"
     if program in _BUILD_TOOLS and "test" in arguments and "-x" not in arguments:
         return "tests"  # among several tasks
-    if task == "t" and program in PACKAGE_MANAGERS:
-        return "tests"
     match = None if _OTHER_TASK.search(task) else _TASK.fullmatch(task)
     return next((kind for kind in _TASK_KINDS if match and match[kind]), None)

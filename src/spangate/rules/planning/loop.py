@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.loops import MIN_REPEATS
 from spangate.rules.base import Finding, Rule
+from spangate.rules.messages import format_step_name
 
 
 class StuckInLoop(Rule):
@@ -25,7 +26,7 @@ class StuckInLoop(Rule):
         for loop in run.loops:
             first, last = loop.steps[0], loop.steps[-1]
             message = (
-                f"{first.name} gave nearly the same output {len(loop.steps)} times, "
+                f"{format_step_name(first)} gave nearly the same output {len(loop.steps)} times, "
                 f"from step {first.number} to {last.number}"
             )
             moved_on = last_other_step.get(last.kind, 0) > last.number

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
+from spangate.rules.messages import format_step_name
 
 
 class RepeatedAction(Rule):
@@ -20,5 +21,5 @@ class RepeatedAction(Rule):
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         for call in run.repeats:
-            message = f"{call.name} was called again for the same result"
+            message = f"{format_step_name(call)} was called again for the same result"
             yield Finding(self.code, message, call, recovered=not call.writes)
