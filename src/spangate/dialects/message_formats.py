@@ -183,10 +183,10 @@ def _convert_message(message: Attributes) -> Attributes | None:
             if isinstance(inner, dict):
                 found = _convert_message(inner if "lc" in inner else {"role": "assistant", **inner})
                 return found and _add_grounding(found, message)
-        if searches := _convert_grounding(message):
-            return {"role": "assistant", "parts": searches}
         if item := _convert_item(message):
             return item
+        if searches := _convert_grounding(message):
+            return {"role": "assistant", "parts": searches}
         if str(message.get("type")).removesuffix("MessageChunk").lower() not in _KNOWN_ROLES:
             return None
     role = str(get_first(message, "role", "type")).removesuffix("MessageChunk").lower()

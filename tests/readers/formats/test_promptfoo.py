@@ -43,6 +43,11 @@ def test_lines_and_documents_give_the_same_runs(spans):
     assert spans({"version": 3, "stats": {}, "prompts": [], "results": ROWS}) == expected
 
 
+def test_a_large_file_names_its_cases_as_a_small_one_does(spans):
+    rows = [row | {"id": f"{row['id']}-{copy}"} for copy in range(9) for row in ROWS]
+    assert {span.case_id for span in spans(lines(rows))} == {span.case_id for span in spans(ROWS)}
+
+
 def test_a_call_that_the_model_asked_for_is_seen():
     run = next(run for run in spangate.load(PRODUCED) if run.case_id == "refund")
     assert [(c.name, c.input, c.ok) for c in run.tool_calls] == [("refund", {"order": "A-3"}, None)]

@@ -13,7 +13,7 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import declare_tools
 from spangate.readers.formats.claude_code_messages import TOOLS as CLAUDE_CODE_TOOLS
-from spangate.readers.input_file import InputFile, is_regular_file, open_input
+from spangate.readers.input_file import HEAD_BYTES, InputFile, is_regular_file, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, fingerprint
 from spangate.text import lazy_regex
@@ -113,7 +113,8 @@ class PromptfooReader(Reader):
     def read(self, file: InputFile) -> Iterator[RunBuilder]:
         """Yield a run for each test, prompt and provider, and for each repeat of those."""
         rows: Iterable[tuple[JsonRecord, _Row]] = _split_rows(file)
-        if file.is_plain_json_lines and is_regular_file(file.name):
+        is_large = len(file.head) > HEAD_BYTES // 2
+        if is_large and file.is_plain_json_lines and is_regular_file(file.name):
             with open_input(file.name) as again:  # twice through, rather than held in memory
                 shared = _find_shared_descriptions(_split_rows(again))
         else:
