@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Final
 
+from msgspec.structs import replace
+
 from spangate.assembly.log_records import merge_log_records
 from spangate.assembly.span_tree import SpanTree, span_sort_key
 from spangate.assembly.trace_links import link_traces
+from spangate.dialects.raw_span import PARTIAL_SUFFIX
 from spangate.stored_names import REVISION, SPAN_COUNT
 from spangate.trajectory import WORK_KINDS, Span, find_outdated_spans
 
@@ -38,6 +41,8 @@ def _collect_traces(spans: Iterable[Span]) -> dict[str, list[Span]]:
     with_logs, revised = set(), set()
     for span in spans:
         trace = unique[span.trace_id]
+        if (span.dropped or span.end_ns is None) and span.span_id.endswith(PARTIAL_SUFFIX):
+            span = replace(span, span_id=span.span_id.removesuffix(PARTIAL_SUFFIX))
         if (copy := trace.setdefault(span.span_id, span)) is not span and copy != span:
             trace[span.span_id] = max(copy, span, key=_rank_copy)
         if span.kind == "log":

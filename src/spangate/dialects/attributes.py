@@ -47,8 +47,12 @@ def decode_literal(value: Json) -> Json:
     """Return the dict or list that a string holds as JSON or as a Python repr, else the value."""
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
-    found = decode_json(value)
-    return parse_python_literal(value) if found is value else found
+    if (found := decode_json(value)) is not value:
+        return found
+    # Python's parser is slow, and most reprs are JSON but for their quotes.
+    if "'" in value and '"' not in value and "\\" not in value:
+        found = decode_json(value.replace("'", '"'))
+    return parse_python_literal(value) if isinstance(found, str) else found
 
 
 def as_dict(value: Json) -> Attributes:

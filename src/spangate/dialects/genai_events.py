@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Final
 
@@ -14,25 +15,47 @@ from spangate.dialects.attributes import (
     get_first,
     set_if_known,
 )
-from spangate.dialects.genai import FAILURE, INPUT, OPERATION, OUTPUT, RESULT
+from spangate.dialects.genai import (
+    ARGUMENTS,
+    DOCUMENTS,
+    FAILURE,
+    INPUT,
+    OPERATION,
+    OUTPUT,
+    QUERY,
+    RESULT,
+)
 from spangate.dialects.message_formats import as_messages, to_genai
 from spangate.dialects.model_messages import set_input, set_output
-from spangate.dialects.raw_span import RawLog, RawSpan
+from spangate.dialects.raw_span import RawEvent, RawLog, RawSpan
 from spangate.jsonutil import Json, dump
 from spangate.trajectory import Span
 
+MAX_CACHED_CHARS: Final = 16_384
+
+# A span with none of these is neither a call nor an agent.
+_STEP_KEYS: Final = (
+    OPERATION,
+    "gen_ai.tool.name",
+    "gen_ai.request.model",
+    "gen_ai.response.model",
+    "final_result",
+    QUERY,
+    DOCUMENTS,
+)
 _ROLES: Final = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
 def translate_events(raw: RawSpan, attributes: Attributes) -> None:
     """Put the messages of a span's events into its attributes, unless those have their own."""
+    has_payloads = ARGUMENTS in attributes and RESULT in attributes
+    if attributes.keys().isdisjoint(_STEP_KEYS) or has_payloads:
+        return  # nothing would read them, as with the history that each cycle of Strands repeats
     sent: list[Json] = []
     received: list[Json] = []
     for event in raw.events:
         if event.name.startswith("gen_ai."):
-            fields = dict(event.attributes)
-            body = fields.get("gen_ai.event.content")
-            more_sent, more_received = _read_event(event.name, body, fields)
+            more_sent, more_received = _read_span_event(event)
             sent += more_sent
             received += more_received
     for key, messages in ((INPUT, sent), (OUTPUT, received)):
@@ -43,6 +66,19 @@ def translate_events(raw: RawSpan, attributes: Attributes) -> None:
     may_have_raised = attributes.get(OPERATION) == "execute_tool" and not has_result
     if may_have_raised and any(event.name == "exception" for event in raw.events):
         attributes.setdefault(FAILURE, "the tool raised an exception")
+
+
+def _read_span_event(event: RawEvent) -> tuple[list[Json], list[Json]]:
+    fields = event.attributes
+    content = fields.get("content")
+    if len(fields) == 1 and isinstance(content, str) and len(content) <= MAX_CACHED_CHARS:
+        return _read_repeated_event(event.name, content)
+    return _read_event(event.name, fields.get("gen_ai.event.content"), dict(fields))
+
+
+@lru_cache(maxsize=256)  # each model call has an event for every earlier message
+def _read_repeated_event(name: str, content: str) -> tuple[list[Json], list[Json]]:
+    return _read_event(name, None, {"content": content})
 
 
 def read_log(log: RawLog) -> Span | None:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Final
 
 from msgspec import Struct
 
 from spangate.jsonutil import Json
+
+# Ends the id of a span that was exported unfinished or in part. A store keeps the first span with
+# each id, and so would otherwise turn away the whole one from a later export.
+PARTIAL_SUFFIX: Final = "-partial"
 
 
 class RawEvent(Struct, gc=False):

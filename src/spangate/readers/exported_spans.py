@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from spangate.dialects.attributes import Attributes, as_count, as_dict
-from spangate.dialects.raw_span import RawEvent, RawSpan
+from spangate.dialects.raw_span import PARTIAL_SUFFIX, RawEvent, RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id
@@ -24,6 +24,7 @@ from spangate.text import lazy_regex, pluralize
 Time = str | int | float | None
 
 _CAPITAL: Final = lazy_regex(r"(?<=[a-z])(?=[A-Z])")
+_OBJECT: Final = lazy_regex(rb"\s*\{")
 _decode_items: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -37,10 +38,10 @@ class ExportLayout:
 
     def matches(self, record: JsonRecord) -> bool:
         """Return whether a record is an item, or its first list starts with one."""
-        if record.data.lstrip().startswith(b"["):
+        if not _OBJECT.match(record.data):
             try:
                 first = _decode_items(record.data)[:1]
-            except ValueError:
+            except (ValueError, RecursionError):
                 return False
             return any(self.matches(JsonRecord(record.file, record.line, bytes(x))) for x in first)
         fields = to_snake_case(record.fields())
@@ -113,8 +114,8 @@ def build_root(trace_id: str, start: Time, duration_ms: Json, attributes: Attrib
     return RawSpan(to_trace_id(trace_id), span_id, None, "trace", start_ns, end_ns, attributes)
 
 
-def mark_roots(spans: Iterable[tuple[RawSpan, bool]], file: InputFile) -> Iterator[RawSpan]:
-    """Yield spans, given each with whether it is a call, and report the traces that have none.
+def mark_omissions(spans: Iterable[tuple[RawSpan, bool]], file: InputFile) -> Iterator[RawSpan]:
+    """Yield spans, given each with whether it is a call, marked with what the export leaves out.
 
     Tracing tools can export a trace without its calls. A count of spans on its root makes it a
     run all the same, whose path is unknown unless another source has the calls.
@@ -126,6 +127,8 @@ def mark_roots(spans: Iterable[tuple[RawSpan, bool]], file: InputFile) -> Iterat
         elif span.parent_id is None:
             has_calls.setdefault(span.trace_id, False)
             span.attributes.setdefault(SPAN_COUNT, 0)
+        if span.dropped or (span.start_ns and span.end_ns is None):
+            span.span_id += PARTIAL_SUFFIX
         yield span
     if bare := len(has_calls) - sum(has_calls.values()):
         file.notify(

@@ -29,7 +29,6 @@ _OPERATIONS: Final = {
 _NEW_KEYS: Final = {
     "mlflow.spanInputs": genai.INPUT,
     "mlflow.spanOutputs": genai.OUTPUT,
-    "mlflow.chat.tools": genai.DEFINITIONS,
     "mlflow.llm.model": "gen_ai.request.model",
     "mlflow.llm.provider": "gen_ai.provider.name",
     "tool_call_id": "gen_ai.tool.call.id",
@@ -47,8 +46,13 @@ class MlflowDialect(Dialect):
     def translate(self, raw: RawSpan, attributes: Attributes) -> None:
         """Decode every value, and move the type, content, usage and cost to their GenAI keys."""
         remove_keys(attributes, *_DISCARDED_KEYS)
+        kind = decode_json(attributes.pop("mlflow.spanType"))
+        operation = _OPERATIONS.get(str(kind), genai.STRUCTURE)
+        if operation == genai.STRUCTURE and raw.parent_id and not raw.remote_parent:
+            remove_keys(attributes, "mlflow.spanInputs", "mlflow.spanOutputs")  # nothing reads them
+        definitions = attributes.pop("mlflow.chat.tools", None)  # whose text is a key to a cache
         attributes.update({key: decode_json(value) for key, value in attributes.items()})
-        operation = _OPERATIONS.get(str(attributes.pop("mlflow.spanType")), genai.STRUCTURE)
+        set_if_known(attributes, genai.DEFINITIONS, definitions)
         attributes[genai.OPERATION] = operation
         rename_keys(attributes, _NEW_KEYS)
         for name, tokens in as_dict(attributes.pop("mlflow.chat.tokenUsage", None)).items():

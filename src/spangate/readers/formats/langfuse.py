@@ -22,7 +22,7 @@ from spangate.readers.exported_spans import (
     ExportLayout,
     Time,
     build_root,
-    mark_roots,
+    mark_omissions,
     to_snake_case,
     to_span_id,
     to_trace_id,
@@ -113,7 +113,7 @@ class LangfuseReader(Reader):
     def read(self, file: InputFile) -> Iterator[RawSpan]:
         """Yield a span for each observation, and for a trace that has none at its top."""
         spans = (span for item in _LAYOUT.read(file) for span in _read_item(*item))
-        return mark_roots(((span, _is_call(span)) for span in spans), file)
+        return mark_omissions(((span, _is_call(span)) for span in spans), file)
 
 
 def _is_call(span: RawSpan) -> bool:

@@ -21,7 +21,13 @@ from spangate.dialects.attributes import (
 from spangate.dialects.raw_span import RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
-from spangate.readers.exported_spans import ExportLayout, Time, mark_roots, to_span_id, to_trace_id
+from spangate.readers.exported_spans import (
+    ExportLayout,
+    Time,
+    mark_omissions,
+    to_span_id,
+    to_trace_id,
+)
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.timestamps import parse_timestamp
@@ -85,7 +91,7 @@ class LangsmithReader(Reader):
 
     def read(self, file: InputFile) -> Iterator[RawSpan]:
         """Yield a span for each run."""
-        return mark_roots((_read_run(*run) for run in _merge_patches(file)), file)
+        return mark_omissions((_read_run(*run) for run in _merge_patches(file)), file)
 
 
 def _merge_patches(file: InputFile) -> Iterator[tuple[JsonRecord, Attributes]]:
@@ -99,7 +105,8 @@ def _merge_patches(file: InputFile) -> Iterator[tuple[JsonRecord, Attributes]]:
             _, earlier = (running if run_id in running else ended).pop(run_id, (place, {}))
             if fields.get("extra") and earlier.get("extra"):
                 fields["extra"] = as_dict(earlier["extra"]) | as_dict(fields["extra"])
-            run = earlier | fields
+            # A post has empty outputs, and may come after its patch.
+            run = fields | earlier | {key: value for key, value in fields.items() if value}
             (ended if "run_type" in run and "end_time" in run else running)[run_id] = place, run
             if len(ended) > MAX_ENDED_RUNS_HELD:
                 yield ended.pop(next(iter(ended)))
@@ -157,8 +164,9 @@ def _read_run(record: JsonRecord, fields: Attributes) -> tuple[RawSpan, bool]:
 def _add_content(run: _Run, kind: str, attributes: Attributes) -> None:
     extra = as_dict(run.extra)
     metadata = as_dict(extra.get("metadata") or run.custom_metadata)
-    set_if_known(attributes, "gen_ai.prompt", run.inputs)
-    set_if_known(attributes, "gen_ai.completion", run.outputs)
+    if run.inputs or run.outputs:  # the SDK empties both when it is told to hide them
+        set_if_known(attributes, "gen_ai.prompt", run.inputs)
+        set_if_known(attributes, "gen_ai.completion", run.outputs or None)
     if kind == "tool":
         set_if_known(attributes, "gen_ai.tool.call.id", extra.get("tool_call_id"))
         _add_metadata(run, attributes)

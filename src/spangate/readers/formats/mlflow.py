@@ -21,7 +21,7 @@ from spangate.readers.exported_spans import (
     ExportLayout,
     Time,
     build_root,
-    mark_roots,
+    mark_omissions,
     read_plain_span,
 )
 from spangate.readers.input_file import InputFile
@@ -87,7 +87,7 @@ class MlflowReader(Reader):
     def read(self, file: InputFile) -> Iterator[RawSpan]:
         """Yield the spans of each trace."""
         spans = (span for item in _LAYOUT.read(file) for span in _read_trace(*item))
-        return mark_roots(spans, file)
+        return mark_omissions(spans, file)
 
 
 def _read_trace(record: JsonRecord, fields: Attributes) -> Iterator[tuple[RawSpan, bool]]:

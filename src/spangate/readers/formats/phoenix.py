@@ -11,7 +11,7 @@ from spangate.dialects.attributes import Attributes, as_dict, as_list
 from spangate.dialects.raw_span import RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers.exported_spans import ExportLayout, mark_roots, read_plain_span
+from spangate.readers.exported_spans import ExportLayout, mark_omissions, read_plain_span
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.text import lazy_regex
@@ -21,6 +21,7 @@ _CALL_KINDS: Final = ("LLM", "TOOL", "RETRIEVER")
 _TRACE_COLUMN: Final = "context.trace_id"
 # Phoenix parses these attributes, which hold JSON. Any other nesting stands for dotted keys.
 _JSON_KEYS: Final = ("metadata", "parameters", "json_schema", ".value", ".arguments", ".messages")
+_INDEXED_FRAME: Final = lazy_regex(rb'(?s)\s*\{\s*"[0-9a-f]+":\s*\{.{0,65000}?"context\.trace_id"')
 # The console exporter prints nearly the same, with `kind` here.
 _INDENTED_SPAN: Final = lazy_regex(rb'\s*\{\s+"name": ".*",\s+"context": \{[^{}]*\},\s+"span_kind"')
 
@@ -49,7 +50,7 @@ class PhoenixReader(Reader):
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a span or a row, a page of them, or a whole dataframe."""
-        return _LAYOUT.matches(record) or _is_split_frame(record) or _is_indexed_frame(record)
+        return _LAYOUT.matches(record) or _is_frame(record)
 
     def read(self, file: InputFile) -> Iterator[RawSpan]:
         """Yield the spans."""
@@ -58,16 +59,12 @@ class PhoenixReader(Reader):
             for record in file.records(allow_cut=True)
             for fields in _LAYOUT.find_items(record, _to_rows(record))
         )
-        return mark_roots(spans, file)
+        return mark_omissions(spans, file)
 
 
-def _is_split_frame(record: JsonRecord) -> bool:
-    return _TRACE_COLUMN.encode() in bytes(record.fields().get("columns", b""))
-
-
-def _is_indexed_frame(record: JsonRecord) -> bool:
-    span_id, row = next(iter(record.fields().items()), ("", b""))
-    return span_id.isalnum() and _TRACE_COLUMN in JsonRecord(record.file, None, bytes(row)).fields()
+def _is_frame(record: JsonRecord) -> bool:
+    is_split = _TRACE_COLUMN.encode() in bytes(record.fields().get("columns", b""))
+    return is_split or bool(_INDEXED_FRAME.match(record.data))
 
 
 def _to_rows(record: JsonRecord) -> Json:
@@ -77,7 +74,7 @@ def _to_rows(record: JsonRecord) -> Json:
         return value
     if isinstance(index := value.get(_TRACE_COLUMN), dict):
         columns = record.convert(value, dict[str, Attributes], "Phoenix dataframe")
-        return [{name: cells.get(row) for name, cells in columns.items()} for row in index]
+        return [{name: cells.get(row) for name, cells in columns.items()} for row in sorted(index)]
     if _TRACE_COLUMN in as_list(value.get("columns")):
         frame = record.convert(value, _SplitFrame, "Phoenix dataframe")
         return [dict(zip(frame.columns, row, strict=False)) for row in frame.data]
