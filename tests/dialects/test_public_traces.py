@@ -1,12 +1,9 @@
 """Traces that other projects published, against their reference facts."""
 
-import json
-
 import pytest
 
 import spangate
-from spangate.dialects.raw_span import RawSpan
-from tests.assembly.spans import models, the_run
+from tests.assembly.spans import models
 from tests.support import public_data
 
 TOOLS = {
@@ -20,14 +17,11 @@ TOOLS = {
     "claude_live": "Agent Agent Bash Bash Agent Bash",
     "smolagents_live": "web_search",
 }
-FIELDS = ("trace_id", "span_id", "parent_span_id", "name", "start_time", "end_time", "attributes")
 
 
 @pytest.mark.parametrize("name", TOOLS)
 def test_framework_spans(name):
-    spans = json.loads(public_data(f"framework-spans/{name}_spans.json").read_bytes())
-    spans = spans["spans"] if isinstance(spans, dict) else spans
-    run = the_run(*(RawSpan(*map(s.get, FIELDS), scope=s["scope"]["name"]) for s in spans))
+    [run] = spangate.load(public_data(f"framework-spans/{name}_spans.json"))
     assert [call.name for call in run.tool_calls] == TOOLS[name].split()
     assert run.complete
     assert bool(run.goal and run.answer) is (name != "autogen_live")

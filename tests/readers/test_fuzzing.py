@@ -68,7 +68,8 @@ def reads_or_refuses(spans, content):
         assert "file" in str(error)
         return
     # MessagePack holds each field to its type, and each number to 64 bits, as the store does.
-    msgspec.msgpack.decode(msgspec.msgpack.encode(found), type=list[Span])
+    plain = [msgspec.structs.replace(span, history=None) for span in found]
+    msgspec.msgpack.decode(msgspec.msgpack.encode(plain), type=list[Span])
     list(GRADER.grade(assemble_runs(found)))
 
 

@@ -16,13 +16,14 @@ from spangate.errors import InputError
 from spangate.json_record import MAX_DEPTH, MIB
 from spangate.readers import input_file
 from spangate.readers.input_file import open_input, read_json, read_text
-from tests.readers import samples
+from tests.readers import exports, samples
 from tests.readers.formats import test_openhands, test_swe_agent
 from tests.readers.samples import RESULTS, lines, otlp_span, request, save
 
 RECORDS = {
     "otlp": [request(otlp_span(1)), request(otlp_span(2, name="Zürich → 東京"))],
     "jaeger": [samples.JAEGER],
+    **exports.RECORDS,
     "atif": [samples.ATIF],
     "results": RESULTS,
     "step log": samples.STEP_LOG,
