@@ -3,8 +3,13 @@
 import json
 from pathlib import Path
 
+import spangate
 from spangate.readers.registry import read_spans
 from spangate.redaction import get_default_redactor
+from spangate.scoring.grader import Grader
+from spangate.suite import Suite
+
+PRODUCED = Path(__file__).parent / "produced"
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 
@@ -158,7 +163,11 @@ TAU2 = {
 
 def produced(name):
     """A log that this program and version wrote against a scripted model, without its prompts."""
-    return json.loads((Path(__file__).parent / "produced" / f"{name}.json").read_bytes())
+    return json.loads((PRODUCED / f"{name}.json").read_bytes())
+
+
+def produced_lines(path):
+    return list(map(json.loads, (PRODUCED / path).read_bytes().splitlines()))
 
 
 def lines(values):
@@ -176,6 +185,21 @@ def save(folder, content, name="file"):
 
 def spans_of(path):
     return list(read_spans(path, get_default_redactor()))
+
+
+def cards_of(path):
+    return [graded.card for graded in Grader(Suite()).grade(spangate.load(path))]
+
+
+def outcomes(run):
+    return [(call.name, call.ok) for call in run.tool_calls]
+
+
+def usage(run):
+    """The number of model calls, and their tokens of input and of output."""
+    calls = [step for step in run.steps if step.kind == "model"]
+    tokens = [(call.input_tokens or 0, call.output_tokens or 0) for call in calls]
+    return len(calls), *map(sum, zip(*tokens, strict=True))
 
 
 def of_kind(spans, kind):

@@ -32,7 +32,7 @@ MISSING_SUBAGENT: Final = "the log of one of its sub-agents is not beside it"
 
 def find_path(file: InputFile) -> Path | None:
     """Return where a file is, or None if it is a pipe and so has no files beside it."""
-    return Path(file.name).resolve() if is_regular_file(file.name) else None
+    return Path(file.name).absolute() if is_regular_file(file.name) else None
 
 
 def find_subfolder(log: Path, session_id: str | None) -> Path | None:

@@ -47,12 +47,10 @@ _NOT_A_PROMPT: Final = lazy_regex(
     r"\s*<(?:local-command-|bash-|ide_|system-reminder|task-notification|user-prompt-submit-hook)"
 )
 _DENIED: Final = lazy_regex(
-    r"(?:<tool_use_error>)?(?:The user doesn't want to |Claude requested permissions"
-    r"|Permission (?:to use|for this)|This (?:Bash )?command (?:requires|contains) |PreToolUse:)"
+    r"The user doesn't want to |Claude requested permissions"
+    r"|Permission (?:to use|for this)|This (?:Bash )?command (?:requires|contains) |PreToolUse:"
 )
-_INTERRUPTED: Final = lazy_regex(
-    r"(?:<tool_use_error>)?(?:\[Request interrupted|Cancelled: |Sibling tool call errored)"
-)
+_INTERRUPTED: Final = lazy_regex(r"\[Request interrupted|Cancelled: |Sibling tool call errored")
 _STATED_EXIT_CODE: Final = lazy_regex(r"exit code (-?\d{1,10})\)?\s*$")
 _POLLED_EXIT_CODE: Final = lazy_regex(
     r"(?:<\w+>[^<]*</\w+>\s*){0,6}<exit_code>(-?\d{1,10})</exit_code>"
@@ -280,6 +278,8 @@ def _find_task_id(call: Span, details: Details, result: Json) -> str | None:
 def _read_result(content: Json) -> Json:
     """Return a result's text as it is, or its blocks without the bytes of images."""
     if not isinstance(content, list):
+        if isinstance(content, str) and content.startswith("<tool_use_error>"):
+            return _read_tag(content, "tool_use_error")
         return content or ""
     for block in content:
         if isinstance(block, dict) and block.get("type") in ("image", "document"):

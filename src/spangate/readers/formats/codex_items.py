@@ -52,6 +52,7 @@ _FAILED: Final = lazy_regex(
 _COMMANDS: Final = ("CommandExecution", "command_execution", "exec_command_end")
 _PATCHES: Final = ("FileChange", "file_change", "patch_apply_end")
 _MCP_CALLS: Final = ("McpToolCall", "mcp_tool_call", "mcp_tool_call_end")
+_CALLS: Final = frozenset({*_COMMANDS, *_PATCHES, *_MCP_CALLS, "DynamicToolCall"})
 _PATCH_VERBS: Final = {"add": "Add", "delete": "Delete"}
 
 
@@ -71,6 +72,7 @@ class Item(Struct, gc=False):
     id: str | None = None
     call_id: str | None = None
     status: Json = None
+    content: Json = None
     source: Json = None
     command: Json = None
     aggregated_output: str | None = None
@@ -88,8 +90,8 @@ class Item(Struct, gc=False):
 
     @property
     def is_call(self) -> bool:
-        """Whether it reports a command, a patch or a call of an MCP tool."""
-        return self.type in _COMMANDS or self.type in _PATCHES or self.type in _MCP_CALLS
+        """Whether it reports a command, a patch or a call of a tool from outside Codex."""
+        return self.type in _CALLS
 
     def read_call(self) -> tuple[str, Json]:
         """Return the name and the arguments of the call that it reports."""
@@ -97,6 +99,8 @@ class Item(Struct, gc=False):
             return "exec_command", {"cmd": _unwrap_command(self.command)}
         if self.type in _PATCHES:
             return "apply_patch", _write_patch(self.changes)
+        if self.type not in _MCP_CALLS:
+            return as_text(self.tool) or self.type, self.arguments
         call = self.invocation or {"server": self.server, "tool": self.tool}
         name = f"mcp__{call.get('server')}__{call.get('tool')}"
         return name, call.get("arguments", self.arguments)

@@ -22,10 +22,10 @@ from spangate.readers.run_builder import RunBuilder
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
-_PASSIVE_ITEMS: Final = ("ghost_snapshot", "additional_tools", "configuration_update", "other")
+_PASSIVE_ITEMS: Final = ("ghost_snapshot", "additional_tools", "configuration_update")
 # Codex writes these in the user's name: an element such as `<environment_context>`, or AGENTS.md.
 _NOT_A_PROMPT: Final = lazy_regex(
-    r"(?s)\s*(?:<(skill|image|\w+_\w+)\b.*</\1>\s*\Z|</?image\b|# AGENTS\.md instructions"
+    r"(?s)\s*(?:<(skill|image|\w{1,30}_\w{1,30})\b.*</\1>\s*\Z|</?image\b|# AGENTS\.md instructions"
     r"|Warning: apply_patch was requested)"
 )
 _RUNS_COMMAND: Final = lazy_regex(r"\btools\W{1,3}(?:exec_command|shell_command|shell)\b")
@@ -35,7 +35,6 @@ class Payload(Item, gc=False):
     """What a line of a rollout holds: an item of the Responses API, an event or a setting."""
 
     role: str | None = None
-    content: Json = None
     summary: Json = None
     name: str | None = None
     namespace: str | None = None
@@ -70,6 +69,7 @@ class CodexThread:
         self._is_batched = self._has_state_lines = False
         self._unbilled: Span | None = None  # the latest response, until its usage is logged
         self._total: Json = None
+        self._skipped_text = ""  # of the latest user's message, if it looked like Codex's own
         self._has_usage_records = False
         self._reports: dict[str, Item] = {}  # of calls whose output is yet to come, by call id
         self._running: dict[str, tuple[Span, list[str]]] = {}  # with their output, by process id
@@ -145,6 +145,10 @@ class CodexThread:
                 session_logs.add_api_error(self._agent, as_text(error), self._time_ns)
             elif event.last_agent_message:
                 self._agent.agent.output_json = dump(event.last_agent_message)
+        elif event.type == "user_message" or (event.item and event.item.type == "UserMessage"):
+            typed = event.message or read_content(event.item and event.item.content)
+            if typed and typed == self._skipped_text:
+                self._add_user_turn(typed)
         elif event.thread_settings:
             self._tier = as_name(event.thread_settings.get("service_tier"))
         elif event.type == "item_completed" or event.type.endswith("_end"):
@@ -153,9 +157,13 @@ class CodexThread:
     def _add_prompt(self, content: Json) -> None:
         blocks = map(as_dict, content) if isinstance(content, list) else [{"text": content}]
         texts = [as_text(block.get("text")) for block in blocks]
+        self._skipped_text = "\n".join(texts)
         if text := "\n".join(text for text in texts if text and not _NOT_A_PROMPT.match(text)):
-            self._is_turn_open, self._agent.agent.output_json = False, None
-            self._agent.add_user_turn(text, self._time_ns)
+            self._add_user_turn(text)
+
+    def _add_user_turn(self, text: str) -> None:
+        self._is_turn_open, self._skipped_text, self._agent.agent.output_json = False, "", None
+        self._agent.add_user_turn(text, self._time_ns)
 
     def _open_turn(self) -> Span:
         """Return the response that the model's items now belong to, as of the current line."""
@@ -250,3 +258,4 @@ class CodexThread:
         elif call.ok is not None:
             return
         report.end_call(self._agent, call)
+        call.end_ns = max(self._time_ns or 0, call.start_ns or 0) or None

@@ -7,8 +7,9 @@ from then on, and not what happened.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -29,15 +30,19 @@ from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
 MAX_FOOTER_CHARS: Final = 400
+MAX_PATH_CHARS: Final = 1000
 
 _WHAT: Final = "record of a Gemini CLI session"
 _SHELL: Final = "run_shell_command"
 _AGENT_TOOLS: Final = ("invoke_agent", "delegate_to_agent", "codebase_investigator", "generalist")
-_TOOLS: Final = {
-    _SHELL: Shell("command"),
+_FILE_TOOLS: Final = {
     "read_file": Read("file_path", "absolute_path"),
     "write_file": Write("file_path"),
     "replace": Edit("file_path"),
+}
+_TOOLS: Final = {
+    **_FILE_TOOLS,
+    _SHELL: Shell("command"),
     **dict.fromkeys(
         (
             *("read_many_files", "list_directory", "glob", "grep_search", "search_file_content"),
@@ -52,6 +57,8 @@ _NOT_A_PROMPT: Final = ("<session_context>", "<hook_context>", "<state_snapshot>
 _WRAPPER: Final = ("<untrusted_context>\n", "\n</untrusted_context>")
 _IN_BACKGROUND: Final = ("Command moved to background", "Command is running in background")
 _STOPPED: Final = ("Command was cancelled", "Command was automatically cancelled")
+_SEPARATOR: Final = lazy_regex(r"[/\\]")
+_SLASH_COMMAND: Final = lazy_regex(r"/[\w:-]+(?!\S)")
 _DENIED: Final = lazy_regex(r"User (?:denied|did not allow)|denied by policy")
 _SIGNAL: Final = lazy_regex(r"\nSignal: (?!0\b|\(none\))\w+\Z")
 _PROCESS_IDS: Final = lazy_regex(r"(?:\n(?:Background PIDs|Process Group PGID): .*)+\Z")
@@ -87,6 +94,7 @@ class _Record(_Message, rename="camel", gc=False):
     """A header, a whole session, a message or a change."""
 
     session_id: str | None = None
+    project_hash: str | None = None
     start_time: Json = None
     messages: list[_Message] = []
     update: _Update | None = field(default=None, name="$set")
@@ -116,7 +124,7 @@ class GeminiCliReader(Reader):
             adder = _StepAdder(run, file, _find_subagent_files(file, header))
             adder.add_messages(run.conversation, _Session(header, messages))
             adder.add_remaining_subagents()
-            session_logs.finish_session(run, _TOOLS, None, file)
+            session_logs.finish_session(run, _TOOLS, _find_project(run, header), file)
             if len(run.spans) > 1:
                 yield run
 
@@ -158,6 +166,17 @@ def _find_subagent_files(file: InputFile, header: _Record) -> dict[str, Path]:
     )
 
 
+def _find_project(run: RunBuilder, header: _Record) -> str | None:
+    """Return the project's folder, which the log gives only as a hash, from the paths in it."""
+    calls = (as_dict(span.input) for span in run.spans if span.name in _FILE_TOOLS)
+    for path in {as_text(call.get("file_path") or call.get("absolute_path")) for call in calls}:
+        for separator in _SEPARATOR.finditer(path, 0, MAX_PATH_CHARS):
+            folder = path[: separator.start()]
+            if hashlib.sha256(folder.encode()).hexdigest() == header.project_hash:
+                return folder
+    return None
+
+
 class _StepAdder:
     """Adds the steps of a run's agents to it, and those of each sub-agent's file only once."""
 
@@ -166,11 +185,13 @@ class _StepAdder:
 
     def add_messages(self, agent: Conversation, session: _Session) -> None:
         is_billed = False  # whether the latest message is a response with its tokens
-        for agent.number, message in enumerate(session.messages.values(), 1):
+        messages = [*session.messages.values(), _Message()]
+        for agent.number, (message, following) in enumerate(pairwise(messages), 1):
             time_ns, text = parse_timestamp(message.timestamp), _read_text(message.content)
             if message.type == "user":
                 is_billed = False
-                if text and not text.startswith(_NOT_A_PROMPT):
+                is_local = _SLASH_COMMAND.match(text) and following.type != "gemini"
+                if text and not (is_local or text.startswith(_NOT_A_PROMPT)):
                     agent.add_user_turn(_read_text(message.display_content) or text, time_ns)
             elif message.type == "gemini":
                 if _is_response(message):
@@ -241,8 +262,7 @@ def _end_call(agent: Conversation, call: _Call, span: Span) -> None:
     if is_command:  # they differ each time, and would hide that a result is repeated
         result = result[:-MAX_FOOTER_CHARS] + _PROCESS_IDS.sub("", result[-MAX_FOOTER_CHARS:])
     details = {"is_error": call.status == "error", "error": error, "exit_code": exit_code}
-    agent.set_result(span, result, details)
-    span.end_ns = max(parse_timestamp(call.timestamp) or 0, span.start_ns or 0) or None
+    agent.add_result(call.id, result, details, parse_timestamp(call.timestamp))
     text = as_text(error or result)
     if call.status == "cancelled" or (is_command and text.startswith(_STOPPED)):
         session_logs.record_refusal(span, text, was_interrupted=not _DENIED.search(text))
