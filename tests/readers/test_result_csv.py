@@ -130,3 +130,13 @@ def test_results_are_not_written_over_a_table(tmp_path):
     table = save(tmp_path, COMMAS, "results.csv")
     assert cli("eval", save(tmp_path, lines(ROWS)), "--results", table).returncode == 3
     assert table.read_bytes() == COMMAS.encode()
+
+
+def test_check_reads_the_calls_in_a_cell(tmp_path):
+    spec = save(tmp_path, {"東京": {"expected": [{"tool": "pay"}]}}, "spec.json")
+    table, json_lines = (
+        cli("check", "--results", save(tmp_path, content), "--spec", spec)
+        for content in (SEMICOLONS, lines(ROWS))
+    )
+    assert (table.returncode, table.stdout) == (json_lines.returncode, json_lines.stdout)
+    assert "find" in table.stdout

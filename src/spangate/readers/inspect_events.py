@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import Final, cast
 
 from msgspec import Struct, field
 
-from spangate.dialects.attributes import as_dict
+from spangate.dialects.attributes import as_dict, get_first
 from spangate.dialects.message_formats import unwrap_result
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
@@ -58,6 +59,15 @@ class _Output(Struct, gc=False):
     error: str | None = None
 
 
+class _Response(Struct, gc=False):
+    usage: Json = None
+    service_tier: Json = None
+
+
+class _Exchange(Struct, gc=False):
+    response: _Response | list[Json] | str | None = None  # as the provider sent it
+
+
 class _Event(Struct, gc=False):
     """An event of any kind. What makes a log large, such as a model's input, is not decoded."""
 
@@ -80,6 +90,7 @@ class _Event(Struct, gc=False):
     role: Json = None
     output: _Output | str | None = None  # text is a sandbox command's
     cache: Json = None
+    call: _Exchange | None = None
     agent_tool_call_ids: list[str] | None = None
     # Of a tool call.
     function: Json = None
@@ -117,6 +128,12 @@ class InspectSample(Struct):
 
 class _Input(Struct):
     input: list[_Message] | dict[str, Json] | str | None = None
+    input_refs: list[tuple[int, int]] | None = None  # ranges of the pool, in place of `input`
+
+    def list_backwards(self, pooled: list[_Message]) -> Iterator[_Message]:
+        for start, end in reversed(self.input_refs or ()):
+            yield from map(pooled.__getitem__, reversed(range(len(pooled))[start:end]))
+        yield from reversed(self.input) if isinstance(self.input, list) else ()
 
 
 class _Pool(Struct):
@@ -158,30 +175,29 @@ class _SampleSteps:
         self._callers: dict[str, Conversation] = {}  # by call id
         self._logged_calls = {e.id for e in _walk(sample.events) if type(e.id) is str}
         self._is_scoring = self._has_scorer_failed = self._has_run_commands = False
-        # Each generated message, with what the user said before it.
-        self._prompts: dict[str, deque[list[str]]] = defaultdict(deque)
-        said: list[str] = []
-        for message in sample.messages:
-            if message.role == "user" and message.source != "input":
-                said.append(self._read_text(message.content))
-            elif message.role == "assistant" and message.source != "input":
-                self._prompts[self._identify(message)].append(said)
-                said = []
+        self._replies = [
+            m for m in sample.messages if m.role == "assistant" and m.source != "input"
+        ]
+        self._has_later_prompts = any(map(_is_later_prompt, sample.messages))
+        self._seen_prompts: set[str] = set()
 
     def add_all(self) -> bool:
         run, sample = self._run, self._sample
         given = [_Message("user", sample.input)] if isinstance(sample.input, str) else sample.input
-        goals = (self._read_text(message.content) for message in given if message.role == "user")
-        self._add_prompts(run.conversation, goals, run.root.start_ns)
+        for message in given:
+            if message.role == "user":
+                self._add_prompt(run.conversation, message, run.root.start_ns)
         self._add_events(sample.events, self._main)
-        replies = [m for m in sample.messages if m.role == "assistant" and m.source != "input"]
         if not any(span.kind in ("model", "tool") for span in run.spans):
             # The solver called its model past Inspect, and left what it chose to in `messages`.
-            for reply in replies:
-                event = _Event("model", output=_Output(choices=[_Choice(reply)]))
-                self._add_model_call(event, self._main)
+            for message in sample.messages:
+                if _is_later_prompt(message):
+                    self._add_prompt(run.conversation, message, None)
+                elif message.role == "assistant" and message.source != "input":
+                    event = _Event("model", output=_Output(choices=[_Choice(message)]))
+                    self._add_model_call(event, self._main)
             run.describe(path_unknown=not self._callers, model_calls_unknown=True)
-        elif any(c.id not in self._callers for reply in replies for c in reply.tool_calls or ()):
+        elif any(c.id not in self._callers for m in self._replies for c in m.tool_calls or ()):
             run.describe(path_unknown=True)
         elif self._has_run_commands and not self._callers:
             run.describe(path_unknown=True)  # the solver ran what its model wrote as text
@@ -219,12 +235,15 @@ class _SampleSteps:
 
     def _find_unmarked_graders(self, events: list[_Event]) -> set[int]:
         """Return the positions of the model calls that graded an attempt while the agent ran."""
+        if not any(event.intermediate for event in events):
+            return set()
         found, is_before_score = set(), False
+        replies = set(map(self._identify, self._replies))
         for position, event in reversed(list(enumerate(events))):
             if event.event in ("score", "tool"):
                 is_before_score = event.intermediate
             elif is_before_score and isinstance(event.output, _Output) and event.origin is None:
-                if any(self._identify(c.message) in self._prompts for c in event.output.choices):
+                if any(self._identify(c.message) in replies for c in event.output.choices):
                     is_before_score = False
                 else:
                     found.add(position)
@@ -259,16 +278,26 @@ class _SampleSteps:
             self._conversations[scope, origin] = started
         return self._conversations[scope, origin]
 
-    def _add_prompts(self, conversation: Conversation, texts: Iterable[str], time: Json) -> None:
-        for text in texts:
-            conversation.add({"role": "user", "content": text, "timestamp": time}, self._record)
+    def _add_prompt(self, conversation: Conversation, message: _Message, time: Json) -> None:
+        text = self._read_text(message.content)
+        conversation.add({"role": "user", "content": text, "timestamp": time}, self._record)
+
+    def _add_new_prompts(self, conversation: Conversation, event: _Event) -> None:
+        """Add what the user said since the last reply. Only a model call's input places it."""
+        pooled, by_event = self._inputs
+        sent = by_event[id(event)].list_backwards(pooled) if id(event) in by_event else ()
+        for message in reversed(list(takewhile(lambda m: m.role != "assistant", sent))):
+            # A call that failed is made again with the same messages.
+            if _is_later_prompt(message) and message.id not in self._seen_prompts:
+                self._seen_prompts.update(filter(None, [message.id]))
+                self._add_prompt(conversation, message, event.timestamp)
 
     def _add_model_call(self, event: _Event, scope: _Scope) -> None:
         conversation = self._find_conversation(scope, event.origin)
         output = event.output if isinstance(event.output, _Output) else _Output()
         message = output.choices[0].message if output.choices else _Message("assistant")
-        if prompts := self._prompts.get(self._identify(message)):
-            self._add_prompts(conversation, prompts.popleft(), event.timestamp)
+        if self._has_later_prompts:  # or else the inputs need not be decoded
+            self._add_new_prompts(conversation, event)
         calls, renamed = [], iter(event.agent_tool_call_ids or ())
         for call in message.tool_calls or ():
             arguments = self._resolve(call.arguments)
@@ -284,7 +313,7 @@ class _SampleSteps:
             "timestamp": event.completed or event.timestamp,
             "model": output.model.removeprefix(f"{provider}/") or requested or None,
             "provider": provider,
-            "usage": usage,
+            "usage": usage if is_replayed else _choose_usage(usage, event.call),
             "cost": usage and usage.get("total_cost"),
         }
         span = cast("Span", conversation.add(reply, self._record))
@@ -335,11 +364,17 @@ class _SampleSteps:
         return call
 
     @cached_property
+    def _inputs(self) -> tuple[list[_Message], dict[int, _Input]]:
+        """The pool of messages, and each event's input by the `id` of that event."""
+        inputs = self._record.decode(_Inputs, "Inspect sample")
+        by_event = dict(zip(map(id, self._sample.events), inputs.events, strict=True))
+        return inputs.events_data.messages if inputs.events_data else [], by_event
+
+    @cached_property
     def _tool_messages(self) -> dict[str, _Message | None]:
         """The results of calls that a bridged agent ran itself. None where an id is ambiguous."""
-        inputs = self._record.decode(_Inputs, "Inspect sample")
-        pooled = inputs.events_data.messages if inputs.events_data else []
-        sent = (event.input for event in inputs.events if isinstance(event.input, list))
+        pooled, by_event = self._inputs
+        sent = (event.input for event in by_event.values() if isinstance(event.input, list))
         found: dict[str, _Message | None] = {}
         for messages in (pooled, *sent, self._sample.messages):
             seen: set[str] = set()
@@ -387,6 +422,23 @@ class _SampleSteps:
         if text is None:
             self._run.mark_incomplete("an attachment is missing from its sample")
         return value if text is None else text
+
+
+def _is_later_prompt(message: _Message) -> bool:
+    return message.role == "user" and message.source != "input"
+
+
+def _choose_usage(usage: dict[str, Json] | None, call: _Exchange | None) -> Json:
+    """Return the provider's own usage if the log has it, as that shows all that changes a bill."""
+    if not (usage and call and isinstance(call.response, _Response)):
+        return usage
+    own = as_dict(call.response.usage)
+    # One call of Inspect's can take several requests, of which it logs one.
+    if not own or get_first(own, "output_tokens", "completion_tokens") != usage.get(
+        "output_tokens"
+    ):
+        return usage
+    return {"service_tier": call.response.service_tier} | own
 
 
 def _walk(events: Iterable[_Event]) -> Iterator[_Event]:

@@ -171,6 +171,26 @@ def test_a_reply_from_the_cache_was_not_billed(card):
     assert card(sample(model(reply("Hi.")), model(reply("Hi."), cache="read"))).input_tokens == 100
 
 
+def test_the_providers_own_usage_decides_the_price(card):
+    def price(**response):
+        own = {"prompt_tokens": 100, "completion_tokens": 10}
+        call = {"response": {"usage": own, **response}}
+        return card(sample(model(reply("Hi."), call=call))).cost_usd
+
+    assert price() == card(sample()).cost_usd == pytest.approx(0.00035)
+    assert price(service_tier="priority") != price()
+    assert price(usage={"prompt_tokens": 1, "completion_tokens": 1}) == price()
+
+
+def test_later_prompts_are_placed_by_what_the_model_was_sent(run):
+    again = {"role": "user", "content": "Try again.", "id": "u"}
+    pool = [{"role": "user", "content": "Go.", "source": "input"}, reply("No."), again]
+    failed = model(reply(), input_refs=[[0, 3]], error="busy")
+    events = model(reply("No."), input_refs=[[0, 1]]), failed, failed | {"error": None}
+    read = run(sample(*events, messages=pool, events_data={"messages": pool}))
+    assert [step.kind for step in read.steps] == ["user", "model", "user", "model", "model"]
+
+
 def test_old_logs_nest_what_a_tool_did(run):
     inner = [model(reply("", ("2", "rm", {}))), tool("2", "rm", error={"type": "permission"})]
     calls = run(sample(model(reply("", ("1", "ask", {}))), tool("1", "ask", events=inner)))
@@ -207,7 +227,9 @@ TEXT_ACTION = [reply("```bash\nls\n```"), {"role": "user", "content": "Observati
     [
         sample({"event": "info"}),
         sample(model(reply("ls")), {"event": "sandbox", "action": "exec", "output": "a"}),
-        sample(model(TEXT_ACTION[0]), model(TEXT_ACTION[2]), messages=TEXT_ACTION),
+        sample(
+            model(TEXT_ACTION[0]), model(reply("!"), input=TEXT_ACTION[:2]), messages=TEXT_ACTION
+        ),
         sample(model(reply("Hi.")), messages=[reply("", ("1", "rm", {}))]),
     ],
 )
