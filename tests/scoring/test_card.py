@@ -75,3 +75,18 @@ def test_costs_equal_those_of_genai_prices(name, tokens):
 def test_one_unknown_price_makes_the_cost_unknown():
     assert card_of(model(), model(name="home-made")).cost_usd is None
     assert card_of(model(), model(None, None, ok=False)).cost_usd > 0
+
+
+@pytest.mark.parametrize(
+    ("fact", "counts"),
+    [
+        ("model_calls_unknown", (None, 1, 0, None, None)),
+        ("path_unknown", (1, None, None, None, 100)),
+    ],
+)
+def test_a_count_that_the_log_does_not_give_is_unknown(fact, counts):
+    evaluation = evaluate(run_of(model(), call("search"), **{fact: True}))
+    (card,) = evaluation.runs
+    calls = card.model_calls, card.tool_calls, card.failed_tool_calls
+    assert (*calls, card.total_steps, card.input_tokens) == counts
+    assert evaluation.summary.loop_rate == (None if card.tool_calls is None else 0)

@@ -65,9 +65,11 @@ def format_rate_change(delta: float) -> str:
 
 
 def format_dollars(amount: float | None) -> str:
-    """Return an amount as "$1.50", or as "$0.0150" below a dollar."""
+    """Return an amount as "$1.50", or as "$0.0150" below a dollar. Only 0 reads as 0."""
     if amount is None:
         return UNKNOWN
+    if 0 < amount < 0.00005:
+        return "<$0.0001"
     return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.4f}"
 
 

@@ -24,3 +24,10 @@ def test_a_metric_that_becomes_a_headline_shows_by_its_title_and_unit(monkeypatc
         "2",
         "5",
     ]
+
+
+def test_without_verdicts_failed_calls_take_the_place_of_success():
+    runs = [run_of(call("a"), side="baseline"), run_of(call("a", error="TIMEOUT"), side="new")]
+    text = "\n".join(render(describe_comparison(compare(evaluate(runs).runs, "side"))))
+    assert "tool errors  0.0% → 100.0%" in text
+    assert "success" not in text

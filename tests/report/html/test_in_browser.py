@@ -1,5 +1,6 @@
 """In a browser: what only the file or only the server does, and text that looks like markup."""
 
+import json
 import os
 import subprocess
 import sys
@@ -143,3 +144,24 @@ def test_a_users_own_label_is_a_filter_whatever_its_name(kind, tmp_path, visit):
         expect(page.locator(".facts")).to_contain_text("Regioneu")
         expect(page.locator("#filters")).to_be_hidden()
         page.close()
+
+
+def test_from_logs_without_verdicts_to_a_sub_agents_step(tmp_path, visit):
+    def trajectory(name, goal, **more):
+        steps = [{"source": "user", "message": goal}, {"source": "agent", "message": "Done."}]
+        agent = {"name": name, "model_name": f"model of {name}"}
+        return {"schema_version": "ATIF-v1.6", "agent": agent, "steps": steps, **more}
+
+    log = tmp_path / "<i>log.json"
+    helper = trajectory("<i>helper", "Look")
+    log.write_text(json.dumps(trajectory("main", OUTPUT, subagent_trajectories=[helper])))
+    page = visit(run_report_command(tmp_path, log))
+    expect(page.locator("h1")).to_have_text("1 run with no verdict")
+    expect(page.locator("main")).not_to_contain_text("0 passed")
+    page.locator(".to-open").get_by_role("link", name=OUTPUT).click()
+    expect(page.locator(".facts")).to_contain_text("model of main, model of <i>helper")
+    expect(page.locator(".goal-and-answer")).to_contain_text(str(log))
+    expect(page.locator(".step")).to_have_count(3)
+    expect(page.locator("#step-3.delegated .subagent")).to_have_text("<i>helper")
+    expect(page.locator(".delegated")).to_have_count(1)
+    expect(page.locator("i")).to_have_count(0)

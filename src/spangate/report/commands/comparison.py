@@ -31,13 +31,12 @@ _JSON_KEYS: Final = {"baseline": "reference", "candidate": "value", "run_id": "e
 def describe_comparison(comparison: SliceComparison) -> Document:
     """Return the reference's size and success rate, then a section for each other slice."""
     reference = comparison.reference_summary
-    introduction: list[Element] = [
-        Heading(
-            f"By {comparison.by}, against {comparison.reference}: "
-            f"{pluralize(reference.runs, 'run')}, "
-            f"success {format_rate(reference.rates['success_rate'])}"
-        )
-    ]
+    title = (
+        f"By {comparison.by}, against {comparison.reference}: {pluralize(reference.runs, 'run')}"
+    )
+    if reference.success_rate is not None:
+        title += f", success {format_rate(reference.rates['success_rate'])}"
+    introduction: list[Element] = [Heading(title)]
     if not comparison.values:
         introduction.append(Paragraph("All runs have this value, so there is nothing to compare."))
     return Document(introduction, *(_describe_slice(each, reference) for each in comparison.values))
@@ -65,6 +64,11 @@ def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
         _format_row("steps", change.steps, lambda mean: format_number(mean, 1), "{:+.1f}".format),
         _format_row("cost", change.cost_usd, format_dollars, "{:+.4f}".format),
     ]
+    if (change.success.baseline, change.success.candidate) == (None, None):
+        # With no verdicts, as in an agent's own logs, failed calls are the nearest thing.
+        rates = (format_percent(each.tool_error_rate) for each in (reference, change.summary))
+        is_graded = (change.passed.baseline, change.passed.candidate) != (None, None)
+        means = [*means[1 if is_graded else 2 :], ("tool errors", " → ".join(rates), "", "")]
     for metric in list_other_headlines():
         values = [getattr(summary, metric.name) for summary in (reference, change.summary)]
         if values != [None, None]:

@@ -267,6 +267,13 @@ def _describe_examples(table: ResultsTable) -> list[Element]:
     return [Paragraph("Open a run with `spangate show SRC RUN_ID`:"), *lines] if lines else []
 
 
+def _locate_unchecked(table: ResultsTable, code: str) -> str:
+    """Return which runs a rule could not check, naming the last, whose reason is the one shown."""
+    runs = table.where("list_contains([found.code FOR found IN unchecked], ?)", code)
+    ((count, last),) = runs.query("SELECT count(*), arg_max(run_id, position) FROM cards")
+    return f" in {last}" if count == 1 else f" in {count:,} runs, such as {last}"
+
+
 def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     """Yield what the totals leave unknown, and why."""
     summary = evaluation.summary
@@ -275,7 +282,8 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
         yield f"Incomplete: {pluralize(summary.incomplete, 'run')} (such as: {gap})."
     unchecked = evaluation.unchecked
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):
-        yield f"Could not check {code}: {clip(message, 120)}."
+        where = _locate_unchecked(evaluation.table, code) if evaluation.lacks_verdicts else ""
+        yield f"Could not check {code}{where}: {clip(message, 120)}."
     if judge := evaluation.judge:
         for cause, calls in judge.errors.items():
             failures = pluralize(calls, "failed judge call")

@@ -32,6 +32,7 @@ _MAX_FINDINGS_PER_STEP: Final = 3  # in a coding session, where one patch may to
 _VERDICTS: Final = {True: "PASSED", False: "FAILED", None: "UNKNOWN"}
 _OUTCOMES: Final = {True: "task done", False: "task not done", None: "success unknown"}
 _NAMES_ERROR: Final = lazy_regex(r"(?i)error\b(?!\.\w)|exception\b|\bfail|\bfatal|not found|denied")
+_EMPTY_REPLY: Final = dump([{"role": "assistant", "parts": []}])
 # All but the last two folders of a deep, absolute path.
 _PATH_START: Final = lazy_regex(r"(?<![\w.:/~-])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){3})")
 
@@ -111,14 +112,14 @@ def summarize_step(step: Step, *, is_coding: bool = False) -> str:
         text = " ".join(extract_message_texts(result, "assistant"))
         if step.asked_names and not (is_coding and text.strip()):
             text = f"asks for {', '.join(step.asked_names)}"
-        text = text or as_text(result)
+        text = text or as_text(result).replace(_EMPTY_REPLY, "")
     elif command := read_command_line(step):
         text = "$ " + " ↵ ".join(_parse_summary(dump(command.strip())).splitlines())
     elif step.coding_tool and step.resource:
         verb = "" if step.coding_tool in step.name.lower() else step.coding_tool
         text = f"{verb} {abbreviate(list_resources(step))}"
     elif step.kind in ("tool", "approval", "retrieval"):
-        text = _format_arguments(given)
+        text = _format_arguments(given, hides_records=is_coding)
     else:
         text = as_text(given if step.kind == "user" else result)
     return " ".join((_PATH_START.sub("…", text) if is_coding else text).split())
@@ -292,7 +293,11 @@ def _format_finding(finding: CardFinding, *, is_first: bool = False) -> str:
     return f"{'>>' if is_first else '  '}    ^ {finding.code} ({kind}): {finding.message}"
 
 
-def _format_arguments(arguments: Json) -> str:
+def _format_arguments(arguments: Json, *, hides_records: bool) -> str:
+    def format_value(value: Json) -> str:
+        has_records = isinstance(value, list) and any(isinstance(item, dict) for item in value)
+        return "[…]" if hides_records and has_records else dump(value)
+
     if not isinstance(arguments, dict):
         return as_text(arguments)
-    return ", ".join(f"{name}={dump(value)}" for name, value in arguments.items())
+    return ", ".join(f"{name}={format_value(value)}" for name, value in arguments.items())

@@ -71,11 +71,9 @@ def name_concern(run: RunToOpen) -> str:
 
 def _list_cost(table: ResultsTable, summary: Summary) -> Iterator[tuple[str, str]]:
     reasons = tally(table, "[cost_unknown_reason]")
-    lines = [
-        f"unknown in {pluralize(each.runs, 'run')}: {each.name}"
-        for each in reasons[:_MAX_COST_REASONS]
-    ]
-    if others := sum(each.runs for each in reasons[_MAX_COST_REASONS:]):
+    named = reasons if len(reasons) <= _MAX_COST_REASONS else reasons[: _MAX_COST_REASONS - 1]
+    lines = [f"unknown in {pluralize(each.runs, 'run')}: {each.name}" for each in named]
+    if others := sum(each.runs for each in reasons[len(named) :]):
         lines.append(f"unknown in {others:,} more, for other reasons")
     if summary.cost_usd is not None:
         lines.insert(0, _format_known_cost(summary))
@@ -110,7 +108,7 @@ def _format_failure(failure: Tally) -> str:
 
 
 def _list_findings(summary: Summary) -> Iterator[tuple[str, str]]:
-    if ranked := sorted(summary.failures, key=lambda row: (row.severity != "error", -row.runs)):
+    if ranked := sorted(summary.failures, key=lambda row: row.severity != "error"):
         codes = [f"{row.code} in {pluralize(row.runs, 'run')}" for row in ranked]
         yield "findings", abbreviate(codes, max_chars=_MAX_FACT_WIDTH - 16)
 

@@ -28,10 +28,14 @@ _WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PA
 
 def _build_overview(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
     to_open = selection.runs_to_open if data.lacks_verdicts else []
+    metrics = list(HEADLINE_METRICS)
+    if to_open:  # a crash alone would make success read 0%
+        known = (each for each in metrics if getattr(selection.summary, each.name) is not None)
+        metrics = [each for each in known if "success" not in each.name]
     return {
         "to_open": [(name_concern(run), run) for run in to_open],
         "concerns": format_concerns(to_open),
-        "metrics": HEADLINE_METRICS,
+        "metrics": metrics,
         "failures": [each for each in selection.summary.failures if each.first_in],
         "latest": data.table.read_cards(selection.list_runs()[:_LATEST_RUNS]),
     }
