@@ -152,11 +152,13 @@ def test_from_logs_without_verdicts_to_a_sub_agents_step(tmp_path, visit):
         agent = {"name": name, "model_name": f"model of {name}"}
         return {"schema_version": "ATIF-v1.6", "agent": agent, "steps": steps, **more}
 
-    log = tmp_path / "<i>log.json"
+    log = tmp_path / "<i>log.jsonl"
     helper = trajectory("<i>helper", "Look")
-    log.write_text(json.dumps(trajectory("main", OUTPUT, subagent_trajectories=[helper])))
+    runs = [trajectory("main", f"Task {number}") for number in range(8)]
+    runs.append(trajectory("main", OUTPUT, subagent_trajectories=[helper]))
+    log.write_text("\n".join(map(json.dumps, runs)))
     page = visit(run_report_command(tmp_path, log))
-    expect(page.locator("h1")).to_have_text("1 run with no verdict")
+    expect(page.locator("h1")).to_have_text("9 runs with no verdict")
     expect(page.locator("main")).not_to_contain_text("0 passed")
     page.locator(".to-open").get_by_role("link", name=OUTPUT).click()
     expect(page.locator(".facts")).to_contain_text("model of main, model of <i>helper")

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from spangate.cli import options
 from spangate.errors import ExitCode
+
+if TYPE_CHECKING:
+    from spangate.results.evaluation import Evaluation
 
 
 @click.command("eval", short_help="Grade runs: a card for each, and their summary.")
@@ -46,10 +51,6 @@ def command(
     """Grade the runs in SRC: any mix of stores, files, folders and globs, or - for stdin."""
     from msgspec.structs import replace
 
-    from spangate.report.commands.evaluation import describe_evaluation, describe_low_pass_rate
-    from spangate.report.commands.triage import describe_logs
-    from spangate.report.document import Document
-    from spangate.report.renderers import render
     from spangate.results.evaluation import evaluate
     from spangate.scoring.judge import Judge
     from spangate.suite import as_suite
@@ -82,15 +83,30 @@ def command(
 
         write_results(evaluation, results)
 
-    exit_code, verdict = ExitCode.OK, Document()
-    if min_pass_rate and (pass_rate := evaluation.newest_pass_rate or 0) < min_pass_rate:
-        exit_code, verdict = ExitCode.BLOCK, describe_low_pass_rate(pass_rate, min_pass_rate)
+    exit_code = ExitCode.OK
+    if min_pass_rate and (evaluation.newest_pass_rate or 0) < min_pass_rate:
+        exit_code = ExitCode.BLOCK
     elif evaluation.judge and evaluation.judge.failed_calls:
         exit_code = ExitCode.WARNING
     if output == "json":
         sys.stdout.buffer.writelines(evaluation.stream_json())
-    elif evaluation.lacks_verdicts:
-        options.print_lines(render(verdict + describe_logs(evaluation, sources)))
     else:
-        options.print_lines(render(verdict + describe_evaluation(evaluation)))
+        _print_text(evaluation, sources, min_pass_rate if exit_code == ExitCode.BLOCK else None)
     return exit_code
+
+
+def _print_text(
+    evaluation: Evaluation, sources: Sequence[str], missed_pass_rate: float | None
+) -> None:
+    from spangate.report.commands.evaluation import describe_evaluation, describe_low_pass_rate
+    from spangate.report.commands.triage import describe_logs
+    from spangate.report.renderers import render
+
+    if evaluation.lacks_verdicts:
+        document = describe_logs(evaluation, sources)
+    else:
+        document = describe_evaluation(evaluation)
+    if missed_pass_rate:
+        pass_rate = evaluation.newest_pass_rate or 0
+        document = describe_low_pass_rate(pass_rate, missed_pass_rate) + document
+    options.print_lines(render(document))

@@ -17,6 +17,7 @@ from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddre
 from spangate.report.html.page_queries import ReportData, Selection
 from spangate.results.metrics import HEADLINE_METRICS
 from spangate.results.slice_comparison import compare
+from spangate.results.triage import Concern
 
 _Context: TypeAlias = dict[str, Any]
 
@@ -29,9 +30,11 @@ _WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PA
 def _build_overview(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
     to_open = selection.runs_to_open if data.lacks_verdicts else []
     metrics = list(HEADLINE_METRICS)
-    if to_open:  # a crash alone would make success read 0%
+    if data.lacks_verdicts:  # a crash alone would make success read 0%
         known = (each for each in metrics if getattr(selection.summary, each.name) is not None)
         metrics = [each for each in known if "success" not in each.name]
+    if selection.summary.runs <= _LATEST_RUNS:  # all are listed anyway, with their costs
+        to_open = [run for run in to_open if run.concern is not Concern.COST]
     return {
         "to_open": [(name_concern(run), run) for run in to_open],
         "concerns": format_concerns(to_open),
