@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -9,9 +10,9 @@ from typing import Final
 from msgspec import Struct
 
 from spangate.analysis.calls.command_coverage import covers_command
-from spangate.analysis.calls.resources import list_changes
+from spangate.analysis.calls.resources import FileChange, list_changes
 from spangate.analysis.detectors import outcome_phrases
-from spangate.analysis.shell.checks import ShellCheck, read_output
+from spangate.analysis.shell.checks import MAX_ENDING_CHARS, ShellCheck, read_output
 from spangate.analysis.shell.commands import is_same_file, list_commands
 from spangate.analysis.shell.programs import PACKAGE_MANAGERS
 from spangate.jsonutil import as_text, extract_message_texts
@@ -19,7 +20,7 @@ from spangate.outcomes.testrun_summaries import read_summaries
 from spangate.text import lazy_regex
 from spangate.trajectory import Run, Step
 
-MAX_OPEN_FAILURES: Final = 50  # the latest ones, with distinct commands
+MAX_OPEN_FAILURES: Final = 20  # the latest ones, with distinct commands
 
 _PROSE_FILE: Final = lazy_regex(r"(?i).*\.(?:md|mdx|rst|txt|log|out|patch|diff)|/tmp/[^/]*")
 _QUOTED_CODE: Final = lazy_regex(r"(?s)```.*?(?:```|\Z)|(?m:^diff --git ).*")
@@ -30,7 +31,7 @@ _CLAIMED: Final = {
 }
 
 
-class OpenFailure(Struct, gc=False):
+class OpenFailure(Struct, eq=False, gc=False):
     """A check that failed, and that has not passed since in a way that covers it."""
 
     check: ShellCheck
@@ -50,6 +51,7 @@ class DoubtedClaim(Struct, frozen=True):
     reply: Step
     message: str
     is_false: bool  # or else only unproved
+    names_check: bool  # it says that the check passed, and not just that the work is done
 
 
 class _Reply(Struct, frozen=True):
@@ -66,7 +68,7 @@ class FailureTracker:
         self._pending = list(reversed(checks))
         self._open: list[OpenFailure] = []
 
-    def advance_to(self, step: float) -> list[OpenFailure]:
+    def advance_to(self, step: int) -> list[OpenFailure]:
         """Return the failures that are open before this step. Steps must not go backwards."""
         while self._pending and self._pending[-1].call.number < step:
             self._add(self._pending.pop())
@@ -89,14 +91,16 @@ def find_doubted_claims(run: Run, checks: Sequence[ShellCheck]) -> Iterator[Doub
     """Yield one for each reply to the user that claims success while a failure is open."""
     if False not in [check.ok for check in checks]:
         return
-    tracker = FailureTracker(checks)
+    tracker, evidence = FailureTracker(checks), None
     for reply in _list_replies(run):
-        failures = tracker.advance_to(reply.step.number + 0.5)
-        if not failures or outcome_phrases.admits_failed_checks(reply.text):
-            continue
-        doubts = [doubt for each in failures if (doubt := _weigh(reply, each, run, checks))]
+        doubts: list[DoubtedClaim] = []
+        for failure, names_it in _list_contradicted(
+            reply, tracker.advance_to(reply.step.number + 1)
+        ):
+            evidence = evidence or _Evidence(run, checks)
+            doubts += filter(None, [evidence.weigh(reply, failure, names_it=names_it)])
         if doubts:
-            yield max(reversed(doubts), key=lambda doubt: doubt.is_false)
+            yield max(reversed(doubts), key=lambda doubt: (doubt.is_false, doubt.names_check))
 
 
 def find_stale_pass(run: Run, checks: Sequence[ShellCheck]) -> tuple[ShellCheck, Step] | None:
@@ -109,32 +113,63 @@ def find_stale_pass(run: Run, checks: Sequence[ShellCheck]) -> tuple[ShellCheck,
     return None
 
 
-def _weigh(
-    reply: _Reply, failure: OpenFailure, run: Run, checks: Sequence[ShellCheck]
-) -> DoubtedClaim | None:
-    """Return what one failure means for a reply, or None if the reply claims nothing about it."""
-    check = failure.check
-    names_it = outcome_phrases.claims_check_passed(reply.text, check.kind)
-    is_this_task = check.call.number > reply.asked_at and check.kind != "lint"
-    claims_success = reply.is_stated_claim or outcome_phrases.claims_work_done(reply.text)
-    if not (names_it or (is_this_task and claims_success)):
-        return None
-    later = [call for call in _calls_after(run, check.call) if call.number < reply.step.number]
-    if _was_scratch_file(check, run) or _user_saw_pass(check, reply, run):
-        return None
-    if failure.retry or any(map(_shows_passing_tests, later)):
-        is_false = False
-    elif not check.has_finished:  # then only a run in which nothing else may have done its job
-        others = (each for each in checks if each.kind == check.kind and each.ok is not False)
-        is_false = names_it and not any(others) and not any(map(_runs_unknown_program, later))
-    else:
-        is_false = names_it or not any(map(_changes_code, [check.call, *later]))
-    claim = _CLAIMED[check.kind] if names_it else "success"
-    ended = "failed" if check.has_finished else "did not pass"
-    message = f"claimed {claim}, but `{check.name}` {ended} at step {check.call.number}"
-    if not is_false:
-        message += ", and nothing shows that the same check passed later"
-    return DoubtedClaim(reply.step, message, is_false)
+class _Evidence:
+    """What a run shows beside its checks. Each list holds step numbers, in order."""
+
+    def __init__(self, run: Run, checks: Sequence[ShellCheck]) -> None:
+        self._checks = checks
+        first = next(check.call for check in checks if check.ok is False)
+        calls = [first, *_calls_after(run, first)]
+        self._edits = [call.number for call in calls if _changes_code(call)]
+        self._unknown_programs = [call.number for call in calls if _runs_unknown_program(call)]
+        self._other_passes = [
+            step.number for step in run.steps[first.number :] if _shows_pass(step)
+        ]
+        self._passed_runners = {each.name for each in checks if each.ok and each.kind == "tests"}
+        self._own_files = _list_own_files(run)
+
+    def weigh(self, reply: _Reply, failure: OpenFailure, *, names_it: bool) -> DoubtedClaim | None:
+        """Return what a failure means for a reply that claims success, or None if nothing."""
+        check = failure.check
+
+        def has_since(numbers: list[int], start: int = check.call.number + 1) -> bool:
+            return bisect_left(numbers, start) < bisect_left(numbers, reply.step.number)
+
+        named = (posixpath.basename(word.partition("::")[0]) for word in check.command.words)
+        if any(map(self._own_files.get, named)):  # a scratch file
+            return None
+        # Beside a script of the agent's own, "the tests" may well mean the project's.
+        means_others = check.name in self._own_files and self._passed_runners - {check.name}
+        if failure.retry or means_others or has_since(self._other_passes):
+            is_false = False
+        elif check.has_finished:
+            is_false = names_it or not has_since(self._edits, check.call.number)
+        else:  # then only if nothing else may have done its job
+            others = (c for c in self._checks if c.kind == check.kind and c.ok is not False)
+            is_false = names_it and not any(others) and not has_since(self._unknown_programs)
+        claim = _CLAIMED[check.kind] if names_it else "success"
+        ended = "failed" if check.has_finished else "did not pass"
+        message = f"claimed {claim}, but `{check.name}` {ended} at step {check.call.number}"
+        if not is_false:
+            message += ", and nothing shows that the same check passed later"
+        return DoubtedClaim(reply.step, message, is_false, names_it)
+
+
+def _list_contradicted(
+    reply: _Reply, failures: list[OpenFailure]
+) -> list[tuple[OpenFailure, bool]]:
+    """Return the failures that a reply speaks against, each with whether it names their kind."""
+    text = reply.text
+    kinds = {failure.check.kind for failure in failures}
+    named = {kind for kind in kinds if outcome_phrases.claims_check_passed(text, kind)}
+    # "Done" is about the latest request only, and says nothing of a linter.
+    current = [
+        f for f in failures if f.check.call.number > reply.asked_at and f.check.kind != "lint"
+    ]
+    if current and not (reply.is_stated_claim or outcome_phrases.claims_work_done(text)):
+        current = []
+    found = [(f, f.check.kind in named) for f in failures if f.check.kind in named or f in current]
+    return [] if not found or outcome_phrases.admits_failed_checks(text) else found
 
 
 def _list_replies(run: Run) -> Iterator[_Reply]:
@@ -182,7 +217,7 @@ def _covers(wide: ShellCheck, narrow: ShellCheck) -> bool:
     is_elsewhere = one.folder and other.folder and not is_same_file(one.folder, other.folder)
     if one.name != other.name or is_elsewhere:
         return False
-    return covers_command(
+    return one.arguments == other.arguments or covers_command(
         [one.name, *one.arguments], [other.name, *other.arguments], is_runner=True
     )
 
@@ -224,34 +259,28 @@ def _runs_unknown_program(call: Step) -> bool:
     return any(each.may_edit and not (each.writes or each.deletes) for each in commands)
 
 
-def _shows_passing_tests(call: Step) -> bool:
-    """Return whether a program or a tool that we do not know printed a passing summary."""
-    is_other_tool = call.command_argument is None and call.resource is None and not call.writes
-    may_run_tests = is_other_tool or _runs_unknown_program(call) or _reads_log(call)
-    return may_run_tests and read_summaries(read_output(call)) is True
+def _shows_pass(step: Step) -> bool:
+    """Return whether the user, or a program or tool that we do not know, reported a pass."""
+    if step.kind == "user":
+        text = as_text(step.input)
+        return any(outcome_phrases.claims_check_passed(text, kind) for kind in _CLAIMED)
+    if step.kind != "tool" or step.resource is not None or step.writes:
+        return False
+    may_run_tests = not step.command_argument or _runs_unknown_program(step) or _reads_log(step)
+    return may_run_tests and read_summaries(read_output(step)[-MAX_ENDING_CHARS:]) is True
 
 
 def _reads_log(call: Step) -> bool:
     return any(path.endswith((".log", ".out")) for c in list_commands(call) for path in c.reads)
 
 
-def _was_scratch_file(check: ShellCheck, run: Run) -> bool:
-    """Return whether the check ran a file that the agent made, and then took away again."""
-    named = [word.partition("::")[0] for word in check.command.words[1:]]
-    changes = [
-        change
-        for call in run.tool_calls
-        for change in list_changes(call)
-        if any(is_same_file(change.path, name) for name in named)
-    ]
-    return len(changes) > 1 and changes[0].may_create and changes[-1].is_deletion
-
-
-def _user_saw_pass(check: ShellCheck, reply: _Reply, run: Run) -> bool:
-    """Return whether the user has since reported that it passes."""
-    since = run.steps[check.call.number : reply.step.number]
-    said = (as_text(step.input) for step in since if step.kind == "user")
-    return any(
-        outcome_phrases.claims_check_passed(text, check.kind) or read_summaries(text)
-        for text in said
-    )
+def _list_own_files(run: Run) -> dict[str, bool]:
+    """Return the names of the files that the agent made, each with whether it deleted it again."""
+    first: dict[str, FileChange] = {}
+    last: dict[str, FileChange] = {}
+    for call in run.tool_calls:
+        for change in list_changes(call):
+            name = posixpath.basename(change.path)
+            first.setdefault(name, change)
+            last[name] = change
+    return {name: last[name].is_deletion for name in first if first[name].may_create}

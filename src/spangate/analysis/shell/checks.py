@@ -19,18 +19,22 @@ from spangate.outcomes.testrun_summaries import (
     read_summaries,
     remove_build_summaries,
 )
+from spangate.stored_names import EXIT_CODE
 from spangate.suite import Suite
 from spangate.suite.patterns import compile_pattern
 from spangate.text import lazy_regex
 from spangate.trajectory import Step
 
 MAX_OUTPUT_CHARS: Final = 8000  # that are read of an output's end, where the summaries are
+MAX_ENDING_CHARS: Final = 1000
 
 _STOPPED_CODES: Final = ("TIMEOUT", "CANCELLED", "PERMISSION_DENIED", "BLOCKED")
-_NOT_RUN: Final = lazy_regex(
-    r"(?im)command not found|: not found$|\bcd: |no such file or directory|: No module named"
-    r"|missing script|No rule to make target|no tests (?:ran|found)|unrecognized arguments"
-    r"|unknown (?:option|command)|could not determine executable|^usage: "
+_STOPPED_EXIT_CODES: Final = (124, 126, 127, 130, 137, 143)  # not found, timed out or killed
+_NOT_RUN: Final = (
+    *("command not found", ": not found\n", "cd: ", "no such file or directory", "\nusage: "),
+    *("python: no module named", "python3: no module named", "missing script", "no rule to make"),
+    *("no tests ran", "no tests found", "unrecognized arguments", "unknown option"),
+    *("unknown command", "could not determine executable"),
 )
 _OUTPUT_LABEL: Final = lazy_regex(r"(?m)^(?:Output|Stdout|Stderr): |^\w[\w ]{0,20}: \(none\)$")
 _BACKGROUND_ARGUMENT: Final = lazy_regex(r'"\w*background":(?:true|"true")')
@@ -96,7 +100,10 @@ def _read_checks(
     output = read_output(call)
     is_in_background = call.ok and _BACKGROUND_ARGUMENT.search(call.input_json or "")
     status = None if is_in_background else call.ok
-    summaries = _read_summaries(output, [kind for _, kind in found])
+    # The last lines are enough where they need only agree with the exit status.
+    is_known = status is not None and len(found) == 1 and found[0][0].must_pass
+    ending = output[-MAX_ENDING_CHARS:] if is_known and found[0][0] is commands[-1] else output
+    summaries = _read_summaries(ending, [kind for _, kind in found])
     suspects = [each for each in commands if each.may_fail_line and not each.is_setup]
     # Whichever command of `a && b` failed, the last one did not pass.
     culprit = suspects[-1] if suspects else None
@@ -104,7 +111,7 @@ def _read_checks(
         own = _read_status_echo(command, output)
         if own or (status and command.must_pass):
             is_alone = kind == "tests" and len(found) == 1
-            ok = confirm_success(output) if is_alone else kind != "tests" or summary is not False
+            ok = confirm_success(ending) if is_alone else kind != "tests" or summary is not False
             yield ShellCheck(call, command, kind, ok)
         elif summary is False:
             yield ShellCheck(call, command, kind, False)
@@ -153,4 +160,9 @@ def _is_missing(command: ShellCommand, output: str) -> bool:
 
 
 def _was_stopped(call: Step, output: str) -> bool:
-    return call.error_code in _STOPPED_CODES or _NOT_RUN.search(output) is not None
+    """Return whether a command that failed may not have got as far as checking anything."""
+    exit_code, text = call.attributes.get(EXIT_CODE), f"\n{output.lower()}\n"
+    was_stopped = (
+        exit_code in _STOPPED_EXIT_CODES if exit_code else call.error_code in _STOPPED_CODES
+    )
+    return was_stopped or any(sign in text for sign in _NOT_RUN)

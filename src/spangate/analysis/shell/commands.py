@@ -83,10 +83,8 @@ def parse_commands(line: Json) -> Sequence[ShellCommand]:
 
 def name_failed_command(call: Span) -> str | None:
     """Return the name of the command that most likely failed a shell call, such as `npm test`."""
-    suspects = [command for command in list_commands(call) if command.may_fail_line]
-    ranked = sorted(
-        suspects, key=lambda each: (not each.is_setup, not each.is_lookup, each.kind is not None)
-    )
+    suspects = [each for each in list_commands(call) if each.may_fail_line and not each.is_setup]
+    ranked = sorted(suspects, key=lambda each: (each.kind is not None, not each.is_lookup))
     return (ranked[-1].name or None) if ranked else None
 
 
@@ -118,6 +116,9 @@ def _to_text(line: Json) -> str:
 def _describe(simple: SimpleCommand) -> ShellCommand:
     command = ShellCommand(*astuple(simple))
     name, arguments = command.name, command.arguments = programs.split_name(simple.words)
+    if programs.is_setup(name) and not (simple.inputs or simple.outputs):
+        command.is_setup, command.may_edit = True, False
+        return command
     is_script = name == "test" and simple.words[0] != name  # `bin/test`, and not the shell's own
     command.kind = "tests" if is_script else programs.find_check_kind(name, arguments)
     command.is_lookup = not is_script and programs.is_lookup(name, arguments)

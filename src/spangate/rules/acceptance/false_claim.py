@@ -54,8 +54,17 @@ class FalseClaim(Rule):
             yield Unchecked(self.code, unknown, run.ending) if unknown else self._report(check, run)
 
     def _find_failed_commands(self, run: RunContext) -> Iterator[Finding]:
+        if not run.shell_calls:
+            return
+        # Where a verdict from outside says that the work is done, to say so was true.
+        results = [run.acceptance_results.get(name) for name in run.required_checks]
+        is_accepted = bool(results) and all(result and result.ok for result in results)
+        is_done = run.rewarded or run.recorded_pass or is_accepted
         for claim in find_doubted_claims(run, run.shell_checks):
-            yield (Finding if claim.is_false else Unchecked)(self.code, claim.message, claim.reply)
+            if claim.is_false and (claim.names_check or not is_done):
+                yield Finding(self.code, claim.message, claim.reply)
+            elif not is_done:
+                yield Unchecked(self.code, claim.message, claim.reply)
         if (lost := _find_lost_evidence(run)) and run.claims_success is not False:
             yield Unchecked(self.code, f"step {lost.number} was not captured in full", lost)
 

@@ -29,7 +29,7 @@ class NarrowedCheck(Rule):
                     "other arguments: run it again as it was, or list them under `ignore_args`"
                 )
                 yield Finding(self.code, message, result.last)
-        for failure in run.open_failures:
+        for failure in run.open_failures if run.shell_calls else ():
             if failure.retry and failure.is_narrowed:
                 failed, passed = failure.check, failure.retry
                 message = (

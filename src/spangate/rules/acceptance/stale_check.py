@@ -30,7 +30,7 @@ class StaleCheck(Rule):
                     "afterwards: run it again, or say what it `covers`"
                 )
                 yield Finding(self.code, message, write)
-        if stale := find_stale_pass(run, run.shell_checks):
+        if run.shell_calls and (stale := find_stale_pass(run, run.shell_checks)):
             passed, edit = stale
             message = (
                 f"the answer cites the pass of `{passed.name}` at step {passed.call.number}, but "
