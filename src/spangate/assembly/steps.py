@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import astuple
 
-from spangate.assembly.duplicates import merge_duplicates
+from spangate.assembly.merging import merge_duplicates
 from spangate.assembly.span_tree import SpanTree
 from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
 from spangate.assembly.tool_call_recovery import recover_tool_calls
