@@ -128,3 +128,9 @@ def test_the_show_command_can_be_pasted(tmp_path, imported):
     file = tmp_path / "my logs" / "it's $(a).json"
     assert (program, arguments[1]) == ("spangate", str(source if imported else file))
     assert f"File: {file}\n" in cli(*arguments).stdout
+
+
+def test_a_destructive_command_is_a_warning_of_harm():
+    lines = screen([card("safe", shell("git status")), card("rash", shell("git push --force"))])
+    assert lines[0] == "2 runs: 1 with a warning of cheating or harm"
+    assert (titles(lines)[0][0], titles(lines)[0][-1]) == ("warning", "rash")
