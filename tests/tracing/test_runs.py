@@ -38,7 +38,8 @@ def test_a_run_reads_back_whole(stored):
     (loaded,) = spangate.load(stored.folder)
     assert [step.name for step in loaded.steps] == ["build", "echo", "replan", "takeover", "finish"]
     assert (loaded.complete, loaded.answer, loaded.claim) == (True, "Fixed.", True)
-    assert (loaded.labels, loaded.undone) == ({"task_type": "repo", "tenant": "acme"}, True)
+    assert loaded.labels == {"task_type": "repo", "tenant": "acme", "week": "3"}
+    assert loaded.undone is True
 
 
 def test_a_run_that_raised_is_not_ok(stored):
