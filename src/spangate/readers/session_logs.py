@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 from spangate.errors import InputError
+from spangate.json_record import JsonRecord
+from spangate.jsonutil import Json
 from spangate.outcomes import record_failure
 from spangate.readers.coding_tools import ToolMeaning, declare_tools
 from spangate.readers.conversation import Conversation
@@ -68,6 +70,22 @@ def _group_logs(
             for key in read_keys(file):
                 groups.setdefault(key, []).append(path)
     return groups
+
+
+def decode_line(
+    record: JsonRecord, model: type[T], what: str, is_read: Callable[[Json], bool]
+) -> T | None:
+    """Return a line as a `model`, or None if it does not fit and `is_read` says no to its value.
+
+    New versions keep adding kinds of bookkeeping, whose keys may be named like those that we read.
+    """
+    try:
+        return record.decode(model, what)
+    except InputError:
+        value = record.value()
+        if isinstance(value, dict) and isinstance(value.get("type"), str) and not is_read(value):
+            return None
+        raise
 
 
 def record_success(call: Span) -> None:

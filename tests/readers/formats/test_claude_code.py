@@ -281,6 +281,10 @@ def test_a_log_that_only_resembles_it_is_refused(read):
         read(user("Go"), {"type": "assistant", "message": {"parts": [{"text": "Hi"}]}})
 
 
+def test_bookkeeping_may_have_any_keys(read):
+    assert read(user("Go"), reply("Hi"), {"type": "new-line", "timestamp": 5}).complete
+
+
 def test_a_session_that_has_grown_is_still_one_run(tmp_path):
     rows = session(user("Go"), reply(use("a")), result("a"), reply("Done"))
     save(tmp_path, lines(rows[:2]), "earlier.jsonl")

@@ -210,6 +210,14 @@ def test_an_unknown_item_makes_the_path_unknown(read):
     assert not read(say("assistant", "Hi"), item("action", run="rm")).path_known
 
 
+def test_bookkeeping_may_have_any_keys_but_an_action_may_not(read):
+    odd = [event("new_event", name=[1]), {"type": "new_line", "payload": [1]}]
+    assert read(say("assistant", "Hi"), *odd).answer == "Hi"
+    for line in item("function_call", name=[1]), event("exec_command_end", exit_code="x"):
+        with pytest.raises(InputError, match="file:2: not a valid line"):
+            read(line)
+
+
 def test_a_rollout_without_its_header_is_refused(spans):
     with pytest.raises(InputError, match=r"file:1: .*`session_meta`"):
         spans(lines([say("user", "Go"), call("a")]))

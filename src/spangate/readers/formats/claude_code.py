@@ -18,13 +18,13 @@ from typing import Final, NamedTuple
 from msgspec import Struct, field
 
 from spangate.dialects.attributes import as_dict, as_name
-from spangate.dialects.message_formats import unwrap_result
 from spangate.errors import InputError
 from spangate.json_record import JsonRecord
-from spangate.jsonutil import Json, as_text
+from spangate.jsonutil import Json
 from spangate.readers import session_logs
 from spangate.readers.conversation import Conversation
 from spangate.readers.formats.claude_code_messages import (
+    Block,
     ClaudeSession,
     Details,
     Message,
@@ -57,7 +57,7 @@ _SIGNATURES: Final = (
 
 class _Attachment(Struct, gc=False):
     type: str = ""
-    prompt: Json = None
+    prompt: str | list[Block] | None = None
 
 
 class _Line(Struct, rename="camel", gc=False):
@@ -112,8 +112,8 @@ class ClaudeCodeReader(Reader):
 
     def find_linked_files(self, file: InputFile) -> list[Path]:
         """Return the files of the session's sub-agents."""
-        path = session_logs.find_path(file) if _MARKER.search(file.head) else None
-        first = path and _read_first_message(file)
+        first = _read_first_message(file)
+        path = first and session_logs.find_path(file)
         return _find_subagent_files(path, first) if path and first else []
 
 
@@ -176,8 +176,9 @@ class _SessionReader:
             return
         agent.number, message = entry.number, line.message
         if line.attachment and line.attachment.type == "queued_command":  # sent during a turn
-            prompt = Message(as_text(unwrap_result(line.attachment.prompt)))
-            session.add_prompt(agent, prompt, parse_timestamp(line.timestamp))
+            session.add_prompt(
+                agent, Message(line.attachment.prompt), parse_timestamp(line.timestamp)
+            )
         if not isinstance(message, Message):
             return
         time_ns = parse_timestamp(line.timestamp)
@@ -185,10 +186,8 @@ class _SessionReader:
             self._run.root.cost_usd = None  # an earlier total is out of date
             session.add_response(agent, message, time_ns, is_error=bool(line.is_api_error_message))
         elif line.type == "user":
-            details, was_denied = line.tool_use_result, bool(line.tool_denial_kind)
-            has_results = session.add_results(
-                agent, message, details, time_ns, was_denied=was_denied
-            )
+            details, denied = line.tool_use_result, bool(line.tool_denial_kind)
+            has_results = session.add_results(agent, message, details, time_ns, denied=denied)
             if not (has_results or line.is_meta or line.is_compact_summary):
                 session.add_prompt(agent, message, time_ns)
         elif message.content:
@@ -209,16 +208,20 @@ class _SessionReader:
 def _read_entries(file: InputFile) -> Iterator[_Entry]:
     """Yield the lines that are part of a conversation, and those that give its cost."""
     for record in file.records(allow_cut=True):
-        line = record.decode(_Line, _WHAT)
-        if line.type in _ROLES:
+        line = session_logs.decode_line(record, _Line, _WHAT, _is_message)
+        if line and line.type in _ROLES:
             require_message(line.message, record)
-        elif not ((line.uuid and line.session_id) or line.type == "cost-state"):
-            continue
-        yield _Entry(line, record.line or 0)
+        if line and (line.type in (*_ROLES, "cost-state") or (line.uuid and line.session_id)):
+            yield _Entry(line, record.line or 0)
+
+
+def _is_message(line: Json) -> bool:
+    return line["type"] in _ROLES or line.keys() >= {"uuid", "message"}
 
 
 def _read_first_message(file: InputFile) -> _Line | None:
-    return next((line for line, *_ in _read_entries(file) if line.type in _ROLES), None)
+    entries = _read_entries(file) if _MARKER.search(file.head) else ()
+    return next((line for line, *_ in entries if line.type in _ROLES), None)
 
 
 def _read_relation(file: InputFile) -> list[tuple[str, str | None]]:
@@ -241,9 +244,8 @@ def _find_subagent_files(path: Path, first: _Line) -> list[Path]:
     found = [*groups.get(("sub-agent", first.session_id), ())]
     if own_folder := session_logs.find_subfolder(path, first.session_id):
         for folder, _, _ in sorted(os.walk(own_folder / "subagents")):
-            found += [
-                p for p in session_logs.list_logs(Path(folder)) if p.name.startswith("agent-")
-            ]
+            logs = session_logs.list_logs(Path(folder))
+            found += [log for log in logs if log.name.startswith("agent-")]
     return found
 
 

@@ -170,7 +170,7 @@ class ClaudeSession:
         details: Details,
         time_ns: int | None,
         *,
-        was_denied: bool = False,
+        denied: bool = False,
     ) -> bool:
         """Give the results in a user's message to their calls. Return whether it has any."""
         results = [block for block in message.blocks if block.type == "tool_result"]
@@ -180,7 +180,7 @@ class ClaudeSession:
                 text = call.error_message or ""
                 if _INTERRUPTED.match(text):
                     session_logs.record_refusal(call, text, was_interrupted=True)
-                elif was_denied or _DENIED.match(text):
+                elif denied or _DENIED.match(text):
                     session_logs.record_refusal(call, text)
         return bool(results)
 

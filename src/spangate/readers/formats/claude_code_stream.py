@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_count, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
+from spangate.readers import session_logs
 from spangate.readers.conversation import Conversation
 from spangate.readers.formats.claude_code_messages import (
     ClaudeSession,
@@ -31,6 +32,8 @@ _SIGNATURES: Final = (
     {"type", "session_id", "subtype", "num_turns"},
     {"type", "session_id", "message", "parent_tool_use_id"},
 )
+_WHAT: Final = "line of Claude Code's stream-json"
+_KINDS: Final = ("user", "assistant", "result")
 _LIMITS: Final = ("error_max_turns", "error_max_budget_usd")
 
 
@@ -80,7 +83,9 @@ class ClaudeCodeStreamReader(Reader):
         """Yield a run for each session."""
         stream = None
         for record in file.records(allow_cut=True):
-            line = record.decode(_Line, "line of Claude Code's stream-json")
+            line = session_logs.decode_line(record, _Line, _WHAT, lambda v: v["type"] in _KINDS)
+            if line is None:
+                continue
             if stream and line.session_id and line.session_id != stream.run.root.session:
                 yield stream.finish()
                 stream = None

@@ -20,7 +20,7 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers import session_logs
 from spangate.readers.formats.codex_items import TOOLS
-from spangate.readers.formats.codex_thread import CodexThread, Payload
+from spangate.readers.formats.codex_thread import CodexThread, Payload, is_read
 from spangate.readers.input_file import InputFile, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
@@ -123,9 +123,11 @@ def _read_entries(file: InputFile) -> Iterator[_Entry]:
     """Yield a file's lines, without those that a fork has copied from its parent."""
     header, is_copy, previous_ns = None, False, None
     for record in file.records(allow_cut=True):
-        line = record.decode(_Line, _LINE)
+        line = session_logs.decode_line(record, _Line, _LINE, is_read)
+        if line is None:
+            continue
         time_ns = parse_timestamp(line.timestamp)
-        if line.type == "session_meta" or (line.type is None and line.timestamp):
+        if line.type == "session_meta" or (line.timestamp and not (line.type or line.payload)):
             found = _read_header(record)
             if header and found.id != header.id and (is_copy or found.id == header.forked_from_id):
                 is_copy = True
@@ -146,6 +148,8 @@ def _read_entries(file: InputFile) -> Iterator[_Entry]:
                 has_paused = (time_ns or 0) - (previous_ns or 0) > MAX_COPY_PAUSE_NS
                 is_copy = not (is_own_turn or has_paused)
             yield _Entry(header, "copy" if is_copy else kind, payload, time_ns, record.line or 0)
+        elif line.payload:
+            raise record.error(f"not a valid {_LINE}: it has no `type`")
         else:  # `record_type`, which stood around each response
             yield _Entry(header, "state", Payload(), None, record.line or 0)
         previous_ns = time_ns

@@ -22,6 +22,8 @@ from spangate.readers.run_builder import RunBuilder
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
+_NEEDED_LINES: Final = ("session_meta", "response_item", "turn_context", "token_usage_record")
+_ENDINGS: Final = ("task_complete", "turn_complete", "turn_aborted", "error")
 _PASSIVE_ITEMS: Final = ("ghost_snapshot", "additional_tools", "configuration_update")
 # Codex writes these in the user's name: an element such as `<environment_context>`, or AGENTS.md.
 _NOT_A_PROMPT: Final = lazy_regex(
@@ -51,6 +53,15 @@ class Payload(Item, gc=False):
     response_id: str | None = None
     message: Json = None
     last_agent_message: str | None = None
+
+
+def is_read(line: Json) -> bool:
+    """Return whether a line says something that a run needs."""
+    if line["type"] != "event_msg":
+        return line["type"] in _NEEDED_LINES or "payload" not in line
+    event = as_dict(line.get("payload"))
+    kind = as_text(as_dict(event.get("item", event)).get("type"))
+    return kind in (*_ENDINGS, "token_count", "") or Item(kind).is_call
 
 
 class CodexThread:
@@ -139,7 +150,7 @@ class CodexThread:
     def _add_event(self, event: Payload) -> None:
         if event.type == "token_count":
             self._count_tokens(event.info or {})
-        elif event.type in ("task_complete", "turn_complete", "turn_aborted", "error"):
+        elif event.type in _ENDINGS:
             self._is_turn_open, self._unbilled = False, None
             if error := as_dict(event.error).get("message") or event.message:
                 session_logs.add_api_error(self._agent, as_text(error), self._time_ns)
