@@ -187,14 +187,19 @@ class Span(Struct, gc=False):
         return (self.end_ns - self.start_ns) / 1e9
 
 
+def read_revision(root: Span) -> list[int]:
+    """Return what sorts the revisions of a log that grows, the latest last. Empty for others."""
+    revision = root.attributes.get(REVISION)
+    is_valid = isinstance(revision, list) and all(isinstance(each, int) for each in revision)
+    return list(revision or ()) if is_valid else []
+
+
 def find_outdated_spans(trace: Sequence[Span]) -> list[Span]:
     """Return those of a trace's spans that were read from a log before it grew."""
     revisions = sorted(
         (revision, span.span_id[:RECORD_ID_DIGITS])
         for span in trace
-        if span.kind == "run"
-        and isinstance(revision := span.attributes.get(REVISION), list)
-        and all(isinstance(number, int) for number in revision)
+        if span.kind == "run" and (revision := read_revision(span))
     )
     outdated = {prefix for _, prefix in revisions[:-1]}
     return [s for s in trace if s.span_id[:RECORD_ID_DIGITS] in outdated] if outdated else []

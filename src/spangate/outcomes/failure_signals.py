@@ -115,6 +115,7 @@ _EXIT_CODE_IN_FOOTER: Final = lazy_regex(
     rf"(?i)\n{_EXIT_CODE}\r?(?:\n{_LABELED_LINE}){{0,4}}(?:\s*</\w+>)?\Z"
 )
 _BRACKETED_EXIT_CODE: Final = lazy_regex(rf"(?im)^(?=\[){_EXIT_CODE}\.?\](?:\s*\[.*\])*\Z")
+_TAGGED_OUTPUT: Final = lazy_regex(r"(?s)<\w+>-?\d+</\w+>\s*<output>(.*)</output>")
 _HTTP_STATUS_LINE: Final = lazy_regex(  # `HTTP/1.1 503`, `404 Not Found`
     r"(?i)(?P<protocol>HTTP(?:/[\d.]+)?(?: error)?:? )?(?P<status>[45]\d\d)\b[ :-]*(?P<rest>.*)"
 )
@@ -152,7 +153,8 @@ def _find_exit_code_in_text(text: str) -> int | None:
 
 def _find_in_text(text: str, is_fetched: bool) -> FailureSignal | None:
     if _find_exit_code_in_text(text):
-        return FailureSignal(SignalStrength.STATED, text)
+        tagged = _TAGGED_OUTPUT.fullmatch(text)
+        return FailureSignal(SignalStrength.STATED, (tagged and tagged[1].strip()) or text)
     line = text[:MAX_LINE_CHARS].partition("\n")[0]
     http = _HTTP_STATUS_LINE.match(line)
     if http and (http["protocol"] or _starts_with_reason_phrase(int(http["status"]), http["rest"])):

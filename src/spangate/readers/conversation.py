@@ -177,9 +177,9 @@ class Conversation:
     def add_call(self, call_id: str | None, name: str, arguments: Json) -> Span:
         """Add a tool call to the current turn, and return it. `arguments` may be JSON text."""
         turn, arguments = self._get_turn(), decode_literal(read_blank(arguments))
-        part = {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
-        turn.parts.append(part)
-        return self._add_call(part, turn.span)
+        part = {"type": "tool_call", "id": call_id, "name": name}
+        turn.parts.append(part)  # without the arguments, which the call's own span has
+        return self._add_call(part | {"arguments": arguments}, turn.span)
 
     def add_result(
         self,
@@ -231,7 +231,8 @@ class Conversation:
             for text in extract_message_texts([{"role": "assistant", "parts": parts}], "assistant"):
                 agent.output_json = dump(text.strip())
         for call in _select_calls(parts):
-            if call["name"] == "final_result":  # how pydantic-ai's agents give a structured answer
+            # This is how pydantic-ai's agents give a structured answer.
+            if call["name"] == "final_result" and "arguments" in call:
                 agent.output_json = agent.output_json or dump(call["arguments"])
 
     def _set_time(self, time_ns: int | None, *, is_new: bool = True) -> None:

@@ -15,7 +15,7 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Final
@@ -129,7 +129,8 @@ class InputFile:
         """Yield the number and the bytes of each line that is not blank."""
         number = 1
         partial = io.BytesIO()  # a line that continues in the next block
-        while block := self.read(BLOCK_BYTES):
+        # The head comes first and alone, as a format's first lines are often all that is wanted.
+        for block in iter(lambda: self._unread_head.read() or self.read(BLOCK_BYTES), b""):
             if not partial.tell() and block.isspace():
                 number += block.count(b"\n")
                 continue
@@ -160,6 +161,10 @@ class InputFile:
         for record in islice(self._records, count):
             self._peeked.append(record)
             yield record
+
+    def close(self) -> None:
+        """Free what was read ahead. It refers back to this file, so it would otherwise linger."""
+        self._records, self._peeked = None, []
 
     def require_utf8(self) -> None:
         """Raise an error if the head is in another encoding, which would look like broken JSON."""
@@ -260,18 +265,12 @@ def open_input(path: StrPath) -> Iterator[InputFile]:
     path = os.fspath(path)
     name = "standard input" if path == STDIN else path
     try:
-        with _open_binary(path) as stream:
-            if stream.peek(2).startswith(_GZIP_MAGIC):
-                with gzip.open(counter := _Counter(stream)) as content:  # type: ignore[call-overload]
-                    yield InputFile(name, content, counter)
-            elif stream.peek(4).startswith(_ZSTD_MAGIC):
-                import pyarrow as pa
-
-                counter = _Counter(stream)
-                with pa.CompressedInputStream(pa.PythonFile(counter, "r"), "zstd") as content:
-                    yield InputFile(name, content, counter)
-            else:
-                yield InputFile(name, stream)
+        with (
+            _open_binary(path) as stream,
+            _decompress(stream) as (content, counter),
+            closing(InputFile(name, content, counter)) as file,
+        ):
+            yield file
     except _READ_ERRORS as error:
         raise _explain_read_error(error, name) from None
 
@@ -359,6 +358,22 @@ def _open_binary(path: str) -> io.BufferedReader:
         if Path(path).is_dir():
             raise InputError("this is a folder", file=path, remedy="Name a file in it.") from None
         raise
+
+
+@contextmanager
+def _decompress(stream: io.BufferedReader) -> Iterator[tuple[IO[bytes], _Counter | None]]:
+    """Yield a stream's content and, if that is compressed, the count of the bytes read for it."""
+    start, counter = stream.peek(len(_ZSTD_MAGIC)), _Counter(stream)
+    if start.startswith(_GZIP_MAGIC):
+        with gzip.open(counter) as content:  # type: ignore[call-overload]
+            yield content, counter
+    elif start.startswith(_ZSTD_MAGIC):
+        import pyarrow as pa
+
+        with pa.CompressedInputStream(pa.PythonFile(counter, "r"), "zstd") as content:
+            yield content, counter
+    else:
+        yield stream, None
 
 
 def _explain_read_error(error: Exception, name: str) -> InputError:

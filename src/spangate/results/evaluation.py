@@ -25,8 +25,10 @@ from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.judge import Judge, JudgeReport
 from spangate.sources.partition import Partition
+from spangate.sources.paths import resolve_paths
 from spangate.sources.source_set import SourceSet, open_sources
 from spangate.sources.trace_files import temporary_folder
+from spangate.sources.whole_runs import map_whole_runs
 from spangate.stored_names import AGENT_LABELS
 from spangate.suite import Suite, as_suite
 from spangate.text import abbreviate, pluralize
@@ -267,7 +269,14 @@ def _grade_sources(
             else:
                 paths.append(each)
     if paths:
-        with open_sources(paths, pool) as source_set:
+        resolved = resolve_paths(paths, pool)
+        if ray is None and grader.similarity is None:  # else grading is the part to spread out
+            workers = pool if _can_pickle(grader) else None
+            with map_whole_runs(grader.grade_run, resolved, workers) as graded:
+                if graded is not None:
+                    yield from graded
+                    return
+        with open_sources(resolved, pool) as source_set:
             yield from _grade_source_set(source_set, grader, pool, ray)
 
 

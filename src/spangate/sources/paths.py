@@ -9,11 +9,11 @@ from __future__ import annotations
 import glob
 import logging
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
@@ -33,6 +33,7 @@ MAX_TRIAL_BYTES: Final = 2**24  # larger files with equal content are copies, no
 FILES_PER_TASK: Final = 1000
 SPANS_PER_FILE: Final = 10  # opening a file takes as long as grading this many spans
 
+_FIRST_BYTES: Final = 4096  # files of one size nearly always differ within these
 _STORE_INTERNALS: Final = frozenset(
     {layout.MARKER, layout.FULL_FOLDER, layout.INDEX_FOLDER, layout.WORK_FOLDER}
 )
@@ -228,18 +229,27 @@ def _drop_aliases(paths: Iterable[str]) -> list[str]:
 
 def _number_equal_files(files: list[str]) -> list[str]:
     """Mark each file that has the same bytes as an earlier one, as it may be another trial."""
-    by_size = defaultdict(list)
-    for file in filter(is_regular_file, files):
-        by_size[os.stat(file).st_size].append(file)  # noqa: PTH116
+    groups = _group_equal([f for f in files if is_regular_file(f)], os.path.getsize)
+    groups = [group for group in groups if os.path.getsize(group[0]) <= MAX_TRIAL_BYTES]  # noqa: PTH202
+    for size in (_FIRST_BYTES, MAX_TRIAL_BYTES):
+        groups = [equal for group in groups for equal in _group_equal(group, partial(_hash, size))]
     repeats: dict[str, str] = {}
-    seen: Counter[bytes] = Counter()
-    for size, same_size in by_size.items():
-        if len(same_size) == 1 or size > MAX_TRIAL_BYTES:
-            continue
-        for file in same_size:
-            with suppress(OSError), open(file, "rb") as stream:  # noqa: PTH123
-                seen[digest := sha256(stream.read()).digest()] += 1
-                if seen[digest] > 1:
-                    repeats[file] = repeat = RepeatedFile(file)
-                    repeat.number = seen[digest]
+    for group in groups:
+        for number, file in enumerate(group[1:], 2):
+            repeats[file] = repeat = RepeatedFile(file)
+            repeat.number = number
     return [repeats.get(file, file) for file in files]
+
+
+def _group_equal(files: list[str], key: Callable[[str], object]) -> list[list[str]]:
+    """Return each group of several files that have the same key."""
+    groups = defaultdict(list)
+    for file in files:
+        with suppress(OSError):
+            groups[key(file)].append(file)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _hash(size: int, file: str) -> bytes:
+    with open(file, "rb") as stream:  # noqa: PTH123
+        return sha256(stream.read(size)).digest()

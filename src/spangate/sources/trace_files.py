@@ -62,21 +62,33 @@ class ReadTask(NamedTuple):
     # the latest secret arguments to find them in a later span's error message.
     lead_in: FileRange | None
 
+    def read_spans(self) -> Iterator[Span]:
+        """Yield the redacted spans of its ranges."""
+        for _ in self.lead_in.read_spans() if self.lead_in else ():
+            pass
+        with limit_notices():
+            yield from chain.from_iterable(map(FileRange.read_spans, self.ranges))
+
 
 def read_files(files: Iterable[str]) -> Iterator[Span]:
     """Yield the spans of these files, read in this process."""
-    return _read_ranges(map(FileRange, files))
+    return ReadTask(list(map(FileRange, files)), None).read_spans()
+
+
+def estimate_work(files: Sequence[str]) -> int:
+    """Return about how many bytes these files are to read, or 0 if one can be read only here."""
+    # A pipe, or a name such as /dev/fd/3, means something else in another process.
+    if any(not is_regular_file(file) or file.startswith(("/dev/fd", "/dev/std")) for file in files):
+        return 0
+    return sum(map(_estimate_unpacked_size, files)) + _BYTES_PER_OPEN * len(files)
 
 
 def plan_read_tasks(files: Sequence[str], workers: ProcessPool) -> list[ReadTask]:
     """Divide the files into tasks and start `workers`. Return no tasks if that would not pay."""
-    # A pipe, or a name such as /dev/fd/3, means something else in another process.
-    if any(not is_regular_file(file) or file.startswith(("/dev/fd", "/dev/std")) for file in files):
-        return []
-    sizes = list(map(_estimate_unpacked_size, files))
-    total = sum(sizes) + _BYTES_PER_OPEN * len(files)
+    total = estimate_work(files)
     if total <= BYTES_PER_TASK:
         return []
+    sizes = map(_estimate_unpacked_size, files)
     tasks: list[ReadTask] = []
     room, lead_in = 0, None
     for file_range, size in chain.from_iterable(map(_split_file, files, sizes)):
@@ -118,11 +130,6 @@ def temporary_folder(writers: ProcessPool | None = None) -> Iterator[Path]:
             raise
 
 
-def _read_ranges(ranges: Iterable[FileRange]) -> Iterator[Span]:
-    with limit_notices():
-        yield from chain.from_iterable(map(FileRange.read_spans, ranges))
-
-
 def _name_source(file: str) -> str:
     # A file's name need not be UTF-8, as a stored text must.
     return "standard input" if file == STDIN else os.fsencode(file).decode(errors="replace")
@@ -145,7 +152,4 @@ def _split_file(file: str, unpacked_size: int) -> Iterator[tuple[FileRange, int]
 
 
 def _run_read_task(folder: Path, task: ReadTask) -> list[Segment]:
-    if task.lead_in:
-        for _ in task.lead_in.read_spans():
-            pass
-    return write_temporary_segments(folder, _read_ranges(task.ranges))
+    return write_temporary_segments(folder, task.read_spans())

@@ -1,0 +1,110 @@
+"""Works on each run of large logs as soon as it is read, so that no span need be kept.
+
+Spans that were traced may lie anywhere among the sources, so they wait in a temporary store until
+all have been read. A run that a reader made from a record is whole at once.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple, TypeVar
+
+from spangate.assembly import assemble_runs
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.parallel import ProcessPool
+from spangate.sources import trace_files
+from spangate.sources.paths import ResolvedPaths
+from spangate.sources.trace_files import (
+    FileRange,
+    ReadTask,
+    estimate_work,
+    plan_read_tasks,
+    temporary_folder,
+)
+from spangate.trajectory import Run, Span, read_revision
+
+T = TypeVar("T")
+
+
+class _Copy(NamedTuple):
+    """One reading of a run. Of several, the greatest counts, as it does when spans are merged."""
+
+    revision: list[int]
+    source_file: str | None
+    results_file: str
+    offset: int  # of its result in that file
+
+
+@contextmanager
+def map_whole_runs(
+    work: Callable[[Run], T], paths: ResolvedPaths, workers: ProcessPool | None
+) -> Iterator[Iterator[T] | None]:
+    """Yield `work(run)` for each run, in no order, or None if `open_sources` must read the paths.
+
+    That is so if they are small, or hold anything but whole runs. `work` may have been called by
+    then. Its results wait in temporary files, so they must be picklable.
+    """
+    is_small = estimate_work(paths.files) <= trace_files.BYTES_PER_TASK
+    if paths.stores or paths.parquet_files or is_small:
+        yield None
+        return
+    with temporary_folder(workers) as folder:
+        process = partial(_process_task, work, folder)
+        if workers and (tasks := plan_read_tasks(paths.files, workers)):
+            outcomes = workers.map(process, tasks)
+        else:
+            outcomes = map(process, [ReadTask(list(map(FileRange, paths.files)), None)])
+        latest: dict[str, _Copy] = {}
+        for copies in outcomes:
+            if copies is None:
+                if workers:
+                    workers.stop()  # others may still be writing to the folder
+                yield None
+                return
+            for trace_id, copy in copies.items():
+                latest[trace_id] = max(copy, latest.get(trace_id, copy))
+        yield _load_results(sorted((c.results_file, c.offset) for c in latest.values()))
+
+
+def _process_task(
+    work: Callable[[Run], object], folder: Path, task: ReadTask
+) -> dict[str, _Copy] | None:
+    """Save the result for each run of a task, by trace id. None if a span is of no whole run."""
+    latest: dict[str, _Copy] = {}
+    with NamedTemporaryFile(dir=folder, delete=False) as file:
+        spans: list[Span] = []
+        for span in chain(task.read_spans(), [None]):
+            if spans and (span is None or span.kind == "run"):
+                (run,) = assemble_runs(spans)
+                root, spans = spans[0], []
+                revision = read_revision(root)
+                copy = _Copy(revision, root.source_file, file.name, file.tell())
+                latest[root.trace_id] = max(copy, latest.get(root.trace_id, copy))
+                pickle.dump(work(run), file)
+            if span is not None:
+                if not _is_next_of_record(span, spans):
+                    return None
+                spans.append(span)
+    return latest
+
+
+def _is_next_of_record(span: Span, earlier: list[Span]) -> bool:
+    """Return whether a span is the root of a run that a reader made, or its next span."""
+    if earlier:
+        return span.sequence == len(earlier) and span.run_id == earlier[0].run_id
+    return span.kind == "run" and span.process is None and span.dialect != NATIVE_DIALECT
+
+
+def _load_results(places: list[tuple[str, int]]) -> Iterator[T]:
+    for name, group in groupby(places, itemgetter(0)):
+        with Path(name).open("rb") as file:
+            for _, offset in group:
+                file.seek(offset)
+                yield pickle.load(file)
