@@ -49,6 +49,7 @@ from spangate.trajectory import WORK_KINDS, Run, Span, Step
 
 MAX_COMPARED_ERROR_CHARS: Final = 40  # after these comes what differs, such as a file's name
 
+_NO_BUDGET: Final = Budget()
 _NO_KEY: Final = "raw"  # a key id that keeps expected values from being redacted
 _CALL_AS_TEXT: Final = lazy_regex(
     r"<(?:tool_call|function_calls?|invoke|function)[ =>]|\[TOOL_CALLS\]"
@@ -66,6 +67,8 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     suite: Suite
     similarity: Similarity | None = None  # finds loops whose wording changes
     suite_key_id: str | None = None  # the key that the suite has been redacted with, if it has
+    shell_calls: Sequence[Step] = ()  # the calls of tools that run a command line
+    shell_checks: Sequence[ShellCheck] = ()  # the tests, builds and linters that those ran
 
     @classmethod
     def build(
@@ -86,11 +89,12 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         case = suite.case(case_id)
 
         steps = [enrich_step(step, suite) for step in run.steps]
-        if any(call.output_digest is None and call.ok for call in run.tool_calls):
+        if [call for call in run.tool_calls if call.output_digest is None and call.ok]:
             steps = _mark_swallowed_errors(steps, run.spans)
         calls = [step for step in steps if step.kind == "tool"]
         if suite.tools:
             gaps += _describe_lost_outcome(run.tool_calls, calls)
+        if suite.has_tool_conditions:
             gaps += _describe_lost_arguments(calls, suite)
         if root and _restricts_calls(case):
             gaps += _describe_hidden_calls(root, steps, calls)
@@ -98,6 +102,9 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         fields = asdict(run)
         fields.update(steps=steps, tool_calls=calls, case_id=case_id, trial=trial, gaps=gaps)
         fields.update(case=case, suite=suite, similarity=similarity, suite_key_id=key_id)
+        if shell_calls := [call for call in calls if call.command_argument is not None]:
+            shell_checks = collect_shell_checks(shell_calls, suite)
+            fields.update(shell_calls=shell_calls, shell_checks=shell_checks)
         return cls(**fields)
 
     # Steps by kind and outcome.
@@ -116,11 +123,6 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def checks(self) -> Sequence[Step]:
         """The verifiers, and the calls of checking tools."""
         return [step for step in self.steps if step.checks or step.kind == "verifier"]
-
-    @cached_property
-    def shell_calls(self) -> Sequence[Step]:
-        """The calls of tools that run a command line."""
-        return [call for call in self.tool_calls if call.command_argument is not None]
 
     @property
     def ending(self) -> Step | None:
@@ -165,8 +167,8 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def _last_success(self) -> dict[str | None, int]:
         """The number of the last call that worked: by tool, and under None for any write."""
         worked = [call for call in self.tool_calls if call.ok]
-        writes = (c for c in worked if c.writes or (c.command_argument and may_edit_files(c)))
-        last_write = max((call.number for call in writes), default=0)
+        writes = [c for c in worked if c.writes or (c.command_argument and may_edit_files(c))]
+        last_write = writes[-1].number if writes else 0
         return {None: last_write} | {call.name: call.number for call in worked}
 
     # The expected path.
@@ -202,11 +204,6 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def check_results(self) -> Sequence[CheckResult]:
         """What each verifier and checking tool has shown by the end."""
         return collect_check_results(self, self.checks, self.suite) if self.checks else ()
-
-    @cached_property
-    def shell_checks(self) -> Sequence[ShellCheck]:
-        """The tests, builds and linters that shell calls ran, and how each ended."""
-        return collect_shell_checks(self.shell_calls, self.suite) if self.shell_calls else ()
 
     @property
     def has_checks(self) -> bool:
@@ -354,7 +351,7 @@ def _describe_lost_arguments(calls: Sequence[Step], suite: Suite) -> list[str]:
 def _restricts_calls(case: Case) -> bool:
     """Return whether one more call could make a run fail this case."""
     limits_path = case.expected is not None and case.match not in ("superset", "ordered")
-    is_confined = case.scope is not None or case.expected == () or case.budget != Budget()
+    is_confined = case.scope is not None or case.expected == () or case.budget != _NO_BUDGET
     return bool(case.forbidden) or limits_path or is_confined
 
 

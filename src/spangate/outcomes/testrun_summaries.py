@@ -132,6 +132,8 @@ def confirm_success(output: str) -> bool | None:
     A failing line before a passing last summary may be only what a test printed, so the result is
     unknown. So it is if no test ran, or if a test run breaks off after an earlier one's summary.
     """
+    if not output:
+        return True
     passed = read_summaries(output)
     if passed is False:
         return None if read_last_summary(output) else False

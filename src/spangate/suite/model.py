@@ -120,6 +120,11 @@ class Suite(SuiteData, frozen=True, dict=True):
         """Whether it declares any tool that writes."""
         return any(tool.writes or tool.creates or tool.writes_when for tool in self.tools.values())
 
+    @cached_property
+    def has_tool_conditions(self) -> bool:
+        """Whether it tells what any tool does by a pattern on its arguments."""
+        return any(tool.has_conditions for tool in self.tools.values())
+
     def load_comparator(self, reference: str) -> Callable[[Any, Any], object]:
         """Import the function that a tool's `same_args` names."""
         return import_reference(reference, self.folder)  # type: ignore[no-any-return]

@@ -56,7 +56,7 @@ class Tool(Section, frozen=True):
     @property
     def has_conditions(self) -> bool:
         """Whether what a call does depends on a pattern on its arguments."""
-        return (self.reads_when, self.writes_when, self.checks_when) != (None, None, None)
+        return not (self.reads_when is self.writes_when is self.checks_when is None)
 
 
 class Pattern(Section, frozen=True):

@@ -57,11 +57,11 @@ def check_evidence(run: Run) -> AnswerEvidence | None:
         history = last.input
         prompts = extract_message_texts(history, "user") + extract_message_texts(history, "system")
         unsupported = _find_unsupported(unsupported, prompts)
-    is_lost = any(
+    is_lost = unsupported and any(
         step.output_cut or (text is None and step.ok and step.kind != "context")
         for step, text in zip(sources, texts, strict=True)
     )
-    return None if unsupported and is_lost else AnswerEvidence(len(claims), unsupported)
+    return None if is_lost else AnswerEvidence(len(claims), unsupported)
 
 
 def _extract_claims(answer: str) -> Iterator[str]:

@@ -54,7 +54,8 @@ def find_loops(steps: Sequence[Step], similarity: Similarity | None = None) -> l
     writes: set[tuple[str, str | None]] = set()
     for step in steps:
         request = (step.name, step.input_digest)
-        if step.kind == "tool" and request not in writes and _has_written(step):
+        may_have_worked = step.kind == "tool" and step.ok is not False
+        if may_have_worked and request not in writes and _has_written(step):
             writes.add(request)
             open_chains.clear()  # the world has changed, so to look again is not a repeat
         if step.name not in frequent:
@@ -120,7 +121,7 @@ def compare_wording(one: str, other: str) -> float:
 def _has_written(call: Step) -> bool:
     if call.coding_tool is None:
         return call.ok is True and may_write(call)
-    return call.ok is not False and (call.writes or may_edit_files(call))
+    return call.writes or may_edit_files(call)
 
 
 def _clear_if_polling(chain: list[Step] | None, step: Step) -> None:

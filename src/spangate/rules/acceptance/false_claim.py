@@ -29,7 +29,9 @@ class FalseClaim(Rule):
     def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.checks and not run.claim and not run.shell_calls:
             return
-        found = [*self._find_failed_checks(run), *self._find_failed_commands(run)]
+        found = list(self._find_failed_checks(run))
+        if run.shell_calls:
+            found += self._find_failed_commands(run)
         if run.claim:
             found += self._find_failed_writes(run)
         if run.claim and run.rewarded is False:
@@ -54,8 +56,6 @@ class FalseClaim(Rule):
             yield Unchecked(self.code, unknown, run.ending) if unknown else self._report(check, run)
 
     def _find_failed_commands(self, run: RunContext) -> Iterator[Finding]:
-        if not run.shell_calls:
-            return
         # Where a verdict from outside says that the work is done, to say so was true.
         results = [run.acceptance_results.get(name) for name in run.required_checks]
         is_accepted = bool(results) and all(result and result.ok for result in results)
