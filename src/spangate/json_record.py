@@ -28,6 +28,7 @@ TOO_LARGE: Final = f"a record is larger than the limit of {MAX_RECORD_BYTES // M
 TOO_DEEP: Final = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 
 _decode: Final = Decoder().decode
+_check_syntax: Final = Decoder(msgspec.Raw).decode
 _decode_fields: Final = Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -57,7 +58,8 @@ class JsonRecord(msgspec.Struct, gc=False):
         """
         if self._fields is None:
             try:
-                self._fields = _decode_fields(self.data)
+                is_list = self.data.startswith(b"[") and _check_syntax(self.data)
+                self._fields = {} if is_list else _decode_fields(self.data)
             except (ValueError, RecursionError):
                 strict = self._to_strict_json()
                 self._fields = _decode_fields(strict) if strict.startswith(b"{") else {}

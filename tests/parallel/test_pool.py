@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,7 +48,8 @@ def processes_of(evaluation):
 
 def printed(*sources, jobs, **options):
     with ProcessPool(jobs) as workers:
-        return b"".join(evaluate(*sources, jobs=workers, **options).stream_json())
+        text = b"".join(evaluate(*sources, jobs=workers, **options).stream_json())
+    return re.sub(rb'"source_file": ?(?:null|"[^"]*")', b"", text)  # the sources differ on purpose
 
 
 @pytest.fixture

@@ -21,8 +21,6 @@ FACTS = json.loads(FACTS_FILE.read_bytes()) if FACTS_FILE.exists() else {"absent
 JSON_LOGS = [name for name in FACTS if not name.endswith(".eval")]
 COUNTS = ("model_calls", "tool_calls", "failed_tool_calls", "input_tokens", "output_tokens")
 
-pytestmark = pytest.mark.xfail(reason="not every format has its reader yet")
-
 
 def add_up(values):
     return None if None in values else sum(values)

@@ -93,9 +93,7 @@ def _merge_wrappers(steps: list[Span], tree: SpanTree) -> list[Span]:
     for wrapper_key, child_keys in reversed(children.items()):  # the innermost first
         calls = [call for key in child_keys for call in calls_inside.pop(key, [key])]
         calls.sort(key=lambda key: span_sort_key(merged[key]))
-        calls_inside[wrapper_key] = calls[
-            -_MAX_CALLS_COMPARED:
-        ]  # keeps deep nesting linear
+        calls_inside[wrapper_key] = calls[-_MAX_CALLS_COMPARED:]  # keeps deep nesting linear
         last, wrapper = calls[-1], merged.pop(wrapper_key)
         if len(calls) == 1:
             merged[last] = _merge_spans(wrapper, merged[last])

@@ -67,7 +67,7 @@ class UnreadActions:
         self._weak_sign: str | None = None  # one that a person who pastes output would give too
         self._reply: str | None = None  # the model's latest, if it made no call
         self._instructions = ""  # all that was said before the model's first reply
-        self._has_replied = False
+        self._has_replied = self._has_called = False
 
     @cached_property
     def _is_execution_promised(self) -> bool:
@@ -98,10 +98,13 @@ class UnreadActions:
             elif not (kind.startswith("tool_call") or _PASSIVE_TYPE.search(kind)):
                 self.note("a reply has a block of an unknown type")
         if has_calls:
+            self._has_called = True
             return
         self._reply = text = "".join(texts).strip()
         if has_action_key(keys) or has_action_key(keys.get("extra")):
             self.note("a reply holds an action in an unknown form")
+        elif self._has_called or self._weak_sign:
+            return
         elif _CALL_MARKUP.search(text) and _CALL_MARKUP.search(_QUOTED.sub("", text)):
             self._weak_sign = "a reply writes a tool call as text"
 
