@@ -315,6 +315,12 @@ def test_a_suite_says_which_calls_read_and_write():
     assert "arguments of step 1" in card_of(replace(put, input_json=None), **tools).gaps[0]
 
 
+def test_an_id_is_not_called_unsupported_where_the_calls_are_unknown():
+    for path_unknown, steps in ((None, [1]), (True, [])):
+        (card,) = evaluate(run_of(finish("See R-5001."), path_unknown=path_unknown)).runs
+        assert found(card, "observation.unsupported_claim") == steps
+
+
 def test_a_bad_pattern_names_its_line(tmp_path):
     (tmp_path / "suite.yaml").write_text("tools:\n  sh:\n    checks_when: '(?=x)'\n")
     with pytest.raises(InputError, match=r"suite\.yaml:3"):

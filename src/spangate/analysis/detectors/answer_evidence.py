@@ -61,7 +61,8 @@ def check_evidence(run: Run) -> AnswerEvidence | None:
         step.output_cut or (text is None and step.ok and step.kind != "context")
         for step, text in zip(sources, texts, strict=True)
     )
-    return None if is_lost else AnswerEvidence(len(claims), unsupported)
+    is_hidden = unsupported and not run.path_known  # by calls that the record does not show
+    return None if is_lost or is_hidden else AnswerEvidence(len(claims), unsupported)
 
 
 def _extract_claims(answer: str) -> Iterator[str]:
