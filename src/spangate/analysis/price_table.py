@@ -45,7 +45,7 @@ TOKEN_KINDS: Final = {
     "output_citation": ("output",),
 }
 # Unless it has a rate, a kind of token costs the same as its whole. These kinds never do.
-_DEARER_KINDS: Final = frozenset({"input_audio", "output_audio", "output_image", "output_video"})
+_COSTLIER_KINDS: Final = frozenset({"input_audio", "output_audio", "output_image", "output_video"})
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _LOCAL_SERVER: Final = lazy_regex(
@@ -87,7 +87,7 @@ def to_rates(per_million: Mapping[str, float], fees: Mapping[str, float], above:
     for kind, wholes in TOKEN_KINDS.items():
         if kind in per_million:
             rates[kind] = per_million[kind] / 1e6 - sum(rates.get(whole, 0) for whole in wholes)
-        elif kind not in _DEARER_KINDS:
+        elif kind not in _COSTLIER_KINDS:
             rates[kind] = 0
     if "cache_write" in per_million and "cache_write_1h" not in per_million:
         del rates["cache_write_1h"]  # whoever charges for writes charges more for these

@@ -16,7 +16,7 @@ from msgspec.structs import astuple
 
 from spangate.analysis.price_table import NS_PER_SLOT, TOKEN_KINDS, Rates, find_rates, to_rates
 from spangate.dialects.usage import EMBEDDING, PAID_TOOLS
-from spangate.dialects.usage_counts import CACHED_PARTS, LARGEST_INPUT
+from spangate.dialects.usage_counts import CACHED_PARTS, PEAK_INPUT
 from spangate.suite import Price
 from spangate.trajectory import Run, Span
 
@@ -107,8 +107,8 @@ def _price_or_explain(call: Span, own_prices: Mapping[str, Price]) -> float | st
         )
 
     # A run's totals, and a call that sampled the model several times, sum many prompts.
-    is_sum = call.kind in _TOTALS or LARGEST_INPUT in counts
-    size = counts[LARGEST_INPUT] if is_sum and call.kind not in _TOTALS else inputs
+    is_sum = call.kind in _TOTALS or PEAK_INPUT in counts
+    size = counts[PEAK_INPUT] if is_sum and call.kind not in _TOTALS else inputs
     for bracket in brackets:
         if size > bracket.above:
             break
@@ -146,7 +146,7 @@ def _add_up(
 def _find_unpriced(call: Span, counts: Mapping[str, int], rates: dict[str, float]) -> str | None:
     """Return what a call was billed for that has no rate or no count, in words, or None."""
     for name, count in counts.items():
-        if count and name not in rates and name != LARGEST_INPUT:
+        if count and name not in rates and name != PEAK_INPUT:
             return _explain_missing_rate(call.model, name)
         part = CACHED_PARTS.get(name)
         if part and call.cached_tokens and rates[part] and part not in counts:

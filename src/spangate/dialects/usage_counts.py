@@ -14,7 +14,7 @@ from spangate.jsonutil import Json
 
 Counts: TypeAlias = dict[str, int]
 
-LARGEST_INPUT: Final = "largest_input"  # the longest prompt of a call that sampled several times
+PEAK_INPUT: Final = "largest_input"  # the longest prompt of a call that sampled several times
 CACHED_PARTS: Final = {
     f"input_{kind}": f"cache_{kind}_read" for kind in ("audio", "image", "video")
 }
@@ -160,7 +160,7 @@ def complete_counts(counts: Counts, model: str, is_cache_apart: bool = False) ->
     if "search_queries" in counts:
         counts.setdefault("web_searches", count_searches(counts.pop("search_queries"), model))
     if "compactions" in counts and counts.pop("compactions"):
-        counts[LARGEST_INPUT] = counts.get("input", 0)  # at most
+        counts[PEAK_INPUT] = counts.get("input", 0)  # at most
 
 
 def count_searches(queries: int, model: str) -> int:
@@ -239,7 +239,7 @@ def _add_iterations(iterations: list[Json], counts: Counts) -> None:
             for name in _SUMMED_OVER_ITERATIONS if kind == "compaction" else ():
                 _add(counts, name, part.get(name))
     if len(sizes) > 1:
-        counts[LARGEST_INPUT] = max(sizes)
+        counts[PEAK_INPUT] = max(sizes)
 
 
 def _add(counts: Counts, name: str, value: Json) -> None:

@@ -33,7 +33,7 @@ _TOOLS: Final = {
 }
 _EVENT_FILE: Final = lazy_regex(r"(?:event-)?(?P<number>\d{1,18})(?:-[0-9a-fA-F-]{8,})?\.json")
 _SDK_KINDS: Final = (b'Event"', b'Observation"', b'"Condensation')
-_LIMIT: Final = lazy_regex(r"(?i)max(?:imum)? ?(?:iteration|budget)")
+_LIMIT_REACHED: Final = lazy_regex(r"(?i)max(?:imum)? ?(?:iteration|budget)")
 _STATE_FILE: Final = "base_state.json"
 
 
@@ -248,7 +248,7 @@ def _end(
     model = model or next((turn.model for turn in turns if turn.model), None)
     run.root.name = OpenHandsReader.title
     run.root.cost_usd = sum(each.accumulated_cost for each in metrics) or None
-    is_exhausted = _LIMIT.search(failure or "") is not None
+    is_exhausted = _LIMIT_REACHED.search(failure or "") is not None
     run.describe(model=model, exhausted=is_exhausted)
     if failure and not is_exhausted:
         run.set_crashed(failure)
