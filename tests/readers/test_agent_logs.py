@@ -1,19 +1,16 @@
 """Real logs of agents and harnesses give the counts that were made without spangate."""
 
 import codecs
-import copy
 import gzip
 import json
-import random
-from collections import defaultdict
 
 import pytest
 
 import spangate
 from spangate.sources.source_set import stream_spans
 from spangate.store import Store
-from tests.readers.samples import save, spans_of
-from tests.readers.test_fuzzing import ODD_VALUES, ROUNDS, places, reads_or_refuses
+from tests.readers.samples import save
+from tests.readers.test_fuzzing import fuzz_log
 from tests.support import ROOT, public_data
 
 FACTS_FILE = ROOT.parent / "shared" / "data" / "agent-logs" / "facts.json"
@@ -50,23 +47,6 @@ def test_a_log_that_is_imported_twice_gives_its_facts(name, tmp_path):
     assert {run.source_file for run in spangate.load(store)} == {str(file)}
 
 
-def parse(name):
-    """The records of a log, with long texts cut in the middle so that it is quick to read."""
-
-    def shorten(record):
-        return {
-            key: f"{text[:150]}{text[-150:]}" if is_long_text(text) else text
-            for key, text in record.items()
-        }
-
-    def is_long_text(text):
-        return isinstance(text, str) and len(text) > 300 and not text.startswith(("{", "[", '"'))
-
-    data = read_bytes(name)
-    texts = data.splitlines() if ".jsonl" in name else [data]
-    return [json.loads(text, object_hook=shorten) for text in texts]
-
-
 def read_bytes(name):
     data = (public_data("agent-logs") / name).read_bytes()
     return gzip.decompress(data) if name.endswith(".gz") else data
@@ -89,20 +69,5 @@ def test_a_cut_off_last_line_loses_no_more_than_that_line(name, tmp_path, caplog
 
 
 @pytest.mark.parametrize("name", JSON_LOGS)
-def test_a_log_with_odd_values_is_graded_or_refused(name, tmp_path):
-    chance, text = random.Random(name), json.dumps(parse(name)[:60])
-    for _ in range(ROUNDS // 15):
-        records = json.loads(text)
-        # By key, so that a rare one is hit as often as one that every line has.
-        by_key = defaultdict(list)
-        for holder, key in places(records):
-            by_key[key if isinstance(key, str) else ""].append((holder, key))
-        for same_key in chance.choices(list(by_key.values()), k=chance.randint(1, 3)):
-            holder, key = chance.choice(same_key)
-            if isinstance(holder, dict) and chance.random() < 0.2:
-                holder.pop(key, None)
-            else:
-                holder[key] = copy.deepcopy(chance.choice(ODD_VALUES))
-        reads_or_refuses(
-            lambda content: spans_of(save(tmp_path, content)), "\n".join(map(json.dumps, records))
-        )
+def test_a_log_with_odd_values_is_graded_or_refused(name, spans):
+    fuzz_log(public_data("agent-logs") / name, spans)

@@ -5,6 +5,8 @@ import gzip
 import json
 import os
 import random
+from collections import defaultdict
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -43,12 +45,16 @@ VALUES = {
     "record": [{"case_id": "a", "reward": 1, "tools": [{"name": "search"}], "messages": CHAT}],
     "agentdojo": [{"user_task_id": "a", "utility": True, "duration": 1, "messages": CHAT}],
 }
+PRODUCED = Path(__file__).with_name("produced")
+PRODUCED_LOGS = sorted(str(file.relative_to(PRODUCED)) for file in PRODUCED.rglob("*.json*"))
 PROTOBUF = (CAPTURES / "pydantic-ai-no-content" / "trace.pb").read_bytes()
 FILES = {
     **{kind: lines(rows).encode() for kind, rows in RECORDS.items()},
     "list": json.dumps(RECORDS["results"], indent=1).encode(),
     "console": printed().encode(),
     "protobuf": PROTOBUF,
+    "csv": b'case_id;trial;passed;cost_usd;trajectory\r\na;1;TRUE;0,25;"[]"\r\nb;2;;;\r\n',
+    "zip": next(PRODUCED.glob("*.eval")).read_bytes(),
     "prefixed": (len(PROTOBUF).to_bytes(4, "big") + PROTOBUF) * 2,
     "gzip": gzip.compress(lines(CHAT).encode(), mtime=0),
 }
@@ -97,3 +103,35 @@ def test_odd_bytes(spans, kind):
             end = start + chance.choice([0, 1, 1, 1, 8, len(data)])
             data[start:end] = chance.choice([*ODD_BYTES, *[chance.randbytes(1)] * 8])
         reads_or_refuses(spans, bytes(data))
+
+
+def shorten(record):
+    """Cut the middle out of long texts, so that a log is quick to read."""
+    for key, text in record.items():
+        if isinstance(text, str) and len(text) > 300 and not text.startswith(("{", "[", '"')):
+            record[key] = text[:150] + text[-150:]
+    return record
+
+
+def fuzz_log(file, spans):
+    """Put odd values into a log, by key, so that a rare key is hit as often as a common one."""
+    data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+    texts = data.splitlines()[:60] if ".jsonl" in file.name else [data]
+    text = json.dumps([json.loads(each, object_hook=shorten) for each in texts])
+    chance = random.Random(file.name)
+    for _ in range(ROUNDS // 15):
+        records, by_key = json.loads(text), defaultdict(list)
+        for holder, key in places(records):
+            by_key[key if isinstance(key, str) else ""].append((holder, key))
+        for same_key in chance.choices(list(by_key.values()), k=chance.randint(1, 3)):
+            holder, key = chance.choice(same_key)
+            if isinstance(holder, dict) and chance.random() < 0.2:
+                holder.pop(key, None)
+            else:
+                holder[key] = copy.deepcopy(chance.choice(ODD_VALUES))
+        reads_or_refuses(spans, "\n".join(map(json.dumps, records)))
+
+
+@pytest.mark.parametrize("name", PRODUCED_LOGS)
+def test_odd_values_in_logs(spans, name):
+    fuzz_log(PRODUCED / name, spans)

@@ -133,3 +133,10 @@ def test_what_lies_beside_an_agents_logs_is_skipped_but_a_broken_log_is_not(
     (tmp_path / "log.json").write_text('[{"role": "user", "content": "Hi"}]')
     (tmp_path / name).write_text(content)
     assert (str(tmp_path / name) not in resolve_paths([tmp_path]).files) == is_skipped
+
+
+def test_a_session_that_has_only_begun_gets_one_notice(tmp_path, caplog):
+    (tmp_path / "log.json").write_text('[{"role": "user", "content": "Hi"}]')
+    (tmp_path / "new.jsonl").write_text('{"type": "summary", "leafUuid": "u"}\n{"parentUuid": nu')
+    assert len(load(tmp_path)) == 1
+    assert caplog.text.count("new.jsonl: the last record is cut off") == 1

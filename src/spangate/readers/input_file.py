@@ -13,7 +13,7 @@ import logging
 import os
 import sys
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
@@ -325,28 +325,34 @@ def notify_cut(file: str | None) -> None:
 
 
 @contextmanager
-def limit_notices() -> Iterator[None]:
-    """In the block, log each notice for only a few files, and at its end count the others."""
-    counts: Counter[str] = Counter()
+def limit_notices(*, muted: bool = False) -> Iterator[None]:
+    """In the block, log each notice once for a few files, and at its end count the others.
+
+    `muted` logs none, for a look at files that will be read again.
+    """
+    files: defaultdict[str, set[str]] = defaultdict(set)
 
     def is_shown(record: logging.LogRecord) -> bool:
-        if notice := getattr(record, "notice", None):
-            counts[notice] += 1
-        return not notice or counts[notice] <= MAX_FILES_PER_NOTICE
+        if not hasattr(record, "notice"):
+            return True
+        file, notice = record.notice
+        is_new = file not in files[notice]
+        files[notice].add(file)
+        return is_new and not muted and len(files[notice]) <= MAX_FILES_PER_NOTICE
 
     _log.addFilter(is_shown)
     try:
         yield
     finally:
         _log.removeFilter(is_shown)
-    for notice, count in counts.items():
-        if count > MAX_FILES_PER_NOTICE:
-            _log.warning("%s: %s", pluralize(count - MAX_FILES_PER_NOTICE, "more file"), notice)
+    for notice, names in files.items():
+        if not muted and (rest := len(names) - MAX_FILES_PER_NOTICE) > 0:
+            _log.warning("%s: %s", pluralize(rest, "more file"), notice)
 
 
 def log_notice(file: str | None, notice: str) -> None:
     """Log a notice about a file, in the form that `limit_notices` counts."""
-    _log.warning("%s: %s", file, notice, extra={"notice": notice})
+    _log.warning("%s: %s", file, notice, extra={"notice": (file, notice)})
 
 
 def _open_binary(path: str) -> io.BufferedReader:

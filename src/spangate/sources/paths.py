@@ -21,7 +21,13 @@ from typing import TYPE_CHECKING, Final
 
 from spangate.errors import InputError
 from spangate.files import StrPath
-from spangate.readers.input_file import STDIN, RepeatedFile, is_regular_file, open_input
+from spangate.readers.input_file import (
+    STDIN,
+    RepeatedFile,
+    is_regular_file,
+    limit_notices,
+    open_input,
+)
 from spangate.readers.result_rows import is_results_file
 from spangate.store import is_store, layout
 from spangate.text import abbreviate
@@ -195,7 +201,8 @@ def _drop_linked_files(files: list[str]) -> list[str]:
         return files
     from spangate.readers.registry import drop_linked_files
 
-    return drop_linked_files(files)
+    with limit_notices(muted=True):
+        return drop_linked_files(files)
 
 
 def _find_files_without_runs(files: list[str], workers: ProcessPool | None) -> Iterable[str]:
