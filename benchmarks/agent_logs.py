@@ -38,7 +38,7 @@ def mark_payloads(value, ids, key=""):
     if ID_KEY.search(key) and len(value) >= 16 and value[-10:-4].isalnum():
         ids.add(value)
         return value
-    if key == "tool_call_id" and 10 <= len(value) < 16:  # some samples have no longer id
+    if key == "tool_call_id" and 6 <= len(value) < 16:  # some samples have no longer id
         ids.add(value)
         return value
     if value.startswith(("{", "[", '"')):
