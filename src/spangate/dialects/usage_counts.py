@@ -148,8 +148,8 @@ def complete_counts(counts: Counts, model: str, is_cache_apart: bool = False) ->
         # LangChain gives 0 in all beside the two parts. A stream may keep an outdated part.
         counts["cache_write"] = written = counts.get("cache_write") or short + long
         counts["cache_write_1h"] = min(long, written)
-    if "tool_prompts" in counts:
-        _add(counts, "input", counts.pop("tool_prompts"))
+    if (tool_prompts := counts.pop("tool_prompts", 0)) and "input" in counts:
+        counts["input"] += tool_prompts
     if "thoughts" in counts:
         counts["output_reasoning"] = counts.pop("thoughts")
         if counts.get("total") != counts.get("input", 0) + counts.get("output", 0):

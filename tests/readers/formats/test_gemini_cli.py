@@ -126,3 +126,11 @@ def test_a_local_command_is_no_prompt(read):
 def test_an_api_error_and_an_unknown_message(read):
     assert read({"id": "e", "type": "error", "content": "[API Error: quota]"}).crashed
     assert not read(reply("a"), {"id": "x", "type": "action"}).path_known
+
+
+@pytest.mark.parametrize(
+    "odd", [{"tokens": {"cached": 5, "tool": 0, "output": 1}}, {"type": "gemini-next"}]
+)
+def test_tokens_that_cannot_be_read_make_the_total_unknown(tmp_path, odd):
+    log = save(tmp_path, lines([HEADER, PROMPT, reply("a", content="A"), reply("b", **odd)]))
+    assert spangate.evaluate(log).runs[0].input_tokens is None

@@ -204,6 +204,7 @@ class _StepAdder:
                 session_logs.add_api_error(agent, text, time_ns)
             elif message.type not in ("info", "warning", "error"):
                 self._run.mark_path_unknown("it has a message of an unknown type")
+                self._run.describe(model_calls_unknown=bool(message.tokens))
 
     def add_remaining_subagents(self) -> None:
         """Add the sub-agents that no call names, as when their caller was interrupted."""
