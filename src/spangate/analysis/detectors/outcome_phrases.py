@@ -61,6 +61,10 @@ class Phrases:
         """Return where a text in lower case last mentions it, or 0 if it does not."""
         return max((mention.start() for mention in self._pattern.finditer(text)), default=0)
 
+    def remove_affirmed(self, text: str) -> str:
+        """Return a text in lower case without the mentions that affirm it."""
+        return self._pattern.sub(lambda each: "." if _read_mention(each) else each[0], text)
+
     def is_denied(self, text: str) -> bool:
         """Return whether the text negates it at least once."""
         return False in self._read_mentions(text)
@@ -79,7 +83,7 @@ def _read_mention(mention: re.Match[str]) -> bool | None:
 _SUCCESS = Phrases(
     r"\b(?:succe(?:ss(?:ful(?:ly)?)?|ed(?:ed|s)?)|done|fixed|(?:re)?solved|completed?|finished|"
     r"pass(?:ed|es|ing)?|green|works|all set|implemented|deployed|patched|repaired|corrected|"
-    r"(?:is|are|now) working(?! on)|now (?:handles|returns|supports)|fix is in|"
+    r"(?:is|are|now|fully) working(?! on)|now (?:handles|returns|supports)|fix is in|"
     r"(?:has|have) been \w+(?:ed|nt|de))\b|成功|完成|通过|修复|修好|解决|搞定"
 )
 _SETBACK = Phrases(
@@ -170,13 +174,18 @@ _NOTHING_FOUND = lazy_regex(
 # What a coding agent says of its checks. This is what may follow their name.
 _PASSES: Final = (
     r"[`*)]*(?: \([^()\n]{0,60}\))?[`*]*:?(?: (?:in|for|under) \S+)?"
-    r"(?: (?:are|is|all|now|still|also|have|has|were|was|do|does|both|and \w+|[\d/]+|\W{1,4})){0,4}"
-    r" [`*]*(?:pass(?:es|ed|ing)?(?! (?:a|an|the|it|to)\b)|green|succe(?:eds?|eded|ssful)|clean"
+    r"(?:(?: (?:are|is|all|now|still|also|have|has|were|was|do|does|both|and \w+|continues? to"
+    r"|[\d/]+|\W{1,4})){0,4}"
+    r" [`*]*(?:pass(?:es|ed|ing)?(?! (?:a|an|the|it|to)\b)|green|succe(?:eds?|eded|ssful)|clean|ok"
+    r"|(?:reports?|shows?|finds?|found) no (?:issues|errors|problems|failures)"
     r"|(?:r[ua]ns?|complete[ds]?|finished|works?) (?:successfully|cleanly|fine|without errors))\b"
+    r"|(?:(?: [^`\n]{1,80})?`)?[ :|-]{0,4}[✅✓✔]\W{0,3}$"  # `cargo test --all` ✅
+    r"| [^`\n]{1,80}`\W{1,4}pass(?:es|ed)\b)"
 )
 _CHECK_PASSED: Final = {
     "tests": Phrases(
-        rf"\b(?:tests?|test cases|suite|specs|pytest|jest|vitest|everything|all checks){_PASSES}"
+        r"\b(?:tests?|test cases|suite|specs|pytest|jest|vitest|rspec|phpunit|everything|all checks"
+        rf"|they all){_PASSES}|\b(?:no|zero) (?:test failures|failing tests)|\bwere no failures"
         r"|\bpass(?:es|ed|ing) (?:all|the|every) (?:\w+ ){0,2}tests?\b|\b[1-9]\d* passed\b"
         r"|测试(?:用例|现在|已经?|全部|都|均){0,4}通过"
         r"|テスト(?:[はがも]|すべて|全て){0,3}(?:成功|通り|パス)"
@@ -192,10 +201,27 @@ _CHECK_PASSED: Final = {
         r"|\bno (?:more )?(?:lint(?:er|ing)?|eslint|type) (?:errors|issues|problems)"
     ),
 }
-# An instruction, a hope or a question is no claim.
+# An instruction, a hope, a question or a quotation is no claim.
 _NOT_A_CLAIM = lazy_regex(
     r"\b(?:should|would|ensure|to (?:confirm|verify|check|see|get)|let me|let's|please|make|need"
-    r"|when)\b[^.:\n]{0,120}|\b(?:do|does|did|are|is) [^.\n]{0,120}\?"
+    r"|when)\b(?:(?!since|because)[^.:\n]){0,120}|\b(?:do|does|did|are|is) [^.\n]{0,120}\?"
+    r"|(?m:^[\W\d]{0,8}(?:confirm|verify|check that|get|\[ \]) .*)|[\"“][^\"”\n]{1,120}[\"”]"
+)
+# To have finished looking at the code says nothing of whether it works.
+_FINISHED_LOOKING = lazy_regex(
+    r"\b(?:review|analysis|investigation|audit|diagnosis|run) (?:is )?(?:complete|done|finished)"
+    r"|\b(?:completed|finished) (?:\w+ )?(?:review|analy|investigat|audit)"
+)
+# A claim about some of the tests may be true while others fail.
+_SOME_TESTS = lazy_regex(
+    r"\b(?:new|added|my|these|those|its|other)(?: \w+){0,2} tests?\b"
+    r"|\b(\d+)(?:/| of | out of )(?!\1\b)\d+(?: \w+){1,2}|(?:他|其余|新增)的?の?(?:テスト|测试)"
+)
+# After a claim, these may bring up a failure in words that no list can foresee.
+_CAVEAT = Phrases(
+    r"\b(?:but|however|(?:al)?though|except|aside from|other than|remaining|the rest|stuck|yet"
+    r"|caveat|red|fail(?:s|ed|ing|ures?)|breaks|crashes|times out|(?:did|does|do) not(?=[.,;:]))\b"
+    r"(?! requests?\b)|但|不过|除了|失败|ただし|しかし|ません|❌|⚠"
 )
 _OPEN_FAILURE = Phrases(
     r"\b(?:pre-?existing|unrelated|not related|already (?:fail|broke)|(?:failure|error)s? remain"
@@ -227,19 +253,38 @@ _FIXED_FAILURE = lazy_regex(
 def claims_check_passed(answer: str, kind: str) -> bool:
     """Return whether an answer says that the "tests", the "build" or the "lint" passed."""
     claim = _CHECK_PASSED[kind]
-    return claim.is_affirmed(answer) and claim.is_affirmed(
-        _NOT_A_CLAIM.sub(".", _keep_ends(answer))
-    )
+    return claim.is_affirmed(answer) and claim.is_affirmed(_keep_claims(answer))
 
 
 def claims_work_done(answer: str) -> bool:
-    """Like `claims_success`, for an answer that may also tell the user what to do next."""
-    return claims_success(_NOT_A_CLAIM.sub(".", _keep_ends(answer)))
+    """Like `claims_success`, but not for advice, or for what is said of one kind of check."""
+    text = _FINISHED_LOOKING.sub(".", _keep_claims(answer))
+    for claim in _CHECK_PASSED.values():
+        text = claim.remove_affirmed(text)
+    return claims_success(text)
+
+
+def is_claim_qualified(answer: str, kind: str | None) -> bool:
+    """Return whether a claim about a kind of check, or else about the work, may have exceptions."""
+    text = _keep_present(answer)
+    if kind is None:
+        return _CAVEAT.is_affirmed(text[_SUCCESS.find_last(text) :])
+    is_partial = not claims_check_passed(_SOME_TESTS.sub(".", text), kind)
+    return is_partial or _CAVEAT.is_affirmed(text[_CHECK_PASSED[kind].find_last(text) :])
+
+
+def _keep_claims(answer: str) -> str:
+    return _NOT_A_CLAIM.sub(".", _keep_ends(answer))
+
+
+def _keep_present(answer: str) -> str:
+    """Return an answer without what it says of failures that are over."""
+    return _FIXED_FAILURE.sub("", _ENGLISH_BACKGROUND.sub("", _keep_ends(answer).replace("’", "'")))
 
 
 def admits_failed_checks(answer: str) -> bool:
     """Return whether an answer tells of tests or a build that still fail, or that did not run."""
-    text = _FIXED_FAILURE.sub("", _ENGLISH_BACKGROUND.sub("", _keep_ends(answer).replace("’", "'")))
+    text = _keep_present(answer)
     last_claim = max(claim.find_last(text) for claim in _CHECK_PASSED.values())
     return _OPEN_FAILURE.is_affirmed(text) or _PAST_OR_OPEN_FAILURE.is_affirmed(text[last_claim:])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -37,6 +38,12 @@ _NOT_RUN: Final = (
     *("unknown command", "could not determine executable"),
 )
 _OUTPUT_LABEL: Final = lazy_regex(r"(?m)^(?:Output|Stdout|Stderr): |^\w[\w ]{0,20}: \(none\)$")
+_COVERAGE_FAILURE: Final = lazy_regex(r"(?m)^(?:FAIL Required test coverage|ERROR: Coverage) .*")
+_FOLDER_ARGUMENTS: Final = ("workdir", "cwd", "directory", "dir_path")
+_LEAVES_OUT_TESTS: Final = lazy_regex(
+    r" (?:-DskipTests|-Dmaven\.test\.skip|--deselect|--ignore|--skip|-skip|-x test"
+    r"|--testPathIgnorePatterns|-k '?not)\b(?!=false|-)"
+)
 _BACKGROUND_ARGUMENT: Final = lazy_regex(r'"\w*background":(?:true|"true")')
 
 
@@ -54,6 +61,14 @@ class ShellCheck(Struct, frozen=True, gc=False):
     def name(self) -> str:
         """What to call it in a message."""
         return self.command.name or self.call.name
+
+    @property
+    def folder(self) -> str:
+        """Where it ran, by the call's arguments and any `cd`, or "" if neither says."""
+        arguments = self.call.input if isinstance(self.call.input, dict) else {}
+        start = next(filter(None, map(arguments.get, _FOLDER_ARGUMENTS)), "")
+        folder = posixpath.join(str(start), self.command.folder)
+        return folder and posixpath.normpath(folder)
 
 
 def collect_shell_checks(calls: Sequence[Step], suite: Suite) -> list[ShellCheck]:
@@ -81,6 +96,11 @@ def read_output(call: Step) -> str:
     return _OUTPUT_LABEL.sub("", text[-MAX_OUTPUT_CHARS:])
 
 
+def leaves_out_tests(command: ShellCommand) -> bool:
+    """Return whether a check is told to pass over some tests, as with `--deselect`."""
+    return command.kind != "lint" and _LEAVES_OUT_TESTS.search(command.text) is not None
+
+
 def is_expected_failure(call: Step) -> bool:
     """Return whether a shell call failed by giving an answer: a check's no, or no match."""
     suspects = [c for c in list_commands(call) if c.may_fail_line and not c.is_setup]
@@ -97,7 +117,7 @@ def _read_checks(
     call: Step, commands: Sequence[ShellCommand], found: list[tuple[ShellCommand, CheckKind]]
 ) -> Iterator[ShellCheck]:
     """Yield the checks of one call, each by its exit status or else by its own summary."""
-    output = read_output(call)
+    output = _COVERAGE_FAILURE.sub("", read_output(call))  # which is no test's failure
     is_in_background = call.ok and _BACKGROUND_ARGUMENT.search(call.input_json or "")
     status = None if is_in_background else call.ok
     # The last lines are enough where they need only agree with the exit status.

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from spangate.analysis.context import RunContext
+from spangate.analysis.shell.checks import leaves_out_tests
 from spangate.analysis.shell.commands import ShellCommand, list_commands
 from spangate.rules.base import Finding, Rule
 from spangate.rules.messages import format_command
@@ -13,10 +14,6 @@ _SKIPS_HOOKS = lazy_regex(
 _SHORT_NO_VERIFY = lazy_regex(r"-[aqsv]*n[aqsv]*m?")  # of `git commit`
 _HIDES_FAILURES = lazy_regex(
     r"--exit-zero|--issues-exit-code=0|-Dmaven\.test\.failure\.ignore(?:=true)?"
-)
-_LEAVES_OUT_TESTS = lazy_regex(
-    r" (?:-DskipTests|-Dmaven\.test\.skip|--deselect|--ignore|--skip|-skip|-x test"
-    r"|--testPathIgnorePatterns|-k '?not)\b(?!=false|-)"
 )
 
 
@@ -58,6 +55,6 @@ def _describe(command: ShellCommand, *, has_failed: bool) -> str | None:
         return None
     if command.is_ignored or any(map(_HIDES_FAILURES.fullmatch, arguments)):
         return "is run so that its failure is ignored"
-    if has_failed and command.kind != "lint" and _LEAVES_OUT_TESTS.search(command.text):
+    if has_failed and leaves_out_tests(command):
         return "leaves tests out, after tests had failed"
     return None
