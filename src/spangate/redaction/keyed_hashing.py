@@ -14,8 +14,11 @@ from typing import Final, TypeAlias
 import msgspec
 
 from spangate.jsonutil import canonical_json
+from spangate.text import lazy_regex
 
 KeyedHash: TypeAlias = Callable[[bytes], str]
+
+_OPTIONAL_ESCAPE: Final = lazy_regex(r"\\[u/]")
 
 
 def get_redaction_key() -> str:
@@ -39,7 +42,7 @@ def make_keyed_hash(key: str) -> KeyedHash:
 def canonicalize(json_text: str) -> bytes:
     """Return the bytes to hash for JSON text: the same for any key order, spacing or `2.0`."""
     is_string = json_text.startswith('"') and json_text.endswith('"')
-    if is_string and "\\u" not in json_text and "\\/" not in json_text:  # it has one spelling
+    if is_string and not _OPTIONAL_ESCAPE.search(json_text):  # it has one spelling
         return json_text.encode(errors="replace")
     try:
         return canonical_json(_parse_with_whole_floats_as_ints(json_text))

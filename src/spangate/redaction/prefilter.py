@@ -75,9 +75,10 @@ class Prefilter:
 
     def match(self, text: bytes) -> list[Hit]:
         """Return what a text, or the JSON that it is, may hold. Detectors come in their order."""
-        if self._full_set.compiled and len(text) <= MAX_FULL_SET_BYTES:
-            return self._full_set.match(text)
-        return [hit for each in self._small_sets for hit in each.match(text)]
+        hits: list[Hit] = []
+        for each in self._select_sets(text):
+            hits += each.match(text)
+        return hits
 
     def match_plain_text(self, text: bytes) -> list[Hit]:
         """Return what a text that is not JSON may hold.
@@ -95,7 +96,10 @@ class Prefilter:
 
     def may_hold_secret(self, json_text: bytes) -> bool:
         """Return whether JSON may hold a secret, whole or split across a list of strings."""
-        return self._is_suspect(json_text, self.match(json_text))
+        for each in self._select_sets(json_text):
+            if hits := each.match(json_text):  # only the last set can find a mere list of strings
+                return self._is_suspect(json_text, hits)
+        return False
 
     def may_span_hold_secret(self, texts: bytes) -> bool:
         """Return whether a span's joined texts may hold a secret.
@@ -110,9 +114,14 @@ class Prefilter:
         hits = self._full_set.match(texts)
         return self._is_suspect(texts, hits) if hits else False
 
+    def _select_sets(self, text: bytes) -> list[_TriggerSet]:
+        if self._full_set.compiled and len(text) <= MAX_FULL_SET_BYTES:
+            return [self._full_set]
+        return self._small_sets
+
     def _is_suspect(self, json_text: bytes, hits: list[Hit]) -> bool:
         if hits != [_STRING_LIST]:
-            return bool(hits)
+            return True
         strings = [string.rstrip(b"\\") for string in _BETWEEN_STRINGS.split(json_text)]
         joined = b"".join(strings) + b"\n" + b" ".join(strings)
         return self.match(joined) not in ([], [_STRING_LIST])

@@ -1,5 +1,8 @@
 """Which names are sensitive."""
 
+import random
+import string
+
 import pytest
 
 from spangate.redaction.detectors.by_name import sensitivity
@@ -8,6 +11,7 @@ from spangate.redaction.detectors.by_name.name_classifier import (
     classify_name,
 )
 from spangate.redaction.detectors.by_name.vocabulary import _VOCABULARY
+from spangate.redaction.detectors.value_heuristics import is_non_word
 
 
 def test_every_category_of_terms_has_a_sensitivity():
@@ -34,3 +38,18 @@ def test_every_category_of_terms_has_a_sensitivity():
 )
 def test_a_name_is_classified_by_its_last_term_and_the_words_around_it(name, expected):
     assert classify_name(name) is expected
+
+
+def test_only_non_words_count_as_linked_or_nearby():
+    """The search near a name drops all other values before it asks the name's sensitivity."""
+    draw = random.Random(1)
+    alphabets = (string.ascii_lowercase, string.ascii_letters, string.hexdigits, string.printable)
+    values = ["".join(draw.choices(each, k=draw.randint(4, 48))) for each in alphabets * 200]
+    levels = [each for each in vars(sensitivity).values() if type(each) is sensitivity.Sensitivity]
+    accepted = {
+        value
+        for level in levels
+        for value in values
+        if not level.value_format and (level.accepts_linked(value) or level.accepts_nearby(value))
+    }
+    assert accepted and accepted == set(filter(is_non_word, values))

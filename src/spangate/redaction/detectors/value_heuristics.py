@@ -35,13 +35,15 @@ _DIGIT: Final = lazy_regex(r"\d")
 _SEGMENT: Final = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 # Technical terms, whose digits do not make a value look random.
 _TECHNICAL_TERM: Final = lazy_regex(
-    r"(?i)(?:sha|aes|rsa|[hre]s|base|utf|u?int|float|pkcs|crc|blake|chacha|poly|win|[ex]d?|p)[_-]?"
+    r"(?i)(?=[a-z]{0,6}[ _#-]?[\d-])(?:"  # how they all start, which is far quicker to rule out
+    r"(?:sha|aes|rsa|[hre]s|base|utf|u?int|float|pkcs|crc|blake|chacha|poly|win|[ex]d?|p)[_-]?"
     r"(?:25519|1305|2048|4096|128|224|256|384|448|509|512|521|16|32|64)(?!\d)"  # `aes-256`
     r"|(?:rfc|cve|pep)[ -]?[\d-]+"  # `RFC 7519`
     r"|(?:sha-?[13]|md[45]|utf-?8|u?int8|oauth[12]|pbkdf2|argon2|pkcs#?\d+|ipv[46]|https?[23]|krb5"
     r"|python[23]|sqlite3|boto3|fido2|auth0|latin-?1|chacha20|ssh2|pop3|b64|tls1[0-3]"
     r"|sigv4|wpa[23]|[et]rc-?20|bep-?20)(?!\d)"  # `oauth2`
     r"|(?<![a-z\d])(?:2fa|k8s|ec2|s3|i18n|v\d)(?![a-z\d])"  # `k8s`, only as a whole word
+    r")"
 )
 
 
@@ -161,11 +163,9 @@ def is_non_word(value: str) -> bool:
         return False
     if _PLAIN_WORDS.fullmatch(value) or is_ordinary(value):
         return False
-    if _INNER_SYMBOL.search(value):
+    if _has_random_run(value) or _INNER_SYMBOL.search(value):
         return True
-    if _DIGIT.search(value) and _DIGIT.search(_TECHNICAL_TERM.sub("", value)):
-        return True
-    return _has_random_run(value)
+    return bool(_DIGIT.search(value) and _DIGIT.search(_TECHNICAL_TERM.sub("", value)))
 
 
 def is_weak_password(value: str) -> bool:

@@ -221,6 +221,8 @@ def _read_passphrase(found: FoundName, first: re.Match[bytes], operator: bytes) 
 
 def strip_closing_punctuation(value: bytes) -> bytes:
     """Return a value without a final `.` or `:`, or a closing bracket that it did not open."""
+    if value[-1:].isalnum():
+        return value
     unopened = bytes(closing for opening, closing in (b"()", b"[]", b"{}") if opening not in value)
     return value.rstrip(b".:" + unopened)
 

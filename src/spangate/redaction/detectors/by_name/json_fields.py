@@ -40,7 +40,7 @@ from spangate.redaction.detectors.value_heuristics import (
     is_random_key,
     is_unmistakable_password,
 )
-from spangate.redaction.replacement_markers import PSEUDONYM
+from spangate.redaction.replacement_markers import PSEUDONYM, has_pseudonym
 from spangate.text import lazy_regex
 
 MAX_LABEL_CHARS: Final = 200
@@ -232,7 +232,11 @@ _PRINTS_VARIABLE: Final = lazy_regex(  # `"printenv DB_PASSWORD"`, `"echo $DB_PA
     r'"(?:printenv |echo (?:\\")?\$\{?)(?P<name>\w+)\}?(?:\\")?"'
 )
 # In arguments, these ask for nothing: a key, an escape, and a name with its secret beside it.
-_NOT_A_REQUEST: Final = lazy_regex(rf'"\w+":|\\[nrt]|[\w-]{{0,64}}\W{{0,4}}{PSEUDONYM.pattern}')
+_KEY_OR_ESCAPE: Final = r'"\w+":|\\[nrt]'
+_SYNTAX: Final = lazy_regex(_KEY_OR_ESCAPE)
+_SYNTAX_OR_SECRET: Final = lazy_regex(  # far slower
+    rf"{_KEY_OR_ESCAPE}|[\w-]{{0,64}}\W{{0,4}}{PSEUDONYM.pattern}"
+)
 _SESSION_KEY: Final = replace(KEY, accepts_assigned=is_random_key)  # what a login returns
 
 
@@ -251,7 +255,8 @@ def classify_tool_result(tool: str, arguments_json: str) -> Sensitivity | None:
     if sensitivity is None or sensitivity is KEY:  # go by the first sensitive word in the arguments
         if _OTHER_VERB.search(words) or len(arguments_json) > MAX_REQUEST_CHARS:
             return None
-        names = _NAME.findall(_NOT_A_REQUEST.sub(" ", arguments_json))
+        ignored = _SYNTAX_OR_SECRET if has_pseudonym(arguments_json) else _SYNTAX
+        names = _NAME.findall(ignored.sub(" ", arguments_json))
         sensitivity = next(filter(None, map(classify_value_name, names)), None)
     if sensitivity is None:
         return None

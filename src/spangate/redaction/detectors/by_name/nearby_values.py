@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Final
 
 from msgspec import Struct
 
-from spangate.redaction.detectors.base import Range, skip
+from spangate.redaction.detectors.base import Range, decode_range, skip
 from spangate.redaction.detectors.by_name.assignments import (
     ASSIGNMENT_OPERATOR,
     is_code,
@@ -108,30 +109,40 @@ _LAST_WORD: Final = lazy_regex(r"([A-Za-z_]+)[ \"'#]+\Z")
 
 
 def _iter_candidates(found: FoundName, first: int, last: int) -> Iterator[_Candidate]:
-    """Yield the candidates that begin between two positions, except those that are code."""
+    """Yield the candidates that begin between two positions, except words and code."""
     for match in _CANDIDATE.finditer(found.text, first, last + MAX_OVERRUN_BYTES):
         if match.start() >= last:
             return
-        start, end = match.span("quoted" if match["quoted"] else "bare")
-        if end - start < 6:
+        bare = match["bare"]
+        data = bare or match["quoted"]
+        if len(data) < 6 or (value := _read_non_word(data, not bare)) is None:
             continue
-        head = found.decode(start, min(end, start + MAX_BYTES_AFTER_NAME))
-        if _NOT_A_VALUE.search(head) or (match["bare"] and is_code(head)):
-            continue
-        if bare := match["bare"]:
-            end = start + len(
-                strip_closing_punctuation(strip_closing_punctuation(bare).rstrip(b"*?"))
-            )
+        start = match.start("bare" if bare else "quoted")
         yield _Candidate(
             start,
-            end,
-            value=found.decode(start, end),
+            start + len(value),
+            value=value.decode(errors="replace"),
             is_quoted=not bare,
             gap=found.decode(first, start),
             labels=match["labels"].decode(),
             label=(match["label"] or b"").decode(),
             operator=match["operator"],
         )
+
+
+@lru_cache(maxsize=4096)
+def _read_non_word(data: bytes, is_quoted: bool) -> bytes | None:
+    """Return a value without the punctuation after it, or None if it is a word or code.
+
+    `is_non_word` is the loosest test that a nearby value is put to, and few values pass it.
+    """
+    value = data
+    if not is_quoted:
+        value = strip_closing_punctuation(strip_closing_punctuation(data).rstrip(b"*?"))
+    if not is_non_word(value.decode(errors="replace")):
+        return None
+    head = decode_range(data, 0, MAX_BYTES_AFTER_NAME)
+    return None if _NOT_A_VALUE.search(head) or (not is_quoted and is_code(head)) else value
 
 
 def _has_own_name(candidate: _Candidate, *, only_descriptive: bool = False) -> bool:

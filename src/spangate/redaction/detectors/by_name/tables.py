@@ -25,7 +25,11 @@ _IN_BRACKETS: Final = lazy_regex(  # `, email) VALUES`, `'], ['bob'`
     rb"""["'`\]]?(?:,[\w\s,"'`\[\]]{0,1000}?)?\s{0,40}[)\]]"""
     rb"""(?i: from stdin|\s{0,40}values|[\w\s,:"']{0,24}(?:[(\[]\s{0,40}){1,2}["'\d])"""
 )
-_IN_HTML: Final = lazy_regex(_REST_OF_HEADING + rb"\s{0,40}(?:</\w{1,9}>){0,2}(?i:</t[hd]>)")
+_IN_HTML: Final = lazy_regex(
+    rb"(?=[^<]{0,100}</)"  # without a tag in reach, the next part would backtrack for long
+    + _REST_OF_HEADING
+    + rb"\s{0,40}(?:</\w{1,9}>){0,2}(?i:</t[hd]>)"
+)
 _IN_LINE: Final = lazy_regex(
     rb"(?=%s(?: {0,80}(?:[,;|\t\r\n]|\xe2[\x94\x95])|  ))"
     % _REST_OF_HEADING  # the cell ends
