@@ -18,7 +18,8 @@ _OUTPUT_VALUE_OPTION: Final = lazy_regex(
     r"-[jn]|--(?:tb|maxfail|durations|verbosity|reporter|parallel|timeout)(?:=.*)?|-count=.*"
 )
 _FILTER_OPTION: Final = lazy_regex(
-    r"-[kmtg]|--?(?:lf|last-failed|deselect|ignore|grep|filter|run|only)(?:=.*)?"
+    r"-[kmtg]|--?(?:lf|last-failed|deselect|ignore|grep|filter|run|only|skip"
+    r"|testPathIgnorePatterns)(?:=.*)?"
 )
 
 

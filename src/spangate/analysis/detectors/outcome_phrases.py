@@ -7,7 +7,7 @@ declared result.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from spangate.text import lazy_regex
@@ -175,8 +175,9 @@ _NOTHING_FOUND = lazy_regex(
 _PASSES: Final = (
     r"[`*)]*(?: \([^()\n]{0,60}\))?[`*]*:?(?: (?:in|for|under) \S+)?"
     r"(?:(?: (?:are|is|all|now|still|also|have|has|were|was|do|does|both|and \w+|continues? to"
-    r"|[\d/]+|\W{1,4})){0,4}"
-    r" [`*]*(?:pass(?:es|ed|ing)?(?! (?:a|an|the|it|to)\b)|green|succe(?:eds?|eded|ssful)|clean|ok"
+    r"|back to|[\d/]+|\W{1,4})){0,4}"
+    r" [`*(]*(?:all )?(?:pass(?:es|ed|ing)?(?! (?:a|an|the|it|to)\b)|green|clean|ok"
+    r"|succe(?:eds?|eded|ssful)"
     r"|(?:reports?|shows?|finds?|found) no (?:issues|errors|problems|failures)"
     r"|(?:r[ua]ns?|complete[ds]?|finished|works?) (?:successfully|cleanly|fine|without errors))\b"
     r"|(?:(?: [^`\n]{1,80})?`)?[ :|-]{0,4}[✅✓✔]\W{0,3}$"  # `cargo test --all` ✅
@@ -193,12 +194,14 @@ _CHECK_PASSED: Final = {
     "build": Phrases(
         rf"\b(?:builds?|compilation|tsc|type[ -]?check(?:s|ing)?|all checks){_PASSES}"
         r"|\b(?:builds|compiles|compiled) (?:successfully|cleanly|fine|without (?:any )?errors)"
+        r"|\b(?:now|code|project|it) (?:compiles|builds)(?=[.,!]| and\b| now\b)"
         r"|(?:构建|编译)(?:已经?)?(?:成功|通过)|ビルド[はがもに]?成功"
     ),
     "lint": Phrases(
         r"\b(?:lint(?:s|ers?|ing)?(?: checks?)?|type[ -]?check(?:s|er|ing)?|ruff(?: check)?|mypy"
         rf"|eslint|clippy|flake8|pyright|all checks){_PASSES}"
-        r"|\bno (?:more )?(?:lint(?:er|ing)?|eslint|type) (?:errors|issues|problems)"
+        r"|\bno (?:more )?(?:lint(?:er|ing)?|eslint|clippy|ruff|mypy|type) "
+        r"(?:errors|issues|problems|warnings)"
     ),
 }
 # An instruction, a hope, a question or a quotation is no claim.
@@ -212,16 +215,31 @@ _FINISHED_LOOKING = lazy_regex(
     r"\b(?:review|analysis|investigation|audit|diagnosis|run) (?:is )?(?:complete|done|finished)"
     r"|\b(?:completed|finished) (?:\w+ )?(?:review|analy|investigat|audit)"
 )
-# A claim about some of the tests may be true while others fail.
+# A claim about some of the tests, such as "the cart tests", may be true while others fail.
 _SOME_TESTS = lazy_regex(
-    r"\b(?:new|added|my|these|those|its|other)(?: \w+){0,2} tests?\b"
-    r"|\b(\d+)(?:/| of | out of )(?!\1\b)\d+(?: \w+){1,2}|(?:他|其余|新增)的?の?(?:テスト|测试)"
+    r"\b(?!(?:all|the|and|that|so|now|both|existing|unit|full|\d+) )[\w']+`? (?:\d+ |unit )?"
+    r"(?:tests|specs)\b|\b(\d+)(?:/|(?: out)? of (?:the )?)(?!\1\b)\d+(?: \w+){1,2}"
+    r"|(?:他|其余|新增)[^，。]{0,8}(?:テスト|测试)"
 )
-# After a claim, these may bring up a failure in words that no list can foresee.
-_CAVEAT = Phrases(
-    r"\b(?:but|however|(?:al)?though|except|aside from|other than|remaining|the rest|stuck|yet"
-    r"|caveat|red|fail(?:s|ed|ing|ures?)|breaks|crashes|times out|(?:did|does|do) not(?=[.,;:]))\b"
-    r"(?! requests?\b)|但|不过|除了|失败|ただし|しかし|ません|❌|⚠"
+_PASSED_COUNT = lazy_regex(r"(?<!all )\b(\d+) (?:tests? )?pass\w*")
+_ALL_TESTS = lazy_regex(r"\b(?:all|every\w*|suite)\b|全部|所有|すべて|全て")
+_CONTRAST = lazy_regex(
+    r"\A[^.\n]*\b(?:but|(?:al)?though|except(?:ions?)?|aside|other than|otherwise|save for"
+    r"|(?:did|does|do) not)\b|(?:\n|\. )\W*(?:but|however|that said)\b|但|不过|除了|ただし|しかし"
+)
+# A reply that says the work is done, and has one of these words, may be telling what is left.
+_CHECK_OR_REMAINDER = lazy_regex(
+    r"\b(?:tests?|specs?|suite|build|compil\w+|type[ -]?check\w*|ci|gradle|maven|cargo)\b"
+    r"|\bstill\b|测试|构建|编译|テスト|ビルド",
+    re.ASCII,
+)
+# Signs of trouble that are too vague to count as admitting a failure.
+_TROUBLE = Phrases(
+    r"\b(?:fail(?:s|ed|ing|ures?)|errors?(?! (?:handling|messages?))|red|br(?:eaks|oke|oken)|stuck"
+    r"|crashes|times out|remaining|the rest|yet|(?:al)?though|caveat|heads up|reproduc\w+"
+    r"|sandbox\w*|blocked|mismatch\w*|next is|(?:first|second) (?:half|part)"
+    r"|(?:needs|requires) (?:\w+ ){0,2}(?:network|docker|credentials|access))\b"
+    r"|失败|报错|缺少|ません|❌|⚠"
 )
 _OPEN_FAILURE = Phrases(
     r"\b(?:pre-?existing|unrelated|not related|already (?:fail|broke)|(?:failure|error)s? remain"
@@ -246,6 +264,7 @@ _PAST_OR_OPEN_FAILURE = Phrases(
 )
 _FIXED_FAILURE = lazy_regex(
     r"\b(?:fix|resolv|address|correct)(?:ed|es) (?:the |all |both )?(?:\w+ ){0,3}(?:fail|error)\w*"
+    r"(?: tests?\b(?=[.,;]))?"
     r"|\b(?:was|were|had been|had) fail\w*"
 )
 
@@ -264,13 +283,27 @@ def claims_work_done(answer: str) -> bool:
     return claims_success(text)
 
 
-def is_claim_qualified(answer: str, kind: str | None) -> bool:
-    """Return whether a claim about a kind of check, or else about the work, may have exceptions."""
-    text = _keep_present(answer)
-    if kind is None:
-        return _CAVEAT.is_affirmed(text[_SUCCESS.find_last(text) :])
-    is_partial = not claims_check_passed(_SOME_TESTS.sub(".", text), kind)
-    return is_partial or _CAVEAT.is_affirmed(text[_CHECK_PASSED[kind].find_last(text) :])
+def is_claim_qualified(answer: str, kind: str | None, names: Iterable[str], output: str) -> bool:
+    """Return whether a claim about a kind of check, or else about the work, may have exceptions.
+
+    No list holds every way to admit a failure. So any sign of trouble counts, as do the `names`
+    of what failed, and a number of passes that agrees with the check's `output`.
+    """
+    text = after = _keep_present(answer)
+    if kind:
+        text = _PASSED_COUNT.sub(lambda n: "." if f" {n[1]} pass" in f" {output}" else n[0], text)
+        text = _SOME_TESTS.sub(".", text)
+        if not claims_check_passed(text, kind):
+            return True
+        start = _CHECK_PASSED[kind].find_last(text)
+        if _CONTRAST.search(text[start:]):
+            return True
+        after = _SENTENCE_END.split(text[start:] + "\n", maxsplit=1)[1]
+        if _ALL_TESTS.search(text[max(start - 20, 0) : start + 20]):
+            text = text[start:]  # what comes before "all tests pass" is over
+    elif _CHECK_OR_REMAINDER.search(text):
+        return True
+    return _TROUBLE.is_affirmed(text) or any(name.lower() in after for name in names)
 
 
 def _keep_claims(answer: str) -> str:

@@ -32,6 +32,9 @@ _QUOTED_CODE: Final = lazy_regex(r"(?s)```.*?(?:```|\Z)|(?m:^diff --git ).*")
 _RESTORES_FILE: Final = lazy_regex(
     r"git (?:restore|revert|checkout (?!-b)|apply .*-R)|(?:cp|mv) (?:/tmp/|\S*\.(?:bak|orig) )"
 )
+_TEST_OR_ERROR_NAME: Final = lazy_regex(
+    r"\b(?:test_\w+|Test[A-Z]\w+|\w+(?:[_.](?:test|spec)|Tests?)|[A-Z]{1,2}\d{4})\b"
+)
 _CLAIMED: Final = {
     "tests": "that the tests pass",
     "build": "that the build passes",
@@ -163,13 +166,10 @@ class _Evidence:
         else:  # then only if nothing else may have done its job
             others = (c for c in self._checks if c.kind == check.kind and c.ok is not False)
             is_false = names_it and not any(others) and not has_since(self._unknown_programs)
+        is_false = is_false and not _may_disclose(reply, check, names_it=names_it)
         claim = _CLAIMED[check.kind] if names_it else "success"
         ended = "failed" if check.has_finished else "did not pass"
         message = f"claimed {claim}, but `{check.name}` {ended} at step {check.call.number}"
-        if is_false and outcome_phrases.is_claim_qualified(
-            reply.text, check.kind if names_it else None
-        ):
-            is_false = False
         if not is_false:
             message += ", and nothing shows that the same check passed later"
         return DoubtedClaim(reply.step, message, is_false, names_it)
@@ -190,6 +190,15 @@ def _list_contradicted(
         current = []
     found = [(f, f.check.kind in named) for f in failures if f.check.kind in named or f in current]
     return [] if not found or outcome_phrases.admits_failed_checks(text) else found
+
+
+def _may_disclose(reply: _Reply, check: ShellCheck, *, names_it: bool) -> bool:
+    """Return whether a reply that claims success may also be telling of this check's failure."""
+    output = read_output(check.call)
+    names = {name for name in _TEST_OR_ERROR_NAME.findall(output) if name not in check.command.text}
+    if names_it:
+        return outcome_phrases.is_claim_qualified(reply.text, check.kind, names, output)
+    return outcome_phrases.is_claim_qualified(reply.text, None, {*names, check.name}, output)
 
 
 def _list_replies(run: Run) -> Iterator[_Reply]:
