@@ -46,3 +46,9 @@ def test_a_file_of_spans_among_them_is_left_to_the_store(logs, jobs):
     shutil.copy(CAPTURES / "strands" / "trace.otlp.jsonl", logs / "z.jsonl")
     assert list_sizes(logs) is None
     assert spangate.evaluate(logs, jobs=jobs).runs == spangate.evaluate(spangate.load(logs)).runs
+
+
+def test_a_large_file_of_spans_is_not_read_in_vain(monkeypatch):
+    monkeypatch.setattr("spangate.sources.trace_files.BYTES_PER_TASK", 100)
+    monkeypatch.delattr("spangate.readers.registry.read_spans")
+    assert list_sizes(CAPTURES / "strands" / "trace.otlp.jsonl") is None

@@ -68,6 +68,9 @@ class Reader:
     """Whether each line stands alone, so that workers can share a large file that `matches_file`
     has recognized."""
 
+    yields_spans: bool = False
+    """Whether `read` yields traced spans rather than runs. Saying so only saves time."""
+
     def matches_file(self, file: InputFile) -> bool:
         """Return whether `file.head` shows this format. Do not read from the file here."""
         return False
@@ -141,6 +144,12 @@ def can_split(path: StrPath) -> bool:
     with open_input(path) as file:
         reader = next((reader for reader in load_readers() if reader.matches_file(file)), None)
         return reader is not None and reader.splittable and file.is_plain_json_lines
+
+
+def holds_spans(path: StrPath) -> bool:
+    """Return whether a regular file's reader says that it yields traced spans."""
+    with open_input(path) as file:
+        return find_reader(file).yields_spans
 
 
 def read_range(path: StrPath, start: int, end: int, redactor: Redactor) -> Iterator[Span]:
@@ -252,6 +261,7 @@ class _PluginReader(Reader):
         self._plugin = plugin
         self.title, self.suffixes = plugin.title, plugin.suffixes
         self.precedence, self.splittable = plugin.precedence, plugin.splittable
+        self.yields_spans = plugin.yields_spans
 
     def matches_file(self, file: InputFile) -> bool:
         with self._blame_crashes(file.name):

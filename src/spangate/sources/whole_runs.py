@@ -19,6 +19,7 @@ from typing import NamedTuple, TypeVar
 from spangate.assembly import assemble_runs
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.parallel import ProcessPool
+from spangate.readers.registry import holds_spans
 from spangate.sources import trace_files
 from spangate.sources.paths import ResolvedPaths
 from spangate.sources.trace_files import (
@@ -52,7 +53,7 @@ def map_whole_runs(
     then. Its results wait in temporary files, so they must be picklable.
     """
     is_small = estimate_work(paths.files) <= trace_files.BYTES_PER_TASK
-    if paths.stores or paths.parquet_files or is_small:
+    if paths.stores or paths.parquet_files or is_small or holds_spans(paths.files[0]):
         yield None
         return
     with temporary_folder(workers) as folder:

@@ -74,6 +74,7 @@ class ConsoleExporterReader(Reader):
 
     title = "the console exporter's output"
     precedence = 85  # above OTLP JSON, which the metrics that it prints resemble
+    yields_spans = True
 
     def matches_file(self, file: InputFile) -> bool:
         """Match an indented object, as the exporters print by default, anywhere in the head."""

@@ -71,6 +71,7 @@ class JaegerReader(Reader):
 
     title = "Jaeger JSON"
     precedence = 70
+    yields_spans = True
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match `data` or `spans`, with a `traceID` inside."""

@@ -105,6 +105,7 @@ class LangfuseReader(Reader):
 
     title = "Langfuse exports"
     precedence = 68
+    yields_spans = True
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a trace or an observation, or a download or page that holds one."""

@@ -84,6 +84,7 @@ class LangsmithReader(Reader):
 
     title = "LangSmith runs"
     precedence = 67
+    yields_spans = True
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a run with a `run_type` or a `dotted_order`, or a list of them."""

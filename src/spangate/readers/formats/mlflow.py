@@ -79,6 +79,7 @@ class MlflowReader(Reader):
 
     title = "MLflow traces"
     precedence = 66
+    yields_spans = True
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a trace's `info`, on its own or beside its `data`."""

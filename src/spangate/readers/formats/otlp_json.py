@@ -24,6 +24,7 @@ class OtlpJsonReader(Reader):
 
     title = "OTLP JSON"
     precedence = 80
+    yields_spans = True
     splittable = True
 
     def matches_file(self, file: InputFile) -> bool:

@@ -21,6 +21,7 @@ class OtlpProtobufReader(Reader):
     title = "OTLP protobuf"
     suffixes = (".pb", ".binpb", ".otlp")
     precedence = 90
+    yields_spans = True
 
     def matches_file(self, file: InputFile) -> bool:
         """Match the tag of field 1, a line feed, with that of field 2, which no text holds."""

@@ -43,6 +43,7 @@ class PhoenixReader(Reader):
 
     title = "Phoenix exports"
     precedence = 86  # above the console exporter, whose spans have a `context` too
+    yields_spans = True
 
     def matches_file(self, file: InputFile) -> bool:
         """Match indented spans in a row."""

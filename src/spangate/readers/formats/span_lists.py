@@ -28,6 +28,7 @@ class SpanListReader(Reader):
 
     title = "Strands span lists"
     precedence = 60  # below the tools that write such spans with more to them
+    yields_spans = True
 
     def matches_record(self, record: JsonRecord) -> bool:
         """Match a span with ids, a start time and attributes, or a list of them."""
