@@ -10,7 +10,7 @@ from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from typing import Any, Final, TypeVar
 
 from spangate.errors import InputError
@@ -44,8 +44,8 @@ def load_plugins(group: str) -> dict[str, Any]:
 
 
 def instantiate_subclasses(base: type[T], package: str) -> list[T]:
-    """Return an instance of each subclass of `base` in a package of ours, ordered by module."""
-    found = iter_modules(import_module(package).__path__, f"{package}.")
+    """Return an instance of each subclass of `base` anywhere in a package of ours, by module."""
+    found = walk_packages(import_module(package).__path__, f"{package}.")
     return [
         member()
         for name in sorted(module.name for module in found)

@@ -22,7 +22,7 @@ from spangate.gating.trials import NO_CASE, read_trial
 from spangate.gating.verdict_types import format_names
 from spangate.jsonutil import dump
 from spangate.outcomes import find_infrastructure_failure
-from spangate.readers.formats.results import build_steps
+from spangate.readers.formats.eval_harnesses.results import build_steps
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.rules import Unchecked
 from spangate.rules.policy.forbidden_action import ForbiddenAction

@@ -14,7 +14,8 @@ from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.benchmark_records import find_benchmark
-from spangate.readers.formats import mini_swe_agent, speakers
+from spangate.readers.formats import speakers
+from spangate.readers.formats.coding_agents import mini_swe_agent
 from spangate.readers.input_file import InputFile, RepeatedFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber, fingerprint

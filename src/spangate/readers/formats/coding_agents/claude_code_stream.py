@@ -13,9 +13,9 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_count, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
-from spangate.readers import session_logs
 from spangate.readers.conversation import Conversation
-from spangate.readers.formats.claude_code_messages import (
+from spangate.readers.formats.coding_agents import session_logs
+from spangate.readers.formats.coding_agents.claude_code_messages import (
     ClaudeSession,
     Details,
     Message,

@@ -21,9 +21,9 @@ from spangate.dialects.attributes import as_dict, as_name
 from spangate.errors import InputError
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers import session_logs
 from spangate.readers.conversation import Conversation
-from spangate.readers.formats.claude_code_messages import (
+from spangate.readers.formats.coding_agents import session_logs
+from spangate.readers.formats.coding_agents.claude_code_messages import (
     Block,
     ClaudeSession,
     Details,

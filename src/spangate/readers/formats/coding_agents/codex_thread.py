@@ -8,9 +8,9 @@ from typing import Final
 from spangate.dialects.attributes import as_dict, as_name
 from spangate.dialects.usage import read_tokens
 from spangate.jsonutil import Json, as_text, dump
-from spangate.readers import session_logs
 from spangate.readers.conversation import Conversation
-from spangate.readers.formats.codex_items import (
+from spangate.readers.formats.coding_agents import session_logs
+from spangate.readers.formats.coding_agents.codex_items import (
     Item,
     Output,
     read_content,

@@ -11,7 +11,7 @@ from spangate.errors import InputError
 from tests.readers.samples import lines, save
 from tests.support import cli_json
 
-PRODUCED = Path(__file__).parents[1] / "produced" / "promptfoo-0.121.20.json"
+PRODUCED = Path(__file__).parents[2] / "produced" / "promptfoo-0.121.20.json"
 ROWS = json.loads(PRODUCED.read_bytes())["results"]["results"]
 ROW = {"success": True, "provider": {"id": "echo"}, "prompt": {"raw": "Hi"}, "namedScores": {}}
 FAILED = ROW | {"success": False}

@@ -19,9 +19,9 @@ from spangate.dialects.attributes import as_dict, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
 from spangate.outcomes import find_exit_code, record_failure
-from spangate.readers import session_logs
 from spangate.readers.coding_tools import Edit, Read, Shell, Write
 from spangate.readers.conversation import Conversation
+from spangate.readers.formats.coding_agents import session_logs
 from spangate.readers.input_file import InputFile, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder

@@ -17,7 +17,7 @@ from spangate.dialects.attributes import (
 from spangate.dialects.raw_span import RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers.exported_spans import (
+from spangate.readers.formats.traces.exported_spans import (
     ExportLayout,
     Time,
     build_root,

@@ -11,9 +11,9 @@ from msgspec import Struct
 from spangate.dialects.attributes import as_dict, as_list
 from spangate.jsonutil import Json, as_text
 from spangate.outcomes import find_exit_code, record_failure
-from spangate.readers import session_logs
 from spangate.readers.coding_tools import Patch, Read, Shell
 from spangate.readers.conversation import Conversation
+from spangate.readers.formats.coding_agents import session_logs
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 

@@ -1,7 +1,7 @@
 """The rows of a results file as runs."""
 
 from spangate import stored_names
-from spangate.readers.formats.results import build_steps
+from spangate.readers.formats.eval_harnesses.results import build_steps
 from spangate.readers.result_rows import read_results
 from tests.readers.samples import RESULTS, lines, of_kind, save
 

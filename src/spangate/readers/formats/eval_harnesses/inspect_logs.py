@@ -13,8 +13,8 @@ from msgspec import Raw, Struct, field
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import Edit, Editor, Read, Shell, Write, declare_tools
+from spangate.readers.formats.eval_harnesses.inspect_events import InspectSample, add_sample_steps
 from spangate.readers.input_file import InputFile
-from spangate.readers.inspect_events import InspectSample, add_sample_steps
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
 from spangate.readers.timestamps import parse_timestamp

@@ -18,9 +18,9 @@ from msgspec import Struct
 from spangate.dialects.attributes import as_dict, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers import session_logs
-from spangate.readers.formats.codex_items import TOOLS
-from spangate.readers.formats.codex_thread import CodexThread, Payload, is_read
+from spangate.readers.formats.coding_agents import session_logs
+from spangate.readers.formats.coding_agents.codex_items import TOOLS
+from spangate.readers.formats.coding_agents.codex_thread import CodexThread, Payload, is_read
 from spangate.readers.input_file import InputFile, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder

@@ -11,7 +11,11 @@ from spangate.dialects.attributes import Attributes, as_dict, as_list
 from spangate.dialects.raw_span import RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
-from spangate.readers.exported_spans import ExportLayout, mark_omissions, read_plain_span
+from spangate.readers.formats.traces.exported_spans import (
+    ExportLayout,
+    mark_omissions,
+    read_plain_span,
+)
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.text import lazy_regex

@@ -14,9 +14,14 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, iter_scalars
 from spangate.readers.coding_tools import Edit, Patch, Read, Shell, Write, declare_tools
 from spangate.readers.conversation import Conversation
-from spangate.readers.formats.swe_agent import STR_REPLACE_EDITOR
+from spangate.readers.formats.coding_agents.openhands_events import (
+    Event,
+    EventAdder,
+    Metrics,
+    find_task,
+)
+from spangate.readers.formats.coding_agents.swe_agent import STR_REPLACE_EDITOR
 from spangate.readers.input_file import InputFile, is_regular_file, open_input
-from spangate.readers.openhands_events import Event, EventAdder, Metrics, find_task
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
 from spangate.text import lazy_regex

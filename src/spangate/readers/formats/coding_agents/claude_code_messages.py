@@ -10,9 +10,9 @@ from spangate.dialects.attributes import as_dict, as_name
 from spangate.dialects.message_formats import unwrap_result
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
-from spangate.readers import session_logs
 from spangate.readers.coding_tools import Edit, Read, Shell, Write
 from spangate.readers.conversation import Conversation
+from spangate.readers.formats.coding_agents import session_logs
 from spangate.readers.input_file import InputFile
 from spangate.readers.run_builder import RunBuilder
 from spangate.text import lazy_regex

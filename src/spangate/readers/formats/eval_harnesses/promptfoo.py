@@ -12,7 +12,7 @@ from spangate.dialects.attributes import as_dict, as_list, as_name
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import declare_tools
-from spangate.readers.formats.claude_code_messages import TOOLS as CLAUDE_CODE_TOOLS
+from spangate.readers.formats.coding_agents.claude_code_messages import TOOLS as CLAUDE_CODE_TOOLS
 from spangate.readers.input_file import HEAD_BYTES, InputFile, is_regular_file, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, fingerprint

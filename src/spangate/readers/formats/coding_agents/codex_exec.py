@@ -13,8 +13,8 @@ from msgspec import Struct
 from spangate.dialects.attributes import as_dict
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
-from spangate.readers import session_logs
-from spangate.readers.formats.codex_items import TOOLS, Item
+from spangate.readers.formats.coding_agents import session_logs
+from spangate.readers.formats.coding_agents.codex_items import TOOLS, Item
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder

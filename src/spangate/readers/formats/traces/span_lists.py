@@ -9,7 +9,7 @@ from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import dump
 from spangate.otlp.json_decoder import decode_json_record
-from spangate.readers.exported_spans import ExportLayout, read_plain_span
+from spangate.readers.formats.traces.exported_spans import ExportLayout, read_plain_span
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 

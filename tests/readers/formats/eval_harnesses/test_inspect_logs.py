@@ -18,7 +18,7 @@ from spangate.readers.zip_archive import open_zip
 from tests.readers.samples import save, spans_of
 from tests.support import cli_json
 
-PRODUCED = Path(__file__).parents[1] / "produced" / "inspect-0.3.299.eval"
+PRODUCED = Path(__file__).parents[2] / "produced" / "inspect-0.3.299.eval"
 with open_input(PRODUCED) as source, open_zip(source) as produced:
     MEMBERS = {name: produced.read(name).data for name in produced.members}
 HEADER = {"status": "success", "eval": {"task": "shop", "model": "openai/gpt-4o"}, "plan": {}}

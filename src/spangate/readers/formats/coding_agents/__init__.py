@@ -1,0 +1,1 @@
+"""The session logs and trajectories of coding agents."""

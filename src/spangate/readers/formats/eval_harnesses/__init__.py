@@ -1,0 +1,1 @@
+"""The logs and results of evaluation harnesses."""

@@ -1,0 +1,1 @@
+"""Spans, as OpenTelemetry and tracing tools export them."""
