@@ -16,7 +16,7 @@ from spangate.errors import InputError
 from spangate.scoring.grader import Grader
 from spangate.suite import Suite
 from spangate.trajectory import Span
-from tests.readers.formats.test_console_exporter import printed
+from tests.readers.formats.traces.test_console_exporter import printed
 from tests.readers.samples import CHAT, lines
 from tests.readers.test_input_file import RECORDS
 from tests.support import CAPTURES

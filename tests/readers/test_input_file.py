@@ -17,7 +17,7 @@ from spangate.json_record import MAX_DEPTH, MIB
 from spangate.readers import input_file
 from spangate.readers.input_file import open_input, read_json, read_text
 from tests.readers import exports, samples
-from tests.readers.formats import test_openhands, test_swe_agent
+from tests.readers.formats.coding_agents import test_openhands, test_swe_agent
 from tests.readers.samples import RESULTS, lines, otlp_span, request, save
 
 RECORDS = {
