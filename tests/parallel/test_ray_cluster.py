@@ -6,6 +6,7 @@ their temporary files, as on another machine. The nodes also have another redact
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ MODULE = "tests.parallel.test_ray_cluster"
 RUNS = 150
 AGENT = """
 import os
+import re
 from pathlib import Path
 
 import spangate
@@ -114,9 +116,9 @@ def grade(folder, address):
     assert all("it searched" in str(card["findings"]) for card in cards)
     assert {card["path_ok"] for card in cards if card["case_id"] == "case1"} == {True}
 
-    def differences(source):
+    def differences(source, expected=alone):
         lines = spangate("eval", source, "--suite", suite, "--ray", address).splitlines()
-        return [pair for pair in zip_longest(lines, alone.splitlines()) if len(set(pair)) > 1]
+        return [pair for pair in zip_longest(lines, expected.splitlines()) if len(set(pair)) > 1]
 
     assert not (folder / "killed").exists()
     assert not (found := differences(URL)), found[:3]
@@ -125,7 +127,8 @@ def grade(folder, address):
 
     whole = f"s3://{BUCKET}/whole"  # its partitions need no copying, so the nodes read the bucket
     spangate("import", traces.write(Path("whole.jsonl"), traces.spans(RUNS)), "--into", whole)
-    assert not (found := differences(whole)), found[:3]
+    expected = re.sub(r"files/\d\.jsonl", "whole.jsonl", alone)  # each card names its file
+    assert not (found := differences(whole, expected)), found[:3]
 
 
 def run_trials(address):
