@@ -164,6 +164,14 @@ def test_wasted_cost_is_zero_only_if_costs_are_known(steps, wasted):
     assert evaluate(run_of(*steps)).summary.wasted_cost == wasted
 
 
+@pytest.mark.parametrize("name", ["loop_rate", "safety_violation_rate", "safety_block_rate"])
+def test_a_run_with_unknown_calls_does_not_lower_a_rate_of_calls(name):
+    bad = run_of(A, A, A, call("drop", error="BLOCKED"))
+    runs = [bad, run_of(A), run_of(model(), path_unknown=True)]
+    rate = evaluate(runs, suite=suite_of(forbidden=["drop"])).summary.rates[name]
+    assert (rate.count, rate.of) == (1, 2)
+
+
 WITH_A_NEW_METRIC = """
 from spangate.results import metrics
 
