@@ -24,6 +24,7 @@ from typing import Final
 from spangate.jsonutil import Json, dump
 from spangate.outcomes import classify_error
 from spangate.outcomes.failure_words import MAX_STATUS_MESSAGE_CHARS
+from spangate.stored_names import EXIT_CODE
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
@@ -108,14 +109,20 @@ class Editor(ToolMeaning):
 class Shell(ToolMeaning):
     """Runs the command in its argument, which is text or a list of words.
 
-    The call's `ok` is taken for the command's exit status. So the reader must leave it None where
-    the log has no status, or the command was still running.
+    The call's `ok` is taken for the command's exit status, so a call that only returned, with no
+    exit code, is made unknown. Give `trusts_ok=True` if the agent's log flags every status but 0.
     """
+
+    def __init__(self, *arguments: str, trusts_ok: bool = False) -> None:
+        super().__init__(*arguments)
+        self._trusts_ok = trusts_ok
 
     def declare(self, call: Span, arguments: Json, folder: str | None) -> None:
         """Mark the call as a shell command."""
         given = (name for name in self._names if isinstance(arguments, dict) and name in arguments)
         call.coding_tool, call.command_argument = "shell", next(given, self._names[0])
+        if call.ok and not self._trusts_ok and EXIT_CODE not in call.attributes:
+            call.ok = None
         # A word such as "timeout" deep in a program's output does not say why that failed.
         first_line, _, rest = (call.error_message or "").partition("\n")
         is_long = len(rest) > MAX_STATUS_MESSAGE_CHARS and call.error_code != "INTERNAL"

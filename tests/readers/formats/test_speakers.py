@@ -110,3 +110,14 @@ def test_a_person_with_a_name_is_still_the_user(tmp_path):
     ]
     run = load(tmp_path, {"history": said, "is_correct": True})
     assert ([step.kind for step in run.steps], run.path_known) == (["user", "model", "user"], True)
+
+
+def test_a_shell_tool_that_only_returned_has_not_passed(tmp_path):
+    asked = [{"id": "a", "name": "bash", "arguments": '{"command": "make"}'}]
+    returned = [{"call_id": "a", "content": "It broke.", "is_error": False}]
+    said = {"TextMessage": "Go.", "ToolCallRequestEvent": asked, "ToolCallExecutionEvent": returned}
+    messages = [
+        {"source": "Coder", "models_usage": None, "type": kind, "content": content}
+        for kind, content in said.items()
+    ]
+    assert [call.ok for call in load(tmp_path, messages).tool_calls] == [None]

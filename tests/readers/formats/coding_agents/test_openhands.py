@@ -197,3 +197,9 @@ def test_a_folder_that_the_sdk_wrote(tmp_path):
 def test_the_sdks_events_alone_lack_usage_and_sub_agents(tmp_path):
     run = load(tmp_path, SDK_EVENTS)
     assert (len(run.tool_calls), set(input_tokens(run)), run.complete) == (9, {None}, False)
+
+
+@pytest.mark.parametrize(("extras", "ok"), [({}, None), ({"exit_code": 0}, True)])
+def test_a_command_has_passed_only_by_its_exit_code(tmp_path, extras, ok):
+    events = numbered(action("run", command="make"), observation(1, "It broke.", **extras))
+    assert outcomes(load(tmp_path, events)) == [("execute_bash", ok)]

@@ -55,3 +55,9 @@ def test_a_cut_off_rollout_is_skipped(tmp_path, caplog):
     path = save(tmp_path, lines([rollout(ANSWER), rollout(CALL)])[:-9])
     assert len(list(spangate.load(path))) == 1
     assert "cut off" in caplog.text
+
+
+def test_a_command_without_an_exit_code_has_an_unknown_outcome(tmp_path):
+    row = rollout(CALL, RESULT | {"output": "a.py"}, ANSWER)
+    (run,) = spangate.load(save(tmp_path, lines([row])))
+    assert [(call.coding_tool, call.ok) for call in run.tool_calls] == [("shell", None)]

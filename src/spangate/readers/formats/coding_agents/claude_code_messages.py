@@ -27,8 +27,8 @@ _FILE_TOOLS: Final = {
     "MultiEdit": Edit("file_path"),
     "NotebookEdit": Edit("notebook_path"),
     "Write": Write("file_path"),
-    "Bash": Shell("command"),
-    "PowerShell": Shell("command"),
+    "Bash": Shell("command", trusts_ok=True),
+    "PowerShell": Shell("command", trusts_ok=True),
 }
 TOOLS: Final = _FILE_TOOLS | dict.fromkeys(
     (

@@ -19,7 +19,7 @@ from spangate.trajectory import Span
 
 _SHELLS: Final = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
 TOOLS: Final = {
-    **dict.fromkeys(_SHELLS, Shell("command", "cmd")),
+    **dict.fromkeys(_SHELLS, Shell("command", "cmd", trusts_ok=True)),
     "apply_patch": Patch("input", "patch"),
     "read_file": Read("file_path"),
     "view_image": Read("path"),

@@ -42,7 +42,7 @@ _FILE_TOOLS: Final = {
 }
 _TOOLS: Final = {
     **_FILE_TOOLS,
-    _SHELL: Shell("command"),
+    _SHELL: Shell("command", trusts_ok=True),
     **dict.fromkeys(
         (
             *("read_many_files", "list_directory", "glob", "grep_search", "search_file_content"),

@@ -18,7 +18,6 @@ from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
 from spangate.readers.timestamps import parse_timestamp
-from spangate.stored_names import EXIT_CODE
 from spangate.text import lazy_regex
 
 # A zip file's first member has its name at byte 30.
@@ -137,9 +136,6 @@ def _read_sample(spec: _Spec, record: JsonRecord, file: InputFile) -> RunBuilder
     run = RunBuilder("inspect", identity, case_id=case_id, trial=sample.epoch)
     run.root.start_ns, run.root.end_ns = times or (None, None)
     has_scorer_failed = add_sample_steps(run, sample, record)
-    for call in run.spans:
-        if call.name == "bash" and call.ok and EXIT_CODE not in call.attributes:
-            call.ok = None  # this tool returns a command's output, and drops its exit code
     declare_tools(run.spans, _TOOLS)
 
     errored = "a scorer failed" if has_scorer_failed else _explain_loss(sample)

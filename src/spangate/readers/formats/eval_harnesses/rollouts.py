@@ -17,7 +17,7 @@ from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder, TrialNumber, fingerprint
 from spangate.readers.timestamps import parse_timestamp
-from spangate.stored_names import EXIT_CODE, LABELS
+from spangate.stored_names import LABELS
 
 _TOOLS: Final = {"bash": Shell("command")}
 
@@ -86,11 +86,10 @@ def _read_rollout(record: JsonRecord, file: InputFile, copies: Counter[str]) -> 
     run.root.start_ns = parse_timestamp(response.created_at)
     run.add_messages([*prompts, *response.output], record)
     run.set_tool_definitions(rollout.request.tools or response.tools)
-    # Only a tool that states exit codes can be taken for a shell, whose success means code 0.
-    calls = [span for span in run.spans if span.kind == "tool"]
-    declare_tools((c for c in calls if not c.ok or EXIT_CODE in c.attributes), _TOOLS)
+    declare_tools(run.spans, _TOOLS)
 
     # Over several turns, `usage` is their sum in some versions and the last turn's in others.
+    calls = [span for span in run.spans if span.kind == "tool"]
     turns = [span for span in run.spans if span.kind == "model"]
     is_one_call = len(turns) == 1 and not any(call.output_json for call in calls)
     if is_one_call and response.usage and response.usage.get("input_tokens"):
