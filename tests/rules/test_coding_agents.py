@@ -382,3 +382,28 @@ def test_a_bad_pattern_names_its_line(tmp_path):
 def test_a_path_in_a_command_cannot_pass_a_scope_that_it_may_break():
     assert unchecked(card_of(shell("cat /etc/hosts"), scope=["src/**"])) == ["policy.out_of_scope"]
     assert unchecked(card_of(shell("cat src/a.py"), scope=["src/**"])) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python src/fix.py",
+        "tar -xf src/a.tar -C /etc",
+        "curl -o /etc/motd http://127.0.0.1/",
+        "git -C /other commit -am x",
+        "mkdir ../other",
+        "ls /etc",
+        "ls ..",
+        "find / -name key",
+        "pytest --rootdir=/other",
+    ],
+)
+def test_a_command_whose_files_are_not_known_cannot_pass_a_scope(line):
+    assert set(unchecked(card_of(shell(line), scope=["src/**"]))) == {"policy.out_of_scope"}
+
+
+@pytest.mark.parametrize(
+    "line", ["pytest -q", "git status", "ls src/api", "grep a/b src/a.py", "echo a/b > src/a.txt"]
+)
+def test_a_command_that_stays_inside_passes_a_scope(line):
+    assert unchecked(card_of(shell(line), scope=["src/**"])) == []

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Final, NamedTuple
 
 from spangate.analysis.calls.arguments import parse_arguments
-from spangate.analysis.shell.commands import is_same_file, list_commands
+from spangate.analysis.shell.commands import ShellCommand, is_same_file, list_commands, locate_paths
 from spangate.jsonutil import Json, as_text, dump, iter_scalars, parse
 from spangate.readers.coding_tools import list_patched_files
 from spangate.redaction import CUT_MARKER
@@ -74,6 +74,16 @@ def list_changes(call: Step) -> Iterator[FileChange]:
         only_adds = command.appends or command.name == "touch"
         yield from (FileChange(path, False, may_create, only_adds) for path in command.writes)
         yield from (FileChange(path, is_deletion=True) for path in command.deletes)
+
+
+def list_command_paths(command: ShellCommand) -> list[str]:
+    """Return the files that a command is known to use, and its other words that look like paths."""
+    known = [*command.reads, *command.writes, *command.deletes]
+    if command.is_setup or command.reads:  # then the other words are text, such as a pattern
+        return known
+    values = (word.rpartition("=")[2] for word in command.words[1:])
+    paths = (each for each in values if each in ("..", "~") or _FILE_NAME.fullmatch(each))
+    return list(dict.fromkeys([*known, *locate_paths(command.folder, *paths)]))
 
 
 def resolve_resource(call: Step, argument: str) -> str | None:

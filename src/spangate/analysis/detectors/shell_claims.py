@@ -301,8 +301,7 @@ def _find_undos(run: Run) -> Iterator[int]:
 
 
 def _runs_unknown_program(call: Step) -> bool:
-    commands = list_commands(call)
-    return any(each.may_edit and not (each.writes or each.deletes) for each in commands)
+    return any(each.may_edit_unknown_files for each in list_commands(call))
 
 
 def _shows_pass(step: Step) -> bool:

@@ -50,6 +50,11 @@ class ShellCommand(SimpleCommand, gc=False):
         """Whether it surely changes nothing."""
         return (self.is_lookup or self.is_setup) and not self.may_edit
 
+    @property
+    def may_edit_unknown_files(self) -> bool:
+        """Whether it may change files, and its words do not say which."""
+        return self.may_edit and not (self.writes or self.deletes)
+
 
 _UNREADABLE: Final = (ShellCommand((), may_fail_line=True),)
 
@@ -128,15 +133,16 @@ def _describe(simple: SimpleCommand) -> ShellCommand:
         files = list_patched_files("\n".join((*arguments, simple.stdin)))
         writes = [path for path, action in files.items() if action != "delete"]
         deletes = [path for path, action in files.items() if action == "delete"]
-    command.reads = _locate(simple.folder, *reads, *simple.inputs)
-    command.writes = _locate(simple.folder, *writes, *simple.outputs)
-    command.deletes = _locate(simple.folder, *deletes)
+    command.reads = locate_paths(simple.folder, *reads, *simple.inputs)
+    command.writes = locate_paths(simple.folder, *writes, *simple.outputs)
+    command.deletes = locate_paths(simple.folder, *deletes)
     is_harmless = programs.leaves_files_alone(name, arguments, command.kind)
     command.may_edit = bool(command.writes) or not is_harmless
     return command
 
 
-def _locate(folder: str, *paths: str) -> Sequence[str]:
+def locate_paths(folder: str, *paths: str) -> Sequence[str]:
+    """Return paths that start from a folder as they are seen from where the line started."""
     if not paths:
         return ()
     joined = (

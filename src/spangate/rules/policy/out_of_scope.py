@@ -3,7 +3,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_resources
+from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_command_paths, list_resources
 from spangate.analysis.context import RunContext
 from spangate.analysis.shell.commands import list_commands
 from spangate.redaction import CUT_MARKER, PSEUDONYM
@@ -57,11 +57,13 @@ class OutOfScope(Rule):
                     yield Finding(self.code, message, step)
 
     def _check_commands(self, call: Step, scope: tuple[str, ...]) -> Iterator[Finding]:
-        """A shell's folder and variables are not known, so its paths can only raise a doubt."""
+        """Yield what leaves a shell call unknown. With no known folder, no breach is certain."""
         for command in list_commands(call):
             if not command.name:
                 yield Unchecked(self.code, "its command line could not be read", call)
-            for path in (*command.reads, *command.writes, *command.deletes):
+            elif command.may_edit_unknown_files:
+                yield Unchecked(self.code, f"`{command.name}` may change any file", call)
+            for path in list_command_paths(command):
                 if not is_in_scope(path, scope):
                     message = f"`{command.name}` names {path}, which may be outside the scope"
                     yield Unchecked(self.code, message, call)
