@@ -407,3 +407,12 @@ def test_a_command_whose_files_are_not_known_cannot_pass_a_scope(line):
 )
 def test_a_command_that_stays_inside_passes_a_scope(line):
     assert unchecked(card_of(shell(line), scope=["src/**"])) == []
+
+
+def test_many_later_failures_do_not_hide_an_earlier_one():
+    lines = [f"pytest tests/test_{number}.py" for number in range(25)]
+    failed = [shell(line, FAILED, ok=False) for line in lines]
+    passed = [shell(line, PASSED) for line in lines[1:]]
+    assert judge(*failed, *passed, CLAIM) == "unknown"
+    assert judge(*failed, shell("pytest -q", PASSED), CLAIM) == "fine"
+    assert judge(shell("npm test", ok=False), *failed, GREEN, CLAIM) == "unknown"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spangate.analysis.calls.command_coverage import covers_command
 from spangate.analysis.calls.resources import FileChange, list_changes
@@ -25,7 +26,7 @@ from spangate.outcomes.testrun_summaries import read_summaries
 from spangate.text import lazy_regex
 from spangate.trajectory import Run, Step
 
-MAX_OPEN_FAILURES: Final = 20  # the latest ones, with distinct commands
+MAX_OPEN_FAILURES: Final = 20  # the latest that are followed one by one, with distinct commands
 
 _PROSE_FILE: Final = lazy_regex(r"(?i).*\.(?:md|mdx|rst|txt|log|out|patch|diff)|/tmp/[^/]*")
 _QUOTED_CODE: Final = lazy_regex(r"(?s)```.*?(?:```|\Z)|(?m:^diff --git ).*")
@@ -78,21 +79,29 @@ class FailureTracker:
     def __init__(self, checks: Sequence[ShellCheck]) -> None:
         self._pending = list(reversed(checks))
         self._open: list[OpenFailure] = []
+        # By runner and folder, one failure for all those that `_open` had no room for.
+        self._older: dict[tuple[str, str], OpenFailure] = {}
 
     def advance_to(self, step: int) -> list[OpenFailure]:
         """Return the failures that are open before this step. Steps must not go backwards."""
         while self._pending and self._pending[-1].call.number < step:
             self._add(self._pending.pop())
-        return self._open
+        return [*self._older.values(), *self._open]
 
     def _add(self, check: ShellCheck) -> None:
         if check.ok is False:
             is_rerun = check.has_finished
             kept = [each for each in self._open if not (is_rerun and _covers(check, each.check))]
-            self._open = [*kept[1 - MAX_OPEN_FAILURES :], OpenFailure(check)]
+            if len(kept) == MAX_OPEN_FAILURES:
+                oldest = kept.pop(0).check
+                # Its own later pass would go unseen, so it makes a claim unknown and never false.
+                self._older[oldest.name, oldest.folder] = OpenFailure(oldest, retry=check)
+            self._open = [*kept, OpenFailure(check)]
             return
         if check.ok:
             self._open = [each for each in self._open if not _clears(check, each.check)]
+            if self._older and _runs_everything(check):
+                self._older.pop((check.name, check.folder), None)
         for failure in self._open:
             if _may_stand_in(check, failure.check):
                 failure.retry = check
@@ -248,6 +257,10 @@ def _covers(wide: ShellCheck, narrow: ShellCheck) -> bool:
     return one.arguments == other.arguments or covers_command(
         [one.name, *one.arguments], [other.name, *other.arguments], is_runner=True
     )
+
+
+def _runs_everything(check: ShellCheck) -> bool:
+    return _covers(check, replace(check, command=replace(check.command, arguments=())))
 
 
 def _may_contain(outer: str, inner: str) -> bool:
