@@ -55,6 +55,11 @@ def decode_literal(value: Json) -> Json:
     return parse_python_literal(value) if isinstance(found, str) else found
 
 
+def as_arguments(value: Json) -> Json:
+    """Return a call's arguments as they are, unless they are blank text, which means none."""
+    return {} if isinstance(value, str) and not value.strip() else value
+
+
 def as_dict(value: Json) -> Attributes:
     """Return a dict, or a string of JSON that holds one, as a dict. Empty for anything else."""
     value = decode_json(value)

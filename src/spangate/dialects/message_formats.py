@@ -13,6 +13,7 @@ from typing import Final
 
 from spangate.dialects.attributes import (
     Attributes,
+    as_arguments,
     as_dict,
     as_list,
     as_name,
@@ -363,12 +364,11 @@ def _convert_call(call: Attributes) -> Attributes:
     function = get_first(call, "function", "custom")
     named = function if isinstance(function, dict) else call
     arguments = get_first(named, "arguments", "args", "input", "server_tool_call")
-    is_blank = isinstance(arguments, str) and not arguments.strip()
     part: Attributes = {
         "type": "tool_call",
         "id": as_name(get_first(call, "call_id", "toolCallId", "toolUseId", "id", "tool_use_id")),
         "name": as_name(get_first(named, "name", "toolName") or function),
-        "arguments": {} if is_blank else decode_literal(arguments),
+        "arguments": decode_literal(as_arguments(arguments)),
     }
     is_flagged = get_first(call, "builtin", "providerExecuted") is True
     if is_flagged or call.get("type") == "server_tool_use":

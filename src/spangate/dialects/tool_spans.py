@@ -7,6 +7,7 @@ from typing import Final
 
 from spangate.dialects.attributes import (
     Attributes,
+    as_arguments,
     as_dict,
     as_list,
     as_name,
@@ -66,8 +67,7 @@ def read_tool_call(span: Span, attributes: Attributes, arguments: Json, result: 
     if result is None:
         result = attributes.pop("tool_response", None)
     if arguments is not None:
-        is_blank = isinstance(arguments, str) and not arguments.strip() and span.kind == "tool"
-        arguments = {} if is_blank else decode_literal(arguments)
+        arguments = decode_literal(as_arguments(arguments) if span.kind == "tool" else arguments)
         span.input_json = dump(arguments)
         # A tool that ran was given valid JSON, so a length limit must have cut this since.
         span.input_cut = isinstance(arguments, str) and bool(span.ok) and arguments.startswith('{"')

@@ -8,7 +8,7 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
-from spangate.dialects.attributes import as_name, decode_literal
+from spangate.dialects.attributes import as_arguments, as_name, decode_literal
 from spangate.dialects.message_formats import flatten_message, to_genai
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
@@ -176,7 +176,7 @@ class Conversation:
 
     def add_call(self, call_id: str | None, name: str, arguments: Json) -> Span:
         """Add a tool call to the current turn, and return it. `arguments` may be JSON text."""
-        turn, arguments = self._get_turn(), decode_literal(read_blank(arguments))
+        turn, arguments = self._get_turn(), decode_literal(as_arguments(arguments))
         part = {"type": "tool_call", "id": call_id, "name": name}
         turn.parts.append(part)  # without the arguments, which the call's own span has
         return self._add_call(part | {"arguments": arguments}, turn.span)
@@ -333,11 +333,6 @@ class Conversation:
             call_id in self._calls_by_id or not (call_id and waiting[0].call_id)
         )
         return waiting.popleft() if is_match else None
-
-
-def read_blank(arguments: Json) -> Json:
-    """Return a call's arguments as they are, unless they are blank text, which means none."""
-    return {} if isinstance(arguments, str) and not arguments.strip() else arguments
 
 
 def make_span_id(digest: str, sequence: int) -> str:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from spangate import stored_names
+from spangate.dialects.attributes import as_arguments
 from spangate.dialects.usage import read_tokens
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, canonical_json, dump
@@ -21,7 +22,6 @@ from spangate.readers.conversation import (
     Origin,
     StepList,
     make_span_id,
-    read_blank,
 )
 from spangate.readers.input_file import InputFile
 from spangate.redaction import Redactor
@@ -141,7 +141,7 @@ class RunBuilder:
         `details` are the keys that the log has beside the result. They are kept as attributes,
         and a stated failure among them, such as `error` or `exit_code`, decides the outcome.
         """
-        arguments = read_blank(arguments)
+        arguments = as_arguments(arguments)
         span = self.add_step("tool", name, input=arguments, output=result, attributes=details)
         record_logged_result(span, details or {}, result)
         return span
