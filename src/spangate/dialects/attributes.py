@@ -10,7 +10,7 @@ from typing import Final
 
 import msgspec
 
-from spangate.jsonutil import Json, parse_python_literal
+from spangate.jsonutil import Json, as_text, parse_python_literal
 from spangate.redaction import to_jsonable
 
 Attributes = dict[str, Json]
@@ -85,6 +85,14 @@ def as_count(value: Json) -> int | None:
         return value if 0 <= value < 2**53 else None
     value = decode_json(value)
     return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
+
+
+def join_text_blocks(content: Json) -> str:
+    """Return a message's content as text, whether it is a string or a list of blocks."""
+    if not isinstance(content, list):
+        return as_text(content)
+    texts = (block.get("text") if isinstance(block, dict) else block for block in content)
+    return "\n".join(filter(None, map(as_text, texts)))
 
 
 def get_first(source: Attributes, *keys: str) -> Json:

@@ -130,6 +130,14 @@ class Shell(ToolMeaning):
             call.error_code = classify_error(None, first_line)
 
 
+# Anthropic's text editor tool, which SWE-agent, OpenHands and Inspect each have a copy of.
+STR_REPLACE_EDITOR: Final = Editor(
+    "command",
+    {"view": Read("path"), "create": Write("path")}
+    | dict.fromkeys(("str_replace", "insert", "undo_edit"), Edit("path")),
+)
+
+
 def declare_tools(
     spans: Iterable[Span], tools: Mapping[str, ToolMeaning], folder: str | None = None
 ) -> None:

@@ -23,6 +23,8 @@ from spangate.trajectory import Kind, Span
 
 Origin = JsonRecord | InputFile  # where a message came from, for errors
 
+MISSING_CALL: Final = "it has the result of a call that is not in it"
+
 _CALLS_KEY: Final = lazy_regex(r"(?i)(?:tool|function)_?(?:call|invocation|use)")
 
 
@@ -319,7 +321,7 @@ class Conversation:
                     call = self._add_step("tool", name, self.agent)
                     call.call_id = call_id or None
                 else:
-                    self._unread.note("it has the result of a call that is not in it")
+                    self._unread.note(MISSING_CALL)
             if call:
                 self.set_result(call, part["response"], {**keys, **part})
         return bool(results)

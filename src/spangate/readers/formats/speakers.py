@@ -12,11 +12,13 @@ from typing import Final
 
 from msgspec import Struct
 
-from spangate.dialects.attributes import as_dict, as_list, as_name, get_first
+from spangate.dialects.attributes import as_dict, as_list, as_name, get_first, join_text_blocks
 from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
 from spangate.readers.coding_tools import Shell, declare_tools
+from spangate.readers.conversation import MISSING_CALL
+from spangate.readers.formats.coding_agents.session_logs import record_unknown_outcome
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder, TrialNumber
@@ -208,7 +210,7 @@ class _StepAdder:
         declare_tools(run.spans, {"bash": Shell("command")})
 
     def _add_words(self, message: dict[str, Json], speaker: str, time_ns: int | None) -> None:
-        text = _to_text(message.get("content"))
+        text = join_text_blocks(message.get("content"))
         stated = _EXIT_CODE.match(text) if speaker != self._author else None
         is_first = len(self._run.spans) == 1 and not message.get("models_usage")
         if any(map(message.get, _CALL_KEYS)):
@@ -233,7 +235,7 @@ class _StepAdder:
         return not message["models_usage"] and not _MAY_BE_PERSON.search(speaker)
 
     def _add_turn(self, message: dict[str, Json], time_ns: int | None) -> None:
-        speaker, text = _get_speaker(message), _to_text(message.get("content"))
+        speaker, text = _get_speaker(message), join_text_blocks(message.get("content"))
         usage = get_first(message, "models_usage", "usage")
         chat, model = self._chat, as_name(message.get("model"))
         chat.add_response(time_ns, model=model, usage=as_dict(usage), speaker=speaker)
@@ -268,7 +270,7 @@ class _StepAdder:
             if number == len(blocks):
                 call = self._chat.add_result(call_id, output, {"exit_code": exit_code}, time_ns)
                 if call and exit_code is None:
-                    call.ok = call.error_code = call.error_message = None
+                    record_unknown_outcome(call)
             elif exit_code == 0:
                 self._chat.add_result(call_id, "", {"exit_code": 0})
 
@@ -276,19 +278,12 @@ class _StepAdder:
         for result in map(as_dict, results):
             call_id = as_name(get_first(result, "call_id", "tool_call_id"))
             if not self._chat.add_result(call_id, result.get("content"), result, time_ns):
-                self._run.mark_incomplete("the call behind a result was not found", self._file)
+                self._run.mark_incomplete(MISSING_CALL, self._file)
 
 
 def _get_speaker(message: dict[str, Json]) -> str:
     """Return who speaks, without a note such as `(thought)` or `(-> Coder)`."""
     return as_text(get_first(message, *_SPEAKER_KEYS, "role")).partition(" (")[0]
-
-
-def _to_text(content: Json) -> str:
-    if not isinstance(content, list):
-        return as_text(content)
-    texts = (block.get("text") if isinstance(block, dict) else block for block in content)
-    return "\n".join(filter(None, map(as_text, texts)))
 
 
 def _find_code(text: str) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from spangate.dialects.message_formats import unwrap_result
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump
 from spangate.readers.coding_tools import Edit, Read, Shell, Write
-from spangate.readers.conversation import Conversation
+from spangate.readers.conversation import MISSING_CALL, Conversation
 from spangate.readers.formats.coding_agents import session_logs
 from spangate.readers.input_file import InputFile
 from spangate.readers.run_builder import RunBuilder
@@ -241,7 +241,7 @@ class ClaudeSession:
         )
         if call is None:
             if not agent.find_call(block.tool_use_id or ""):
-                self.run.mark_incomplete(session_logs.MISSING_CALL, self._file)
+                self.run.mark_incomplete(MISSING_CALL, self._file)
         elif call.name in TOOLS and not block.is_error:
             session_logs.record_success(call)
             if call.name in _POLLS:
@@ -253,7 +253,7 @@ class ClaudeSession:
             elif isinstance(details, ToolDetails) and details.interrupted is True:
                 session_logs.record_refusal(call, as_text(result), was_interrupted=True)
             elif task_id := _find_task_id(call, details, result):
-                session_logs.record_running(call)
+                session_logs.record_unknown_outcome(call)
                 self._running[task_id] = agent, call
         return call
 

@@ -117,7 +117,7 @@ class Item(Struct, gc=False):
         if self.status == "declined":
             session_logs.record_refusal(call, text or "declined")
         elif self.status == "in_progress":
-            session_logs.record_running(call)
+            session_logs.record_unknown_outcome(call)
         elif call.name in TOOLS and not (has_failed or error or self.exit_code):
             session_logs.record_success(call)
 
@@ -149,7 +149,7 @@ def record_output(call: Span, output: Output) -> None:
     """Decide how a call ended where no exit code says that it failed."""
     text = as_text(output.text)
     if output.process or output.script == "running":
-        session_logs.record_running(call)
+        session_logs.record_unknown_outcome(call)
     elif output.script == "failed":
         record_failure(call, text.rpartition("Script error:")[2].strip())
     elif output.exit_code is not None or output.script:
@@ -162,7 +162,7 @@ def record_output(call: Span, output: Output) -> None:
     elif _FAILED.match(text):
         record_failure(call, text)
     elif call.name in _SHELLS and call.ok:
-        session_logs.record_running(call)
+        session_logs.record_unknown_outcome(call)
 
 
 def _unwrap_command(command: Json) -> Json:

@@ -8,7 +8,7 @@ from typing import Final
 from spangate.dialects.attributes import as_dict, as_name
 from spangate.dialects.usage import read_tokens
 from spangate.jsonutil import Json, as_text, dump
-from spangate.readers.conversation import Conversation
+from spangate.readers.conversation import MISSING_CALL, Conversation
 from spangate.readers.formats.coding_agents import session_logs
 from spangate.readers.formats.coding_agents.codex_items import (
     Item,
@@ -229,7 +229,7 @@ class CodexThread:
         call = agent.add_result(call_id, output.text, details, self._time_ns)
         if call is None:
             if not agent.find_call(call_id):
-                self._run.mark_incomplete(session_logs.MISSING_CALL, self._file)
+                self._run.mark_incomplete(MISSING_CALL, self._file)
             return
         record_output(call, output)
         report = self._reports.pop(call_id, None)

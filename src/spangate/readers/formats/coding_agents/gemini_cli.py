@@ -270,7 +270,7 @@ def _end_call(agent: Conversation, call: _Call, span: Span) -> None:
     elif error and _DENIED.search(text):
         session_logs.record_refusal(span, text)
     elif is_command and text.startswith(_IN_BACKGROUND):
-        session_logs.record_running(span)
+        session_logs.record_unknown_outcome(span)
     elif is_command and _SIGNAL.search(text[-MAX_FOOTER_CHARS:]):
         record_failure(span, text)
     elif call.name in _TOOLS and call.status == "success" and not (error or exit_code):

@@ -18,6 +18,7 @@ from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts
 from spangate.readers.coding_tools import Shell, declare_tools
+from spangate.readers.conversation import MISSING_CALL
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import Amount, RunBuilder, TrialNumber
@@ -237,7 +238,7 @@ class _StepAdder:
         call = next((each for each in self._waiting if call_id in (None, each.call_id)), None)
         if not call or extra.actions or extra.interrupt_type or output.startswith(_USER_SPOKE):
             if code is not None:
-                self._run.mark_incomplete("the command behind a result was not found", self._file)
+                self._run.mark_incomplete(MISSING_CALL, self._file)
             elif output:
                 self._chat.add_user_turn(output, time_ns)
             return

@@ -12,7 +12,15 @@ from msgspec import Struct, field
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, iter_scalars
-from spangate.readers.coding_tools import Edit, Patch, Read, Shell, Write, declare_tools
+from spangate.readers.coding_tools import (
+    STR_REPLACE_EDITOR,
+    Edit,
+    Patch,
+    Read,
+    Shell,
+    Write,
+    declare_tools,
+)
 from spangate.readers.conversation import Conversation
 from spangate.readers.formats.coding_agents.openhands_events import (
     Event,
@@ -20,7 +28,7 @@ from spangate.readers.formats.coding_agents.openhands_events import (
     Metrics,
     find_task,
 )
-from spangate.readers.formats.coding_agents.swe_agent import STR_REPLACE_EDITOR
+from spangate.readers.formats.coding_agents.session_logs import MISSING_SUBAGENT
 from spangate.readers.input_file import InputFile, is_regular_file, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
@@ -236,7 +244,7 @@ def _add_events(
         elif event.kind == "ObservationEvent" and event.tool_name in ("task", "delegate"):
             add_subagents(chat.find_call(event.tool_call_id or ""))
             if not has_logs:
-                run.mark_incomplete("the log of a sub-agent is missing", file)
+                run.mark_incomplete(MISSING_SUBAGENT, file)
     add_subagents(None)
     return adder.failure
 

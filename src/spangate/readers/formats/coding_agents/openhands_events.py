@@ -10,14 +10,14 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from spangate.dialects.attributes import as_dict, as_name, get_first
+from spangate.dialects.attributes import as_dict, as_name, get_first, join_text_blocks
 from spangate.dialects.usage import read_tokens
 from spangate.jsonutil import Json, as_text, dump
-from spangate.readers.conversation import Conversation
+from spangate.readers.conversation import MISSING_CALL, Conversation
+from spangate.readers.formats.coding_agents.session_logs import record_unknown_outcome
 from spangate.readers.input_file import InputFile
 from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.readers.timestamps import parse_timestamp
-from spangate.stored_names import ErrorCode
 from spangate.trajectory import Span
 
 _STILL_RUNNING: Final = -1  # as an exit code
@@ -158,7 +158,7 @@ class EventAdder:
             return
         if action in _BOOKKEEPING and not metadata:
             return
-        words = _to_text(args.get("content" if action == "message" else "thought"))
+        words = join_text_blocks(args.get("content" if action == "message" else "thought"))
         name, call_id = _TOOL_NAMES.get(action, action), None
         arguments: Json = {key: value for key, value in args.items() if key not in _NOT_ARGUMENTS}
         response = metadata.model_response if metadata else _Response()
@@ -171,7 +171,7 @@ class EventAdder:
             if args.get("confirmation_state") and call.output_json is None:
                 self._calls[event.id] = call  # it is logged again once the user has decided
                 if args["confirmation_state"] == "rejected":
-                    self._refuse(call, "The user rejected this action.", "PERMISSION_DENIED")
+                    self._refuse(call, "The user rejected this action.")
                 return
             response.id = None  # a server that gives all responses one id
         self._add_turn(response, words, time_ns)
@@ -199,9 +199,9 @@ class EventAdder:
         call = None if is_unpaired else self._calls.get(event.cause)
         if call is None or call.output_json is not None:
             if kind in _TOOL_NAMES and event.source == "agent" and call is None:
-                self._run.mark_incomplete("the action behind a result was not found", self._file)
+                self._run.mark_incomplete(MISSING_CALL, self._file)
         elif kind == "user_rejected":
-            self._refuse(call, text, "PERMISSION_DENIED")
+            self._refuse(call, text)
         else:
             code = get_first(as_dict(extras.get("metadata")) | extras, "exit_code")
             is_error = kind == "error" or extras.get("error") is True
@@ -211,13 +211,15 @@ class EventAdder:
     def _add_sdk_event(self, event: Event, time_ns: int | None) -> None:
         chat, kind, call = self._chats[-1], event.kind, self._calls.get(event.tool_call_id)
         if kind == "MessageEvent" and event.llm_message:
-            text = _to_text(event.llm_message.content)
+            text = join_text_blocks(event.llm_message.content)
             if event.source == "agent":
                 self._add_turn(_Response(event.llm_response_id), text, time_ns)
             else:
                 chat.add_user_turn(text, time_ns)
         elif kind == "ActionEvent" and event.tool_name:
-            self._add_turn(_Response(event.llm_response_id), _to_text(event.thought), time_ns)
+            self._add_turn(
+                _Response(event.llm_response_id), join_text_blocks(event.thought), time_ns
+            )
             # `action` is what ran, after any repair. It is null if the call was invalid.
             given = as_dict(event.action).items()
             arguments: Json = {k: v for k, v in given if v is not None and k != "kind"}
@@ -229,14 +231,14 @@ class EventAdder:
                 self._finish(chat, as_dict(arguments).get("message"))
         elif kind == "ObservationEvent" and call:
             seen = as_dict(event.observation)
-            text = _to_text(get_first(seen, "content", "output", "message"))
+            text = join_text_blocks(get_first(seen, "content", "output", "message"))
             is_error = bool(seen.get("is_error") or seen.get("error"))
             text = text or as_text(seen.get("error") or "")
             self._add_result(call, text, seen.get("exit_code"), is_error, time_ns)
         elif kind == "AgentErrorEvent" and call:
             self._add_result(call, as_text(event.error), None, True, time_ns)
         elif kind == "UserRejectObservation" and call:
-            self._refuse(call, as_text(event.rejection_reason), "PERMISSION_DENIED")
+            self._refuse(call, as_text(event.rejection_reason))
         elif kind == "ConversationErrorEvent":
             self.failure = f"{as_text(event.code)}: {as_text(event.detail)}"
         elif kind not in _BOOKKEEPING:
@@ -267,7 +269,7 @@ class EventAdder:
         if judged is not text:
             call.output_json = dump(text)
         if code == _STILL_RUNNING and not is_error:
-            call.ok = call.error_code = call.error_message = None
+            record_unknown_outcome(call)
             self._running = self._running or (None if is_wait else call)
         elif is_wait and self._running:
             chat.set_result(self._running, f"{self._running.output}\n{text}", details)
@@ -275,9 +277,9 @@ class EventAdder:
         if code not in (None, _STILL_RUNNING):
             self._running = None
 
-    def _refuse(self, call: Span, reason: str, code: ErrorCode) -> None:
+    def _refuse(self, call: Span, reason: str) -> None:
         self._chats[-1].set_result(call, reason, {"is_error": True})
-        call.error_code = code
+        call.error_code = "PERMISSION_DENIED"
 
     def _finish(self, chat: Conversation, answer: Json) -> None:
         if answer and chat.agent is self._run.root:
@@ -286,11 +288,6 @@ class EventAdder:
 
 def find_task(events: list[Event]) -> str:
     """Return the first message among the SDK's events."""
-    return next((_to_text(event.llm_message.content) for event in events if event.llm_message), "")
-
-
-def _to_text(content: Json) -> str:
-    """Return the text in a string or in a list of blocks."""
-    if isinstance(content, list):
-        return "\n".join(filter(None, (as_text(as_dict(block).get("text")) for block in content)))
-    return as_text(content)
+    return next(
+        (join_text_blocks(event.llm_message.content) for event in events if event.llm_message), ""
+    )

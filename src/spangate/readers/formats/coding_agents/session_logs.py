@@ -28,7 +28,6 @@ LOG_SUFFIXES: Final = (".jsonl", ".jsonl.gz", ".jsonl.zst")
 
 _PLAIN_NAME: Final = lazy_regex(r"[\w-]{1,100}", re.ASCII)
 
-MISSING_CALL: Final = "it has the result of a call that is not in it"
 MISSING_SUBAGENT: Final = "the log of one of its sub-agents is not beside it"
 
 
@@ -93,8 +92,8 @@ def record_success(call: Span) -> None:
     call.ok, call.error_code, call.error_message = True, None, None
 
 
-def record_running(call: Span) -> None:
-    """Record that a command has not ended yet, so that its outcome is unknown."""
+def record_unknown_outcome(call: Span) -> None:
+    """Record that a command has not ended yet, or that the log does not say how it did."""
     call.ok = call.error_code = call.error_message = None
 
 

@@ -17,7 +17,7 @@ from spangate.dialects.attributes import as_dict, as_name, decode_json
 from spangate.dialects.message_formats import to_genai
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts
-from spangate.readers.coding_tools import Edit, Editor, Read, Shell, Write
+from spangate.readers.coding_tools import STR_REPLACE_EDITOR, Edit, Read, Shell, Write
 from spangate.readers.conversation import Conversation
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
@@ -25,11 +25,6 @@ from spangate.readers.run_builder import Amount, RunBuilder
 from spangate.text import lazy_regex
 from spangate.trajectory import Span
 
-STR_REPLACE_EDITOR: Final = Editor(  # OpenHands has it too
-    "command",
-    {"view": Read("path"), "create": Write("path")}
-    | dict.fromkeys(("str_replace", "insert", "undo_edit"), Edit("path")),
-)
 _TOOLS: Final = {
     "bash": Shell("command"),
     "str_replace_editor": STR_REPLACE_EDITOR,

@@ -12,7 +12,12 @@ from msgspec import Raw, Struct, field
 
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
-from spangate.readers.coding_tools import Edit, Editor, Read, Shell, Write, declare_tools
+from spangate.readers.coding_tools import (
+    STR_REPLACE_EDITOR,
+    Read,
+    Shell,
+    declare_tools,
+)
 from spangate.readers.formats.eval_harnesses.inspect_events import InspectSample, add_sample_steps
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
@@ -27,10 +32,9 @@ _START_OF_ARCHIVE: Final = lazy_regex(
 _HEADER_MEMBERS: Final = ("header.json", "_journal/start.json")  # the first is written last
 _GRADES: Final = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS: Final = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_EDITS: Final = dict.fromkeys(("str_replace", "insert", "undo_edit"), Edit("path"))
 _TOOLS: Final = {
     "bash": Shell("command", "cmd"),
-    "text_editor": Editor("command", {"view": Read("path"), "create": Write("path"), **_EDITS}),
+    "text_editor": STR_REPLACE_EDITOR,
     "think": Read(),
     "update_plan": Read(),
     "submit": Read(),
