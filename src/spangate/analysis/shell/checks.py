@@ -9,7 +9,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from spangate.analysis.shell.commands import ShellCommand, list_commands
+from spangate.analysis.shell.commands import ShellCommand, list_commands, select_possible_failures
 from spangate.analysis.shell.programs import CheckKind
 from spangate.outcomes.failure_signals import parse_if_structured
 from spangate.outcomes.testrun_summaries import (
@@ -103,7 +103,7 @@ def leaves_out_tests(command: ShellCommand) -> bool:
 
 def is_expected_failure(call: Step) -> bool:
     """Return whether a shell call failed by giving an answer: a check's no, or no match."""
-    suspects = [c for c in list_commands(call) if c.may_fail_line and not c.is_setup]
+    suspects = select_possible_failures(list_commands(call))
     is_answer = all(each.kind or each.is_read_only for each in suspects) or suspects[-1].kind
     return bool(suspects and is_answer) and call.error_code not in ("CANCELLED", "BLOCKED")
 
@@ -124,7 +124,7 @@ def _read_checks(
     is_known = status is not None and len(found) == 1 and found[0][0].must_pass
     ending = output[-MAX_ENDING_CHARS:] if is_known and found[0][0] is commands[-1] else output
     summaries = _read_summaries(ending, [kind for _, kind in found])
-    suspects = [each for each in commands if each.may_fail_line and not each.is_setup]
+    suspects = select_possible_failures(commands)
     # Whichever command of `a && b` failed, the last one did not pass.
     culprit = suspects[-1] if suspects else None
     for (command, kind), summary in zip(found, summaries, strict=True):

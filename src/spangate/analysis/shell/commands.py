@@ -86,9 +86,14 @@ def parse_commands(line: Json) -> Sequence[ShellCommand]:
         return _UNREADABLE
 
 
+def select_possible_failures(commands: Sequence[ShellCommand]) -> list[ShellCommand]:
+    """Return the commands that may have failed their line, other than `cd` and the like."""
+    return [each for each in commands if each.may_fail_line and not each.is_setup]
+
+
 def name_failed_command(call: Span) -> str | None:
     """Return the name of the command that most likely failed a shell call, such as `npm test`."""
-    suspects = [each for each in list_commands(call) if each.may_fail_line and not each.is_setup]
+    suspects = select_possible_failures(list_commands(call))
     ranked = sorted(suspects, key=lambda each: (each.kind is not None, not each.is_lookup))
     return (ranked[-1].name or None) if ranked else None
 
