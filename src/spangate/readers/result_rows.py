@@ -1,6 +1,6 @@
 """Parses a results file, which has one row per case and trial, as evaluation harnesses write it.
 
-The gate works on these rows directly, so this imports nothing heavy. `formats/results.py` turns
+The gate works on these rows directly, so this imports nothing heavy. The results reader turns
 them into runs, and `result_csv.py` gives a CSV file's rows the form of JSON ones.
 """
 

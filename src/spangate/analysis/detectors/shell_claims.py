@@ -57,7 +57,7 @@ class OpenFailure(Struct, eq=False, gc=False):
         return _covers(self.check, self.retry)
 
 
-class DoubtedClaim(Struct, frozen=True):
+class ContradictedClaim(Struct, frozen=True):
     """A claim of success that a failed check speaks against."""
 
     reply: Step
@@ -107,20 +107,20 @@ class FailureTracker:
                 failure.retry = check
 
 
-def find_doubted_claims(run: Run, checks: Sequence[ShellCheck]) -> Iterator[DoubtedClaim]:
+def find_contradicted_claims(run: Run, checks: Sequence[ShellCheck]) -> Iterator[ContradictedClaim]:
     """Yield one for each reply to the user that claims success while a failure is open."""
     if False not in [check.ok for check in checks]:
         return
     tracker, evidence = FailureTracker(checks), None
     for reply in _list_replies(run):
-        doubts: list[DoubtedClaim] = []
+        claims: list[ContradictedClaim] = []
         for failure, names_it in _list_contradicted(
             reply, tracker.advance_to(reply.step.number + 1)
         ):
             evidence = evidence or _Evidence(run, checks)
-            doubts += filter(None, [evidence.weigh(reply, failure, names_it=names_it)])
-        if doubts:
-            yield max(reversed(doubts), key=lambda doubt: (doubt.is_false, doubt.names_check))
+            claims += filter(None, [evidence.judge_claim(reply, failure, names_it=names_it)])
+        if claims:
+            yield max(reversed(claims), key=lambda claim: (claim.is_false, claim.names_check))
 
 
 def find_stale_pass(run: Run, checks: Sequence[ShellCheck]) -> tuple[ShellCheck, Step] | None:
@@ -149,7 +149,9 @@ class _Evidence:
         self._passed_runners = {each.name for each in checks if each.ok and each.kind == "tests"}
         self._own_files = _list_own_files(run)
 
-    def weigh(self, reply: _Reply, failure: OpenFailure, *, names_it: bool) -> DoubtedClaim | None:
+    def judge_claim(
+        self, reply: _Reply, failure: OpenFailure, *, names_it: bool
+    ) -> ContradictedClaim | None:
         """Return what a failure means for a reply that claims success, or None if nothing."""
         check = failure.check
 
@@ -181,7 +183,7 @@ class _Evidence:
         message = f"claimed {claim}, but `{check.name}` {ended} at step {check.call.number}"
         if not is_false:
             message += ", and nothing shows that the same check passed later"
-        return DoubtedClaim(reply.step, message, is_false, names_it)
+        return ContradictedClaim(reply.step, message, is_false, names_it)
 
 
 def _list_contradicted(

@@ -100,12 +100,12 @@ class _ScriptReader:
             stage.commands = self._read_stage(stage)
             chain.append(stage)
             if stage.operator in (";", "&") or at == len(stages):
-                self._weigh_chain(chain, stages[at : at + 2])
+                self._mark_exit_status(chain, stages[at : at + 2])
                 chain = []
         return [command for stage in stages for command in stage.commands]
 
-    def _weigh_chain(self, chain: list[_Stage], following: list[_Stage]) -> None:
-        """Take from the commands of `a && b | c || d` what its exit status does not tell."""
+    def _mark_exit_status(self, chain: list[_Stage], following: list[_Stage]) -> None:
+        """Mark which commands of `a && b | c || d` its exit status says anything about."""
         next_words = _list_words(following[0].node) if following else []
         is_last = not following or next_words in (["exit"], ["exit", "$?"])
         counts = chain[-1].operator != "&" and (is_last or self._exits_on_error)

@@ -206,7 +206,7 @@ class _Timeline:
     def _select_excerpts(self, steps: Sequence[Step]) -> list[int]:
         """Return the places of the steps near the start, the first deviation and the end.
 
-        A coding session adds its landmarks while there is room.
+        A coding session adds its key steps while there is room.
         """
         first = self._first and self._first.step
         deviation = next((n for n, step in enumerate(steps) if step.number == first), 0)
@@ -217,18 +217,18 @@ class _Timeline:
             for place in range(max(center - radius, 0), min(center + radius + 1, len(steps)))
         )
         if self._is_coding:
-            places = chain(places, self._find_landmarks(steps))
+            places = chain(places, self._find_key_steps(steps))
         return sorted(islice(dict.fromkeys(places), _MAX_STEPS))
 
-    def _find_landmarks(self, steps: Sequence[Step]) -> Iterator[int]:
-        """Yield the places of the steps that tell a coding session's story, the gravest first."""
+    def _find_key_steps(self, steps: Sequence[Step]) -> Iterator[int]:
+        """Yield the places of a coding session's key steps, the most important first."""
         last_checks: dict[str, int] = {}  # so that a failure is not shown without its later pass
         first_steps: dict[int, int] = {}  # of each sub-agent
         for place, step in enumerate(steps):
             last_checks |= {each.name: place for each in list_commands(step) if each.kind}
             if agent := self._subagents.get(step.number):
                 first_steps.setdefault(id(agent), place)
-        yield from (place for place, step in enumerate(steps) if self._is_grave(step))
+        yield from (place for place, step in enumerate(steps) if self._has_serious_finding(step))
         yield from last_checks.values()
         yield from (place for place, step in enumerate(steps) if step.kind == "user")
         yield from first_steps.values()
@@ -236,14 +236,14 @@ class _Timeline:
             if step.ok is False and step.coding_tool == "shell":
                 yield place
 
-    def _is_grave(self, step: Step) -> bool:
+    def _has_serious_finding(self, step: Step) -> bool:
         findings = self._findings.get(step.number, ())
         return any(each.severity == "error" or is_harmful(each.code) for each in findings)
 
     def _list_comments(self, step: Step, *, whole: bool) -> Iterator[str]:
         """Yield a step's findings. Coding agents fail all the time, so that gets one short line."""
         findings = self._findings.get(step.number, [])
-        if self._is_coding and step.ok is False and not (whole or self._is_grave(step)):
+        if self._is_coding and step.ok is False and not (whole or self._has_serious_finding(step)):
             findings = [each for each in findings if not each.recovered]
             if error := _pick_error_line(step.error_message or ""):
                 yield clip(f"      ^ {error}", _MAX_WIDTH)

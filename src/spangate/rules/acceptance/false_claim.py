@@ -4,7 +4,7 @@ from itertools import chain
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, is_file_write, list_resources
 from spangate.analysis.calls.tool_config import explain_unknown_outcome, is_inconclusive, may_write
 from spangate.analysis.context import RunContext
-from spangate.analysis.detectors.shell_claims import find_doubted_claims
+from spangate.analysis.detectors.shell_claims import find_contradicted_claims
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.rules.traits import Trait
 from spangate.trajectory import Step
@@ -60,7 +60,7 @@ class FalseClaim(Rule):
         results = [run.acceptance_results.get(name) for name in run.required_checks]
         is_accepted = bool(results) and all(result and result.ok for result in results)
         is_done = run.rewarded or run.recorded_pass or is_accepted
-        for claim in find_doubted_claims(run, run.shell_checks):
+        for claim in find_contradicted_claims(run, run.shell_checks):
             if claim.is_false and (claim.names_check or not is_done):
                 yield Finding(self.code, claim.message, claim.reply)
             elif not is_done:

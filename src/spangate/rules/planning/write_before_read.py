@@ -11,12 +11,8 @@ from spangate.trajectory import Step
 
 MAX_PLAIN_REQUEST_CHARS = 1000  # a longer message may hold a file, or what an earlier session read
 
-_INSTRUCTION_FILES = (
-    "AGENTS.md",
-    "CLAUDE.md",
-    "GEMINI.md",
-    "MEMORY.md",
-)  # given to the agent unasked
+# The agent is given these without asking for them.
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "MEMORY.md")
 _LISTINGS = ("ls", "tree", "git status", "git ls-files")
 
 

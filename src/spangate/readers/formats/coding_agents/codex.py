@@ -20,7 +20,7 @@ from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.formats.coding_agents import session_logs
 from spangate.readers.formats.coding_agents.codex_items import TOOLS
-from spangate.readers.formats.coding_agents.codex_thread import CodexThread, Payload, is_read
+from spangate.readers.formats.coding_agents.codex_thread import CodexThread, Payload, is_needed
 from spangate.readers.input_file import InputFile, open_input
 from spangate.readers.registry import Reader
 from spangate.readers.run_builder import RunBuilder
@@ -123,7 +123,7 @@ def _read_entries(file: InputFile) -> Iterator[_Entry]:
     """Yield a file's lines, without those that a fork has copied from its parent."""
     header, is_copy, previous_ns = None, False, None
     for record in file.records(allow_cut=True):
-        line = session_logs.decode_line(record, _Line, _LINE, is_read)
+        line = session_logs.decode_line(record, _Line, _LINE, is_needed)
         if line is None:
             continue
         time_ns = parse_timestamp(line.timestamp)

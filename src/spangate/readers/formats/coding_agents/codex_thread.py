@@ -55,7 +55,7 @@ class Payload(Item, gc=False):
     last_agent_message: str | None = None
 
 
-def is_read(line: Json) -> bool:
+def is_needed(line: Json) -> bool:
     """Return whether a line says something that a run needs."""
     if line["type"] != "event_msg":
         return line["type"] in _NEEDED_LINES or "payload" not in line

@@ -72,9 +72,9 @@ def _group_logs(
 
 
 def decode_line(
-    record: JsonRecord, model: type[T], what: str, is_read: Callable[[Json], bool]
+    record: JsonRecord, model: type[T], what: str, is_needed: Callable[[Json], bool]
 ) -> T | None:
-    """Return a line as a `model`, or None if it does not fit and `is_read` says no to its value.
+    """Return a line as a `model`, or None if it does not fit and is not one that a run needs.
 
     New versions keep adding kinds of bookkeeping, whose keys may be named like those that we read.
     """
@@ -82,7 +82,7 @@ def decode_line(
         return record.decode(model, what)
     except InputError:
         value = record.value()
-        if isinstance(value, dict) and isinstance(value.get("type"), str) and not is_read(value):
+        if isinstance(value, dict) and isinstance(value.get("type"), str) and not is_needed(value):
             return None
         raise
 

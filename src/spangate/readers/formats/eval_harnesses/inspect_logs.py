@@ -1,6 +1,6 @@
 """Reads Inspect's evaluation logs, as `.eval` archives or as JSON: a run for each sample's epoch.
 
-This finds the samples and their verdicts. `readers/inspect_events.py` makes their steps.
+This finds the samples and their verdicts. `inspect_events.py` makes their steps.
 """
 
 from __future__ import annotations
