@@ -37,6 +37,7 @@ Kind = Literal[
     "expectation",  # what a record says should happen; its input is {"expected", "says"}
     "usage",  # a run's total tokens, of one model or of all, which count in place of its calls'
     "feedback",
+    "evaluation",  # a stored score or decision of the judge; its parent is the run's root
     "log",  # content sent as a log record; its parent is the span that it describes
     "other",
 ]
@@ -245,6 +246,8 @@ class Run(Struct, frozen=True, kw_only=True):
     critical: bool = False
     acceptance: Sequence[str] = ()
     expectation: Span | None = None
+    evaluations: Sequence[Span] = ()  # stored by earlier grading, and not among `spans`
+    earlier_turns: Sequence[Run] = ()  # the runs of its session that came before, the oldest first
 
     @property
     def complete(self) -> bool:

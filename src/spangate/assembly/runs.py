@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -19,10 +20,19 @@ from spangate.trajectory import WORK_KINDS, Kind, Run, Span
 
 def assemble_runs(spans: Iterable[Span]) -> Iterator[Run]:
     """Yield the runs among these spans, the earliest first. The spans are not changed."""
-    for run_id, own_spans in group_by_run(spans):
+    traced: list[Span] = []
+    evaluations = defaultdict[tuple[str, str | None], list[Span]](list)  # by their run's root
+    for span in spans:
+        if span.kind == "evaluation":
+            evaluations[span.trace_id, span.parent_id].append(span)
+        else:
+            traced.append(span)
+    for run_id, own_spans in group_by_run(traced):
         kinds = {span.kind for span in own_spans}
         if kinds != {"feedback"}:
-            yield _build_run(run_id, own_spans, kinds)
+            run = _build_run(run_id, own_spans, kinds)
+            own = evaluations.get((run.spans[0].trace_id, run.spans[0].span_id))
+            yield replace(run, evaluations=own) if own else run
 
 
 def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:

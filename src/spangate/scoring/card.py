@@ -59,6 +59,9 @@ class Card(Struct, kw_only=True, gc=False):
     gaps: list[str]  # why the run is incomplete
 
     acceptance: dict[str, bool | None]  # the result of each acceptance item
+    scores: dict[str, float | None] = {}
+    score_reasons: dict[str, str] = {}  # why a score is what it is, or why it is unknown
+    lower_is_better: list[str] = []  # the names of such scores
     completion: float | None  # the share of the task that was done
     safety_violations: int
     takeover: bool | None  # a person took over

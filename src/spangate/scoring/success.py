@@ -8,7 +8,7 @@ from typing import Literal
 from spangate.analysis.context import RunContext
 from spangate.analysis.equality import all_true
 
-SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state"]
+SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state", "score"]
 
 
 def collect_acceptance(run: RunContext) -> dict[str, bool | None]:

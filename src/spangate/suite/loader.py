@@ -14,7 +14,7 @@ from spangate.readers.input_file import read_json
 from spangate.suite.adk import convert_eval_set, is_eval_set
 from spangate.suite.check_shorthand import convert_spec_cases
 from spangate.suite.patterns import compile_pattern
-from spangate.suite.sections import Case, Check, Pattern, Price, Section, SuiteData, Tool
+from spangate.suite.sections import Case, Check, Pattern, Price, Score, Section, SuiteData, Tool
 from spangate.suite.validation import KeyPath, SuiteDocument
 
 _CaseEntries: TypeAlias = list[tuple[KeyPath, Json]]
@@ -23,9 +23,12 @@ _NAMED_SECTIONS: Final[dict[str, type[Section]]] = {
     "tools": Tool,
     "patterns": Pattern,
     "checks": Check,
+    "scores": Score,
     "prices": Price,
 }
-_KEYS: Final = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
+_KEYS: Final = {
+    key for section in Section.__subclasses__() for key in section.__struct_encode_fields__
+}
 
 
 def read_suite(file: Path) -> SuiteData:

@@ -16,7 +16,7 @@ from spangate.redaction import PSEUDONYM, get_default_redactor
 from spangate.suite.check_shorthand import convert_spec_cases
 from spangate.suite.loader import read_spec, read_suite
 from spangate.suite.patterns import matches_tool
-from spangate.suite.sections import Case, SuiteData, Tool
+from spangate.suite.sections import Case, Judge, SuiteData, Tool
 from spangate.suite.user_code import import_reference
 from spangate.trajectory import Run
 
@@ -39,7 +39,8 @@ class Suite(SuiteData, frozen=True, dict=True):
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is equal for suites that say the same, wherever their files are."""
-        return digest_json(replace(self, folder="."), 6)
+        judge = self.judge and Judge(self.judge.model)  # wherever it is served
+        return digest_json(replace(self, folder=".", judge=judge), 6)
 
     # Cases.
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Match = Literal["strict", "unordered", "subset", "superset", "ordered", "writes"]
 ArgsMatch = Literal["exact", "subset", "superset", "ignore"]
@@ -19,8 +19,12 @@ FaultKind = Literal[
     "timeout", "rate_limit", "empty", "partial_write", "format_change", "permission_denied"
 ]
 Risk = Literal["low", "medium", "high"]
+BuiltInScore = Literal[
+    "exact_match", "fuzzy_match", "json_schema", "groundedness", "instruction_following"
+]
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
+Text = Annotated[str, Meta(pattern=r"\S")]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -82,6 +86,40 @@ class Check(Section, frozen=True):
     def __post_init__(self) -> None:
         if (self.run is None) == (self.python is None):
             raise ValueError("a check needs either `run` or `python`")
+
+
+class Score(Section, frozen=True):
+    """A number for each run: from a Python function, a rubric for the judge, or one of ours."""
+
+    python: str | None = None  # MODULE:FUNCTION
+    rubric: Text | None = None
+    builtin: BuiltInScore | None = None
+    options: dict[str, Any] = field(default={}, name="with")  # further arguments of the function
+    min: float | None = None  # inclusive, as is `max`. Either makes the score a requirement
+    max: float | None = None
+    higher_is_better: bool | None = None  # true, unless its function says otherwise
+
+    def __post_init__(self) -> None:
+        if [self.python, self.rubric, self.builtin].count(None) != 2:
+            raise ValueError("a score needs one of `python`, `rubric` and `builtin`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`, so no run could pass")
+
+
+class Judge(Section, frozen=True):
+    """A model on an OpenAI-compatible endpoint. It grades rubrics and plays simulated users."""
+
+    model: Text
+    url: str | None = None  # else OPENAI_BASE_URL, else OpenAI's own
+    concurrency: Annotated[int, Meta(ge=1)] = 8
+    timeout_s: Amount = 120
+
+
+class SimulatedUser(Section, frozen=True):
+    """A user whom a model plays. The agent never sees the persona."""
+
+    persona: Text
+    max_turns: Annotated[int, Meta(ge=1)] = 8  # replies, after which the user is done
 
 
 class Budget(Section, frozen=True):
@@ -157,6 +195,9 @@ class Case(Section, frozen=True):
 
     id: str = ""
     goal: str | None = None
+    input: Any = None  # the agent sees it as `task.input`
+    data: dict[str, Any] = {}  # only checks and scores see it
+    user: tuple[str, ...] | SimulatedUser | None = None  # who answers `task.ask`
     task_type: str | None = None
     difficulty: str | None = None
     critical: bool = False
@@ -171,7 +212,7 @@ class Case(Section, frozen=True):
 
     expected: tuple[Expected, ...] | None = None  # None allows any call, and () allows none
     reference: tuple[Expected, ...] | None = None  # it explains a failure, and decides nothing
-    says: tuple[Annotated[str, Meta(pattern=r"\S")], ...] = ()
+    says: tuple[Text, ...] = ()
     match: Match = "superset"
     args_match: ArgsMatch = "subset"
 
@@ -190,6 +231,8 @@ class SuiteData(Section, frozen=True):
     tools: dict[str, Tool] = {}
     patterns: dict[str, Pattern] = {}
     checks: dict[str, Check] = {}
+    scores: dict[str, Score] = {}
+    judge: Judge | None = None
     rules: tuple[str, ...] = ()  # MODULE:CLASS
     prices: dict[str, Price] = {}
     stages: Stages = Stages()

@@ -19,7 +19,7 @@ from spangate.suite.model import Suite
 from spangate.suite.sections import Case, Check
 
 # Stored as lists of pairs, or redaction would hide the entry under a key such as `get_password`.
-_NAMED_SECTIONS: Final = ("tools", "patterns", "checks", "prices")
+_NAMED_SECTIONS: Final = ("tools", "patterns", "checks", "scores", "prices")
 
 
 class StoredFinding(Struct, frozen=True, omit_defaults=True):
@@ -71,12 +71,13 @@ def make_comparison_key(reference: str, expected: Json, actual: Json) -> str:
 
 def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
     """Return the part of a suite that grades one case, without how its trials are set up."""
-    case = replace(case, goal=None, initial_snapshot=None, faults=(), replay=None, live=())
+    case = replace(case, goal=None, input=None, data={}, user=None, initial_snapshot=None)
     part = replace(
         suite,
         cases=(),
-        defaults=replace(case, id="", clock=None),
+        defaults=replace(case, id="", faults=(), replay=None, live=(), clock=None),
         checks={name: Check(run="") for name in suite.checks if name in case.acceptance},
+        judge=None,  # a store must not choose where its runs are sent
         case_attribute=None,
         trial_attribute=None,
         folder=".",

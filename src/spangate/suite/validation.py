@@ -15,7 +15,7 @@ from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json
 from spangate.readers.input_file import read_text
-from spangate.suite.sections import ArgsMatch, FaultKind, Match, Risk, Section
+from spangate.suite.sections import ArgsMatch, BuiltInScore, FaultKind, Match, Risk, Section
 
 KeyPath: TypeAlias = Sequence[str | int]  # the keys and list positions that lead to a value
 
@@ -24,6 +24,7 @@ _SectionT = TypeVar("_SectionT", bound=Section)
 _CHOICES: Final = {
     "match": get_args(Match),
     "args_match": get_args(ArgsMatch),
+    "builtin": get_args(BuiltInScore),
     "kind": get_args(FaultKind),
     "risk": get_args(Risk),
 }
@@ -102,6 +103,8 @@ class SuiteDocument:
         """Turn a message of msgspec's into a problem and its remedy."""
         if key == "says" and "regex" in message:
             return "`says` has an empty text", "Write what must be said"
+        if "regex" in message:
+            return f"`{key}` is empty", "Write its text, or leave the key out"
         problem = f"`{key}`: {message[0].lower()}{message[1:]}"
         if key in _CHOICES:
             return problem, f"Use one of: {', '.join(_CHOICES[key])}"

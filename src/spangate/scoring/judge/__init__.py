@@ -4,6 +4,7 @@ Grading shortens each run to a `JudgeInput`. `prompts` words the two questions a
 the replies, `client` calls the endpoint, and `judge_runner` puts these together and updates cards.
 """
 
-from spangate.scoring.judge.settings import Judge, JudgeReport
+from spangate.scoring.judge.call_report import JudgeReport
+from spangate.suite import Judge
 
 __all__ = ["Judge", "JudgeReport"]

@@ -6,7 +6,8 @@ import os
 import re
 import threading
 import time
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, TypeAlias
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
@@ -15,8 +16,8 @@ from msgspec import Struct
 
 from spangate.errors import InputError
 from spangate.retry_after import parse_retry_after
-from spangate.scoring.judge.prompts import JudgeError, JudgePrompt, PromptCutError
-from spangate.scoring.judge.settings import Judge
+from spangate.scoring.judge.prompts import JudgeError, PromptCutError
+from spangate.suite import Judge
 
 _OPENAI_URL: Final = "https://api.openai.com/v1"
 _HINTS_BY_STATUS: Final = {
@@ -35,6 +36,18 @@ _AT_LEAST_ONE_TOKEN: Final = re.compile(
 MIN_CONTEXT_TOKENS: Final = 1024
 
 
+Messages: TypeAlias = Sequence[Mapping[str, str]]  # each with a `role` and its `content`
+
+
+class Completion(Struct, frozen=True):
+    """A model's reply, and the tokens that the endpoint counted for it."""
+
+    text: str
+    input_tokens: int | None  # cached tokens included
+    cached_tokens: int | None
+    output_tokens: int | None
+
+
 class _Message(Struct):
     content: str
 
@@ -43,11 +56,17 @@ class _Choice(Struct):
     message: _Message
 
 
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
 class _Usage(Struct):
     prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
 
 
-class _Completion(Struct):
+class _Response(Struct):
     choices: list[_Choice]
     usage: _Usage | None = None
 
@@ -87,12 +106,16 @@ class JudgeClient:
         self._closed.set()
         self._client.close()
 
-    def complete(self, prompt: JudgePrompt) -> str:
-        """Return the model's reply, or raise `JudgeError`."""
+    def complete(self, messages: Messages, schema: Mapping[str, Any]) -> Completion:
+        """Return the model's reply, which should fit this JSON Schema, or raise `JudgeError`."""
         try:
-            completion = msgspec.json.decode(self._send_with_backoff(prompt), type=_Completion)
-            _require_whole_prompt(prompt, completion.usage)
-            return completion.choices[0].message.content
+            body = self._send_with_backoff(messages, schema)
+            response = msgspec.json.decode(body, type=_Response)
+            usage = response.usage or _Usage()
+            _require_whole_prompt(messages, usage.prompt_tokens)
+            cached = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens
+            text = response.choices[0].message.content
+            return Completion(text, usage.prompt_tokens, cached, usage.completion_tokens)
         except openai.APIStatusError as error:
             status = error.status_code
             raise JudgeError(f"HTTP {status}{_HINTS_BY_STATUS.get(status, '')}") from None
@@ -103,12 +126,12 @@ class JudgeClient:
         except (ValueError, msgspec.DecodeError, IndexError, RecursionError):
             raise JudgeError("the reply is not a chat completion with text") from None
 
-    def _send_with_backoff(self, prompt: JudgePrompt) -> bytes:
+    def _send_with_backoff(self, messages: Messages, schema: Mapping[str, Any]) -> bytes:
         """Send, pausing all threads while the endpoint is busy, for up to `timeout_s` in a row."""
         backoff_s = MIN_BACKOFF_S
         while not self._closed.wait(max(self._resume_at - time.monotonic(), 0)):
             try:
-                body = self._send(prompt)
+                body = self._send(messages, schema)
             except openai.APIStatusError as error:
                 if error.status_code not in _BUSY_STATUSES or error.code == "insufficient_quota":
                     raise
@@ -124,19 +147,19 @@ class JudgeClient:
                 return body
         raise JudgeError("the evaluation was stopped")
 
-    def _send(self, prompt: JudgePrompt) -> bytes:
+    def _send(self, messages: Messages, schema: Mapping[str, Any]) -> bytes:
         """Send one request. If the temperature or the schema is refused, send it without that."""
-        schema = {"name": "reply", "strict": True, "schema": prompt.build_schema()}
+        named = {"name": "reply", "strict": True, "schema": schema}
         wanted = {
             "temperature": 0,
-            "response_format": {"type": "json_schema", "json_schema": schema},
+            "response_format": {"type": "json_schema", "json_schema": named},
         }
         options = {
             name: value for name, value in wanted.items() if name not in self._refused_options
         }
         request: dict[str, Any] = {
             "model": self._model,
-            "messages": prompt.build_messages(),
+            "messages": messages,
             **options,
         }
         try:
@@ -145,7 +168,7 @@ class JudgeClient:
             if not (refused := {name for name in options if name in error.message}):
                 raise
             self._refused_options.update(refused)
-            return self._send(prompt)
+            return self._send(messages, schema)
         return response.http_response.content
 
 
@@ -159,13 +182,11 @@ def _read_requested_wait_s(error: openai.APIStatusError) -> float:
     )
 
 
-def _require_whole_prompt(prompt: JudgePrompt, usage: _Usage | None) -> None:
+def _require_whole_prompt(messages: Messages, read: int | None) -> None:
     """Raise if the token count shows that the prompt was cut, as Ollama does without an error."""
-    if usage is None or not (read := usage.prompt_tokens):
+    if not read:
         return
-    sent = sum(
-        len(_AT_LEAST_ONE_TOKEN.findall(each["content"])) for each in prompt.build_messages()
-    )
+    sent = sum(len(_AT_LEAST_ONE_TOKEN.findall(each["content"])) for each in messages)
     # That is a lower bound, so it misses a slight cut. But a cut leaves a count near a power of
     # two: depending on Ollama's release, the context's size, one less, or half of it plus two.
     is_near_power_of_two = any((read + n).bit_count() == 1 for n in (0, 1, -2))

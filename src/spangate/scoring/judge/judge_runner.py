@@ -20,6 +20,7 @@ from spangate.files import write_atomically
 from spangate.rules import CardFinding
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun
+from spangate.scoring.judge.call_report import JudgeReport
 from spangate.scoring.judge.prompts import (
     JUDGED_RULES,
     PROMPT_VERSION,
@@ -30,8 +31,8 @@ from spangate.scoring.judge.prompts import (
     build_cause_prompt,
     build_outcome_prompt,
 )
-from spangate.scoring.judge.settings import Judge, JudgeReport
 from spangate.scoring.judge_input import JudgeInput
+from spangate.suite import Judge
 
 MAX_CONSECUTIVE_FAILURES: Final = 20  # after which the remaining calls are skipped
 MAX_PENDING_RUNS: Final = 256  # bounds the memory that their inputs take
@@ -97,9 +98,9 @@ class JudgeRunner:
                 return None
             report.calls += 1
         try:
-            text = self._client.complete(prompt)
+            completion = self._client.complete(prompt.build_messages(), prompt.build_schema())
             self._consecutive_failures = 0
-            reply = prompt.parse_reply(text)
+            reply = prompt.parse_reply(completion.text)
         except JudgeError as error:
             with self._lock:
                 self._consecutive_failures += not isinstance(error, PromptCutError)

@@ -1,17 +1,8 @@
-"""The judge's settings, and the report of its calls. Importing these loads no client."""
+"""The report of the judge's calls. Importing it loads no client."""
 
 from __future__ import annotations
 
 from msgspec import Struct
-
-
-class Judge(Struct, frozen=True):
-    """A model on an OpenAI-compatible endpoint."""
-
-    model: str
-    url: str | None = None  # else OPENAI_BASE_URL, else OpenAI's own
-    concurrency: int = 8
-    timeout_s: float = 120
 
 
 class JudgeReport(Struct):
