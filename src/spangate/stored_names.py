@@ -60,6 +60,8 @@ COMMAND_PROCESS: Final = "command"  # on the answer that a command agent printed
 # Facts on a run's root.
 REWARD: Final = "spangate.reward"  # 0 to 1, from the code that checked the run
 RECORDED_PASS: Final = "spangate.passed"  # the verdict in a results file
+SCORES: Final = "spangate.scores"  # those that a record states: a number or null, by name
+LOWER_IS_BETTER: Final = "spangate.lower_is_better"  # the names of such scores
 CRITICAL: Final = "spangate.critical"
 DURATION_S: Final = "spangate.duration_s"  # where the source has a duration but no times
 EXHAUSTED: Final = "spangate.exhausted"  # a step, time or cost limit ended the run
@@ -89,7 +91,7 @@ FACT_KEYS: Final = frozenset(
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
-        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION),
+        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, SCORES, LOWER_IS_BETTER),
     }
 )
 
