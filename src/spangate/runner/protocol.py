@@ -66,6 +66,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     home: str  # the folder in which the agent's module or script is found
     suite: Suite  # with this trial's case as its `defaults`
+    params: dict[str, str] = {}  # from --vary
     trial: int = 0
     seed: int = 0
     run_id: str = ""

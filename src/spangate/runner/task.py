@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ class Task:
 
     id: str
     goal: str = ""
+    input: Any = None  # the case's
+    params: Mapping[str, str] = field(default_factory=dict)  # from --vary
     trial: int = 1
     seed: int = 0
     workspace: Path = field(default_factory=Path.cwd)  # also the working directory

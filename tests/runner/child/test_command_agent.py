@@ -121,3 +121,9 @@ def test_a_command_is_not_sampled_and_one_without_spans_is_named(project, monkey
     assert "sent no span" not in str(traced["notes"])
     silent = project.run("--command", "echo Sent.", agent=None)
     assert "sent no span in 1 trial" in str(silent["notes"])
+
+
+def test_a_command_gets_the_input_as_json(project):
+    project.suite({"id": "a", "input": {"customer": "Zoë"}})
+    project.run("--command", 'echo "$SPANGATE_INPUT $SPANGATE_PARAMS"', agent=None)
+    assert [run.answer for run in project.stored()] == ['{"customer":"Zoë"} {}']

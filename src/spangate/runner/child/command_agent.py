@@ -43,7 +43,17 @@ from spangate.trajectory import Span
 
 MAX_ANSWER_BYTES: Final = 64 * 2**20
 
-_TASK_KEYS: Final = ("id", "goal", "trial", "seed", "workspace", "tools", "budget")
+_TASK_KEYS: Final = (
+    "id",
+    "goal",
+    "input",
+    "params",
+    "trial",
+    "seed",
+    "workspace",
+    "tools",
+    "budget",
+)
 _PLAIN_WORD: Final = re.compile(r"(?<!\S)[\w./-]+(?!\S)")
 
 
@@ -116,6 +126,8 @@ def _build_environment(job: TrialJob, folder: TrialFolder, port: int) -> dict[st
         "SPANGATE_TASK": task_json,
         "SPANGATE_CASE_ID": task.id,
         "SPANGATE_GOAL": task.goal,
+        "SPANGATE_INPUT": dump(task.input),
+        "SPANGATE_PARAMS": dump(task.params),
         "SPANGATE_TRIAL": str(task.trial),
         "SPANGATE_SEED": str(task.seed),
         "SPANGATE_WORKSPACE": workspace,

@@ -40,6 +40,8 @@ def build_task(
     return Task(
         id=job.case.id,
         goal=job.case.goal or "",
+        input=job.case.input,
+        params=job.params,
         trial=job.trial,
         seed=job.seed,
         workspace=folder.workspace,
