@@ -18,7 +18,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tests.dialects.scripted import serving
+from tests.dialects.scripted import scripted_provider
 from tests.support import ROOT
 
 EXAMPLES = {
@@ -50,7 +50,7 @@ def command_for(name):
 
 def record(name):
     command = command_for(name)
-    with serving() as server, tempfile.TemporaryDirectory() as folder:
+    with scripted_provider() as server, tempfile.TemporaryDirectory() as folder:
         settings = {
             "OPENAI_API_KEY": "unused",
             "OPENAI_BASE_URL": f"{server.url}/v1",
@@ -59,10 +59,11 @@ def record(name):
         }
         inherited = {key: os.environ[key] for key in ("PATH", "SYSTEMROOT") if key in os.environ}
         subprocess.run(command, cwd=folder, env=inherited | OFFLINE | settings, check=True)
+    exports = [request.body for request in server.requests if request.path == "/v1/traces"]
     # Protobuf messages join end to end, and JSON requests a line each.
-    joint = b"\n" if server.exports[0].startswith(b"{") else b""
+    joint = b"\n" if exports[0].startswith(b"{") else b""
     RECORDINGS.mkdir(exist_ok=True)
-    (RECORDINGS / f"{name}.otlp.gz").write_bytes(gzip.compress(joint.join(server.exports), mtime=0))
+    (RECORDINGS / f"{name}.otlp.gz").write_bytes(gzip.compress(joint.join(exports), mtime=0))
 
 
 if __name__ == "__main__":

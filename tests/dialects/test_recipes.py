@@ -8,7 +8,8 @@ import pytest
 import spangate
 from tests.assembly.spans import models
 from tests.dialects.record import EXAMPLES, RECORDINGS
-from tests.dialects.scripted import ANSWER, INPUT_TOKENS, OUTPUT_TOKENS, QUESTION
+from tests.dialects.scripted import ANSWER, INPUT_TOKENS, QUESTION
+from tests.proxy.mock_provider import OUTPUT_TOKENS
 from tests.support import ROOT
 
 SECTIONS = (ROOT / "docs" / "frameworks.md").read_text(encoding="utf-8").split("\n### ")
