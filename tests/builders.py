@@ -1,5 +1,6 @@
 """Small runs, written by hand and then redacted and rebuilt as any other."""
 
+from functools import cache
 from itertools import count
 
 import msgspec
@@ -83,6 +84,19 @@ def suite_of(sections=None, **case):
 def card_of(*steps, sections=None, **case):
     """The card of one run of these steps, under a case with these keys."""
     return evaluate(run_of(*steps), suite=suite_of(sections, **case)).runs[0]
+
+
+def scored(scores, case=None, **fields):
+    """The card of a passing run with these scores. By default it is a case of its own."""
+    card = _grade_passing_run()
+    return msgspec.structs.replace(
+        card, run_id=f"{next(_ids):032x}", case_id=case, scores=scores, **fields
+    )
+
+
+@cache
+def _grade_passing_run():
+    return card_of(call("a"), verifier("works", True))
 
 
 def found(card, code):

@@ -85,6 +85,15 @@ def format_number(value: float | None, digits: int = 0) -> str:
     return UNKNOWN if value is None else f"{value:,.{digits}f}"
 
 
+def format_score(value: float | None, sign: str = "-") -> str:
+    """Return a score, whose scale is the user's, as "0.825" or "1,250.0". `sign` may be "+"."""
+    if value is None:
+        return UNKNOWN
+    if value and not 0.001 <= abs(value) < 1e12:
+        return f"{value:{sign}.2e}"
+    return f"{value:{sign},.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 1}f}"
+
+
 def format_metric(value: float | None, unit: Unit) -> str:
     """Return a metric's value as its unit calls for."""
     if unit in ("count", "number"):

@@ -1,4 +1,4 @@
-"""The summary of a set of runs: every metric, the pass@k curves, acceptance and failures."""
+"""The summary of a set of runs: every metric, pass@k curves, acceptance, scores and failures."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from spangate.results.breakdowns import FailureRow, count_failures_by_slice
 from spangate.results.dimensions import order_slices, to_expression
 from spangate.results.estimates import Estimate, estimate_metrics, estimate_rate, sum_by_case
 from spangate.results.metrics import METRICS
+from spangate.results.scores import ScoreSummary, summarize_scores
 from spangate.results.table import ResultsTable, as_table
 from spangate.scoring.card import Card
 from spangate.stats import pass_at_k, pass_hat_k
@@ -30,6 +31,7 @@ class Summary(_MetricValues, frozen=True, kw_only=True):  # type: ignore[misc, c
     pass_hat_k: list[float]
     rates: dict[str, Estimate]  # each rate again, with its counts and interval
     acceptance: dict[str, Estimate]  # the pass rate of each acceptance item
+    scores: dict[str, ScoreSummary]
     failures: list[FailureRow]
 
 
@@ -54,7 +56,7 @@ def summarize_by(table: ResultsTable, dimension: str) -> dict[str, Summary]:
 def summarize_slices(table: ResultsTable) -> dict[Any, Summary]:
     """Return a summary for each slice of the table. The queries are the same for any number."""
     outcomes, acceptance = _count_case_outcomes(table), _estimate_acceptance(table)
-    failures = count_failures_by_slice(table)
+    failures, scores = count_failures_by_slice(table), summarize_scores(table)
     summaries = {}
     for key, estimates in estimate_metrics(table, METRICS).items():
         known = outcomes[key] if estimates["success_rate"].value is not None else []
@@ -64,6 +66,7 @@ def summarize_slices(table: ResultsTable) -> dict[Any, Summary]:
             pass_hat_k=_compute_curve(pass_hat_k, known),
             rates={m.name: estimates[m.name] for m in METRICS if m.per and m.unit == "rate"},
             acceptance=dict(sorted(acceptance[key].items())),
+            scores=scores[key],
             failures=failures.get(key, []),
         )
     return summaries

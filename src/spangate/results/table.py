@@ -7,6 +7,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from itertools import chain, count, islice
 from tempfile import TemporaryFile
 from threading import Lock
@@ -67,6 +68,11 @@ class ResultsTable(Sequence[Card]):
         self._order = Expression("position")
         self.is_sliced = False
         self._known_positions: Sequence[int] | None = range(self._rows.count)
+
+    @property
+    def may_have_scores(self) -> bool:
+        """Whether some card of the whole table has a score. If not, no query need look for one."""
+        return self._rows.has_scores
 
     def with_cards(self, cards: Sequence[Card]) -> ResultsTable:
         """Return a table of other cards, quickly if most of them are in this one.
@@ -257,6 +263,15 @@ class _Rows:
                 _load_cards(self._cards or (), database)
                 self._database = database
             return self._database
+
+    @cached_property
+    def has_scores(self) -> bool:
+        """Whether some card has a score, known or not."""
+        if self._cards is None:
+            return any(
+                self.database.query("SELECT 1 FROM all_cards WHERE cardinality(scores) > 0 LIMIT 1")
+            )
+        return any(card.scores for card in self._cards)
 
     def hand_over(self, cards: Sequence[Card]) -> _Rows:
         """Return rows for other cards, which reuse this database and the cards loaded into it."""

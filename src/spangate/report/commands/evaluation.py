@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Final
 
+from spangate.report.commands.scores import (
+    describe_scores,
+    describe_sliced_scores,
+    list_unknown_scores,
+)
 from spangate.report.display import (
     clip,
     format_dollars,
@@ -52,11 +57,9 @@ def describe_evaluation(evaluation: Evaluation) -> Document:
     return Document(
         Heading(_format_headline(summary)),
         Facts([*_list_success(summary), *list_activity(evaluation, cost)]),
+        describe_scores(summary.scores),
         _describe_failures(summary.failures),
-        *(
-            describe_slices(dimension, slices, columns, _format_slice, first_right=3)
-            for dimension, slices in evaluation.slices.items()
-        ),
+        *describe_slices(evaluation, columns, _format_slice, first_right=3),
         [] if evaluation.slices else _describe_examples(evaluation.table),
         describe_notes(evaluation),
     )
@@ -80,22 +83,23 @@ def list_activity(evaluation: Evaluation, cost: str | None = None) -> Iterator[t
 
 
 def describe_slices(
-    dimension: str,
-    slices: Mapping[str, Summary],
+    evaluation: Evaluation,
     columns: Sequence[str],
     format_cells: Callable[[Summary], Sequence[str]],
     first_right: int = 2,
-) -> list[Element]:
-    """Return a table of the first slices: their value, their runs, and then `columns`."""
-    header = (dimension, "runs", *columns)
-    rows = [
-        (clip(value, 36), f"{summary.runs:,}", *format_cells(summary))
-        for value, summary in islice(slices.items(), _MAX_SLICES)
-    ]
-    section: list[Element] = [Table(header, rows, right=(1, *range(first_right, len(header))))]
-    if hidden := len(slices) - len(rows):
-        section.append(Paragraph(f"and {hidden:,} more, in --output json", indent=1))
-    return section
+) -> Iterator[list[Element]]:
+    """Yield tables of each dimension's first slices: one with `columns`, then their scores."""
+    for dimension, slices in evaluation.slices.items():
+        header, shown = (dimension, "runs", *columns), dict(islice(slices.items(), _MAX_SLICES))
+        rows = [
+            (clip(value, 36), f"{summary.runs:,}", *format_cells(summary))
+            for value, summary in shown.items()
+        ]
+        section: list[Element] = [Table(header, rows, right=(1, *range(first_right, len(header))))]
+        if hidden := len(slices) - len(rows):
+            section.append(Paragraph(f"and {hidden:,} more, in --output json", indent=1))
+        yield section
+        yield from describe_sliced_scores(dimension, shown)
 
 
 def describe_notes(evaluation: Evaluation) -> list[Element]:
@@ -280,6 +284,7 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     if summary.incomplete:
         gap = evaluation.table.value("arg_min(gaps[1], position)")
         yield f"Incomplete: {pluralize(summary.incomplete, 'run')} (such as: {gap})."
+    yield from list_unknown_scores(summary.scores)
     unchecked = evaluation.unchecked
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):
         where = _locate_unchecked(evaluation.table, code) if evaluation.lacks_verdicts else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from spangate.report.commands.evaluation import describe_notes, describe_slices, list_activity
+from spangate.report.commands.scores import describe_scores
 from spangate.report.display import clip, format_dollars, format_number, format_percent
 from spangate.report.document import Document, Element, Facts, Heading, Paragraph
 from spangate.results.evaluation import Evaluation
@@ -48,10 +49,8 @@ def describe_logs(evaluation: Evaluation, sources: Sequence[str]) -> Document:
     return Document(
         Heading(f"{pluralize(summary.runs, 'run')}: {format_concerns(to_open)}"),
         Facts([(name, clip(value, _MAX_FACT_WIDTH)) for name, value in facts]),
-        *(
-            describe_slices(dimension, slices, _SLICE_COLUMNS, _format_slice)
-            for dimension, slices in evaluation.slices.items()
-        ),
+        describe_scores(summary.scores),
+        *describe_slices(evaluation, _SLICE_COLUMNS, _format_slice),
         [] if evaluation.slices else runs,
         describe_notes(evaluation),
     )

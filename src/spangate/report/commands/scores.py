@@ -1,0 +1,71 @@
+"""What `spangate eval` prints about scores: each mean with its interval, and what is unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+from spangate.report.display import clip, format_score
+from spangate.report.document import Element, Table
+from spangate.results.scores import ScoreSummary
+from spangate.results.summary import Summary
+from spangate.text import pluralize
+
+_MAX_NAME_WIDTH: Final = 36
+_MAX_REASON_WIDTH: Final = 160
+_SCORES_PER_TABLE: Final = 3  # of slices, so that a row fits a terminal
+
+
+def describe_scores(scores: Mapping[str, ScoreSummary]) -> list[Element]:
+    """Return a table with a row for each score, or nothing if there is none."""
+    rows = [
+        (
+            format_score_title(name, score.higher_is_better),
+            _format_mean(score),
+            f"{score.count:,}",
+            f"{score.unknown:,}",
+        )
+        for name, score in scores.items()
+    ]
+    return [Table(("score", "mean", "runs", "unknown"), rows, right=(2, 3))] if rows else []
+
+
+def describe_sliced_scores(dimension: str, slices: Mapping[str, Summary]) -> list[list[Element]]:
+    """Return tables with a row for each slice and a column for each score."""
+    names = sorted({name for summary in slices.values() for name in summary.scores})
+    tables: list[list[Element]] = []
+    for start in range(0, len(names), _SCORES_PER_TABLE):
+        shown = names[start : start + _SCORES_PER_TABLE]
+        rows = [
+            (clip(value, _MAX_NAME_WIDTH), *(_format_cell(summary.scores.get(n)) for n in shown))
+            for value, summary in slices.items()
+        ]
+        tables.append([Table((dimension, *(clip(n, _MAX_NAME_WIDTH) for n in shown)), rows)])
+    return tables
+
+
+def list_unknown_scores(scores: Mapping[str, ScoreSummary]) -> Iterator[str]:
+    """Yield a sentence for each score that is unknown in some runs, with the commonest reason."""
+    for name, score in scores.items():
+        if score.unknown:
+            runs = f"{score.unknown:,} of {pluralize(score.count + score.unknown, 'run')}"
+            reason = clip(score.unknown_reason or "no reason was given", _MAX_REASON_WIDTH)
+            cause = f", most often: {reason}" if score.unknown > 1 else f": {reason}"
+            yield f"Score {clip(name, _MAX_NAME_WIDTH)} is unknown in {runs}{cause.rstrip('.')}."
+
+
+def format_score_title(name: str, higher_is_better: bool) -> str:
+    """Return a score's name for a table, with its direction if that is the unusual one."""
+    return clip(name, _MAX_NAME_WIDTH) + ("" if higher_is_better else " (lower is better)")
+
+
+def _format_mean(score: ScoreSummary) -> str:
+    interval = f" ({' to '.join(map(format_score, score.ci95))})" if score.ci95 else ""
+    return format_score(score.mean) + interval
+
+
+def _format_cell(score: ScoreSummary | None) -> str:
+    if score is None:
+        return ""
+    is_partial = score.unknown and score.count
+    return _format_mean(score) + (f", {score.unknown:,} unknown" if is_partial else "")
