@@ -29,6 +29,13 @@ def format_points(rate: float, *, signed: bool = False) -> str:
     return f"{rate * 100:{'+' if signed else ''}.1f}"
 
 
+def format_significant(value: float, sign: str = "-") -> str:
+    """Return a number of any size with about three digits: "0.825", "1,250.0" or "2.00e-05"."""
+    if value and not 0.001 <= abs(value) < 1e12:
+        return f"{value:{sign}.2e}"
+    return f"{value:{sign},.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 1}f}"
+
+
 def lazy_regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """Return a pattern that is compiled on first use, since a command needs few of them."""
     return cast("re.Pattern[AnyStr]", _LazyPattern(source, flags))

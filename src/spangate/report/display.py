@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Final
 from unicodedata import east_asian_width
 
-from spangate.text import format_points
+from spangate.text import format_points, format_significant
 
 if TYPE_CHECKING:
     from spangate.results.metrics import Unit
@@ -87,11 +87,7 @@ def format_number(value: float | None, digits: int = 0) -> str:
 
 def format_score(value: float | None, sign: str = "-") -> str:
     """Return a score, whose scale is the user's, as "0.825" or "1,250.0". `sign` may be "+"."""
-    if value is None:
-        return UNKNOWN
-    if value and not 0.001 <= abs(value) < 1e12:
-        return f"{value:{sign}.2e}"
-    return f"{value:{sign},.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 1}f}"
+    return UNKNOWN if value is None else format_significant(value, sign)
 
 
 def format_metric(value: float | None, unit: Unit) -> str:

@@ -51,6 +51,29 @@ class MeanChange(Struct, frozen=True):
     interval: tuple[float, float] | None = None
 
 
+class ScoreChange(Struct, frozen=True, kw_only=True):
+    """A score's mean on each side, over the cases in which both know it, and whether it changed.
+
+    The p-values are one-sided, and corrected for all the scores that were compared with it.
+    """
+
+    baseline: float
+    candidate: float
+    delta: float
+    interval: tuple[float, float] | None  # 95%, for this score alone
+    cases: int
+    higher_is_better: bool
+    p_worse: float
+    p_better: float
+    p_worse_by_trial: float  # takes trials as independent, so it finds a fall in a few cases
+    worst_cases: Sequence[str]  # up to three in which it got worse
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided p-value."""
+        return min(1.0, 2 * min(self.p_worse, self.p_better))
+
+
 class Cause(Struct, frozen=True):
     """The share of trials on each side that failed first with one code, or in one layer."""
 
