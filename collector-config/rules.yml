@@ -26,6 +26,12 @@ groups:
         annotations:
           summary: "A run went past its cost cap {{ $labels.task_type }}"
           description: Stop the run if it is still going.
+      - alert: AgentScoreWorsened
+        expr: spangate_alerts_firing{code="score_worsened"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The score {{ $labels.score }} has got worse {{ $labels.task_type }}"
+          description: Read the dashboard's example runs, which scored worst.
 
   - name: spangate-server
     rules:

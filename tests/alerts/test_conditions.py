@@ -137,6 +137,81 @@ def test_a_healthy_week_in_which_traffic_triples_raises_nothing(rate):
     ]
 
 
+def with_scores(values, at_s, **fields):
+    return [replace(cards(1, at_s)[0], scores={"tone": value}, **fields) for value in values]
+
+
+def tones(count, mean, seed=0):
+    chance = random.Random(seed)
+    return [chance.gauss(mean, 0.1) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        (tones(300, 0.8), tones(30, 0.65)),
+        (tones(300, -2), tones(30, -2.3)),
+        ([1] * 285 + [0] * 15, [1] * 25 + [0] * 15),
+        (tones(500, 0.8), tones(90, 0.8) + [0] * 10),
+        ([5] * 40, [4] * 10),
+    ],
+    ids=["shifted", "negative", "yes or no", "a bad tail", "constant"],
+)
+def test_a_score_that_got_worse_is_an_alert_in_either_direction(before, now):
+    latest = with_scores(now, NOW)
+    [alert] = find_alerts(with_scores(before, YESTERDAY) + latest)
+    assert alert.key == ("score_worsened", "fix", "tone")
+    assert f"tone fell from {numpy.mean(before):.4g} to {numpy.mean(now):.4g}" in alert.message
+    assert {card.run_id: card.scores["tone"] for card in latest}[alert.run_ids[0]] == min(now)
+
+    def mirror(sign):
+        sides = ((before, YESTERDAY), (now, NOW))
+        return [
+            card
+            for values, at_s in sides
+            for card in with_scores([sign * v for v in values], at_s, lower_is_better=["tone"])
+        ]
+
+    assert codes(mirror(1)) == []
+    assert "tone rose from" in find_alerts(mirror(-1))[0].message
+
+
+@pytest.mark.parametrize(
+    "now",
+    [tones(9, 0.1), [*tones(30, 0.8), -1e300], tones(3000, 0.78), [None] * 50, tones(50, 0.95)],
+    ids=["few", "one outlier", "a slight drift", "unknown", "better"],
+)
+def test_these_scores_raise_nothing(now):
+    assert codes(with_scores(tones(3000, 0.8, seed=1), YESTERDAY) + with_scores(now, NOW)) == []
+
+
+def test_a_healthy_week_with_ten_skewed_scores_raises_nothing():
+    chance, window = random.Random(0), SlidingWindow(AlertPolicy(), Suite(), NOW * 10**9)
+    draws = (lambda: chance.betavariate(5, 0.4), lambda: -chance.lognormvariate(0, 1.5))
+    for hour in range(168):
+        window.advance((NOW + hour * HOUR) * 10**9)
+        for card in cards(12, NOW + hour * HOUR):
+            window.add(replace(card, scores={str(n): draws[n % 2]() for n in range(10)}))
+        assert window.find_alerts() == []
+
+
+def test_a_score_is_noted_while_unknown_and_can_be_taken_back():
+    window = SlidingWindow.from_cards(
+        with_scores([1] * 50, YESTERDAY) + (ungraded := with_scores([None] * 12, NOW)),
+        AlertPolicy(),
+        Suite(),
+    )
+    assert window.list_notes() == ["Runs in which the score tone is unknown: 12."]
+    graded = [replace(card, scores={"tone": 0}) for card in ungraded]
+    for old, new in zip(ungraded, graded, strict=True):
+        window.remove(old)
+        window.add(new)
+    assert (window.list_notes(), len(window.find_alerts())) == ([], 1)
+    for card in graded:
+        window.remove(card)
+    assert window.find_alerts() == []
+
+
 @pytest.mark.parametrize("table", [(5, 10, 0, 200), (8, 20, 1, 100), (90, 4000, 30_000, 3_000_000)])
 def test_the_exact_test_agrees_with_scipy(table):
     hits, runs, earlier, earlier_runs = table

@@ -8,10 +8,12 @@ import pytest
 from spangate.errors import InputError
 from spangate.report.commands.sql import render_csv_rows, render_json_rows
 from spangate.results.sql import RunsTable, run_query
+from spangate.scoring.card import Card
 from spangate.store import Store, layout
 from spangate.store.retention import prune
 from spangate.store.segment import write_segments
 from spangate.trajectory import Span
+from tests.builders import scored
 from tests.store.making import LONG, contents, many_runs, run_spans, seal
 from tests.support import cli, cli_json
 
@@ -59,6 +61,12 @@ def test_the_store_is_graded_only_for_a_query_that_reads_runs(store):
     assert not asked
     assert rows(store, "SELECT count(spans.name) FROM RUNS, spans", grade_runs) == [(8,)]
     assert len(asked) == 1
+
+
+def test_a_score_is_looked_up_by_its_name(store):
+    cards = [scored({"it's": 1, "It's": 5}), scored({"it's": 2}), scored({"it's": None}), scored({})]
+    sql = "SELECT avg(scores['it''s']), count(scores['it''s']), max(scores['It''s']) FROM runs"
+    assert rows(store, sql, lambda: RunsTable(Card, cards)) == [(1.5, 2, 5)]
 
 
 def test_runs_holds_the_cards(store, folder):

@@ -15,7 +15,10 @@ from tests.report.html.traffic import grade_traffic
 
 @pytest.fixture(scope="module")
 def cards():
-    return grade_traffic()
+    return [
+        replace(card, scores={"steps": None if card.passed is None else card.total_steps})
+        for card in grade_traffic()
+    ]
 
 
 def build_overview(cards):
@@ -33,6 +36,7 @@ def test_the_overview_agrees_with_the_summary_whatever_is_unknown(cards, seed):
     ]
     summary, overall = summarize(some), build_overview(some).overall
     assert overall.runs == summary.runs == len(some)
+    assert overall.scores["steps"].ci95 == pytest.approx(summary.scores["steps"].ci95)
     for metric in HEADLINE_METRICS:
         series = overall.series[metric.name]
         assert series.value == pytest.approx(getattr(summary, metric.name)), metric.name
@@ -46,6 +50,8 @@ def test_each_point_of_a_trend_is_the_summary_of_its_period(cards):
     for number, start in enumerate(overview.periods.starts_ns):
         summary = summarize([card for card in cards if start <= card.start_ns < start + width])
         counted += summary.runs
+        mean = summary.scores["steps"].mean if summary.runs else None
+        assert overview.overall.scores["steps"].trend[number] == pytest.approx(mean)
         for name, series in overview.overall.series.items():
             assert series.trend[number] == pytest.approx(getattr(summary, name)), name
     assert counted == len(cards)

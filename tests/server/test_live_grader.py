@@ -18,7 +18,7 @@ from spangate.server.prometheus import PrometheusMetrics
 from spangate.sources.erasure_plan import plan_erasure
 from spangate.store import Store
 from spangate.store.retention import prune
-from tests.alerts.traffic import HOUR, NOW, normalize_spans, run_spans
+from tests.alerts.traffic import HOUR, NOW, cards, normalize_spans, run_spans
 from tests.support import CAPTURES
 
 
@@ -153,6 +153,23 @@ def test_what_a_late_span_takes_back_is_subtracted_from_the_next_increase(server
     server.metrics.count_run(failed, [passed])
     server.after(0, run_spans(NOW))
     assert server.counted("runs_total") == server.counted("verdicts_total") == 2
+
+
+def test_scores_are_counted_so_that_their_mean_can_be_worked_out(server):
+    [card], name = server.after(0, run_spans(NOW)), 'a"b} 1'
+    ungraded = replace(card, scores={name: None})
+    server.metrics.count_run(ungraded, [])
+    server.metrics.count_run(replace(card, scores={name: 0.5}), [ungraded])
+    for value in (3, 0, -2, None, None):
+        server.metrics.count_run(replace(card, scores={name: value}), [])
+    series = ("scored_runs", "unscored_runs", "score_sum", "score_negative_sum")
+    assert [server.counted(f"{each}_total", score=name) for each in series] == [4, 2, 3.5, 2]
+
+
+def test_a_firing_alert_names_its_score(server):
+    week = [replace(card, scores={"tone": 1}) for card in cards(50, NOW - 2 * HOUR)]
+    server.live.alerts = find_alerts(week + [replace(c, scores={"tone": 0}) for c in cards(20, NOW)])
+    assert server.counted("alerts_firing", code="score_worsened", score="tone") == 1
 
 
 def test_a_late_span_of_a_run_that_has_been_forgotten_counts_no_run(server, monkeypatch):

@@ -1,4 +1,4 @@
-"""What an alert is, and the four conditions that raise one.
+"""What an alert is, and the conditions that raise one.
 
 Each condition looks at one task type: its runs in the latest window, and those in the baseline.
 """
@@ -9,19 +9,20 @@ from collections.abc import Iterator
 from math import floor
 from typing import Final, Literal, get_args
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from spangate.alerts.run_counts import RunCounts
+from spangate.alerts.run_counts import RunCounts, ScoreCounts
 from spangate.stats import fisher_p
 from spangate.text import pluralize
 
-AlertCode = Literal["permission_denied_surge", "steps_doubled", "false_claim", "cost_cap"]
+AlertCode = Literal["permission_denied_surge", "steps_doubled", "false_claim", "cost_cap", "score_worsened"]
 ALERT_CODES: Final[tuple[AlertCode, ...]] = get_args(AlertCode)
 
 # Very low, because a server tests every tool of every task type thousands of times a week.
 MAX_P_VALUE: Final = 1e-5
 MIN_AFFECTED_RUNS: Final = 5  # fewer are not a trend, however unlikely they are
 MIN_COMPARED_RUNS: Final = 10  # for a rate or a percentile to be compared at all
+MIN_SCORE_CHANGE: Final = 0.25  # in standard deviations; heavy traffic makes any drift significant
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -32,12 +33,13 @@ class Alert(Struct, frozen=True, kw_only=True):
     run_ids: list[str]  # examples, the most relevant first
     task_type: str | None
     tool: str | None = None
+    score: str | UnsetType = UNSET
     advice: str  # what to look at
 
     @property
     def key(self) -> tuple[str, str | None, str | None]:
         """Return what identifies this alert from one check to the next, as its figures change."""
-        return self.code, self.task_type, self.tool
+        return self.code, self.task_type, self.tool if self.score is UNSET else self.score
 
 
 class AlertPolicy(Struct, frozen=True, kw_only=True):
@@ -56,6 +58,7 @@ def check_conditions(
     yield from _check_steps(task_type, recent, baseline)
     yield from _check_false_claims(task_type, recent)
     yield from _check_cost_cap(task_type, recent)
+    yield from _check_scores(task_type, recent, baseline)
 
 
 def _check_denials(
@@ -137,6 +140,46 @@ def _check_cost_cap(task_type: str | None, recent: RunCounts) -> Iterator[Alert]
             task_type=task_type,
             advice="Look for a loop or a very long context, and stop the run if it is still going.",
         )
+
+
+def _check_scores(task_type: str | None, recent: RunCounts, baseline: RunCounts) -> Iterator[Alert]:
+    for name, now in sorted(recent.scores.items()):
+        before = baseline.scores.get(name)
+        # The scores share one chance of a false alarm, however many they are.
+        if before and _has_worsened(now, before, MAX_P_VALUE / len(recent.scores)):
+            usual_rank = -now.sign * before.mean
+            yield Alert(
+                code="score_worsened",
+                message=(
+                    f"the mean of {name} {'fell' if now.sign > 0 else 'rose'} from "
+                    f"{before.mean:.4g} to {now.mean:.4g} over {_format_runs(now.runs, task_type)}"
+                ),
+                run_ids=[each.run_id for each in now.worst.examples if each.rank > usual_rank],
+                task_type=task_type,
+                score=name,
+                advice="Read the worst runs, and look for a new prompt, model or kind of request.",
+            )
+
+
+def _has_worsened(now: ScoreCounts, before: ScoreCounts, max_p_value: float) -> bool:
+    """Return whether the mean is clearly worse, and bad values commoner than chance explains.
+
+    Counting runs assumes no distribution, so neither skew nor an outlier raises a false alarm.
+    """
+    if min(now.runs, before.runs) < MIN_COMPARED_RUNS:
+        return False
+    if now.sign * (before.mean - now.mean) <= MIN_SCORE_CHANGE * before.compute_deviation():
+        return False
+    hits = tested = 0
+    for value, runs in sorted(now.runs_by_value.items(), reverse=now.sign < 0):
+        hits += runs
+        # A few runs may be far worse, or all a little: so test the worst 5, 10, 20 and so on.
+        if hits >= min(max(2 * tested, MIN_AFFECTED_RUNS), now.runs):
+            hits_before = before.count_as_bad(value, now.sign)
+            if fisher_p(hits, now.runs, hits_before, before.runs) < max_p_value:
+                return True
+            tested = hits
+    return False
 
 
 def _has_doubled(hits: int, runs: int, hits_before: int, runs_before: int) -> bool:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from heapq import nlargest
 from itertools import accumulate
-from math import ceil, floor
+from math import ceil, floor, sqrt
 from typing import Final, Literal, NamedTuple
 
 from spangate.rules import Trait, has_trait
@@ -55,6 +55,49 @@ class Occurrences:
         self.examples = nlargest(MAX_EXAMPLES, {*self.examples, *examples})
 
 
+class ScoreCounts:
+    """The known values of one score."""
+
+    def __init__(self) -> None:
+        self.sign = 1  # -1 if lower is better
+        self.total = 0.0
+        self.runs_by_value = Counter[float]()  # to two significant digits, which keeps them few
+        self.worst = Occurrences()
+
+    @property
+    def runs(self) -> int:
+        """Return how many runs have a value."""
+        return self.worst.count
+
+    @property
+    def mean(self) -> float:
+        """Return the mean of the values, of which there must be one."""
+        return self.total / self.runs
+
+    def update(self, run_id: str, value: float, sign: int, weight: Weight) -> None:
+        """Add or remove one run's value."""
+        self.sign = sign
+        self.total += weight * value
+        self.runs_by_value[float(f"{value:.2g}")] += weight
+        self.worst.update(ExampleRun(-sign * value, run_id), weight)
+
+    def merge(self, other: ScoreCounts) -> None:
+        """Add all the runs of `other`."""
+        self.sign = other.sign
+        self.total += other.total
+        self.runs_by_value.update(other.runs_by_value)
+        self.worst.merge(other.worst)
+
+    def compute_deviation(self) -> float:
+        """Return the standard deviation of the values."""
+        distances = ((value - self.mean, runs) for value, runs in self.runs_by_value.items())
+        return sqrt(sum(each * each * runs for each, runs in distances) / self.runs)
+
+    def count_as_bad(self, limit: float, sign: int) -> int:
+        """Return how many runs have this value or a worse one."""
+        return sum(runs for value, runs in self.runs_by_value.items() if sign * value <= sign * limit)
+
+
 class RunCounts:
     """The runs of one task type in one period of time."""
 
@@ -67,6 +110,8 @@ class RunCounts:
         self.false_claims = Occurrences()
         self.over_cost_cap = Occurrences()
         self.unpriced = 0  # runs that have a cost cap, but no known cost
+        self.scores = defaultdict[str, ScoreCounts](ScoreCounts)
+        self.unknown_scores = Counter[str]()
 
     def update(self, card: Card, cost_cap: float | None, weight: Weight) -> None:
         """Add or remove one run."""
@@ -81,6 +126,12 @@ class RunCounts:
             self.denials_by_tool[tool].update(ExampleRun(start_ns, run_id), weight)
         if claims := [each for each in card.findings if has_trait(each.code, Trait.FALSE_CLAIM)]:
             self.false_claims.update(ExampleRun(start_ns, run_id, claims[0].message), weight)
+        for name, score in card.scores.items():
+            if score is None:
+                self.unknown_scores[name] += weight
+            else:
+                sign = -1 if name in card.lower_is_better else 1
+                self.scores[name].update(run_id, score, sign, weight)
         if cost_cap is None:
             return
         if card.cost_usd is None:
@@ -100,6 +151,10 @@ class RunCounts:
         self.longest.merge(other.longest)
         self.false_claims.merge(other.false_claims)
         self.over_cost_cap.merge(other.over_cost_cap)
+        for name, values in other.scores.items():
+            self.scores[name].merge(values)
+        if other.unknown_scores:
+            self.unknown_scores.update(other.unknown_scores)
 
     def count_denials(self, tool: str) -> int:
         """Return how many runs got PERMISSION_DENIED from this tool."""

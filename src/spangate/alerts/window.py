@@ -7,7 +7,7 @@ cards it no longer holds.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Final
 
@@ -111,6 +111,9 @@ class SlidingWindow:
             )
         if unpriced := sum(counts.unpriced for counts in recent.values()):
             notes.append(f"Runs of unknown cost, which the cap could not check: {unpriced:,}.")
+        unknown = sum((counts.unknown_scores for counts in recent.values()), Counter[str]())
+        for name, runs in sorted(unknown.items()):
+            notes.append(f"Runs in which the score {name} is unknown: {runs:,}.")
         return notes
 
     def _update(self, card: Card, weight: Weight) -> None:

@@ -1,17 +1,19 @@
-"""The overview: each headline metric with its interval, and its trend over time."""
+"""The overview: each headline metric and score with its interval, and its trend over time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from spangate.results.estimates import Estimate, estimate_metrics
 from spangate.results.filters import select_label
 from spangate.results.metrics import HEADLINE_METRICS, METRICS, Metric
+from spangate.results.scores import ScoreSummary, summarize_scores
 from spangate.results.table import Expression, ResultsTable, look_up_by_slice
 from spangate.stats import Z_95
 
@@ -47,11 +49,18 @@ class MetricSeries(Estimate, frozen=True):
     trend: list[float | None]
 
 
+class ScoreSeries(ScoreSummary, frozen=True):
+    """A score over all periods together, and its mean in each."""
+
+    trend: list[float | None]
+
+
 class Headlines(Struct, frozen=True):
-    """The headline metrics of some runs."""
+    """The headline metrics and the scores of some runs."""
 
     runs: int
     series: dict[str, MetricSeries]  # by the name of the metric
+    scores: dict[str, ScoreSeries]
 
 
 class Overview(Struct, frozen=True):
@@ -122,7 +131,9 @@ def _choose_periods(runs: int, first_ns: int, last_ns: int) -> Periods | None:
 def _estimate_headlines(
     groups: ResultsTable, periods: Mapping[int, Periods]
 ) -> dict[_Group, Headlines]:
-    by_period = _estimate_by_period(groups, periods) if periods else {}
+    points = _slice_by_period(groups, periods)
+    metrics_by_period = estimate_metrics(points, HEADLINE_METRICS) if periods else {}
+    scores, scores_by_period = summarize_scores(groups), summarize_scores(points)
     intervals = {
         metric.name: _find_percentile_intervals(groups, metric, metric.percentile)
         for metric in HEADLINE_METRICS
@@ -131,27 +142,37 @@ def _estimate_headlines(
     headlines = {}
     for group, estimates in estimate_metrics(groups, [_RUNS, *HEADLINE_METRICS]).items():
         starts_ns = periods[group[0]].starts_ns if group[0] in periods else ()
-        points = [by_period.get((group, start_ns)) for start_ns in starts_ns]
+        by_period = [metrics_by_period.get((group, start_ns)) for start_ns in starts_ns]
         series = {}
         for name in (metric.name for metric in HEADLINE_METRICS):
             whole = estimates[name]
             interval = intervals[name].get(group) if name in intervals else whole.interval
-            trend = [point[name].value if point else None for point in points]
+            trend = [point[name].value if point else None for point in by_period]
             series[name] = MetricSeries(whole.value, whole.count, whole.of, interval, trend)
-        headlines[group] = Headlines(int(estimates[_RUNS.name].value or 0), series)
+        trends = _add_trends(scores[group], [scores_by_period[group, each] for each in starts_ns])
+        headlines[group] = Headlines(int(estimates[_RUNS.name].value or 0), series, trends)
     return headlines
 
 
-def _estimate_by_period(
-    groups: ResultsTable, periods: Mapping[int, Periods]
-) -> dict[tuple[_Group, int], dict[str, Estimate]]:
-    """Return the headline metrics by group and by the start of the period."""
+def _add_trends(
+    scores: Mapping[str, ScoreSummary], by_period: Sequence[Mapping[str, ScoreSummary]]
+) -> dict[str, ScoreSeries]:
+    return {
+        name: ScoreSeries(
+            **asdict(whole), trend=[each[name].mean if name in each else None for each in by_period]
+        )
+        for name, whole in scores.items()
+    }
+
+
+def _slice_by_period(groups: ResultsTable, periods: Mapping[int, Periods]) -> ResultsTable:
+    """Return the cards that have a period, sliced by their group and the period's start."""
     widths_ns = {key: each.width_s * 10**9 for key, each in periods.items()}
     width = look_up_by_slice(widths_ns, "BIGINT", "slice[1]")
     by_period = groups.slice_by(
         Expression(f"row(slice, start_ns - start_ns % {width.sql})", width.values)
     )
-    return estimate_metrics(by_period.where("slice[2] IS NOT NULL"), HEADLINE_METRICS)
+    return by_period.where("slice[2] IS NOT NULL")
 
 
 def _find_percentile_intervals(

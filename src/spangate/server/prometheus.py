@@ -45,7 +45,7 @@ class PrometheusMetrics(Collector):
     def __init__(self, live: LiveGrader) -> None:
         self._live = live
         self._registry = registry = CollectorRegistry()
-        self._task_types, self._tools = _LabelValues(), _LabelValues()
+        self._task_types, self._tools, self._scores = _LabelValues(), _LabelValues(), _LabelValues()
         self._overcounts = defaultdict[_Series, float](float)
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
@@ -71,6 +71,11 @@ class PrometheusMetrics(Collector):
         self._tool_errors = counter("tool_errors", "Tool calls that failed.", "tool", "error_code")
         self._tokens = counter("tokens", "Tokens used.", "task_type", "kind")
         self._cost = counter("cost_dollars", "The cost of runs whose cost is known.", "task_type")
+        by_score = ("task_type", "score")
+        self._scored = counter("scored_runs", "Runs in which a score is known.", *by_score)
+        self._unscored = counter("unscored_runs", "Runs in which a score is unknown.", *by_score)
+        self._score_sum = counter("score_sum", "The sum of a score's values above 0.", *by_score)
+        self._negative_sum = counter("score_negative_sum", "The same below 0, negated.", *by_score)
         self._steps = histogram("run_steps", "Steps per run.", _STEP_BUCKETS)
         self._duration = histogram("run_duration_seconds", "Time per run.", _DURATION_BUCKETS_S)
 
@@ -89,15 +94,14 @@ class PrometheusMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """Yield the gauges. The registry calls this at every scrape."""
         live = self._live
-        counts = defaultdict(int, {(code, "", ""): 0 for code in ALERT_CODES})
+        counts = defaultdict(int, {(code, "", "", ""): 0 for code in ALERT_CODES})
         for alert in live.alerts:
             task_type, tool = self._task_types.limit(alert.task_type), self._tools.limit(alert.tool)
-            counts[alert.code, task_type, tool] += 1
-        firing = GaugeMetricFamily(
-            "spangate_alerts_firing", "Alerts that fire.", labels=["code", "task_type", "tool"]
-        )
+            counts[alert.code, task_type, tool, self._scores.limit(alert.score or None)] += 1
+        names = ["code", "task_type", "tool", "score"]
+        firing = GaugeMetricFamily("spangate_alerts_firing", "Alerts that fire.", labels=names)
         for labels, count in counts.items():
-            firing.add_metric(labels, count)
+            firing.add_metric(labels if labels[-1] else labels[:-1], count)
         yield firing
         yield GaugeMetricFamily(
             "spangate_traces_waiting", "Traces not yet graded.", live.pending_traces
@@ -161,6 +165,11 @@ class PrometheusMetrics(Collector):
             amounts[self._tool_calls, self._tools.limit(tool)] += calls
         for tool, code in card.tool_errors:
             amounts[self._tool_errors, self._tools.limit(tool), code or ""] += 1
+        for name, value in card.scores.items():
+            labels = task_type, self._scores.limit(name)
+            amounts[(self._unscored if value is None else self._scored, *labels)] += 1
+            if value:  # a counter cannot fall, so values below 0 have their own
+                amounts[(self._score_sum if value > 0 else self._negative_sum, *labels)] += abs(value)
         return amounts
 
 

@@ -8,7 +8,7 @@ from spangate.assembly import assemble_runs
 from spangate.report.commands.timeline import build_timeline_json, describe_run
 from spangate.report.renderers import render
 from spangate.rules import CardFinding
-from tests.builders import call, model, run_of, shell, step
+from tests.builders import call, model, run_of, scored, shell, step
 
 
 def show(run, findings=(), **options):
@@ -24,6 +24,21 @@ def nest(*steps, under):
         spans[child].parent_id = spans[parent].span_id
     (run,) = assemble_runs([root, *spans])
     return run
+
+
+def test_each_score_is_shown_with_its_reason():
+    card = scored(
+        {"tone": 0.25, "words": 120, "sourced": None},
+        score_reasons={"tone": "Curt,\nand \x1b[31mrude.", "sourced": "KeyError: 'order'"},
+        lower_is_better=["words"],
+    )
+    assert render(describe_run(run_of(call("a")), card))[-5:] == [
+        "Score tone: 0.250",
+        "  Curt, and \\x1b[31mrude.",
+        "Score words (lower is better): 120.0",
+        "Score sourced: unknown",
+        "  KeyError: 'order'",
+    ]
 
 
 def test_commands_and_paths_are_shown_as_such():

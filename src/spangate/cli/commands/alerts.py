@@ -29,8 +29,8 @@ def command(
 ) -> int:
     """Raise alerts on the runs in SRC, per task type, counting back from the newest run.
 
-    There are four: a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of
-    success, and a run over its cost cap. Exits 2 when any fires.
+    There are five: a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of
+    success, a run over its cost cap, and a score that got worse. Exits 2 when any fires.
     """
     from spangate.alerts import SlidingWindow
     from spangate.report.commands.alerts import describe_alerts

@@ -1,4 +1,4 @@
-"""What `spangate eval` prints about scores: each mean with its interval, and what is unknown."""
+"""What `eval` and `show` print about scores: their values or means, and why any is unknown."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from spangate.report.display import clip, format_score
-from spangate.report.document import Element, Table
+from spangate.report.document import Element, Paragraph, Table
 from spangate.results.scores import ScoreSummary
 from spangate.results.summary import Summary
+from spangate.scoring.card import Card
 from spangate.text import pluralize
 
 _MAX_NAME_WIDTH: Final = 36
 _MAX_REASON_WIDTH: Final = 160
+_MAX_RUN_REASON_WIDTH: Final = 1000
 _SCORES_PER_TABLE: Final = 3  # of slices, so that a row fits a terminal
 
 
@@ -42,6 +44,17 @@ def describe_sliced_scores(dimension: str, slices: Mapping[str, Summary]) -> lis
         ]
         tables.append([Table((dimension, *(clip(n, _MAX_NAME_WIDTH) for n in shown)), rows)])
     return tables
+
+
+def describe_run_scores(card: Card) -> list[Element]:
+    """Return each of a run's scores, with its reason below it."""
+    lines: list[Element] = []
+    for name, value in card.scores.items():
+        title = format_score_title(name, name not in card.lower_is_better)
+        lines.append(Paragraph(f"Score {title}: {'unknown' if value is None else format_score(value)}"))
+        if reason := " ".join(card.score_reasons.get(name, "").split()):
+            lines.append(Paragraph(clip(reason, _MAX_RUN_REASON_WIDTH), indent=1, wrap=True))
+    return lines
 
 
 def list_unknown_scores(scores: Mapping[str, ScoreSummary]) -> Iterator[str]:

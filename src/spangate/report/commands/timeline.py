@@ -12,6 +12,7 @@ from spangate.analysis.shell.commands import list_commands, read_command_line
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
+from spangate.report.commands.scores import describe_run_scores
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
 from spangate.results.triage import is_harmful
@@ -38,7 +39,7 @@ _PATH_START: Final = lazy_regex(r"(?<![\w.:/~-])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+
 
 
 def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
-    """Return a run's verdict, steps and answer. A long run is abridged unless `whole`."""
+    """Return a run's verdict, steps, answer and scores. A long run is abridged unless `whole`."""
     trial = "" if card.trial is None else f" trial {card.trial}"
     case = f"{card.case_id}{trial}, " if card.case_id else ""
     rows = list(_Timeline(run, card).list_rows(whole=whole))
@@ -58,6 +59,7 @@ def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
         ],
         [Table(None, rows, right=[0], max_width=_MAX_WIDTH), *map(Paragraph, remarks)],
         [Paragraph(clip(f"Answer: {answer}", _MAX_ANSWER_WIDTH))] if run.answer else [],
+        describe_run_scores(card),
     )
 
 

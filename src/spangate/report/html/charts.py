@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Final
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from leather import Axis, Columns, Dots, Line, Ordinal, Scale, Series
 from markupsafe import Markup
 
-from spangate.report.html.formatters import format_metric, format_time
+from spangate.report.html.formatters import format_metric, format_score, format_time
 from spangate.results.breakdowns import Histogram
 from spangate.results.metrics import Metric
 from spangate.results.trends import Periods
@@ -25,27 +26,47 @@ _MIN_BINS: Final = 8
 def draw_trend(
     metric: Metric, values: Sequence[float | None], periods: Periods | None, large: bool = False
 ) -> Markup:
-    """Return a sparkline above a floor of 0, with a gap for each period that has no value."""
+    """Return a metric's sparkline."""
+    # A rate that should be high is drawn against 100%. Others would lie flat on the floor.
+    is_out_of_100 = metric.unit == "rate" and metric.higher_is_better
+    top = 1 if is_out_of_100 else None
+    return _draw_sparkline(metric.title, values, periods, partial(format_metric, metric=metric), top, large)
+
+
+def draw_score_trend(
+    name: str, values: Sequence[float | None], periods: Periods | None, large: bool = False
+) -> Markup:
+    """Return the sparkline of a score's mean."""
+    return _draw_sparkline(name, values, periods, format_score, None, large)
+
+
+def _draw_sparkline(
+    title: str,
+    values: Sequence[float | None],
+    periods: Periods | None,
+    format_value: Callable[[float], str],
+    top: float | None,
+    large: bool,
+) -> Markup:
+    """Draw the values against a line at 0, with a gap for each period that has none."""
     known = [(x, y) for x, y in enumerate(values) if y is not None]
     if len(known) < 2 or periods is None:
         return Markup()
     size = width, height = _TILE_TREND_SIZE if large else _CELL_TREND_SIZE
-    # A rate that should be high is drawn against 100%. Others would lie flat on the floor.
-    is_out_of_100 = metric.unit == "rate" and metric.higher_is_better
-    top = 1 if is_out_of_100 else max(y for _, y in known)
-    scales = _LinearScale(0, len(values) - 1), _LinearScale(0, top)
-    first, last = (format_metric(y, metric) for _, y in (known[0], known[-1]))
+    heights = [0, *(y for _, y in known)]
+    scales = _LinearScale(0, len(values) - 1), _LinearScale(min(heights), top or max(heights))
+    first, last = (format_value(y) for _, y in (known[0], known[-1]))
     svg = _create_svg(
         "trend" if any(values) else "trend flat",
         (-3, -3, width + 6, height + 6),
-        f"{metric.title} from {first} to {last}",
+        f"{title} from {first} to {last}",
     )
-    SubElement(svg, "path", {"class": "floor", "d": f"M0 {height}H{width}"})
+    SubElement(svg, "path", {"class": "floor", "d": f"M0 {scales[1].project(0, height, 0):g}H{width}"})
     svg.append(_draw_shape(Line(_COLOR), list(enumerate(values)), size, scales))
     padded = [None, *values, None]
     if large:
         starts_ns = periods.starts_ns
-        tooltips = [f"{format_time(starts_ns[x])}: {format_metric(y, metric)}" for x, y in known]
+        tooltips = [f"{format_time(starts_ns[x])}: {format_value(y)}" for x, y in known]
         svg.append(_draw_shape(Dots(_COLOR, 1.5), known, size, scales, tooltips))
     elif isolated := [(x, y) for x, y in known if padded[x] is padded[x + 2] is None]:
         svg.append(_draw_shape(Dots(_COLOR, 1), isolated, size, scales))  # no line shows these

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from spangate.report import display
 from spangate.results.estimates import Estimate
 from spangate.results.metrics import Metric, Unit
+from spangate.results.scores import ScoreSummary
 from spangate.scoring.card import Card
 from spangate.text import pluralize
 
@@ -46,6 +47,7 @@ format_dollars: Final = _or_unknown(display.format_dollars)
 format_seconds: Final = _or_unknown(display.format_seconds)
 format_number: Final = _or_unknown(display.format_number)
 format_decimal: Final = _or_unknown(partial(display.format_number, digits=1))
+format_score: Final = _or_unknown(display.format_score)
 
 
 def format_metric(value: float | None, metric: Metric) -> str:
@@ -62,6 +64,19 @@ def format_interval(interval: tuple[float, float] | None, unit: Unit) -> str:
     low, high = interval
     digits = 1 if high - low < 0.05 else 0
     return f"{low * 100:.{digits}f}–{high:.{digits}%}"
+
+
+def format_score_interval(interval: tuple[float, float] | None) -> str:
+    """Return a score's interval as "0.750–0.825" or "-1.200 to 0.400", or "" if there is none."""
+    if interval is None:
+        return ""
+    return (" to " if interval[0] < 0 else "–").join(map(display.format_score, interval))
+
+
+def format_score_basis(score: ScoreSummary) -> str:
+    """Return the runs behind a score's mean, such as "in 38 runs, 2 unknown"."""
+    unknown = f", {score.unknown:,} unknown" if score.unknown else ""
+    return f"in {pluralize(score.count or score.unknown, 'run')}{unknown if score.count else ''}"
 
 
 def format_basis(estimate: Estimate, metric: Metric) -> str:
@@ -145,6 +160,7 @@ JINJA_FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "percent": format_percent,
     "period": format_period,
     "pluralize": pluralize,
+    "score": format_score,
     "seconds": format_seconds,
     "sentence": format_sentence,
     "signed": format_signed,

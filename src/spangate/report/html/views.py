@@ -12,6 +12,7 @@ from typing import Any, Final, TypeAlias
 
 from spangate.gating.flakes import CaseStability
 from spangate.report.commands.gate import list_gate_facts
+from spangate.report.commands.scores import list_unknown_scores
 from spangate.report.commands.triage import format_concerns, name_concern
 from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddress, Pagination
 from spangate.report.html.page_queries import ReportData, Selection
@@ -39,6 +40,7 @@ def _build_overview(data: ReportData, selection: Selection, address: PageAddress
         "to_open": [(name_concern(run), run) for run in to_open],
         "concerns": format_concerns(to_open),
         "metrics": metrics,
+        "unknown_scores": list(list_unknown_scores(selection.summary.scores)),
         "failures": [each for each in selection.summary.failures if each.first_in],
         "latest": data.table.read_cards(selection.list_runs()[:_LATEST_RUNS]),
     }
