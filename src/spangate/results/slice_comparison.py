@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Final, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.results.comparison import (
@@ -30,6 +31,7 @@ from spangate.results.comparison import (
     generalize_to_layer,
 )
 from spangate.results.dimensions import UNKNOWN_VALUE, to_expression
+from spangate.results.slice_scores import ScoreDifference, compare_slice_scores, load_scores
 from spangate.results.summary import Summary, summarize_by
 from spangate.results.table import ResultsTable, as_table
 from spangate.scoring.card import Card
@@ -48,6 +50,7 @@ class SliceChange(Struct, frozen=True, kw_only=True):
     passed: MeanChange
     steps: MeanChange
     cost_usd: MeanChange
+    scores: dict[str, ScoreDifference] = {}
     by_code: list[Cause]  # the deltas add up to the drop in `passed`
     by_layer: list[Cause]
 
@@ -102,13 +105,18 @@ def compare(cards: Iterable[Card], by: str, reference: str | None = None) -> Sli
         reference = _choose_reference(table, known)
     elif reference not in summaries:
         raise InputError(f"no run has {by} = {reference}", remedy=f"Use {abbreviate(known, 10)}")
-    cases = _load_cases(table)
-    changes = [
-        _compare_slice(cases[reference], cases[value], value, summary)
-        for value, summary in summaries.items()
-        if value != reference
-    ]
-    return SliceComparison(by, reference, summaries[reference], changes)
+    cases, trials = _load_cases(table), load_scores(table)
+    reference_summary, changes = summaries.pop(reference), []
+    for value, summary in summaries.items():
+        change = _compare_slice(cases[reference], cases[value], value, summary)
+        scores = compare_slice_scores(
+            (trials[reference], trials[value]),
+            (reference_summary.scores, summary.scores),
+            paired=change.paired_cases > 0,
+            comparisons=len(summaries),
+        )
+        changes.append(replace(change, scores=scores))
+    return SliceComparison(by, reference, reference_summary, changes)
 
 
 def _choose_reference(table: ResultsTable, values: Sequence[str]) -> str:

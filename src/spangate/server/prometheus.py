@@ -168,8 +168,9 @@ class PrometheusMetrics(Collector):
         for name, value in card.scores.items():
             labels = task_type, self._scores.limit(name)
             amounts[(self._unscored if value is None else self._scored, *labels)] += 1
-            if value:  # a counter cannot fall, so values below 0 have their own
-                amounts[(self._score_sum if value > 0 else self._negative_sum, *labels)] += abs(value)
+            if value is not None:  # a counter cannot fall, so values below 0 have their own
+                amounts[(self._score_sum, *labels)] += max(value, 0)
+                amounts[(self._negative_sum, *labels)] += max(-value, 0)
         return amounts
 
 

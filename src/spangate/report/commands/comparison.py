@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Final
 
 from msgspec.structs import asdict
 
 from spangate.report.commands.evaluation import format_rate, format_title, list_other_headlines
+from spangate.report.commands.scores import format_score_title, list_unknown_scores
 from spangate.report.display import (
+    format_score,
     clip,
     format_dollars,
     format_metric,
@@ -37,6 +40,7 @@ def describe_comparison(comparison: SliceComparison) -> Document:
     if reference.success_rate is not None:
         title += f", success {format_rate(reference.rates['success_rate'])}"
     introduction: list[Element] = [Heading(title)]
+    introduction += _describe_unknown_scores(reference)
     if not comparison.values:
         introduction.append(Paragraph("All runs have this value, so there is nothing to compare."))
     return Document(introduction, *(_describe_slice(each, reference) for each in comparison.values))
@@ -48,6 +52,8 @@ def build_comparison_json(comparison: SliceComparison) -> dict[str, Any]:
     def convert(value: object) -> object:
         if isinstance(value, list):
             return [convert(item) for item in value]
+        if isinstance(value, dict):
+            return {key: convert(item) for key, item in value.items()}
         if isinstance(value, SliceChange | MeanChange | Cause):
             return {_JSON_KEYS.get(key, key): convert(item) for key, item in asdict(value).items()}
         return value
@@ -58,7 +64,7 @@ def build_comparison_json(comparison: SliceComparison) -> dict[str, Any]:
 def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
     runs, cases = pluralize(change.summary.runs, "run"), pluralize(change.paired_cases, "case")
     pairing = f"paired on {cases}" if change.paired_cases else "unpaired"
-    means = [
+    means: list[Sequence[str]] = [
         _format_row("success", change.success, format_percent, format_rate_change),
         _format_row("passed", change.passed, format_percent, format_rate_change),
         _format_row("steps", change.steps, lambda mean: format_number(mean, 1), "{:+.1f}".format),
@@ -74,9 +80,14 @@ def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
         if values != [None, None]:
             shown = " → ".join(format_metric(value, metric.unit) for value in values)
             means.append((format_title(metric), shown, "", ""))
+    for name, score in change.scores.items():
+        title = format_score_title(name, score.higher_is_better)
+        *cells, interval = _format_row(title, score, format_score, partial(format_score, sign="+"))
+        means.append((*cells, f"{interval} {score.change or ''}".strip()))
     section: list[Element] = [
         Heading(f"{clip(change.value, 60)}: {runs}, {pairing}"),
         Table(None, means),
+        *_describe_unknown_scores(change.summary),
     ]
     if layers := [
         f"{cause.name} {format_rate_change(cause.delta)}"
@@ -91,6 +102,10 @@ def _describe_slice(change: SliceChange, reference: Summary) -> list[Element]:
         if abs(cause.delta) > _MIN_CAUSE_DELTA
     ]
     return [*section, Table(None, codes, right=[2])]
+
+
+def _describe_unknown_scores(summary: Summary) -> list[Paragraph]:
+    return [Paragraph(sentence, indent=1) for sentence in list_unknown_scores(summary.scores)]
 
 
 def _format_row(

@@ -1,4 +1,4 @@
-"""What `eval` and `show` print about scores: their values or means, and why any is unknown."""
+"""What commands print about scores: their values or means, and why any is unknown."""
 
 from __future__ import annotations
 
