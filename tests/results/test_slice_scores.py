@@ -52,7 +52,9 @@ def test_sides_that_share_no_case_are_compared_unpaired(prefix):
 
 
 def test_many_trials_of_a_few_unshared_cases_show_no_change():
-    cards = [card for _ in range(30) for card in side("baseline", [1, 2]) + side("new", [3, 4], "b")]
+    cards = [
+        card for _ in range(30) for card in side("baseline", [1, 2]) + side("new", [3, 4], "b")
+    ]
     assert (difference(cards).delta, difference(cards).change) == (2, None)
 
 

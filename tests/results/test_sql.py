@@ -64,7 +64,12 @@ def test_the_store_is_graded_only_for_a_query_that_reads_runs(store):
 
 
 def test_a_score_is_looked_up_by_its_name(store):
-    cards = [scored({"it's": 1, "It's": 5}), scored({"it's": 2}), scored({"it's": None}), scored({})]
+    cards = [
+        scored({"it's": 1, "It's": 5}),
+        scored({"it's": 2}),
+        scored({"it's": None}),
+        scored({}),
+    ]
     sql = "SELECT avg(scores['it''s']), count(scores['it''s']), max(scores['It''s']) FROM runs"
     assert rows(store, sql, lambda: RunsTable(Card, cards)) == [(1.5, 2, 5)]
 

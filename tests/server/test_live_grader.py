@@ -159,6 +159,7 @@ def test_scores_are_counted_so_that_their_mean_can_be_worked_out(server):
     [card], name = server.after(0, run_spans(NOW)), 'a"b} 1'
     ungraded = replace(card, scores={name: None})
     server.metrics.count_run(ungraded, [])
+    assert b"spangate_score_sum_total{" in server.metrics.render()
     server.metrics.count_run(replace(card, scores={name: 0.5}), [ungraded])
     for value in (3, 0, -2, None, None):
         server.metrics.count_run(replace(card, scores={name: value}), [])
@@ -168,7 +169,9 @@ def test_scores_are_counted_so_that_their_mean_can_be_worked_out(server):
 
 def test_a_firing_alert_names_its_score(server):
     week = [replace(card, scores={"tone": 1}) for card in cards(50, NOW - 2 * HOUR)]
-    server.live.alerts = find_alerts(week + [replace(c, scores={"tone": 0}) for c in cards(20, NOW)])
+    server.live.alerts = find_alerts(
+        week + [replace(c, scores={"tone": 0}) for c in cards(20, NOW)]
+    )
     assert server.counted("alerts_firing", code="score_worsened", score="tone") == 1
 
 

@@ -15,7 +15,9 @@ from spangate.alerts.run_counts import RunCounts, ScoreCounts
 from spangate.stats import fisher_p
 from spangate.text import pluralize
 
-AlertCode = Literal["permission_denied_surge", "steps_doubled", "false_claim", "cost_cap", "score_worsened"]
+AlertCode = Literal[
+    "permission_denied_surge", "steps_doubled", "false_claim", "cost_cap", "score_worsened"
+]
 ALERT_CODES: Final[tuple[AlertCode, ...]] = get_args(AlertCode)
 
 # Very low, because a server tests every tool of every task type thousands of times a week.

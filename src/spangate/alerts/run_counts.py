@@ -95,7 +95,9 @@ class ScoreCounts:
 
     def count_as_bad(self, limit: float, sign: int) -> int:
         """Return how many runs have this value or a worse one."""
-        return sum(runs for value, runs in self.runs_by_value.items() if sign * value <= sign * limit)
+        return sum(
+            runs for value, runs in self.runs_by_value.items() if sign * value <= sign * limit
+        )
 
 
 class RunCounts:

@@ -77,7 +77,9 @@ def compare_slice_scores(
             )
         else:
             before, after = (side[name].mean if name in side else None for side in summaries)
-            differences[name] = ScoreDifference(before, after, higher_is_better=score.higher_is_better)
+            differences[name] = ScoreDifference(
+                before, after, higher_is_better=score.higher_is_better
+            )
     return differences
 
 

@@ -167,10 +167,14 @@ class PrometheusMetrics(Collector):
             amounts[self._tool_errors, self._tools.limit(tool), code or ""] += 1
         for name, value in card.scores.items():
             labels = task_type, self._scores.limit(name)
-            amounts[(self._unscored if value is None else self._scored, *labels)] += 1
-            if value is not None:  # a counter cannot fall, so values below 0 have their own
-                amounts[(self._score_sum, *labels)] += max(value, 0)
-                amounts[(self._negative_sum, *labels)] += max(-value, 0)
+            for counter, amount in (
+                (self._scored, value is not None),
+                (self._unscored, value is None),
+                (self._score_sum, max(value or 0, 0)),
+                (self._negative_sum, max(-(value or 0), 0)),  # apart, as a counter cannot fall
+            ):
+                _get_child_counter(counter, *labels)  # so that a sum of 0 is not a missing series
+                amounts[(counter, *labels)] += amount
         return amounts
 
 

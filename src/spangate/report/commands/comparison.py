@@ -11,13 +11,13 @@ from msgspec.structs import asdict
 from spangate.report.commands.evaluation import format_rate, format_title, list_other_headlines
 from spangate.report.commands.scores import format_score_title, list_unknown_scores
 from spangate.report.display import (
-    format_score,
     clip,
     format_dollars,
     format_metric,
     format_number,
     format_percent,
     format_rate_change,
+    format_score,
 )
 from spangate.report.document import Document, Element, Heading, Paragraph, Table
 from spangate.results.comparison import Cause, MeanChange

@@ -51,7 +51,9 @@ def describe_run_scores(card: Card) -> list[Element]:
     lines: list[Element] = []
     for name, value in card.scores.items():
         title = format_score_title(name, name not in card.lower_is_better)
-        lines.append(Paragraph(f"Score {title}: {'unknown' if value is None else format_score(value)}"))
+        lines.append(
+            Paragraph(f"Score {title}: {'unknown' if value is None else format_score(value)}")
+        )
         if reason := " ".join(card.score_reasons.get(name, "").split()):
             lines.append(Paragraph(clip(reason, _MAX_RUN_REASON_WIDTH), indent=1, wrap=True))
     return lines

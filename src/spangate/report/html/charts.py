@@ -30,7 +30,9 @@ def draw_trend(
     # A rate that should be high is drawn against 100%. Others would lie flat on the floor.
     is_out_of_100 = metric.unit == "rate" and metric.higher_is_better
     top = 1 if is_out_of_100 else None
-    return _draw_sparkline(metric.title, values, periods, partial(format_metric, metric=metric), top, large)
+    return _draw_sparkline(
+        metric.title, values, periods, partial(format_metric, metric=metric), top, large
+    )
 
 
 def draw_score_trend(
@@ -61,7 +63,9 @@ def _draw_sparkline(
         (-3, -3, width + 6, height + 6),
         f"{title} from {first} to {last}",
     )
-    SubElement(svg, "path", {"class": "floor", "d": f"M0 {scales[1].project(0, height, 0):g}H{width}"})
+    SubElement(
+        svg, "path", {"class": "floor", "d": f"M0 {scales[1].project(0, height, 0):g}H{width}"}
+    )
     svg.append(_draw_shape(Line(_COLOR), list(enumerate(values)), size, scales))
     padded = [None, *values, None]
     if large:
