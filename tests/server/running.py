@@ -14,6 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.alerts.traffic import as_json
 
+PORTS = iter(range(10_000 + os.getpid() % 200 * 100, 32_768))
+
 
 def eventually(look, within_s=60):
     deadline = time.monotonic() + within_s
@@ -26,8 +28,11 @@ def eventually(look, within_s=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return unused.getsockname()[1]
+    """Return a port that stays free: the system assigns none this low, and workers share none."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no free port")
 
 
 def ask(port, method, path, body=None, headers=None):

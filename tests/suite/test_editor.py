@@ -5,7 +5,7 @@ import json
 import pytest
 
 from spangate.errors import InputError
-from spangate.suite import Suite
+from spangate.suite import Case, Suite
 from spangate.suite.editor import add_case
 
 
@@ -44,6 +44,28 @@ def test_a_case_is_added_to_any_layout_and_comments_stay(tmp_path, text):
     assert ("\r\n" in after, after[0] == "\ufeff") == ("\r\n" in text, text[:1] == "\ufeff")
     if text[:1] in ("{", "["):
         json.loads(after)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cases: a.csv # from support\ntools: {}\n",
+        "cases: # from support\n    'a.csv'",
+        "cases: [a.csv]\n",
+        "cases:\n- a.csv\n",
+        '{"cases": "a.csv"}',
+    ],
+)
+def test_a_case_is_added_beside_a_data_file(tmp_path, text):
+    file, table = tmp_path / "suite.yaml", tmp_path / "a.csv"
+    file.write_text(text)
+    table.write_text("id\na\n")
+    add_case(file, {"id": "b", "data": {"order": "007"}})
+    assert Suite.load(file).cases == (Case("a"), Case("b", data={"order": "007"}))
+    assert ("# from support" in file.read_text()) == ("#" in text)
+    with pytest.raises(InputError, match="cannot be added to a data file"):
+        add_case(table, {"id": "c"})
+    assert table.read_text() == "id\na\n"
 
 
 def test_a_layout_that_takes_no_case_is_left_alone(tmp_path):

@@ -103,6 +103,33 @@ def test_the_schema_agrees_with_the_loader(load, tmp_path):
     load(SUITE)
     assert validator.is_valid(SuiteDocument(tmp_path / "suite.yaml").parse())
     assert not validator.is_valid({"id": "a", "forbidden": "rm"})
+    assert validator.is_valid({"cases": "a.csv"})
+    assert validator.is_valid({"cases": ["a.csv", {"id": "b", "user": {"persona": "Curt"}}]})
+    assert not validator.is_valid({"cases": [1]})
+
+
+def test_input_and_data_hold_only_what_json_can(load):
+    values = "[2027-01-02, !!timestamp 2027-01-02, !!binary aGk=, !!set {b, a}, {1: .nan}]"
+    suite = load(f"{{id: a, input: {values}}}")
+    assert suite.cases[0].input == ["2027-01-02", "2027-01-02", "aGk=", ["b", "a"], {"1": ".nan"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("scorers: {}", "Did you mean `scores`"),
+        ("scores: {a: {rubrik: x}}", "Did you mean `rubric`"),
+        ("scores: {a: {builtin: exact}}", "Use one of: exact_match"),
+        ("juge: {model: m}", "Did you mean `judge`"),
+        ("judge: m", "Write {model: MODEL}"),
+        ("{id: a, users: []}", "Did you mean `user`"),
+        ("{id: a, user: Hello}", "List the replies"),
+        ("{id: a, expected: Paris}", "An answer belongs under `says` or `data`"),
+    ],
+)
+def test_a_mistake_in_scores_judge_or_user_has_a_remedy(load, text, remedy):
+    with pytest.raises(InputError, match=f"suite.yaml:1: .*{remedy}"):
+        load(text)
 
 
 def test_what_the_suite_names_and_the_runs_lack_is_reported(load):

@@ -14,6 +14,7 @@ import yaml
 from spangate.errors import InputError
 from spangate.files import write_atomically
 from spangate.jsonutil import Json
+from spangate.suite.data_files import is_data_file
 from spangate.suite.model import Suite
 
 _UNPRINTABLE_IN_YAML: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -21,6 +22,9 @@ _UNPRINTABLE_IN_YAML: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uf
 
 def add_case(file: Path, case: dict[str, Json]) -> None:
     """Append a case. The file is replaced only if the result loads, with its other cases intact."""
+    if is_data_file(file):
+        remedy = f"Name a suite file that says `cases: {file.name}`"
+        raise InputError("a case cannot be added to a data file", file=file, remedy=remedy)
     file = file.resolve()
     raw = file.read_bytes() if file.exists() else b""
     before = Suite.load(file).cases if raw.strip() else ()
@@ -55,6 +59,8 @@ def _insert_case(text: str, case: dict[str, Json]) -> str:
         if "cases" not in entries:
             return _insert_case(_add_case_list(text, root, is_case="id" in entries), case)
         node = entries["cases"]
+    if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":str"):
+        return _insert_case(_make_path_a_list(text, root, node), case)
     if not isinstance(node, yaml.SequenceNode):  # `cases:` with nothing under it
         text = text[: node.start_mark.index] + text[node.end_mark.index :]
         return _insert_lines(text, node.start_mark.index, _format_yaml(case, 2))
@@ -84,6 +90,14 @@ def _add_case_list(text: str, root: yaml.MappingNode, *, is_case: bool) -> str:
     if is_case:
         return f"{text[:start]}- {indent(text[start:], '  ')[2:]}"
     return _insert_lines(text, end, " " * root.start_mark.column + "cases:\n")
+
+
+def _make_path_a_list(text: str, root: yaml.MappingNode, path: yaml.ScalarNode) -> str:
+    """Turn `cases: PATH` into a list of one, so that the data file itself stays as it is."""
+    start, end = path.start_mark.index, path.end_mark.index
+    if root.flow_style:
+        return f"{text[:start]}[{text[start:end]}]{text[end:]}"
+    return f"{text[:start].rstrip()}\n{' ' * root.start_mark.column}  - {text[start:]}"
 
 
 def _find_end(node: yaml.Node) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final, TypeAlias
 
@@ -13,9 +14,10 @@ from spangate.jsonutil import Json
 from spangate.readers.input_file import read_json
 from spangate.suite.adk import convert_eval_set, is_eval_set
 from spangate.suite.check_shorthand import convert_spec_cases
+from spangate.suite.data_files import is_data_file, read_data_file
 from spangate.suite.patterns import compile_pattern
 from spangate.suite.sections import Case, Check, Pattern, Price, Score, Section, SuiteData, Tool
-from spangate.suite.validation import KeyPath, SuiteDocument
+from spangate.suite.validation import CaseEntry, KeyPath, SuiteDocument
 
 _CaseEntries: TypeAlias = list[tuple[KeyPath, Json]]
 
@@ -26,15 +28,13 @@ _NAMED_SECTIONS: Final[dict[str, type[Section]]] = {
     "scores": Score,
     "prices": Price,
 }
-_KEYS: Final = {
-    key for section in Section.__subclasses__() for key in section.__struct_encode_fields__
-}
+_MERGED_KEYS: Final = ("budget", "data", "input", "user")
 
 
 def read_suite(file: Path) -> SuiteData:
-    """Read a suite, a lone case, a list of cases or an ADK eval set, in YAML or JSON."""
-    document = SuiteDocument(file, _KEYS, "`spangate schema` prints what is allowed")
-    content = document.parse()
+    """Read a suite, a lone case, a list of cases, an ADK eval set or a data file of cases."""
+    document = SuiteDocument(file)
+    content = [file.name] if is_data_file(file) else document.parse()
     if is_eval_set(content):
         content = convert_eval_set(content, file)
     sections, case_entries = _split_cases(document, content)
@@ -50,9 +50,10 @@ def read_suite(file: Path) -> SuiteData:
     sections["defaults"] = document.validate(["defaults"], defaults, Case)
     suite = document.validate([], sections, SuiteData)
     _validate_patterns(document, suite)
+    cases = _expand_data_files(document, case_entries, file.parent / suite.folder, suite)
     return replace(
         suite,
-        cases=_validate_cases(document, case_entries, defaults),
+        cases=_validate_cases(cases, defaults),
         folder=str(file.absolute().parent / suite.folder),
     )
 
@@ -63,7 +64,7 @@ def read_spec(file: StrPath) -> SuiteData:
 
 
 def _split_cases(document: SuiteDocument, content: Json) -> tuple[dict[str, Json], _CaseEntries]:
-    """Return the sections other than `cases`, and each case with its place in the file."""
+    """Return the sections other than `cases`, and each case or path with its place in the file."""
     if not content or not isinstance(content, dict | list):
         remedy = "Write a case, a list of cases, or `cases:`"
         raise document.make_error([], "this is not a suite", remedy)
@@ -73,35 +74,59 @@ def _split_cases(document: SuiteDocument, content: Json) -> tuple[dict[str, Json
         return {}, [([], content)]
     sections = {key: value for key, value in content.items() if value is not None}
     cases = sections.pop("cases", [])
+    if isinstance(cases, str):
+        return sections, [(["cases"], cases)]
     if not isinstance(cases, list):
-        remedy = "Start each case with `- id:`"
+        remedy = "Start each case with `- id:`, or give the path of a .csv or .jsonl file"
         raise document.make_error(["cases"], "`cases` is not a list", remedy)
     return sections, [(["cases", index], case) for index, case in enumerate(cases)]
 
 
-def _validate_cases(
-    document: SuiteDocument, entries: _CaseEntries, defaults: Mapping[str, Json]
-) -> tuple[Case, ...]:
-    cases: dict[str, Case] = {}
+def _expand_data_files(
+    document: SuiteDocument, entries: _CaseEntries, folder: Path, suite: SuiteData
+) -> Iterator[CaseEntry]:
+    """Yield the inline cases, and in place of each path the cases of that file."""
     for path, entry in entries:
-        if isinstance(entry, dict):
-            entry = _merge_defaults(entry, defaults)
-        case = document.validate(path, entry, Case)
+        if not isinstance(entry, str):
+            yield CaseEntry(document, path, entry)
+        elif not is_data_file(file := folder / entry) and file.suffix != ".json":
+            problem = f"`{entry}` is neither a case nor a .csv, .tsv or .jsonl file"
+            remedy = "Start a case with `- id:`, and save a spreadsheet as CSV UTF-8"
+            raise document.make_error(path, problem, remedy)
+        elif not os.path.isfile(file):  # noqa: PTH113 - `Path` raises on a name that is too long
+            remedy = "A path is relative to the suite's folder"
+            raise document.make_error(path, f"there is no file {file}", remedy)
+        else:
+            yield from read_data_file(file, suite)
+
+
+def _validate_cases(entries: Iterator[CaseEntry], defaults: Mapping[str, Json]) -> tuple[Case, ...]:
+    cases: list[Case] = []
+    places: dict[str, tuple[SuiteDocument, KeyPath]] = {}
+    for document, path, content in entries:
+        if isinstance(content, dict):
+            content = _merge_defaults(content, defaults)
+        case = document.validate(path, content, Case)
         if not case.id:
             raise document.make_error(path, "this case has no `id`", "Give each case its own")
-        if case.id in cases:
-            problem = f"duplicate case `{case.id}`"
+        if case.id in places:
+            first, first_path = places[case.id]
+            problem = f"duplicate case `{case.id}`, first at {first.describe_place(first_path)}"
             raise document.make_error([*path, "id"], problem, "Give each case its own id")
-        cases[case.id] = case
-    return tuple(cases.values())
+        places[case.id] = document, path
+        cases.append(case)
+    return tuple(cases)
 
 
 def _merge_defaults(entry: dict[str, Json], defaults: Mapping[str, Json]) -> dict[str, Json]:
     merged = {**defaults, **entry}
-    if isinstance(entry.get("budget"), dict):
-        merged["budget"] = {**defaults.get("budget", {}), **entry["budget"]}
+    for key in _MERGED_KEYS:
+        if isinstance(entry.get(key), dict) and isinstance(defaults.get(key), dict):
+            merged[key] = defaults[key] | entry[key]
     if type(entry.get("id")) is int:
         merged["id"] = str(entry["id"])
+    if merged.get("goal") is None and isinstance(merged.get("input"), str):
+        merged["goal"] = merged["input"]  # other tools' data sets call the prompt `input`
     return merged
 
 

@@ -28,7 +28,7 @@ class Suite(SuiteData, frozen=True, dict=True):
 
     @staticmethod
     def load(file: StrPath) -> Suite:
-        """Read a suite, a lone case, a list of cases or an ADK eval set, in YAML or JSON."""
+        """Read a suite, a lone case, a list of cases, an ADK eval set or a data file of cases."""
         return Suite(**asdict(read_suite(Path(file))))
 
     @cached_property
@@ -173,10 +173,13 @@ def build_json_schema() -> Json:
     """Return the JSON Schema of a suite file, derived from the types that validate it."""
     (suite, case), definitions = msgspec.json.schema_components([Suite, Case])
     definitions["Case"]["properties"]["id"] = {"type": ["string", "integer"]}
+    path = {"type": "string", "description": "A .csv, .tsv or .jsonl file with a case in each row."}
+    cases = {"type": "array", "items": {"anyOf": [case, path]}}
+    definitions["Suite"]["properties"]["cases"] = {"anyOf": [cases, path]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "spangate suite",
-        "anyOf": [suite, case, {"type": "array", "items": case}],
+        "anyOf": [suite, case, cases],
         "$defs": definitions,
     }
 

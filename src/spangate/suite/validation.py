@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Final, TypeAlias, TypeVar, get_args
+from typing import Final, NamedTuple, TypeAlias, TypeVar, get_args
 
 import msgspec
 
@@ -21,12 +21,26 @@ KeyPath: TypeAlias = Sequence[str | int]  # the keys and list positions that lea
 
 _SectionT = TypeVar("_SectionT", bound=Section)
 
+_SUITE_KEYS: Final = {
+    key for section in Section.__subclasses__() for key in section.__struct_encode_fields__
+}
+_SUITE_HELP: Final = "`spangate schema` prints what is allowed"
 _CHOICES: Final = {
     "match": get_args(Match),
     "args_match": get_args(ArgsMatch),
     "builtin": get_args(BuiltInScore),
     "kind": get_args(FaultKind),
     "risk": get_args(Risk),
+}
+_CALLS_EXAMPLE: Final = (
+    'List tool calls, such as [{"tool": "search"}]. An answer belongs under `says` or `data`'
+)
+_REMEDY_BY_KEY: Final = {
+    "expected": _CALLS_EXAMPLE,
+    "reference": _CALLS_EXAMPLE,
+    "data": "Give each value a name, such as {order: A-1004}",
+    "judge": "Write {model: MODEL}, with a `url` unless it is OpenAI's",
+    "user": 'List the replies in quotes, such as ["Yes."], or write {persona: "..."}',
 }
 _REMEDY_BY_PROBLEM: Final = {
     r"Expected `array": "Write a list, such as [a, b]",
@@ -36,6 +50,14 @@ _REMEDY_BY_PROBLEM: Final = {
 }
 
 
+class CaseEntry(NamedTuple):
+    """A case that is not yet validated, and where it was written."""
+
+    document: SuiteDocument
+    path: KeyPath
+    content: Json
+
+
 class SuiteDocument:
     """A YAML or JSON file that knows the line of each of its values.
 
@@ -43,7 +65,7 @@ class SuiteDocument:
     """
 
     def __init__(
-        self, file: StrPath, known_keys: Collection[str] = (), help_text: str = ""
+        self, file: StrPath, known_keys: Collection[str] = _SUITE_KEYS, help_text: str = _SUITE_HELP
     ) -> None:
         self.file = file
         self._known_keys = known_keys
@@ -64,11 +86,20 @@ class SuiteDocument:
 
         return parse_yaml(self._text, self.file)
 
-    def make_error(self, path: KeyPath, problem: str, remedy: str | None = None) -> InputError:
-        """Return an error that names the line of the value at `path`."""
+    def find_line(self, path: KeyPath) -> int | None:
+        """Return the line of the value at `path`."""
         from spangate.suite.yaml_parser import find_line
 
-        return InputError(problem, file=self.file, line=find_line(self._text, path), remedy=remedy)
+        return find_line(self._text, path)
+
+    def describe_place(self, path: KeyPath) -> str:
+        """Return FILE:LINE for the value at `path`."""
+        line = self.find_line(path)
+        return f"{self.file}:{line}" if line else str(self.file)
+
+    def make_error(self, path: KeyPath, problem: str, remedy: str | None = None) -> InputError:
+        """Return an error that names the line of the value at `path`."""
+        return InputError(problem, file=self.file, line=self.find_line(path), remedy=remedy)
 
     def validate(
         self, path: KeyPath, value: Json, section: type[_SectionT], prefix: str = ""
@@ -108,5 +139,7 @@ class SuiteDocument:
         problem = f"`{key}`: {message[0].lower()}{message[1:]}"
         if key in _CHOICES:
             return problem, f"Use one of: {', '.join(_CHOICES[key])}"
+        if key in _REMEDY_BY_KEY:
+            return problem, _REMEDY_BY_KEY[key]
         remedies = (text for form, text in _REMEDY_BY_PROBLEM.items() if re.match(form, message))
         return problem, next(remedies, self._help_text)

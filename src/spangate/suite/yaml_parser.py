@@ -35,6 +35,13 @@ class _Loader(yaml.CSafeLoader):
             for tag, form in _SCALARS.items()
         ]
     }
+    # A case is digested and sent to its trials as JSON, which has none of these types.
+    yaml_constructors: ClassVar[dict[Any, Any]] = {
+        **yaml.CSafeLoader.yaml_constructors,
+        "tag:yaml.org,2002:timestamp": yaml.CSafeLoader.construct_yaml_str,
+        "tag:yaml.org,2002:binary": yaml.CSafeLoader.construct_yaml_str,
+        "tag:yaml.org,2002:set": lambda loader, node: list(loader.construct_mapping(node)),
+    }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
