@@ -34,6 +34,15 @@ def titles(lines):
     return [line.split() for line in below if line.startswith("  ") and line[2] != " "]
 
 
+def test_scores_that_require_nothing_join_this_screen():
+    cards = [replace(card("refund"), scores={"tone": 0.5})]
+    assert ["tone", "0.500", "1", "0"] in [line.split() for line in screen(cards)]
+    for limit, lacks_verdicts in (({}, True), ({"min": 0}, False)):
+        scores = {"tone": {"rubric": "It is polite.", **limit}}
+        suite = suite_of({"judge": {"model": "m"}, "scores": scores})
+        assert Evaluation(cards, suite).lacks_verdicts is lacks_verdicts
+
+
 def test_each_concern_gets_a_place_before_any_gets_a_second():
     lines = screen(
         [
