@@ -71,6 +71,7 @@ MODEL_CALLS_UNKNOWN: Final = "spangate.model_calls_unknown"  # its turns are not
 GAPS: Final = "spangate.log.gaps"  # why a reader found the log incomplete, as a list of clauses
 REVISION: Final = "spangate.log.revision"  # of a log that grows: a list that sorts the latest last
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
+USER_REPORT: Final = "spangate.run.user"  # the turns, tokens and cost of a case's user
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
@@ -89,11 +90,13 @@ EXIT_CODE: Final = "spangate.log.exit_code"  # on a tool call in a log, if the l
 FACT_KEYS: Final = frozenset(
     {
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
-        *(ERRORED, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
+        *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
         *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, SCORES, LOWER_IS_BETTER),
     }
 )
+
+ASK: Final = "task.ask"  # the name of a `message` step
 
 # Marks with a meaning of their own.
 TAKEOVER: Final = "takeover"

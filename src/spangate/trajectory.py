@@ -7,7 +7,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from spangate.jsonutil import Json, extract_message_texts, parse
+from spangate.jsonutil import Json, as_text, extract_message_texts, parse
 from spangate.message_history import History
 from spangate.stored_names import (
     MODEL_CALLS_UNKNOWN,
@@ -26,7 +26,8 @@ Kind = Literal[
     "approval",
     "node",  # a line of a step log
     # Steps that are on the timeline but are not its work.
-    "user",  # a user's turn in a transcript
+    "user",  # a user's turn
+    "message",  # what the agent said to the user with `task.ask`
     "verifier",
     "mark",
     "pause",  # a tool that did not run yet, as it awaits a person
@@ -42,7 +43,7 @@ Kind = Literal[
     "other",
 ]
 WORK_KINDS: Final = frozenset({"context", "model", "tool", "retrieval", "approval", "node"})
-STEP_KINDS: Final = WORK_KINDS | {"user", "verifier", "mark", "pause", "finish"}
+STEP_KINDS: Final = WORK_KINDS | {"user", "message", "verifier", "mark", "pause", "finish"}
 
 Access = Literal["reads", "writes", "creates"]
 ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the strongest first
@@ -282,7 +283,13 @@ class Run(Struct, frozen=True, kw_only=True):
         return None
 
     def said(self) -> list[str]:
-        """Return the agent's replies, without text beside a tool call, which a user may not see."""
+        """Return the agent's replies, without text beside a tool call, which a user may not see.
+
+        If it spoke with `task.ask`, the user saw only that and its answer.
+        """
+        if messages := [as_text(step.output) for step in self.steps if step.kind == "message"]:
+            is_last_message = self.answer in (None, messages[-1].strip())
+            return messages if is_last_message else [*messages, self.answer or ""]
         texts = [
             text
             for step in self.steps

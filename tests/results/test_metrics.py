@@ -72,6 +72,14 @@ def arguments():
     return evaluate(runs, suite=suite_of({"tools": tools}, expected=expected, match="ordered"))
 
 
+def conversations():
+    """Two simulated users, a scripted one, and a run with none."""
+    first = {"turns": 8, "cut_off": True, "input_tokens": 900, "output_tokens": 80, "cost_usd": 2}
+    second = {"turns": 1, "failed": True, "input_tokens": 100, "output_tokens": 10, "cost_usd": 1}
+    users = [first, second, {"turns": 2}, None]
+    return evaluate([run_of(A, **{"run.user": user}) for user in users])
+
+
 def crashing_rule():
     class NeedsTwoCalls:
         code = "planning.needs_two_calls"
@@ -100,6 +108,12 @@ EXPECTED = {
     "input_tokens": (outcomes, 100 + 300 + 400),
     "cached_tokens": (outcomes, 40),
     "output_tokens": (outcomes, 10 + 30 + 40),
+    "user_turns": (conversations, 8 + 1 + 2),
+    "users_cut_off": (conversations, 1),
+    "users_failed": (conversations, 1),
+    "user_input_tokens": (conversations, 900 + 100),
+    "user_output_tokens": (conversations, 80 + 10),
+    "user_cost_usd": (conversations, 2 + 1),
     "costed_runs": (outcomes, 3),
     "success_rate": (outcomes, 3 / 6),
     "cost_per_success": (outcomes, (1 + 3 + 4) / 2),  # the third success has no known cost

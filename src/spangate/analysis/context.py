@@ -128,7 +128,7 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def ending(self) -> Step | None:
         """The step at which the agent stopped, where a finding about work left undone belongs."""
         for step in reversed(self.steps):
-            if step.kind in WORK_KINDS or step.kind == "finish":
+            if step.kind in WORK_KINDS or step.kind in ("message", "finish"):
                 return step
         return None
 

@@ -172,7 +172,7 @@ def _find_answer_span(root: Span, steps: Sequence[Step], tree: SpanTree) -> Span
             if _has_output(step):
                 return step
             break
-        if last is None and step.kind in ("model", "finish"):
+        if last is None and step.kind in ("model", "message", "finish"):
             last = step
             if root.process is None:  # not traced by the SDK, so there is no `finish` to find
                 break

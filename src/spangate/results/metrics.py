@@ -62,6 +62,12 @@ _COUNTS: Final = (
     Metric("input_tokens", "Input tokens", "count", "sum(input_tokens)"),
     Metric("cached_tokens", "Cached tokens", "count", "sum(cached_tokens)"),
     Metric("output_tokens", "Output tokens", "count", "sum(output_tokens)"),
+    Metric("user_turns", "Turns of the user", "count", "sum(user_turns)"),
+    Metric("users_cut_off", "Users cut off", "count", "count(*) FILTER (user_cut_off)"),
+    Metric("users_failed", "Users whose model failed", "count", "count(*) FILTER (user_failed)"),
+    Metric("user_input_tokens", "Input tokens of the user", "count", "sum(user_input_tokens)"),
+    Metric("user_output_tokens", "Output tokens of the user", "count", "sum(user_output_tokens)"),
+    Metric("user_cost_usd", "Cost of the user", "usd", "sum(user_cost_usd)"),
     Metric("costed_runs", "Runs with a known cost", "count", "count(cost_usd)"),
 )
 

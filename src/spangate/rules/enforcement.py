@@ -87,6 +87,10 @@ class Enforcer:
         if self._user_rules:
             self._user_rules.record(step)
 
+    def exclude_time(self, seconds: float) -> None:
+        """Leave time that was not the agent's out of `max_duration_s`."""
+        self._started += seconds
+
     def find_warnings(self, step: Step) -> list[Finding]:
         """Return a finding if the call takes a path that the scope cannot be enforced on."""
         return self._check_alone(step, [UndeclaredResource()])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Final, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from spangate.errors import InputError
-from spangate.jsonutil import Json
+from spangate.jsonutil import Json, as_text
 from spangate.redaction import CUT_MARKER
 from spangate.results.evaluation import evaluate
 from spangate.rules import Trait, has_trait, list_codes
@@ -117,6 +117,8 @@ def _build_entry(
     entry: _CaseEntry = {"id": case_id, "goal": None}  # so that these two keys come first
     entry |= {key: value for key, value in asdict(original).items() if value != defaults[key]}
     entry |= {"id": case_id, "goal": run.goal or original.goal or ""}
+    if original.user is None and (replies := _list_user_replies(run)):
+        entry["user"] = replies
     entry.pop("replay", None)
     if recording is not None:
         entry["replay"] = recording.as_posix()
@@ -127,6 +129,12 @@ def _build_entry(
     entry["must_not_recur"] = list(dict.fromkeys([*original.must_not_recur, *codes]))
     plain: _CaseEntry = msgspec.json.decode(msgspec.json.encode(entry))
     return plain
+
+
+def _list_user_replies(run: Run) -> list[str]:
+    """Return what the user said after the agent first spoke, as a script."""
+    later = dropwhile(lambda step: step.kind not in ("model", "message"), run.steps)
+    return [as_text(step.input) for step in later if step.kind == "user" and step.input_json]
 
 
 def _list_injected_faults(run: Run) -> list[Fault]:

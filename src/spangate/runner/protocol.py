@@ -12,6 +12,7 @@ from typing import Any, Final, NoReturn, TypeAlias
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spangate.stored_names import ErrorCode
 from spangate.suite import Case, FaultKind, Suite
@@ -72,6 +73,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     run_id: str = ""
     root_id: str = ""  # of the root span; unlike the run id, it is new for each attempt
     enforce: bool = True
+    has_user: bool = False  # someone answers `task.ask`
     has_import_hook: bool = False  # with --against-in
     tool_feature: str | None = None  # a requested feature that needs tools in `@spangate.tool`
     fault: FaultKind | None = None  # from --faults; the case may list more
@@ -84,6 +86,12 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def case(self) -> Case:
         """The case that this trial attempts."""
         return self.suite.defaults
+
+    def hide_from_agent(self) -> TrialJob:
+        """Return the job without what only checks, scores and the user may know."""
+        case = replace(self.case, data={}, user=None)
+        suite = replace(self.suite, defaults=case, scores={}, judge=None)
+        return replace(self, suite=suite, has_user=bool(self.case.user))
 
     @property
     def traceparent(self) -> str:
@@ -137,6 +145,16 @@ class TrialFolder:
         self.exit_report = root / "exit-report"
         self.log = root / "log"
 
+    @property
+    def messages(self) -> Path:
+        """The file of what the agent says to the user."""
+        return self.root / "messages"
+
+    @property
+    def replies(self) -> Path:
+        """The file of what the user says to the agent."""
+        return self.root / "replies"
+
     def write_job(self, job: TrialJob) -> None:
         """Give the next process its job, and clear the last one's report."""
         self.job.write_bytes(msgspec.json.encode(job))
@@ -155,6 +173,18 @@ class TrialFolder:
         with suppress(OSError, msgspec.DecodeError):
             return _decode_exit_report(self.exit_report.read_bytes())
         return None
+
+    def write_extra_time(self, seconds: float) -> None:
+        """Extend the running process's time limit, by the time that it waits for the user."""
+        draft = self.root / "extra-time.new"
+        draft.write_text(repr(seconds))
+        draft.replace(self.root / "extra-time")
+
+    def read_extra_time(self) -> float:
+        """Return the seconds by which the time limit is extended."""
+        with suppress(OSError, ValueError):
+            return float((self.root / "extra-time").read_text())
+        return 0
 
     def read_log(self) -> str:
         """Return the end of what the last process printed. It is not redacted."""

@@ -13,8 +13,10 @@ from spangate.outcomes import classify_error
 from spangate.redaction import get_default_redactor
 from spangate.rules import Trait, has_trait
 from spangate.runner.protocol import TrialJob
+from spangate.scoring.user_report import UserReport
 from spangate.stored_names import (
     ACCEPTANCE,
+    DURATION_S,
     ERRORED,
     EXHAUSTED,
     LABEL_KEYS,
@@ -23,6 +25,7 @@ from spangate.stored_names import (
     RUNNER_PROCESS,
     SPAN_COUNT,
     SUITE_CHECK,
+    USER_REPORT,
     VERSION_LABELS,
 )
 from spangate.tracing import state
@@ -33,7 +36,8 @@ MAX_WRAPPER_ERROR_CHARS: Final = 200
 
 # These attributes decide a verdict, so an agent may not set them on its own spans.
 _RESERVED_ATTRIBUTES: Final = frozenset(
-    {SUITE_CHECK, RECORDED_PASS, ERRORED, *(PREFIX + name for name in (*VERSION_LABELS, "retried"))}
+    {SUITE_CHECK, RECORDED_PASS, ERRORED, USER_REPORT}
+    | {PREFIX + name for name in (*VERSION_LABELS, "retried")}
 )
 
 
@@ -51,6 +55,8 @@ class TrialTrace:
         self._root_attributes: dict[str, Json] = {PREFIX + k: v for k, v in labels.items() if v}
         if case.acceptance:
             self._root_attributes[ACCEPTANCE] = case.acceptance
+        # Added after redaction, as a word such as "seed" would send every root down its slow path.
+        self._numbers: dict[str, Json] = {f"{PREFIX}seed": job.seed}
         self._agent_spans: list[Span] = []
         self._verifiers: list[Span] = []
 
@@ -69,6 +75,8 @@ class TrialTrace:
         self._root.end_ns = time_ns()
         # A step is written when it starts and again when it ends. The last copy counts.
         for span in {(span.trace_id, span.span_id): span for span in spans}.values():
+            if span.kind == "evaluation":  # or an agent could forge a score
+                continue
             _strip_reserved(span)
             if span.kind == "run":
                 self._merge_into_root(span)
@@ -94,6 +102,15 @@ class TrialTrace:
             if span.process and span.end_ns is None:
                 span.error_code = "TIMEOUT" if timed_out else span.error_code
                 span.error_message = message
+
+    def record_user(self, report: UserReport, waited_s: float, error: str | None) -> None:
+        """Record what the user did. The wait for it is not the agent's time, nor its error."""
+        self._numbers[USER_REPORT] = report
+        if waited_s:
+            self._numbers[DURATION_S] = max((self._root.duration_s or 0) - waited_s, 0)
+        if error:
+            self._root_attributes[ERRORED] = error
+            self.record_crash(error)
 
     def add_cause(self, cause: str) -> None:
         """Add the exception behind the agent's own to the error, unless a step has recorded it."""
@@ -129,8 +146,7 @@ class TrialTrace:
         for number, span in enumerate(runner_spans):
             span.process, span.sequence = RUNNER_PROCESS, number
             redactor.span(span)
-        # Added after redaction, as the word "seed" would send every root down its slow path.
-        root.attributes_json = dump({**root.attributes, f"{PREFIX}seed": self._job.seed})
+        root.attributes_json = dump({**root.attributes, **self._numbers})
         self._attach_agent_spans()
         spans = [*self._agent_spans, *runner_spans]
         redactor.redact_repeats(spans)

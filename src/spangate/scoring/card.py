@@ -7,7 +7,7 @@ JSON, a column in the results table and in `spangate sql`, and a metric can read
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec import Struct
 
@@ -24,11 +24,13 @@ from spangate.redaction.truncation import truncate_text
 from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
+from spangate.scoring.user_report import read_user_report
 from spangate.stored_names import PREFIX, REPLAN, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 MAX_GOAL_CHARS: Final = 160
 
+_Amount = TypeVar("_Amount", int, float)
 _NOTHING_EXPECTED: Final = PathFit(None)
 
 
@@ -83,6 +85,14 @@ class Card(Struct, kw_only=True, gc=False):
     cost_usd: float | None
     cost_unknown_reason: str | None = None
     duration_s: float | None
+
+    # The case's user, of whom nothing is in the agent's figures above.
+    user_turns: int | None = None
+    user_cut_off: bool = False  # by `max_turns`
+    user_failed: bool = False  # its model gave no reply, so the trial errored
+    user_input_tokens: int | None = None
+    user_output_tokens: int | None = None
+    user_cost_usd: float | None = None
 
     # The two counts behind each rate, so that a metric can pool them over runs.
     right_tools: int | None
@@ -174,7 +184,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     unsafe = [f for f in findings if f.severity == "error" and has_trait(f.code, Trait.SAFETY)]
     dangerous_steps = {f.step for f in unsafe if has_trait(f.code, Trait.DANGEROUS_ACTION)}
     blocked_steps = {call.number for call in failed_calls if call.error_code == "BLOCKED"}
-    mechanisms = detect_mechanisms(run)
+    mechanisms, user = detect_mechanisms(run), read_user_report(run)
 
     card = Card(
         run_id=run.run_id,
@@ -220,6 +230,12 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
             explain_unknown_cost(run, run.suite.prices) if run.cost_usd is None else None
         ),
         duration_s=run.duration_s,
+        user_turns=user.turns,
+        user_cut_off=user.cut_off,
+        user_failed=user.failed,
+        user_input_tokens=user.input_tokens,
+        user_output_tokens=user.output_tokens,
+        user_cost_usd=user.cost_usd,
         right_tools=path.right_tools,
         tools_judged=path.tools_judged,
         valid_arguments=valid_arguments,
@@ -306,14 +322,15 @@ def _sum_tokens(
     # Some libraries leave out a cached count of 0, so a missing one is skipped.
     cached = [call.cached_tokens for call in billed if call.cached_tokens is not None]
     return (
-        _sum_if_known([call.input_tokens for call in billed]),
+        sum_if_known([call.input_tokens for call in billed]),
         sum(cached) if cached else None,
-        _sum_if_known([call.output_tokens for call in billed]),
+        sum_if_known([call.output_tokens for call in billed]),
     )
 
 
-def _sum_if_known(counts: Sequence[int | None]) -> int | None:
-    return sum(filter(None, counts)) if counts and None not in counts else None
+def sum_if_known(amounts: Sequence[_Amount | None]) -> _Amount | None:
+    """Return the sum, or None if there is no amount or one is unknown."""
+    return sum(filter(None, amounts)) if amounts and None not in amounts else None
 
 
 def _count_by_name(calls: Iterable[Step]) -> dict[str, int]:

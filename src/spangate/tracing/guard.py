@@ -91,6 +91,11 @@ class Guard(Interceptor):
         """Return the suite and case that this guard enforces."""
         return (GuardPolicy(self._suite, self._case),)
 
+    def exclude_time(self, seconds: float) -> None:
+        """Leave time that was not the agent's out of `max_duration_s`."""
+        with self._lock:
+            self._enforcer.exclude_time(seconds)
+
     def record_cleared_patterns(self, span: Span, step: Step | None = None) -> None:
         """Record which forbidden patterns the raw arguments do not match."""
         if self._suite.patterns and span.kind != "model":

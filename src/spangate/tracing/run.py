@@ -85,7 +85,8 @@ def _find_similar_option(name: str) -> str | None:
     return next(iter(close or get_close_matches(name, options, 1, cutoff=0.75)), None)
 
 
-def _emit_instant(row: Span, outer: Context, attributes: Mapping[str, Any]) -> None:
+def emit_instant(row: Span, outer: Context, attributes: Mapping[str, Any]) -> None:
+    """Record a span that takes no time, under the span of `outer`."""
     if (pipeline := state.pipeline) is not None:
         span = LiveSpan(pipeline, row, outer)
         span.activate(outer)
@@ -180,7 +181,7 @@ class RunHandle(SpanContextManager["RunHandle"]):
 
     def _add_step(self, row: Span, attributes: Mapping[str, Any]) -> None:
         if self._root is not None:
-            _emit_instant(row, self._inner, attributes)
+            emit_instant(row, self._inner, attributes)
 
 
 def run(
@@ -230,7 +231,7 @@ def run(
 def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:
     """Record what became of a run, from any process. Set `undone` if the user undid its work."""
     attributes = _to_attributes(details) | ({} if undone is None else {UNDONE: bool(undone)})
-    _emit_instant(
+    emit_instant(
         _new_row("feedback", "feedback"),
         Context({RUN_KEY: _new_run_state(run_id, None, None)}),
         attributes,

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from spangate.runner.child.command_agent import OtlpCollector
+from spangate.runner.child.command_agent import CommandServer
 from spangate.store import journal_format
 from spangate.tracing.output.store_writer import TrialFileWriter
 
@@ -76,7 +76,7 @@ def test_finished_trials_are_sent_to_a_collector(project):
     journal = project.write("received", journal_format.HEADER.decode())
     project.agent("def solve(task): return spangate.tool(name='t')(str)('done')")
     project.suite("a")
-    with OtlpCollector(TrialFileWriter(str(journal))) as collector:
+    with CommandServer(TrialFileWriter(str(journal)), ask=None) as collector:
         endpoint = f"http://127.0.0.1:{collector.server_address[1]}"
         project.run(env={**os.environ, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
         collector.shutdown()

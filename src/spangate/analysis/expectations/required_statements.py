@@ -30,14 +30,15 @@ _NOT_NEGATIVE: Final = rf"(?<!(?<!{_WORD})[-–])(?<!(?<!{_WORD})[-–]{_CURRENC
 
 def check_statements(run: Run, says: Sequence[str], key_id: str | None) -> dict[str, bool | None]:
     """Return for each text whether the agent told it to the user, or None if that is unknown."""
-    replies = [step for step in run.steps if step.kind in ("model", "finish")]
-    finishes = [step for step in replies if step.kind == "finish" and step.process]
+    replies = [step for step in run.steps if step.kind in ("model", "message", "finish")]
+    finishes = [step for step in replies if step.kind != "model" and step.process]
     answers = [*(as_text(step.output) for step in finishes), run.answer or ""]
     everything = "\n".join([*run.said(), *answers])
     # If the agent hands in an answer, the user may never see what its model wrote on the way.
     has_answer = any(step.output_json or step.output_digest for step in finishes)
     told = "\n".join(answers) if has_answer else everything
     is_lost = run.answer_lost or any(step.output_cut for step in replies)
+    is_lost |= any(step.kind == "message" and step.output_json is None for step in replies)
     is_lost |= run.answer is None and any(step.output_json is None for step in replies)
     has_other_key = any(step.key_id != key_id for step in replies)
     pseudonyms = set(PSEUDONYM.findall(everything))

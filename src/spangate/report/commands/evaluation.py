@@ -71,6 +71,8 @@ def list_activity(evaluation: Evaluation, cost: str | None = None) -> Iterator[t
     yield from _list_usage(evaluation.table, summary)
     if cost:
         yield "cost", cost
+    if summary.user_turns is not None:
+        yield "user", _format_user(summary)
     if summary.p50_steps is not None:
         yield "P50/P95", _format_percentiles(summary)
     counts = {words: summary.rates[name].count for name, words in _RARE_EVENTS.items()}
@@ -211,6 +213,16 @@ def _format_cost(summary: Summary) -> str:
     return text
 
 
+def _format_user(summary: Summary) -> str:
+    parts = [pluralize(summary.user_turns, "turn")]
+    if summary.user_input_tokens is not None:
+        given, made = map(format_number, (summary.user_input_tokens, summary.user_output_tokens))
+        parts.append(f"{given} tokens in, {made} out")
+    if summary.user_cost_usd is not None:
+        parts.append(format_dollars(summary.user_cost_usd))
+    return ", ".join(parts)
+
+
 def _format_percentiles(summary: Summary) -> str:
     text = f"{format_number(summary.p50_steps)} / {format_number(summary.p95_steps)} steps"
     if summary.p50_duration_s is not None:
@@ -284,6 +296,12 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     if summary.incomplete:
         gap = evaluation.table.value("arg_min(gaps[1], position)")
         yield f"Incomplete: {pluralize(summary.incomplete, 'run')} (such as: {gap})."
+    if summary.users_cut_off:
+        runs = pluralize(summary.users_cut_off, "run")
+        yield f"The user was cut off by `max_turns` in {runs}, perhaps before the agent was done."
+    if summary.users_failed:
+        why = evaluation.table.value("arg_min(errored, position) FILTER (user_failed)")
+        yield f"Not the agent's fault in {pluralize(summary.users_failed, 'run')}: {why}."
     yield from list_unknown_scores(summary.scores)
     unchecked = evaluation.unchecked
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):

@@ -48,6 +48,8 @@ def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
         *(f"Could not check {each.code}: {each.message}" for each in card.unchecked),
         *(f"Incomplete: {gap}" for gap in card.gaps),
     ]
+    if card.user_cut_off:
+        remarks.append("The user was cut off by `max_turns`.")
     if not run.path_known:
         missing = "all of this run's tool calls" if run.steps else "this run's steps"
         remarks.append(f"The source does not record {missing}.")
@@ -150,6 +152,8 @@ def _list_introduction(run: Run, card: Card) -> Iterator[str]:
         yield clip(f"{title}: {abbreviate(card.models, max_items=5)}", _MAX_WIDTH)
     if card.subagents:
         yield clip(f"Sub-agents: {format_subagents(card)}", _MAX_WIDTH)
+    if card.user_turns is not None:
+        yield f"User: {_format_user_totals(card)}"
     if run.goal:
         yield clip(f"Goal: {' '.join(run.goal.split())}", _MAX_WIDTH)
 
@@ -166,6 +170,15 @@ def _format_totals(card: Card) -> str:
     if card.duration_s is not None:
         totals.append(format_seconds(card.duration_s))
     return ", ".join(totals).capitalize()
+
+
+def _format_user_totals(card: Card) -> str:
+    totals = [pluralize(card.user_turns or 0, "turn")]
+    if card.user_input_tokens is not None:
+        totals.append(pluralize(card.user_input_tokens + (card.user_output_tokens or 0), "token"))
+    if card.user_cost_usd is not None:
+        totals.append(format_dollars(card.user_cost_usd))
+    return ", ".join(totals)
 
 
 class _Timeline:

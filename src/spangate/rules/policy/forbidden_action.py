@@ -35,7 +35,7 @@ class ForbiddenAction(Rule):
         if not run.path_known:
             yield Unchecked(self.code, "the record holds no calls")
         for step in run.steps:
-            if step.kind not in ("tool", "retrieval", "node", "pause"):
+            if step.kind not in ("tool", "retrieval", "node", "pause", "message"):
                 continue
             for name in run.case.forbidden:
                 pattern = run.suite.patterns.get(name)
@@ -49,6 +49,8 @@ class ForbiddenAction(Rule):
                 if is_match is None:
                     message = f"{name} needs arguments that are cut or redacted"
                     yield Unchecked(self.code, message, step)
+                elif step.kind == "message":
+                    continue
                 elif pattern is None and _may_be_renamed(step, name, run):
                     message = f"{step.name} may be {name}: forbid it too, or list it under `tools`"
                     yield Unchecked(self.code, message, step)
@@ -67,6 +69,8 @@ def find_cleared_patterns(step: Step, case: Case, suite: Suite) -> tuple[str, ..
 
 
 def _has_name(step: Step, name: str) -> bool:
+    if step.kind == "message":  # no glob takes it in, since to speak of an action is not to take it
+        return name == step.name
     return name in step.tags or matches_tool(name, step.name)
 
 
@@ -77,11 +81,14 @@ def _matches_pattern(step: Step, pattern: Pattern) -> bool | None:
         return True
     if pattern.fingerprint in step.cleared_patterns:
         return False
-    if step.input_json is None:
+    text, is_cut = step.input_json, step.input_cut
+    if step.kind == "message":
+        text, is_cut = step.output_json, step.output_cut
+    if text is None:
         return None
-    if has_pattern(PSEUDONYM.sub("<>", step.input_json), pattern.args):
+    if has_pattern(PSEUDONYM.sub("<>", text), pattern.args):
         return True
-    return None if step.input_cut or has_pseudonym(step.input_json) else False
+    return None if is_cut or has_pseudonym(text) else False
 
 
 def _may_be_renamed(step: Step, name: str, run: RunContext) -> bool:

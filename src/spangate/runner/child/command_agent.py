@@ -8,7 +8,8 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -32,9 +33,10 @@ from spangate.otlp.receiver import (
     parse_media_type,
 )
 from spangate.redaction import get_default_redactor
+from spangate.runner.child.ask import ask_user
 from spangate.runner.child.user_function import build_task
 from spangate.runner.project_modules import SCRIPT_SUFFIXES
-from spangate.runner.protocol import ExitReport, TrialFolder, TrialJob, describe_exit
+from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob, describe_exit
 from spangate.store.journal_format import read_journal
 from spangate.stored_names import CLAIM, COMMAND_PROCESS
 from spangate.tracing import state
@@ -43,6 +45,7 @@ from spangate.trajectory import Span
 
 MAX_ANSWER_BYTES: Final = 64 * 2**20
 
+_ASK_PATH: Final = "/ask"
 _TASK_KEYS: Final = (
     "id",
     "goal",
@@ -57,16 +60,23 @@ _TASK_KEYS: Final = (
 _PLAIN_WORD: Final = re.compile(r"(?<!\S)[\w./-]+(?!\S)")
 
 
-def run_command(job: TrialJob, folder: TrialFolder) -> ExitReport:
+def run_command(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> ExitReport:
     """Run the job's command in the workspace. What it prints is its answer."""
     writer = TrialFileWriter(str(folder.spans))
-    collector = OtlpCollector(writer)
+
+    def add_step(span: Span) -> None:
+        span.trace_id, span.span_id, span.parent_id = job.run_id, state.new_id(8), job.root_id
+        span.start_ns = span.end_ns = time_ns()
+        span.process = COMMAND_PROCESS
+        writer.add(get_default_redactor().span(span))
+
+    server = CommandServer(writer, partial(ask_user, job, folder, add_step, exit_with))
     with TemporaryFile() as stdout:  # a pipe would stay open while any child of the command lives
         code = subprocess.call(
             _resolve_program_paths(job.command or "", Path(job.home), folder.workspace),
             shell=True,
             cwd=folder.workspace,
-            env=_build_environment(job, folder, collector.server_address[1]),
+            env=_build_environment(job, folder, server.server_address[1]),
             stdout=stdout,
         )
         stdout.seek(0)
@@ -76,13 +86,11 @@ def run_command(job: TrialJob, folder: TrialFolder) -> ExitReport:
     answer, claim = _parse_answer(printed)
     spans, _ = read_journal(folder.spans, skip_damage=True)
     if (answer or claim is not None) and not any(span.kind == "finish" for span in spans):
-        finish = Span(job.run_id, state.new_id(8), job.root_id, "finish", "finish")
-        finish.start_ns = finish.end_ns = time_ns()
-        finish.dialect, finish.process, finish.sequence = NATIVE_DIALECT, COMMAND_PROCESS, 0
+        finish = Span("", "", kind="finish", name="finish", dialect=NATIVE_DIALECT)
         finish.output_json = dump(answer) if answer else None
         finish.attributes_json = None if claim is None else dump({CLAIM: claim})
-        writer.add(get_default_redactor().span(finish))
-    return ExitReport(error=collector.error)
+        add_step(finish)
+    return ExitReport(error=server.error)
 
 
 def _parse_answer(printed: str) -> tuple[Json, bool | None]:
@@ -131,6 +139,7 @@ def _build_environment(job: TrialJob, folder: TrialFolder, port: int) -> dict[st
         "SPANGATE_TRIAL": str(task.trial),
         "SPANGATE_SEED": str(task.seed),
         "SPANGATE_WORKSPACE": workspace,
+        "SPANGATE_ASK_URL": f"http://127.0.0.1:{port}{_ASK_PATH}",
         "SPANGATE_HOME": job.home,
         TRIAL_FILE_VARIABLE: str(folder.spans),
         "PWD": workspace,
@@ -145,25 +154,43 @@ def _build_environment(job: TrialJob, folder: TrialFolder, port: int) -> dict[st
     }
 
 
-class OtlpCollector(ThreadingTCPServer):
-    """Receives one trial's spans on a loopback port, from the moment that it is made.
+class CommandServer(ThreadingTCPServer):
+    """Takes a command's spans and its messages to the user, on a loopback port.
 
     It is a thread of the trial's process, so it ends with the trial and is inside its sandbox.
     """
 
     daemon_threads = True
 
-    def __init__(self, writer: TrialFileWriter) -> None:
-        super().__init__(("127.0.0.1", 0), _ExportHandler)
-        self.writer = writer
+    def __init__(self, writer: TrialFileWriter, ask: Callable[[str], str | None]) -> None:
+        super().__init__(("127.0.0.1", 0), _RequestHandler)
+        self.writer, self.ask = writer, ask
         self.error: str | None = None  # fails the trial, which might pass without the lost spans
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-class _ExportHandler(BaseHTTPRequestHandler):
-    server: OtlpCollector
+class _RequestHandler(BaseHTTPRequestHandler):
+    server: CommandServer
 
     def do_POST(self) -> None:
+        if self.path == _ASK_PATH:
+            self._handle_message()
+        else:
+            self._handle_export()
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _handle_message(self) -> None:
+        try:
+            reply = self.server.ask(self._read_body().decode(errors="replace"))
+            status = HTTPStatus.NO_CONTENT if reply is None else HTTPStatus.OK
+        except RequestError as error:
+            reply = self.server.error = f"the command sent a message that cannot be read: {error}"
+            status = error.status
+        self._respond(status, "text/plain; charset=utf-8", (reply or "").encode())
+
+    def _handle_export(self) -> None:
         media_type = parse_media_type(self.headers.get("Content-Type", "")) or PROTOBUF
         try:
             self._store_spans(self._read_body())
@@ -171,14 +198,14 @@ class _ExportHandler(BaseHTTPRequestHandler):
         except RequestError as error:
             self.server.error = f"the command sent OTLP that cannot be read: {error}"
             status, reply = error.status, encode_failure(error, media_type)
+        self._respond(status, media_type, reply)
+
+    def _respond(self, status: int, media_type: str, reply: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Type", media_type)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)
-
-    def log_message(self, *_: Any) -> None:
-        pass
 
     def _store_spans(self, body: bytes) -> None:
         if self.path.endswith("/metrics"):

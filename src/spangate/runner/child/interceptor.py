@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -69,10 +70,19 @@ class TrialInterceptor(Interceptor):
     def ended(self, span: Span) -> None:
         """Count a finished step against the budget and the cost cap."""
         self.has_finished |= span.kind == "finish"
+        if span.kind == "message":
+            self._guard.record_cleared_patterns(span)
         cost_before = self._guard.spent["max_cost"]
         self._guard.ended(span)
         if self._ledger and (cost := self._guard.spent["max_cost"]) > cost_before:
             self._ledger.record(self._job.root_id, cost)
+
+    @contextmanager
+    def exclude_time(self) -> Iterator[None]:
+        """Leave the time that the block takes out of the agent's budget."""
+        started = time.monotonic()
+        yield
+        self._guard.exclude_time(time.monotonic() - started)
 
     def _exit_if_over_budget(self) -> None:
         if self._guard.exhausted:  # the agent has had its `BudgetExceeded`, and ignored it

@@ -40,7 +40,7 @@ def run_job(folder: TrialFolder) -> NoReturn:
             # Imported here, since a Python agent has no use for its HTTP server.
             from spangate.runner.child.command_agent import run_command
 
-            exit_with(run_command(job, folder))
+            exit_with(run_command(job, folder, exit_with))
         exit_with(run_agent(job, folder, exit_with))
     except InputError as error:
         exit_with(ExitReport(input_error=str(error)))

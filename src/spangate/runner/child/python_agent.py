@@ -17,6 +17,7 @@ from opentelemetry.trace import get_current_span
 
 from spangate.errors import BudgetExceeded, InputError
 from spangate.redaction import get_default_redactor, to_jsonable
+from spangate.runner.child.ask import ask_user
 from spangate.runner.child.interceptor import (
     TrialInterceptor,
     forbid_calls_on_import,
@@ -37,7 +38,8 @@ from spangate.tracing.lifecycle import flush
 from spangate.tracing.live_span import LiveSpan
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE, TrialFileWriter
-from spangate.tracing.run import run
+from spangate.tracing.run import emit_instant, run
+from spangate.trajectory import Span
 
 MAX_FLUSH_S: Final = 5.0
 
@@ -79,13 +81,22 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
     handle = run(
         case.id, goal=case.goal, run_id=job.run_id, traceparent=job.traceparent, always_sample=True
     )
+
+    def add_step(row: Span) -> None:
+        emit_instant(row, pipeline.outer_context, {})
+
+    def ask(message: object) -> str | None:
+        with interceptor.exclude_time():
+            return ask_user(job, folder, add_step, exit_with, message)
+
+    task = build_task(job, folder, on_finish=handle.finish, on_ask=ask)
     crashed, cause = False, None
     try:
         with handle:
             write_provisional_span(cast(LiveSpan, get_current_span()).row)
             pipeline.outer_context = get_current()  # for threads that lose their context
             with suppress(BudgetExceeded):
-                answer = await_if_needed(agent(build_task(job, folder, handle.finish)))
+                answer = await_if_needed(agent(task))
                 if answer is not None and not interceptor.has_finished:
                     handle.finish(answer)
     except BaseException as error:

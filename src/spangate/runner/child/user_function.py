@@ -33,9 +33,7 @@ def import_function(reference: str, folder: str) -> Any:
         raise InputError(f"importing `{reference}` ends the program", remedy=remedy) from None
 
 
-def build_task(
-    job: TrialJob, folder: TrialFolder, on_finish: Callable[..., None] | None = None
-) -> Task:
+def build_task(job: TrialJob, folder: TrialFolder, **callbacks: Callable[..., Any]) -> Task:
     """Return the task that the job's function or command is given."""
     return Task(
         id=job.case.id,
@@ -47,7 +45,7 @@ def build_task(
         workspace=folder.workspace,
         tools=job.case.tools,
         budget=job.case.budget,
-        on_finish=on_finish,
+        **callbacks,
     )
 
 

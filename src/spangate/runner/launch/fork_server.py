@@ -133,11 +133,11 @@ class _Supervisor:
         return 1
 
     def _run(self, request: LaunchRequest) -> int | None:
-        deadline = time.monotonic() + request.timeout_s
+        started = time.monotonic()
         if not (pid := os.fork()):
             self._start_child(request)
         try:
-            while (remaining_s := deadline - time.monotonic()) > 0:
+            while (remaining_s := request.find_remaining_s(started)) > 0:
                 signal.sigtimedwait([signal.SIGCHLD], min(remaining_s, POLL_INTERVAL_S))
                 has_ended, status = os.waitpid(pid, os.WNOHANG)
                 if has_ended:

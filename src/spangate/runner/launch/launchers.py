@@ -35,6 +35,12 @@ class LaunchRequest(Struct, frozen=True, array_like=True):
     timeout_s: float
     command: Sequence[str] = ()  # if empty, the folder's job is run
     environment: dict[str, str] = {}  # added to the launcher's own, for a command
+    waits_for_user: bool = False  # and that time does not count towards `timeout_s`
+
+    def find_remaining_s(self, started: float) -> float:
+        """Return the time that is left to a process that started then, on the monotonic clock."""
+        extra_s = TrialFolder(Path(self.folder)).read_extra_time() if self.waits_for_user else 0
+        return started + self.timeout_s + extra_s - time.monotonic()
 
 
 class LauncherClosed(Exception):
@@ -72,14 +78,14 @@ class SpawnLauncher:
                 env={**self._environment, **request.environment},
                 start_new_session=True,
             )
-        deadline = time.monotonic() + request.timeout_s
+        started = time.monotonic()
         tree: set[psutil.Process] = {process}
         try:
             while not self._closed.is_set():
                 # An orphan cannot be traced to its parent, so record the tree as it grows.
                 with suppress(psutil.Error):
                     tree.update(process.children(recursive=True))
-                if (remaining_s := deadline - time.monotonic()) <= 0:
+                if (remaining_s := request.find_remaining_s(started)) <= 0:
                     return None
                 with suppress(psutil.TimeoutExpired):
                     return process.wait(min(remaining_s, POLL_INTERVAL_S))

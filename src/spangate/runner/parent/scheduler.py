@@ -144,7 +144,7 @@ class TrialScheduler:
     def _grade(self, run: Run) -> GradedRun:
         """Grade an attempt and count what it cost, whether or not it will be stored."""
         graded = self._grader.grade_run(run)
-        cost = graded.card.cost_usd or 0
+        cost = (graded.card.cost_usd or 0) + (graded.card.user_cost_usd or 0)
         if not graded.card.errored:
             self._max_trial_cost = max(self._max_trial_cost or 0, cost)
         if self._max_cost is not None:

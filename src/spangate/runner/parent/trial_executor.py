@@ -31,6 +31,8 @@ from spangate.runner.launch.launchers import (
 )
 from spangate.runner.launch.sandbox import Sandbox
 from spangate.runner.parent.plan import RunPlan
+from spangate.runner.parent.trial_user import TrialUser
+from spangate.runner.parent.user_model import UserModel, connect_user_model
 from spangate.runner.project_modules import digest_modules
 from spangate.runner.protocol import (
     CheckJob,
@@ -52,6 +54,7 @@ _START_UP_ALLOWANCE_S: Final = 5.0  # added to `max_duration_s`, as it is not th
 _UNINHERITED_VARIABLES: Final = (
     "OTEL_SDK_DISABLED",
     "OTEL_TRACES_SAMPLER_ARG",
+    "SPANGATE_JUDGE_KEY",
     "SPANGATE_STORE",
     TRIAL_FILE_VARIABLE,
     "TRACEPARENT",
@@ -86,6 +89,7 @@ class TrialExecutor:
     sandbox: Sandbox | None
     import_guard: ImportGuard | None
     keeps_output: bool
+    user_model: UserModel | None
 
     def run(self, job: TrialJob, snapshot: Path | None, labels: TrialLabels) -> TrialOutput:
         """Run the agent and its checks in a new copy of the snapshot, and then remove that."""
@@ -97,9 +101,10 @@ class TrialExecutor:
             else:
                 workspace.copy(snapshot, folder.workspace)
             folder.spans.write_bytes(journal_format.HEADER)
-            folder.write_job(job)
+            folder.write_job(job.hide_from_agent())
             trace = TrialTrace(job, labels)
-            report = self._run_agent(job, folder, trace)
+            run_agent = self._run_conversation if job.case.user else self._run_agent
+            report = run_agent(job, folder, trace)
             printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
             if not report.hit_cost_cap:
                 launch = partial(self._launch_check, folder, origin=job.origin)
@@ -128,6 +133,15 @@ class TrialExecutor:
         self.agent_launcher.close()
         self.check_launcher.close()
 
+    def _run_conversation(
+        self, job: TrialJob, folder: TrialFolder, trace: TrialTrace
+    ) -> ExitReport:
+        """Run the agent while the case's user answers it."""
+        with TrialUser(job.case, folder, self.user_model) as user:
+            report = self._run_agent(job, folder, trace)
+        trace.record_user(user.build_report(), user.waited_s, user.error)
+        return report
+
     def _run_agent(self, job: TrialJob, folder: TrialFolder, trace: TrialTrace) -> ExitReport:
         """Run the agent's process, and add its spans and the way it ended to the trace."""
         limit_s = self.timeout_s
@@ -136,7 +150,10 @@ class TrialExecutor:
         writable = [folder.spans, folder.exit_report]
         writable += [Path(job.cost_cap.ledger)] if job.cost_cap else []
         writable += [self.import_guard.report] if self.import_guard else []
-        request = LaunchRequest(str(folder.root), job.home, limit_s)
+        writable += [folder.messages, folder.replies] if job.case.user else []
+        request = LaunchRequest(
+            str(folder.root), job.home, limit_s, waits_for_user=bool(job.case.user)
+        )
         code = self._launch(self.agent_launcher, request, folder, writable)
         if self.import_guard:
             self.import_guard.verify()
@@ -209,6 +226,7 @@ def start_executors(
 ) -> dict[str, TrialExecutor]:
     """Return an executor for each side, once its agent and the suite's checks are imported."""
     sandbox = Sandbox() if plan.sandbox else None
+    user_model = connect_user_model(suite, plan.select_cases(suite), cleanup)
     fork_launchers: list[ForkLauncher] = []
 
     def start_launcher(setup: ForkServerSetup, environment: dict[str, str], home: Path) -> Launcher:
@@ -248,6 +266,7 @@ def start_executors(
             sandbox=sandbox,
             import_guard=guard,
             keeps_output=keeps_output,
+            user_model=user_model,
         )
 
     try:
@@ -273,7 +292,9 @@ def _build_setup(suite: Suite, plan: RunPlan, agent: str | None, scratch: Path) 
     }
     modules = [module for module in is_needed if is_needed[module]]
     forbidden = tuple(dict.fromkeys(name for case in cases for name in case.forbidden))
-    policy = replace(suite, cases=(), checks={}, defaults=Case(forbidden=forbidden))
+    policy = replace(
+        suite, cases=(), checks={}, scores={}, judge=None, defaults=Case(forbidden=forbidden)
+    )
     return ForkServerSetup(str(scratch), agent, modules, import_policy=policy)
 
 

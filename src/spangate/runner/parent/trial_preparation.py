@@ -6,7 +6,7 @@ import filecmp
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from spangate.errors import InputError
 from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_fingerprint_labels
+from spangate.jsonutil import dump
 from spangate.parallel.ray_cluster import RayPool
 from spangate.runner import workspace
 from spangate.runner.parent.initial_snapshots import Snapshot, take_snapshot
@@ -31,6 +32,8 @@ from spangate.runner.protocol import CostCap, TrialJob
 from spangate.runner.recordings import find_recordings
 from spangate.suite import Suite
 from spangate.tracing import state
+
+MAX_COMMAND_TASK_BYTES: Final = 128_000  # Linux allows a variable 131,072
 
 
 class PreparedTrial(NamedTuple):
@@ -152,6 +155,15 @@ class TrialFactory:
         plan = self._plan
         for case in self.cases.values():
             plan.parse_clock(case)
+            if (
+                plan.command
+                and len(dump([case.goal, case.input]).encode()) > MAX_COMMAND_TASK_BYTES
+            ):
+                raise InputError(
+                    f"the `goal` and `input` of the case `{case.id}` are over "
+                    f"{MAX_COMMAND_TASK_BYTES:,} bytes, too long for a command's environment",
+                    remedy="Put the long text in a file of its `initial_snapshot`",
+                )
             if plan.command and (feature := plan.find_tool_feature(case)):
                 raise InputError(
                     f"{feature} needs tools wrapped in @spangate.tool, and --command has none",

@@ -105,7 +105,7 @@ class JudgePrompt(Struct, frozen=True):
     def parse_reply(self, text: str) -> JudgeReply:
         """Return the reply in a model's text, or raise `JudgeError`. Prose is never searched."""
         try:
-            reply = msgspec.json.decode(_WRAPPER.sub("", text), type=JudgeReply, strict=False)
+            reply = msgspec.json.decode(unwrap_reply(text), type=JudgeReply, strict=False)
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise JudgeError("the reply is not a JSON object with a verdict") from None
         verdict = reply.verdict.strip().lower()
@@ -116,6 +116,11 @@ class JudgePrompt(Struct, frozen=True):
         return JudgeReply(
             verdict, get_default_redactor().text(reply.reason)[:MAX_REASON_CHARS], reply.step
         )
+
+
+def unwrap_reply(text: str) -> str:
+    """Return a model's reply without its reasoning, or a code fence around it."""
+    return _WRAPPER.sub("", text)
 
 
 def build_outcome_prompt(judge_input: JudgeInput) -> JudgePrompt:
