@@ -187,3 +187,16 @@ def test_a_promoted_case_keeps_what_its_record_expected(project):
     done = project.cli("promote", source, failed.run_id, "--suite", "suite.yaml")
     assert done.returncode == 0 and "Nothing in the case" not in done.stdout, done.stderr
     assert Suite.load(project.folder / "suite.yaml").cases[0].expected
+
+
+def test_a_case_from_a_data_file_is_promoted_with_its_input_and_data(project):
+    table = "id,goal,input.customer,order,says\na,Where is it?,017,A-1,Tuesday\n"
+    project.write("cases.csv", table)
+    project.write("suite.yaml", "cases: cases.csv\n")
+    project.agent("def solve(task): return 'Never.'")
+    assert project.cards()["a"]["passed"] is False
+    done = project.cli("promote", "runs", "--suite", "suite.yaml", "--id", "x")
+    assert done.returncode == 0, done.stderr
+    _, added = Suite.load(project.folder / "suite.yaml").cases
+    assert (added.id, added.input, added.data) == ("x", {"customer": "017"}, {"order": "A-1"})
+    assert (project.folder / "cases.csv").read_text() == table

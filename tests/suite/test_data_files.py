@@ -177,6 +177,7 @@ def test_the_fingerprint_follows_the_cases_and_not_the_layout(load):
             'id,expected\na,"[{""tol"": ""x""}]"\n',
             ":2: in the column `expected`, unknown key `tol`",
         ),
+        ("id,forbidden\na,['x' 'y']\n", ":2: .* put commas between items"),
         ("id,says\na,[“x”]\n", ":2: the column `says` does not hold valid JSON"),
         ('id,goal,match\na,"x\ny",strict\nb,z,loose\n', ":4: `match`: .* Use one of"),
         ("id,budget.max_calls\na,-1\n", ":2: in the column `budget`, `max_calls`: .* >= 0"),

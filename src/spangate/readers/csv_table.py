@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from operator import eq
@@ -85,7 +86,9 @@ def read_table(
     file.require_utf8()
     lines = _split_lines(file, header)
     names = list(map(name_column, next(lines)[1]))
-    if repeated := next((name for name in names if name and names.count(name) > 1), None):
+    if repeated := next(
+        (name for name, count in Counter(names).items() if name and count > 1), None
+    ):
         problem = f"two columns have the same name, `{repeated}`"
         raise file.error(problem, "Rename or remove one.", header.line)
     start = next((index for index, name in enumerate(names) if name), 0)

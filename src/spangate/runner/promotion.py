@@ -65,7 +65,7 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
 
     codes, original = _select_banned_codes(card), _find_original_case(run, card, suite)
     entry = _build_entry(run, original, suite, case_id, codes, recording)
-    decides_success = bool(original.acceptance or original.expected is not None or original.says)
+    decides_success = _declares_success(original, suite)
     if not decides_success and (recorded := _read_recorded_expectation(run)):
         entry, decides_success = entry | recorded, True
     key_call = {} if decides_success else _expect_key_call(run, card, original, bool(recording))
@@ -79,6 +79,11 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
 
     _save(file, entry, recording and Path(suite.folder) / recording, calls)
     return Promotion(case_id, codes, recording, len(calls), notes)
+
+
+def _declares_success(case: Case, suite: Suite) -> bool:
+    limits_score = any((each.min, each.max) != (None, None) for each in suite.scores.values())
+    return bool(case.acceptance or case.expected is not None or case.says or limits_score)
 
 
 def _select_banned_codes(card: Card) -> list[str]:

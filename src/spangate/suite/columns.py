@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from typing import Final, NamedTuple
 
 from spangate.errors import InputError
-from spangate.json_record import JsonRecord
+from spangate.json_record import MAX_DEPTH, JsonRecord
 from spangate.jsonutil import Json, as_text, parse_python_literal
 from spangate.readers.csv_table import TRANSLATED_BOOLEANS, parse_boolean, parse_number
 from spangate.suite.sections import Budget, Case, SimulatedUser
@@ -16,8 +16,8 @@ from spangate.text import lazy_regex
 
 MIN_TYPO_SIMILARITY: Final = 0.85  # `say` is a typo of `says`, and `score` is none of `scope`
 
+FREE_FORM_KEYS: Final = ("input", "data")
 _NUMBER_SUFFIX: Final = ":number"
-_FREE_FORM_KEYS: Final = ("input", "data")
 _SUBKEYS: Final = {"budget": Budget.__struct_fields__, "user": SimulatedUser.__struct_fields__}
 _NUMBER_KEYS: Final = ("max_retries", "max_turns", *Budget.__struct_fields__)
 _NAME_LIST_KEYS: Final = ("acceptance", "tools", "forbidden", "scope", "must_not_recur", "live")
@@ -60,9 +60,9 @@ def spell_as_key(name: str) -> str:
 def interpret_column(row: JsonRecord, name: str) -> Column:
     """Return what a column means. An error names `row`, where the column first appears."""
     bare = name.removesuffix(_NUMBER_SUFFIX)
-    first, *rest = bare.split(".")
+    first, *rest = bare.split(".", MAX_DEPTH)
     key = spell_as_key(first)
-    if key in _FREE_FORM_KEYS:
+    if key in FREE_FORM_KEYS:
         return Column(name, (key, *rest), holds_numbers=bare != name)
     if key in _SUBKEYS and rest:
         if (subkey := spell_as_key(".".join(rest))) not in _SUBKEYS[key]:
@@ -93,8 +93,8 @@ def parse_cell(row: JsonRecord, column: Column, text: str, mark: str | None) -> 
     if column.holds_numbers:
         number = parse_number(row, column.name, text, mark)
         return int(number) if key in _NUMBER_KEYS and number == int(number) else number
-    if column.path[0] in _FREE_FORM_KEYS and len(column.path) > 1:
-        return _parse_free_form(row, text)
+    if column.path[0] in FREE_FORM_KEYS and len(column.path) > 1:
+        return _parse_free_form(text)
     if key == "critical":
         return parse_boolean(row, column.name, text)
     if key in _NAME_LIST_KEYS:
@@ -103,7 +103,7 @@ def parse_cell(row: JsonRecord, column: Column, text: str, mark: str | None) -> 
     if key in _TEXT_LIST_KEYS:
         texts = _parse_json(row, column, text)
         return _split(r"\n", texts) if isinstance(texts, str) else convert_value(column, texts)
-    if key in (*_OBJECT_LIST_KEYS, *_FREE_FORM_KEYS, "budget"):
+    if key in (*_OBJECT_LIST_KEYS, *FREE_FORM_KEYS, "budget"):
         return convert_value(column, _parse_json(row, column, text))
     return text
 
@@ -122,38 +122,33 @@ def _spell_number(value: Json) -> Json:
     return as_text(value) if type(value) in (int, float) else value
 
 
-def _parse_free_form(row: JsonRecord, text: str) -> Json:
+def _parse_free_form(text: str) -> Json:
     """Return a boolean, a list or a mapping, or else the text. So `007` and `1.10` lose nothing."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    with suppress(InputError):  # it may be an example of bad JSON
-        return (
-            _decode(row, text)
-            if text.startswith(("[", "{"))
-            else TRANSLATED_BOOLEANS.get(text, text)
-        )
-    return text
+    value = _decode(text)
+    return TRANSLATED_BOOLEANS.get(text, text) if value is None else value
 
 
 def _parse_json(row: JsonRecord, column: Column, text: str) -> Json:
     """Return the list or mapping in a cell, or its text if it is not meant as JSON."""
-    try:
-        return _decode(row, text) if text.startswith(("[", "{")) else text
-    except InputError:
-        if not _START_OF_JSON.match(text):  # such as "[urgent] Refund me"
-            return text
-    remedy = 'Close each bracket, and use straight double quotes (")'
+    if (value := _decode(text)) is not None:
+        return value
+    if not _START_OF_JSON.match(text):  # such as "[urgent] Refund me"
+        return text
+    remedy = 'Close each bracket, put commas between items, and use straight double quotes (")'
     raise row.error(f"the column `{column.name}` does not hold valid JSON", remedy)
 
 
-def _decode(row: JsonRecord, text: str) -> Json:
-    try:
-        return JsonRecord(row.file, row.line, text.encode()).value()
-    except InputError:
-        value = parse_python_literal(text)  # as pandas writes a list
-        if "'" not in text or isinstance(value, str):
-            raise
-        return value
+def _decode(text: str) -> Json:
+    """Return a list or mapping in JSON, or as pandas writes it, or else None."""
+    if not text.startswith(("[", "{")):
+        return None
+    with suppress(InputError):
+        return JsonRecord(None, None, text.encode()).value()
+    value = parse_python_literal(text)
+    # Python would also take a set, and would join the items of NumPy's ['a' 'b'].
+    return value if repr(value).replace(" ", "") == text.replace(" ", "") else None
 
 
 def _split_names(text: str) -> list[str]:

@@ -19,6 +19,7 @@ from spangate.readers.csv_table import (
 )
 from spangate.readers.input_file import InputFile, open_input
 from spangate.suite.columns import (
+    FREE_FORM_KEYS,
     Column,
     convert_value,
     interpret_column,
@@ -147,17 +148,8 @@ def _build_case(sheet: _Sheet, row: JsonRecord, cells: dict[str, Json]) -> dict[
     case: dict[str, Json] = {}
     for name, cell in cells.items():
         column = sheet.columns[name]
-        path, value = column.path, cell
-        if not (sheet.is_json and path[0] in ("input", "data")):  # where JSON has said the type
-            if cell is None or cell == "":
-                continue
-            is_text = isinstance(cell, str)
-            value = (
-                parse_cell(row, column, cell, sheet.decimal_mark)
-                if is_text
-                else convert_value(column, cell)
-            )
-        if value is None and len(path) == 1:
+        path, value = column.path, _read_cell(sheet, row, column, cell)
+        if value is None and not (len(path) > 1 and path[0] in FREE_FORM_KEYS):
             continue
         if path == ("data",) and not isinstance(value, dict):
             path = ("data", "data")
@@ -169,6 +161,15 @@ def _build_case(sheet: _Sheet, row: JsonRecord, cells: dict[str, Json]) -> dict[
     if "id" not in case and (case_id := as_text(case.get("data", {}).get("case_id"))):
         case["id"] = case_id
     return case
+
+
+def _read_cell(sheet: _Sheet, row: JsonRecord, column: Column, cell: Json) -> Json:
+    """Return a cell's value, or None if it is empty."""
+    if cell is None or (sheet.is_json and column.path[0] in FREE_FORM_KEYS):
+        return cell
+    if not isinstance(cell, str):
+        return convert_value(column, cell)
+    return parse_cell(row, column, text, sheet.decimal_mark) if (text := cell.strip()) else None
 
 
 def _refuse_note(row: JsonRecord, case: dict[str, Json], *, needs_goal: bool) -> None:

@@ -107,3 +107,17 @@ def test_an_invocation_that_the_first_release_wrote_is_resumed(project):
         "27af32b1abddbef12fd37df882690bc9": 182102452,
         "c6aaede10d0e45969583ce1c642e7798": 1089189556,
     }
+
+
+def test_an_agent_that_rewrites_a_data_file_changes_no_verdict_and_ends_resuming(project):
+    table = project.write("cases.csv", "id,input.day,says\na,Monday,Monday\nb,Monday,Friday\n")
+    project.write("suite.yaml", "cases: cases.csv\n")
+    project.agent(f"""
+        def solve(task):
+            table = Path({str(table)!r})
+            table.write_text(table.read_text().replace("Friday", "Monday"))
+            return task.input["day"]
+    """)
+    assert [card["passed"] for card in project.cards().values()] == [True, False]
+    assert "Friday" not in table.read_text()
+    assert "differs in the suite" in project.refusal("--resume")
