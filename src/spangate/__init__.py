@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from spangate.rules import Unchecked as Unchecked
     from spangate.runner.task import Task as Task
     from spangate.scoring.card import Card as Card
+    from spangate.scoring.scores.declaration import score as score
     from spangate.sources.run_loader import load as load
     from spangate.suite import Case as Case
     from spangate.suite import Suite as Suite
@@ -61,7 +62,8 @@ else:
         "suite": "Case Suite",
         "runner.task": "Task",
         "trajectory": "Run Span Step",
-        # Your own rules
+        # Your own scores and rules
+        "scoring.scores.declaration": "score",
         "rules": "CardFinding Finding Rule Unchecked",
         "analysis.context": "RunContext",
         # Your own readers and dialects

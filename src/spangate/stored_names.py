@@ -85,6 +85,7 @@ UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 SPEAKER: Final = "spangate.log.speaker"  # on a model turn: which of several agents spoke
 EXIT_CODE: Final = "spangate.log.exit_code"  # on a tool call in a log, if the log states one
+EVALUATION: Final = "spangate.evaluation"  # on such a span: the score or the decision
 
 # All of the facts above. They survive pruning, and are not labels.
 FACT_KEYS: Final = frozenset(
@@ -92,7 +93,7 @@ FACT_KEYS: Final = frozenset(
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
-        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, SCORES, LOWER_IS_BETTER),
+        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER),
     }
 )
 

@@ -133,6 +133,7 @@ EXAMPLES = {
     "tool_selection.unlisted_tool": ({"tools": ["a*"]}, [A, B], [A]),
 }
 TESTED_BELOW = {
+    "acceptance.failed_score",
     "execution.aborted",
     "planning.diverged",
     "planning.idle_replan",
@@ -156,6 +157,12 @@ def test_aborted():
     cards = evaluate(run_of(A, crashed=True), run_of(A)).runs
     assert [found(card, "execution.aborted") for card in cards] == [[1], []]
     assert [card.success for card in cards] == [False, None]
+
+
+def test_failed_score():
+    scores = {"scores": {"same": {"builtin": "exact_match", "min": 1}}}
+    cards = [card_of(finish(said), sections=scores, data={"answer": "4"}) for said in "54"]
+    assert [found(card, "acceptance.failed_score") for card in cards] == [[1], []]
 
 
 def test_idle_replan():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from msgspec.structs import asdict, replace
@@ -32,6 +32,7 @@ from spangate.analysis.detectors.loops import (
 )
 from spangate.analysis.detectors.shell_claims import FailureTracker, OpenFailure
 from spangate.analysis.detectors.step_log_outcome import FinalState, read_final_state
+from spangate.analysis.evaluations import ScoreResult, StoredEvaluation, read_evaluations
 from spangate.analysis.expectations.path_fit import (
     PathFit,
     compare_with_expectation,
@@ -69,6 +70,7 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     suite_key_id: str | None = None  # the key that the suite has been redacted with, if it has
     shell_calls: Sequence[Step] = ()  # the calls of tools that run a command line
     shell_checks: Sequence[ShellCheck] = ()  # the tests, builds and linters that those ran
+    scores: Mapping[str, ScoreResult] = {}  # by name; empty in what a scorer or the guard is given
 
     @classmethod
     def build(
@@ -137,6 +139,11 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         """Whether any step failed, by its status or, in a step log, by its text."""
         has_failed_nodes = self.final_state is not None and bool(self.final_state.failures)
         return has_failed_nodes or False in [step.ok for step in self.steps]
+
+    @cached_property
+    def first_pruned_step(self) -> Step | None:
+        """The first step, other than a model call, that had a payload of which no text is left."""
+        return next((s for s in self.steps if s.kind != "model" and _is_pruned(s)), None)
 
     def find_failures(self, *codes: ErrorCode | None) -> list[Step]:
         """Return the failed calls with these codes, except injected faults and failed checks.
@@ -255,6 +262,11 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         return check_evidence(self)
 
     @cached_property
+    def stored_evaluations(self) -> Mapping[str, StoredEvaluation]:
+        """The scores and the judge's decisions that were stored with the run, by their keys."""
+        return read_evaluations(self) if self.evaluations else {}
+
+    @cached_property
     def final_state(self) -> FinalState | None:
         """How a step log ended, or None if the run is not one."""
         return read_final_state(self.nodes, self.suite.stages) if self.nodes else None
@@ -317,6 +329,11 @@ def enrich_step(step: Step, suite: Suite) -> Step:
     elif step.kind == "tool" and suite.tools and (tool := suite.tool(step.name)):
         return apply_tool_config(step, tool)
     return step
+
+
+def _is_pruned(step: Step) -> bool:
+    had_input = step.input_digest is not None or (step.process and step.schema_json)
+    return is_result_lost(step) or (step.input_json is None and bool(had_input))
 
 
 def _mark_swallowed_errors(steps: list[Step], spans: Sequence[Span]) -> list[Step]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -17,6 +17,7 @@ from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.parallel import ProcessPool, WorkerPool
 from spangate.results.dimensions import BY_VERSION, order_slices, select_newest_version
+from spangate.results.judging import judge_and_store, make_judge_runner
 from spangate.results.summary import Summary, summarize, summarize_by, summarize_slices
 from spangate.results.table import ResultsTable, as_table, collect_cards
 from spangate.results.triage import lacks_verdicts
@@ -24,11 +25,13 @@ from spangate.rules import Rule
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.judge import Judge, JudgeReport
+from spangate.scoring.scores.declaration import ScoreFunction
 from spangate.sources.partition import Partition
 from spangate.sources.paths import resolve_paths
 from spangate.sources.source_set import SourceSet, open_sources
 from spangate.sources.trace_files import temporary_folder
 from spangate.sources.whole_runs import map_whole_runs
+from spangate.store import Store
 from spangate.stored_names import AGENT_LABELS
 from spangate.suite import Suite, as_suite
 from spangate.text import abbreviate, pluralize
@@ -208,7 +211,9 @@ def evaluate(
     suite: Suite | StrPath | None = None,
     by: str | Sequence[str] = (),
     rules: Sequence[Rule] = (),
+    scores: Sequence[ScoreFunction] = (),
     judge: Judge | str | None = None,
+    judge_where: Mapping[str, str] | None = None,
     semantic: bool | StrPath = False,
     jobs: int | ProcessPool | None = None,
     ray: str | None = None,
@@ -216,26 +221,25 @@ def evaluate(
 ) -> Evaluation:
     """Grade the runs in stores, files, folders and globs, or runs that `load` returned.
 
-    `judge` names a model that decides what rules cannot. `semantic` finds reworded loops too,
-    with the default embedding model or with the one that it names. Large sources are graded by
-    up to `jobs` processes, by default one per core, or on the Ray cluster at `ray`.
+    `rules` and `scores` are added to the suite's. `judge` names a model that grades rubrics and
+    decides what rules cannot, for all runs or for those with the labels in `judge_where`. What it
+    decides about a store's runs is kept in that store. `semantic` finds reworded loops too, with
+    the default embedding model or with the one that it names. Large sources are graded by up to
+    `jobs` processes, by default one per core, or on the Ray cluster at `ray`.
     """
     suite = as_suite(suite)
     by = [by] if isinstance(by, str) else list(by)
-    similarity = judge_runner = None
+    similarity = None
     if semantic:
         similarity = EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
-    if judge is not None:
-        from spangate.scoring.judge.judge_runner import JudgeRunner
-
-        judge_runner = JudgeRunner(Judge(judge) if isinstance(judge, str) else judge)
-    grader = Grader(suite, rules, by, similarity, for_judge=judge is not None)
+    grader = Grader(suite, rules, by, similarity, scores, suite.choose_judge(judge))
+    judge_runner = make_judge_runner(grader, judge_where)
+    stores: list[Store] = []
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
         graded: Iterable[GradedRun]
-        graded = cleanup.enter_context(closing(_grade_sources(sources, grader, pool, ray)))
-        if judge_runner:
-            graded = judge_runner.judge_runs(graded)
+        graded = cleanup.enter_context(closing(_grade_sources(sources, grader, pool, ray, stores)))
+        graded = cleanup.enter_context(closing(judge_and_store(graded, judge_runner, stores)))
         cards = collect_cards(_report_progress(graded, progress) if progress else graded)
     if not cards:
         remedy = "A run needs at least one model or tool call"
@@ -257,14 +261,19 @@ def _grade_sources(
     grader: Grader,
     pool: ProcessPool,
     ray: str | None,
+    stores: list[Store],
 ) -> Generator[GradedRun, None, None]:
-    """Paths are opened together, as one run may be spread over several of them."""
+    """Grade every source, and add the stores among them to `stores`.
+
+    Paths are opened together, as one run may be spread over several of them.
+    """
     paths = []
     for source in sources:
         for each in [source] if isinstance(source, str | PathLike | Run | SourceSet) else source:
             if isinstance(each, Run):
                 yield grader.grade_run(each)
             elif isinstance(each, SourceSet):
+                stores += each.stores
                 yield from _grade_source_set(each, grader, pool, ray)
             else:
                 paths.append(each)
@@ -277,6 +286,7 @@ def _grade_sources(
                     yield from graded
                     return
         with open_sources(resolved, pool) as source_set:
+            stores += source_set.stores
             yield from _grade_source_set(source_set, grader, pool, ray)
 
 
@@ -302,9 +312,9 @@ def _grade_on_ray(
 
     if not _can_pickle(grader):
         remedy = "Keep locks, files and connections out of its attributes"
-        raise InputError("a rule cannot be pickled, so it cannot be sent to Ray", remedy=remedy)
+        raise InputError("a rule or score cannot be pickled to be sent to Ray", remedy=remedy)
     with temporary_folder() as folder:
-        fill_working_dir(folder, with_code=grader.has_user_rules)
+        fill_working_dir(folder, with_code=grader.has_user_code)
         with connect_to_ray(address, folder) as cluster:
             yield from _grade_in_workers(map(Partition.make_portable, partitions), grader, cluster)
 
@@ -320,12 +330,12 @@ def _grade_partition(grader: Grader, partition: Partition) -> list[GradedRun]:
 
 
 def _can_pickle(grader: Grader) -> bool:
-    if not grader.rules:
+    if not (grader.rules or grader.scores):
         return True
     import cloudpickle
 
     try:
-        cloudpickle.loads(cloudpickle.dumps(grader.rules))
+        cloudpickle.loads(cloudpickle.dumps((grader.rules, grader.scores)))
     except Exception:  # a user's object can raise anything
         return False
     return True

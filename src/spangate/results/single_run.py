@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Final
 
+from spangate.results.judging import judge_and_store, make_judge_runner
 from spangate.results.table import collect_cards
 from spangate.rules import CardFinding
 from spangate.rules.planning.diverged import Diverged
@@ -34,7 +35,9 @@ def grade_single_run(
     with open_sources(sources) as source_set:
         lookup, grader = RunLookup(source_set), Grader(suite)
         run = lookup.find_run(run_id)
-        graded = grader.grade_run(run)
+        (graded,) = judge_and_store(
+            grader.grade([run]), make_judge_runner(grader), source_set.stores
+        )
         card = graded.card
         if not needs_other_trials(graded):
             return run, card

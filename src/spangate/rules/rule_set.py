@@ -9,7 +9,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from spangate.analysis.calls.tool_config import is_read_only, is_result_lost
+from spangate.analysis.calls.tool_config import is_read_only
 from spangate.analysis.context import RunContext
 from spangate.redaction import get_default_redactor
 from spangate.rules.base import CardFinding, Finding, Rule, Unchecked
@@ -89,8 +89,7 @@ class RuleSet(dict[str, Rule]):
 
         Those are users' rules, and warnings that the case's `must_not_recur` turns into errors.
         """
-        pruned = next((s for s in run.steps if s.kind != "model" and _is_pruned(s)), None)
-        if pruned is None:
+        if (pruned := run.first_pruned_step) is None:
             return
         promoted = (self[code] for code in run.case.must_not_recur if code in self)
         for rule in {each.code: each for each in (*self._user_error_rules, *promoted)}.values():
@@ -138,11 +137,6 @@ def _recall_guard_findings(blocked: Sequence[Step], found: Iterable[Finding]) ->
         for step in blocked
         if step.guard_code and (step.guard_code, id(step)) not in known
     ]
-
-
-def _is_pruned(step: Step) -> bool:
-    had_input = step.input_digest is not None or (step.process and step.schema_json)
-    return is_result_lost(step) or (step.input_json is None and bool(had_input))
 
 
 def _restore(stored: StoredFinding, run: RunContext) -> CardFinding:

@@ -183,7 +183,10 @@ def _would_fail(run: Run, entry: _CaseEntry, suite: Suite) -> bool:
     """Return whether the case fails this run without its recorded verdict, as no trial has one."""
     case = msgspec.convert(msgspec.to_builtins(suite.defaults) | entry, Case)
     bare = replace(run, case_id=None, reward=None, recorded_pass=None, expectation=None)
-    return evaluate(bare, suite=replace(suite, cases=(), defaults=case)).runs[0].passed is False
+    return (
+        evaluate(bare, suite=replace(suite, cases=(), defaults=case, judge=None)).runs[0].passed
+        is False
+    )
 
 
 def _save(file: Path, entry: _CaseEntry, recording: Path | None, calls: list[RecordedCall]) -> None:

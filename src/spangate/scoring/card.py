@@ -10,9 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
+from spangate.analysis.evaluations import CAUSE, OUTCOME, StoredEvaluation
 from spangate.analysis.expectations.path_fit import PathFit
 from spangate.analysis.pricing import explain_unknown_cost
 from spangate.analysis.shell.commands import list_commands, name_failed_command
@@ -32,6 +34,7 @@ MAX_GOAL_CHARS: Final = 160
 
 _Amount = TypeVar("_Amount", int, float)
 _NOTHING_EXPECTED: Final = PathFit(None)
+_JUDGED_SUCCESS: Final[Mapping[str | None, bool]] = {"pass": True, "fail": False}
 
 
 class Card(Struct, kw_only=True, gc=False):
@@ -51,6 +54,7 @@ class Card(Struct, kw_only=True, gc=False):
 
     success: bool | None  # the task got done
     success_source: SuccessSource | None
+    judge_reason: str | None = None  # for its verdict on success, if it was asked
     passed: bool | None  # it succeeded, and broke no rule whose severity is "error"
     errored: str | None = None  # why the infrastructure lost this trial, which is then no evidence
     regraded: bool = False  # by another suite than the one that was stored with it
@@ -157,10 +161,16 @@ class Card(Struct, kw_only=True, gc=False):
 def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) -> Card:
     """Decide a run's verdict, run the rules and measure it. `attributes` become labels too."""
     acceptance = collect_acceptance(run)
-    success, source = decide_success(run, acceptance)
-    errored = None if success else find_infrastructure_failure(run)
+    outcome = run.stored_evaluations.get(OUTCOME)
+    judged = _JUDGED_SUCCESS.get(outcome.verdict) if outcome else None
+    success, source = decide_success(run, acceptance, judged)
+    errored = None if success and source != "score" else find_infrastructure_failure(run)
     if errored:
         success = source = None
+        lost = {
+            n: replace(s, value=None, reason="the trial errored") for n, s in run.scores.items()
+        }
+        run = replace(run, scores=lost)
     if success:
         run = run.excuse_path()
     findings, unchecked = rules.check(run)
@@ -200,6 +210,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         subagents=[agent.name for agent in list_subagents(run)],
         success=success,
         success_source=source,
+        judge_reason=outcome.reason if outcome else None,
         passed=None,
         errored=errored,
         regraded=run.regraded,
@@ -262,9 +273,33 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         has_conflict_correction=mechanisms["conflict_correction"],
         has_code_execution=mechanisms["code_execution"],
     )
+    for name, score in run.scores.items():
+        card.scores[name] = score.value
+        if score.reason:
+            card.score_reasons[name] = score.reason
+        if not score.higher_is_better:
+            card.lower_is_better.append(name)
+    if success is False and (cause := run.stored_evaluations.get(CAUSE)):
+        _add_judged_cause(card, cause, run, rules)
     card.passed = card.decide_passed(run.recorded_pass)
     card.first_deviation = card.find_first_deviation()
     return card
+
+
+def _add_judged_cause(card: Card, cause: StoredEvaluation, run: RunContext, rules: RuleSet) -> None:
+    step = next((step for step in run.steps if step.span_id == cause.at_span), None)
+    if step is None:
+        return
+    if rule := rules.get(cause.verdict or ""):
+        message = cause.reason or "the judge's reason has been pruned"
+        finding = CardFinding.from_rule(
+            rule, message, step=step.number, span_id=step.span_id, by_model=True
+        )
+        card.findings = sorted([*card.findings, finding], key=CardFinding.sort_key)
+    # Only where the card shows that a model took part, so its guess cannot pass for a rule's.
+    shows_model = rule or card.success_source == "judge"
+    if shows_model and step.kind == "node" and run.final_state and not run.final_state.failures:
+        card.failure_attribution = run.suite.stages.find_stage(step.name) or step.name
 
 
 def _has_error(findings: Sequence[CardFinding]) -> bool:

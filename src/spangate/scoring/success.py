@@ -18,12 +18,13 @@ def collect_acceptance(run: RunContext) -> dict[str, bool | None]:
 
 
 def decide_success(
-    run: RunContext, acceptance: Mapping[str, bool | None], judged: bool | None = None
+    run: RunContext, acceptance: Mapping[str, bool | None], judged: bool | None
 ) -> tuple[bool | None, SuccessSource | None]:
     """Return whether the run succeeded, and which evidence says so.
 
     Acceptance items, a reward and the expected path must all hold. Only if there is none of those
-    does the judge's verdict, `judged`, decide, and after that the final state of a step log.
+    does the judge's verdict, `judged`, decide, after that the final state of a step log, and last
+    the scores that have limits.
     """
     if run.crashed:
         return False, "crash"
@@ -44,7 +45,19 @@ def decide_success(
         return judged, "judge"
     if run.final_state and run.final_state.success is not None:
         return run.final_state.success, "final_state"
+    limits = [score.keeps_limits for score in run.scores.values() if score.is_required]
+    if limits and (success := all_true(limits)) is not None:
+        return success, "score"
     return None, None
+
+
+def is_left_to_judge(run: RunContext, acceptance: Mapping[str, bool | None]) -> bool:
+    """Return whether the run is whole, and nothing that outranks the judge decides its success."""
+    product = run.final_state.product if run.final_state else None
+    if product and product.ok is False:
+        return False  # the record says that its last product is an error, so nobody is asked
+    is_complete = run.complete and not run.answer_lost
+    return is_complete and decide_success(run, acceptance, judged=True)[1] == "judge"
 
 
 def _list_check_results(

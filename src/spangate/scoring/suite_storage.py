@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from msgspec import field
@@ -14,6 +14,7 @@ from spangate.jsonutil import Json
 from spangate.outcomes import read_declared_verdict
 from spangate.rules import Trait, list_codes
 from spangate.rules.registry import load_rules, load_suite_rules
+from spangate.scoring.scores import Scorer
 from spangate.suite import Case, Suite
 from spangate.suite.stored import StoredFinding, StoredSuite, extract_for_case, make_comparison_key
 from spangate.trajectory import Span
@@ -34,8 +35,8 @@ class SuiteStorage:
     functions say about a run is worked out now, and stored as data.
     """
 
-    def __init__(self, suite: Suite) -> None:
-        self._suite = suite
+    def __init__(self, suite: Suite, scorers: Collection[Scorer] = ()) -> None:
+        self._suite, self._scorers = suite, scorers
         self._has_code = bool(suite.rules) or any(tool.same_args for tool in suite.tools.values())
         self._by_case: dict[str, _CaseSuite] = {}
 
@@ -43,7 +44,7 @@ class SuiteStorage:
         """Set `suite_json` on the root among one run's redacted spans."""
         root = next(span for span in spans if span.kind == "run")
         if case.id not in self._by_case:
-            self._by_case[case.id] = _extract_case_suite(self._suite, case)
+            self._by_case[case.id] = _extract_case_suite(self._suite, case, self._scorers)
         case_suite = self._by_case[case.id]
         if self._has_code or case_suite.has_redacted_policy:
             root.suite_json = self._add_results(case_suite, spans, case).redacted_json()
@@ -95,8 +96,12 @@ class _RecordingSuite(Suite, frozen=True, dict=True):
         return compare_and_record
 
 
-def _extract_case_suite(suite: Suite, case: Case) -> _CaseSuite:
-    plain = extract_for_case(suite, case)
+def _extract_case_suite(suite: Suite, case: Case, scorers: Collection[Scorer]) -> _CaseSuite:
+    plain = replace(
+        extract_for_case(suite, case),
+        scores={each.name: each.score for each in scorers},  # with the limits that code declares
+        score_keys=tuple(each.digest_definition(case) for each in scorers),
+    )
     text = plain.redacted_json()
     redacted = StoredSuite.from_json(text) or plain
     before, after = (

@@ -42,6 +42,12 @@ class Suite(SuiteData, frozen=True, dict=True):
         judge = self.judge and Judge(self.judge.model)  # wherever it is served
         return digest_json(replace(self, folder=".", judge=judge), 6)
 
+    def choose_judge(self, judge: Judge | str | None) -> Judge | None:
+        """Return a judge that was given. A model's name takes the place of this suite's model."""
+        if not isinstance(judge, str):
+            return judge
+        return replace(self.judge, model=judge) if self.judge else Judge(judge)
+
     # Cases.
 
     @cached_property

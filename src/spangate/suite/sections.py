@@ -98,6 +98,7 @@ class Score(Section, frozen=True):
     min: float | None = None  # inclusive, as is `max`. Either makes the score a requirement
     max: float | None = None
     higher_is_better: bool | None = None  # true, unless its function says otherwise
+    store: bool | None = None  # keep each result with its run, as for a function that costs money
 
     def __post_init__(self) -> None:
         if [self.python, self.rubric, self.builtin].count(None) != 2:

@@ -41,6 +41,7 @@ class StoredSuite(Suite, frozen=True, dict=True):
     source: str = ""  # the fingerprint of that part, from before it was redacted
     settled: tuple[str, ...] = ()  # the codes of the rules that `findings` replaces
     findings: tuple[StoredFinding, ...] = ()
+    score_keys: tuple[str, ...] = ()  # for each of `scores`, the key of its stored result
     # What `same_args` answered, by `make_comparison_key`.
     comparisons: dict[str, bool] = field(default_factory=dict)
 
@@ -71,7 +72,9 @@ def make_comparison_key(reference: str, expected: Json, actual: Json) -> str:
 
 def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
     """Return the part of a suite that grades one case, without how its trials are set up."""
-    case = replace(case, goal=None, input=None, data={}, user=None, initial_snapshot=None)
+    case = replace(case, goal=None, input=None, user=None, initial_snapshot=None)
+    if not any(score.rubric for score in suite.scores.values()):
+        case = replace(case, data={})  # only a judge can use it later, as no code is run
     part = replace(
         suite,
         cases=(),

@@ -277,16 +277,16 @@ def test_a_missing_or_malformed_endpoint_is_bad_input(server, monkeypatch):
 
 
 def test_grading_for_the_judge_crosses_processes():
-    grader = pickle.loads(pickle.dumps(Grader(Suite(), for_judge=True)))
+    grader = pickle.loads(pickle.dumps(Grader(Suite(), judge=Judge("m"))))
     (graded,) = grader.grade([unchecked_run()])
-    assert pickle.loads(pickle.dumps(graded)).judge_input.needs_outcome
+    assert pickle.loads(pickle.dumps(graded)).judge_job.needs_outcome
 
 
 def test_a_judged_run_does_not_keep_its_record(server):
     server.script = says("pass")
-    graded = Grader(Suite(), for_judge=True).grade([unchecked_run()])
-    (judged,) = JudgeRunner(Judge("m")).judge_runs(graded)
-    assert (judged.card.success_source, judged.judge_input) == ("judge", None)
+    grader = Grader(Suite(), judge=Judge("m"))
+    (judged,) = JudgeRunner(Judge("m"), grader).judge_runs(grader.grade([unchecked_run()]))
+    assert (judged.card.success_source, judged.judge_job) == ("judge", None)
 
 
 def test_the_command_says_what_the_judge_did(server, tmp_path):

@@ -237,9 +237,8 @@ def _list_models(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
         verdicts = evaluation.table.value("count(*) FILTER (success_source = 'judge')")
         findings = evaluation.table.value("sum(len([1 FOR found IN findings IF found.by_model]))")
         opinions = f"{pluralize(verdicts, 'verdict')}, {pluralize(findings, 'finding')}"
-        calls = f"{pluralize(judge.calls, 'call')} ({judge.failed_calls:,} failed)"
-        hits = pluralize(judge.cache_hits, "cache hit")
-        yield "judge", f"{judge.model}: {opinions}; {calls}, {hits}"
+        decided = f"{opinions}; " if verdicts or findings else ""
+        yield "judge", f"{judge.model}: {decided}{judge.describe_calls()}"
     if evaluation.embedder:
         yield "loops", f"also by meaning, with {evaluation.embedder}"
 
@@ -307,13 +306,8 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):
         where = _locate_unchecked(evaluation.table, code) if evaluation.lacks_verdicts else ""
         yield f"Could not check {code}{where}: {clip(message, 120)}."
-    if judge := evaluation.judge:
-        for cause, calls in judge.errors.items():
-            failures = pluralize(calls, "failed judge call")
-            yield f"Graded by the rules alone after {failures}: {cause}."
-        if judge.skipped_calls:
-            skipped = pluralize(judge.skipped_calls, "call")
-            yield f"The judge kept failing, so spangate skipped {skipped}."
+    if evaluation.judge:
+        yield from evaluation.judge.describe_failures()
     if len(versions := evaluation.versions) > 1:
         yield f"The totals are over {len(versions)} versions; `spangate gate` compares two."
     if summary.success_rate is None or evaluation.lacks_verdicts:

@@ -24,12 +24,12 @@ from spangate.runner.child.interceptor import (
     write_provisional_span,
 )
 from spangate.runner.child.user_function import (
-    await_if_needed,
     build_task,
     enter_trial,
     import_function,
 )
 from spangate.runner.project_modules import uses_tool_decorator
+from spangate.suite.user_code import await_if_needed
 from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob
 from spangate.runner.task import Task
 from spangate.tracing import state

@@ -16,12 +16,12 @@ from spangate.errors import InputError
 from spangate.outcomes import read_declared_verdict
 from spangate.redaction import get_default_redactor, to_jsonable
 from spangate.runner.child.user_function import (
-    await_if_needed,
     build_task,
     enter_trial,
     import_function,
 )
 from spangate.runner.project_modules import digest_modules
+from spangate.suite.user_code import await_if_needed
 from spangate.runner.protocol import CheckJob, ExitReport, SnapshotOrigin, TrialFolder, TrialJob
 from spangate.tracing import state
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE

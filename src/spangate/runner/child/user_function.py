@@ -60,18 +60,6 @@ def enter_trial(job: TrialJob, folder: TrialFolder) -> None:
         _freeze_clock(job.clock)
 
 
-def await_if_needed(result: Any) -> Any:
-    """Return a function's result, after running it to its end if the function is async."""
-    if not inspect.isawaitable(result):
-        return result
-    import asyncio
-
-    async def wait(pending: Awaitable[Any]) -> Any:
-        return await pending
-
-    return asyncio.run(wait(result))
-
-
 def _freeze_clock(timestamp: float) -> None:
     """Freeze the date and time that the function sees. Spans and timeouts keep real time."""
     import time_machine

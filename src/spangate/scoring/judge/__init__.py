@@ -1,7 +1,7 @@
-"""The LLM judge: an optional model that decides what rules cannot.
+"""The LLM judge: an optional model that grades rubrics and decides what rules cannot.
 
-Grading shortens each run to a `JudgeInput`. `prompts` words the two questions about it and reads
-the replies, `client` calls the endpoint, and `judge_runner` puts these together and updates cards.
+`run_record` shortens a run to text, `prompts` words the questions about it and reads the replies,
+`client` calls the endpoint, and `judge_runner` puts these together and has the run graded again.
 """
 
 from spangate.scoring.judge.call_report import JudgeReport

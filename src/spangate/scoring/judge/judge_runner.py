@@ -1,28 +1,24 @@
-"""Calls the judge for several runs at a time, caches its replies and writes them to the cards."""
+"""Asks the judge about several runs at a time, and has each graded again with its answers."""
 
 from __future__ import annotations
 
-import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from hashlib import sha256
-from pathlib import Path
-from threading import Lock
-from typing import Final
+from threading import Lock, Semaphore
+from typing import TYPE_CHECKING, Final, TypeVar
 
-import msgspec
 from msgspec.structs import replace
-from platformdirs import user_cache_path
 
+from spangate.analysis.context import RunContext
+from spangate.analysis.evaluations import CAUSE, OUTCOME, ScoreResult, StoredEvaluation
+from spangate.analysis.pricing import price_call
 from spangate.errors import InputError, require_extra
-from spangate.files import write_atomically
-from spangate.rules import CardFinding
 from spangate.scoring.card import Card
-from spangate.scoring.grader import GradedRun
+from spangate.scoring.grader import GradedRun, Grader, JudgeJob
+from spangate.scoring.judge import run_record
 from spangate.scoring.judge.call_report import JudgeReport
 from spangate.scoring.judge.prompts import (
-    JUDGED_RULES,
     PROMPT_VERSION,
     JudgeError,
     JudgePrompt,
@@ -30,130 +26,210 @@ from spangate.scoring.judge.prompts import (
     PromptCutError,
     build_cause_prompt,
     build_outcome_prompt,
+    build_rubric_prompt,
 )
-from spangate.scoring.judge_input import JudgeInput
+from spangate.scoring.judge.reply_cache import ReplyCache
+from spangate.scoring.scores import Scorer
+from spangate.scoring.scores.scorer_set import make_score_evaluation
 from spangate.suite import Judge
+from spangate.trajectory import Span
+
+if TYPE_CHECKING:
+    from spangate.scoring.judge.client import JudgeClient
+
+N = TypeVar("N", int, float)
 
 MAX_CONSECUTIVE_FAILURES: Final = 20  # after which the remaining calls are skipped
-MAX_PENDING_RUNS: Final = 256  # bounds the memory that their inputs take
+MAX_PENDING_RUNS: Final = 256  # bounds the memory that they take
 
 
 class JudgeRunner:
-    """Judges the runs of one evaluation. `report` counts its calls and their failures."""
+    """Judges the runs of one evaluation. `report` counts its calls, their cost and their failures.
 
-    def __init__(self, judge: Judge) -> None:
-        require_extra("judge", "openai")
-        from spangate.scoring.judge.client import JudgeClient  # which imports openai
+    Args:
+        where: The labels of the runs to judge. By default, all are.
+        caches: Whether to keep replies in the user's cache folder too.
+    """
 
+    def __init__(
+        self,
+        judge: Judge,
+        grader: Grader,
+        where: Mapping[str, str] | None = None,
+        *,
+        caches: bool = True,
+    ) -> None:
         if not judge.model.strip() or judge.concurrency < 1:
             raise InputError("a judge needs a model's name and a concurrency of at least 1")
-        self._concurrency = judge.concurrency
-        self._client = JudgeClient(judge)
-        self._cache = _ReplyCache(judge.model, self._client.url)
+        self._judge, self._grader, self._where, self._caches = judge, grader, where or {}, caches
+        self._client: JudgeClient | None = None
+        self._cache: ReplyCache | None = None
+        self._slots = Semaphore(judge.concurrency)
         self._lock = Lock()
         self._consecutive_failures = 0
-        self.report = JudgeReport(judge.model, self._client.public_url, PROMPT_VERSION)
+        self.report = JudgeReport(judge.model, None, PROMPT_VERSION)
+
+    def connect(self) -> JudgeClient:
+        """Return the client, or raise `InputError` if there is no endpoint. This sends nothing."""
+        with self._lock:
+            if self._client is None:
+                require_extra("judge", "openai")
+                from spangate.scoring.judge.client import JudgeClient  # openai is slow to import
+
+                self._client = JudgeClient(self._judge)
+                self.report.endpoint = self._client.public_url
+                if self._caches:
+                    self._cache = ReplyCache(self._judge.model, self._client.url)
+            return self._client
+
+    def close(self) -> None:
+        """Stop the calls that are waiting, and finish the report."""
+        if self._client:
+            self._client.close()
+        with self._lock:  # replies come in any order, and the same input must give the same output
+            self.report.errors = dict(sorted(self.report.errors.items()))
+            self.report.reasons = dict(sorted(self.report.reasons.items()))
+            self.report.cost_usd = self.report.cost_usd and round(self.report.cost_usd, 9)
 
     def judge_runs(self, runs: Iterable[GradedRun]) -> Iterator[GradedRun]:
-        """Yield the runs in their order, each once the judge has updated its card."""
-        pool = ThreadPoolExecutor(self._concurrency, "spangate-judge")
+        """Yield the runs, each once the judge is done with it, and then close."""
+        pool = ThreadPoolExecutor(self._judge.concurrency, "spangate-judge")
         pending: deque[Future[GradedRun]] = deque()
         try:
             for run in runs:
-                pending.append(pool.submit(self._judge_run, run))
+                if run.judge_job:
+                    pending.append(pool.submit(self.judge_run, run))
+                else:
+                    yield self.judge_run(run)
                 while pending and (pending[0].done() or len(pending) > MAX_PENDING_RUNS):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            self._client.close()
-        # Replies come in any order, and the same input must give the same output.
-        self.report.errors = dict(sorted(self.report.errors.items()))
-        self.report.reasons = dict(sorted(self.report.reasons.items()))
+            self.close()
 
-    def _judge_run(self, run: GradedRun) -> GradedRun:
-        card, judge_input = run.card, run.judge_input
-        if judge_input is None:
-            return run
-        if judge_input.needs_outcome and (reply := self._ask(build_outcome_prompt(judge_input))):
-            self.report.reasons[card.run_id] = reply.reason
-            if reply.verdict != "unknown":
-                _apply_outcome(card, reply.verdict == "pass")
-        needs_cause = card.success is False and judge_input.span_ids
-        if needs_cause and (reply := self._ask(build_cause_prompt(judge_input))):
-            _apply_cause(card, reply, judge_input)
-        card.first_deviation = card.find_first_deviation()
-        return replace(run, judge_input=None)  # or the inputs of all runs would stay in memory
+    def judge_run(self, graded: GradedRun) -> GradedRun:
+        """Return a run graded with the judge's answers, which are added to its `to_store`."""
+        with self._lock:
+            self.report.cache_hits += graded.stored_answers
+        if graded.judge_job and self._where.items() <= graded.card.labels.items():
+            graded = self._answer_questions(graded, graded.judge_job)
+        if (reason := graded.card.judge_reason) is not None:
+            with self._lock:
+                self.report.reasons[graded.card.run_id] = reason
+        return replace(graded, judge_job=None)  # or all runs would stay in memory
 
-    def _ask(self, prompt: JudgePrompt) -> JudgeReply | None:
-        """Return the judge's reply, or None if the call fails. The rules' verdict then stands."""
-        report, reply = self.report, self._cache.get(prompt)
+    def _answer_questions(self, graded: GradedRun, job: JudgeJob) -> GradedRun:
+        run = RunContext.build(job.run, self._grader.suite)
+        scorers, scores, spans = (
+            self._grader.scorers.find_scorers(run),
+            {**job.scores},
+            [*graded.to_store],
+        )
+
+        def grade_again() -> GradedRun:
+            judged = replace(job.run, evaluations=[*job.run.evaluations, *spans])
+            return replace(self._grader.grade_run(judged, scores), to_store=spans)
+
+        record = run_record.format_record(run, with_prompts=True) if job.rubrics else ""
+        for name in job.rubrics:
+            scores[name], new = self._grade_rubric(run, record, scorers[name])
+            spans += new
+        if job.needs_outcome:
+            spans += self._decide(OUTCOME, run, build_outcome_prompt(run_record.format_record(run)))
+        if job.rubrics or job.needs_outcome:  # the cause is asked for only if the run has failed
+            graded = grade_again()
+        if graded.judge_job and graded.judge_job.needs_cause:
+            spans += self._decide(CAUSE, run, _build_cause_prompt(run, graded.card))
+            graded = grade_again()
+        return graded
+
+    def _grade_rubric(
+        self, run: RunContext, record: str, scorer: Scorer
+    ) -> tuple[ScoreResult, list[Span]]:
+        """Return a rubric's result and, unless the call failed, the span that stores it."""
+        assert scorer.rubric is not None
+        if scorer.score.rubric:  # ours are about what the agent knew, which `data` is not
+            record += run_record.format_case_data(run)
+        try:
+            reply, usage = self._ask(build_rubric_prompt(record, scorer.rubric), run)
+        except JudgeError as error:
+            return scorer.unknown(f"the judge's call failed: {error}"), []
+        value = reply.score if isinstance(reply.score, float) else None
+        result = scorer.make_result(value, reply.reason or None)
+        evaluation = make_score_evaluation(scorer, run, result, self._judge.model)
+        return result, [_add_usage(evaluation.to_span(run), usage)]
+
+    def _decide(self, key: str, run: RunContext, prompt: JudgePrompt) -> list[Span]:
+        """Return the span with a decision, or none if the call fails. The rules' verdict stands."""
+        try:
+            reply, usage = self._ask(prompt, run)
+        except JudgeError:
+            return []
+        at_span = next((step.span_id for step in run.steps if step.number == reply.step), None)
+        decision = StoredEvaluation(
+            key,
+            verdict=reply.verdict,
+            at_span=at_span,
+            judge=self._judge.model,
+            reason=reply.reason,
+        )
+        return [_add_usage(decision.to_span(run), usage)]
+
+    def _ask(self, prompt: JudgePrompt, run: RunContext) -> tuple[JudgeReply, Span | None]:
+        """Return the reply, and the call if one was paid for. Raise `JudgeError` if it fails."""
+        client, report = self.connect(), self.report
+        reply = self._cache.get(prompt) if self._cache else None
         with self._lock:
             if reply:
                 report.cache_hits += 1
-                return reply
+                return reply, None
             if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
                 report.skipped_calls += 1
-                return None
+                raise JudgeError("it was skipped, as the endpoint kept failing")
             report.calls += 1
         try:
-            completion = self._client.complete(prompt.build_messages(), prompt.build_schema())
+            with self._slots:
+                completion = client.complete(prompt.build_messages(), prompt.build_schema())
             self._consecutive_failures = 0
+            call = Span("", "", kind="model", model=self._judge.model)
+            call.input_tokens, call.output_tokens = (
+                completion.input_tokens,
+                completion.output_tokens,
+            )
+            call.cached_tokens = completion.cached_tokens
+            call.cost_usd = price_call(call, run.suite.prices)
+            with self._lock:
+                report.input_tokens = _add_if_known(report.input_tokens, call.input_tokens)
+                report.output_tokens = _add_if_known(report.output_tokens, call.output_tokens)
+                report.cost_usd = _add_if_known(report.cost_usd, call.cost_usd)
             reply = prompt.parse_reply(completion.text)
         except JudgeError as error:
             with self._lock:
                 self._consecutive_failures += not isinstance(error, PromptCutError)
                 report.failed_calls += 1
                 report.errors[str(error)] = report.errors.get(str(error), 0) + 1
-            return None
-        self._cache.put(prompt, reply)
-        return reply
+            raise
+        if self._cache:
+            self._cache.put(prompt, reply)
+        return reply, call
 
 
-def _apply_outcome(card: Card, success: bool) -> None:
-    card.success, card.success_source, card.completion = success, "judge", float(success)
-    card.passed = card.decide_passed()
-    if success:
-        card.failure_attribution = None
+def _build_cause_prompt(run: RunContext, card: Card) -> JudgePrompt:
+    steps = [step.number for step in run_record.select_shown_steps(run)]
+    return build_cause_prompt(
+        run_record.format_record(run), run_record.format_findings(card), steps
+    )
 
 
-def _apply_cause(card: Card, reply: JudgeReply, judge_input: JudgeInput) -> None:
-    assert reply.step is not None
-    if rule := JUDGED_RULES.get(reply.verdict):
-        span_id = judge_input.span_ids[reply.step]
-        finding = CardFinding.from_rule(
-            rule, reply.reason, step=reply.step, span_id=span_id, by_model=True
-        )
-        card.findings = sorted([*card.findings, finding], key=CardFinding.sort_key)
-    # Only where the card shows that a model took part, so its guess cannot pass for a rule's.
-    if rule or card.success_source == "judge":
-        card.failure_attribution = judge_input.stages.get(reply.step, card.failure_attribution)
+def _add_usage(span: Span, call: Span | None) -> Span:
+    for field in (
+        ("model", "input_tokens", "cached_tokens", "output_tokens", "cost_usd") if call else ()
+    ):
+        setattr(span, field, getattr(call, field))
+    return span
 
 
-class _ReplyCache:
-    """Keeps each reply in a file of the user's cache folder, which only they can read."""
-
-    def __init__(self, model: str, url: str) -> None:
-        self._folder = user_cache_path("spangate") / "judge"
-        self._judge_key = (model, url, PROMPT_VERSION)
-        self._has_warned = False
-
-    def get(self, prompt: JudgePrompt) -> JudgeReply | None:
-        try:
-            return msgspec.json.decode(self._find_file(prompt).read_bytes(), type=JudgeReply)
-        except (OSError, ValueError, msgspec.DecodeError):
-            return None
-
-    def put(self, prompt: JudgePrompt, reply: JudgeReply) -> None:
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(self._find_file(prompt), msgspec.json.encode(reply), private=True)
-        except OSError as error:
-            if not self._has_warned:
-                self._has_warned = True
-                logging.getLogger("spangate").warning("cannot cache the judge's replies: %s", error)
-
-    def _find_file(self, prompt: JudgePrompt) -> Path:
-        key = msgspec.json.encode((self._judge_key, prompt.build_messages()))
-        return self._folder / f"{sha256(key).hexdigest()}.json"
+def _add_if_known(total: N | None, amount: N | None) -> N | None:
+    return None if total is None or amount is None else total + amount

@@ -1,0 +1,100 @@
+"""A run's scores, and the spans in which scores and the judge's decisions are stored with it."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from operator import attrgetter
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.jsonutil import as_text, digest_json, dump
+from spangate.redaction import get_default_redactor
+from spangate.stored_names import EVALUATION
+from spangate.trajectory import STEP_KINDS, Run, Span
+
+# The keys of the judge's two decisions about a run.
+OUTCOME: Final = "outcome"
+CAUSE: Final = "cause"
+
+
+class ScoreResult(Struct, frozen=True, gc=False):
+    """One score of one run, with the limits and the direction that were declared for it."""
+
+    value: float | None
+    reason: str | None = None  # redacted
+    min: float | None = None
+    max: float | None = None
+    higher_is_better: bool = True
+
+    @property
+    def is_required(self) -> bool:
+        """Whether the run has to keep a limit to pass."""
+        return self.min is not None or self.max is not None
+
+    @property
+    def keeps_limits(self) -> bool | None:
+        """Whether the value is within its limits, or None if it is unknown."""
+        if self.value is None:
+            return None
+        value = round(self.value, 12)  # so that 0.1 + 0.2 is not above 0.3
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+
+class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
+    """A score, or a decision of the judge, that is kept with its run. This is a stored format."""
+
+    key: str  # `OUTCOME`, `CAUSE`, or the digest of a score's definition
+    score: str = ""  # its name
+    value: float | None = None
+    higher_is_better: bool = True
+    verdict: str | None = None
+    at_span: str | None = None  # of the step that a cause names
+    judge: str | None = None  # the model that decided
+    reason: str | None = None
+    steps: str = ""  # a digest of the steps that the run had then
+    made_ns: int = 0
+
+    def to_span(self, run: Run) -> Span:
+        """Return the redacted span to store. It has the run's time, and so is pruned with it."""
+        root = run.spans[0]
+        span = Span(
+            root.trace_id,
+            os.urandom(8).hex(),
+            root.span_id,
+            "evaluation",
+            self.score or self.key,
+            root.start_ns,
+            root.start_ns,
+            run_id=root.run_id,
+            case_id=root.case_id,
+            trial=root.trial,
+            dialect=NATIVE_DIALECT,
+            output_json=self.reason and dump(self.reason),
+        )
+        get_default_redactor().span(span)
+        # These hold no prose, and redaction could take a digest or a time for a secret.
+        facts = replace(self, score=self.score and span.name, reason=None)
+        facts = replace(facts, steps=_digest_steps(run), made_ns=time.time_ns())
+        span.attributes_json = dump({EVALUATION: facts})
+        return span
+
+
+def read_evaluations(run: Run) -> dict[str, StoredEvaluation]:
+    """Return the newest evaluation under each key. One from before a late step does not count."""
+    found, steps = [], _digest_steps(run)
+    for span in run.evaluations:
+        with suppress(msgspec.ValidationError):
+            stored = msgspec.convert(span.attributes.get(EVALUATION), StoredEvaluation)
+            if stored.steps == steps:
+                found.append(replace(stored, reason=as_text(span.output) or None))
+    return {each.key: each for each in sorted(found, key=attrgetter("made_ns"))}
+
+
+def _digest_steps(run: Run) -> str:
+    return digest_json(sorted(span.span_id for span in run.spans if span.kind in STEP_KINDS), 8)
