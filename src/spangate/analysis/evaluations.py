@@ -75,7 +75,7 @@ class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
             case_id=root.case_id,
             trial=root.trial,
             dialect=NATIVE_DIALECT,
-            output_json=self.reason and dump(self.reason),
+            output_json=dump(self.reason) if self.reason else None,
         )
         get_default_redactor().span(span)
         # These hold no prose, and redaction could take a digest or a time for a secret.

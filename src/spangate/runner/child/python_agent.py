@@ -29,9 +29,9 @@ from spangate.runner.child.user_function import (
     import_function,
 )
 from spangate.runner.project_modules import uses_tool_decorator
-from spangate.suite.user_code import await_if_needed
 from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob
 from spangate.runner.task import Task
+from spangate.suite.user_code import await_if_needed
 from spangate.tracing import state
 from spangate.tracing.config import configure
 from spangate.tracing.lifecycle import flush

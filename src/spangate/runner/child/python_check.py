@@ -21,8 +21,8 @@ from spangate.runner.child.user_function import (
     import_function,
 )
 from spangate.runner.project_modules import digest_modules
-from spangate.suite.user_code import await_if_needed
 from spangate.runner.protocol import CheckJob, ExitReport, SnapshotOrigin, TrialFolder, TrialJob
+from spangate.suite.user_code import await_if_needed
 from spangate.tracing import state
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
 

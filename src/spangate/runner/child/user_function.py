@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import random
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 

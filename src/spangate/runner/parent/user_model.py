@@ -10,7 +10,6 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from spangate.analysis.pricing import price_call
 from spangate.errors import InputError, require_extra
 from spangate.jsonutil import dump
 from spangate.scoring.judge.prompts import JudgeError, unwrap_reply
@@ -54,7 +53,7 @@ class UserModel:
         require_extra("judge", "openai")
         from spangate.scoring.judge.client import JudgeClient  # which loads `openai`
 
-        self._client, self._model, self._prices = JudgeClient(judge), judge.model, prices
+        self._client, self._prices = JudgeClient(judge), prices
         self._slots = threading.Semaphore(judge.concurrency)
 
     def take_turn(
@@ -66,11 +65,8 @@ class UserModel:
             {"role": "user", "content": "\n".join(map(dump, history))},
         ]
         with self._slots:
-            reply = self._client.complete(messages, _SCHEMA)
-        call = Span("", "", kind="model", model=self._model, cached_tokens=reply.cached_tokens)
-        call.input_tokens, call.output_tokens = reply.input_tokens, reply.output_tokens
-        call.cost_usd = price_call(call, self._prices)
-        calls.append(call)
+            reply = self._client.complete(messages, _SCHEMA, self._prices)
+        calls.append(reply.call)
         return _parse_turn(unwrap_reply(reply.text).strip())
 
     def close(self) -> None:

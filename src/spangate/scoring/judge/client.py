@@ -14,10 +14,12 @@ import msgspec
 import openai
 from msgspec import Struct
 
+from spangate.analysis.pricing import price_call
 from spangate.errors import InputError
 from spangate.retry_after import parse_retry_after
 from spangate.scoring.judge.prompts import JudgeError, PromptCutError
-from spangate.suite import Judge
+from spangate.suite import Judge, Price
+from spangate.trajectory import Span
 
 _OPENAI_URL: Final = "https://api.openai.com/v1"
 _HINTS_BY_STATUS: Final = {
@@ -40,12 +42,10 @@ Messages: TypeAlias = Sequence[Mapping[str, str]]  # each with a `role` and its 
 
 
 class Completion(Struct, frozen=True):
-    """A model's reply, and the tokens that the endpoint counted for it."""
+    """A model's reply, and what was billed for it."""
 
     text: str
-    input_tokens: int | None  # cached tokens included
-    cached_tokens: int | None
-    output_tokens: int | None
+    call: Span  # with the model, the tokens and the cost
 
 
 class _Message(Struct):
@@ -106,16 +106,20 @@ class JudgeClient:
         self._closed.set()
         self._client.close()
 
-    def complete(self, messages: Messages, schema: Mapping[str, Any]) -> Completion:
+    def complete(
+        self, messages: Messages, schema: Mapping[str, Any], prices: Mapping[str, Price]
+    ) -> Completion:
         """Return the model's reply, which should fit this JSON Schema, or raise `JudgeError`."""
         try:
             body = self._send_with_backoff(messages, schema)
             response = msgspec.json.decode(body, type=_Response)
             usage = response.usage or _Usage()
             _require_whole_prompt(messages, usage.prompt_tokens)
-            cached = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens
-            text = response.choices[0].message.content
-            return Completion(text, usage.prompt_tokens, cached, usage.completion_tokens)
+            call = Span("", "", kind="model", model=self._model)
+            call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
+            call.cached_tokens = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens
+            call.cost_usd = price_call(call, prices)
+            return Completion(response.choices[0].message.content, call)
         except openai.APIStatusError as error:
             status = error.status_code
             raise JudgeError(f"HTTP {status}{_HINTS_BY_STATUS.get(status, '')}") from None

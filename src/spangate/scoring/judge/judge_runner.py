@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.evaluations import CAUSE, OUTCOME, ScoreResult, StoredEvaluation
-from spangate.analysis.pricing import price_call
 from spangate.errors import InputError, require_extra
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader, JudgeJob
@@ -191,15 +190,11 @@ class JudgeRunner:
             report.calls += 1
         try:
             with self._slots:
-                completion = client.complete(prompt.build_messages(), prompt.build_schema())
+                completion = client.complete(
+                    prompt.build_messages(), prompt.build_schema(), run.suite.prices
+                )
             self._consecutive_failures = 0
-            call = Span("", "", kind="model", model=self._judge.model)
-            call.input_tokens, call.output_tokens = (
-                completion.input_tokens,
-                completion.output_tokens,
-            )
-            call.cached_tokens = completion.cached_tokens
-            call.cost_usd = price_call(call, run.suite.prices)
+            call = completion.call
             with self._lock:
                 report.input_tokens = _add_if_known(report.input_tokens, call.input_tokens)
                 report.output_tokens = _add_if_known(report.output_tokens, call.output_tokens)
