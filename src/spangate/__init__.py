@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from spangate.tracing.decorators import verifier as verifier
     from spangate.tracing.exporters import ParquetSpanExporter as ParquetSpanExporter
     from spangate.tracing.exporters import RedactingSpanExporter as RedactingSpanExporter
+    from spangate.tracing.framework_tools import wrap_tools as wrap_tools
     from spangate.tracing.lifecycle import flush as flush
     from spangate.tracing.run import feedback as feedback
     from spangate.tracing.run import run as run
@@ -53,6 +54,7 @@ else:
         "tracing.lifecycle": "flush",
         "tracing.run": "feedback run",
         "tracing.decorators": "approval context current_step model retrieval tool verifier",
+        "tracing.framework_tools": "wrap_tools",
         "tracing.exporters": "ParquetSpanExporter RedactingSpanExporter",
         # Grading
         "sources.run_loader": "load",

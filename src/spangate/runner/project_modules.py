@@ -49,7 +49,7 @@ def digest_command_files(command: str, home: Path) -> dict[str, str]:
 
 
 def uses_tool_decorator(reference: str, home: Path) -> bool:
-    """Return whether the module in MODULE:FUNCTION, or one that it imports, has `spangate.tool`."""
+    """Return whether the module in MODULE:FUNCTION, or one that it imports, wraps any tools."""
     for name in digest_modules(reference, home):
         nodes = list(_parse_nodes((home / name).read_bytes()))
         aliases = {
@@ -57,10 +57,11 @@ def uses_tool_decorator(reference: str, home: Path) -> bool:
         }
         for node in nodes:
             match node:
-                case ast.Attribute(ast.Name(owner), "tool") if owner in aliases:
+                case ast.Attribute(ast.Name(owner), "tool" | "wrap_tools") if owner in aliases:
                     return True
-                case ast.ImportFrom("spangate", names) if "tool" in [each.name for each in names]:
-                    return True
+                case ast.ImportFrom("spangate", names):
+                    if any(each.name in ("tool", "wrap_tools") for each in names):
+                        return True
     return False
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Protocol, TypedDict, TypeVar, cast, overload
 
 from opentelemetry import trace
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_TRACED_MARK: Final = "__spangate_traced__"
 _NO_OP_STEP: Final = StepHandle(trace.INVALID_SPAN_CONTEXT)
 
 
@@ -67,17 +69,22 @@ class StepDecorator(SpanContextManager[StepHandle]):
     def __call__(self, function: F) -> F:
         if isinstance(function, staticmethod | classmethod):
             return cast(F, type(function)(self(function.__func__)))
+        return self.wrap(function, partial(Signature, function))
+
+    def wrap(self, function: F, make_signature: Callable[..., Signature]) -> F:
+        """Decorate a function whose arguments are as `make_signature(with_defaults=...)` says."""
         named = getattr(function, "func", function)  # a partial
         name = getattr(named, "__name__", type(named).__name__)
         template, argument = self._spec.template, self._spec.resource_argument
         # An approval must match what will really be done, defaults included.
         needs_defaults = template.kind == "approval" or template.risk == "high"
-        signature = Signature(function, with_defaults=needs_defaults)
+        signature = make_signature(with_defaults=needs_defaults)
         if argument is not None and not signature.accepts(argument):
             raise TypeError(f"{name}() has no argument {argument!r} to name its resource")
         if template.kind == "tool":
             state.tool_names.add(template.name or name)
-        return cast(F, wrap(function, self._spec.for_function(name, signature), signature))
+        spec = self._spec.for_function(name, signature)
+        return mark_as_traced(cast(F, wrap(function, spec, signature)))
 
     def __enter__(self) -> StepHandle:
         if (pipeline := state.pipeline) is None:
@@ -92,6 +99,23 @@ class StepDecorator(SpanContextManager[StepHandle]):
             raise
         self._make_current(call, inner)
         return call
+
+
+def mark_as_traced(function: F) -> F:
+    """Mark a wrapper of ours. `functools.wraps` passes the mark on to any wrapper around it."""
+    vars(function)[_TRACED_MARK] = True
+    return function
+
+
+def is_traced(function: object) -> bool:
+    """Return whether a function's calls are steps already."""
+    return getattr(function, _TRACED_MARK, None) is True
+
+
+def build_tool_step(options: ToolOptions, call_type: type[ToolCall] = ToolCall) -> StepDecorator:
+    """Return what `tool(**options)` does, with a type of call of the caller's choice."""
+    state.tool_accesses.add(_read_access(options)[0])
+    return cast(StepDecorator, _build_step("tool", call_type, None, options, ToolOptions))
 
 
 def _build_step(kind: Kind, call_type: type[Call], target: Any, options: Any, allowed: Any) -> Any:

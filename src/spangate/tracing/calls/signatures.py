@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Final
@@ -42,13 +42,20 @@ def _is_injected(parameter: inspect.Parameter, position: int) -> bool:
 class Signature:
     """A traced function's parameters, without those that a framework injects."""
 
-    def __init__(self, function: Callable[..., Any], *, with_defaults: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        injected: Collection[str] = (),
+        *,
+        with_defaults: bool = False,
+    ) -> None:
         self._function = function
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError):  # some built-ins have none
             parameters = list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
         self._injected = [p.name for n, p in enumerate(parameters) if _is_injected(p, n)]
+        self._injected += injected
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         self._closed = all(p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in parameters)
@@ -88,6 +95,31 @@ class Signature:
             "required": [name for name, p in self._named.items() if p.default is p.empty],
         }
         return dump(schema | {"additionalProperties": False} if self._closed else schema)
+
+
+class SchemaSignature(Signature):
+    """The parameters of a tool that only a JSON Schema describes. They are passed by keyword."""
+
+    def __init__(self, schema: dict[str, Any], *, with_defaults: bool = False) -> None:
+        self.schema_json = dump(schema)
+        self._all_defaults = {
+            name: each["default"]
+            for name, each in (schema.get("properties") or {}).items()
+            if isinstance(each, dict) and "default" in each
+        }
+        self._defaults = self._all_defaults if with_defaults else {}
+
+    def accepts(self, name: str) -> bool:
+        """Return True, since a schema may allow more than it lists."""
+        return True
+
+    def default(self, name: str) -> Any:
+        """Return a parameter's default, or None if it has none."""
+        return self._all_defaults.get(name)
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return the keyword arguments. Defaults are left out unless `with_defaults` was set."""
+        return self._defaults | kwargs
 
 
 def _schema(parameter: inspect.Parameter, names: dict[str, Any]) -> Json:
