@@ -123,6 +123,7 @@ def test_input_and_data_hold_only_what_json_can(load):
         ("juge: {model: m}", "Did you mean `judge`"),
         ("judge: m", "Write {model: MODEL}"),
         ("{id: a, users: []}", "Did you mean `user`"),
+        ("{id: a, order: 3}", "under `data` or `input`"),
         ("{id: a, user: Hello}", "List the replies"),
         ("{id: a, expected: Paris}", "An answer belongs under `says` or `data`"),
     ],

@@ -15,7 +15,7 @@ from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json
 from spangate.readers.input_file import read_text
-from spangate.suite.sections import ArgsMatch, BuiltInScore, FaultKind, Match, Risk, Section
+from spangate.suite.sections import ArgsMatch, BuiltInScore, Case, FaultKind, Match, Risk, Section
 
 KeyPath: TypeAlias = Sequence[str | int]  # the keys and list positions that lead to a value
 
@@ -25,6 +25,7 @@ _SUITE_KEYS: Final = {
     key for section in Section.__subclasses__() for key in section.__struct_encode_fields__
 }
 _SUITE_HELP: Final = "`spangate schema` prints what is allowed"
+_CASE_HELP: Final = f"Put your own values under `data` or `input`; {_SUITE_HELP}"
 _CHOICES: Final = {
     "match": get_args(Match),
     "args_match": get_args(ArgsMatch),
@@ -118,17 +119,19 @@ class SuiteDocument:
         path = [*path, *parts]
         if unknown := re.search("unknown field `(.*)`", message, re.DOTALL):
             path = [*path, unknown[1]]
-            problem, remedy = f"unknown key `{unknown[1]}`", self._suggest_key(unknown[1])
+            problem = f"unknown key `{unknown[1]}`"
+            otherwise = _CASE_HELP if section is Case and not parts else self._help_text
+            remedy = self._suggest_key(unknown[1]) or otherwise
         else:
             key = next((part for part in reversed(path) if isinstance(part, str)), "case")
             problem, remedy = self._explain_bad_value(key, message)
         raise self.make_error(path, prefix + problem, remedy)
 
-    def _suggest_key(self, key: str) -> str:
+    def _suggest_key(self, key: str) -> str | None:
         if key in self._known_keys:
             return "It belongs at another level"
         close = get_close_matches(key.lower(), self._known_keys, n=1, cutoff=0.75)
-        return f"Did you mean `{close[0]}`?" if close else self._help_text
+        return f"Did you mean `{close[0]}`?" if close else None
 
     def _explain_bad_value(self, key: str, message: str) -> tuple[str, str]:
         """Turn a message of msgspec's into a problem and its remedy."""
