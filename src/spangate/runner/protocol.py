@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NoReturn, TypeAlias
@@ -14,8 +14,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spangate.analysis.evaluations import ScoreResult
+from spangate.store import journal_format
 from spangate.stored_names import ErrorCode
 from spangate.suite import Case, FaultKind, Suite
+from spangate.trajectory import Span
 
 MAX_LOG_BYTES: Final = 2**20
 REPLAYED_KINDS: Final = ("tool", "approval", "retrieval")
@@ -49,11 +52,13 @@ class SnapshotOrigin(Struct, frozen=True):
 
 
 class CheckJob(Struct, frozen=True, omit_defaults=True):
-    """A call of one `python` check."""
+    """A call of one `python` check, or of a score that takes the workspace."""
 
     reference: str  # MODULE:FUNCTION
+    score: str | None = None  # its name, if it is a score
     load_only: bool = False  # only see that it can be called, and report its source
     answer: str | None = None  # the agent's
+    takes_run: bool = False  # so the folder has the trace so far
     digests: dict[str, str] = {}  # of the check's modules, before any agent ran
     changed_files: list[bytes] = []  # by the agent; bytes, as a name may not be valid UTF-8
 
@@ -89,8 +94,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def hide_from_agent(self) -> TrialJob:
         """Return the job without what only checks, scores and the user may know."""
-        case = replace(self.case, data={}, user=None)
-        suite = replace(self.suite, defaults=case, scores={}, judge=None)
+        suite = narrow_for_agent(self.suite, self.case)
         return replace(self, suite=suite, has_user=bool(self.case.user))
 
     @property
@@ -109,6 +113,8 @@ class ExitReport(Struct, frozen=True, omit_defaults=True):
     cause: str | None = None  # the exception from which the agent's own was raised
     passed: bool | None = None  # a check's verdict
     source: str = ""  # a check's source code, if it was only loaded
+    takes_run: bool = False  # and whether it asks for the run
+    score: ScoreResult | None = None
 
 
 # Ends a trial's process with a report. Unlike an exception, the agent cannot catch that.
@@ -154,6 +160,20 @@ class TrialFolder:
     def replies(self) -> Path:
         """The file of what the user says to the agent."""
         return self.root / "replies"
+
+    @property
+    def trace(self) -> Path:
+        """The file of the trial's spans so far, for a check or a score that takes the run."""
+        return self.root / "trace"
+
+    @property
+    def data(self) -> Path:
+        """The file of the case's `data`, for a check's command."""
+        return self.root / "data.json"
+
+    def write_trace(self, spans: Iterable[Span]) -> None:
+        """Give the next process the trial's spans so far."""
+        self.trace.write_bytes(journal_format.HEADER + journal_format.encode_spans(spans))
 
     def write_job(self, job: TrialJob) -> None:
         """Give the next process its job, and clear the last one's report."""
@@ -223,6 +243,12 @@ class CostLedger:
                 self._totals[attempt_id] = float(dollars)
                 self._offset += len(line)
             return round(sum(self._totals.values()), 9)
+
+
+def narrow_for_agent(suite: Suite, case: Case) -> Suite:
+    """Return what an agent's process may know of the suite, with this case as its `defaults`."""
+    case = replace(case, data={}, user=None)
+    return replace(suite, cases=(), defaults=case, checks={}, scores={}, judge=None, files=())
 
 
 def describe_exit(code: int) -> str:

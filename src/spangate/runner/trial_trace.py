@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from time import time_ns
 from typing import Final
 
@@ -136,13 +137,17 @@ class TrialTrace:
         self._verifiers.append(span)
         return span
 
-    def finish(self) -> list[Span]:
-        """Return all spans, redacted. The root is last, so a stored root means a complete run."""
-        root, redactor = self._root, get_default_redactor()
+    def list_spans(self, without: Span | None = None) -> list[Span]:
+        """Return the spans so far, redacted, `without` that of a check that has yet to run.
+
+        The root is last, so a stored root means a complete run.
+        """
+        root, redactor = copy(self._root), get_default_redactor()
+        verifiers = [copy(span) for span in self._verifiers if span is not without]
         agent_count = sum(span.kind != "log" for span in self._agent_spans)
-        self._root_attributes[SPAN_COUNT] = agent_count + len(self._verifiers)
+        self._root_attributes[SPAN_COUNT] = agent_count + len(verifiers)
         root.attributes_json = dump(self._root_attributes)
-        runner_spans = [*self._verifiers, root]
+        runner_spans = [*verifiers, root]
         for number, span in enumerate(runner_spans):
             span.process, span.sequence = RUNNER_PROCESS, number
             redactor.span(span)

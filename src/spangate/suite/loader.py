@@ -31,8 +31,11 @@ _NAMED_SECTIONS: Final[dict[str, type[Section]]] = {
 _MERGED_KEYS: Final = ("budget", "data", "input", "user")
 
 
-def read_suite(file: Path) -> SuiteData:
-    """Read a suite, a lone case, a list of cases, an ADK eval set or a data file of cases."""
+def read_suite(file: Path) -> tuple[SuiteData, list[Path]]:
+    """Read a suite, a lone case, a list of cases, an ADK eval set or a data file of cases.
+
+    Return it with all the files that were read.
+    """
     document = SuiteDocument(file)
     content = [file.name] if is_data_file(file) else document.parse()
     if is_eval_set(content):
@@ -50,12 +53,10 @@ def read_suite(file: Path) -> SuiteData:
     sections["defaults"] = document.validate(["defaults"], defaults, Case)
     suite = document.validate([], sections, SuiteData)
     _validate_patterns(document, suite)
-    cases = _expand_data_files(document, case_entries, file.parent / suite.folder, suite)
-    return replace(
-        suite,
-        cases=_validate_cases(cases, defaults),
-        folder=str(file.absolute().parent / suite.folder),
-    )
+    folder = file.parent / suite.folder
+    cases = _validate_cases(_expand_data_files(document, case_entries, folder, suite), defaults)
+    files = [file, *(folder / entry for _, entry in case_entries if isinstance(entry, str))]
+    return replace(suite, cases=cases, folder=str(folder.absolute())), files
 
 
 def read_spec(file: StrPath) -> SuiteData:

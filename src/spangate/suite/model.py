@@ -26,21 +26,26 @@ T = TypeVar("T")
 class Suite(SuiteData, frozen=True, dict=True):
     """Cases and all that grading them needs. `Suite()` grades by the traces alone."""
 
+    files: tuple[str, ...] = ()  # that it was read from, its data files included
+
     @staticmethod
     def load(file: StrPath) -> Suite:
         """Read a suite, a lone case, a list of cases, an ADK eval set or a data file of cases."""
-        return Suite(**asdict(read_suite(Path(file))))
+        suite, files = read_suite(Path(file))
+        return Suite(**asdict(suite), files=tuple(str(each.absolute()) for each in files))
 
     @cached_property
     def is_empty(self) -> bool:
         """Whether it says nothing about how to grade."""
-        return replace(self, folder=".", case_attribute=None, trial_attribute=None) == Suite()
+        return Suite() == replace(
+            self, folder=".", files=(), case_attribute=None, trial_attribute=None
+        )
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is equal for suites that say the same, wherever their files are."""
         judge = self.judge and Judge(self.judge.model)  # wherever it is served
-        return digest_json(replace(self, folder=".", judge=judge), 6)
+        return digest_json(replace(self, folder=".", files=(), judge=judge), 6)
 
     def choose_judge(self, judge: Judge | str | None) -> Judge | None:
         """Return a judge that was given. A model's name takes the place of this suite's model."""

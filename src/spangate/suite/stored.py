@@ -84,6 +84,7 @@ def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
         case_attribute=None,
         trial_attribute=None,
         folder=".",
+        files=(),
     )
     return StoredSuite(**asdict(part), source=_digest(part))
 

@@ -138,8 +138,8 @@ def test_a_python_checks_result_has_a_type(project):
 def test_a_checks_unknown_parameter_is_refused_before_any_trial(project):
     project.agent("""
         def solve(task): Path(__file__).with_name("ran").touch()
-        def right(run, threshold=0.5): return True
+        def right(result, threshold=0.5): return True
     """)
     project.suite({"id": "a", "acceptance": ["right"]}, checks={"right": {"python": "agent:right"}})
-    assert "unknown parameter `run`" in project.refusal()
+    assert "unknown parameter `result`" in project.refusal()
     assert not (project.folder / "ran").exists()

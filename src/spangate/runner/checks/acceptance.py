@@ -49,6 +49,7 @@ class PythonCheck(NamedTuple):
     """A `python` check as it was before any agent ran."""
 
     source: str
+    takes_run: bool
     digests: dict[str, str]  # of its module, and of those that it imports
 
 
@@ -83,8 +84,8 @@ class SuiteChecks:
 
     by_name: Mapping[str, Check]
     python: dict[str, PythonCheck] = field(default_factory=dict)  # by MODULE:FUNCTION
-    # By snapshot and command.
-    snapshot_runs: dict[tuple[Path, str], _SharedSnapshotRun] = field(default_factory=dict)
+    # By snapshot, command and the case's `data`, on which the number of tests may depend.
+    snapshot_runs: dict[tuple[Path, str, str], _SharedSnapshotRun] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -176,11 +177,12 @@ class AcceptanceChecker:
     def _run_once(self, check: Check, span: Span, changed: list[str]) -> None:
         """Run a check on the workspace as it is, and write the result to its span."""
         if check.run is not None:
+            self.folder.data.write_bytes(dump(self.job.case.data).encode())
             code = self.launch([*_SHELL, check.run], check.timeout_s)
             span.ok = None if code in _EXIT_NOT_STARTED else code == 0
             span.error_message = describe_exit(code) if code else None
         else:
-            self._write_check_job(check.python or "", changed)
+            self._write_check_job(check.python or "", span, changed)
             code, report = self.launch((), check.timeout_s), self.folder.read_exit_report()
             if report and report.input_error:
                 raise InputError(get_default_redactor().text(report.input_error))
@@ -199,11 +201,15 @@ class AcceptanceChecker:
                 last_line = printed.splitlines()[-1][:200]
                 span.error_message = ": ".join(filter(None, [span.error_message, last_line]))
 
-    def _write_check_job(self, reference: str, changed: list[str]) -> None:
+    def _write_check_job(self, reference: str, span: Span, changed: list[str]) -> None:
+        loaded = self.checks.python[reference]
+        if loaded.takes_run:
+            self.folder.write_trace(self.trace.list_spans(without=span))
         check = CheckJob(
             reference,
             answer=self.trace.find_answer(),
-            digests=self.checks.python[reference].digests,
+            takes_run=loaded.takes_run,
+            digests=loaded.digests,
             changed_files=list(map(os.fsencode, changed)),
         )
         self.folder.write_job(replace(self.job, check=check))
@@ -230,7 +236,7 @@ class AcceptanceChecker:
         output = self.folder.read_log()
         if not needs_test_count(command, output, calls_runner=files.calls_runner):
             return None
-        key = self.snapshot, command
+        key = self.snapshot, command, dump(self.job.case.data)
         untouched = self.checks.snapshot_runs.setdefault(key, _SharedSnapshotRun())
         with untouched.lock:
             if untouched.run is None:

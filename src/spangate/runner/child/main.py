@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from spangate.errors import InputError
 from spangate.runner.child.python_agent import run_agent
-from spangate.runner.child.python_check import run_check
+from spangate.runner.child.python_check import run_check, run_score
 from spangate.runner.protocol import ExitReport, TrialFolder
 from spangate.suite import Suite
 from spangate.suite.user_code import import_reference
@@ -33,7 +33,7 @@ def run_job(folder: TrialFolder) -> NoReturn:
 
     try:
         if job.check is not None:
-            exit_with(run_check(job, job.check, folder))
+            exit_with((run_score if job.check.score else run_check)(job, job.check, folder))
         if job.has_import_hook:
             _import_suite_code(job.suite)
         if job.command is not None:

@@ -1,4 +1,4 @@
-"""Runs one of a suite's `python` checks, in a process that has never run the agent."""
+"""Runs a `python` check, or a score that takes the workspace, apart from the agent's process."""
 
 from __future__ import annotations
 
@@ -10,23 +10,25 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
 from types import ModuleType
-from typing import Any, Final
+from typing import Any
+
+from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.outcomes import read_declared_verdict
 from spangate.redaction import get_default_redactor, to_jsonable
+from spangate.runner.child.check_arguments import CHECK_PARAMETERS, collect_arguments
 from spangate.runner.child.user_function import (
-    build_task,
     enter_trial,
     import_function,
 )
 from spangate.runner.project_modules import digest_modules
 from spangate.runner.protocol import CheckJob, ExitReport, SnapshotOrigin, TrialFolder, TrialJob
-from spangate.suite.user_code import await_if_needed
+from spangate.scoring.scores import Scorer, load_scorers
+from spangate.suite import Suite
+from spangate.suite.user_code import await_if_needed, bind_by_name, import_reference
 from spangate.tracing import state
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
-
-_PARAMETERS: Final = ("workspace", "task", "answer")
 
 
 @cache
@@ -34,41 +36,45 @@ def load_check(reference: str, folder: str) -> Callable[..., Any]:
     """Import a check. Raise `InputError` unless it is a function whose parameters we can fill."""
     os.environ[TRIAL_FILE_VARIABLE] = os.devnull  # a `configure` in its module must open no store
     function: Callable[..., Any] = import_function(reference, folder)
-    remedy = "A check may take `workspace`, `task` and `answer`, by those names"
-    if not callable(function):
-        raise InputError(f"the check `{reference}` is not a function", remedy=remedy)
-    for each in inspect.signature(function).parameters.values():
-        is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        if each.name not in _PARAMETERS and each.default is each.empty and not is_variadic:
-            problem = f"the check `{reference}` has the unknown parameter `{each.name}`"
-            raise InputError(problem, remedy=remedy)
+    bind_by_name(function, CHECK_PARAMETERS, f"the check `{reference}`")
     return function
+
+
+def load_scores(suite: Suite) -> dict[str, Scorer]:
+    """Import the suite's scores and the installed ones, and return them by name."""
+    os.environ[TRIAL_FILE_VARIABLE] = os.devnull
+    return {scorer.name: scorer for scorer in load_scorers(suite)}
+
+
+def run_score(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport:
+    """Call the score on the trial's workspace, which is not on its path, and report the result."""
+    _verify_unchanged(check, job.suite)
+    own = {name: score for name, score in job.suite.scores.items() if name == check.score}
+    scorer = load_scores(replace(job.suite, scores=own))[check.score or ""]
+    arguments = _enter_workspace(job, check, folder)
+    return ExitReport(score=scorer.call(arguments))
 
 
 def run_check(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport:
     """Call the check on the trial's workspace, and report its verdict."""
-    is_preloaded = load_check.cache_info().currsize > 0
-    if not (check.load_only or is_preloaded):
-        _verify_unchanged(check, Path(job.suite.folder).resolve())
+    _verify_unchanged(check, job.suite)
     function = load_check(check.reference, job.suite.folder)
     if check.load_only:
-        return ExitReport(source=_collect_source(function))
+        takes_run = "run" in bind_by_name(function, CHECK_PARAMETERS, check.reference)
+        return ExitReport(source=_collect_source(function), takes_run=takes_run)
 
-    state.pipeline = None  # the check's calls are not the agent's
-    enter_trial(job, folder)
+    arguments = _enter_workspace(job, check, folder)
     if job.origin:
         if stale := _find_stale_import(check, job.origin, function):
             remedy = "Import it inside the function, which then gets the workspace's"
             problem = f"it imports the original {stale}, and not the agent's"
             return ExitReport(error=f"{problem}. {remedy}")
         sys.path[:0] = job.origin.import_paths(folder.workspace)
-        os.environ.update(job.origin.environment(folder.workspace))
     sys.path.insert(0, str(folder.workspace))
 
-    values = (folder.workspace, build_task(job, folder), check.answer)
     redact = get_default_redactor().text
     try:
-        result = _call_by_name(function, dict(zip(_PARAMETERS, values, strict=True)))
+        result = _call_by_name(function, arguments)
         verdict = read_declared_verdict(await_if_needed(result))
     except AssertionError as error:
         return ExitReport(passed=False, error=redact(to_jsonable(error)))
@@ -80,11 +86,24 @@ def run_check(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport
     return ExitReport(passed=verdict.ok, error=reason and redact(reason))
 
 
-def _verify_unchanged(check: CheckJob, suite_folder: Path) -> None:
-    now = digest_modules(check.reference, suite_folder)
+def _enter_workspace(job: TrialJob, check: CheckJob, folder: TrialFolder) -> dict[str, Any]:
+    """Set this process up as the trial's was, and return the values that a function may take."""
+    state.pipeline = None  # its calls are not the agent's
+    arguments = collect_arguments(job, check, folder)
+    enter_trial(job, folder)
+    if job.origin:
+        os.environ.update(job.origin.environment(folder.workspace))
+    return arguments
+
+
+def _verify_unchanged(check: CheckJob, suite: Suite) -> None:
+    """Raise `InputError` if the function is yet to be imported, and its modules have changed."""
+    if import_reference.cache_info().currsize or not check.digests:
+        return
+    now = digest_modules(check.reference, Path(suite.folder).resolve())
     if changed := [name for name, digest in check.digests.items() if now.get(name) != digest]:
         raise InputError(
-            f"{changed[0]}, which the check `{check.reference}` uses, changed while the trials ran",
+            f"{changed[0]}, which `{check.reference}` uses, changed while the trials ran",
             remedy="Put it back. With --sandbox an agent cannot write to it",
         )
 

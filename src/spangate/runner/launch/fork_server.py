@@ -32,7 +32,7 @@ from spangate.runner import workspace
 from spangate.runner.child.interceptor import forbid_calls_on_import
 from spangate.runner.child.main import run_job
 from spangate.runner.child.python_agent import load_agent
-from spangate.runner.child.python_check import load_check
+from spangate.runner.child.python_check import load_check, load_scores
 from spangate.runner.launch.launchers import (
     POLL_INTERVAL_S,
     ForkServerSetup,
@@ -89,6 +89,8 @@ def _preload(setup: ForkServerSetup) -> None:
         import_module(module)
     for reference, folder in setup.checks:
         load_check(reference, folder)
+    if setup.scores:
+        load_scores(setup.scores)
     if setup.agent is None:
         return
     os.environ[TRIAL_FILE_VARIABLE] = os.devnull

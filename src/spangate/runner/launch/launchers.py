@@ -109,6 +109,7 @@ class ForkServerSetup(Struct, frozen=True):
     agent: str | None = None
     modules: list[str] = []
     checks: list[tuple[str, str]] = []  # each `python` check, and the folder to import it from
+    scores: Suite | None = None  # if one of its scores takes the workspace
     import_policy: Suite | None = None  # its defaults forbid all that any chosen case forbids
 
 

@@ -56,8 +56,11 @@ class Snapshot(NamedTuple):
         return self.folder.is_dir() and _digest_folder(self.folder) == self.digest
 
 
-def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
-    """Copy `fixture:NAME`, `git:REF` or a folder beside the suite to `target`."""
+def take_snapshot(name: str, suite_folder: Path, target: Path, hidden: Iterable[str]) -> Snapshot:
+    """Copy `fixture:NAME`, `git:REF` or a folder beside the suite to `target`.
+
+    The `hidden` files are left out, wherever they lie in it.
+    """
     if name.startswith("git:"):
         source = _check_out(name.removeprefix("git:"), suite_folder, target)
     else:
@@ -72,6 +75,10 @@ def take_snapshot(name: str, suite_folder: Path, target: Path) -> Snapshot:
             raise InputError(f"the snapshot `{name}` contains the folder for temporary files")
         workspace.copy(source, target)
         _make_inner_links_relative(source, target)
+    for file in (Path(each).resolve() for each in hidden):
+        copy = target / file.relative_to(source) if file.is_relative_to(source) else None
+        if copy and copy.is_file() and copy.resolve() == copy:  # never through a link
+            copy.unlink()
     return Snapshot(target, _digest_folder(target), source)
 
 

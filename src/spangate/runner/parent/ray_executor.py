@@ -73,7 +73,11 @@ class RayExecutor:
         # Redact again: the worker has only the working folder, and settings may lie above it.
         redactor = get_default_redactor()
         spans = list(map(redactor.span, output.spans))
-        return output._replace(spans=spans, printed=redactor.text(output.printed))
+        scores = {
+            name: replace(result, reason=result.reason and redactor.text(result.reason))
+            for name, result in output.scores.items()
+        }
+        return output._replace(spans=spans, printed=redactor.text(output.printed), scores=scores)
 
     def close(self) -> None:
         """Cancel the trials that are running."""

@@ -19,6 +19,7 @@ from spangate.errors import InputError
 from spangate.redaction import get_default_redactor, get_redaction_key
 from spangate.runner import workspace
 from spangate.runner.checks.acceptance import AcceptanceChecker, PythonCheck, SuiteChecks
+from spangate.runner.checks.workspace_scores import WorkspaceScore, find_workspace_scores
 from spangate.runner.launch.import_guard import ImportGuard, create_import_guards
 from spangate.runner.launch.launchers import (
     MAX_IMPORT_S,
@@ -41,8 +42,10 @@ from spangate.runner.protocol import (
     TrialFolder,
     TrialJob,
     describe_exit,
+    narrow_for_agent,
 )
 from spangate.runner.trial_trace import TrialTrace
+from spangate.scoring.scores import ScoreResult
 from spangate.store import journal_format
 from spangate.suite import Case, Suite
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
@@ -75,6 +78,7 @@ class TrialOutput(NamedTuple):
     spans: list[Span]  # redacted
     report: ExitReport
     printed: str  # redacted, and empty unless it was asked for
+    scores: dict[str, ScoreResult]  # those that take the workspace
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class TrialExecutor:
     check_launcher: Launcher
     scratch: Path
     checks: SuiteChecks
+    scores: Sequence[WorkspaceScore]
     timeout_s: float
     sandbox: Sandbox | None
     import_guard: ImportGuard | None
@@ -106,10 +111,12 @@ class TrialExecutor:
             run_agent = self._run_conversation if job.case.user else self._run_agent
             report = run_agent(job, folder, trace)
             printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
+            scores = {}
             if not report.hit_cost_cap:
                 launch = partial(self._launch_check, folder, origin=job.origin)
                 AcceptanceChecker(self.checks, job, folder, snapshot, trace, launch).run()
-            return TrialOutput(trace.finish(), report, printed)
+                scores = {s.scorer.name: s.compute(job, folder, trace, launch) for s in self.scores}
+            return TrialOutput(trace.list_spans(), report, printed, scores)
         finally:
             workspace.remove(folder.root)
 
@@ -126,7 +133,8 @@ class TrialExecutor:
             raise InputError(get_default_redactor().text(problem))
         if report.input_error:
             raise InputError(get_default_redactor().text(report.input_error))
-        return PythonCheck(report.source, digest_modules(reference, Path(suite_folder).resolve()))
+        digests = digest_modules(reference, Path(suite_folder).resolve())
+        return PythonCheck(report.source, report.takes_run, digests)
 
     def close(self) -> None:
         """End the trials that are running."""
@@ -191,10 +199,12 @@ class TrialExecutor:
         root = str(folder.root)
         if not command:
             request = LaunchRequest(root, str(Path.cwd()), timeout_s)
-            return self._launch(self.check_launcher, request, folder, [folder.exit_report])
+            files = [folder.exit_report, *filter(Path.exists, [folder.trace])]
+            return self._launch(self.check_launcher, request, folder, files)
         environment = origin.environment(folder.workspace) if origin else {}
+        environment["SPANGATE_DATA_FILE"] = str(folder.data)
         request = LaunchRequest(root, str(folder.workspace), timeout_s, command, environment)
-        return self._launch(self.check_launcher, request, folder, [])
+        return self._launch(self.check_launcher, request, folder, [folder.data])
 
     def _launch(
         self, launcher: Launcher, request: LaunchRequest, folder: TrialFolder, writable: list[Path]
@@ -243,8 +253,13 @@ def start_executors(
     if plan.has_two_checkouts:
         guards = create_import_guards(candidate_home, plan.find_home("baseline"), scratch)
     references, check_launcher = plan.list_python_checks(suite), None
-    if references or guards:  # apart from the agent, so that its import cannot alter a check
-        setup = ForkServerSetup(str(scratch), checks=[(each, suite.folder) for each in references])
+    scores = list(find_workspace_scores(suite, plan.timeout))
+    if references or scores or guards:  # apart from the agent, whose import could alter a check
+        setup = ForkServerSetup(
+            str(scratch),
+            checks=[(each, suite.folder) for each in references],
+            scores=Suite(scores=suite.scores, folder=suite.folder) if scores else None,
+        )
         check_launcher = start_launcher(setup, shared_environment, candidate_home)
 
     checks, executors = SuiteChecks(suite.checks), {}
@@ -262,6 +277,7 @@ def start_executors(
             check_launcher=check_launcher or launcher,
             scratch=scratch,
             checks=checks,
+            scores=scores,
             timeout_s=plan.timeout,
             sandbox=sandbox,
             import_guard=guard,
@@ -292,9 +308,7 @@ def _build_setup(suite: Suite, plan: RunPlan, agent: str | None, scratch: Path) 
     }
     modules = [module for module in is_needed if is_needed[module]]
     forbidden = tuple(dict.fromkeys(name for case in cases for name in case.forbidden))
-    policy = replace(
-        suite, cases=(), checks={}, scores={}, judge=None, defaults=Case(forbidden=forbidden)
-    )
+    policy = narrow_for_agent(suite, Case(forbidden=forbidden))
     return ForkServerSetup(str(scratch), agent, modules, import_policy=policy)
 
 

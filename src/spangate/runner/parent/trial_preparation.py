@@ -64,7 +64,7 @@ class TrialFactory:
         self._has_two_checkouts = plan.has_two_checkouts
         self._scratch = make_scratch_folder(cleanup)
         self._snapshots = snapshots = self._take_snapshots()
-        checked = {case.initial_snapshot for case in cases if case.acceptance}
+        checked = {case.initial_snapshot for case in cases if case.acceptance or suite.scores}
         self._snapshot_origins = {
             n: each.find_origin() for n, each in snapshots.items() if n in checked
         }
@@ -172,8 +172,11 @@ class TrialFactory:
 
     def _take_snapshots(self) -> dict[str, Snapshot]:
         names = dict.fromkeys(case.initial_snapshot for case in self.cases.values())
+        suite = self._suite
+        has_secrets = suite.judge or any(case.data or case.user for case in suite.cases)
+        folder, hidden = Path(suite.folder), suite.files if has_secrets else ()
         return {
-            name: take_snapshot(name, Path(self._suite.folder), self._scratch / f"snapshot-{index}")
+            name: take_snapshot(name, folder, self._scratch / f"snapshot-{index}", hidden)
             for index, name in enumerate(names)
             if name
         }
