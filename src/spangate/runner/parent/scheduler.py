@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from heapq import heappop, heappush
@@ -21,6 +21,7 @@ from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.runner.protocol import CostLedger
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
+from spangate.scoring.scores import ScoreResult
 from spangate.scoring.suite_storage import SuiteStorage
 from spangate.suite import Suite
 from spangate.tracing.output.pipeline import Pipeline
@@ -132,7 +133,7 @@ class TrialScheduler:
             return None
         self._suite_storage.attach(output.spans, self._factory.cases[attempt.request.case_id])
         run = next(assemble_runs(output.spans))
-        graded, errored = self._grade(run), attempt.errored_attempts
+        graded, errored = self._grade(run, output.scores), attempt.errored_attempts
         if build_trial(graded.card).errored and errored < len(RETRY_WAITS_S):
             due = time.monotonic() + RETRY_WAITS_S[errored]
             heappush(waiting, attempt._replace(due=due, errored_attempts=errored + 1))
@@ -141,9 +142,9 @@ class TrialScheduler:
         self._require_known_cost(run, graded.card)
         return FinishedTrial(attempt.request, run, graded, output)
 
-    def _grade(self, run: Run) -> GradedRun:
+    def _grade(self, run: Run, scores: Mapping[str, ScoreResult] = {}) -> GradedRun:
         """Grade an attempt and count what it cost, whether or not it will be stored."""
-        graded = self._grader.grade_run(run)
+        graded = self._grader.grade_run(run, scores)
         cost = (graded.card.cost_usd or 0) + (graded.card.user_cost_usd or 0)
         if not graded.card.errored:
             self._max_trial_cost = max(self._max_trial_cost or 0, cost)
