@@ -33,7 +33,9 @@ def keep_results(file, **labels):
 def test_a_released_baseline_equals_todays_and_has_the_same_setup(tmp_path):
     runs, suite, released = (RELEASED / n for n in ("runs.jsonl", "suite.yaml", "baseline.jsonl"))
     write_results(spangate.evaluate(runs, suite=suite), tmp_path / "today.jsonl")
-    assert read_rows(tmp_path / "today.jsonl") == read_rows(released)
+    for today, then in zip(read_rows(tmp_path / "today.jsonl"), read_rows(released), strict=True):
+        assert today.items() >= then.items()
+        assert today.keys() - then.keys() <= {"total_steps", "duration_s"}
     verdict = spangate.gate(released, runs, suite=suite)
     assert (verdict.mean_delta, verdict.blocks) == (0, [])
     assert verdict.warnings == ["only 2 gated cases; under 10 are too few to call a pass"]
@@ -45,7 +47,19 @@ def test_a_users_own_label_is_a_key_of_the_row(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["region", "codes", "setup", "cost_usd", "Trial", "trajectory", "messages", "steps"]
+    "name",
+    [
+        "region",
+        "codes",
+        "setup",
+        "cost_usd",
+        "Trial",
+        "trajectory",
+        "messages",
+        "steps",
+        "total_steps",
+        "score.x",
+    ],
 )
 def test_any_label_selects_and_slices_the_rows(tmp_path, name):
     file = keep_results(tmp_path / "results.jsonl", **{name: ["good", "bad"]})

@@ -33,6 +33,33 @@ def where(flag: str) -> Decorator:
     )
 
 
+def thresholds(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that set the gate's thresholds. One that is not given is None."""
+    rise = "Warn above this rise in {}.  [default: 0.20]"
+    decorators = [
+        click.option(
+            "--tolerance", type=float, help="Warn from this drop in pass rate.  [default: 0.02]"
+        ),
+        click.option(
+            "--min-score-drop",
+            multiple=True,
+            metavar="NAME=AMOUNT",
+            callback=_parse_amounts,
+            help="Let this score get worse by less than this. Repeatable.",
+        ),
+        click.option("--max-cost-increase", type=float, help=rise.format("cost")),
+        click.option("--max-steps-increase", type=float, help=rise.format("steps")),
+        click.option("--max-latency-increase", type=float, help=rise.format("latency")),
+        click.option("--min-trials", type=int, help="Block if a case has fewer.  [default: 3]"),
+        click.option(
+            "--allow-missing", is_flag=True, help="Let the candidate lack baseline cases or scores."
+        ),
+    ]
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command
+
+
 def require_input_or_sample(sample: bool, inputs: Sequence[object], flags: str) -> None:
     """Require all `inputs` or, with --sample, none: a verdict on the wrong data would mislead."""
     if any(inputs) if sample else not all(inputs):
@@ -47,6 +74,16 @@ def print_verdict(output: str, json_value: object, describe: Callable[[], Docume
         options.print_json(json_value)
     else:
         options.print_lines(render(describe(), output))
+
+
+def _parse_amounts(
+    _: click.Context, __: click.Parameter, pairs: Sequence[str]
+) -> dict[str, float] | None:
+    try:
+        amounts = {name: float(amount) for name, amount in (pair.rsplit("=", 1) for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter("write it as NAME=AMOUNT, such as grounded=0.05") from None
+    return amounts or None
 
 
 def _parse_labels(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:

@@ -24,12 +24,19 @@ from msgspec.structs import replace
 from spangate.errors import InputError
 from spangate.gating.decision import PairedSides, SuiteCases
 from spangate.gating.quarantine import check_quarantine
-from spangate.gating.statistics import CasePair, SuiteStatistics, compute_suite_z, pair_cases
+from spangate.gating.statistics import (
+    CasePair,
+    SuiteStatistics,
+    compare_trial_scores,
+    compute_statistics,
+    pair_cases,
+)
 from spangate.gating.thresholds import (
     BLOCKING_Z,
     GatePolicy,
-    apply_common_thresholds,
     block_for_drop,
+    check_critical_cases,
+    check_scores,
     check_tolerance,
 )
 from spangate.gating.trial_checks import check_forbidden_actions
@@ -47,6 +54,13 @@ _MAX_ROUNDS: Final = 8
 _EARLY_BLOCKING_Z: Final = 2.1  # stricter, since each look is another chance of a false block
 _MIN_Z_TO_CONTINUE: Final = 0.75  # after the opening; it rises with each further round
 _CONTINUE_Z_PER_ROUND: Final = 0.2
+
+# Where pass rates and scores both vary, their tests share the false blocks that are allowed.
+_EXTRA_Z_WITH_SCORES: Final = 0.3
+_EARLY_BLOCKING_SCORE_P: Final = 0.006
+_LAST_BLOCKING_SCORE_P: Final = 0.012
+_MAX_SCORE_P_TO_CONTINUE: Final = 0.25  # after the opening; it falls with each further round
+_CONTINUE_SCORE_P_PER_ROUND: Final = 0.035
 
 # A suspect is a case that may have collapsed. It is retested, and its e-value tracks the evidence.
 _MIN_SUSPECT_DROP: Final = 2  # in passes, after the opening
@@ -120,6 +134,7 @@ class AdaptiveGate:
         self._e_values: dict[str, float] = {}  # of the suspects that are not cleared
         self._confirmed: list[str] = []
         self._z_limit_reached: float | None = None
+        self._blocking_score_p = _EARLY_BLOCKING_SCORE_P  # at the latest look
         self._batches = self._plan_until_forbidden()
         self._pending = dict.fromkeys(next(self._batches))
 
@@ -186,22 +201,33 @@ class AdaptiveGate:
         # Cases in quarantine run in the opening too: they may still do something forbidden.
         yield self._request_rounds(list(self._rounds_by_case), OPENING_ROUNDS)
         for rounds in range(OPENING_ROUNDS, _MAX_ROUNDS + 1):
-            pairs = self._pair_gated_cases()
-            z = compute_suite_z(pairs)
-            if z >= (limit := BLOCKING_Z if rounds == _MAX_ROUNDS else _EARLY_BLOCKING_Z):
-                self._z_limit_reached = limit
+            statistics = self._compute_statistics()
+            if self._look_for_drop(statistics, is_last=rounds == _MAX_ROUNDS):
                 return
             if rounds == OPENING_ROUNDS:
-                yield from self._plan_retests([pair.case_id for pair in pairs if _is_suspect(pair)])
+                yield from self._plan_retests(
+                    [p.case_id for p in statistics.pairs if _is_suspect(p)]
+                )
                 if self._confirmed:
                     return
-            min_z = _MIN_Z_TO_CONTINUE + _CONTINUE_Z_PER_ROUND * (rounds - OPENING_ROUNDS)
-            if rounds == _MAX_ROUNDS or z < min_z:
+            if rounds == _MAX_ROUNDS or not _is_open(statistics, rounds - OPENING_ROUNDS):
                 break
             yield self._request_rounds(self._gated)
         critical = [case_id for case_id in self._gated if case_id in self._critical]
         if batch := self._request_rounds(critical, _MIN_CRITICAL_ROUNDS - rounds):
             yield batch
+
+    def _look_for_drop(self, statistics: SuiteStatistics, *, is_last: bool) -> bool:
+        """Return whether the pass rate or a score blocks now, and keep the limits that applied."""
+        limit = BLOCKING_Z if is_last else _EARLY_BLOCKING_Z
+        if statistics.has_varying_scores:
+            limit += _EXTRA_Z_WITH_SCORES
+        if statistics.z >= limit:
+            self._z_limit_reached = limit
+        if is_last:
+            self._blocking_score_p = _LAST_BLOCKING_SCORE_P
+        scores = check_scores(statistics, self._policy, self._blocking_score_p)
+        return statistics.z >= limit or bool(scores.blocks)
 
     def _plan_retests(self, suspects: Sequence[str]) -> Iterator[list[TrialRequest]]:
         """Run a sequential test on each suspect, until one is confirmed or all are cleared."""
@@ -242,17 +268,20 @@ class AdaptiveGate:
             requests += batch
         return requests
 
-    def _pair_gated_cases(self) -> list[CasePair]:
+    def _compute_statistics(self) -> SuiteStatistics:
         trials: dict[tuple[str, Side], list[Trial]] = {}
         for request, trial in self._trials.items():
             if request not in self._retests:
                 trials.setdefault((request.case_id, request.side), []).append(trial)
-        return pair_cases((trials[c, "baseline"], trials[c, "candidate"]) for c in self._gated)
+        cases = {
+            case: (trials[case, "baseline"], trials[case, "candidate"]) for case in self._gated
+        }
+        return compute_statistics(pair_cases(cases.values()), compare_trial_scores(cases))
 
     def _apply_thresholds(self, statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
         z, limit = statistics.z, self._z_limit_reached
         if limit is not None and z >= limit:
-            reasons = block_for_drop(statistics, f"z = {z:.2f}; {limit} blocks")
+            reasons = block_for_drop(statistics, f"z = {z:.2f}; {limit:g} blocks")
         else:
             reasons = check_tolerance(statistics, policy)
         if collapsed := [
@@ -267,7 +296,8 @@ class AdaptiveGate:
                 "fresh trials neither confirmed nor cleared a collapse of "
                 + format_names(undecided)
             )
-        return reasons + apply_common_thresholds(statistics, policy)
+        reasons += check_critical_cases(statistics)
+        return reasons + check_scores(statistics, policy, self._blocking_score_p)
 
     def _note_trials_run(self) -> Reasons:
         note = f"decided after {pluralize(self.trials_run, 'trial')}"
@@ -283,6 +313,13 @@ class AdaptiveGate:
             block = f"too few trials: {stopped}, before each case had {OPENING_ROUNDS} per side"
             return Reasons(blocks=[block])
         return Reasons(warnings=[f"{stopped}, with the question still open"])
+
+
+def _is_open(statistics: SuiteStatistics, extra_rounds: int) -> bool:
+    """Return whether the pass rate or a score looks worse by enough to be worth another round."""
+    min_z = _MIN_Z_TO_CONTINUE + _CONTINUE_Z_PER_ROUND * extra_rounds
+    max_p = _MAX_SCORE_P_TO_CONTINUE - _CONTINUE_SCORE_P_PER_ROUND * extra_rounds
+    return statistics.z >= min_z or any(s.p_worse <= max_p for s in statistics.scores.values())
 
 
 def _is_suspect(pair: CasePair) -> bool:

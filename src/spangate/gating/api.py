@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -10,12 +11,18 @@ from spangate.gating.adaptive import OPENING_ROUNDS, is_adaptive_run, replay_ada
 from spangate.gating.decision import decide
 from spangate.gating.quarantine import read_quarantine
 from spangate.gating.thresholds import (
-    DEFAULT_MAX_COST_INCREASE,
+    DEFAULT_MAX_INCREASE,
     DEFAULT_MIN_TRIALS,
     DEFAULT_TOLERANCE,
     GatePolicy,
 )
-from spangate.gating.trial_sources import LabelFilter, TrialSources, load_suite, load_trials
+from spangate.gating.trial_sources import (
+    LabelFilter,
+    TrialSources,
+    align_scores,
+    load_suite,
+    load_trials,
+)
 from spangate.gating.verdict_types import Reasons, Verdict
 
 if TYPE_CHECKING:
@@ -29,7 +36,10 @@ def gate(
     suite: Suite | StrPath | None = None,
     quarantine: StrPath | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
-    max_cost_increase: float = DEFAULT_MAX_COST_INCREASE,
+    min_score_drop: Mapping[str, float] | None = None,
+    max_cost_increase: float = DEFAULT_MAX_INCREASE,
+    max_steps_increase: float = DEFAULT_MAX_INCREASE,
+    max_latency_increase: float = DEFAULT_MAX_INCREASE,
     min_trials: int = DEFAULT_MIN_TRIALS,
     allow_missing: bool = False,
     today: date | None = None,
@@ -44,7 +54,10 @@ def gate(
     """
     policy = GatePolicy(
         tolerance=tolerance,
+        min_score_drop=min_score_drop or {},
         max_cost_increase=max_cost_increase,
+        max_steps_increase=max_steps_increase,
+        max_latency_increase=max_latency_increase,
         min_trials=min_trials,
         allow_missing=allow_missing,
         quarantine=() if quarantine is None else read_quarantine(quarantine),
@@ -56,11 +69,12 @@ def gate(
     suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
     suite_cases = {name: case.critical for name, case in suite.by_id.items()} if suite else {}
 
-    is_one_run = is_adaptive_run(old.trials, new.trials)
+    sides = align_scores(old.trials, new.trials, suite)
+    is_one_run = is_adaptive_run(*sides)
     if is_one_run and min_trials <= OPENING_ROUNDS:
-        verdict = replay_adaptive_run(old.trials, new.trials, policy, suite_cases)
+        verdict = replay_adaptive_run(*sides, policy, suite_cases)
     else:
-        verdict = decide(old.trials, new.trials, policy, suite_cases)
+        verdict = decide(*sides, policy, suite_cases)
 
     notes = new.notes
     notes += [f"baseline: {note}" for note in old.regrading_notes if note not in notes]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating import trial_checks
+from spangate.gating import score_checks, trial_checks
 from spangate.gating.errored_trials import ErroredTrials
 from spangate.gating.quarantine import check_quarantine
 from spangate.gating.statistics import (
     UNKNOWN_POLICY,
     CasePair,
     SuiteStatistics,
+    compare_trial_scores,
     compute_statistics,
     compute_table_quantile,
     pair_cases,
@@ -23,6 +24,7 @@ from spangate.gating.statistics import (
 from spangate.gating.thresholds import DEFAULT_TOLERANCE, GatePolicy, apply_thresholds
 from spangate.gating.trial_checks import Trials, TrialsByCase
 from spangate.gating.trials import Trial, group_by_case, note_pooled_agents
+from spangate.gating.usage import UsageChanges
 from spangate.gating.verdict_types import (
     CaseChange,
     Power,
@@ -45,6 +47,8 @@ from spangate.text import format_points, pluralize
 Thresholds: TypeAlias = Callable[[SuiteStatistics, GatePolicy], Reasons]
 SuiteCases: TypeAlias = Mapping[str, bool]  # the suite's case ids, and whether each is critical
 
+_MIN_CASES_TO_PASS: Final = 10
+
 
 def decide(
     baseline: Iterable[Trial],
@@ -62,6 +66,7 @@ class PairedSides:
     """The baseline's and the candidate's trials, paired by case.
 
     The *gated* cases are those outside quarantine that have trials that count on both sides.
+    Those in which nothing decides success have no pass rate, and are gated on their scores.
     """
 
     def __init__(self, baseline: Iterable[Trial], candidate: Iterable[Trial], policy: GatePolicy):
@@ -81,12 +86,26 @@ class PairedSides:
             if case_id not in self._quarantine.active
         }
         self._errored = ErroredTrials(self._compared, policy)
-        self._all_pairs = pair_cases(shared.values())
-        self._gated = [pair for pair in self._all_pairs if pair.case_id in self._compared]
-        # The trials of the gated cases, without the errored ones.
+        self._shared = shared
+        # From here on, errored trials are left out.
+        self._counted = {
+            case_id: sides
+            for case_id, (old, new) in self._compared.items()
+            if all(sides := (_drop_errored(old), _drop_errored(new)))
+        }
+        self._scored_only = {
+            case_id: sides
+            for case_id, sides in self._counted.items()
+            if score_checks.has_only_scores(*sides)
+        }
+        self._all_pairs = pair_cases(
+            sides for case_id, sides in shared.items() if case_id not in self._scored_only
+        )
+        self._pairs = [pair for pair in self._all_pairs if pair.case_id in self._compared]
+        gated = sorted([*self._scored_only, *(pair.case_id for pair in self._pairs)])
+        self._gated = {case_id: self._counted[case_id] for case_id in gated}
         self._gated_baseline, self._gated_candidate = (
-            {pair.case_id: _drop_errored(side[pair.case_id]) for pair in self._gated}
-            for side in (self._baseline, self._candidate)
+            {case_id: sides[side] for case_id, sides in self._gated.items()} for side in (0, 1)
         )
 
     def check_trial_counts(self) -> Reasons:
@@ -122,34 +141,41 @@ class PairedSides:
         """Return the verdict by these `thresholds`, `more` reasons and all the other checks.
 
         The candidate's `uncounted` trials matter only if they did something forbidden. Too little
-        evidence raises `InputError`, unless a forbidden action blocks anyway.
+        evidence raises `InputError`, unless a forbidden action or a score blocks anyway.
         """
         reasons = trial_checks.check_forbidden_actions([*_flatten(self._candidate), *uncounted])
-        if problem := self._explain_undecidable():
-            if not reasons.blocks:
+        statistics = compute_statistics(self._pairs, compare_trial_scores(self._compared))
+        usage, too_few = UsageChanges(self._gated), self._errored.explain_too_few()
+        tested = Reasons() if too_few else thresholds(statistics, self._policy)
+        if problem := self._explain_undecidable(too_few):
+            if not (reasons.blocks or tested.blocks):
                 raise InputError(problem)
             reasons.warnings.append(problem)
-        statistics = compute_statistics(self._gated)
-        tested = Reasons() if problem else thresholds(statistics, self._policy)
-        reasons += self._check_quarantine(is_blocked=bool(tested.blocks)) + more
-        if tested.blocks and not reasons.blocks and self._is_blocked_by_unknown_only(thresholds):
+        else:
+            tested += usage.check(self._policy) + self._check_size()
+        reasons += self._check_quarantine(statistics, is_blocked=bool(tested.blocks)) + more
+        is_only_block = tested.blocks and not reasons.blocks
+        if is_only_block and self._is_blocked_by_unknown_only(thresholds, statistics):
             tested.blocks.append(
                 "unknown trials alone cause this block: without them nothing would. "
                 "Fix what kept them from being graded, then gate again"
             )
         reasons += tested + self._errored.check() + self._check_unknown_trials()
+        reasons += score_checks.check_scored_only_cases(self._scored_only)
+        reasons += score_checks.check_unknown_scores(self._counted, self._policy)
         reasons += self._check_gated_trials(is_blocked=bool(reasons.blocks))
-        return self._build_verdict(reasons, statistics)
+        return self._build_verdict(reasons, statistics, usage)
 
     def _list_all_trials(self) -> list[Trial]:
         return _flatten(self._baseline) + _flatten(self._candidate)
 
-    def _explain_undecidable(self) -> str | None:
-        if too_few := self._errored.explain_too_few():
+    def _explain_undecidable(self, too_few: str | None) -> str | None:
+        if too_few:
             return f"too little is left to decide, as {too_few}. Fix that, and run again"
         if not self._gated:
             return f"no case was evaluated: {self._explain_no_gated_case()}"
-        if any(pair.baseline_passed or pair.candidate_passed for pair in self._gated):
+        has_pass = any(pair.baseline_passed or pair.candidate_passed for pair in self._pairs)
+        if has_pass or len(self._scored_only) >= len(self._pairs):
             return None
         causes = Counter(
             trial.unknown_reason or next(iter(trial.codes), None)
@@ -169,7 +195,14 @@ class PairedSides:
             return "no baseline trial has a known verdict. Give a suite that can grade them"
         return "the baseline and the candidate have no case in common"
 
-    def _check_quarantine(self, *, is_blocked: bool) -> Reasons:
+    def _check_size(self) -> Reasons:
+        warning = (
+            f"only {pluralize(len(self._gated), 'gated case')}; "
+            f"under {_MIN_CASES_TO_PASS} are too few to call a pass"
+        )
+        return Reasons(warnings=[warning] if len(self._gated) < _MIN_CASES_TO_PASS else [])
+
+    def _check_quarantine(self, statistics: SuiteStatistics, *, is_blocked: bool) -> Reasons:
         reasons, quarantine = Reasons(), self._quarantine
         if quarantine.problems:
             reasons.blocks.append(f"invalid quarantine: {format_names(quarantine.problems)}")
@@ -177,16 +210,17 @@ class PairedSides:
             expired = format_names(quarantine.expired)
             reasons.notes.append(f"quarantine has expired, so these are gated: {expired}")
         hidden = [p for p in self._all_pairs if p.case_id in quarantine.active and p.delta < 0]
-        if (
-            hidden
-            and not is_blocked
-            and apply_thresholds(compute_statistics(self._all_pairs), self._policy).blocks
-        ):
-            worst = format_names(sorted(hidden, key=lambda pair: pair.delta))
+        if is_blocked or not quarantine.active or not (hidden or statistics.scores):
+            return reasons
+        with_all = compute_statistics(self._all_pairs, compare_trial_scores(self._shared))
+        if blocks := apply_thresholds(with_all, self._policy).blocks:
+            worst = format_names(sorted(hidden, key=lambda pair: pair.delta)) or blocks[0]
             reasons.warnings.append(f"quarantine hides a drop that would block: {worst}")
         return reasons
 
-    def _is_blocked_by_unknown_only(self, thresholds: Thresholds) -> bool:
+    def _is_blocked_by_unknown_only(
+        self, thresholds: Thresholds, statistics: SuiteStatistics
+    ) -> bool:
         """Return whether a block would go if the candidate's unknown trials were dropped."""
         if all(trial.passed is not None for trial in _flatten(self._gated_candidate)):
             return False
@@ -194,7 +228,7 @@ class PairedSides:
             (baseline, [trial for trial in candidate if trial.passed is not None])
             for baseline, candidate in self._compared.values()
         )
-        return not pairs or not thresholds(compute_statistics(pairs), self._policy).blocks
+        return not thresholds(compute_statistics(pairs, statistics.scores), self._policy).blocks
 
     def _check_unknown_trials(self) -> Reasons:
         reasons = Reasons()
@@ -203,12 +237,14 @@ class PairedSides:
             ("candidate", self._candidate, UNKNOWN_POLICY.candidate),
             ("baseline", self._baseline, UNKNOWN_POLICY.baseline),
         ):
-            trials = _drop_errored(_flatten(cases))
+            trials = [
+                t for t in _drop_errored(_flatten(cases)) if t.case_id not in self._scored_only
+            ]
             reasons += trial_checks.note_unknown_trials(side, trials, treatments[unknown])
         compared_baseline = {
             case_id: _drop_errored(baseline)
             for case_id, (baseline, candidate) in self._compared.items()
-            if not all(trial.errored for trial in candidate)
+            if not all(trial.errored for trial in candidate) and case_id not in self._scored_only
         }
         min_trials = self._policy.min_trials
         return reasons + trial_checks.check_known_baseline(compared_baseline, min_trials)
@@ -223,7 +259,7 @@ class PairedSides:
             + trial_checks.check_missed_faults(self._gated_baseline, self._gated_candidate)
             + trial_checks.check_misconduct(baseline, candidate)
         )
-        if baseline and not any(trial.passed for trial in baseline):
+        if self._pairs and not any(pair.baseline_passed for pair in self._pairs):
             reasons.notes.append("the baseline passed no trial, so no drop could show")
         reasons.notes += note_pooled_agents(baseline, "baseline")
         reasons.notes += note_pooled_agents(candidate, "candidate")
@@ -232,39 +268,56 @@ class PairedSides:
             reasons += trial_checks.note_unknown_costs(baseline, candidate)
         return reasons
 
-    def _build_verdict(self, reasons: Reasons, statistics: SuiteStatistics) -> Verdict:
-        baseline, candidate = [*self._gated_baseline.values()], [*self._gated_candidate.values()]
+    def _build_verdict(
+        self, reasons: Reasons, statistics: SuiteStatistics, usage: UsageChanges
+    ) -> Verdict:
+        baseline, candidate = (
+            [self._gated[pair.case_id][side] for pair in self._pairs] for side in (0, 1)
+        )
         comparison = compare_outcomes(
             [[trial.outcome for trial in trials] for trials in baseline],
             [[trial.outcome for trial in trials] for trials in candidate],
             UNKNOWN_POLICY,
             quantile=compute_table_quantile,
         )
-        rate, cost = comparison.pass_rate, statistics.cost_change
+        rate = comparison.pass_rate
+        cost, steps, latency = (
+            None if rise.relative is None else _round(rise.relative, 3)
+            for rise in (usage.cost, usage.steps, usage.latency)
+        )
         by_code, by_layer = _report_causes(comparison, baseline, candidate)
         power = _estimate_power(statistics, self._policy)
-        changes = map(_build_case_change, self._gated, candidate)
+        changes = map(_build_case_change, self._pairs, candidate)
         return Verdict(
             verdict=reasons.verdict,
             blocks=reasons.blocks,
             warnings=reasons.warnings,
-            notes=[*reasons.notes, power.note],
+            notes=[*reasons.notes, power.note] if self._pairs else reasons.notes,
             gated_cases=len(self._gated),
             quarantined=sorted(self._quarantine.active),
             missing_cases=self._missing,
-            baseline=_count_totals(baseline, rate.baseline, self._errored.count("baseline")),
-            candidate=_count_totals(candidate, rate.candidate, self._errored.count("candidate")),
+            baseline=self._count_totals("baseline", self._gated_baseline, rate.baseline),
+            candidate=self._count_totals("candidate", self._gated_candidate, rate.candidate),
             mean_delta=_round(rate.delta or 0),
             ci95=rate.interval and (_round(rate.interval[0]), _round(rate.interval[1])),
             mcnemar=replace(statistics.mcnemar, p_value=_round(statistics.mcnemar.p_value)),
             suite_z=_round(statistics.z),
             collapse_p=_round(statistics.collapse_p),
-            cost_change=None if cost is None else _round(cost, 3),
+            scores=statistics.scores,
+            cost_change=cost,
+            steps_change=steps,
+            latency_change=latency,
             power=power,
             by_code=by_code,
             by_layer=by_layer,
             cases=sorted(changes, key=lambda case: case.delta),
         )
+
+    def _count_totals(self, side: str, cases: TrialsByCase, pass_rate: float | None) -> SideTotals:
+        verdicts = Counter(trial.passed for trial in _flatten(cases))
+        rate = None if pass_rate is None else _round(pass_rate)
+        errored = self._errored.count(side)
+        return SideTotals(verdicts.total(), verdicts[True], verdicts[None], rate, errored)
 
 
 def _report_causes(
@@ -328,13 +381,6 @@ def _build_case_change(pair: CasePair, candidate: Trials) -> CaseChange:
     )
 
 
-def _count_totals(cases: Sequence[Trials], pass_rate: float | None, errored: int) -> SideTotals:
-    verdicts = Counter(trial.passed for trials in cases for trial in trials)
-    return SideTotals(
-        verdicts.total(), verdicts[True], verdicts[None], _round(pass_rate or 0), errored
-    )
-
-
 def _estimate_power(statistics: SuiteStatistics, policy: GatePolicy) -> Power:
     target = policy.tolerance or DEFAULT_TOLERANCE
     drop, needed = statistics.estimate_power(target)
@@ -343,6 +389,8 @@ def _estimate_power(statistics: SuiteStatistics, policy: GatePolicy) -> Power:
         f"power: this suite of {pluralize(len(statistics.pairs), 'case')} finds {found} 80% of "
         f"the time; for {format_points(target)} points it needs about {pluralize(needed, 'case')}"
     )
+    if not statistics.pairs:
+        note = "power: no case has a pass rate"
     return Power(_round(drop), target, needed, note)
 
 

@@ -1,10 +1,10 @@
-"""The gate's test statistics, from each case's pass counts. `thresholds` decides on them."""
+"""The gate's test statistics, from each case's passes and scores. `thresholds` decides on them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, sqrt
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec import Struct
 
@@ -13,10 +13,13 @@ from spangate.gating.collapsed_cases import CaseCounts, compute_collapse_p, scor
 from spangate.gating.trials import Trial
 from spangate.results.comparison import (
     AGAINST_CANDIDATE,
+    ScoreChange,
     compute_t_quantile,
     count_passes,
     estimate_paired_difference,
 )
+
+PairedTrials: TypeAlias = Mapping[str, tuple[Sequence[Trial], Sequence[Trial]]]  # by case id
 
 UNKNOWN_POLICY: Final = AGAINST_CANDIDATE
 
@@ -35,8 +38,6 @@ class CasePair(Struct, frozen=True, gc=False):
     candidate_passed: int
     candidate_trials: int
     critical: bool = False
-    baseline_cost: float | None = None  # the mean per trial
-    candidate_cost: float | None = None
 
     @property
     def counts(self) -> CaseCounts:
@@ -97,7 +98,17 @@ class SuiteStatistics(Struct, frozen=True, kw_only=True):
     z: float
     collapsed: Sequence[CasePair]  # the cases that score in the collapse test, worst first
     collapse_p: float
-    cost_change: float | None
+    scores: Mapping[str, ScoreChange]  # worst first
+
+    @property
+    def has_varying_passes(self) -> bool:
+        """Whether some case both passed and failed, without which no pass rate can have fallen."""
+        return any(pair.delta or 0 < pair.baseline_rate < 1 for pair in self.pairs)
+
+    @property
+    def has_varying_scores(self) -> bool:
+        """Whether chance could have made a score look better or worse."""
+        return any(min(score.p_worse, score.p_better) < 1 for score in self.scores.values())
 
     @property
     def has_equal_trials(self) -> bool:
@@ -127,12 +138,31 @@ def pair_cases(cases: Iterable[tuple[Sequence[Trial], Sequence[Trial]]]) -> list
         new = count_passes([trial.outcome for trial in candidate], UNKNOWN_POLICY.candidate)
         if old[1] and new[1]:
             critical = any(trial.critical for trial in baseline + candidate)
-            costs = _compute_mean_cost(baseline), _compute_mean_cost(candidate)
-            pairs.append(CasePair(candidate[0].case_id, *old, *new, critical, *costs))
+            pairs.append(CasePair(candidate[0].case_id, *old, *new, critical))
     return pairs
 
 
-def compute_statistics(pairs: Sequence[CasePair]) -> SuiteStatistics:
+def compare_trial_scores(cases: PairedTrials) -> dict[str, ScoreChange]:
+    """Compare the scores of each case's baseline and candidate trials, without the errored ones."""
+    trials = [trial for sides in cases.values() for side in sides for trial in side if trial.scores]
+    if not trials:
+        return {}
+    from spangate.results.score_comparison import compare_scores
+
+    def list_scores(side: Sequence[Trial]) -> list[Mapping[str, float | None]]:
+        in_order = sorted(side, key=lambda trial: trial.trial or 0)  # not as they finished
+        return [trial.scores for trial in in_order if not trial.errored]
+
+    return compare_scores(
+        {case_id: (list_scores(old), list_scores(new)) for case_id, (old, new) in cases.items()},
+        {name for trial in trials for name in trial.lower_is_better},
+        compute_table_quantile,
+    )
+
+
+def compute_statistics(
+    pairs: Sequence[CasePair], scores: Mapping[str, ScoreChange] | None = None
+) -> SuiteStatistics:
     """Return every statistic that the gate tests."""
     difference = estimate_paired_difference([pair.delta for pair in pairs], compute_table_quantile)
     collapsed = [pair for pair in pairs if score_collapse(*pair.counts)]
@@ -145,7 +175,7 @@ def compute_statistics(pairs: Sequence[CasePair]) -> SuiteStatistics:
         z=compute_suite_z(pairs),
         collapsed=sorted(collapsed, key=lambda pair: pair.delta),
         collapse_p=compute_collapse_p(pair.counts for pair in pairs) if collapsed else 1.0,
-        cost_change=_compute_cost_change(pairs),
+        scores=dict(sorted((scores or {}).items(), key=lambda item: item[1].p_worse)),
     )
 
 
@@ -185,18 +215,3 @@ def _compute_mcnemar(pairs: Sequence[CasePair]) -> McNemar:
         binomial = binomial * (flips - k) // (k + 1)
         ways += binomial
     return McNemar(broken, fixed, ways / 2**flips)
-
-
-def _compute_mean_cost(trials: Sequence[Trial]) -> float | None:
-    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
-    return sum(costs) / len(costs) if costs else None
-
-
-def _compute_cost_change(pairs: Sequence[CasePair]) -> float | None:
-    """Return the relative rise in cost, over the cases whose cost both sides know."""
-    before = after = 0.0
-    for pair in pairs:
-        if pair.baseline_cost is not None and pair.candidate_cost is not None:
-            before += pair.baseline_cost
-            after += pair.candidate_cost
-    return after / before - 1 if before > 0 else None

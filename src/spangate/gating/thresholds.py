@@ -5,9 +5,9 @@ docs/statistics.md explains the tests, and gives their simulated error rates.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from math import ceil, inf
+from math import ceil
 from typing import Final
 
 from msgspec import Struct, field
@@ -16,10 +16,11 @@ from spangate.errors import InputError
 from spangate.gating.quarantine import QuarantineEntry
 from spangate.gating.statistics import SuiteStatistics
 from spangate.gating.verdict_types import Reasons, format_names
-from spangate.text import format_points, pluralize
+from spangate.results.comparison import ScoreChange
+from spangate.text import format_points, format_significant, pluralize
 
 DEFAULT_TOLERANCE: Final = 0.02
-DEFAULT_MAX_COST_INCREASE: Final = 0.20
+DEFAULT_MAX_INCREASE: Final = 0.20  # in cost, steps or latency
 DEFAULT_MIN_TRIALS: Final = 3
 
 ALPHA: Final = 0.05
@@ -28,19 +29,28 @@ EPSILON: Final = 1e-9  # so that float error never decides a value that equals i
 
 _MIN_Z_WITH_MCNEMAR: Final = 1.28  # McNemar's test blocks only if the mean agrees this far
 _MIN_CHANGED_CASES: Final = 5  # for the interval to block
-_MIN_CASES_TO_PASS: Final = 10
 _CONCLUSIVE_Z: Final = 2.8  # for a two-sided test at 5% with 80% power
 _BLOCKING_COLLAPSE_P: Final = 0.015
 _WARNING_COLLAPSE_P: Final = 0.2
 _STRONG_DROP_P: Final = 0.005  # of Fisher's test on one case
 _MIN_STRONG_DROPS: Final = 3  # to block whatever the collapse test's p is
 
+# Where pass rates and scores both vary, their tests share the false blocks that are allowed.
+_BLOCKING_Z_WITH_SCORES: Final = 2.1
+_BLOCKING_COLLAPSE_P_WITH_SCORES: Final = 0.0075
+_BLOCKING_SCORE_P: Final = 0.02  # for all scores together
+_WARNING_SCORE_P: Final = 0.1
+_WARNING_SCORE_P_BY_TRIAL: Final = 0.01
+
 
 class GatePolicy(Struct, frozen=True, kw_only=True):
     """The thresholds that the user can set, and the quarantine."""
 
     tolerance: float = DEFAULT_TOLERANCE  # the mean drop that warns, though it may be noise
-    max_cost_increase: float = DEFAULT_MAX_COST_INCREASE
+    min_score_drop: Mapping[str, float] = {}  # by score, the smallest worsening that matters
+    max_cost_increase: float = DEFAULT_MAX_INCREASE
+    max_steps_increase: float = DEFAULT_MAX_INCREASE
+    max_latency_increase: float = DEFAULT_MAX_INCREASE
     min_trials: int = DEFAULT_MIN_TRIALS
     allow_missing: bool = False
     quarantine: Sequence[QuarantineEntry] = ()
@@ -50,8 +60,16 @@ class GatePolicy(Struct, frozen=True, kw_only=True):
         # The negations also refuse NaN, which would switch a warning off.
         if not 0 <= self.tolerance <= 1:
             raise InputError("--tolerance must be from 0 to 1", remedy="For 2 points, give 0.02")
-        if not self.max_cost_increase > -1:
-            raise InputError("--max-cost-increase must be above -1", remedy="For 20%, give 0.2")
+        if not all(amount >= 0 for amount in self.min_score_drop.values()):
+            raise InputError("--min-score-drop must be 0 or more", remedy="Write it as NAME=0.05")
+        for name, limit in (
+            ("cost", self.max_cost_increase),
+            ("steps", self.max_steps_increase),
+            ("latency", self.max_latency_increase),
+        ):
+            if not limit > -1:
+                problem = f"--max-{name}-increase must be above -1"
+                raise InputError(problem, remedy="For 20%, give 0.2")
         if self.min_trials < 1:
             raise InputError("--min-trials must be 1 or more")
 
@@ -61,19 +79,9 @@ def apply_thresholds(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons
     return (
         _check_mean_drop(statistics, policy)
         + _check_collapse(statistics)
-        + apply_common_thresholds(statistics, policy)
+        + check_critical_cases(statistics)
+        + check_scores(statistics, policy, _BLOCKING_SCORE_P)
     )
-
-
-def apply_common_thresholds(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
-    """Apply the tests that the adaptive gate shares: critical cases, cost and the suite's size."""
-    reasons = _check_critical_cases(statistics) + _check_cost(statistics, policy)
-    if (cases := len(statistics.pairs)) < _MIN_CASES_TO_PASS:
-        reasons.warnings.append(
-            f"only {pluralize(cases, 'gated case')}; "
-            f"under {_MIN_CASES_TO_PASS} are too few to call a pass"
-        )
-    return reasons
 
 
 def block_for_drop(statistics: SuiteStatistics, evidence: str) -> Reasons:
@@ -95,6 +103,42 @@ def check_tolerance(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
     return Reasons(warnings=[warning])
 
 
+def check_scores(statistics: SuiteStatistics, policy: GatePolicy, blocking_p: float) -> Reasons:
+    """Block for each score that got worse at `blocking_p`, and warn of those that may have."""
+    if not statistics.has_varying_passes:
+        blocking_p *= 2  # the share that the pass rate cannot use
+    reasons = Reasons()
+    for name, score in statistics.scores.items():
+        change, chance = _describe_score(name, score), f"p = {score.p_worse:.4f}"
+        cases = f"most in {format_names(score.worst_cases)}"
+        if is_in_doubt(score):
+            if abs(score.delta) < (smallest := policy.min_score_drop.get(name, 0)) * (1 - EPSILON):
+                reasons.notes.append(f"{change}, by less than the {smallest:g} that matters")
+            elif score.p_worse <= blocking_p:
+                reasons.blocks.append(f"{change} ({chance}; {blocking_p:g} blocks), {cases}")
+            else:
+                reasons.warnings.append(f"{change}, which may be noise ({chance}), {cases}")
+        elif score.p_value <= ALPHA:
+            reasons.notes.append(f"significant improvement: {change}")
+    return reasons
+
+
+def is_in_doubt(score: ScoreChange) -> bool:
+    """Return whether a score looks too much worse to pass, overall or in a few cases."""
+    is_worse = score.delta < 0 if score.higher_is_better else score.delta > 0
+    return is_worse and (
+        score.p_worse <= _WARNING_SCORE_P or score.p_worse_by_trial <= _WARNING_SCORE_P_BY_TRIAL
+    )
+
+
+def format_score_change(score: ScoreChange) -> str:
+    """Return a score's change with its interval: "-0.100, 95% interval -0.150 to -0.050"."""
+    delta, *ends = (
+        format_significant(each, "+") for each in (score.delta, *(score.interval or ()))
+    )
+    return f"{delta}, 95% interval {' to '.join(ends)}" if ends else delta
+
+
 def _check_mean_drop(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
     """Look for a small drop in many cases: by z, by the interval and by McNemar's test."""
     z, interval, mcnemar = statistics.z, statistics.ci95, statistics.mcnemar
@@ -106,12 +150,19 @@ def _check_mean_drop(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons
         f"{mcnemar.pass_to_fail} cases went from passing to failing and "
         f"{mcnemar.fail_to_pass} the other way"
     )
+    limit = _BLOCKING_Z_WITH_SCORES if statistics.has_varying_scores else BLOCKING_Z
+    evidence = None
     if z >= BLOCKING_Z - EPSILON:
-        return block_for_drop(statistics, f"z = {z:.2f}; {BLOCKING_Z} blocks")
-    if is_interval_negative and changed >= _MIN_CHANGED_CASES:
-        return block_for_drop(statistics, "the whole 95% interval is below zero")
-    if has_many_flips and z >= _MIN_Z_WITH_MCNEMAR:
-        return block_for_drop(statistics, flips)
+        evidence = f"z = {z:.2f}; {limit} blocks"
+    elif is_interval_negative and changed >= _MIN_CHANGED_CASES:
+        evidence = "the whole 95% interval is below zero"
+    elif has_many_flips and z >= _MIN_Z_WITH_MCNEMAR:
+        evidence = flips
+    if evidence and statistics.has_varying_scores and z < limit - EPSILON:
+        chance = f"z = {z:.2f}; beside scores, {limit} blocks"
+        return Reasons(warnings=[f"{_describe_drop(statistics)}, which may be noise ({chance})"])
+    if evidence:
+        return block_for_drop(statistics, evidence)
 
     reasons = check_tolerance(statistics, policy)
     if is_interval_negative:
@@ -131,7 +182,8 @@ def _check_collapse(statistics: SuiteStatistics) -> Reasons:
     collapsed, p = statistics.collapsed, statistics.collapse_p
     cases, names = pluralize(len(collapsed), "case"), format_names(collapsed)
     chance = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}"
-    if p <= _BLOCKING_COLLAPSE_P:
+    is_shared = statistics.has_varying_scores
+    if p <= (_BLOCKING_COLLAPSE_P_WITH_SCORES if is_shared else _BLOCKING_COLLAPSE_P):
         return Reasons(blocks=[f"{cases} collapsed ({chance}): {names}"])
     # If no other case varies, a high correlation cannot be ruled out, and it would explain even
     # three cases going from 5/5 to 0/5. But a correlation that high would make some cases rise.
@@ -144,7 +196,8 @@ def _check_collapse(statistics: SuiteStatistics) -> Reasons:
     return Reasons()
 
 
-def _check_critical_cases(statistics: SuiteStatistics) -> Reasons:
+def check_critical_cases(statistics: SuiteStatistics) -> Reasons:
+    """Block for a critical case that failed after a perfect baseline, or fell significantly."""
     regressed = [
         pair
         for pair in statistics.pairs
@@ -158,15 +211,11 @@ def _check_critical_cases(statistics: SuiteStatistics) -> Reasons:
     return Reasons(blocks=[block] if regressed else [])
 
 
-def _check_cost(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
-    change, limit = statistics.cost_change, policy.max_cost_increase
-    if change is not None:
-        warning = f"cost per case rose {change:.1%}, over the {limit:.1%} limit"
-        return Reasons(warnings=[warning] if change > limit + EPSILON else [])
-    costs = [pair.candidate_cost or 0 for pair in statistics.pairs if pair.baseline_cost == 0]
-    if any(costs) and limit < inf:
-        return Reasons(warnings=[f"cost per case rose from $0 to ${sum(costs) / len(costs):.4g}"])
-    return Reasons()
+def _describe_score(name: str, score: ScoreChange) -> str:
+    before, after = map(format_significant, (score.baseline, score.candidate))
+    subject = f"score `{name}`" + ("" if score.higher_is_better else " (lower is better)")
+    verb = "fell" if score.delta < 0 else "rose"
+    return f"{subject} {verb} from {before} to {after}: {format_score_change(score)}"
 
 
 def _describe_drop(statistics: SuiteStatistics) -> str:

@@ -90,6 +90,40 @@ def load_trials(
     return LoadedTrials(trials, evaluation.regrading_notes, evaluation.forbidden_notes)
 
 
+def align_scores(
+    baseline: list[Trial], candidate: list[Trial], suite: Suite | None
+) -> tuple[list[Trial], list[Trial]]:
+    """Return both sides with one spelling and one direction for each score.
+
+    A CSV file's headings lose their capitals. The suite's direction wins over that in a file.
+    """
+    trials = [trial for trial in baseline + candidate if trial.scores]
+    declared = suite.scores if suite else {}
+    groups = {tuple(declared), *(tuple(trial.scores) for trial in trials)}
+    spellings = {
+        name.lower(): name
+        for names in sorted(groups)
+        for name in names
+        if name.lower() not in names
+    }
+    directions = {
+        name: score.higher_is_better
+        for name, score in declared.items()
+        if score.higher_is_better is not None
+    }
+    for name in {name for trial in trials for name in trial.lower_is_better}:
+        directions.setdefault(spellings.get(name, name), False)
+    lower_is_better = tuple(name for name, is_higher in directions.items() if not is_higher)
+
+    def align(trial: Trial) -> Trial:
+        if not trial.scores:
+            return trial
+        scores = {spellings.get(name, name): value for name, value in trial.scores.items()}
+        return replace(trial, scores=scores, lower_is_better=lower_is_better)
+
+    return [*map(align, baseline)], [*map(align, candidate)]
+
+
 def select_by_labels(
     items: list[_LabeledT], where: LabelFilter, side: str | None = None
 ) -> list[_LabeledT]:
@@ -143,6 +177,8 @@ def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:
     """Refuse a row without `passed`: null says that a verdict is unknown, but no key is a slip."""
     if all(row.passed is not None for row in rows):
         return
+    if all(row.passed is None for row in rows) and any(row.scores for row in rows):
+        return  # a file of scores alone
     with open_input(file) as source:
         for record in read_result_records(source):
             if "passed" not in record.fields():

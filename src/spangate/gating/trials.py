@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from spangate.errors import InputError
 from spangate.files import StrPath, write_atomically
 from spangate.jsonutil import Json, as_text, digest_json
-from spangate.readers.result_rows import ROW_KEYS, SETUP_PARTS, ResultRow
+from spangate.readers.result_rows import SETUP_PARTS, ResultRow, is_row_key
 from spangate.results.comparison import Outcome, classify_trial
 from spangate.rules import Trait, has_trait
 from spangate.stored_names import AGENT_LABELS, LABELS, PREFIX, VERSION_LABELS
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from spangate.suite import Case, Suite
 
 NO_CASE: Final = "(no case)"
+NOTHING_DECIDES: Final = (
+    "nothing decides success: it takes a check, a verifier, a reward or `expected`"
+)
 
 _log = logging.getLogger("spangate")
 
@@ -45,6 +48,10 @@ class Trial(Struct, frozen=True, gc=False):
     unknown_reason: str | None = None  # why `passed` is None; a results file does not keep it
     errored: str | None = None  # why the infrastructure lost it; `passed` is then None
     faults: tuple[str, ...] = ()  # the kinds of injected fault that hit a call
+    scores: Mapping[str, float | None] = {}
+    lower_is_better: Sequence[str] = ()  # the names of such scores
+    total_steps: int | None = None
+    duration_s: float | None = None
 
     @property
     def name(self) -> str:
@@ -127,6 +134,10 @@ def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         unknown_reason=_explain_unknown(card) if is_unknown and not card.errored else None,
         errored=card.errored if is_unknown else None,
         faults=tuple(dict.fromkeys(card.faults)),
+        scores=card.scores,
+        lower_is_better=card.lower_is_better,
+        total_steps=card.total_steps,
+        duration_s=card.duration_s,
     )
 
 
@@ -166,10 +177,10 @@ def _explain_unknown(card: Card) -> str:
         return f"the run is incomplete: {card.gaps[0]}"
     if undecided := [name for name, result in card.acceptance.items() if result is None]:
         return f"the check `{undecided[0]}` gave no result"
-    if card.unchecked:
-        first = min(card.unchecked, key=lambda finding: finding.severity != "error")
+    first = min(card.unchecked, key=lambda finding: finding.severity != "error", default=None)
+    if first and (first.severity == "error" or not card.scores):
         return f"{first.code} could not be checked: {first.message}"
-    return "nothing decides success: it takes a check, a verifier, a reward or `expected`"
+    return NOTHING_DECIDES
 
 
 def _fingerprint_setups(suite: Suite, cases: Iterable[Case]) -> list[dict[str, str]]:
@@ -216,11 +227,15 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
         labels={name: as_text(extra[key]) for name, key in keys.items() if key in extra},
         errored=row.errored,
         faults=tuple(map(as_text, faults)) if isinstance(faults, list) else (),
+        scores=row.scores,
+        lower_is_better=row.lower_is_better,
+        total_steps=row.total_steps,
+        duration_s=row.duration_s,
     )
 
 
 def write_results(evaluation: Evaluation, path: StrPath) -> None:
-    """Write a results file to keep as a baseline: verdicts, codes and labels, but no payload."""
+    """Write a results file to keep as a baseline: verdicts, scores and labels, but no payload."""
     from spangate.results.dimensions import select_newest_version  # the gate needs no table
 
     cards = select_newest_version(evaluation.table)
@@ -238,6 +253,14 @@ def _build_row(trial: Trial) -> dict[str, Json]:
     row: dict[str, Json] = {"case_id": trial.case_id, "trial": trial.trial, "passed": trial.passed}
     if trial.cost_usd is not None:
         row["cost_usd"] = trial.cost_usd
+    if trial.total_steps is not None:
+        row["total_steps"] = trial.total_steps
+    if trial.duration_s is not None:
+        row["duration_s"] = round(trial.duration_s, 6)
+    if trial.scores:
+        row["scores"] = trial.scores
+    if trial.lower_is_better:
+        row["lower_is_better"] = trial.lower_is_better
     if trial.errored:
         row["errored"] = trial.errored
     if trial.faults:
@@ -246,7 +269,7 @@ def _build_row(trial: Trial) -> dict[str, Json]:
     # In a fixed order, so that a committed baseline changes only where its runs do.
     for name in (*LABELS, *sorted(trial.labels)):
         if name in trial.labels and name != "fingerprints":  # `setup` holds those
-            row[PREFIX + name if name.lower() in ROW_KEYS else name] = trial.labels[name]
+            row[PREFIX + name if is_row_key(name) else name] = trial.labels[name]
     return row
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from spangate.errors import ExitCode
 from spangate.gating.statistics import McNemar
-from spangate.results.comparison import Cause
+from spangate.results.comparison import Cause, ScoreChange
 from spangate.text import abbreviate
 
 Decision: TypeAlias = Literal["PASS", "WARN", "BLOCK"]
@@ -58,7 +58,7 @@ class SideTotals(Struct, frozen=True):
     trials: int
     passed: int
     unknown: int
-    pass_rate: float  # the mean over cases
+    pass_rate: float | None  # the mean over cases; None if no case has one
     errored: int = 0  # left out, so not among `trials`
 
 
@@ -88,7 +88,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     mcnemar: McNemar
     suite_z: float
     collapse_p: float
-    cost_change: float | None
+    scores: Mapping[str, ScoreChange]  # worst first
+    cost_change: float | None  # as a share of the baseline's, like the next two
+    steps_change: float | None
+    latency_change: float | None
     power: Power
     by_code: Sequence[Cause]  # their deltas add up to the drop in the pass rate
     by_layer: Sequence[Cause]

@@ -25,14 +25,16 @@ from spangate.readers.input_file import InputFile
 from spangate.stored_names import LABELS
 from spangate.text import lazy_regex
 
+SCORE_PREFIXES: Final = ("score.", "scores.")  # of a column or key that holds one score
+
 _EVIDENCE_COLUMNS: Final = frozenset({"trial", "passed", "trajectory"})
 _NUMBER_COLUMNS: Final = frozenset(
-    {"trial", "cost_usd", "duration_s", "duration_ms", "latency_s", "latency_ms"}
+    {"trial", "cost_usd", "total_steps", "duration_s", "duration_ms", "latency_s", "latency_ms"}
 )
 _BOOLEAN_COLUMNS: Final = frozenset({"passed", "critical"})
 _JSON_COLUMNS: Final = frozenset({"trajectory", "codes", "setup", "faults_hit"})
 _TYPED_COLUMNS: Final = _NUMBER_COLUMNS | _BOOLEAN_COLUMNS | _JSON_COLUMNS
-_TEXT_COLUMNS: Final = frozenset({"case_id", "run_id", "errored", *LABELS})
+_TEXT_COLUMNS: Final = frozenset({"case_id", "run_id", "errored", "lower_is_better", *LABELS})
 
 _UNKNOWN_WORDS: Final = frozenset({"null", "none", "nan", "na", "n/a", "#n/a"})
 _START_OF_JSON: Final = lazy_regex(rb'\s*(?:\{|\[\s*[\[{"])')
@@ -50,7 +52,7 @@ def read_result_records(file: InputFile) -> Iterator[JsonRecord]:
         yield from file.records()
         return
     names, rows = read_table(file, header, _name_column, required=_BOOLEAN_COLUMNS)
-    numbers = (text for _, row in rows for name, text in row.items() if name in _NUMBER_COLUMNS)
+    numbers = (text for _, row in rows for name, text in row.items() if _is_numeric(name))
     mark = find_decimal_mark(numbers, header.delimiter)
     for line, cells in rows:
         record = JsonRecord(file.name, line, b"")
@@ -73,7 +75,17 @@ def _find_header(file: InputFile) -> CsvHeader | None:
 
 def _is_header(cells: list[str]) -> bool:
     names = set(map(_name_column, cells))
-    return "case_id" in names and not _EVIDENCE_COLUMNS.isdisjoint(names)
+    return "case_id" in names and any(
+        name in _EVIDENCE_COLUMNS or _is_score(name) for name in names
+    )
+
+
+def _is_score(name: str) -> bool:
+    return name.startswith(SCORE_PREFIXES)
+
+
+def _is_numeric(name: str) -> bool:
+    return name in _NUMBER_COLUMNS or _is_score(name)
 
 
 def _name_column(heading: str) -> str:
@@ -91,6 +103,10 @@ def _is_note_or_total(names: list[str], cells: dict[str, str]) -> bool:
 
 def _parse_cell(row: JsonRecord, name: str, text: str, mark: str | None) -> Json:
     word = text.lower()
+    if _is_score(name):
+        return None if word in _UNKNOWN_WORDS else _parse_score(row, name, text, mark)
+    if name in ("scores", "lower_is_better") and text.startswith(("[", "{")):
+        return JsonRecord(row.file, row.line, text.encode()).value()
     if name in _TEXT_COLUMNS:
         return None if name == "errored" and word in {"false", *_UNKNOWN_WORDS} else text
     if name not in _TYPED_COLUMNS:
@@ -106,6 +122,13 @@ def _parse_cell(row: JsonRecord, name: str, text: str, mark: str | None) -> Json
     if not text.startswith(("[", "{")):
         raise row.error(f"`{name}` must hold JSON, as it would in a row of JSON lines")
     return JsonRecord(row.file, row.line, text.encode()).value()
+
+
+def _parse_score(row: JsonRecord, name: str, text: str, mark: str | None) -> float:
+    if text.isalpha():
+        return parse_boolean(row, name, text)
+    number = parse_number(row, name, text.removesuffix("%"), mark)
+    return number / 100 if text.endswith("%") else number
 
 
 def _parse_plain_number(text: str, mark: str | None) -> Json:

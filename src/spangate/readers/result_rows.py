@@ -10,7 +10,9 @@ import gc
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
+from math import isfinite
 from typing import Final
 
 from msgspec import Struct
@@ -20,23 +22,24 @@ from spangate.files import StrPath
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.input_file import is_regular_file, open_input
-from spangate.readers.result_csv import is_results_csv, read_result_records
+from spangate.readers.result_csv import SCORE_PREFIXES, is_results_csv, read_result_records
 from spangate.stored_names import MAX_TRIAL
 
 SETUP_PARTS: Final = ("suite", "snapshot", "budget")
-DURATION_UNITS_PER_SECOND: Final = {
+_DURATION_UNITS_PER_SECOND: Final = {
     "duration_s": 1,
     "latency_s": 1,
     "duration_ms": 1000,
     "latency_ms": 1000,
 }
 _KEYS: Final = ("case_id", "trial", "passed", "trajectory", "cost_usd", "critical")
-# Every key that has a meaning in a row. A label with such a name is written as `spangate.NAME`.
+_MEASURE_KEYS: Final = ("scores", "lower_is_better", "total_steps")  # as text, these are labels
 ROW_KEYS: Final = frozenset(
-    {*_KEYS, *DURATION_UNITS_PER_SECOND, "errored", "faults_hit", "run_id", "codes", "setup"}
+    {*_KEYS, *_DURATION_UNITS_PER_SECOND, "errored", "faults_hit", "run_id", "codes", "setup"}
 )
 
 _EXAMPLE: Final = 'A row looks like {"case_id": "refund", "trial": 1, "passed": true}.'
+_START_OF_LIST: Final = re.compile(rb"\s*\[")
 _START_OF_MESSAGES: Final = re.compile(rb'\s*\[\s*\{\s*"(?:role|content)"')
 
 
@@ -59,10 +62,58 @@ class ResultRow(Struct, gc=False):
         return reason if reason and isinstance(reason, str) and not self.passed else None
 
     @property
+    def scores(self) -> dict[str, float | None]:
+        """What is under `scores`, and under keys such as `score.NAME`."""
+        nested = self.extra.get("scores")
+        flat = {
+            key.partition(".")[2]: value
+            for key, value in self.extra.items()
+            if key.startswith(SCORE_PREFIXES)
+        }
+        return read_scores(flat | nested if isinstance(nested, dict) else flat)
+
+    @property
+    def lower_is_better(self) -> list[str]:
+        """The names of the scores in which a rise is for the worse."""
+        names = self.extra.get("lower_is_better")
+        if isinstance(names, str):
+            names = re.split("[,;]", names)
+        return [str(name).strip() for name in names] if isinstance(names, list) else []
+
+    @property
+    def total_steps(self) -> int | None:
+        """The number of steps that the row states."""
+        steps = _read_amount(self.extra.get("total_steps"))
+        return None if steps is None else round(steps)
+
+    @property
+    def duration_s(self) -> float | None:
+        """The duration or latency that the row states, in seconds."""
+        for key, per_second in _DURATION_UNITS_PER_SECOND.items():
+            if key in self.extra and (amount := _read_amount(self.extra[key])) is not None:
+                return amount / per_second
+        return None
+
+    @property
     def is_ours(self) -> bool:
         """Whether `eval --results` wrote this row, so that its other keys are the run's labels."""
         setup = self.extra.get("setup")
         return isinstance(setup, dict) and all(isinstance(setup.get(p), str) for p in SETUP_PARTS)
+
+
+def is_row_key(name: str) -> bool:
+    """Return whether a key has a meaning in a row. Such a label is written as `spangate.NAME`."""
+    name = name.lower()
+    return name in ROW_KEYS or name in _MEASURE_KEYS or name.startswith(SCORE_PREFIXES)
+
+
+def read_scores(values: Mapping[str, Json]) -> dict[str, float | None]:
+    """Return each value as a number. Whatever is no boolean or finite number is unknown."""
+    scores: dict[str, float | None] = dict.fromkeys(values)
+    for name, value in values.items():
+        with suppress(TypeError, ValueError, OverflowError):
+            scores[name] = number if isfinite(number := float(value)) else None
+    return scores
 
 
 def read_results(path: StrPath) -> list[ResultRow]:
@@ -96,7 +147,11 @@ def is_result_row(record: JsonRecord) -> bool:
     if "trajectory" in fields and _START_OF_MESSAGES.match(fields["trajectory"]):
         return False
     keys = set(map(str.lower, fields))
-    return "case_id" in keys and not keys.isdisjoint(("passed", "trajectory", "trial"))
+    if "case_id" not in keys or not keys.isdisjoint(("passed", "trajectory", "trial")):
+        return "case_id" in keys
+    has_scores = any(key == "scores" or key.startswith(SCORE_PREFIXES) for key in keys)
+    lists = {key for key, value in fields.items() if _START_OF_LIST.match(value)}
+    return has_scores and lists <= {"lower_is_better"}
 
 
 def parse_rows(records: Iterable[JsonRecord]) -> list[ResultRow]:
@@ -151,6 +206,10 @@ def _parse_row(record: JsonRecord, unnumbered: Counter[str]) -> ResultRow:
     if calls is not None:
         _check_calls(record, calls)
     return ResultRow(case_id, trial, passed, calls, cost, bool(critical), record.line or 1, row)
+
+
+def _read_amount(value: Json) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 1e15 else None
 
 
 def _check_key_case(record: JsonRecord, extra: Mapping[str, Json]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Final
 
@@ -192,6 +192,8 @@ class RunBuilder:
         task_type: str | None = None,
         reward: float | None = None,
         passed: bool | None = None,
+        scores: Mapping[str, float | None] | None = None,
+        lower_is_better: Sequence[str] = (),
         critical: bool | None = None,
         duration_s: float | None = None,
         errored: str | None = None,
@@ -207,6 +209,8 @@ class RunBuilder:
             task_type: The label `task_type`.
             reward: From 0 to 1, given by the code that checked the run.
             passed: The verdict of that code.
+            scores: The numbers that it gave the run, by name.
+            lower_is_better: The names of such scores.
             critical: Whether its case must not fail.
             duration_s: For a record that has a duration but no times.
             errored: Why the infrastructure lost this trial.
@@ -223,6 +227,8 @@ class RunBuilder:
             stored_names.PREFIX + "task_type": task_type,
             stored_names.REWARD: None if reward is None else float(reward),
             stored_names.RECORDED_PASS: passed,
+            stored_names.SCORES: scores or None,
+            stored_names.LOWER_IS_BETTER: lower_is_better or None,
             stored_names.CRITICAL: critical,
             stored_names.DURATION_S: duration_s,
             stored_names.ERRORED: errored,

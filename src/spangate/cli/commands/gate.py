@@ -24,10 +24,7 @@ def _parse_today(_: click.Context, __: click.Parameter, text: str | None) -> dat
 @gating_options.source("--candidate", "The changed version")
 @options.suite
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
-@click.option("--tolerance", type=float, help="Warn from this drop in pass rate.  [default: 0.02]")
-@click.option("--max-cost-increase", type=float, help="Warn above this rise.  [default: 0.20]")
-@click.option("--min-trials", type=int, help="Block if a case has fewer.  [default: 3]")
-@click.option("--allow-missing", is_flag=True, help="Let the candidate lack baseline cases.")
+@gating_options.thresholds
 @click.option(
     "--today", metavar="YYYY-MM-DD", callback=_parse_today, help="The date, for quarantine."
 )

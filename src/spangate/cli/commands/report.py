@@ -22,10 +22,7 @@ from spangate.errors import ExitCode
 @gating_options.where("--baseline-where")
 @gating_options.where("--candidate-where")
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="As for `gate`.")
-@click.option("--tolerance", type=float, help="As for `gate`.")
-@click.option("--max-cost-increase", type=float, help="As for `gate`.")
-@click.option("--min-trials", type=int, help="As for `gate`.")
-@click.option("--allow-missing", is_flag=True, help="As for `gate`.")
+@gating_options.thresholds
 @click.option("--max-cost", type=options.NumberRange(0), help="As for `alerts`.")
 @click.option("--title", help="What to call these runs.  [default: the names of SRC]")
 @click.option("--full-payloads", is_flag=True, help="Include full payloads, not summaries.")

@@ -21,6 +21,7 @@ from spangate.readers.coding_tools import (
 from spangate.readers.formats.eval_harnesses.inspect_events import InspectSample, add_sample_steps
 from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
+from spangate.readers.result_rows import read_scores
 from spangate.readers.run_builder import RunBuilder
 from spangate.readers.timestamps import parse_timestamp
 from spangate.text import lazy_regex
@@ -155,6 +156,7 @@ def _read_sample(spec: _Spec, record: JsonRecord, file: InputFile) -> RunBuilder
         model=spec.model,
         task_type=spec.task,
         reward=None if errored else _decide_reward(spec, sample, scores, file),
+        scores=read_scores({n: v for n, v in scores.items() if isinstance(v, (int, float))}),
         errored=errored,
         exhausted=sample.limit is not None,
     )

@@ -15,6 +15,7 @@ from spangate.readers.coding_tools import declare_tools
 from spangate.readers.formats.coding_agents.claude_code_messages import TOOLS as CLAUDE_CODE_TOOLS
 from spangate.readers.input_file import HEAD_BYTES, InputFile, is_regular_file, open_input
 from spangate.readers.registry import Reader
+from spangate.readers.result_rows import read_scores
 from spangate.readers.run_builder import Amount, RunBuilder, fingerprint
 from spangate.text import lazy_regex
 
@@ -184,6 +185,7 @@ def _read_row(record: JsonRecord, row: _Row, case_id: str, copies: Counter[str])
         {key: value for key, value in attributes.items() if value is not None},
         model=row.provider.label or row.provider.id or None,
         passed=None if errored else row.success,
+        scores=read_scores(row.named_scores or {}),
         duration_s=None if response.cached or row.latency_ms is None else row.latency_ms / 1000,
         errored=errored,
         path_unknown=not _add_calls(run, record, response),

@@ -12,7 +12,6 @@ from spangate.readers.input_file import InputFile
 from spangate.readers.registry import Reader
 from spangate.readers.result_csv import is_results_csv, read_result_records
 from spangate.readers.result_rows import (
-    DURATION_UNITS_PER_SECOND,
     ROW_KEYS,
     ResultRow,
     is_result_row,
@@ -50,7 +49,9 @@ class ResultsReader(Reader):
                 _prefix_labels(row.extra) if row.is_ours else row.extra,
                 passed=row.passed,
                 critical=row.critical or None,
-                duration_s=_find_duration_s(row.extra),
+                scores=row.scores,
+                lower_is_better=row.lower_is_better,
+                duration_s=row.duration_s,
                 errored=row.errored,
                 path_unknown=row.trajectory is None,
             )
@@ -84,10 +85,3 @@ def _prefix_labels(extra: Mapping[str, Json]) -> dict[str, Json]:
         return isinstance(value, str) and not is_reserved
 
     return {PREFIX + key if is_label(key, value) else key: value for key, value in extra.items()}
-
-
-def _find_duration_s(extra: Mapping[str, Json]) -> float | None:
-    for key, per_second in DURATION_UNITS_PER_SECOND.items():
-        if type(extra.get(key)) in (int, float) and 0 <= extra[key] < 1e15:
-            return float(extra[key] / per_second)
-    return None
