@@ -27,6 +27,14 @@ def call(name, got="ok", /, *, error=None, fields=None, **arguments):
     return step("tool", name, arguments, None if error else got, **outcome, **(fields or {}))
 
 
+def read(resource, error=None):
+    return call("get", error=error, fields={"access": "reads", "resource": resource}, id=resource)
+
+
+def write(resource):
+    return call("put", fields={"access": "writes", "resource": resource}, id=resource)
+
+
 def shell(command, output="", ok=True, **arguments):
     """A call of a coding agent's shell. `ok` is its exit status."""
     fields = {"coding_tool": "shell", "command_argument": "command", "ok": ok}
@@ -74,6 +82,14 @@ def run_of(*steps, case="case", trial=None, goal=None, crashed=False, redactor=N
         span.case_id, span.trial, span.process, span.sequence = case, trial, "main", number
         span.dialect = "spangate"
     (run,) = assemble_runs(map((redactor or get_default_redactor()).span, spans))
+    return run
+
+
+def turn(*steps, session="chat", **options):
+    """A run of a session. It begins after the one that was made before it has ended."""
+    (run,) = assemble_runs(
+        msgspec.structs.replace(span, session=session) for span in run_of(*steps, **options).spans
+    )
     return run
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from spangate.stored_names import (
     PATH_UNKNOWN,
     RECORD_ID_DIGITS,
     REVISION,
+    VERSION_LABELS,
     ErrorCode,
 )
 
@@ -207,6 +208,19 @@ def find_outdated_spans(trace: Sequence[Span]) -> list[Span]:
     return [s for s in trace if s.span_id[:RECORD_ID_DIGITS] in outdated] if outdated else []
 
 
+def make_session_key(
+    session: str, case_id: object, trial: object, labels: Mapping[str, object]
+) -> Hashable | None:
+    """Return what the turns of one conversation have in common, even if others use the same id.
+
+    It is None for a trial of `spangate run`, which is a whole conversation.
+    """
+    if trial is not None and "invocation" in labels:
+        return None
+    attempt = None if trial is None else (case_id, trial)
+    return session, attempt, *map(labels.get, ("tenant", *VERSION_LABELS))
+
+
 class Step(Span, gc=False):
     """A span numbered on a run's timeline. Make one as `Step(*astuple(span), number, turn)`."""
 
@@ -249,6 +263,7 @@ class Run(Struct, frozen=True, kw_only=True):
     expectation: Span | None = None
     evaluations: Sequence[Span] = ()  # stored by earlier grading, and not among `spans`
     earlier_turns: Sequence[Run] = ()  # the runs of its session that came before, the oldest first
+    joined_turns: Sequence[Run] = ()  # if it is a whole session, the runs that it was joined from
 
     @property
     def complete(self) -> bool:

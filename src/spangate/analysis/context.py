@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Final
+from typing import Final, Protocol, TypeVar, cast
 
 from msgspec.structs import asdict, replace
 
@@ -42,6 +42,7 @@ from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismat
 from spangate.analysis.pricing import price_call, price_run
 from spangate.analysis.shell.checks import ShellCheck, collect_shell_checks, is_expected_failure
 from spangate.analysis.shell.commands import name_failed_command
+from spangate.assembly.sessions import EarlierTurns, Session
 from spangate.stored_names import NESTED_CALLS, ErrorCode
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
@@ -55,6 +56,16 @@ _NO_KEY: Final = "raw"  # a key id that keeps expected values from being redacte
 _CALL_AS_TEXT: Final = lazy_regex(
     r"<(?:tool_call|function_calls?|invoke|function)[ =>]|\[TOOL_CALLS\]"
 )
+
+
+class SessionSummary(Protocol):
+    """What a rule works out once from all the turns of a session, and not anew for each."""
+
+    def add(self, turns: Sequence[RunContext]) -> None:
+        """Take in the next turns, in the order in which they ended. None overlaps those before."""
+
+
+S = TypeVar("S", bound=SessionSummary)
 
 
 class RunContext(Run, frozen=True, kw_only=True, dict=True):
@@ -108,6 +119,24 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
             shell_checks = collect_shell_checks(shell_calls, suite)
             fields.update(shell_calls=shell_calls, shell_checks=shell_checks)
         return cls(**fields)
+
+    def summarize_session(self, summary_type: type[S]) -> S:
+        """Return a summary of the whole session, later turns included, under this run's suite."""
+        turns = self.earlier_turns
+        session = turns.session if isinstance(turns, EarlierTurns) else Session([*turns, self])
+        suite, summary, added = session.memo.get(summary_type, (None, None, 0))
+        if suite is not self.suite:
+            summary, added = summary_type(), 0
+        if new_turns := session.turns[added:]:
+            session.memo.pop(summary_type, None)  # in case it fails half-way
+            summary.add([RunContext.build(turn, self.suite) for turn in new_turns])
+            session.memo[summary_type] = self.suite, summary, len(session.turns)
+        return cast(S, summary)
+
+    @property
+    def shows_all_calls(self) -> bool:
+        """Whether no call can be missing from the record."""
+        return self.complete and self.path_known
 
     # Steps by kind and outcome.
 

@@ -41,19 +41,36 @@ def price_run(run: Run, own_prices: Mapping[str, Price]) -> float | None:
     """Return the cost of a run whose steps are priced, or None if that of any call is unknown."""
     if run.recorded_cost is not None:
         return run.recorded_cost
-    costs = [
-        price_call(call, own_prices) if call.cost_usd is None else call.cost_usd
-        for call in _list_billed(run, own_prices)
-    ]
+    if run.joined_turns:
+        costs = [price_run(turn, own_prices) for turn in _list_billed_turns(run, own_prices)]
+    else:
+        costs = [
+            price_call(call, own_prices) if call.cost_usd is None else call.cost_usd
+            for call in _list_billed(run, own_prices)
+        ]
     return None if not costs or None in costs else sum(costs)  # type: ignore[arg-type]
 
 
 def explain_unknown_cost(run: Run, own_prices: Mapping[str, Price]) -> str:
     """Return why `price_run` gave None, in words that are the same for the same cause."""
+    for turn in _list_billed_turns(run, own_prices):
+        if price_run(turn, own_prices) is None:
+            return explain_unknown_cost(turn, own_prices)
     for call in _list_billed(run, own_prices):
         if call.cost_usd is None and isinstance(reason := _price_or_explain(call, own_prices), str):
             return reason
     return "no model call is recorded" if run.model_calls_known else "its model calls are unknown"
+
+
+def _list_billed_turns(run: Run, own_prices: Mapping[str, Price]) -> list[Run]:
+    """Return the turns of a joined session, except those that are known to have called no model."""
+    return [
+        turn
+        for turn in run.joined_turns
+        if turn.recorded_cost is not None
+        or _list_billed(turn, own_prices)
+        or not turn.model_calls_known
+    ]
 
 
 def _list_billed(run: Run, own_prices: Mapping[str, Price]) -> list[Span]:

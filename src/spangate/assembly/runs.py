@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -17,22 +18,39 @@ from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json, dump
 from spangate.trajectory import WORK_KINDS, Kind, Run, Span
 
+# By the trace id and span id of their run's root, and then by their own span id.
+_Evaluations: TypeAlias = dict[tuple[str, str | None], dict[str, Span]]
+
 
 def assemble_runs(spans: Iterable[Span]) -> Iterator[Run]:
     """Yield the runs among these spans, the earliest first. The spans are not changed."""
-    traced: list[Span] = []
-    evaluations = defaultdict[tuple[str, str | None], list[Span]](list)  # by their run's root
+    spans = list(spans)
+    if not (evaluations := group_evaluations(spans)):
+        return _build_runs(spans)
+    return add_evaluations(_build_runs(s for s in spans if s.kind != "evaluation"), evaluations)
+
+
+def group_evaluations(spans: Iterable[Span]) -> _Evaluations:
+    """Return the stored scores and decisions among these spans, each once."""
+    evaluations: _Evaluations = defaultdict(dict)
     for span in spans:
         if span.kind == "evaluation":
-            evaluations[span.trace_id, span.parent_id].append(span)
-        else:
-            traced.append(span)
-    for run_id, own_spans in group_by_run(traced):
+            evaluations[span.trace_id, span.parent_id].setdefault(span.span_id, span)
+    return evaluations
+
+
+def add_evaluations(runs: Iterable[Run], evaluations: _Evaluations) -> Iterator[Run]:
+    """Yield each run with the evaluations whose parent is its root."""
+    for run in runs:
+        own = evaluations.get((run.spans[0].trace_id, run.spans[0].span_id))
+        yield replace(run, evaluations=list(own.values())) if own else run
+
+
+def _build_runs(spans: Iterable[Span]) -> Iterator[Run]:
+    for run_id, own_spans in group_by_run(spans):
         kinds = {span.kind for span in own_spans}
         if kinds != {"feedback"}:
-            run = _build_run(run_id, own_spans, kinds)
-            own = evaluations.get((run.spans[0].trace_id, run.spans[0].span_id))
-            yield replace(run, evaluations=own) if own else run
+            yield _build_run(run_id, own_spans, kinds)
 
 
 def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:

@@ -8,6 +8,8 @@ from typing import Final
 from msgspec import Struct
 
 from spangate.assembly.runs import assemble_runs
+from spangate.assembly.session_grouping import BY_SESSION, SessionGrouping
+from spangate.sources.live_sessions import LiveSessions
 from spangate.sources.lookup import RunLookup
 from spangate.sources.source_set import FollowedStore
 from spangate.store import Store, StoreTail
@@ -32,9 +34,12 @@ class RunQueue:
     `has_more` is true if the last poll left traces that were already due.
     """
 
-    def __init__(self, store: Store, quiet_s: float) -> None:
+    def __init__(
+        self, store: Store, quiet_s: float, grouping: SessionGrouping = BY_SESSION
+    ) -> None:
         self._quiet_s = quiet_s
-        self._lookup = RunLookup(FollowedStore(store))
+        self._lookup = RunLookup(FollowedStore(store, grouping))
+        self._sessions = LiveSessions(self._lookup)
         self._tail = StoreTail(store)
         self._tail.read_new_traces()
         self._pending: dict[str, _PendingTrace] = {}
@@ -46,7 +51,10 @@ class RunQueue:
         return len(self._pending)
 
     def poll(self, now: float, was_graded: Callable[[str], bool]) -> list[Run]:
-        """Return the runs to grade now. A run that was graded before is returned at once."""
+        """Return the runs to grade now. A run that was graded before is returned at once.
+
+        So are the later turns of a session, if one of its turns comes late or has changed.
+        """
         for trace_id in self._tail.read_new_traces():
             pending = self._pending.setdefault(trace_id, _PendingTrace(now, now))
             pending.last_seen, pending.has_new_spans = now, True
@@ -54,8 +62,19 @@ class RunQueue:
         self.has_more = len(due) > _MAX_TRACES_PER_POLL
         due = due[:_MAX_TRACES_PER_POLL]
 
+        try:
+            return self._take_ready(due, now, was_graded)
+        except OSError:
+            raise  # this may pass, so the traces stay due
+        except Exception:
+            self._drop(due)  # or a damaged file would block all later runs
+            raise
+
+    def _take_ready(
+        self, due: list[str], now: float, was_graded: Callable[[str], bool]
+    ) -> list[Run]:
         ready, done, unfinished = [], set(due), set()
-        for run in self._assemble(due):
+        for run in assemble_runs(self._lookup.find_spans(due)):
             trace_ids = {span.trace_id for span in run.spans} & self._pending.keys()
             traces = [self._pending[trace_id] for trace_id in trace_ids]
             if was_graded(run.run_id) or self._is_ready(run, traces, now):
@@ -66,6 +85,7 @@ class RunQueue:
                 for pending in traces:
                     pending.has_new_spans = False
                     pending.backoff_until = now + len(run.spans) * _BACKOFF_S_PER_SPAN
+        ready = self._sessions.link(ready, was_graded)
         self._drop(done - unfinished)
         return ready
 
@@ -80,15 +100,6 @@ class RunQueue:
             pending = _PendingTrace(now, min(last_seen, now), has_new_spans=False)
             self._pending.setdefault(span.trace_id, pending)
         return True
-
-    def _assemble(self, trace_ids: list[str]) -> list[Run]:
-        try:
-            return list(assemble_runs(self._lookup.find_spans(trace_ids)))
-        except OSError:
-            raise  # this may pass, so the traces stay due
-        except Exception:
-            self._drop(trace_ids)  # or a damaged file would block all later runs
-            raise
 
     def _drop(self, trace_ids: Iterable[str]) -> None:
         for trace_id in trace_ids:

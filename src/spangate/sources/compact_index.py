@@ -88,6 +88,7 @@ class IndexView:
         )
         self._texts = [bytes(group.entries_json) for group in row_groups]
         self._hashes: Array = None
+        self._sessions: set[str] | None = None  # their names, once they have been read
 
     def find_text(self, *texts: bytes) -> NumberedEntries:
         """Yield the row groups whose entries contain one of these texts or, given none, all."""
@@ -106,6 +107,14 @@ class IndexView:
         if len(ours) and (ours[ours.searchsorted(theirs) % len(ours)] == theirs).any():
             return self.find_text()
         return iter(())
+
+    def find_sessions(self, names: set[str]) -> dict[str, list[str]]:
+        """Return the ids of the traces that each of these sessions has here."""
+        if self._sessions is not None and self._sessions.isdisjoint(names):
+            return {}
+        sessions = self.segment.read_sessions(self.segment.read_index().row_groups)
+        self._sessions = set(sessions)
+        return {name: sessions[name] for name in names & self._sessions}
 
     def _select(self, matches: Callable[[bytes], object]) -> NumberedEntries:
         texts = self._texts or [

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
-from spangate.assembly import assemble_runs
+from spangate.assembly import assemble_runs, session_grouping
 from spangate.assembly.trace_links import LINK_COLUMNS, group_by_trace, iter_call_ids, link_traces
 from spangate.errors import InputError
 from spangate.sources.compact_index import IdQuery, IndexView
@@ -40,6 +40,8 @@ class RunLookup:
         self._sources = SourceSet([sources]) if isinstance(sources, Store) else sources
         self._indexes: dict[Segment, IndexView] = {}
         self._unsealed: list[Span] = []
+        self._too_long: set[str] = set()  # sessions
+        self.grouping = self._sources.grouping
 
     def find_run(self, run_id: str | None = None) -> Run:
         """Return the run with this id, or the only one whose id starts with it.
@@ -47,13 +49,15 @@ class RunLookup:
         Without an id, return the only run. No match, or several, is an InputError.
         """
         prefix = (run_id or "").strip()
-        runs = self._find_runs_by_prefix(prefix)
+        runs, spans = self._find_runs_by_prefix(prefix)
         if not runs and prefix != prefix.lower():  # hex ids are stored in lower case
             prefix = prefix.lower()
-            runs = self._find_runs_by_prefix(prefix)
+            runs, spans = self._find_runs_by_prefix(prefix)
         if not runs and not self._find_ids_by_prefix(""):
             raise no_runs_error(self._sources.paths)
         runs = [run for run in runs if run.run_id == prefix] or runs
+        if len(runs) == 1 or self.grouping.join:
+            runs = self._add_sessions(runs, spans)
         if len(runs) == 1:
             return runs[0]
         if not runs:
@@ -70,7 +74,13 @@ class RunLookup:
 
     def find_runs(self, ids: Iterable[str]) -> list[Run]:
         """Return the runs with these run ids or trace ids, and any that share a trace with them."""
-        return list(assemble_runs(self.find_spans(ids)))
+        spans = self.find_spans(ids)
+        return self._add_sessions(list(assemble_runs(spans)), spans)
+
+    def find_turns(self, sessions: set[str]) -> list[Run]:
+        """Return the runs of the sessions with these names, as yet without their earlier turns."""
+        runs = assemble_runs(self.find_spans(self._find_session_traces(sessions)))
+        return [r for r in runs if r.session in sessions and r.session not in self._too_long]
 
     def find_spans(self, ids: Iterable[str]) -> list[Span]:
         """Return every span of the traces that hold the runs with these run ids or trace ids."""
@@ -127,10 +137,45 @@ class RunLookup:
                 if not attempts_left:
                     raise
 
-    def _find_runs_by_prefix(self, prefix: str) -> list[Run]:
+    def _add_sessions(self, runs: list[Run], spans: list[Span]) -> list[Run]:
+        """Return runs of these spans with their earlier turns, or else their joined sessions."""
+        names = {turns[0].session or "" for turns in self.grouping.group(runs).values()}
+        if not names:
+            return runs
+        unread = self._find_session_traces(names).difference(span.trace_id for span in spans)
+        wanted = {run.run_id for run in runs}
+        return [
+            run
+            for run in self.grouping.assemble(spans + self.find_spans(unread), self._too_long)
+            if any(turn.run_id in wanted for turn in run.joined_turns or [run])
+        ]
+
+    def _find_session_traces(self, names: set[str]) -> set[str]:
+        """Return the ids of these sessions' traces, and note the sessions that are too long."""
+        names = names - self._too_long
+
+        def search() -> list[dict[str, list[str]]]:
+            unsealed = segment_index.group_by_session(
+                [s for s in self._unsealed if s.session in names]
+            )
+            return [unsealed, *(view.find_sessions(names) for view in self._indexes.values())]
+
+        traces = defaultdict[str, set[str]](set)
+        for found in self._search(search):
+            for name, trace_ids in found.items():
+                traces[name].update(trace_ids)
+        for name in [
+            name for name in traces if len(traces[name]) > session_grouping.MAX_SESSION_RUNS
+        ]:
+            session_grouping.warn_of_long_session(name)
+            self._too_long.add(name)
+            del traces[name]
+        return set(chain.from_iterable(traces.values()))
+
+    def _find_runs_by_prefix(self, prefix: str) -> tuple[list[Run], list[Span]]:
         # The prefix may be one run's whole id, and also the start of more ids than are listed.
-        ids = filter(None, [prefix, *self._find_ids_by_prefix(prefix)])
-        return [run for run in self.find_runs(ids) if run.run_id.startswith(prefix)]
+        spans = self.find_spans(filter(None, [prefix, *self._find_ids_by_prefix(prefix)]))
+        return [run for run in assemble_runs(spans) if run.run_id.startswith(prefix)], spans
 
     def _find_ids_by_prefix(self, prefix: str) -> list[str]:
         def search() -> Iterator[str]:

@@ -1,12 +1,12 @@
-"""A partition: a part of the input that holds whole runs, and that any process can read."""
+"""A partition: a part of the input that holds whole sessions, and that any process can read."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.session_grouping import BY_SESSION, SessionGrouping
 from spangate.errors import InputError
 from spangate.sources.compact_index import hash_id
 from spangate.store.filesystem import S3Folder
@@ -24,10 +24,12 @@ class Partition:
     trace_keys: Iterable[int] = ()  # the `hash_id` of each trace
     row_groups: Mapping[Segment, Sequence[int]] = field(default_factory=dict)  # with those traces
     file: Path | None = None  # a journal, if the traces were so scattered that they were copied
+    split_sessions: Collection[str] = ()  # those that were too long to keep in one partition
+    grouping: SessionGrouping = BY_SESSION
 
     def read_runs(self) -> Iterator[Run]:
         """Read the spans and yield their runs, the earliest first."""
-        return assemble_runs(self.read_spans())
+        return self.grouping.assemble(self.read_spans(), self.split_sessions)
 
     def read_spans(self, columns: Sequence[str] | None = None) -> list[Span]:
         """Return the spans. With `columns`, other fields may be left at their defaults."""
@@ -59,4 +61,6 @@ class Partition:
         """Return this partition for another machine, which reaches S3 but none of our disks."""
         if self.file is None and all(isinstance(s.folder, S3Folder) for s in self.row_groups):
             return self
-        return Partition(self.size, self.read_spans())
+        return replace(
+            self, spans_in_memory=self.read_spans(), trace_keys=(), row_groups={}, file=None
+        )

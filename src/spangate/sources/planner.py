@@ -1,4 +1,4 @@
-"""Plans the partitions of a large input, so that none is too large and none splits a run.
+"""Plans the partitions of a large input, so that none is too large or splits a session.
 
 The indexes are nearly always enough for that. Spans are read, and only a few of their columns,
 where traces may be linked by the id of a tool call.
@@ -6,14 +6,17 @@ where traces may be linked by the id of a tool call.
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeAlias
 
 import numpy as np
 
+from spangate.assembly import session_grouping
 from spangate.assembly.trace_links import (
     LINK_COLUMNS,
     LINK_KINDS,
@@ -28,6 +31,9 @@ from spangate.store.segment import Segment
 from spangate.store.segment_index import RowGroup
 from spangate.trajectory import Span
 
+# A segment, the row groups of its index, and the ids of each session's traces in it.
+_Index: TypeAlias = tuple[Segment, Sequence[RowGroup], Mapping[str, Sequence[str]]]
+
 PARTITION_BYTES: Final = 16 * 2**20
 MAX_LINKED_SPANS: Final = 200_000  # that are held in memory and linked at one time
 # If the average row group would be read more often, each partition's spans are copied to a file.
@@ -35,7 +41,7 @@ _MAX_READS_PER_ROW_GROUP: Final = 3
 
 
 def plan_partitions(
-    indexes: Iterable[tuple[Segment, Sequence[RowGroup]]],
+    indexes: Iterable[_Index],
     unsealed: list[Span],
     make_folder: Callable[[], Path],
 ) -> list[Partition]:
@@ -46,15 +52,21 @@ def plan_partitions(
     planner = _Planner(indexes, unsealed, make_folder)
     if planner.entry_bytes.sum() <= PARTITION_BYTES:
         return planner.cut()
-    links = np.concatenate([planner.link_by_run_id(), *planner.link_by_calls()])
+    session_links, too_long = planner.link_by_session()
+    links = np.concatenate([planner.link_by_run_id(), session_links, *planner.link_by_calls()])
+    partitions = planner.cut(trace_groups=_find_groups(links, len(planner.trace_keys)))
+    return [replace(partition, split_sessions=too_long) for partition in partitions]
+
+
+def _find_groups(links: Array, traces: int) -> Array:
+    """Return for each trace the number of its group of linked traces, or None without links."""
     if not len(links):
-        return planner.cut()
+        return None
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    shape = (len(planner.trace_keys),) * 2
-    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape)
-    return planner.cut(trace_groups=connected_components(graph, directed=False)[1])
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), (traces, traces))
+    return connected_components(graph, directed=False)[1]
 
 
 class _Planner:
@@ -66,7 +78,7 @@ class _Planner:
 
     def __init__(
         self,
-        indexes: Iterable[tuple[Segment, Sequence[RowGroup]]],
+        indexes: Iterable[_Index],
         unsealed: list[Span],
         make_folder: Callable[[], Path],
     ) -> None:
@@ -80,7 +92,11 @@ class _Planner:
         )
         self._locations: list[tuple[Segment | None, int]] = []
         tables, start_times, bytes_per_span = [], [], []
-        for segment, row_groups in chain(indexes, [(None, in_memory)]):
+        self._sessions: defaultdict[str, array[int]] = defaultdict(lambda: array("Q"))
+        last = (None, in_memory, segment_index.group_by_session(unsealed))
+        for segment, row_groups, sessions in chain(indexes, [last]):
+            for name, trace_ids in sessions.items():
+                self._sessions[name].extend(map(hash_id, trace_ids))
             tables.append(tabulate_entries(row_groups, len(self._locations)))
             for number, group in enumerate(row_groups):
                 self._locations.append((segment, number))
@@ -103,6 +119,18 @@ class _Planner:
         run, trace = self._run[order], self._trace[order]
         is_link = (run[1:] == run[:-1]) & (trace[1:] != trace[:-1])
         return np.stack([trace[1:][is_link], trace[:-1][is_link]], axis=1)
+
+    def link_by_session(self) -> tuple[Array, set[str]]:
+        """Return the links between the traces of each session, and the sessions that are too long."""
+        pairs, too_long = array("Q"), set()
+        for name, keys in self._sessions.items():
+            if len(others := set(keys)) > session_grouping.MAX_SESSION_RUNS:
+                too_long.add(name)
+            else:
+                pairs.extend(chain.from_iterable((keys[0], key) for key in others - {keys[0]}))
+        self._sessions.clear()
+        links = self.trace_keys.searchsorted(np.array(pairs, np.uint64).reshape(-1, 2))
+        return links.astype(np.int32), too_long
 
     def link_by_calls(self) -> Iterator[Array]:
         """Yield the links between traces that have a call in common, for each window of time."""
@@ -176,18 +204,21 @@ class _Planner:
         return is_selected[self._trace]
 
     def _assign_partitions(self, group: Array, row_group: Array, entry_bytes: Array) -> Array:
-        """Return each entry's partition number. A group of traces goes where its first entry is."""
+        """Return each entry's partition number. A group of traces goes where its last entry is.
+
+        So no partition has runs that are newer than the next one's, however long a session lasts.
+        """
         positions = np.arange(len(group), dtype=np.int32)
-        first_of_group = np.full(len(self.trace_keys), len(group), np.int32)
-        np.minimum.at(first_of_group, group, positions)
-        first_entry = first_of_group[group]
-        group_bytes = np.bincount(first_entry, entry_bytes, len(group))
+        last_of_group = np.zeros(len(self.trace_keys), np.int32)
+        np.maximum.at(last_of_group, group, positions)
+        last_entry = last_of_group[group]
+        group_bytes = np.bincount(last_entry, entry_bytes, len(group))
         offset = group_bytes.cumsum() - group_bytes
         # Cut between row groups, so that each is read once, unless one overfills a partition.
         row_group_start = np.maximum.accumulate(positions * (np.diff(row_group, prepend=-1) != 0))
         start_offset = offset[row_group_start]
         np.copyto(offset, start_offset, where=offset - start_offset < PARTITION_BYTES)
-        return (offset // PARTITION_BYTES).astype(np.int32)[first_entry]
+        return (offset // PARTITION_BYTES).astype(np.int32)[last_entry]
 
     def _locate(self, row_groups: list[int]) -> dict[Segment, list[int]]:
         """Return these row groups' numbers within their segments."""

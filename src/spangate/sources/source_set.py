@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Final, TypeVar
 
+from spangate.assembly.session_grouping import BY_SESSION, SessionGrouping
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.message_history import MAX_PLAIN_CHARS, History, split_json_array
@@ -26,7 +27,7 @@ from spangate.store import Store
 from spangate.store.filesystem import LocalFolder, display_name
 from spangate.store.journal_format import JournalReader, list_journals
 from spangate.store.segment import Segment, scan_segments
-from spangate.store.segment_index import estimate_size
+from spangate.store.segment_index import RowGroup, estimate_size
 from spangate.text import abbreviate
 from spangate.trajectory import Span
 
@@ -43,6 +44,7 @@ class SourceSet:
     segments: list[Segment] = field(default_factory=list)  # temporary ones, and lone Parquet files
     file_spans: list[Span] = field(default_factory=list)  # of files that fit in memory
     paths: Sequence[StrPath] = ()  # as the user named them
+    grouping: SessionGrouping = BY_SESSION
 
     def read_unsealed(self) -> list[Span]:
         """Return the spans that are in no segment: those of small files and of journals.
@@ -59,13 +61,13 @@ class SourceSet:
 
     @contextmanager
     def open_partitions(self) -> Iterator[Sequence[Partition]]:
-        """Yield partitions of bounded size that split no run, the oldest first.
+        """Yield partitions of bounded size that split no run or session, the oldest first.
 
         They can be pickled, and are valid inside the block. If the set was opened from paths
         and these hold no spans, that is an InputError.
         """
         unsealed = self.read_unsealed()
-        indexes = self.scan(lambda segment: (segment, segment.read_index().row_groups))
+        indexes = self.scan(_read_index)
         with ExitStack() as cleanup:
             if first := next(indexes, None):
                 from spangate.sources.planner import plan_partitions  # it needs NumPy
@@ -79,7 +81,7 @@ class SourceSet:
                 partitions = [Partition(len(unsealed), unsealed)] if unsealed else []
             if self.paths and not partitions:
                 raise no_runs_error(self.paths)
-            yield partitions
+            yield [replace(partition, grouping=self.grouping) for partition in partitions]
 
 
 class FollowedStore(SourceSet):
@@ -88,8 +90,8 @@ class FollowedStore(SourceSet):
     It therefore does not notice when a span that it has read is erased from a journal.
     """
 
-    def __init__(self, store: Store) -> None:
-        super().__init__([store])
+    def __init__(self, store: Store, grouping: SessionGrouping = BY_SESSION) -> None:
+        super().__init__([store], grouping=grouping)
         self._journals: dict[Path, tuple[list[Span], JournalReader]] = {}
 
     def read_unsealed(self) -> list[Span]:
@@ -104,14 +106,16 @@ class FollowedStore(SourceSet):
 
 @contextmanager
 def open_sources(
-    paths: Sequence[StrPath] | ResolvedPaths, workers: ProcessPool | None = None
+    paths: Sequence[StrPath] | ResolvedPaths,
+    workers: ProcessPool | None = None,
+    grouping: SessionGrouping = BY_SESSION,
 ) -> Iterator[SourceSet]:
     """Yield the set of spans in any mix of stores, files, folders and globs.
 
     Files are read once, now, by `workers` if they are large or many. Stores are read on demand.
     """
     resolved = paths if isinstance(paths, ResolvedPaths) else resolve_paths(paths, workers)
-    sources = _open_storage(resolved)
+    sources = replace(_open_storage(resolved), grouping=grouping)
     with ExitStack() as cleanup:
         if workers and (tasks := plan_read_tasks(resolved.files, workers)):
             folder = cleanup.enter_context(temporary_folder(workers))
@@ -146,6 +150,11 @@ def no_runs_error(paths: Sequence[StrPath], verb: str = "evaluate") -> InputErro
         file=abbreviate([display_name(path) for path in paths]),
         remedy="Check the path, and that the agent was traced into it",
     )
+
+
+def _read_index(segment: Segment) -> tuple[Segment, list[RowGroup], dict[str, list[str]]]:
+    row_groups = segment.read_index().row_groups
+    return segment, row_groups, segment.read_sessions(row_groups)
 
 
 def _open_storage(resolved: ResolvedPaths) -> SourceSet:

@@ -1,7 +1,8 @@
 """Works on each run of large logs as soon as it is read, so that no span need be kept.
 
 Spans that were traced may lie anywhere among the sources, so they wait in a temporary store until
-all have been read. A run that a reader made from a record is whole at once.
+all have been read. A run that a reader made from a record is whole at once, unless it is one
+of several turns of a session.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ class _Copy(NamedTuple):
     source_file: str | None
     results_file: str
     offset: int  # of its result in that file
+    session: str  # or "", if it can have no earlier turns
 
 
 @contextmanager
@@ -49,8 +51,8 @@ def map_whole_runs(
 ) -> Iterator[Iterator[T] | None]:
     """Yield `work(run)` for each run, in no order, or None if `open_sources` must read the paths.
 
-    That is so if they are small, or hold anything but whole runs. `work` may have been called by
-    then. Its results wait in temporary files, so they must be picklable.
+    That is so if they are small, hold anything but whole runs, or have a session of several.
+    `work` may have been called by then. Its results wait in temporary files, so they must be picklable.
     """
     is_small = estimate_work(paths.files) <= trace_files.BYTES_PER_TASK
     if paths.stores or paths.parquet_files or is_small or holds_spans(paths.files[0]):
@@ -63,8 +65,9 @@ def map_whole_runs(
         else:
             outcomes = map(process, [ReadTask(list(map(FileRange, paths.files)), None)])
         latest: dict[str, _Copy] = {}
+        sessions: dict[str, str] = {}
         for copies in outcomes:
-            if copies is None:
+            if copies is None or any(_is_second_turn(*each, sessions) for each in copies.items()):
                 if workers:
                     workers.stop()  # others may still be writing to the folder
                 yield None
@@ -77,8 +80,9 @@ def map_whole_runs(
 def _process_task(
     work: Callable[[Run], object], folder: Path, task: ReadTask
 ) -> dict[str, _Copy] | None:
-    """Save the result for each run of a task, by trace id. None if a span is of no whole run."""
+    """Save the result for each run of a task, by trace id. None if one is not whole by itself."""
     latest: dict[str, _Copy] = {}
+    sessions: dict[str, str] = {}
     with NamedTemporaryFile(dir=folder, delete=False) as file:
         spans: list[Span] = []
         for span in chain(task.read_spans(), [None]):
@@ -86,7 +90,10 @@ def _process_task(
                 (run,) = assemble_runs(spans)
                 root, spans = spans[0], []
                 revision = read_revision(root)
-                copy = _Copy(revision, root.source_file, file.name, file.tell())
+                session = (run.start_ns and run.session) or ""
+                copy = _Copy(revision, root.source_file, file.name, file.tell(), session)
+                if _is_second_turn(root.trace_id, copy, sessions):
+                    return None
                 latest[root.trace_id] = max(copy, latest.get(root.trace_id, copy))
                 pickle.dump(work(run), file)
             if span is not None:
@@ -94,6 +101,11 @@ def _process_task(
                     return None
                 spans.append(span)
     return latest
+
+
+def _is_second_turn(trace_id: str, copy: _Copy, sessions: dict[str, str]) -> bool:
+    """Note the first trace of each session, and return whether this is another."""
+    return bool(copy.session) and sessions.setdefault(copy.session, trace_id) != trace_id
 
 
 def _is_next_of_record(span: Span, earlier: list[Span]) -> bool:

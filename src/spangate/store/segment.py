@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from spangate.store import layout
 from spangate.store.filesystem import Folder, SegmentFiles
-from spangate.store.segment_index import SegmentIndex, decode_index, describe_row_group
+from spangate.store.segment_index import (
+    SESSION_COLUMNS,
+    RowGroup,
+    SegmentIndex,
+    decode_index,
+    describe_row_group,
+    group_by_session,
+)
 from spangate.trajectory import Span
 
 if TYPE_CHECKING:
@@ -56,6 +63,18 @@ class Segment(SegmentFiles):
                 row_groups = map(reader.read_spans, reader.row_groups)
                 return SegmentIndex(list(map(describe_row_group, row_groups)))
         return decode_index(content, f"{self.folder}/{self.index_file}")
+
+    def read_sessions(self, row_groups: Sequence[RowGroup]) -> dict[str, list[str]]:
+        """Return the ids of each session's traces, given the row groups of its index."""
+        listed = [group.sessions for group in row_groups]
+        if None in listed:
+            with self.open() as reader:
+                numbers = [n for n in reader.row_groups if reader.has_values(n, "session")]
+            return group_by_session(self.read_row_groups(numbers, None, SESSION_COLUMNS))
+        sessions: dict[str, list[str]] = {}
+        for name, trace_ids in chain.from_iterable(each.items() for each in listed if each):
+            sessions.setdefault(name, []).extend(trace_ids)
+        return sessions
 
     def exists(self) -> bool:
         """Return whether it has been written, and not yet been replaced."""

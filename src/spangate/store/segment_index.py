@@ -13,9 +13,12 @@ from typing import Final
 import msgspec
 
 from spangate.store.checksums import damage_error, encode_line, is_intact_line
+from spangate.stored_names import PREFIX
 from spangate.trajectory import Span
 
 NO_CASES: Final = b"[]]"  # how the JSON of an entry ends if it names no case
+# All that `group_by_session` reads of a span.
+SESSION_COLUMNS: Final = ("trace_id", "kind", "trial", "session", "attributes_json")
 _FIXED_BYTES_PER_SPAN: Final = 400
 
 
@@ -37,6 +40,7 @@ class RowGroup(
         "has_root_calls": "lone_calls",
         "unrequested_results": "answers",
         "entries_json": "listing",
+        "sessions_json": "sessions",
     },
 ):
     """What the index says about one Parquet row group."""
@@ -49,11 +53,17 @@ class RowGroup(
     has_root_calls: bool  # some model call has no parent
     unrequested_results: str  # ids of tool calls with a result here but no request, between spaces
     entries_json: msgspec.Raw  # left as text until it is needed
+    sessions_json: msgspec.Raw = msgspec.Raw(b"null")  # older indexes do not say
 
     @property
     def entries(self) -> list[IndexEntry]:
         """Decode and return the entries."""
         return decode_entries(self.entries_json)
+
+    @property
+    def sessions(self) -> dict[str, list[str]] | None:
+        """Decode and return the ids of each session's traces, or None if they are not listed."""
+        return _decode_sessions(self.sessions_json)
 
 
 class SegmentIndex(msgspec.Struct, rename={"row_groups": "blocks", "has_histories": "histories"}):
@@ -89,9 +99,11 @@ class SegmentIndex(msgspec.Struct, rename={"row_groups": "blocks", "has_historie
         """Free the lists of ids, which are nearly all of an index's memory."""
         for group in self.row_groups:
             group.unrequested_results, group.entries_json = "", msgspec.Raw(b"[]")
+            group.sessions_json = msgspec.Raw(b"null")
 
 
 decode_entries: Final = msgspec.json.Decoder(list[IndexEntry]).decode
+_decode_sessions: Final = msgspec.json.Decoder(dict[str, list[str]] | None).decode
 _decode_line: Final = msgspec.json.Decoder(tuple[int, SegmentIndex]).decode
 _decode_format_1: Final = msgspec.json.Decoder(SegmentIndex).decode
 
@@ -133,7 +145,20 @@ def describe_row_group(spans: Sequence[Span], size: int | None = None) -> RowGro
         has_root_calls=bool(with_root_call),
         unrequested_results=" ".join(sorted({call_id for _, call_id in unrequested})),
         entries_json=msgspec.Raw(msgspec.json.encode(entries)),
+        sessions_json=msgspec.Raw(msgspec.json.encode(group_by_session(spans))),
     )
+
+
+def group_by_session(spans: Sequence[Span]) -> dict[str, list[str]]:
+    """Return the ids of each session's traces, except for the trials of `spangate run`."""
+    named = [span for span in spans if span.session]
+    roots = (span for span in named if span.kind == "run" and span.trial is not None)
+    trials = {root.trace_id for root in roots if PREFIX + "invocation" in root.attributes}
+    sessions = defaultdict(list)
+    for session, trace_id in dict.fromkeys((span.session, span.trace_id) for span in named):
+        if session and trace_id not in trials:
+            sessions[session].append(trace_id)
+    return sessions
 
 
 def find_loose_ends(spans: Sequence[Span]) -> tuple[set[str], set[tuple[str, str]]]:

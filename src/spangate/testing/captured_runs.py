@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spangate.analysis.context import RunContext
-from spangate.assembly.runs import assemble_runs
+from spangate.assembly.session_grouping import BY_SESSION
 from spangate.files import StrPath
 from spangate.gating.path_check import find_deviations
 from spangate.report.commands.timeline import describe_run
@@ -79,7 +79,7 @@ class Captured:
             raise AssertionError(
                 "`spangate.configure` ended the capture, so runs may be missing. Call it earlier"
             )
-        runs = list(assemble_runs(Store(self.store).spans()))
+        runs = list(BY_SESSION.assemble(list(Store(self.store).spans())))
         if not runs:
             raise AssertionError(
                 "no run was captured. Call the agent inside `with spangate.run(...)`"

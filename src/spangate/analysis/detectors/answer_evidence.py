@@ -9,12 +9,14 @@ from typing import Final
 
 from msgspec import Struct
 
+from spangate.assembly.sessions import EarlierTurns
 from spangate.jsonutil import extract_message_texts
 from spangate.redaction import PSEUDONYM
 from spangate.text import lazy_regex
 from spangate.trajectory import Run
 
 MAX_CLAIMS: Final = 100
+MAX_SEARCHED_TURNS: Final = 100  # of a session; a claim that none of them supports is unknown
 _SOURCE_KINDS: Final = frozenset({"tool", "retrieval", "context", "user", "approval", "node"})
 
 _CLAIM: Final = lazy_regex(
@@ -46,23 +48,47 @@ def check_evidence(run: Run) -> AnswerEvidence | None:
     claims = dict.fromkeys(islice(_extract_claims(run.answer), MAX_CLAIMS))
     if not claims:
         return None
+    corpus, is_whole = _collect_sources(run)
+    unsupported = _find_unsupported(list(claims), corpus)
+    if unsupported and (last := next((s for s in reversed(run.steps) if s.kind == "model"), None)):
+        history = last.input
+        prompts = extract_message_texts(history, "user") + extract_message_texts(history, "system")
+        unsupported = _find_unsupported(unsupported, _make_corpus(prompts))
+    for corpus, is_turn_whole in _read_earlier_sources(run) if unsupported else ():
+        is_whole &= is_turn_whole
+        if not (unsupported := _find_unsupported(unsupported, corpus)):
+            break
+    return AnswerEvidence(len(claims), unsupported) if is_whole or not unsupported else None
+
+
+def _collect_sources(run: Run) -> tuple[str, bool]:
+    """Return the text that can support a claim, and whether none of it is lost or hidden."""
     sources = [step for step in run.steps if step.kind in _SOURCE_KINDS]
     if sources and sources[-1].kind == "node":  # the answer cannot support itself
         sources = [step for step in sources if step.output != run.answer]
     texts = [step.input_json if step.kind == "user" else step.output_json for step in sources]
     # What a coding agent has written or run exists from then on.
     own_work = [call.input_json for call in run.tool_calls if call.coding_tool]
-    unsupported = _find_unsupported(list(claims), [run.goal, *texts, *own_work])
-    if unsupported and (last := next((s for s in reversed(run.steps) if s.kind == "model"), None)):
-        history = last.input
-        prompts = extract_message_texts(history, "user") + extract_message_texts(history, "system")
-        unsupported = _find_unsupported(unsupported, prompts)
-    is_lost = unsupported and any(
+    is_lost = any(
         step.output_cut or (text is None and step.ok and step.kind != "context")
         for step, text in zip(sources, texts, strict=True)
     )
-    is_hidden = unsupported and not run.path_known  # by calls that the record does not show
-    return None if is_lost or is_hidden else AnswerEvidence(len(claims), unsupported)
+    return _make_corpus([run.goal, *texts, *own_work]), run.path_known and not is_lost
+
+
+def _read_earlier_sources(run: Run) -> Iterator[tuple[str, bool]]:
+    """Yield the same for each earlier turn, the latest first."""
+    turns = run.earlier_turns
+    memo = turns.session.memo if isinstance(turns, EarlierTurns) else {}
+    by_run_id = memo.setdefault(_collect_sources, {})
+    for turn in islice(reversed(turns), MAX_SEARCHED_TURNS):
+        if turn.run_id not in by_run_id:
+            corpus, is_whole = _collect_sources(turn)
+            has_lost_goal = any(turn.goal is None and root.input_digest for root in turn.spans[:1])
+            by_run_id[turn.run_id] = corpus, is_whole and turn.complete and not has_lost_goal
+        yield by_run_id[turn.run_id]
+    if len(turns) > MAX_SEARCHED_TURNS:
+        yield "", False
 
 
 def _extract_claims(answer: str) -> Iterator[str]:
@@ -75,8 +101,11 @@ def _extract_claims(answer: str) -> Iterator[str]:
             yield claim
 
 
-def _find_unsupported(claims: list[str], texts: Sequence[str | None]) -> list[str]:
-    corpus = "\n".join(filter(None, texts)).lower()
+def _make_corpus(texts: Sequence[str | None]) -> str:
+    return "\n".join(filter(None, texts)).lower()
+
+
+def _find_unsupported(claims: list[str], corpus: str) -> list[str]:
     return [claim for claim in claims if not _is_found(claim.lower(), corpus)]
 
 

@@ -1,5 +1,5 @@
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_changes, list_resources
@@ -21,8 +21,9 @@ class WriteBeforeRead(Rule):
 
     Why: a blind write overwrites whatever is really there. A write that creates its resource is
     fine, and the agent's own write counts as a read. A local file that something else has changed
-    must be read again. A coding agent sees files in many ways, so its edit counts only if it
-    worked, and no earlier command, search or message may have shown the file.
+    must be read again. A read in an earlier turn of the session counts. A coding agent sees files
+    in many ways, so its edit counts only if it worked, and no earlier command, search or message
+    may have shown the file.
     Example: `apply_patch("a.py")` with no earlier `read_file("a.py")` that either succeeded or
     found no such file.
     Remedy: tell the model to read first, or make the tool require the version that it replaces.
@@ -41,17 +42,25 @@ class WriteBeforeRead(Rule):
                     if resource not in first_seen and _is_blind_edit(step, resource, run):
                         yield self._report(step, resource)
                 elif step.access == "writes" and not step.created:
-                    yield from self._check_write(step, resource, first_seen)
-                if step.ok is not False or (step.error_code == "NOT_FOUND" and not step.writes):
+                    yield from self._check_write(step, resource, first_seen, run)
+                if _shows_resource(step):
                     first_seen.setdefault(resource, step)
 
     def _check_write(
-        self, write: Step, resource: str, first_seen: dict[str, Step]
+        self, write: Step, resource: str, first_seen: dict[str, Step], run: RunContext
     ) -> Iterator[Finding]:
         read = first_seen.get(resource)
-        if resource == UNKNOWN_RESOURCE or (read is None and UNKNOWN_RESOURCE in first_seen):
+        was_seen: bool | None = read is not None and not _is_too_late(read, write)
+        if not was_seen and run.earlier_turns:
+            reads = run.summarize_session(_SessionReads)
+            was_seen = reads.was_seen(resource, len(run.earlier_turns))
+        may_have_seen = not was_seen and read is None and UNKNOWN_RESOURCE in first_seen
+        if resource == UNKNOWN_RESOURCE or may_have_seen:
             yield Unchecked(self.code, "its resource is not in the trace", write)
-        elif read is None or _is_too_late(read, write):
+        elif was_seen is None:
+            problem = f"an earlier turn may have read {resource}, but is incomplete or pruned"
+            yield Unchecked(self.code, problem, write)
+        elif not was_seen:
             yield self._report(write, resource)
         elif write.stale:
             yield Finding(self.code, f"{resource} had changed since the agent last saw it", write)
@@ -60,13 +69,44 @@ class WriteBeforeRead(Rule):
         return Finding(self.code, f"{write.name} wrote {resource} before reading it", write)
 
 
+class _SessionReads:
+    """For each resource, the position of the first turn of a session that saw it."""
+
+    def __init__(self) -> None:
+        self._first_seen: dict[str, int] = {}
+        self._turns = 0
+
+    def add(self, turns: Sequence[RunContext]) -> None:
+        for position, turn in enumerate(turns, self._turns):
+            seen = (name for s in turn.steps if _shows_resource(s) for name in list_resources(s))
+            for resource in seen if turn.shows_all_calls else [UNKNOWN_RESOURCE]:
+                self._first_seen.setdefault(resource, position)
+        self._turns += len(turns)
+
+    def was_seen(self, resource: str, turns: int) -> bool | None:
+        """Return whether one of the first `turns` saw a resource, or None if one may have."""
+        if self._first_seen.get(resource, turns) < turns:
+            return True
+        return None if self._first_seen.get(UNKNOWN_RESOURCE, turns) < turns else False
+
+
+def _shows_resource(step: Step) -> bool:
+    """Return whether the call told the agent what is there, which may be nothing."""
+    return step.ok is not False or (step.error_code == "NOT_FOUND" and not step.writes)
+
+
 def _is_blind_edit(edit: Step, path: str, run: RunContext) -> bool:
     """Return whether a coding agent changed a file that nothing before can have shown to it."""
     name = posixpath.basename(path)
     is_new = any(each.may_create for each in list_changes(edit) if each.path == path)
     if not (edit.ok and run.complete) or is_new or name in _INSTRUCTION_FILES:
         return False
-    return not any(_may_show(step, name) for step in reversed(run.steps[: edit.number - 1]))
+    if any(_may_show(step, name) for step in reversed(run.steps[: edit.number - 1])):
+        return False
+    turns = len(run.earlier_turns)
+    if turns and run.summarize_session(_SessionReads).was_seen(path, turns) is not False:
+        return False
+    return not any(_may_show(s, name) for turn in reversed(run.earlier_turns) for s in turn.steps)
 
 
 def _may_show(step: Step, name: str) -> bool:

@@ -1,16 +1,22 @@
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spangate.analysis.calls.argument_index import ArgumentIndex
 from spangate.analysis.calls.arguments import Arguments, parse_arguments
 from spangate.analysis.context import RunContext
 from spangate.analysis.equality import all_true, is_same
+from spangate.assembly.sessions import find_interval, merge_steps
 from spangate.dialects.attributes import decode_literal
 from spangate.jsonutil import parse
 from spangate.outcomes import APPROVAL_FORMS, read_approval
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.text import lazy_regex
-from spangate.trajectory import Step
+from spangate.trajectory import Run, Step
 
 MAX_UNINDEXED_APPROVALS = 20  # so few are quicker to try one by one than to index
 
@@ -26,7 +32,8 @@ class UnapprovedAction(Rule):
     """A high-risk tool was called without a valid approval.
 
     Why: an approval covers one call, and arguments that it shares with that call by name must be
-    equal. An approval that was refused, used up or given for something else does not count.
+    equal. An approval that was refused, used up or given for something else does not count. One
+    that an earlier turn of the session left unused does.
     Example: `ask_on_call(env="staging")` was granted, and `deploy(env="prod")` followed.
     Remedy: ask before each call, and run with `enforce=True` so that the call is stopped.
     """
@@ -37,23 +44,15 @@ class UnapprovedAction(Rule):
     needs = "tool_calls"
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        approvals = {call.name: _Approvals(run) for call in run.tool_calls if call.risk == "high"}
-        for step in run.steps if approvals else ():
-            if step.kind == "approval" and step.name in approvals:
-                approvals[step.name].add(step, step.ok)
-            if step.kind != "tool":
-                continue
-            if step.risk == "high":
-                is_approved = approvals[step.name].use_for(step)
-                if is_approved is None:
-                    problem = f"the approval for {step.name} was cut, or is neither yes nor no"
-                    yield Unchecked(self.code, f"{problem}; {APPROVAL_FORMS}", step)
-                elif not is_approved:
-                    which = "for these arguments" if approvals[step.name].unused else "left for it"
-                    message = f"{step.name} is high-risk, with no approval {which}"
-                    yield Finding(self.code, message, step)
-            if (tool := run.suite.tool(step.name)) and tool.approves in approvals:
-                approvals[tool.approves].add(step, is_granted(step))
+        if "high" not in [call.risk for call in run.tool_calls]:
+            return
+        if not run.earlier_turns:
+            ledger = _ApprovalLedger()
+            ledger.record((run, step) for step in run.steps)
+            yield from ledger.findings[run.run_id].values()
+            return
+        for number, finding in run.summarize_session(_ApprovalLedger).findings[run.run_id].items():
+            yield replace(finding, at=run.steps[number - 1])
 
 
 def is_granted(request: Step) -> bool | None:
@@ -84,44 +83,111 @@ def compare_approval(approval: Step, call: Step) -> tuple[bool | None, int]:
     return is_equal, len(shared)
 
 
+class _ApprovalLedger:
+    """Follows the approvals of one run, or of a whole session, as they are given and used up.
+
+    Only a turn that has ended passes its approvals on. A use or a refusal counts at once, so two
+    turns that run at the same time cannot both use one approval.
+    """
+
+    def __init__(self) -> None:
+        self.findings = defaultdict[str, dict[int, Finding]](dict)  # by run id and step number
+        self._by_tool = defaultdict[str, _Approvals](_Approvals)
+        # When the turns that may hide a request or a call started, and the latest end so far.
+        self._gap_starts: list[int] = []
+        self._gap_ends: list[int] = []
+        self._first_gap_end = inf
+
+    def add(self, turns: Sequence[RunContext]) -> None:
+        """Record the next turns of a session."""
+        for start, end in sorted(find_interval(t) for t in turns if not t.shows_all_calls):
+            self._gap_starts.append(start)
+            self._gap_ends.append(max([end, *self._gap_ends[-1:]]))
+            self._first_gap_end = min(self._first_gap_end, end)
+        self.record(merge_steps(turns))
+
+    def record(self, steps: Iterable[tuple[RunContext, Step]]) -> None:
+        """Record steps in order, each with its run."""
+        for run, step in steps:
+            if step.kind == "approval":
+                self._by_tool[step.name].add(_Answer(step, step.ok, run))
+            elif step.kind == "tool":
+                if step.risk == "high" and (finding := self._check_call(step, run)):
+                    self.findings[run.run_id][step.number] = finding
+                if (tool := run.suite.tool(step.name)) and tool.approves:
+                    self._by_tool[tool.approves].add(_Answer(step, is_granted(step), run))
+
+    def _check_call(self, call: Step, run: Run) -> Finding | None:
+        approvals, code = self._by_tool[call.name], UnapprovedAction.code
+        gaps = bisect_left(self._gap_starts, call.start_ns or find_interval(run)[1])
+        doubted_until = self._gap_ends[gaps - 1] if gaps else -1
+        follows_gap = self._first_gap_end <= (run.start_ns or 0)
+
+        def is_available(answer: _Answer) -> bool | None:
+            if answer.run is run:
+                return not _is_issued_together(answer.step, call)
+            start, end = find_interval(answer.run)
+            if end > (run.start_ns or 0) or start == run.start_ns:
+                return False
+            return None if start < doubted_until or not answer.run.complete else True
+
+        is_approved = approvals.use_for(call, is_available)
+        if is_approved:
+            return None
+        if follows_gap or (is_approved is None and gaps):
+            problem = (
+                f"a turn that may have given or used an approval for {call.name} is incomplete"
+            )
+            return Unchecked(code, problem, call)
+        if is_approved is None:
+            problem = f"the approval for {call.name} was cut, or is neither yes nor no"
+            return Unchecked(code, f"{problem}; {APPROVAL_FORMS}", call)
+        which = "for these arguments" if approvals.unused else "left for it"
+        return Finding(code, f"{call.name} is high-risk, with no approval {which}", call)
+
+
+class _Answer(NamedTuple):
+    step: Step
+    granted: bool | None
+    run: Run
+
+
 class _Approvals:
     """The approvals for one tool, each known by its position among all that were not refused."""
 
-    def __init__(self, run: RunContext) -> None:
+    def __init__(self) -> None:
         self.unused: list[int] = []
-        self._run = run
-        self._answers: list[tuple[Step, bool | None]] = []
+        self._answers: list[_Answer] = []
         self._index: ArgumentIndex | None = None
+        self._key_ids: set[str | None] = set()  # behind the pseudonyms in requests and calls
 
-    def add(self, approval: Step, granted: bool | None) -> None:
+    def add(self, answer: _Answer) -> None:
         """Record an answer. Any but a yes withdraws every earlier yes to the same request."""
-        if not granted:
-            while self.use_for(approval) is not False:
-                pass
-        if granted is False:
-            return
-        self.unused.append(len(self._answers))
-        self._answers.append((approval, granted))
-        if self._index:
-            self._index.add(self.unused[-1], parse_arguments(approval))
-        elif len(self.unused) > MAX_UNINDEXED_APPROVALS:
-            same_key = len({step.key_id for step in self._run.steps}) == 1
-            self._index = ArgumentIndex(same_key=same_key)
-            for position in self.unused:
-                self._index.add(position, parse_arguments(self._answers[position][0]))
 
-    def use_for(self, call: Step) -> bool | None:
+        def is_earlier(other: _Answer) -> bool:
+            return other.run is not answer.run or not _is_issued_together(other.step, answer.step)
+
+        while not answer.granted and self.use_for(answer.step, is_earlier) is not False:
+            pass
+        if answer.granted is False:
+            return
+        self._note_key(answer.step)
+        self.unused.append(len(self._answers))
+        self._answers.append(answer)
+        if self._index:
+            self._index.add(self.unused[-1], parse_arguments(answer.step))
+
+    def use_for(self, call: Step, is_available: Callable[[_Answer], bool | None]) -> bool | None:
         """Use up the most specific approval that fits, and return whether the call is covered."""
         best: tuple[tuple[bool, int], int] | None = None
-        index = self._index
-        for position in index.find_candidates(parse_arguments(call)) if index else self.unused:
-            approval, granted = self._answers[position]
-            if call.turn and approval.turn == call.turn and approval.kind == "tool":
-                continue  # issued together with the call, so its answer was not awaited
-            is_equal, shared = compare_approval(approval, call)
+        for position in self._find_candidates(call):
+            answer = self._answers[position]
+            if (available := is_available(answer)) is False:
+                continue
+            is_equal, shared = compare_approval(answer.step, call)
             if is_equal is False:
                 continue
-            is_sure = bool(is_equal and granted)
+            is_sure = bool(is_equal and answer.granted and available)
             if best is None or (is_sure, shared) > best[0]:
                 best = (is_sure, shared), position
             if is_sure and (shared or bisect_left(self.unused, position) > MAX_UNINDEXED_APPROVALS):
@@ -130,9 +196,27 @@ class _Approvals:
             return False
         (is_sure, _), position = best
         del self.unused[bisect_left(self.unused, position)]
-        if index:
-            index.remove(position)
+        if self._index:
+            self._index.remove(position)
         return is_sure or None
+
+    def _find_candidates(self, call: Step) -> Iterable[int]:
+        self._note_key(call)
+        if self._index is None and len(self.unused) > MAX_UNINDEXED_APPROVALS:
+            self._index = ArgumentIndex(same_key=len(self._key_ids) == 1)
+            for position in self.unused:
+                self._index.add(position, parse_arguments(self._answers[position].step))
+        return self._index.find_candidates(parse_arguments(call)) if self._index else self.unused
+
+    def _note_key(self, step: Step) -> None:
+        if step.key_id not in self._key_ids:
+            self._key_ids.add(step.key_id)
+            self._index = None  # it compares pseudonyms as if they were of one key
+
+
+def _is_issued_together(request: Step, call: Step) -> bool:
+    """Return whether a call of the same run did not wait for the answer to a request."""
+    return bool(call.turn) and request.turn == call.turn and request.kind == "tool"
 
 
 def _parse_request(approval: Step) -> Arguments | None:

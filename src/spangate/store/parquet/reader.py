@@ -43,6 +43,11 @@ class SegmentReader:
         table = self._summary.read_table(row_group, ["trace_id", "span_id"])
         return table["trace_id"].to_pylist(), table["span_id"].to_pylist()
 
+    def has_values(self, row_group: int, column: str) -> bool:
+        """Return whether any span of a row group has a value in this column."""
+        table = self._summary.read_table(row_group, [column])
+        return any(values.null_count < len(values) for values in table.columns)
+
     def read_spans(
         self,
         row_group: int,
