@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections import deque
+from collections.abc import Collection, Hashable, Sequence
 from functools import cache, cached_property, lru_cache
 from operator import attrgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, Protocol
 
 from msgspec.structs import asdict, astuple, replace
 
@@ -30,6 +30,22 @@ _LIMITS_KNOWN_AT_START: Final = ("max_steps", "max_calls")
 _LIMITS_KNOWN_AT_END: Final = ("max_tokens", "max_cost")
 
 
+class SessionTurn(Protocol):
+    """A run's place in its session."""
+
+    key: Hashable  # equal for the turns of one conversation
+
+    def follows(self, other: Any) -> bool:
+        """Return whether another turn had ended when this one began."""
+
+
+class UnusedApproval(NamedTuple):
+    """A yes that covers no call yet, and the turn in which it was given."""
+
+    step: Step
+    turn: SessionTurn | None
+
+
 class Enforcer:
     """Checks the steps of one run as they start. It is not thread-safe.
 
@@ -44,15 +60,18 @@ class Enforcer:
         *,
         tool_names: Collection[str] = (),
         priced: bool = False,
+        turn: SessionTurn | None = None,
+        approvals: dict[str, deque[UnusedApproval]] | None = None,
     ) -> None:
-        """`tool_names` are the tools that the agent has declared, and may grow later."""
+        """`tool_names` are the tools that the agent has declared, and may grow later.
+
+        If the run is a `turn` of a session, `approvals` are those that its turns share, by tool.
+        """
         self.spent = dict.fromkeys(MEASURES, 0.0)  # by the name of the limit
         self.exhausted = False  # the run is past its budget
         self._suite, self._case = suite, case
         self._priced = priced or case.budget.max_cost is not None  # the price table loads slowly
-        self._approvals: defaultdict[str, deque[Step]] = defaultdict(
-            lambda: deque(maxlen=MAX_UNUSED_APPROVALS)
-        )
+        self._turn, self._approvals = turn, {} if approvals is None else approvals
         self._user_rules = _UserRules(user_rules, suite, case, tool_names) if user_rules else None
         self._started = time.monotonic()
 
@@ -83,7 +102,7 @@ class Enforcer:
         self._spend(step, _LIMITS_KNOWN_AT_END)
         tool = self._suite.tool(step.name) if step.kind == "tool" else None
         if approved := step.name if step.kind == "approval" else tool and tool.approves:
-            self._record_answer(step, self._approvals[approved])
+            self._record_answer(step, approved)
         if self._user_rules:
             self._user_rules.record(step)
 
@@ -126,23 +145,33 @@ class Enforcer:
         """Use up the newest approval that covers the call, but a blanket one only if need be."""
         if call.kind != "tool" or call.risk != "high":
             return None
-        rule, unused, covering = UnapprovedAction(), self._approvals[call.name], None
-        for approval in reversed(unused):
-            if not any(rule.check(self._make_run(approval, call))):
+        rule, unused, covering = UnapprovedAction(), self._approvals.get(call.name, deque()), None
+        for approval in filter(self._may_use, reversed(unused)):
+            if not any(rule.check(self._make_run(approval.step, call))):
                 covering = approval
-                if approval.input_json not in (None, "{}"):
+                if approval.step.input_json not in (None, "{}"):
                     break
         if covering is None:
             return next(rule.check(self._make_run(call)), None)
         unused.remove(covering)
         return None
 
-    def _record_answer(self, request: Step, unused: deque[Step]) -> None:
+    def _is_of_session(self, approval: UnusedApproval) -> bool:
+        return not (self._turn and approval.turn) or self._turn.key == approval.turn.key
+
+    def _may_use(self, approval: UnusedApproval) -> bool:
+        if self._turn is None or approval.turn is self._turn:
+            return True
+        return self._is_of_session(approval) and self._turn.follows(approval.turn)
+
+    def _record_answer(self, request: Step, tool: str) -> None:
+        unused = self._approvals.setdefault(tool, deque(maxlen=MAX_UNUSED_APPROVALS))
         if is_granted(request):
-            unused.append(request)
+            unused.append(UnusedApproval(request, self._turn))
             return
-        for earlier in list(unused):  # any answer but a yes withdraws a yes to the same request
-            if compare_approval(earlier, request)[0] is not False:
+        # Any answer but a yes withdraws a yes to the same request.
+        for earlier in list(filter(self._is_of_session, unused)):
+            if compare_approval(earlier.step, request)[0] is not False:
                 unused.remove(earlier)
 
 
@@ -220,6 +249,7 @@ _RESULT_ATTRIBUTES: Final = frozenset(
     {"output", "output_json", "output_digest", "error_message", "end_ns", "duration_s"}
 )
 _ENDING_ATTRIBUTES: Final = frozenset({"answer", "claim", "claims_success", "said", "ending"})
+_SESSION_ATTRIBUTES: Final = frozenset({"earlier_turns", "summarize_session"})  # not kept here
 _ANALYSES: Final = frozenset(
     name for name, member in vars(RunContext).items() if isinstance(member, cached_property)
 )
@@ -244,6 +274,6 @@ class _RunSoFar(RunContext, frozen=True, kw_only=True, dict=True):
     unhidden: RunContext  # analyses read results in passing, so they work on the plain steps
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _ENDING_ATTRIBUTES:
+        if name in _ENDING_ATTRIBUTES or name in _SESSION_ATTRIBUTES:
             raise _NotKnownYetError
         return getattr(self.unhidden, name) if name in _ANALYSES else super().__getattribute__(name)

@@ -19,6 +19,7 @@ from spangate.rules.enforcement import Enforcer, load_guarding_rules
 from spangate.suite import Budget, Case, Suite
 from spangate.tracing import lifecycle, state
 from spangate.tracing.output.pipeline import Pipeline
+from spangate.tracing.sessions import LiveTurn
 from spangate.tracing.state import GuardPolicy, Interceptor
 from spangate.trajectory import WORK_KINDS, Span, Step
 
@@ -29,14 +30,16 @@ _load_suite: Final = lru_cache(maxsize=16)(Suite.load)
 class Guard(Interceptor):
     """Enforces one case on one run, by raising `Blocked` where the `Enforcer` finds a breach."""
 
-    def __init__(self, suite: Suite, case: Case, *, priced: bool = False) -> None:
+    def __init__(self, suite: Suite, case: Case, *, priced: bool = False, turn: LiveTurn | None = None, place: int = 0) -> None:
+        """As one `turn` of a session, it shares approvals with the guards at the same `place`."""
         self._suite, self._case = suite, case
         user_rules = load_guarding_rules(suite.rules, suite.folder)
         self._enforcer = Enforcer(
-            suite, case, user_rules, tool_names=state.tool_names, priced=priced
+            suite, case, user_rules, tool_names=state.tool_names, priced=priced, turn=turn,
+            approvals=turn.session.approvals.setdefault(place, {}) if turn else None,
         )
         self._model_source: str | None = None
-        self._lock = threading.RLock()
+        self._lock = turn.session.lock if turn else threading.RLock()
 
     @property
     def spent(self) -> Mapping[str, float]:
@@ -110,23 +113,23 @@ def load_policy(suite: Suite | StrPath | None) -> Suite:
     return _load_suite(os.path.realpath(suite))
 
 
-def build_guard(*policies: GuardPolicy) -> Interceptor:
+def build_guard(*policies: GuardPolicy, turn: LiveTurn | None = None) -> Interceptor:
     """Return a guard for these policies, which works even if tracing is disabled."""
     lifecycle.ensure_started()
     state.pipeline = state.pipeline or _DiscardingPipeline(get_default_redactor())
-    guards = [Guard(*policy) for policy in policies]
+    guards = [Guard(*each, turn=turn, place=place) for place, each in enumerate(policies)]
     return guards[0] if len(guards) == 1 else _GuardChain(guards)
 
 
 def build_run_guard(
-    suite: Suite | StrPath | None, case_id: object, outer: Interceptor | None
+    suite: Suite | StrPath | None, case_id: object, outer: Interceptor | None, turn: LiveTurn | None
 ) -> Interceptor:
     """Return a run's guard: for its own suite, the process's policy and any run around it."""
     suites = [] if state.policy is None else [state.policy]
     if (suite is not None or not (suites or outer)) and (own := load_policy(suite)) not in suites:
         suites.append(own)
     name = get_default_redactor().case_id(str(case_id))
-    guard = build_guard(*(GuardPolicy(each, each.case(name)) for each in suites))
+    guard = build_guard(*(GuardPolicy(each, each.case(name)) for each in suites), turn=turn)
     return guard if outer is None else _GuardChain([outer, guard])
 
 

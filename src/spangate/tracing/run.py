@@ -33,6 +33,7 @@ from spangate.tracing.propagation import (
     remote_context,
     to_headers,
 )
+from spangate.tracing.sessions import LiveTurn
 from spangate.tracing.state import Interceptor, RunState
 from spangate.trajectory import Kind, Span
 
@@ -101,12 +102,11 @@ class RunHandle(SpanContextManager["RunHandle"]):
         self,
         run_state: RunState,
         goal: Any,
-        session: str | None,
         parent: str | None,
         always_sample: bool,
     ) -> None:
         super().__init__()
-        self._state, self._goal, self._session = run_state, goal, session
+        self._state, self._goal = run_state, goal
         self._parent, self._always_sample = parent, always_sample
         self._root: LiveSpan | None = None
         self._inner = Context()
@@ -131,8 +131,9 @@ class RunHandle(SpanContextManager["RunHandle"]):
             else (current_context() or pipeline.outer_context)
         )
         row = _new_row("run", run_state.case_id or "run")
-        row.session = None if self._session is None else str(to_jsonable(self._session))
         row.input_json = None if self._goal is None else dump(to_jsonable(self._goal))
+        if run_state.turn:
+            run_state.turn.start(run_state)
         self._root = root = LiveSpan(pipeline, row, outer, run_state)
         run_state.always_sample = self._always_sample
         run_state.sampled = root.sampled = self._always_sample or pipeline.should_sample(row, outer)
@@ -153,6 +154,8 @@ class RunHandle(SpanContextManager["RunHandle"]):
         if run_state.foreign_calls:
             span.set_attribute(FOREIGN_CALLS, len(run_state.foreign_calls))
         super()._end(span, error)
+        if run_state.turn:
+            run_state.turn.end(run_state)
 
     def finish(self, answer: Any = None, *, success: bool | None = None) -> None:
         """Record the final answer, and whether the agent claims success. A claim is no proof."""
@@ -177,7 +180,9 @@ class RunHandle(SpanContextManager["RunHandle"]):
     def label(self, **labels: Any) -> None:
         """Add labels that were not known at the start."""
         if self._root is not None:
-            self._root.set_attributes(_to_attributes(labels))
+            self._root.set_attributes(attributes := _to_attributes(labels))
+            if self._state.turn:
+                self._state.turn.add_labels(attributes)
 
     def _add_step(self, row: Span, attributes: Mapping[str, Any]) -> None:
         if self._root is not None:
@@ -203,29 +208,33 @@ def run(
     Labels such as `task_type`, `model`, `prompt_version`, `tool_version`, `tenant`, `difficulty`
     and `commit` are what results are sliced by. `traceparent` puts the run under a remote span.
     With `enforce`, a call that is unapproved, or that the case in `suite` rules out, raises
-    `Blocked` instead of running.
+    `Blocked` instead of running. Runs with one `session` are the turns of a conversation, and
+    share what was read and approved.
     """
     _reject_misspelled_options(labels)
     outer = find_run(current_context())
     outer = outer if outer in state.open_runs and state.interceptor is None else None
     inherited = outer.interceptor if outer else None
-    if (enforce or inherited or state.policy is not None) and state.interceptor is None:
-        from spangate.tracing.guard import build_run_guard
-
-        interceptor = build_run_guard(
-            suite if enforce or not inherited else None, case_id, inherited
-        )
     run_state = _new_run_state(
         run_id or state.new_id(16),
         case_id,
         trial,
         interceptor=state.interceptor or interceptor,
         labels=_to_attributes(labels),
+        session=None if session is None else str(to_jsonable(session)),
         outer=outer,
     )
-    return RunHandle(
-        run_state, goal, session, traceparent, always_sample or bool(state.interceptor)
-    )
+    # A trial is a whole conversation, and a run inside a turn of its own session is part of that.
+    is_nested = outer is not None and outer.session == run_state.session
+    if run_state.session and state.interceptor is None and not is_nested:
+        run_state.turn = LiveTurn(run_state)
+    if (enforce or inherited or state.policy is not None) and state.interceptor is None:
+        from spangate.tracing.guard import build_run_guard
+
+        run_state.interceptor = build_run_guard(
+            suite if enforce or not inherited else None, case_id, inherited, run_state.turn
+        )
+    return RunHandle(run_state, goal, traceparent, always_sample or bool(state.interceptor))
 
 
 def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:
