@@ -1,6 +1,7 @@
 """The turns of a session find each other on every path that grades."""
 
 import json
+import pickle
 import random
 
 import pytest
@@ -16,7 +17,7 @@ from spangate.sources.source_set import SourceSet
 from spangate.store.retention import prune
 from spangate.suite import Suite
 from spangate.trajectory import Span
-from tests.builders import call, found, read, run_of, turn, write
+from tests.builders import call, found, read, run_of, suite_of, turn, write
 from tests.readers.samples import lines, save
 
 BLIND = "planning.write_before_read"
@@ -79,8 +80,6 @@ def test_an_index_that_lists_no_sessions_gives_the_same(store, scattered):
 
 
 def test_a_partition_keeps_its_sessions_in_another_process(store, scattered):
-    import pickle
-
     with SourceSet([store]).open_partitions() as partitions:
         sent = pickle.loads(pickle.dumps([each.make_portable() for each in partitions]))
     counts = [len(run.earlier_turns) for each in sent for run in each.read_runs()]
@@ -147,8 +146,6 @@ def test_turns_are_found_across_transcript_files(tmp_path, monkeypatch, bytes_pe
 
 
 def suite_with_tools():
-    from tests.builders import suite_of
-
     return suite_of({"tools": {"get": {"reads": "id"}, "put": {"writes": "id"}}})
 
 

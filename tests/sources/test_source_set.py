@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from spangate.assembly import assemble_runs
+from spangate.assembly.session_grouping import BY_SESSION
 from spangate.errors import InputError
 from spangate.sources.run_loader import find_run, load
 from spangate.sources.source_set import open_sources, stream_spans
@@ -58,7 +59,7 @@ def test_partitions_follow_their_spans_when_a_prune_moves_them(store, folder, sm
 
 def test_files_too_large_for_memory_give_the_same_runs(small_sizes, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    expected = by_id(assemble_runs(stream_spans(ALL_CAPTURES)))
+    expected = by_id(BY_SESSION.assemble(list(stream_spans(ALL_CAPTURES))))
     with open_sources(ALL_CAPTURES) as sources, sources.open_partitions() as partitions:
         assert len(partitions) > 1
         assert not any(partition.spans_in_memory for partition in partitions)

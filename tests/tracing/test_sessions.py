@@ -7,6 +7,7 @@ from contextvars import Context
 import pytest
 
 import spangate
+from spangate.testing import capture
 from spangate.tracing import sessions
 
 
@@ -113,8 +114,6 @@ def test_a_file_that_changed_between_turns_must_be_read_again(stored, tmp_path):
 
 
 def test_the_fixture_and_a_redacted_session_id(tmp_path):
-    from spangate.testing import capture
-
     with capture(tmp_path / "runs") as captured:
         turn((ask, "a"), session="ann@example.com")
         turn((deploy, "a"), session="ann@example.com")

@@ -27,6 +27,7 @@ sources = click.argument("sources", metavar="SRC...", nargs=-1, required=True, t
 suite = click.option(
     "--suite", type=click.Path(), metavar="FILE", help="The suite to grade by, in YAML or JSON."
 )
+join_sessions = click.option("--join-sessions", is_flag=True, help="Grade each session as one run.")
 min_pass_rate = click.option(
     "--min-pass-rate", type=NumberRange(0, 1), help="Exit 4 below this share."
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from os import PathLike
@@ -13,6 +13,7 @@ from typing import Any, Final, TypeAlias
 import msgspec
 
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
+from spangate.assembly.session_grouping import SessionGrouping
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.parallel import ProcessPool, WorkerPool
@@ -214,6 +215,7 @@ def evaluate(
     scores: Sequence[ScoreFunction] = (),
     judge: Judge | str | None = None,
     judge_where: Mapping[str, str] | None = None,
+    join_sessions: bool = False,
     semantic: bool | StrPath = False,
     jobs: int | ProcessPool | None = None,
     ray: str | None = None,
@@ -226,6 +228,7 @@ def evaluate(
     decides about a store's runs is kept in that store. `semantic` finds reworded loops too, with
     the default embedding model or with the one that it names. Large sources are graded by up to
     `jobs` processes, by default one per core, or on the Ray cluster at `ray`.
+    `join_sessions` grades each session as one run.
     """
     suite = as_suite(suite)
     by = [by] if isinstance(by, str) else list(by)
@@ -235,11 +238,12 @@ def evaluate(
     grader = Grader(suite, rules, by, similarity, scores, suite.choose_judge(judge))
     judge_runner = make_judge_runner(grader, judge_where)
     stores: list[Store] = []
+    grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
-        graded: Iterable[GradedRun]
-        graded = cleanup.enter_context(closing(_grade_sources(sources, grader, pool, ray, stores)))
-        graded = cleanup.enter_context(closing(judge_and_store(graded, judge_runner, stores)))
+        by_rules = _grade_sources(sources, grouping, grader, pool, ray, stores)
+        cleanup.callback(by_rules.close)
+        graded = cleanup.enter_context(closing(judge_and_store(by_rules, judge_runner, stores)))
         cards = collect_cards(_report_progress(graded, progress) if progress else graded)
     if not cards:
         remedy = "A run needs at least one model or tool call"
@@ -258,6 +262,7 @@ def _report_progress(
 
 def _grade_sources(
     sources: Iterable[_Source | Iterable[StrPath | Run]],
+    grouping: SessionGrouping,
     grader: Grader,
     pool: ProcessPool,
     ray: str | None,
@@ -267,16 +272,22 @@ def _grade_sources(
 
     Paths are opened together, as one run may be spread over several of them.
     """
-    paths = []
-    for source in sources:
-        for each in [source] if isinstance(source, str | PathLike | Run | SourceSet) else source:
-            if isinstance(each, Run):
-                yield grader.grade_run(each)
-            elif isinstance(each, SourceSet):
-                stores += each.stores
-                yield from _grade_source_set(each, grader, pool, ray)
-            else:
-                paths.append(each)
+    paths, source_sets = list[StrPath](), list[SourceSet]()
+
+    def take_runs() -> Iterator[Run]:
+        for given in sources:
+            for each in [given] if isinstance(given, str | PathLike | Run | SourceSet) else given:
+                if isinstance(each, Run):
+                    yield each
+                elif isinstance(each, SourceSet):
+                    source_sets.append(replace(each, grouping=grouping))
+                else:
+                    paths.append(each)
+
+    yield from grader.grade(grouping.apply(take_runs()))
+    for source_set in source_sets:
+        stores += source_set.stores
+        yield from _grade_source_set(source_set, grader, pool, ray)
     if paths:
         resolved = resolve_paths(paths, pool)
         if ray is None and grader.similarity is None:  # else grading is the part to spread out
@@ -285,7 +296,7 @@ def _grade_sources(
                 if graded is not None:
                     yield from graded
                     return
-        with open_sources(resolved, pool) as source_set:
+        with open_sources(resolved, pool, grouping) as source_set:
             stores += source_set.stores
             yield from _grade_source_set(source_set, grader, pool, ray)
 

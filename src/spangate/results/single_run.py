@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Final
 
+from spangate.assembly.session_grouping import SessionGrouping
 from spangate.results.judging import judge_and_store, make_judge_runner
 from spangate.results.table import collect_cards
 from spangate.rules import CardFinding
@@ -25,14 +26,20 @@ _TRACES_PER_LOOKUP: Final = 2000
 
 
 def grade_single_run(
-    sources: Sequence[str], run_id: str | None, suite: Suite, *, quick: bool = False
+    sources: Sequence[str],
+    run_id: str | None,
+    suite: Suite,
+    *,
+    quick: bool = False,
+    join_sessions: bool = False,
 ) -> tuple[Run, Card]:
     """Find one run and return it with its card.
 
     Its trial number and its divergence may depend on the other trials of its case. If `quick`,
     and those trials are beyond the limits above, both are left unknown.
     """
-    with open_sources(sources) as source_set:
+    grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
+    with open_sources(sources, None, grouping) as source_set:
         lookup, grader = RunLookup(source_set), Grader(suite)
         run = lookup.find_run(run_id)
         (graded,) = judge_and_store(

@@ -12,6 +12,7 @@ from typing import Final
 import msgspec
 
 from spangate.alerts import Alert, AlertPolicy, SlidingWindow
+from spangate.assembly.session_grouping import SessionGrouping
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
@@ -56,15 +57,17 @@ class LiveGrader:
         self.version = 0
         self._max_runs, self._quiet_s, self._clock = max_runs, quiet_s, clock
         self._grader = Grader(self.suite)
-        self._lookup, self._lookup_lock = RunLookup(store), threading.Lock()
+        grouping = SessionGrouping(self.suite.case_attribute, self.suite.trial_attribute)
+        self._sources = SourceSet([store], grouping=grouping)
+        self._lookup, self._lookup_lock = RunLookup(self._sources), threading.Lock()
         self._lock = threading.Lock()  # guards `_newest`
         self._cached_cards: tuple[int, list[Card]] = (0, [])  # with their version
         self._next_alert_check = 0.0
         self._reset()
 
     def _reset(self) -> None:
-        self._queue = RunQueue(self.store, self._quiet_s)
-        self._backlog = _read_newest_first(self.store)
+        self._queue = RunQueue(self.store, self._quiet_s, self._sources.grouping)
+        self._backlog = _read_newest_first(self._sources)
         self._evicted = _EvictedCards()
         self._window = SlidingWindow(self.policy, self.suite, self._now_ns())
         with self._lock:
@@ -267,6 +270,6 @@ class _EvictedCards:
         self._count -= self._db.execute(f"DELETE FROM cards WHERE {condition}", [value]).rowcount
 
 
-def _read_newest_first(store: Store) -> Generator[Partition]:
-    with SourceSet([store]).open_partitions() as partitions:
+def _read_newest_first(sources: SourceSet) -> Generator[Partition]:
+    with sources.open_partitions() as partitions:
         yield from reversed(partitions)

@@ -121,7 +121,7 @@ class _Planner:
         return np.stack([trace[1:][is_link], trace[:-1][is_link]], axis=1)
 
     def link_by_session(self) -> tuple[Array, set[str]]:
-        """Return the links between the traces of each session, and the sessions that are too long."""
+        """Return the links within each session, and the names of those that are too long."""
         pairs, too_long = array("Q"), set()
         for name, keys in self._sessions.items():
             if len(others := set(keys)) > session_grouping.MAX_SESSION_RUNS:

@@ -11,7 +11,7 @@ from spangate.trajectory import Run
 
 
 def load(*sources: StrPath) -> list[Run]:
-    """Return all the runs in any mix of stores, files, folders and globs, with their earlier turns."""
+    """Return all the runs in any mix of stores, files, folders and globs."""
     with open_sources(sources) as source_set, source_set.open_partitions() as partitions:
         runs = [run for partition in partitions for run in partition.read_runs()]
     if not runs:

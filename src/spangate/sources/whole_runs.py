@@ -52,7 +52,7 @@ def map_whole_runs(
     """Yield `work(run)` for each run, in no order, or None if `open_sources` must read the paths.
 
     That is so if they are small, hold anything but whole runs, or have a session of several.
-    `work` may have been called by then. Its results wait in temporary files, so they must be picklable.
+    `work` may have been called by then. Its results wait in files, so they must be picklable.
     """
     is_small = estimate_work(paths.files) <= trace_files.BYTES_PER_TASK
     if paths.stores or paths.parquet_files or is_small or holds_spans(paths.files[0]):

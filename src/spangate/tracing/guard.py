@@ -30,12 +30,25 @@ _load_suite: Final = lru_cache(maxsize=16)(Suite.load)
 class Guard(Interceptor):
     """Enforces one case on one run, by raising `Blocked` where the `Enforcer` finds a breach."""
 
-    def __init__(self, suite: Suite, case: Case, *, priced: bool = False, turn: LiveTurn | None = None, place: int = 0) -> None:
+    def __init__(
+        self,
+        suite: Suite,
+        case: Case,
+        *,
+        priced: bool = False,
+        turn: LiveTurn | None = None,
+        place: int = 0,
+    ) -> None:
         """As one `turn` of a session, it shares approvals with the guards at the same `place`."""
         self._suite, self._case = suite, case
         user_rules = load_guarding_rules(suite.rules, suite.folder)
         self._enforcer = Enforcer(
-            suite, case, user_rules, tool_names=state.tool_names, priced=priced, turn=turn,
+            suite,
+            case,
+            user_rules,
+            tool_names=state.tool_names,
+            priced=priced,
+            turn=turn,
             approvals=turn.session.approvals.setdefault(place, {}) if turn else None,
         )
         self._model_source: str | None = None

@@ -102,11 +102,12 @@ class RunHandle(SpanContextManager["RunHandle"]):
         self,
         run_state: RunState,
         goal: Any,
+        turn: LiveTurn | None,
         parent: str | None,
         always_sample: bool,
     ) -> None:
         super().__init__()
-        self._state, self._goal = run_state, goal
+        self._state, self._goal, self._turn = run_state, goal, turn
         self._parent, self._always_sample = parent, always_sample
         self._root: LiveSpan | None = None
         self._inner = Context()
@@ -132,8 +133,8 @@ class RunHandle(SpanContextManager["RunHandle"]):
         )
         row = _new_row("run", run_state.case_id or "run")
         row.input_json = None if self._goal is None else dump(to_jsonable(self._goal))
-        if run_state.turn:
-            run_state.turn.start(run_state)
+        if self._turn:
+            self._turn.start(run_state)
         self._root = root = LiveSpan(pipeline, row, outer, run_state)
         run_state.always_sample = self._always_sample
         run_state.sampled = root.sampled = self._always_sample or pipeline.should_sample(row, outer)
@@ -154,8 +155,8 @@ class RunHandle(SpanContextManager["RunHandle"]):
         if run_state.foreign_calls:
             span.set_attribute(FOREIGN_CALLS, len(run_state.foreign_calls))
         super()._end(span, error)
-        if run_state.turn:
-            run_state.turn.end(run_state)
+        if self._turn:
+            self._turn.end(run_state)
 
     def finish(self, answer: Any = None, *, success: bool | None = None) -> None:
         """Record the final answer, and whether the agent claims success. A claim is no proof."""
@@ -181,8 +182,8 @@ class RunHandle(SpanContextManager["RunHandle"]):
         """Add labels that were not known at the start."""
         if self._root is not None:
             self._root.set_attributes(attributes := _to_attributes(labels))
-            if self._state.turn:
-                self._state.turn.add_labels(attributes)
+            if self._turn:
+                self._turn.add_labels(attributes)
 
     def _add_step(self, row: Span, attributes: Mapping[str, Any]) -> None:
         if self._root is not None:
@@ -226,15 +227,15 @@ def run(
     )
     # A trial is a whole conversation, and a run inside a turn of its own session is part of that.
     is_nested = outer is not None and outer.session == run_state.session
-    if run_state.session and state.interceptor is None and not is_nested:
-        run_state.turn = LiveTurn(run_state)
+    is_turn = run_state.session and state.interceptor is None and not is_nested
+    turn = LiveTurn(run_state) if is_turn else None
     if (enforce or inherited or state.policy is not None) and state.interceptor is None:
         from spangate.tracing.guard import build_run_guard
 
         run_state.interceptor = build_run_guard(
-            suite if enforce or not inherited else None, case_id, inherited, run_state.turn
+            suite if enforce or not inherited else None, case_id, inherited, turn
         )
-    return RunHandle(run_state, goal, traceparent, always_sample or bool(state.interceptor))
+    return RunHandle(run_state, goal, turn, traceparent, always_sample or bool(state.interceptor))
 
 
 def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
     from spangate.suite import Case, Suite
     from spangate.tracing.output.pipeline import Pipeline
-    from spangate.tracing.sessions import LiveTurn
 
 FileVersion: TypeAlias = tuple[int, int] | None  # modification time and size; None if absent
 
@@ -98,7 +97,6 @@ class RunState:
     trial: int | None = None
     interceptor: Interceptor | None = None
     session: str | None = None
-    turn: LiveTurn | None = None  # its place in that session
     outer: RunState | None = None  # the run that was open around this one
     thread: int = field(default_factory=get_ident)  # the one that opened it
     folder: str | None = field(default_factory=_working_folder)
@@ -124,7 +122,9 @@ class RunState:
     def claim(self, span: Span) -> None:
         """Mark a span as belonging to this run."""
         span.run_id, span.case_id, span.trial = self.run_id, self.case_id, self.trial
-        if self.session is not None:  # on every span, so that a run without its root is still a turn
+        if (
+            self.session is not None
+        ):  # on every span, so that a run without its root is still a turn
             span.session = self.session
 
     def number(self, span: Span) -> None:

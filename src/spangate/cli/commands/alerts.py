@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 @click.command("alerts", short_help="Compare the latest hour with the week before it.")
 @options.sources
 @options.suite
+@options.join_sessions
 @add_alert_options
 @options.output()
 def command(
     sources: tuple[str, ...],
     suite: str | None,
+    join_sessions: bool,
     policy: AlertPolicy,
     webhooks: list[Webhook],
     output: str,
@@ -38,7 +40,7 @@ def command(
     from spangate.results.evaluation import evaluate
 
     with options.progress("runs graded") as advance:
-        evaluation = evaluate(*sources, suite=suite, progress=advance)
+        evaluation = evaluate(*sources, suite=suite, join_sessions=join_sessions, progress=advance)
     window = SlidingWindow.from_cards(evaluation.runs, policy, evaluation.suite)
     alerts, notes = window.find_alerts(), window.list_notes()
     if output == "json":

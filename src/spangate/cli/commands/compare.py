@@ -15,6 +15,7 @@ from spangate.errors import ExitCode
 )
 @click.option("--reference", metavar="VALUE", help="What to compare with; by default the oldest.")
 @options.suite
+@options.join_sessions
 @options.jobs
 @options.output()
 def command(
@@ -22,6 +23,7 @@ def command(
     by: str,
     reference: str | None,
     suite: str | None,
+    join_sessions: bool,
     jobs: int | None,
     output: str,
 ) -> ExitCode:
@@ -32,7 +34,9 @@ def command(
     from spangate.results.slice_comparison import compare
 
     with options.progress("runs graded") as advance:
-        evaluation = evaluate(*sources, suite=suite, by=by, jobs=jobs, progress=advance)
+        evaluation = evaluate(
+            *sources, suite=suite, by=by, join_sessions=join_sessions, jobs=jobs, progress=advance
+        )
     comparison = compare(evaluation.table, by, reference)
     if output == "json":
         options.print_json(build_comparison_json(comparison))

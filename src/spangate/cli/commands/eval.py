@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @click.command("eval", short_help="Grade runs: a card for each, and their summary.")
 @options.sources
 @options.suite
+@options.join_sessions
 @click.option(
     "--by", multiple=True, metavar="DIM", help="Slice by a label, day, week or attribute."
 )
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 def command(
     sources: tuple[str, ...],
     suite: str | None,
+    join_sessions: bool,
     by: tuple[str, ...],
     case_attribute: str | None,
     trial_attribute: str | None,
@@ -72,6 +74,7 @@ def command(
             *sources,
             suite=loaded,
             by=by,
+            join_sessions=join_sessions,
             judge=None if judge is None else Judge(judge, judge_url),
             semantic=embedder or semantic,
             jobs=jobs,

@@ -16,6 +16,7 @@ from spangate.errors import ExitCode
     "-o", "--out", default="report.html", show_default=True, metavar="FILE", help="Where to write."
 )
 @options.suite
+@options.join_sessions
 @click.option(
     "--baseline", multiple=True, metavar="SRC", help="Lead with the gate's verdict against this."
 )

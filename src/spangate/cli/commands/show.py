@@ -12,11 +12,18 @@ from spangate.errors import ExitCode
 @click.argument("source", metavar="SRC", type=click.Path())
 @click.argument("run_id", required=False)
 @options.suite
+@options.join_sessions
 @click.option("--all", "whole", is_flag=True, help="Show every step of a long run.")
 @click.option("--all-trials", is_flag=True, help="Read its case's other trials, however many.")
 @options.output()
 def command(
-    source: str, run_id: str | None, suite: str | None, whole: bool, all_trials: bool, output: str
+    source: str,
+    run_id: str | None,
+    suite: str | None,
+    join_sessions: bool,
+    whole: bool,
+    all_trials: bool,
+    output: str,
 ) -> int:
     """Show the run RUN_ID in SRC. The start of an id is enough, and a lone run needs none."""
     from spangate.report.commands.timeline import build_timeline_json, describe_run
@@ -24,7 +31,9 @@ def command(
     from spangate.results.single_run import grade_single_run
     from spangate.suite import as_suite
 
-    run, card = grade_single_run([source], run_id, as_suite(suite), quick=not all_trials)
+    run, card = grade_single_run(
+        [source], run_id, as_suite(suite), quick=not all_trials, join_sessions=join_sessions
+    )
     if output == "json":
         options.print_json(build_timeline_json(run, card))
     else:

@@ -14,8 +14,9 @@ from spangate.errors import ExitCode
 @click.argument("location", metavar="STORE", type=click.Path())
 @click.argument("query")
 @options.suite
+@options.join_sessions
 @options.output("csv")
-def command(location: str, query: str, suite: str | None, output: str) -> int:
+def command(location: str, query: str, suite: str | None, join_sessions: bool, output: str) -> int:
     """Query a store in DuckDB's SQL.
 
     `spans` has a row for each span, and `runs` has each run's card. For example:
@@ -37,7 +38,8 @@ def command(location: str, query: str, suite: str | None, output: str) -> int:
         if not store.segments() and not store.unsealed():
             return RunsTable(Card, [])
         with options.progress("runs") as advance:
-            return RunsTable(Card, evaluate(location, suite=suite, progress=advance).runs)
+            graded = evaluate(location, suite=suite, join_sessions=join_sessions, progress=advance)
+        return RunsTable(Card, graded.runs)
 
     with run_query(store, query, grade_runs) as (columns, rows):
         if output == "text":

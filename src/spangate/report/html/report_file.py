@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spangate.alerts import AlertPolicy, find_alerts
+from spangate.assembly.session_grouping import SessionGrouping
 from spangate.files import StrPath, write_atomically
 from spangate.gating import Verdict, gate
 from spangate.gating.trial_sources import load_suite, select_by_labels
@@ -37,6 +38,7 @@ def write_report(
     title: str | None = None,
     max_cost: float | None = None,
     full_payloads: bool = False,
+    join_sessions: bool = False,
     jobs: int | None = None,
     progress: Callable[[int], None] | None = None,
     **gate_options: Any,
@@ -62,10 +64,19 @@ def write_report(
             with ProcessPool(jobs) as pool:
                 opened = cleanup.enter_context(open_sources(paths, pool))
                 evaluation = evaluate(
-                    opened, suite=loaded_suite, by=list(where or ()), jobs=pool, progress=progress
+                    opened,
+                    suite=loaded_suite,
+                    by=list(where or ()),
+                    join_sessions=join_sessions,
+                    jobs=pool,
+                    progress=progress,
                 )
             if where or side:
                 evaluation = replace(evaluation, runs=_select(evaluation.table, where or {}, side))
+            used = evaluation.suite
+            opened.grouping = SessionGrouping(
+                used.case_attribute, used.trial_attribute, join_sessions
+            )
             return evaluation, ReportSide(evaluation.table, RunLookup(opened).find_runs)
 
         candidate_paths, baseline_paths = resolve(sources), resolve(baselines)
