@@ -215,6 +215,10 @@ UNCHANGED_SCORES = {
     "10 scores, correlated 0.7": (scored(shared=0.7), False),
     "10 scores, every trial passes": (scored(always_passes=True), True),
     "10 scores, 5 trials, correlation 0.3": (scored(trials=(5, 5), correlation=0.3), False),
+    "10 scores, 8 cases, 5 trials, correlation 0.3": (
+        scored(cases=8, trials=(5, 5), correlation=0.3),
+        False,
+    ),
     "10 scores, 20 cases, 3:10 trials": (scored(cases=20, trials=(3, 10)), False),
     "10 scores, 200 cases, 1 trial": (scored(cases=200, trials=(1, 1)), False),
     "10 scores, 1 case, 30 trials": (scored(cases=1, trials=(30, 30)), False),

@@ -38,7 +38,7 @@ _MIN_STRONG_DROPS: Final = 3  # to block whatever the collapse test's p is
 # Where pass rates and scores both vary, their tests share the false blocks that are allowed.
 _BLOCKING_Z_WITH_SCORES: Final = 2.1
 _BLOCKING_COLLAPSE_P_WITH_SCORES: Final = 0.0075
-_BLOCKING_SCORE_P: Final = 0.02  # for all scores together
+_BLOCKING_SCORE_P: Final = 0.015  # for all scores together
 _WARNING_SCORE_P: Final = 0.1
 _WARNING_SCORE_P_BY_TRIAL: Final = 0.01
 

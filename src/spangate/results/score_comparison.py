@@ -120,8 +120,10 @@ def _test(centered: _Floats, sizes: NDArray[np.int_], cases: NDArray[np.int_]) -
     """
     drops, squared_drops, trial_noise = _permute(centered, sizes)
     trial_noise[trial_noise == 0] = np.inf
-    observed_noise = squared_drops * (cases >= _MIN_CASES_AS_UNIT)
-    z = drops / np.sqrt(np.maximum(observed_noise, trial_noise))  # as for the pass rate
+    # The floor keeps small drops from looking as sure as large ones. A higher one would decide
+    # too often, and so let correlated trials cause false blocks.
+    case_noise = np.maximum(squared_drops, trial_noise / 2)
+    z = drops / np.sqrt(np.where(cases >= _MIN_CASES_AS_UNIT, case_noise, trial_noise))
     return np.array([_correct(z), _correct(-z), _correct(drops / np.sqrt(trial_noise))])
 
 
