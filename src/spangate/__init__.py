@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from spangate.readers.input_file import InputFile as InputFile
     from spangate.readers.registry import Reader as Reader
     from spangate.readers.run_builder import RunBuilder as RunBuilder
+    from spangate.results.api import compare as compare
     from spangate.results.evaluation import Evaluation as Evaluation
     from spangate.results.evaluation import evaluate as evaluate
     from spangate.rules import CardFinding as CardFinding
     from spangate.rules import Finding as Finding
     from spangate.rules import Rule as Rule
     from spangate.rules import Unchecked as Unchecked
+    from spangate.runner.api import run_suite as run_suite
     from spangate.runner.task import Task as Task
     from spangate.scoring.card import Card as Card
     from spangate.scoring.scores.declaration import score as score
@@ -59,9 +61,11 @@ else:
         # Grading
         "sources.run_loader": "load",
         "results.evaluation": "Evaluation evaluate",
+        "results.api": "compare",
         "scoring.card": "Card",
         "gating": "gate",
         "suite": "Case Suite",
+        "runner.api": "run_suite",
         "runner.task": "Task",
         "trajectory": "Run Span Step",
         # Your own scores and rules

@@ -36,6 +36,7 @@ LABELS: Final = (
     "faults",
     "retried",
     "fingerprints",
+    "varied",  # see `varied_label`
 )
 # Every attribute that gives a label, and so survives pruning. Our own names come last and win.
 LABEL_KEYS: Final = {
@@ -47,7 +48,7 @@ LABEL_KEYS: Final = {
     **{PREFIX + label: label for label in LABELS},
 }
 AGENT_LABELS: Final = ("model", "prompt_version")  # if one differs, so does the agent
-VERSION_LABELS: Final = ("invocation", "side")  # the labels that tell versions of an agent apart
+VERSION_LABELS: Final = ("invocation", "side", "varied")  # they tell versions of an agent apart
 
 MAX_TRIAL: Final = 2**31 - 1  # the store keeps a trial's number in 32 bits
 # The span ids that a reader makes start with this many digits, which are those of their root.

@@ -12,6 +12,7 @@ from spangate.jsonutil import Json, as_text
 from spangate.redaction import CUT_MARKER
 from spangate.stored_names import FACT_KEYS, LABEL_KEYS, PREFIX
 from spangate.trajectory import WORK_KINDS, Span, Step
+from spangate.varied_label import parse_varied
 
 # Every other `spangate.NAME` attribute is a user's own label.
 _RESERVED_KEYS: Final = FACT_KEYS | {
@@ -50,6 +51,8 @@ def read_labels(facts: Mapping[str, Json], root: Span, steps: Sequence[Step]) ->
         # The runner sets a seed on each trial, which would make every trial a slice of its own.
         if facts[key] is not None and not (label == "seed" and "invocation" in labels):
             labels[label] = as_text(facts[key])
+    if "varied" in labels:
+        labels |= parse_varied(labels["varied"])
     return labels
 
 

@@ -8,6 +8,7 @@ from typing import Final
 
 from spangate.demo.sample_project import BUGS, SUITE_HEADER, write_project
 from spangate.errors import InputError
+from spangate.gating.suite_results import SuiteResults
 from spangate.report.commands.gate import describe_gate
 from spangate.report.commands.timeline import describe_run
 from spangate.report.display import escape_controls, style
@@ -17,7 +18,7 @@ from spangate.rules import Trait, has_trait
 from spangate.runner import workspace
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.plan import RunPlan
-from spangate.runner.parent.suite_runner import SuiteResults, SuiteRunner
+from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.scoring.card import Card
 from spangate.sources.run_loader import find_run
 from spangate.store import Store
@@ -37,13 +38,13 @@ def run_demo(folder: Path, advance: Callable[[int], None]) -> SuiteResults:
     suite = Suite.load(write_project(folder))
     plan = RunPlan(agent="spangate.demo.agent:candidate", against="spangate.demo.agent:baseline")
     invocation = Invocation.begin(Store(folder / "runs", create=True), plan)
-    return SuiteRunner(suite, invocation).run(lambda _: advance(1))
+    return SuiteRunner(suite, invocation).run(advance)
 
 
 def explain_results(folder: Path, results: SuiteResults) -> Iterator[str]:
     """Yield lines that show one failed run, the verdict and what to try next."""
     assert results.verdict is not None
-    failed = min((card for card in results.candidate.runs if not card.passed), key=_rank_as_example)
+    failed = min((card for card in results.runs if not card.passed), key=_rank_as_example)
     yield from _format_heading("Where one of the candidate's runs went wrong")
     yield from render(describe_run(find_run([str(folder / "runs")], failed.run_id), failed))
     yield from _format_heading("Whether the candidate may ship")
@@ -58,7 +59,7 @@ def explain_results(folder: Path, results: SuiteResults) -> Iterator[str]:
 def write_demo_report(folder: Path, results: SuiteResults) -> Path:
     """Write the HTML report of both sides, and return its file."""
     runs, file = folder / "runs", folder / "report.html"
-    suite, title = results.candidate.suite, "Demo: a repo-fix agent with a scripted model"
+    suite, title = results.suite, "Demo: a repo-fix agent with a scripted model"
     return write_report(
         file, runs, suite=suite, baseline=runs, verdict=results.verdict, title=title
     )

@@ -77,6 +77,7 @@ class TrialRequest(NamedTuple):
     case_id: str
     side: Side
     trial: int
+    variant: int = 0  # its place among those of `--vary`
 
 
 def is_adaptive_run(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:

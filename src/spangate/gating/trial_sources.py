@@ -21,6 +21,7 @@ from spangate.readers.result_csv import read_result_records
 from spangate.readers.result_rows import ResultRow, read_results
 from spangate.sources.paths import copy_pipes, resolve_paths
 from spangate.stored_names import VERSION_LABELS
+from spangate.varied_label import parse_varied
 
 if TYPE_CHECKING:
     from spangate.results.evaluation import Evaluation
@@ -143,9 +144,11 @@ def select_by_labels(
     for label in VERSION_LABELS:
         versions = {(item.case_id, item.labels.get(label)) for item in items}
         if len({value for _, value in versions}) > 1:
-            mixed = f"{whose} are of several {label}s: {format_names(_list_values(items, label))}"
+            name, values = _list_differing(items, label)
+            kinds = f"values of {name}" if label == "varied" else f"{label}s"
+            mixed = f"{whose} are of several {kinds}: {format_names(values)}"
             if len(versions) > len({case_id for case_id, _ in versions}):
-                raise InputError(mixed, remedy=f"Choose one with {option} {label}=VALUE")
+                raise InputError(mixed, remedy=f"Choose one with {option} {name}=VALUE")
             _log.warning("Note: %s. No case is in two of them.", mixed)
     return items
 
@@ -184,6 +187,16 @@ def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:
             if "passed" not in record.fields():
                 remedy = "Give true, false or null, or grade each `trajectory` with --suite."
                 raise record.error("the row has no `passed`", remedy)
+
+
+def _list_differing(items: Iterable[_Labeled], label: str) -> tuple[str, list[str]]:
+    """Return the label with its values or, for `varied`, the first name in it that has several."""
+    values = _list_values(items, label)
+    variants = [parse_varied(value) for value in values] if label == "varied" else []
+    for name in variants[0] if variants else ():
+        if len(own := {variant[name] for variant in variants if name in variant}) > 1:
+            return name, sorted(own)
+    return label, values
 
 
 def _list_values(items: Iterable[_Labeled], label: str) -> list[str]:

@@ -84,9 +84,10 @@ def group_by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 
 def refuse_duplicates(trials: Iterable[Trial]) -> None:
-    """Raise `InputError` if two trials have the same case and number."""
-    seen = Counter((trial.case_id, trial.trial) for trial in trials if trial.trial is not None)
-    for (case_id, number), times in seen.items():
+    """Raise `InputError` if two trials have the same case, number and variant."""
+    numbered = (trial for trial in trials if trial.trial is not None)
+    seen = Counter((each.case_id, each.trial, each.labels.get("varied")) for each in numbered)
+    for (case_id, number, _), times in seen.items():
         if times > 1:
             raise InputError(
                 f"{case_id} trial {number} is recorded {times} times",
@@ -240,7 +241,8 @@ def write_results(evaluation: Evaluation, path: StrPath) -> None:
 
     cards = select_newest_version(evaluation.table)
     if len(cards) < len(evaluation.runs):
-        newest = ", ".join(f"{name} {cards[0].labels.get(name, 'none')}" for name in VERSION_LABELS)
+        labels = cards[0].labels
+        newest = ", ".join(f"{name} {labels.get(name, 'none')}" for name in ("invocation", "side"))
         _log.warning(
             "The runs are of several versions; the results file has the newest: %s.", newest
         )

@@ -8,6 +8,7 @@ from typing import Final, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spangate.displayable import Displayable
 from spangate.errors import ExitCode
 from spangate.gating.statistics import McNemar
 from spangate.results.comparison import Cause, ScoreChange
@@ -71,7 +72,7 @@ class Power(Struct, frozen=True):
     note: str
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
+class Verdict(Struct, Displayable, frozen=True, kw_only=True):
     """The gate's answer. Its fields are the keys of `spangate gate --output json`."""
 
     verdict: Decision

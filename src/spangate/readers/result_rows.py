@@ -157,7 +157,7 @@ def is_result_row(record: JsonRecord) -> bool:
 def parse_rows(records: Iterable[JsonRecord]) -> list[ResultRow]:
     """Return the records as rows. Raise InputError for an invalid or a duplicate one."""
     rows = []
-    lines: dict[tuple[str, int], int] = {}
+    lines: dict[tuple[str, int, str], int] = {}
     unnumbered: Counter[str] = Counter()
     # Rows hold no reference cycles, and the collector's search for them would double the time.
     was_collecting = gc.isenabled()
@@ -165,7 +165,7 @@ def parse_rows(records: Iterable[JsonRecord]) -> list[ResultRow]:
     try:
         for record in records:
             row = _parse_row(record, unnumbered)
-            key = (row.case_id, row.trial)
+            key = (row.case_id, row.trial, str(row.extra.get("varied")))  # from `run --vary`
             if key in lines:
                 raise record.error(
                     f"the case and trial on line {row.line} repeat those on line {lines[key]}",

@@ -50,14 +50,18 @@ def list_varied_mechanisms(table: ResultsTable) -> list[str]:
 
 
 def select_newest_version(cards: Iterable[Card]) -> ResultsTable:
-    """Return the newest candidate's cards if any case ran under several versions, or else all."""
+    """Return the newest candidate's cards if any case ran under several versions, or else all.
+
+    The variants of one `run --vary` are equally new.
+    """
     table = as_table(cards)
     if table.value("count(DISTINCT [case_id, version]) = count(DISTINCT [case_id])"):
         return table
-    ((newest,),) = table.query("""
-        SELECT version FROM cards
+    origin = "concat_ws(' ', labels['invocation'], labels['side'])"
+    ((newest,),) = table.query(f"""
+        SELECT {origin} FROM cards
         ORDER BY labels['side'] IS NOT DISTINCT FROM 'baseline',
             coalesce(start_ns, 0) DESC, position
         LIMIT 1
     """)
-    return table.where("version IS NOT DISTINCT FROM ?", newest)
+    return table.where(f"{origin} = ?", newest)

@@ -14,6 +14,7 @@ import msgspec
 
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
 from spangate.assembly.session_grouping import SessionGrouping
+from spangate.displayable import Displayable
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.parallel import ProcessPool, WorkerPool
@@ -43,8 +44,8 @@ SCHEMA: Final = 1  # of the JSON document
 _Source: TypeAlias = StrPath | Run | SourceSet
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayable):
     """Graded runs, and the figures on them. Each figure is computed when it is first read."""
 
     runs: Sequence[Card] = field(repr=False)  # a list or, if they are many, a table on disk
@@ -72,16 +73,17 @@ class Evaluation:
 
     @cached_property
     def versions(self) -> list[str]:
-        """The invocations and sides of `spangate run` that the runs come from."""
+        """The invocations, sides and variants of `spangate run` that the runs come from."""
         return sorted(filter(None, self.table.value("list(DISTINCT version)") or ()))
 
     @cached_property
     def newest_pass_rate(self) -> float | None:
-        """The newest version's pass rate, so that older passes cannot carry it over a minimum."""
-        is_mixed = len(self.versions) > 1
-        summary = summarize(select_newest_version(self.table)) if is_mixed else self.summary
-        pass_rate: float | None = summary.pass_rate
-        return pass_rate
+        """The pass rate of the newest version's worst variant, which no other passes can lift."""
+        summaries = [self.summary]
+        if len(self.versions) > 1:
+            summaries = [*summarize_by(select_newest_version(self.table), "varied").values()]
+        rates: list[float | None] = [summary.pass_rate for summary in summaries]
+        return min(rates, key=lambda rate: rate or 0)
 
     @cached_property
     def lacks_verdicts(self) -> bool:
@@ -136,6 +138,18 @@ class Evaluation:
             for card in self.runs
         )
 
+    def to_arrow(self) -> Any:
+        """Return a `pyarrow.Table` with a row for each run. Labels and scores are columns."""
+        from spangate.results.data_frames import build_arrow_table
+
+        return build_arrow_table(self.table)
+
+    def to_pandas(self) -> Any:
+        """Return the table of `to_arrow` as a `pandas.DataFrame`."""
+        from spangate.results.data_frames import build_data_frame
+
+        return build_data_frame(self.table)
+
     def document(self) -> dict[str, Any]:
         """Return what `eval --output json` prints. `msgspec.to_builtins` makes it plain data."""
         return {**self.head(), "runs": list(self.runs)}
@@ -160,6 +174,9 @@ class Evaluation:
             batch = msgspec.json.format(f'{{"runs":[{",".join(cards)}]}}'.encode())
             yield (b"," if number else b"") + batch[len(start) : -len(end)]
         yield end + b"\n"
+
+    def __repr__(self) -> str:
+        return f"<Evaluation {self.summary.passed:,} of {pluralize(len(self.runs), 'run')} passed>"
 
     def _describe_unmatched_cases(self) -> Iterator[str]:
         if not (listed := self.suite.by_id):

@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spangate.displayable import Displayable
 from spangate.errors import InputError
 from spangate.results.comparison import (
     AGAINST_CANDIDATE,
@@ -55,13 +56,17 @@ class SliceChange(Struct, frozen=True, kw_only=True):
     by_layer: list[Cause]
 
 
-class SliceComparison(Struct, frozen=True):
+class SliceComparison(Struct, Displayable, frozen=True):
     """Every other value of a dimension against the reference value."""
 
     by: str
     reference: str
     reference_summary: Summary
     values: list[SliceChange]
+
+    def __repr__(self) -> str:
+        others = abbreviate([change.value for change in self.values]) or "nothing"
+        return f"<SliceComparison by {self.by}: {others} against {self.reference}>"
 
 
 class _TrialGroup(NamedTuple):

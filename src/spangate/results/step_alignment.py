@@ -35,7 +35,9 @@ def find_closest_pass(card: Card, trials: Sequence[Card]) -> Card | None:
         calls = sum(abs(ours.get(tool, 0) - theirs.get(tool, 0)) for tool in ours | theirs)
         return len(card.labels.items() ^ other.labels.items()), calls
 
-    passing = (trial for trial in reversed(trials) if trial.passed and trial.total_steps)
+    varied = card.labels.get("varied")
+    same_variant = (trial for trial in reversed(trials) if trial.labels.get("varied") == varied)
+    passing = (trial for trial in same_variant if trial.passed and trial.total_steps)
     return min(islice(passing, _MAX_CANDIDATES), key=measure_distance, default=None)
 
 

@@ -55,7 +55,7 @@ class ResultsTable(Sequence[Card]):
 
     - `position`: the card's place in the whole table, from 0.
     - `case_key`: equal for the trials of one case. A run with no case is a case of its own.
-    - `version`: the runner's invocation and side, or NULL.
+    - `version`: the runner's invocation, side and variant, or NULL.
     - `slice`: what `slice_by` or `slice_into` has grouped the card under, or else NULL.
 
     Each `sql` argument must be our own text. Users' text goes in `values`, one for each `?`.

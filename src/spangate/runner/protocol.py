@@ -22,6 +22,7 @@ from spangate.trajectory import Span
 
 MAX_LOG_BYTES: Final = 2**20
 REPLAYED_KINDS: Final = ("tool", "approval", "retrieval")
+IMPORT_PATH_VARIABLE: Final = "SPANGATE_IMPORT_PATH"  # the `sys.path` for an agent, if not empty
 
 
 class CostCap(Struct, frozen=True):
@@ -72,7 +73,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     home: str  # the folder in which the agent's module or script is found
     suite: Suite  # with this trial's case as its `defaults`
-    params: dict[str, str] = {}  # from --vary
+    params: dict[str, Any] = {}  # from --vary
     trial: int = 0
     seed: int = 0
     run_id: str = ""

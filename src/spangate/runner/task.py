@@ -17,7 +17,7 @@ class Task:
     id: str
     goal: str = ""
     input: Any = None  # the case's
-    params: Mapping[str, str] = field(default_factory=dict)  # from --vary
+    params: Mapping[str, Any] = field(default_factory=dict)  # from --vary
     trial: int = 1
     seed: int = 0
     workspace: Path = field(default_factory=Path.cwd)  # also the working directory

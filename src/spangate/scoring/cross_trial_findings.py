@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +25,10 @@ _NAMED_CASES: Final = 1000
 _NO_CASE: Final = 2**31
 # Within a case, the passing trials' actions come first, as the cards after them need them all.
 _PASSING_ACTIONS, _NUMBERED_CARD, _UNNUMBERED_CARD = range(3)
+
+# Trials are compared only within one invocation and variant: a later invocation must not change an
+# earlier run's first deviation, and another variant may rightly take another path.
+_Group: TypeAlias = tuple[str | None, str | None]
 
 
 class TrialSortKey(Struct, frozen=True, order=True, gc=False):
@@ -42,7 +46,7 @@ class TrialEntry(Struct, frozen=True, gc=False):
     """A card, with its actions if it failed; or, without a card, a passing trial's actions."""
 
     key: TrialSortKey
-    invocation: str | None
+    group: _Group
     actions: ActionTrace | None
     card: Card | None = None
 
@@ -66,32 +70,32 @@ def can_diverge(graded: GradedRun) -> bool:
 def make_entries(graded: Iterable[GradedRun]) -> Iterator[TrialEntry]:
     """Yield the entries to sort: one for each card, and one for each passing trial's actions."""
     for each in graded:
-        card, invocation = each.card, each.card.labels.get("invocation")
+        card = each.card
+        group = card.labels.get("invocation"), card.labels.get("varied")
         if each.actions and _is_good_example(card):
-            yield TrialEntry(_make_key(card, _PASSING_ACTIONS, 0), invocation, each.actions)
+            yield TrialEntry(_make_key(card, _PASSING_ACTIONS, 0), group, each.actions)
         is_unnumbered = card.case_id is not None and card.trial is None
         key = _make_key(
             card, _UNNUMBERED_CARD if is_unnumbered else _NUMBERED_CARD, card.trial or 0
         )
-        yield TrialEntry(key, invocation, each.actions if can_diverge(each) else None, card)
+        yield TrialEntry(key, group, each.actions if can_diverge(each) else None, card)
 
 
 def finalize_entries(entries: Iterable[TrialEntry]) -> Iterator[Card]:
     """Yield the finalized cards of entries that are sorted by their keys."""
     for _, case_entries in groupby(entries, attrgetter("key.case_group", "key.case_id")):
-        # By invocation, as a later one must not change an earlier run's first deviation.
-        passing: defaultdict[str | None, PassingActions] = defaultdict(PassingActions)
+        passing: defaultdict[_Group, PassingActions] = defaultdict(PassingActions)
         last_trial = 0
         for entry in case_entries:
             card, actions = entry.card, entry.actions
             if card is None:
                 assert actions is not None
-                passing[entry.invocation].add(actions)
+                passing[entry.group].add(actions)
                 continue
             if entry.key.section == _UNNUMBERED_CARD:
                 card = replace(card, trial=last_trial + 1)
             last_trial = max(last_trial, card.trial or 0)
-            if actions and (finding := passing[entry.invocation].find_divergence(actions)):
+            if actions and (finding := passing[entry.group].find_divergence(actions)):
                 card = _add_finding(card, finding)
             yield card
 

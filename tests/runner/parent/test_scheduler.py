@@ -74,7 +74,7 @@ def test_only_a_providers_error_is_tried_again(project, run_in_process):
     )
     found = {
         card.case_id: (card.passed, (project.folder / f"attempts-{card.case_id}-1").stat().st_size)
-        for card in results.candidate.runs
+        for card in results.runs
     }
     errored, failed = (None, 3), (False, 1)
     assert found == {
@@ -89,14 +89,14 @@ def test_only_a_providers_error_is_tried_again(project, run_in_process):
 
 
 def test_only_the_last_attempt_is_stored(project, run_in_process):
-    (card,) = run_in_process("a", agent="agent:hiccup").candidate.runs
+    (card,) = run_in_process("a", agent="agent:hiccup").runs
     assert (card.passed, card.errored, card.labels["retried"]) == (True, None, "1")
     assert [len(run.steps) for run in project.stored()] == [2]
 
 
 def test_a_command_that_dies_of_a_providers_error_is_errored(project, run_in_process):
     project.write("main.py", "class RateLimitError(Exception): pass\nraise RateLimitError('429')")
-    (card,) = run_in_process("a", command=f"{sys.executable} main.py").candidate.runs
+    (card,) = run_in_process("a", command=f"{sys.executable} main.py").runs
     assert (card.errored, card.labels["retried"]) == ("rate limited by the provider", "2")
 
 

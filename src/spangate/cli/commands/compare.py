@@ -30,14 +30,18 @@ def command(
     """Compare each value of a dimension with a reference, and split the change by cause."""
     from spangate.report.commands.comparison import build_comparison_json, describe_comparison
     from spangate.report.renderers import render
-    from spangate.results.evaluation import evaluate
-    from spangate.results.slice_comparison import compare
+    from spangate.results.api import compare
 
     with options.progress("runs graded") as advance:
-        evaluation = evaluate(
-            *sources, suite=suite, by=by, join_sessions=join_sessions, jobs=jobs, progress=advance
+        comparison = compare(
+            *sources,
+            by=by,
+            reference=reference,
+            suite=suite,
+            join_sessions=join_sessions,
+            jobs=jobs,
+            progress=advance,
         )
-    comparison = compare(evaluation.table, by, reference)
     if output == "json":
         options.print_json(build_comparison_json(comparison))
     else:

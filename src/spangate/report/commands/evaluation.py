@@ -94,7 +94,7 @@ def describe_slices(
     for dimension, slices in evaluation.slices.items():
         header, shown = (dimension, "runs", *columns), dict(islice(slices.items(), _MAX_SLICES))
         rows = [
-            (clip(value, 36), f"{summary.runs:,}", *format_cells(summary))
+            (clip(value, 60), f"{summary.runs:,}", *format_cells(summary))
             for value, summary in shown.items()
         ]
         section: list[Element] = [Table(header, rows, right=(1, *range(first_right, len(header))))]
@@ -109,9 +109,10 @@ def describe_notes(evaluation: Evaluation) -> list[Element]:
     return [Paragraph(note) for note in (*_list_caveats(evaluation), *evaluation.notes)]
 
 
-def describe_low_pass_rate(pass_rate: float, minimum: float) -> Document:
+def describe_low_pass_rate(pass_rate: float, minimum: float, variant: str = "") -> Document:
     """Return the line that leads the output when `--min-pass-rate` is missed."""
-    return Document(Heading(f"BLOCK: {pass_rate:.1%} passed, under {minimum:.1%}"))
+    whose = f" with {variant}" if variant else ""
+    return Document(Heading(f"BLOCK: {pass_rate:.1%} passed{whose}, under {minimum:.1%}"))
 
 
 def describe_faults(faults: Sequence[FaultRow]) -> Document:

@@ -29,7 +29,13 @@ from spangate.runner.child.user_function import (
     import_function,
 )
 from spangate.runner.project_modules import uses_tool_decorator
-from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob
+from spangate.runner.protocol import (
+    IMPORT_PATH_VARIABLE,
+    ExitFunction,
+    ExitReport,
+    TrialFolder,
+    TrialJob,
+)
 from spangate.runner.task import Task
 from spangate.suite.user_code import await_if_needed
 from spangate.tracing import state
@@ -50,6 +56,8 @@ def load_agent(reference: str) -> Callable[[Task], Any]:
     if state.pipeline is None:
         configure()
     sys.argv = [reference]  # ours would confuse a module that parses them
+    if import_path := os.environ.get(IMPORT_PATH_VARIABLE):
+        sys.path[:] = import_path.split(os.pathsep)
     agent: Callable[[Task], Any] = import_function(reference, ".")
     try:
         inspect.signature(agent).bind(None)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -139,6 +140,7 @@ class ForkLauncher:
         self._idle: SimpleQueue[tuple[socket.socket, BinaryIO]] = SimpleQueue()
         for ours, theirs in pairs:
             theirs.close()
+            weakref.finalize(self, ours.close)  # not in `close`, as a thread may still be reading
             self._idle.put((ours, ours.makefile("rb")))
         self._sockets[0].sendall(msgspec.json.encode(setup) + b"\n")
         self._imports = setup.agent or ", ".join(check for check, _ in setup.checks)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +16,8 @@ from msgspec.structs import asdict, replace
 from spangate.errors import InputError
 from spangate.file_locks import hold_lock
 from spangate.files import write_atomically
+from spangate.gating.adaptive import TrialRequest
+from spangate.jsonutil import dump
 from spangate.redaction import get_default_redactor
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.project_modules import digest_values
@@ -23,6 +25,8 @@ from spangate.sources.lookup import RunLookup
 from spangate.store import Store
 from spangate.suite import Suite
 from spangate.trajectory import Run
+
+_HIDDEN: Final = "_digest"  # the only name in a stored `vary` that held a secret
 
 
 class _InvocationFile(Struct, frozen=True):
@@ -56,15 +60,25 @@ class Invocation:
         """
         wanted = {**options, "command": _digest_command(options.get("command"))}
         wanted.pop("max_cost", None)  # one that stopped at the cap is resumed with a higher one
+        wanted.pop("import_path", None)
+        if "vary" in options:
+            wanted["vary"] = _hide_secrets(options["vary"])
         saved = {file: _read(file) for file in _get_folder(store).glob("*.json")}
         differences = []
         for file in sorted(saved, key=lambda file: (saved[file].finished, -saved[file].started_ns)):
             plan = saved[file].plan
             differing = [f"--{key}" for key, value in wanted.items() if asdict(plan)[key] != value]
+            if "vary" not in options and _HIDDEN in plan.vary:
+                differing.append("--vary")
             if saved[file].suite != suite.fingerprint:
                 differing.append("the suite")
             if not differing:
-                return cls(store, file.stem, replace(plan, **options), is_resumed=True)
+                # The stored order of the names decides the labels, however they are given now.
+                if _HIDDEN not in plan.vary:
+                    options = {**options, "vary": plan.vary}
+                return cls(
+                    store, file.stem, RunPlan(**{**asdict(plan), **options}), is_resumed=True
+                )
             differences.append(differing)
         why = f": the latest differs in {' and '.join(differences[0])}" if differences else ""
         raise InputError(
@@ -91,16 +105,18 @@ class Invocation:
                 f"{changed[0]} has changed since the invocation {self.id} began",
                 remedy="Leave out --resume, so that two versions' trials are not mixed",
             )
-        plan = replace(self.plan, command=_digest_command(self.plan.command))
+        command, vary = _digest_command(self.plan.command), _hide_secrets(self.plan.vary)
+        plan = replace(self.plan, command=command, vary=vary, import_path=())
         self._write(_InvocationFile(plan, suite.fingerprint, inputs, time.time_ns()))
 
     def mark_finished(self) -> None:
         """Record that no trial is left to run."""
         self._write(replace(_read(self._file), finished=True))
 
-    def derive_run_id(self, side: str, case_id: str, trial: int) -> str:
+    def derive_run_id(self, request: TrialRequest) -> str:
         """Return a trial's run id, by which a resumption finds it in the store."""
-        return digest_values(self.id, side, case_id, trial)
+        variant = [request.variant] if request.variant else []  # older stores' ids have none
+        return digest_values(self.id, request.side, request.case_id, request.trial, *variant)
 
     def load_finished_runs(self, run_ids: list[str]) -> dict[str, Run]:
         """Return those of these runs that are stored, by id, and erase any that is half written."""
@@ -127,6 +143,12 @@ def _read(file: Path) -> _InvocationFile:
 
 def _get_folder(store: Store) -> Path:
     return store.folder.work_dir / "invocations"
+
+
+def _hide_secrets(vary: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Return the values of `--vary` or, if there is a secret among them, only their digest."""
+    redactor, text = get_default_redactor(), dump(vary)
+    return vary if redactor.text(text) == text else {_HIDDEN: [redactor.digest(text)]}
 
 
 def _digest_command(command: str | None) -> str | None:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
-from math import isnan
+from functools import cached_property
 from os.path import relpath
 from pathlib import Path
-from typing import Final, get_args
+from typing import Any, Final, get_args
 
 from msgspec import Struct
 
 from spangate.errors import InputError
+from spangate.runner.parent.variants import Variant, list_variants
 from spangate.runner.project_modules import digest_values
 from spangate.suite import Case, FaultKind, Suite
 
@@ -21,7 +22,7 @@ FAULT_KINDS: Final[tuple[FaultKind, ...]] = get_args(FaultKind)
 _log = logging.getLogger("spangate")
 
 
-class RunPlan(Struct, frozen=True, kw_only=True):
+class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     """Each field is the option of that name. Stores keep the plan, so a name must not change."""
 
     agent: str | None = None
@@ -38,12 +39,27 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     sandbox: bool = False
     enforce: bool | None = None  # None is on too, but then unwrapped tools are not an error
     max_cost: float | None = None
+    vary: dict[str, list[Any]] = {}
+    import_path: tuple[str, ...] = ()  # not an option: the `sys.path` of `run_suite`'s caller
 
     def __post_init__(self) -> None:
-        if isnan(self.timeout) or isnan(self.max_cost or 0):
-            raise InputError("--timeout and --max-cost take a number")
+        if not (
+            self.trials > 0 and self.timeout > 0 and (self.max_cost is None or self.max_cost > 0)
+        ):
+            raise InputError("--trials, --timeout and --max-cost take a number above 0")
         if self.against_in and not self.against:
             raise InputError("--against-in needs --against, to name the agent in that folder")
+        if len(self.variants) > 1 and self.against:
+            raise InputError(
+                "--against gates one candidate, so --vary can give each name only one value",
+                remedy="Leave --against out, then choose two variants for `gate` with "
+                "--baseline-where and --candidate-where",
+            )
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        """Each combination of the values of `--vary`. Without it there is one, with no values."""
+        return list_variants(self.vary)
 
     @property
     def agents(self) -> dict[str, str | None]:
@@ -52,7 +68,7 @@ class RunPlan(Struct, frozen=True, kw_only=True):
 
     @property
     def trials_per_case(self) -> int:
-        """How many trials each case gets, unless a gate chooses."""
+        """How many trials each case gets in each variant, unless a gate chooses."""
         return self.trials * max(len(self.faults), 1)
 
     @property
@@ -101,7 +117,7 @@ class RunPlan(Struct, frozen=True, kw_only=True):
         return "--enforce" if self.enforce else None
 
     def derive_seed(self, case: Case, trial: int) -> int:
-        """Return a trial's seed: equal on both sides, and 31 bits so that any language takes it."""
+        """Return a trial's seed: equal across sides and variants, 31 bits to suit any language."""
         return int(digest_values(self.seed, case.id, trial)[:8], 16) >> 1
 
     def choose_fault(self, case_index: int, trial: int) -> FaultKind | None:

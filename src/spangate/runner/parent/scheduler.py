@@ -81,7 +81,7 @@ class TrialScheduler:
 
     def run(self, requests: Sequence[TrialRequest]) -> Iterator[FinishedTrial]:
         """Yield each trial as it finishes, stored ones first. The cost cap may leave some out."""
-        run_ids = [self._invocation.derive_run_id(r.side, r.case_id, r.trial) for r in requests]
+        run_ids = list(map(self._invocation.derive_run_id, requests))
         stored, waiting = self._invocation.load_finished_runs(run_ids), []
         for position, (request, run_id) in enumerate(zip(requests, run_ids, strict=True)):
             if run := stored.get(run_id):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Final
 
 from msgspec.structs import replace
@@ -12,8 +12,10 @@ from msgspec.structs import replace
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
+from spangate.gating.suite_results import SuiteResults
 from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import build_trial
+from spangate.gating.variant_comparison import VariantComparison, compare_variants
 from spangate.gating.verdict_types import Reasons, Verdict, format_names
 from spangate.results.evaluation import Evaluation
 from spangate.runner.checks.acceptance import SCOPE_CHECK
@@ -30,18 +32,7 @@ from spangate.text import pluralize
 
 DEFAULT_JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
 
-
-@dataclass(frozen=True)
-class SuiteResults:
-    """What an invocation found. `baseline` and `verdict` are None without `--against`."""
-
-    invocation: str
-    candidate: Evaluation
-    baseline: Evaluation | None
-    verdict: Verdict | None
-    unfinished: int  # trials that were due when --max-cost stopped the rest
-    notices: Sequence[str]
-    replay_errors: Sequence[str]
+_log = logging.getLogger("spangate")
 
 
 class SuiteRunner:
@@ -55,13 +46,14 @@ class SuiteRunner:
         jobs: int | None = None,  # by default 4 or, on Ray, the cluster's cores if they are more
         ray: str | None = None,  # a cluster's address
         policy: GatePolicy | None = None,
-        keeps_output: bool = False,  # whether trials return what they printed
+        min_pass_rate: float | None = None,
+        verbose: bool = False,  # whether to log what the agent prints
         case_source: str | None = None,  # the file that chose the cases, if no option did
         removed_cases: Sequence[Case] = (),  # those that only the baseline's checkout has
     ) -> None:
         self._suite, self._invocation, self._plan = suite, invocation, invocation.plan
         self._jobs, self._ray, self._policy = jobs, ray, policy
-        self._keeps_output = keeps_output
+        self._min_pass_rate, self._verbose = min_pass_rate, verbose
         self._case_source, self._removed_cases = case_source, removed_cases
         self._cases = {case.id: case for case in self._plan.select_cases(suite)}
 
@@ -71,8 +63,15 @@ class SuiteRunner:
         self._untraced_trials = 0  # of a command that sent no span, in cases that limit its calls
         self._has_unguarded_calls = False
 
-    def run(self, on_trial: Callable[[FinishedTrial], None] | None = None) -> SuiteResults:
-        """Run, store and grade the trials, and call `on_trial` as each one finishes."""
+    def count_trials(self) -> int | None:
+        """Return how many trials there will be, or None if the gate chooses them."""
+        plan = self._plan
+        return (
+            None if plan.against else len(self._cases) * plan.trials_per_case * len(plan.variants)
+        )
+
+    def run(self, progress: Callable[[int], None] | None = None) -> SuiteResults:
+        """Run, store and grade the trials, and call `progress(1)` as each one finishes."""
         suite, invocation, plan = self._suite, self._invocation, self._plan
         with ExitStack() as cleanup:
             cleanup.enter_context(invocation.lock())
@@ -82,13 +81,14 @@ class SuiteRunner:
                 cluster = cleanup.enter_context(connection)
             slots = self._jobs or max(DEFAULT_JOBS, cluster.size if cluster else 0)
             scheduler = TrialScheduler(suite, invocation, factory, slots, cleanup)
-            factory.start(slots, self._keeps_output, cluster)
+            factory.start(slots, self._verbose, cluster)
             unfinished = 0
             for batch in self._plan_batches():
                 for trial in scheduler.run(batch):
                     self._record(trial)
-                    if on_trial:
-                        on_trial(trial)
+                    self._log_output(trial)
+                    if progress:
+                        progress(1)
                 if unfinished := sum(request not in self._graded for request in batch):
                     break  # at the cost cap
             factory.verify_snapshots()
@@ -98,11 +98,20 @@ class SuiteRunner:
             raise InputError("no trial fits within --max-cost", remedy="Raise it, and add --resume")
 
         cards = finalize_cards(self._graded.values())  # both sides at once, as `eval` will
-        candidate = self._evaluate_side(cards, "candidate")
+        chosen = replace(suite, cases=tuple(self._cases.values()))
+        candidate, baseline = (
+            [card for card in cards if card.labels.get("side") == side]
+            for side in ("candidate", "baseline")
+        )
         return SuiteResults(
+            candidate,
+            chosen,
+            by=list(plan.vary),
             invocation=invocation.id,
-            candidate=candidate,
-            baseline=self._evaluate_side(cards, "baseline") if plan.against else None,
+            store=str(invocation.store),
+            baseline=Evaluation(baseline, chosen) if plan.against else None,
+            variants=self._compare_variants(candidate) if len(plan.variants) > 1 else None,
+            min_pass_rate=self._min_pass_rate,
             verdict=self._decide(cards, factory.has_equal_checkouts) if plan.against else None,
             unfinished=unfinished,
             notices=list(self._list_notices(candidate, factory.find_changed_checks())),
@@ -112,8 +121,14 @@ class SuiteRunner:
     def _plan_batches(self) -> Iterator[list[TrialRequest]]:
         """Yield the trials to run: all at once or, with a baseline, as the gate asks for them."""
         if not self._plan.against:
-            numbers = range(1, self._plan.trials_per_case + 1)
-            yield [TrialRequest(name, "candidate", n) for n in numbers for name in self._cases]
+            # A case's variants run next to each other, and take turns to come first.
+            variants = len(self._plan.variants)
+            yield [
+                TrialRequest(name, "candidate", number, (place + number + turn) % variants)
+                for number in range(1, self._plan.trials_per_case + 1)
+                for place, name in enumerate(self._cases, -1)
+                for turn in range(variants)
+            ]
             return
         gate = self._make_gate()
         while batch := gate.pending():
@@ -140,9 +155,16 @@ class SuiteRunner:
             dialects = {span.dialect for span in output.spans if span.kind == "tool"}
             self._has_unguarded_calls |= NATIVE_DIALECT not in dialects
 
-    def _evaluate_side(self, cards: Sequence[Card], side: str) -> Evaluation:
-        own = [card for card in cards if card.labels.get("side") == side]
-        return Evaluation(own, replace(self._suite, cases=tuple(self._cases.values())))
+    def _log_output(self, trial: FinishedTrial) -> None:
+        case_id, side, number, variant = trial.request
+        who = side if self._plan.against else self._plan.variants[variant].label or side
+        for line in trial.output.printed.splitlines() if trial.output else ():
+            _log.warning("[%s %s %d] %s", case_id, who, number, line)
+
+    def _compare_variants(self, cards: Sequence[Card]) -> VariantComparison:
+        """Compare the variants in the order in which they were given."""
+        places = {graded.card.run_id: request.variant for request, graded in self._graded.items()}
+        return compare_variants(sorted(cards, key=lambda card: places[card.run_id]))
 
     def _make_gate(self) -> AdaptiveGate:
         critical = [case.id for case in self._cases.values() if case.critical]
@@ -171,14 +193,14 @@ class SuiteRunner:
             )
         return verdict.with_reasons(reasons)
 
-    def _list_notices(self, candidate: Evaluation, changed_checks: list[str]) -> Iterator[str]:
+    def _list_notices(self, candidate: Sequence[Card], changed_checks: list[str]) -> Iterator[str]:
         left_out = len(self._suite.cases) - len(self._cases)
         if self._case_source and left_out and not self._plan.against:
             cases = pluralize(left_out, "case")
             yield f"`case` in {self._case_source} left out {cases} of the suite."
         for name in dict.fromkeys(n for case in self._cases.values() for n in case.acceptance):
             has_check = name in self._suite.checks or name == SCOPE_CHECK
-            if not has_check and all(card.acceptance.get(name) is None for card in candidate.runs):
+            if not has_check and all(card.acceptance.get(name) is None for card in candidate):
                 yield f"`{name}` has no entry under `checks` and no verifier: success is unknown."
         for name, why in self._unknown_checks.items():
             yield f"The check `{name}` gave no result, so success is unknown: {why}"

@@ -36,6 +36,7 @@ from spangate.runner.parent.trial_user import TrialUser
 from spangate.runner.parent.user_model import UserModel, connect_user_model
 from spangate.runner.project_modules import digest_modules
 from spangate.runner.protocol import (
+    IMPORT_PATH_VARIABLE,
     CheckJob,
     ExitReport,
     SnapshotOrigin,
@@ -316,6 +317,7 @@ def _build_environment(plan: RunPlan) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if k not in _UNINHERITED_VARIABLES}
     environment["SPANGATE_KEY"] = get_redaction_key()
     environment["OTEL_TRACES_SAMPLER"] = "always_on"
+    environment[IMPORT_PATH_VARIABLE] = os.pathsep.join(plan.import_path)
     environment.setdefault("PYTHONUNBUFFERED", "1")  # so that a process that dies leaves its output
     environment.setdefault("PYTHONHASHSEED", str(plan.seed % 2**32))
     # So that `python` in a check is the one that has the project's packages.

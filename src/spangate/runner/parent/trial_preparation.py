@@ -95,6 +95,7 @@ class TrialFactory:
         """Return the next attempt at a trial, after so many that errored."""
         plan, invocation = self._plan, self._invocation
         case, side, number = self.cases[request.case_id], request.side, request.trial
+        variant = plan.variants[request.variant]
         cap = None if plan.max_cost is None else CostCap(plan.max_cost, str(invocation.ledger_file))
         job = TrialJob(
             agent=plan.agents[side],
@@ -103,7 +104,8 @@ class TrialFactory:
             suite=replace(self._suite, cases=(), checks={}, defaults=case),
             trial=number,
             seed=plan.derive_seed(case, number),
-            run_id=invocation.derive_run_id(side, case.id, number),
+            run_id=invocation.derive_run_id(request),
+            params=variant.params,
             root_id=state.new_id(8),
             enforce=plan.enforce is not False,
             has_import_hook=self._has_two_checkouts,
@@ -119,6 +121,7 @@ class TrialFactory:
         labels = {
             "invocation": invocation.id,
             "side": side,
+            "varied": variant.label,
             "snapshot": snapshot and f"files-{snapshot.digest}",
             "faults": ",".join(filter(None, faults)),
             "fingerprints": self._fingerprints[case.id],
