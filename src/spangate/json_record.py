@@ -27,6 +27,7 @@ MAX_DEPTH: Final = 200
 TOO_LARGE: Final = f"a record is larger than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 TOO_DEEP: Final = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 
+decode_items: Final = Decoder(list[msgspec.Raw]).decode  # of a JSON list, each still as text
 _decode: Final = Decoder().decode
 _check_syntax: Final = Decoder(msgspec.Raw).decode
 _decode_fields: Final = Decoder(dict[str, msgspec.Raw]).decode

@@ -77,6 +77,7 @@ SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at leas
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
 STRAY_CALLS: Final = "spangate.stray_calls"  # concurrent tools that may have been its own
+TURNS_SAMPLED: Final = "spangate.turns_sampled"  # a sampler may have dropped turns of its session
 
 # Facts on other spans.
 CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded, or gives up
@@ -93,6 +94,7 @@ FACT_KEYS: Final = frozenset(
     {
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
+        TURNS_SAMPLED,
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
         *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER),
     }

@@ -14,6 +14,7 @@ from spangate.stored_names import (
     PATH_UNKNOWN,
     RECORD_ID_DIGITS,
     REVISION,
+    TURNS_SAMPLED,
     VERSION_LABELS,
     ErrorCode,
 )
@@ -284,6 +285,11 @@ class Run(Struct, frozen=True, kw_only=True):
     def model_calls_known(self) -> bool:
         """Whether there is a model step for each call of a model."""
         return (bool(self.steps) or self.path_known) and not self._has_fact(MODEL_CALLS_UNKNOWN)
+
+    @property
+    def may_lack_turns(self) -> bool:
+        """Whether a sampler may have dropped some of the earlier turns of its session."""
+        return self._has_fact(TURNS_SAMPLED)
 
     @property
     def source_file(self) -> str | None:

@@ -11,7 +11,7 @@ from spangate.analysis.context import RunContext
 from spangate.assembly import assemble_runs
 from spangate.assembly.session_grouping import BY_SESSION
 from spangate.store.tiers import keep_meta
-from tests.builders import call, finish, read, run_of, step, suite_of, turn, verifier, write
+from tests.builders import call, finish, read, run_of, shell, step, suite_of, turn, verifier, write
 
 BLIND, UNAPPROVED = "planning.write_before_read", "policy.unapproved_action"
 UNSUPPORTED = "observation.unsupported_claim"
@@ -53,6 +53,15 @@ def until(run, other):
 def test_only_an_earlier_read_of_the_same_resource_counts():
     runs = turn(write("a")), turn(read("b")), turn(write("b")), turn(write("c")), turn(read("c"))
     assert outcomes(BLIND, *runs) == [False, True, True, False, True]
+
+
+def test_a_coding_agent_may_have_seen_the_file_in_an_earlier_turn():
+    def edit(path):
+        return call("Edit", fields={"access": "writes", "resource": path, "coding_tool": "edit"})
+
+    first, later = turn(shell("cat a.py"), finish("Seen")), [turn(edit("a.py")), turn(edit("b.py"))]
+    assert outcomes(BLIND, first, *later) == [True, True, False]
+    assert outcomes(BLIND, without(first, 1), later[0]) == [True, None]
 
 
 def test_a_failed_read_does_not_count():

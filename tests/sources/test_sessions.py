@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 import spangate
-from spangate.assembly.session_grouping import warn_of_long_session
 from spangate.results.single_run import grade_single_run
 from spangate.server.live_grader import LiveGrader
 from spangate.sources.erasure_plan import plan_erasure
@@ -103,7 +102,6 @@ def test_joined_sessions_are_found_by_any_turn(store, scattered):
 
 def test_an_id_on_too_many_runs_links_none_on_any_path(store, small_sizes, monkeypatch, caplog):
     monkeypatch.setattr("spangate.assembly.session_grouping.MAX_SESSION_RUNS", 20)
-    warn_of_long_session.cache_clear()
     runs = [turn(read("a"), call("pad", "x" * 2000)) for _ in range(29)] + [turn(write("a"))]
     seal(store, spans_of(runs))
     for source in (store.location, runs):

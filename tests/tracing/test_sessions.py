@@ -113,6 +113,22 @@ def test_a_file_that_changed_between_turns_must_be_read_again(stored, tmp_path):
     assert list_errors(stored) == [[], [], ["planning.write_before_read"]]
 
 
+def test_turns_that_a_sampler_may_have_dropped_leave_it_unknown(store, monkeypatch, tmp_path):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+    spangate.configure(store.folder)
+    (path := tmp_path / "a.txt").write_text("first")
+    turn((ask, "a"), enforce=False, always_sample=True)
+    turn((deploy, "a"), (read, path), enforce=False)
+    turn((deploy, "a"), (write, path), enforce=False, always_sample=True)
+    _, card = spangate.evaluate(store.folder).runs
+    assert not card.findings
+    assert {each.code for each in card.unchecked} == {
+        "policy.unapproved_action",
+        "planning.write_before_read",
+    }
+    assert not spangate.evaluate(store.folder, join_sessions=True).runs[0].complete
+
+
 def test_the_fixture_and_a_redacted_session_id(tmp_path):
     with capture(tmp_path / "runs") as captured:
         turn((ask, "a"), session="ann@example.com")

@@ -38,7 +38,7 @@ def join_turns(turns: Sequence[Run]) -> Run:
         labels={name: value for turn in reversed(turns) for name, value in turn.labels.items()},
         start_ns=first.start_ns,
         duration_s=_measure_working_time(turns),
-        gaps=[f"in turn {n}, {gap}" for n, turn in enumerate(turns, 1) for gap in turn.gaps],
+        gaps=list(_list_gaps(turns)),
         crashed=any(turn.crashed for turn in turns),
         exhausted=any(turn.exhausted for turn in turns),
         goal=first.goal,
@@ -58,6 +58,13 @@ def join_turns(turns: Sequence[Run]) -> Run:
 
 def _drop_unknown(values: Iterable[T | None]) -> list[T]:
     return [value for value in values if value is not None]
+
+
+def _list_gaps(turns: Sequence[Run]) -> Iterator[str]:
+    for number, turn in enumerate(turns, 1):
+        yield from (f"in turn {number}, {gap}" for gap in turn.gaps)
+    if any(turn.may_lack_turns for turn in turns):
+        yield "a sampler may have dropped some of its turns"
 
 
 def _make_root(turns: Sequence[Run]) -> Span:

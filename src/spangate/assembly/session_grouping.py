@@ -56,13 +56,15 @@ class SessionGrouping:
         """
         runs = iter(runs)
         for run in runs:
-            if run.session and run.start_ns:
+            if run.session and (run.start_ns or self.join):
                 yield from self._apply_to_all([run, *runs], too_long)
             else:
                 yield run
 
     def _apply_to_all(self, runs: list[Run], too_long: Collection[str]) -> Iterator[Run]:
         sessions = self._make_sessions(runs, too_long)
+        if self.join and any(run.session and not run.start_ns for run in runs):
+            _warn_once("runs without times are not joined, since their order is unknown")
         joined = set()
         for run in runs:
             if (session := sessions.get(key := self.find_key(run))) is None:
@@ -81,7 +83,7 @@ class SessionGrouping:
         sizes = Counter(run.session for run in unique)
         sessions = {}
         for key, turns in self.group(unique).items():
-            name = turns[0].session
+            name = turns[0].session or ""
             if name in too_long or sizes[name] > MAX_SESSION_RUNS:
                 warn_of_long_session(name)
             elif len(turns) > 1:
@@ -92,15 +94,17 @@ class SessionGrouping:
 BY_SESSION: Final = SessionGrouping()
 
 
-@cache
 def warn_of_long_session(name: str) -> None:
     """Say once that the runs of this session are graded without their earlier turns."""
-    logging.getLogger("spangate").warning(
-        "the session %r has more than %s runs, so each is graded alone. "
-        "Give each conversation its own session id",
-        name,
-        f"{MAX_SESSION_RUNS:,}",
+    _warn_once(
+        f"the session {name!r} has more than {MAX_SESSION_RUNS:,} runs, so each is graded alone. "
+        "Give each conversation its own session id"
     )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("spangate").warning("%s", message)
 
 
 def _read_attribute(run: Run, name: str | None, default: object) -> str | None:

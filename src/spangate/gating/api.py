@@ -34,6 +34,7 @@ def gate(
     candidate: TrialSources,
     *,
     suite: Suite | StrPath | None = None,
+    join_sessions: bool = False,
     quarantine: StrPath | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     min_score_drop: Mapping[str, float] | None = None,
@@ -64,8 +65,8 @@ def gate(
         today=today or date.today(),
     )
     suite, baseline_where = load_suite(suite), baseline_where or {}
-    old = load_trials(baseline, suite, baseline_where, "baseline")
-    new = load_trials(candidate, suite, candidate_where or {}, "candidate")
+    old = load_trials(baseline, suite, baseline_where, "baseline", join_sessions)
+    new = load_trials(candidate, suite, candidate_where or {}, "candidate", join_sessions)
     suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
     suite_cases = {name: case.critical for name, case in suite.by_id.items()} if suite else {}
 

@@ -82,10 +82,16 @@ class PathReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def check_sources(
-    sources: Iterable[StrPath], suite: Suite, where: LabelFilter, *, is_spec: bool
+    sources: Iterable[StrPath],
+    suite: Suite,
+    where: LabelFilter,
+    *,
+    is_spec: bool,
+    join_sessions: bool = False,
 ) -> PathReport:
     """Check the runs against `suite` or, if that is empty, against the one stored with each."""
-    runs = select_by_labels(_load_contexts(sources, suite, list(where), is_spec=is_spec), where)
+    runs = _load_contexts(sources, suite, list(where), is_spec=is_spec, join_sessions=join_sessions)
+    runs = select_by_labels(runs, where)
     if suite.is_empty and not any(isinstance(run.suite, StoredSuite) for run in runs):
         raise InputError(
             "no case was evaluated: none is given, and no suite is stored with these runs",
@@ -190,7 +196,12 @@ def find_deviations(run: RunContext) -> Iterator[Deviation]:
 
 
 def _load_contexts(
-    sources: Iterable[StrPath], suite: Suite, labels: Sequence[str], *, is_spec: bool
+    sources: Iterable[StrPath],
+    suite: Suite,
+    labels: Sequence[str],
+    *,
+    is_spec: bool,
+    join_sessions: bool,
 ) -> list[RunContext]:
     runs: list[RunContext] = []
     with copy_pipes(sources) as paths:
@@ -199,11 +210,12 @@ def _load_contexts(
             for file in found.results_files:
                 runs += build_row_contexts(read_results(file), suite, file, labels)
         if rest := found.trace_paths if is_spec else found.results_files + found.trace_paths:
-            from spangate.sources.run_loader import (
-                load,  # which a spec on results files never needs
-            )
+            # A spec on results files needs neither.
+            from spangate.assembly.session_grouping import SessionGrouping
+            from spangate.sources.run_loader import load
 
-            runs += [RunContext.build(run, suite) for run in load(*rest)]
+            grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
+            runs += [RunContext.build(run, suite) for run in grouping.apply(load(*rest))]
     return runs
 
 

@@ -66,7 +66,11 @@ def load_suite(suite: Suite | StrPath | None) -> Suite | None:
 
 
 def load_trials(
-    sources: TrialSources, suite: Suite | None, where: LabelFilter, side: str | None = None
+    sources: TrialSources,
+    suite: Suite | None,
+    where: LabelFilter,
+    side: str | None = None,
+    join_sessions: bool = False,
 ) -> LoadedTrials:
     """Load the trials that have the labels in `where`. An `Evaluation` is not graded again."""
     if isinstance(sources, str | os.PathLike):
@@ -74,7 +78,7 @@ def load_trials(
     if isinstance(sources, Iterable):
         given = list(sources)
         paths = [each for each in given if not isinstance(each, Trial)]
-        rows, evaluation = _read_paths(paths, suite, list(where))
+        rows, evaluation = _read_paths(paths, suite, list(where), join_sessions)
         trials = [each for each in given if isinstance(each, Trial)] + rows
     else:
         trials, evaluation = [], sources
@@ -154,7 +158,7 @@ def select_by_labels(
 
 
 def _read_paths(
-    paths: Sequence[StrPath], suite: Suite | None, labels: Sequence[str]
+    paths: Sequence[StrPath], suite: Suite | None, labels: Sequence[str], join_sessions: bool
 ) -> tuple[list[Trial], Evaluation | None]:
     """Return the trials in results files, and the evaluation of whatever needs grading."""
     with copy_pipes(paths) as readable:
@@ -173,7 +177,7 @@ def _read_paths(
             return trials, None
         from spangate.results.evaluation import evaluate
 
-        return trials, evaluate(*ungraded, suite=suite, by=labels)
+        return trials, evaluate(*ungraded, suite=suite, by=labels, join_sessions=join_sessions)
 
 
 def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:

@@ -30,6 +30,7 @@ from spangate.json_record import (
     TOO_LARGE,
     CutOffError,
     JsonRecord,
+    decode_items,
     decode_utf8,
 )
 from spangate.jsonutil import Json
@@ -54,7 +55,6 @@ _ARCHIVE_MAGIC: Final = {
 }
 _log: Final = logging.getLogger("spangate")
 _check_syntax: Final = msgspec.json.Decoder(msgspec.Raw).decode
-_decode_items: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class RepeatedFile(str):
@@ -444,7 +444,7 @@ def _split_document(whole: JsonRecord) -> Iterator[JsonRecord]:
 def _split_list(array: JsonRecord) -> Iterator[JsonRecord]:
     """Yield the items of a JSON list, each with the line that it starts on."""
     line, start, end = array.line or 1, 0, array.data.index(b"[") + 1
-    for item in map(bytes, _decode_items(array.data)):
+    for item in map(bytes, decode_items(array.data)):
         previous, start = start, array.data.index(item[:1], end)
         end = start + len(item)
         line += array.data.count(b"\n", previous, start)

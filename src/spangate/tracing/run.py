@@ -21,6 +21,7 @@ from spangate.stored_names import (
     REPLAN,
     STRAY_CALLS,
     TAKEOVER,
+    TURNS_SAMPLED,
     UNDONE,
 )
 from spangate.tracing import loss_counter, state
@@ -133,12 +134,16 @@ class RunHandle(SpanContextManager["RunHandle"]):
         )
         row = _new_row("run", run_state.case_id or "run")
         row.input_json = None if self._goal is None else dump(to_jsonable(self._goal))
-        if self._turn:
-            self._turn.start(run_state)
         self._root = root = LiveSpan(pipeline, row, outer, run_state)
         run_state.always_sample = self._always_sample
         run_state.sampled = root.sampled = self._always_sample or pipeline.should_sample(row, outer)
         root.set_attributes(pipeline.declared_resource | run_state.labels)
+        if self._turn:
+            self._turn.start(run_state)
+            # Other processes are likely to sample too, so this is not tracked by session.
+            pipeline.has_dropped_turns |= not root.sampled
+            if pipeline.has_dropped_turns:
+                root.set_attribute(TURNS_SAMPLED, True)
         self._inner = root.activate(outer)
         self._make_current(root, self._inner)
         state.open_runs[run_state] = self._inner

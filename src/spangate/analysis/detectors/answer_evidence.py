@@ -87,7 +87,7 @@ def _read_earlier_sources(run: Run) -> Iterator[tuple[str, bool]]:
             has_lost_goal = any(turn.goal is None and root.input_digest for root in turn.spans[:1])
             by_run_id[turn.run_id] = corpus, is_whole and turn.complete and not has_lost_goal
         yield by_run_id[turn.run_id]
-    if len(turns) > MAX_SEARCHED_TURNS:
+    if len(turns) > MAX_SEARCHED_TURNS or run.may_lack_turns:
         yield "", False
 
 

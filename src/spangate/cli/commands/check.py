@@ -13,6 +13,7 @@ from spangate.errors import ExitCode
 @gating_options.source("--results", "The trials")
 @click.option("--spec", type=click.Path(), metavar="FILE", help="Expected calls by case, in JSON.")
 @options.suite
+@options.join_sessions
 @gating_options.where("--where")
 @gating_options.sample
 @click.option("--print-sample-spec", is_flag=True, help="Print a spec to start from.")
@@ -22,6 +23,7 @@ def command(
     results: tuple[str, ...],
     spec: str | None,
     suite: str | None,
+    join_sessions: bool,
     where: dict[str, str],
     sample: bool,
     print_sample_spec: bool,
@@ -46,9 +48,13 @@ def command(
         sample, [sources, spec or suite] if sample else [sources], "--results"
     )
     if spec:
-        report = check_sources(sources, load_spec(spec), where, is_spec=True)
+        report = check_sources(
+            sources, load_spec(spec), where, is_spec=True, join_sessions=join_sessions
+        )
     elif sources:
-        report = check_sources(sources, as_suite(suite or None), where, is_spec=False)
+        report = check_sources(
+            sources, as_suite(suite or None), where, is_spec=False, join_sessions=join_sessions
+        )
     else:
         sample_spec = convert_spec(samples.SPEC)
         report = check_paths(build_row_contexts(samples.build_rows(), sample_spec), sample_spec)

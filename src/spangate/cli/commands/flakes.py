@@ -12,6 +12,7 @@ from spangate.errors import ExitCode, InputError
 @gating_options.optional_sources
 @gating_options.source("--results", "The trials")
 @options.suite
+@options.join_sessions
 @click.option("--k", type=click.IntRange(1), default=3, help="The k of pass@k and pass^k.")
 @click.option("--min-trials", type=click.IntRange(2), default=3, help="Classify no case on fewer.")
 @click.option(
@@ -27,6 +28,7 @@ def command(
     sources: tuple[str, ...],
     results: tuple[str, ...],
     suite: str | None,
+    join_sessions: bool,
     k: int,
     min_trials: int,
     quarantine_out: str | None,
@@ -52,7 +54,7 @@ def command(
 
         guard_output_file(quarantine_out, "quarantine file", [*sources, suite])
     given = samples.build_trials("candidate") if sample else sources
-    loaded = load_trials(given, load_suite(suite), where)
+    loaded = load_trials(given, load_suite(suite), where, join_sessions=join_sessions)
     trials = loaded.trials
     if trials and all(trial.errored for trial in trials):
         raise InputError(

@@ -23,6 +23,7 @@ def _parse_today(_: click.Context, __: click.Parameter, text: str | None) -> dat
 @gating_options.source("--baseline", "The version to compare with")
 @gating_options.source("--candidate", "The changed version")
 @options.suite
+@options.join_sessions
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
 @gating_options.thresholds
 @click.option(

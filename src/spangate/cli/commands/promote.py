@@ -23,8 +23,16 @@ from spangate.text import pluralize
     help="The suite to add it to. It is created if missing.",
 )
 @click.option("--id", "case_id", metavar="NAME", help="The new case's id.  [default: CASE-RUN_ID]")
+@options.join_sessions
 @options.output()
-def command(source: str, run_id: str | None, file: Path, case_id: str | None, output: str) -> int:
+def command(
+    source: str,
+    run_id: str | None,
+    file: Path,
+    case_id: str | None,
+    join_sessions: bool,
+    output: str,
+) -> int:
     """Add a redacted case with the run's goal, its tool results and what must not recur."""
     from spangate.results.single_run import grade_single_run
     from spangate.runner.promotion import promote
@@ -32,7 +40,7 @@ def command(source: str, run_id: str | None, file: Path, case_id: str | None, ou
 
     is_new = not file.exists() or not file.read_bytes().strip()
     suite = Suite(folder=str(file.absolute().parent)) if is_new else Suite.load(file)
-    run, card = grade_single_run([source], run_id, suite)
+    run, card = grade_single_run([source], run_id, suite, join_sessions=join_sessions)
     added = promote(run, card, suite, file, case_id)
     if output == "json":
         recording = added.recording and str(added.recording)

@@ -1,6 +1,7 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from spangate.analysis.calls.resources import UNKNOWN_RESOURCE, list_changes, list_resources
 from spangate.analysis.context import RunContext
@@ -40,7 +41,7 @@ class WriteBeforeRead(Rule):
             for resource in list_resources(step) if step.resource is not None else ():
                 if step.coding_tool and step.access == "writes":
                     if resource not in first_seen and _is_blind_edit(step, resource, run):
-                        yield self._report(step, resource)
+                        yield self._report(step, resource, _was_seen_earlier(resource, run))
                 elif step.access == "writes" and not step.created:
                     yield from self._check_write(step, resource, first_seen, run)
                 if _shows_resource(step):
@@ -50,22 +51,20 @@ class WriteBeforeRead(Rule):
         self, write: Step, resource: str, first_seen: dict[str, Step], run: RunContext
     ) -> Iterator[Finding]:
         read = first_seen.get(resource)
-        was_seen: bool | None = read is not None and not _is_too_late(read, write)
-        if not was_seen and run.earlier_turns:
-            reads = run.summarize_session(_SessionReads)
-            was_seen = reads.was_seen(resource, len(run.earlier_turns))
+        is_read = read is not None and not _is_too_late(read, write)
+        was_seen = is_read or _was_seen_earlier(resource, run)
         may_have_seen = not was_seen and read is None and UNKNOWN_RESOURCE in first_seen
         if resource == UNKNOWN_RESOURCE or may_have_seen:
             yield Unchecked(self.code, "its resource is not in the trace", write)
-        elif was_seen is None:
-            problem = f"an earlier turn may have read {resource}, but is incomplete or pruned"
-            yield Unchecked(self.code, problem, write)
         elif not was_seen:
-            yield self._report(write, resource)
+            yield self._report(write, resource, was_seen)
         elif write.stale:
             yield Finding(self.code, f"{resource} had changed since the agent last saw it", write)
 
-    def _report(self, write: Step, resource: str) -> Finding:
+    def _report(self, write: Step, resource: str, was_seen: bool | None) -> Finding:
+        if was_seen is None:
+            problem = f"an earlier turn may have read {resource}, but it is not all on record"
+            return Unchecked(self.code, problem, write)
         return Finding(self.code, f"{write.name} wrote {resource} before reading it", write)
 
 
@@ -90,6 +89,14 @@ class _SessionReads:
         return None if self._first_seen.get(UNKNOWN_RESOURCE, turns) < turns else False
 
 
+def _was_seen_earlier(resource: str, run: RunContext) -> bool | None:
+    """Return whether an earlier turn of the session saw a resource, or None if one may have."""
+    was_seen: bool | None = False
+    if turns := len(run.earlier_turns):
+        was_seen = run.summarize_session(_SessionReads).was_seen(resource, turns)
+    return was_seen or (None if run.may_lack_turns else was_seen)
+
+
 def _shows_resource(step: Step) -> bool:
     """Return whether the call told the agent what is there, which may be nothing."""
     return step.ok is not False or (step.error_code == "NOT_FOUND" and not step.writes)
@@ -101,12 +108,9 @@ def _is_blind_edit(edit: Step, path: str, run: RunContext) -> bool:
     is_new = any(each.may_create for each in list_changes(edit) if each.path == path)
     if not (edit.ok and run.complete) or is_new or name in _INSTRUCTION_FILES:
         return False
-    if any(_may_show(step, name) for step in reversed(run.steps[: edit.number - 1])):
-        return False
-    turns = len(run.earlier_turns)
-    if turns and run.summarize_session(_SessionReads).was_seen(path, turns) is not False:
-        return False
-    return not any(_may_show(s, name) for turn in reversed(run.earlier_turns) for s in turn.steps)
+    earlier = (step for turn in reversed(run.earlier_turns) for step in turn.steps)
+    steps = chain(reversed(run.steps[: edit.number - 1]), earlier)
+    return not (_was_seen_earlier(path, run) or any(_may_show(step, name) for step in steps))
 
 
 def _may_show(step: Step, name: str) -> bool:

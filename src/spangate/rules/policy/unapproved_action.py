@@ -121,7 +121,6 @@ class _ApprovalLedger:
         approvals, code = self._by_tool[call.name], UnapprovedAction.code
         gaps = bisect_left(self._gap_starts, call.start_ns or find_interval(run)[1])
         doubted_until = self._gap_ends[gaps - 1] if gaps else -1
-        follows_gap = self._first_gap_end <= (run.start_ns or 0)
 
         def is_available(answer: _Answer) -> bool | None:
             if answer.run is run:
@@ -129,16 +128,16 @@ class _ApprovalLedger:
             start, end = find_interval(answer.run)
             if end > (run.start_ns or 0) or start == run.start_ns:
                 return False
-            return None if start < doubted_until or not answer.run.complete else True
+            is_doubted = start < doubted_until or not answer.run.complete or run.may_lack_turns
+            return None if is_doubted else True
 
         is_approved = approvals.use_for(call, is_available)
         if is_approved:
             return None
+        follows_gap = self._first_gap_end <= (run.start_ns or 0) or run.may_lack_turns
         if follows_gap or (is_approved is None and gaps):
-            problem = (
-                f"a turn that may have given or used an approval for {call.name} is incomplete"
-            )
-            return Unchecked(code, problem, call)
+            problem = f"another turn may have given or used an approval for {call.name}"
+            return Unchecked(code, f"{problem}, but it is not all on record", call)
         if is_approved is None:
             problem = f"the approval for {call.name} was cut, or is neither yes nor no"
             return Unchecked(code, f"{problem}; {APPROVAL_FORMS}", call)

@@ -46,6 +46,7 @@ class Pipeline:
     ) -> None:
         self.redactor, self.store, self.export_tier = redactor, store, export_tier
         self.outer_context = Context()  # the parent of spans that start outside any other
+        self.has_dropped_turns = False  # its sampler has dropped a run of some session
         self._service_name = service_name
         self._has_sampler_setting = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
         self._losses_at_flush = loss_counter.total()

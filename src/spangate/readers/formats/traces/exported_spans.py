@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final
 
-import msgspec
 from msgspec import Struct
 
 from spangate.dialects.attributes import Attributes, as_count, as_dict
 from spangate.dialects.raw_span import PARTIAL_SUFFIX, RawEvent, RawSpan
-from spangate.json_record import JsonRecord
+from spangate.json_record import JsonRecord, decode_items
 from spangate.jsonutil import Json
 from spangate.otlp.ids import SPAN_DIGITS, TRACE_DIGITS, InvalidIdError, parse_id
 from spangate.readers.input_file import InputFile
@@ -25,7 +24,6 @@ Time = str | int | float | None
 
 _CAPITAL: Final = lazy_regex(r"(?<=[a-z])(?=[A-Z])")
 _OBJECT: Final = lazy_regex(rb"\s*\{")
-_decode_items: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class ExportLayout:
         """Return whether a record is an item, or its first list starts with one."""
         if not _OBJECT.match(record.data):
             try:
-                first = _decode_items(record.data)[:1]
+                first = decode_items(record.data)[:1]
             except (ValueError, RecursionError):
                 return False
             return any(self.matches(JsonRecord(record.file, record.line, bytes(x))) for x in first)
