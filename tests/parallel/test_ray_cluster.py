@@ -43,14 +43,22 @@ def mail(to):
 def solve(task):
     beside = {path.name for path in Path(__file__).parent.iterdir()}
     assert os.environ["NODE"] == "here" or not beside & {".env", "there"}
-    mail("ann@example.com")
+    mail(task.ask("Who is it for?"))
     write("answer.txt", Path("question.txt").read_text() * task.trial)
+
+
+def size(workspace, data):
+    return len((workspace / data["file"]).read_text())
 """
 SUITE = """
 checks:
   once: {run: "python -c \\"assert open('answer.txt').read() == 'why'\\""}
+scores:
+  size: {python: "agent:size"}
 cases:
   - id: echo
+    user: [ann@example.com]
+    data: {file: answer.txt}
     initial_snapshot: fixture:start
     acceptance: [once]
     expected: [{tool: mail, args: {to: ann@example.com}}]
@@ -141,6 +149,7 @@ def run_trials(address):
 
     def verdicts(store, *options):
         cards = json.loads(spangate(*run, "agent:solve", "--store", store, *options))["runs"]
+        assert [card["scores"]["size"] for card in cards] == [3, 6, 9, 12, 15, 18]
         return [(card["trial"], card["success"], card["path_ok"]) for card in cards]
 
     assert verdicts("here") == [(trial, trial == 1, True) for trial in range(1, 7)]

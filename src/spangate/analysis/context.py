@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Final, Protocol, TypeVar, cast
 
 from msgspec.structs import asdict, replace
@@ -43,6 +44,7 @@ from spangate.analysis.pricing import price_call, price_run
 from spangate.analysis.shell.checks import ShellCheck, collect_shell_checks, is_expected_failure
 from spangate.analysis.shell.commands import name_failed_command
 from spangate.assembly.sessions import EarlierTurns, Session
+from spangate.jsonutil import as_text
 from spangate.stored_names import NESTED_CALLS, ErrorCode
 from spangate.suite import Budget, Case, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
@@ -272,9 +274,16 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def claims_success(self) -> bool | None:
-        """Whether the agent claimed success, to `run.finish` or in its answer; None if unknown."""
+        """Whether the agent claimed success, to `run.finish` or in its words; None if unknown."""
         if self.claim is not None:
             return self.claim
+        # In a conversation the claim is seldom the last word, so all since the last call counts.
+        closing = takewhile(lambda step: step.kind != "tool", reversed(self.steps))
+        messages = [step for step in closing if step.kind == "message"]
+        if any(outcome_phrases.claims_success(as_text(step.output)) for step in messages):
+            return True
+        if any(step.output_cut or step.output_json is None for step in messages):
+            return None
         if self.answer is not None:
             return outcome_phrases.claims_success(self.answer) or (
                 None if self.answer_lost else False

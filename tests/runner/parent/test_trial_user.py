@@ -7,6 +7,7 @@ import time
 import pytest
 
 from spangate.suite import Suite
+from tests.builders import call, card_of, found, step
 from tests.proxy.mock_provider import MockProvider, RawReply
 from tests.support import program
 
@@ -77,6 +78,15 @@ def test_a_pattern_forbids_words_only_where_it_names_task_ask(project):
     cards = project.cards()
     assert cards["bad"]["codes"][0] == "policy.forbidden_action"
     assert cards["good"]["passed"] is True
+
+
+def test_a_claim_counts_though_the_conversation_goes_on():
+    claim, goodbye = (
+        step("message", "task.ask", got=text) for text in ("Your refund has been issued.", "Bye.")
+    )
+    failed = call("refund", error="TIMEOUT", fields={"access": "creates", "resource": "r"})
+    assert found(card_of(failed, claim, goodbye), "observation.ignored_failure")
+    assert not found(card_of(claim, failed, goodbye), "observation.ignored_failure")
 
 
 def test_each_of_several_async_questions_gets_one_reply_and_the_agents_redaction(project):

@@ -299,9 +299,6 @@ def _list_caveats(evaluation: Evaluation) -> Iterator[str]:
     if summary.users_cut_off:
         runs = pluralize(summary.users_cut_off, "run")
         yield f"The user was cut off by `max_turns` in {runs}, perhaps before the agent was done."
-    if summary.users_failed:
-        why = evaluation.table.value("arg_min(errored, position) FILTER (user_failed)")
-        yield f"Not the agent's fault in {pluralize(summary.users_failed, 'run')}: {why}."
     yield from list_unknown_scores(summary.scores)
     unchecked = evaluation.unchecked
     for code, message in islice(unchecked.items(), _MAX_UNCHECKED_CODES):
