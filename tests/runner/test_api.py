@@ -10,6 +10,7 @@ import pytest
 
 import spangate
 from spangate import Case, InputError, Suite
+from spangate.runner.parent import scheduler
 
 SUITE = Suite(cases=tuple(Case(id=name, says=("done",)) for name in "ab"))
 
@@ -135,3 +136,26 @@ def test_bad_options_are_refused_before_anything_is_stored(project, options, pro
 def test_a_misspelled_option_is_a_type_error():
     with pytest.raises(TypeError, match="'trails'"):
         spangate.run_suite(SUITE, solve, trails=1)
+
+
+def test_scores_are_compared_and_a_variant_that_only_errors_is_no_result(project, monkeypatch):
+    monkeypatch.setattr(scheduler, "RETRY_WAITS_S", ())
+    project.write("length_score.py", "def length(answer): return len(answer)")
+    scores = {"length": {"python": "length_score:length", "higher_is_better": False}}
+    project.suite(*"abcdefghij", defaults={"says": ["done"]}, scores=scores)
+
+    class RateLimitError(Exception):
+        status_code = 429
+
+    def agent(task):
+        if task.params["model"] == "down":
+            raise RateLimitError("Error code: 429")
+        return {"terse": "done", "wordy": "It is done."}[task.params["model"]]
+
+    results = spangate.run_suite(
+        "suite.yaml", agent, vary={"model": ["wordy", "terse", "down"]}, trials=1
+    )
+    assert "model=terse has a better length than model=wordy, by 7.00" in str(results)
+    assert results.exit_code == 3 and "10 of 10 trials with model=down errored" in results.errors[0]
+    lengths = results.to_pandas().groupby("model").length.mean()
+    assert (lengths["terse"], lengths["wordy"]) == (4, 11)

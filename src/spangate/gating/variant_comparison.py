@@ -154,6 +154,8 @@ def _test_pairs(
             if (delta if change.higher_is_better else -delta) <= 0:
                 delta, better, worse = 0.0 - delta, first, second
                 interval = interval and (0.0 - interval[1], 0.0 - interval[0])
+            if interval and measure == "pass_rate":
+                interval = max(interval[0], -1.0), min(interval[1], 1.0)
             p_value = min(1.0, round(change.p_value * len(pairs), 9))
             yield VariantDifference(
                 measure=measure,

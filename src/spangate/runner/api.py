@@ -89,12 +89,12 @@ def prepare_runner(
         raise InputError("--jobs takes a number above 0")
     if not 0 <= (min_pass_rate or 0) <= 1:
         raise InputError("--min-pass-rate takes a share from 0 to 1")
-    loaded = as_suite(suite)
+    loaded, file = as_suite(suite), None if isinstance(suite, Suite) else os.fspath(suite)
     policy = GatePolicy(quarantine=read_quarantine(quarantine) if quarantine else ())
     if resume:
         invocation = Invocation.resume(Store(store), loaded, given)
     else:
-        plan = RunPlan(**given)
+        plan = RunPlan(**given)  # first, so that a bad one leaves no store behind
         invocation = Invocation.begin(Store(store, create=True), plan)
     if "trials" in given and "against" in given:
         _log.warning(
@@ -109,9 +109,7 @@ def prepare_runner(
         min_pass_rate=min_pass_rate,
         verbose=verbose,
         case_source=case_source,
-        removed_cases=invocation.plan.find_removed_cases(loaded, os.fspath(suite))
-        if not isinstance(suite, Suite)
-        else (),
+        removed_cases=invocation.plan.find_removed_cases(loaded, file) if file else (),
     )
 
 

@@ -66,9 +66,8 @@ class SuiteRunner:
     def count_trials(self) -> int | None:
         """Return how many trials there will be, or None if the gate chooses them."""
         plan = self._plan
-        return (
-            None if plan.against else len(self._cases) * plan.trials_per_case * len(plan.variants)
-        )
+        per_case = plan.trials_per_case * len(plan.variants)
+        return None if plan.against else len(self._cases) * per_case
 
     def run(self, progress: Callable[[int], None] | None = None) -> SuiteResults:
         """Run, store and grade the trials, and call `progress(1)` as each one finishes."""
