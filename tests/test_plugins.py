@@ -25,6 +25,7 @@ LOG = {
 }
 ATTRIBUTES = {"acme.tool": "search", "acme.args": json.dumps({"q": SECRET}), "acme.note": SECRET}
 PAIRS = [{"key": key, "value": {"stringValue": value}} for key, value in ATTRIBUTES.items()]
+TOOL = [{"key": "gen_ai.operation.name", "value": {"stringValue": "execute_tool"}}]
 REQUEST = request(otlp_span(attributes=PAIRS))
 
 
@@ -42,6 +43,12 @@ def install(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
     return install
+
+
+def test_an_installed_score_applies_to_every_run(install, tmp_path):
+    install("scores", "@spangate.score(max=0)\ndef AcmeScore(run): return len(run.tool_calls)")
+    (card,) = cli_json("eval", save(tmp_path, request(otlp_span(attributes=TOOL))))["runs"]
+    assert (card["scores"], card["passed"]) == ({"acme": 1}, False)
 
 
 def example_from(page):

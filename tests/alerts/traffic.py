@@ -20,11 +20,14 @@ HOUR = 3600
 NOW = 1_800_000_000
 
 
-def run_spans(at_s, *, steps=1, tool="fetch", error=None, lies=False, cost=0.01, task_type="fix"):
+def run_spans(
+    at_s, *, steps=1, tool="fetch", error=None, lies=False, cost=0.01, task_type="fix", answer=None
+):
     """One run of ours as OTLP JSON spans, the root last. Its id is its trace id."""
     trace_id, root_id = os.urandom(16).hex(), os.urandom(8).hex()
     parts = [("tool", tool, error, {"step.error_code": error})] * steps
-    parts += [("verifier", "tests", lies and "no", {}), ("finish", "", None, {"claim": True})]
+    ending = {"claim": True, "step.output": answer and json.dumps(answer)}
+    parts += [("verifier", "tests", lies and "no", {}), ("finish", "", None, ending)]
     parts += [("run", "agent", None, {"task_type": task_type, "step.cost_usd": cost})]
     spans = []
     for position, (kind, name, failure, more) in enumerate(parts):

@@ -8,9 +8,14 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from spangate.suite import Judge, Suite
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class NumberRange(click.FloatRange):
@@ -34,6 +39,35 @@ min_pass_rate = click.option(
 jobs = click.option(
     "--jobs", type=click.IntRange(1, 1024), help="Processes for large input.  [default: all cores]"
 )
+
+
+def judge(command: F) -> F:
+    """Add `--judge` and `--judge-url`, which `load_suite_and_judge` reads."""
+    url = "Its endpoint.  [default: the suite's, or OPENAI_BASE_URL]"
+    model = "Let this model grade rubrics, and decide what rules cannot."
+    command = click.option("--judge-url", metavar="URL", help=url)(command)
+    return click.option("--judge", metavar="MODEL", help=model)(command)
+
+
+def load_suite_and_judge(
+    file: str | None, model: str | None, url: str | None
+) -> tuple[Suite | None, Judge | None]:
+    """Return the suite and the judge that the options name. The suite's judge fills in the rest."""
+    if file is None and model is None and not url:
+        return None, None  # and the gate on results files imports no more
+    from msgspec.structs import replace
+
+    from spangate.suite import Suite
+
+    suite = Suite() if file is None else Suite.load(file)
+    judge = suite.choose_judge(model)
+    if url and judge:
+        judge = replace(judge, url=url)
+    elif url and suite.judge:
+        suite = replace(suite, judge=replace(suite.judge, url=url))
+    elif url:
+        raise click.UsageError("--judge-url needs --judge MODEL, or a suite with a `judge`")
+    return None if file is None else suite, judge
 
 
 def output(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

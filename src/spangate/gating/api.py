@@ -26,7 +26,7 @@ from spangate.gating.trial_sources import (
 from spangate.gating.verdict_types import Reasons, Verdict
 
 if TYPE_CHECKING:
-    from spangate.suite import Suite
+    from spangate.suite import Judge, Suite
 
 
 def gate(
@@ -35,6 +35,7 @@ def gate(
     *,
     suite: Suite | StrPath | None = None,
     join_sessions: bool = False,
+    judge: Judge | str | None = None,
     quarantine: StrPath | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     min_score_drop: Mapping[str, float] | None = None,
@@ -65,8 +66,9 @@ def gate(
         today=today or date.today(),
     )
     suite, baseline_where = load_suite(suite), baseline_where or {}
-    old = load_trials(baseline, suite, baseline_where, "baseline", join_sessions)
-    new = load_trials(candidate, suite, candidate_where or {}, "candidate", join_sessions)
+    grading = {"join_sessions": join_sessions, "judge": judge}
+    old = load_trials(baseline, suite, baseline_where, "baseline", **grading)
+    new = load_trials(candidate, suite, candidate_where or {}, "candidate", **grading)
     suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
     suite_cases = {name: case.critical for name, case in suite.by_id.items()} if suite else {}
 
@@ -85,4 +87,9 @@ def gate(
             "the baseline is the older side of a `run --against` (side=baseline). To compare with "
             "the version that was tested there, add --baseline-where side=candidate"
         )
-    return verdict.with_reasons(Reasons(notes=notes))
+    reasons = Reasons(notes=notes)
+    for side, report in {"baseline": old.judge, "candidate": new.judge}.items():
+        if report:
+            lines = reasons.warnings if report.failed_calls else reasons.notes
+            lines += (f"{side}: {sentence}" for sentence in report.describe())
+    return verdict.with_reasons(reasons)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,7 +25,8 @@ from spangate.varied_label import parse_varied
 
 if TYPE_CHECKING:
     from spangate.results.evaluation import Evaluation
-    from spangate.suite import Suite
+    from spangate.scoring.judge import JudgeReport
+    from spangate.suite import Judge, Suite
 
 TrialSources: TypeAlias = "StrPath | Iterable[StrPath | Trial] | Evaluation"
 LabelFilter: TypeAlias = Mapping[str, str]
@@ -39,6 +40,7 @@ class LoadedTrials(NamedTuple):
     trials: list[Trial]
     regrading_notes: Sequence[str] = ()  # it is not the suite that was stored with the runs
     forbidden_notes: Sequence[str] = ()  # it forbids a name that nothing has
+    judge: JudgeReport | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -70,15 +72,18 @@ def load_trials(
     suite: Suite | None,
     where: LabelFilter,
     side: str | None = None,
-    join_sessions: bool = False,
+    **grading: Any,
 ) -> LoadedTrials:
-    """Load the trials that have the labels in `where`. An `Evaluation` is not graded again."""
+    """Load the trials that have the labels in `where`.
+
+    `grading` has further options for `evaluate`. An `Evaluation` is not graded again.
+    """
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
     if isinstance(sources, Iterable):
         given = list(sources)
         paths = [each for each in given if not isinstance(each, Trial)]
-        rows, evaluation = _read_paths(paths, suite, list(where), join_sessions)
+        rows, evaluation = _read_paths(paths, suite, where, grading)
         trials = [each for each in given if isinstance(each, Trial)] + rows
     else:
         trials, evaluation = [], sources
@@ -92,7 +97,9 @@ def load_trials(
     refuse_duplicates(trials)
     if evaluation is None:
         return LoadedTrials(trials)
-    return LoadedTrials(trials, evaluation.regrading_notes, evaluation.forbidden_notes)
+    return LoadedTrials(
+        trials, evaluation.regrading_notes, evaluation.forbidden_notes, evaluation.judge
+    )
 
 
 def align_scores(
@@ -158,9 +165,10 @@ def select_by_labels(
 
 
 def _read_paths(
-    paths: Sequence[StrPath], suite: Suite | None, labels: Sequence[str], join_sessions: bool
+    paths: Sequence[StrPath], suite: Suite | None, where: LabelFilter, grading: Mapping[str, Any]
 ) -> tuple[list[Trial], Evaluation | None]:
     """Return the trials in results files, and the evaluation of whatever needs grading."""
+    labels = list(where)
     with copy_pipes(paths) as readable:
         found = resolve_paths(readable)
         trials, ungraded = list[Trial](), found.trace_paths
@@ -177,7 +185,7 @@ def _read_paths(
             return trials, None
         from spangate.results.evaluation import evaluate
 
-        return trials, evaluate(*ungraded, suite=suite, by=labels, join_sessions=join_sessions)
+        return trials, evaluate(*ungraded, suite=suite, by=labels, judge_where=where, **grading)
 
 
 def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:

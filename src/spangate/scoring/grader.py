@@ -89,6 +89,10 @@ class Grader(Struct, frozen=True, dict=True):
         """Grade runs one by one."""
         return map(self.grade_run, runs)
 
+    def load_code(self) -> None:
+        """Import the rules and scores now, so that a mistake in them shows before the first run."""
+        _ = self._rule_set, self.scorers
+
     @cached_property
     def acting_judge(self) -> Judge | None:
         """The judge that was given, or else the suite's own if it has a rubric to grade."""

@@ -100,6 +100,8 @@ def serve(
         is_remote = isinstance(live.store.folder, S3Folder)
         interval_s = _S3_POLL_INTERVAL_S if is_remote else _POLL_INTERVAL_S
         start_job("grading", lambda: live.step(metrics.count_run), interval_s)
+        cleanup.callback(live.judge.close)
+        start_job("judging", lambda: live.judge.step(journal, metrics.count_judging), interval_s)
         start_job("upkeep", lambda: maintainer.step(time.monotonic(), ingester.stored), interval_s)
         for webhook in (None, *webhooks):
             start_job("webhook", _build_notify_job(live, webhook), _POLL_INTERVAL_S)

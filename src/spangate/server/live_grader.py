@@ -16,12 +16,13 @@ from spangate.assembly.session_grouping import SessionGrouping
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
+from spangate.server.live_judge import LiveJudge
 from spangate.server.run_queue import RunQueue
 from spangate.sources.lookup import RunLookup
 from spangate.sources.partition import Partition
 from spangate.sources.source_set import SourceSet
 from spangate.store import Store
-from spangate.suite import Suite
+from spangate.suite import Judge, Suite
 from spangate.trajectory import Run
 
 MAX_LIVE_RUNS: Final = 10_000
@@ -51,15 +52,19 @@ class LiveGrader:
         max_runs: int = MAX_LIVE_RUNS,
         quiet_s: float = 60.0,
         clock: Callable[[], float] = time.time,
+        judge: Judge | None = None,
+        judge_sample_rate: float = 1.0,
     ) -> None:
         self.store, self.suite, self.policy = store, suite or Suite(), policy or AlertPolicy()
         self.alerts: list[Alert] = []
         self.version = 0
         self._max_runs, self._quiet_s, self._clock = max_runs, quiet_s, clock
-        self._grader = Grader(self.suite)
         grouping = SessionGrouping(self.suite.case_attribute, self.suite.trial_attribute)
         self._sources = SourceSet([store], grouping=grouping)
         self._lookup, self._lookup_lock = RunLookup(self._sources), threading.Lock()
+        self._grader = Grader(self.suite, judge=judge)
+        self._grader.load_code()
+        self.judge = LiveJudge(self._grader, store, judge_sample_rate)
         self._lock = threading.Lock()  # guards `_newest`
         self._cached_cards: tuple[int, list[Card]] = (0, [])  # with their version
         self._next_alert_check = 0.0
@@ -160,7 +165,10 @@ class LiveGrader:
         """
         if not runs:
             return
-        graded = {each.card.run_id: each for each in self._grader.grade(runs)}
+        graded = {}
+        for each in self._grader.grade(runs):
+            self.judge.offer(each, is_new=on_graded is not None)
+            graded[each.card.run_id] = GradedRun(each.card, each.actions)
         with self._lock:
             old_ids = {run.run_id: self._list_old_ids(run).difference(graded) for run in runs}
             replaced = {run_id: self._pop_cards({run_id, *old_ids[run_id]}) for run_id in graded}

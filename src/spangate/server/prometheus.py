@@ -24,6 +24,7 @@ from spangate.alerts import ALERT_CODES
 from spangate.otlp.receiver import IngestResult, RequestError, Signal
 from spangate.report.display import clip
 from spangate.scoring.card import Card
+from spangate.scoring.judge import JudgeReport
 from spangate.server.live_grader import LiveGrader
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,7 +32,7 @@ CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 _MAX_LABEL_VALUES: Final = 50
 _MAX_LABEL_CHARS: Final = 80
 _OTHER_VALUE: Final = "(other)"
-_JOBS: Final = ("grading", "upkeep", "webhook")
+_JOBS: Final = ("grading", "judging", "upkeep", "webhook")
 _STEP_BUCKETS: Final = (2, 5, 10, 15, 20, 30, 50, 100, 200, 500)
 _DURATION_BUCKETS_S: Final = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600)
 _OUTCOMES_BY_STATUS: Final = {400: "invalid", 413: "too_large", 415: "invalid", 503: "unavailable"}
@@ -76,6 +77,9 @@ class PrometheusMetrics(Collector):
         self._unscored = counter("unscored_runs", "Runs in which a score is unknown.", *by_score)
         self._score_sum = counter("score_sum", "The sum of a score's values above 0.", *by_score)
         self._negative_sum = counter("score_negative_sum", "The same below 0, negated.", *by_score)
+        self._judge_calls = counter("judge_calls", "Calls of the judge.", "outcome")
+        self._judge_tokens = counter("judge_tokens", "Tokens that the judge used.", "kind")
+        self._judge_cost = counter("judge_cost_dollars", "The judge's cost, where it is known.")
         self._steps = histogram("run_steps", "Steps per run.", _STEP_BUCKETS)
         self._duration = histogram("run_duration_seconds", "Time per run.", _DURATION_BUCKETS_S)
 
@@ -117,6 +121,15 @@ class PrometheusMetrics(Collector):
     def count_error(self, protocol: str, error: RequestError) -> None:
         """Count a rejected export request."""
         self._requests.labels(protocol, _OUTCOMES_BY_STATUS[error.status]).inc()
+
+    def count_judging(self, report: JudgeReport) -> None:
+        """Count the judge's calls for one batch of runs."""
+        self._judge_calls.labels("ok").inc(report.calls - report.failed_calls)
+        self._judge_calls.labels("failed").inc(report.failed_calls)
+        self._judge_calls.labels("skipped").inc(report.skipped_calls)
+        self._judge_tokens.labels("input").inc(report.input_tokens or 0)
+        self._judge_tokens.labels("output").inc(report.output_tokens or 0)
+        self._judge_cost.inc(report.cost_usd or 0)
 
     @contextmanager
     def track_job(self, job: str) -> Iterator[None]:

@@ -26,8 +26,7 @@ if TYPE_CHECKING:
 @click.option("--trial-attribute", metavar="NAME", help="The attribute that numbers its trial.")
 @click.option("--results", type=click.Path(), metavar="FILE", help="Write a baseline for `gate`.")
 @options.min_pass_rate
-@click.option("--judge", metavar="MODEL", help="Let this model decide what rules cannot.")
-@click.option("--judge-url", metavar="URL", help="Its endpoint; by default OPENAI_BASE_URL.")
+@options.judge
 @click.option("--semantic", is_flag=True, help="Find reworded loops too, with embeddings.")
 @click.option("--embedder", metavar="MODEL", help="Do so with this hub model or folder.")
 @options.jobs
@@ -54,16 +53,14 @@ def command(
     from msgspec.structs import replace
 
     from spangate.results.evaluation import evaluate
-    from spangate.scoring.judge import Judge
     from spangate.suite import as_suite
 
-    if judge_url and judge is None:
-        raise click.UsageError("--judge-url needs --judge MODEL")
     if results:
         from spangate.report.overwrite_guard import guard_output_file
 
         guard_output_file(results, "results file", [*sources, suite])
-    loaded = as_suite(suite)
+    loaded, chosen_judge = options.load_suite_and_judge(suite, judge, judge_url)
+    loaded = as_suite(loaded)
     loaded = replace(
         loaded,
         case_attribute=case_attribute or loaded.case_attribute,
@@ -75,7 +72,7 @@ def command(
             suite=loaded,
             by=by,
             join_sessions=join_sessions,
-            judge=None if judge is None else Judge(judge, judge_url),
+            judge=chosen_judge,
             semantic=embedder or semantic,
             jobs=jobs,
             ray=ray,

@@ -24,6 +24,7 @@ def _parse_today(_: click.Context, __: click.Parameter, text: str | None) -> dat
 @gating_options.source("--candidate", "The changed version")
 @options.suite
 @options.join_sessions
+@options.judge
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
 @gating_options.thresholds
 @click.option(
@@ -47,6 +48,8 @@ def command(
     gating_options.require_input_or_sample(
         sample, [baseline, candidate], "--baseline and --candidate"
     )
+    chosen = given["suite"], given["judge"], given.pop("judge_url")
+    given["suite"], given["judge"] = options.load_suite_and_judge(*chosen)
     settings = {name: value for name, value in given.items() if value is not None}
     if sample:
         verdict = gate(

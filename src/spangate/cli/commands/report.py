@@ -17,6 +17,7 @@ from spangate.errors import ExitCode
 )
 @options.suite
 @options.join_sessions
+@options.judge
 @click.option(
     "--baseline", multiple=True, metavar="SRC", help="Lead with the gate's verdict against this."
 )
@@ -33,7 +34,11 @@ def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> i
     """Grade the runs in SRC and write a report. It exits 0 whatever the verdict."""
     from spangate.report.display import escape_controls
     from spangate.report.html import write_report
+    from spangate.report.overwrite_guard import guard_output_file
 
+    guard_output_file(out, "report", [others["suite"]])  # which `write_report` gets loaded
+    chosen = others["suite"], others["judge"], others.pop("judge_url")
+    others["suite"], others["judge"] = options.load_suite_and_judge(*chosen)
     given = {name: value for name, value in others.items() if value is not None}
     with options.progress("runs graded") as advance:
         path = write_report(out, *sources, progress=advance, **given)

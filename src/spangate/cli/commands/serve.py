@@ -41,6 +41,14 @@ def _parse_token(context: click.Context, option: click.Parameter, token: str | N
     help="Require this token on every request except /healthz.",
 )
 @options.suite
+@options.judge
+@click.option(
+    "--judge-sample-rate",
+    type=options.NumberRange(0, 1),
+    default=1.0,
+    metavar="SHARE",
+    help="The share of new runs that the judge sees.  [default: 1]",
+)
 @add_alert_options
 @click.option(
     "--summary-days",
@@ -76,6 +84,9 @@ def command(
     no_grpc: bool,
     token: str | None,
     suite: str | None,
+    judge: str | None,
+    judge_url: str | None,
+    judge_sample_rate: float,
     policy: AlertPolicy,
     webhooks: list[Webhook],
     summary_days: float | None,
@@ -95,16 +106,18 @@ def command(
     from spangate.server.live_grader import MAX_LIVE_RUNS, LiveGrader
     from spangate.server.maintenance import RetentionPeriods
     from spangate.store import Store
-    from spangate.suite import Suite
 
     address = ListenAddress(host.strip("[]"), port, None if no_grpc else grpc_port, token)
-    loaded_suite = Suite.load(suite) if suite else None  # before the store is created
+    # Before the store is created.
+    loaded_suite, chosen_judge = options.load_suite_and_judge(suite, judge, judge_url)
     live = LiveGrader(
         Store(store, create=True),
         loaded_suite,
         policy,
         max_runs=live_runs or MAX_LIVE_RUNS,
         quiet_s=quiet_after,
+        judge=chosen_judge,
+        judge_sample_rate=judge_sample_rate,
     )
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -24,13 +25,14 @@ from spangate.sources.lookup import RunLookup
 from spangate.sources.paths import ResolvedPaths, copy_pipes, resolve_paths
 from spangate.sources.source_set import open_sources
 from spangate.stored_names import VERSION_LABELS
-from spangate.suite import Suite
+from spangate.suite import Judge, Suite
 
 
 def write_report(
     file: StrPath,
     *sources: StrPath,
     suite: Suite | StrPath | None = None,
+    judge: Judge | str | None = None,
     baseline: StrPath | Sequence[StrPath] = (),
     baseline_where: Mapping[str, str] | None = None,
     candidate_where: Mapping[str, str] | None = None,
@@ -68,6 +70,8 @@ def write_report(
                     suite=loaded_suite,
                     by=list(where or ()),
                     join_sessions=join_sessions,
+                    judge=judge,
+                    judge_where=where,
                     jobs=pool,
                     progress=progress,
                 )
@@ -90,17 +94,21 @@ def write_report(
                 _choose_gate_input(baseline_paths, baseline_evaluation),
                 _choose_gate_input(candidate_paths, evaluation),
                 suite=loaded_suite,
+                judge=judge,
                 baseline_where=baseline_where,
                 candidate_where=candidate_where,
                 **gate_options,
             )
+        judge_notes = list(evaluation.judge.describe()) if evaluation.judge else []
+        for note in judge_notes:
+            logging.getLogger("spangate").warning("%s", note)
         policy = AlertPolicy(max_cost=max_cost)
         data = ReportData(
             title or ", ".join(Path(source).name or os.fspath(source) for source in sources[:3]),
             candidate,
             suite=evaluation.suite,
             alerts=find_alerts(evaluation.runs, policy, suite=evaluation.suite),
-            notes=evaluation.notes,
+            notes=[*evaluation.notes, *judge_notes],
             baseline=baseline_side,
             verdict=verdict,
             full_payloads=full_payloads,

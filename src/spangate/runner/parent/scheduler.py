@@ -1,13 +1,17 @@
-"""Runs trials side by side, retries those that errored, keeps to `--max-cost` and stores each."""
+"""Runs trials side by side, retries those that errored, keeps to `--max-cost` and stores each.
+
+A trial is graded in the thread that ran it, as a score may be slow. It is stored before the judge
+sees it, so that an interruption loses no trial and the next one need not wait.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from heapq import heappop, heappush
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
@@ -15,15 +19,15 @@ from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_trial
 from spangate.otlp.destination import find_destination
 from spangate.redaction import get_default_redactor
+from spangate.results.judging import make_judge_runner
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.trial_executor import TrialOutput
 from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.runner.protocol import CostLedger
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
-from spangate.scoring.scores import ScoreResult
 from spangate.scoring.suite_storage import SuiteStorage
-from spangate.suite import Suite
+from spangate.suite import Judge, Suite
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import cut_for_export
 from spangate.trajectory import Run, Span
@@ -49,6 +53,9 @@ class _Attempt(NamedTuple):
     errored_attempts: int = 0
 
 
+_Running: TypeAlias = dict[Future[FinishedTrial | None], _Attempt]
+
+
 class TrialScheduler:
     """Runs batches of trials in up to `slots` threads. `cleanup` ends them and closes the store."""
 
@@ -59,9 +66,11 @@ class TrialScheduler:
         factory: TrialFactory,
         slots: int,
         cleanup: ExitStack,
+        judge: Judge | None = None,
     ) -> None:
         self._invocation, self._factory, self._slots = invocation, factory, slots
-        self._grader, self._suite_storage = Grader(suite), SuiteStorage(suite)
+        self._grader = Grader(suite, judge=judge, stores_scores=True)
+        self._suite_storage = SuiteStorage(suite, self._grader.scorers.scorers.values())
         plan = invocation.plan
         # One trial runs alone until it has shown that the agent's tools are wrapped.
         self._runs_alone = any(map(plan.find_tool_feature, factory.cases.values()))
@@ -76,6 +85,11 @@ class TrialScheduler:
             cleanup.callback(self._exporter.shutdown)
         self._journal = invocation.store.journal()
         cleanup.callback(self._journal.close)
+        self.judge_runner = make_judge_runner(self._grader)
+        self._judging: dict[Future[GradedRun], FinishedTrial] = {}
+        if self.judge_runner:
+            self.judge_runner.connect()  # before any trial is paid for
+            cleanup.callback(self.judge_runner.close)
         self._pool = cleanup.enter_context(ThreadPoolExecutor(slots))
         cleanup.callback(factory.stop)  # or the pool would wait for the running trials
 
@@ -86,26 +100,27 @@ class TrialScheduler:
         for position, (request, run_id) in enumerate(zip(requests, run_ids, strict=True)):
             if run := stored.get(run_id):
                 self._runs_alone = False
-                yield FinishedTrial(request, run, self._grade(run))
+                trial = FinishedTrial(request, run, self._grader.grade_run(run))
+                self._count_cost(trial)
+                yield from self._store_and_judge(trial)
             else:
                 waiting.append(_Attempt(0, position, request))
 
-        running: dict[Future[TrialOutput], _Attempt] = {}
+        running: _Running = {}
         while True:
             pause_s = self._start_due_attempts(waiting, running)
-            if not running:
+            unfinished: list[Future[Any]] = [*running, *self._judging]
+            if not unfinished:
                 if pause_s is None:
                     return
                 time.sleep(pause_s)
-            for future in wait(running, pause_s, return_when=FIRST_COMPLETED).done:
-                attempt, output = running.pop(future), future.result()
-                if trial := self._finish_attempt(attempt, output, waiting):
-                    self._runs_alone = False
-                    yield trial
+            for future in wait(unfinished, pause_s, return_when=FIRST_COMPLETED).done:
+                if future in self._judging:
+                    yield self._finish_judging(self._judging.pop(future), future.result())
+                else:
+                    yield from self._finish_attempt(running.pop(future), future.result(), waiting)
 
-    def _start_due_attempts(
-        self, waiting: list[_Attempt], running: dict[Future[TrialOutput], _Attempt]
-    ) -> float | None:
+    def _start_due_attempts(self, waiting: list[_Attempt], running: _Running) -> float | None:
         """Start as many attempts as fit. If a retry is not due yet, return the seconds to wait."""
         slots = 1 if self._runs_alone else self._slots
         while waiting and len(running) < slots and self._can_afford_another(len(running)):
@@ -113,50 +128,75 @@ class TrialScheduler:
                 return remaining_s
             attempt = heappop(waiting)
             trial = self._factory.prepare(attempt.request, attempt.errored_attempts)
-            running[self._pool.submit(trial.run)] = attempt
+            running[self._pool.submit(self._run_and_grade, attempt.request, trial.run)] = attempt
         return None
+
+    def _run_and_grade(
+        self, request: TrialRequest, run_trial: Callable[[], TrialOutput]
+    ) -> FinishedTrial | None:
+        """Return the graded attempt, or None if the cost cap stopped it."""
+        output = run_trial()
+        if output.report.hit_cost_cap:
+            return None
+        self._suite_storage.attach(output.spans, self._factory.cases[request.case_id])
+        run = next(assemble_runs(output.spans))
+        return FinishedTrial(request, run, self._grader.grade_run(run, output.scores), output)
 
     def _can_afford_another(self, running: int) -> bool:
         """Return whether the cap holds if each trial costs as much as the most expensive so far."""
         if self._max_cost is None:
             return True
-        spent = self._ledger.read_total()
+        spent, running = self._ledger.read_total(), running + len(self._judging)
         if self._max_trial_cost is None:  # so the first trial runs alone
             return not running and spent < self._max_cost
         return round(spent + (running + 1) * self._max_trial_cost, 9) <= self._max_cost
 
     def _finish_attempt(
-        self, attempt: _Attempt, output: TrialOutput, waiting: list[_Attempt]
-    ) -> FinishedTrial | None:
+        self, attempt: _Attempt, trial: FinishedTrial | None, waiting: list[_Attempt]
+    ) -> Iterator[FinishedTrial]:
         """Store an attempt, unless the cost cap stopped it or it is put back to be retried."""
-        if output.report.hit_cost_cap:
-            return None
-        self._suite_storage.attach(output.spans, self._factory.cases[attempt.request.case_id])
-        run = next(assemble_runs(output.spans))
-        graded, errored = self._grade(run, output.scores), attempt.errored_attempts
-        if build_trial(graded.card).errored and errored < len(RETRY_WAITS_S):
+        if trial is None:
+            return
+        self._count_cost(trial)
+        errored = attempt.errored_attempts
+        if build_trial(trial.graded.card).errored and errored < len(RETRY_WAITS_S):
             due = time.monotonic() + RETRY_WAITS_S[errored]
             heappush(waiting, attempt._replace(due=due, errored_attempts=errored + 1))
-            return None
-        self._store(output.spans)
-        self._require_known_cost(run, graded.card)
-        return FinishedTrial(attempt.request, run, graded, output)
+            return
+        self._runs_alone = False
+        yield from self._store_and_judge(trial)
 
-    def _grade(self, run: Run, scores: Mapping[str, ScoreResult] = {}) -> GradedRun:
-        """Grade an attempt and count what it cost, whether or not it will be stored."""
-        graded = self._grader.grade_run(run, scores)
-        cost = (graded.card.cost_usd or 0) + (graded.card.user_cost_usd or 0)
-        if not graded.card.errored:
-            self._max_trial_cost = max(self._max_trial_cost or 0, cost)
-        if self._max_cost is not None:
-            self._ledger.record(run.spans[0].span_id, cost)
-        return graded
-
-    def _store(self, spans: Sequence[Span]) -> None:
-        self._journal.extend(spans)
+    def _store_and_judge(self, trial: FinishedTrial) -> Iterator[FinishedTrial]:
+        """Store what is new of a trial, and yield it unless it has to wait for the judge."""
+        spans = trial.output.spans if trial.output else []
+        if new := [*trial.graded.to_store, *spans]:  # the root stays last
+            self._journal.extend(new)
         if self._exporter is not None:
             for span in spans:
                 self._exporter.send(cut_for_export(span, "summary"))
+        if spans:
+            self._require_known_cost(trial.run, trial.graded.card)
+        if self.judge_runner:
+            self._judging[self.judge_runner.submit(trial.graded)] = trial
+        else:
+            yield trial
+
+    def _finish_judging(self, trial: FinishedTrial, judged: GradedRun) -> FinishedTrial:
+        answers = [span for span in judged.to_store if span not in trial.graded.to_store]
+        if answers:
+            self._journal.extend(answers)
+            self._count_cost(trial, answers)
+        return trial._replace(graded=judged)
+
+    def _count_cost(self, trial: FinishedTrial, answers: Sequence[Span] = ()) -> None:
+        """Count what an attempt cost, with its user and its judge, whether or not it is stored."""
+        card, evaluations = trial.graded.card, (*trial.run.evaluations, *answers)
+        costs = (card.cost_usd, card.user_cost_usd, *(span.cost_usd for span in evaluations))
+        cost = sum(filter(None, costs))
+        if not card.errored:
+            self._max_trial_cost = max(self._max_trial_cost or 0, cost)
+        if self._max_cost is not None:
+            self._ledger.record(trial.run.spans[0].span_id, cost)
 
     def _require_known_cost(self, run: Run, card: Card) -> None:
         if self._max_cost is None or card.cost_usd is not None:

@@ -25,6 +25,12 @@ class JudgeReport(Struct):
     errors: dict[str, int] = {}  # why calls failed, and how many for each cause
     reasons: dict[str, str] = {}  # by run id, the reason for its verdict on success
 
+    def describe(self) -> Iterator[str]:
+        """Yield a sentence on its calls, if it made any, and those on their failures."""
+        if self.calls:
+            yield f"The judge, {self.model}: {self.describe_calls()}."
+        yield from self.describe_failures()
+
     def describe_calls(self) -> str:
         """Say how many calls it made and what they cost."""
         calls = f"{pluralize(self.calls, 'call')} ({self.failed_calls:,} failed)"

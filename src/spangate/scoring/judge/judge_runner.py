@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Lock, Semaphore
+from threading import Lock
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from msgspec.structs import replace
@@ -63,7 +63,7 @@ class JudgeRunner:
         self._judge, self._grader, self._where, self._caches = judge, grader, where or {}, caches
         self._client: JudgeClient | None = None
         self._cache: ReplyCache | None = None
-        self._slots = Semaphore(judge.concurrency)
+        self._pool = ThreadPoolExecutor(judge.concurrency, "spangate-judge")
         self._lock = Lock()
         self._consecutive_failures = 0
         self.report = JudgeReport(judge.model, None, PROMPT_VERSION)
@@ -83,6 +83,7 @@ class JudgeRunner:
 
     def close(self) -> None:
         """Stop the calls that are waiting, and finish the report."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
         if self._client:
             self._client.close()
         with self._lock:  # replies come in any order, and the same input must give the same output
@@ -92,24 +93,25 @@ class JudgeRunner:
 
     def judge_runs(self, runs: Iterable[GradedRun]) -> Iterator[GradedRun]:
         """Yield the runs, each once the judge is done with it, and then close."""
-        pool = ThreadPoolExecutor(self._judge.concurrency, "spangate-judge")
         pending: deque[Future[GradedRun]] = deque()
         try:
             for run in runs:
                 if run.judge_job:
-                    pending.append(pool.submit(self.judge_run, run))
+                    pending.append(self.submit(run))
                 else:
-                    yield self.judge_run(run)
+                    yield self._judge_run(run)
                 while pending and (pending[0].done() or len(pending) > MAX_PENDING_RUNS):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
             self.close()
 
-    def judge_run(self, graded: GradedRun) -> GradedRun:
-        """Return a run graded with the judge's answers, which are added to its `to_store`."""
+    def submit(self, graded: GradedRun) -> Future[GradedRun]:
+        """Have a run graded with the judge's answers, which are added to its `to_store`."""
+        return self._pool.submit(self._judge_run, graded)
+
+    def _judge_run(self, graded: GradedRun) -> GradedRun:
         with self._lock:
             self.report.cache_hits += graded.stored_answers
         if graded.judge_job and self._where.items() <= graded.card.labels.items():
@@ -189,10 +191,8 @@ class JudgeRunner:
                 raise JudgeError("it was skipped, as the endpoint kept failing")
             report.calls += 1
         try:
-            with self._slots:
-                completion = client.complete(
-                    prompt.build_messages(), prompt.build_schema(), run.suite.prices
-                )
+            messages, schema = prompt.build_messages(), prompt.build_schema()
+            completion = client.complete(messages, schema, run.suite.prices)
             self._consecutive_failures = 0
             call = completion.call
             with self._lock:

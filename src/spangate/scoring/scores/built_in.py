@@ -13,6 +13,8 @@ from spangate.rules.messages import format_value
 
 _Match: TypeAlias = tuple[float | None, str | None]
 
+_USUAL_KEYS: Final = ("answer", "expected")
+
 BUILT_IN_RUBRICS: Final = {
     "groundedness": (
         "Each factual claim that the agent made to the user follows from what it had retrieved, "
@@ -29,13 +31,15 @@ BUILT_IN_RUBRICS: Final = {
 
 
 def exact_match(
-    answer: str | None, data: Mapping[str, Json], key: str = "answer", ignore_case: bool = False
+    answer: str | None, data: Mapping[str, Json], key: str | None = None, ignore_case: bool = False
 ) -> _Match:
     """Return whether the answer equals `data[key]`, apart from space around it."""
-    if (expected := data.get(key)) is None:
+    if (expected := _find_expected(data, key)) is None:
         return _describe_missing(key)
     text = (answer or "").strip()
-    if not isinstance(expected, str):
+    if isinstance(expected, bool):  # a spreadsheet turns any spelling of it into TRUE
+        same: bool | None = text.lower() == dump(expected)
+    elif not isinstance(expected, str):
         try:
             same = is_same(parse(text), expected)
         except ValueError:
@@ -49,11 +53,11 @@ def exact_match(
     return same, None if same else f"expected {format_value(expected)}"
 
 
-def fuzzy_match(answer: str | None, data: Mapping[str, Json], key: str = "answer") -> _Match:
+def fuzzy_match(answer: str | None, data: Mapping[str, Json], key: str | None = None) -> _Match:
     """Return how alike the answer and `data[key]` are, from 0 to 1, in any case and spacing."""
     from rapidfuzz.distance import Indel
 
-    if (expected := data.get(key)) is None:
+    if (expected := _find_expected(data, key)) is None:
         return _describe_missing(key)
     texts = (" ".join(_normalize(as_text(each)).casefold().split()) for each in (answer, expected))
     return Indel.normalized_similarity(*texts), None
@@ -83,5 +87,11 @@ def _normalize(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip()).replace("\r\n", "\n")
 
 
-def _describe_missing(key: str) -> _Match:
-    return None, f"the case has no `{key}` in its `data`; name another with `with: {{key: NAME}}`"
+def _find_expected(data: Mapping[str, Json], key: str | None) -> Json:
+    names = [key] if key else _USUAL_KEYS
+    return next((data[name] for name in names if data.get(name) is not None), None)
+
+
+def _describe_missing(key: str | None) -> _Match:
+    name = key or "` or `".join(_USUAL_KEYS)
+    return None, f"the case has no `{name}` in its `data`; name another with `with: {{key: NAME}}`"
