@@ -301,7 +301,7 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def stored_evaluations(self) -> Mapping[str, StoredEvaluation]:
-        """The scores and the judge's decisions that were stored with the run, by their keys."""
+        """The scores and the judge's decisions that were stored with the run, by question."""
         return read_evaluations(self) if self.evaluations else {}
 
     @cached_property

@@ -18,7 +18,7 @@ from spangate.redaction import get_default_redactor
 from spangate.stored_names import EVALUATION
 from spangate.trajectory import STEP_KINDS, Run, Span
 
-# The keys of the judge's two decisions about a run.
+# What the judge decides about a run, beside its rubrics.
 OUTCOME: Final = "outcome"
 CAUSE: Final = "cause"
 
@@ -49,7 +49,7 @@ class ScoreResult(Struct, frozen=True, gc=False):
 class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
     """A score, or a decision of the judge, that is kept with its run. This is a stored format."""
 
-    key: str  # `OUTCOME`, `CAUSE`, or the digest of a score's definition
+    question: str  # `OUTCOME`, `CAUSE`, or the digest of a score's definition
     score: str = ""  # its name
     value: float | None = None
     higher_is_better: bool = True
@@ -68,7 +68,7 @@ class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
             os.urandom(8).hex(),
             root.span_id,
             "evaluation",
-            self.score or self.key,
+            self.score or self.question,
             root.start_ns,
             root.start_ns,
             run_id=root.run_id,
@@ -86,14 +86,14 @@ class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
 
 
 def read_evaluations(run: Run) -> dict[str, StoredEvaluation]:
-    """Return the newest evaluation under each key. One from before a late step does not count."""
+    """Return the newest evaluation of each question. One from before a late step does not count."""
     found, steps = [], _digest_steps(run)
     for span in run.evaluations:
         with suppress(msgspec.ValidationError):
             stored = msgspec.convert(span.attributes.get(EVALUATION), StoredEvaluation)
             if stored.steps == steps:
                 found.append(replace(stored, reason=as_text(span.output) or None))
-    return {each.key: each for each in sorted(found, key=attrgetter("made_ns"))}
+    return {each.question: each for each in sorted(found, key=attrgetter("made_ns"))}
 
 
 def _digest_steps(run: Run) -> str:

@@ -42,7 +42,7 @@ jobs = click.option(
 
 
 def judge(command: F) -> F:
-    """Add `--judge` and `--judge-url`, which `load_suite_and_judge` reads."""
+    """Add `--judge` and `--judge-url` to a command."""
     url = "Its endpoint.  [default: the suite's, or OPENAI_BASE_URL]"
     model = "Let this model grade rubrics, and decide what rules cannot."
     command = click.option("--judge-url", metavar="URL", help=url)(command)
@@ -55,18 +55,9 @@ def load_suite_and_judge(
     """Return the suite and the judge that the options name. The suite's judge fills in the rest."""
     if file is None and model is None and not url:
         return None, None  # and the gate on results files imports no more
-    from msgspec.structs import replace
+    from spangate.suite import as_suite
 
-    from spangate.suite import Suite
-
-    suite = Suite() if file is None else Suite.load(file)
-    judge = suite.choose_judge(model)
-    if url and judge:
-        judge = replace(judge, url=url)
-    elif url and suite.judge:
-        suite = replace(suite, judge=replace(suite.judge, url=url))
-    elif url:
-        raise click.UsageError("--judge-url needs --judge MODEL, or a suite with a `judge`")
+    suite, judge = as_suite(file).choose_judge(model, url)
     return None if file is None else suite, judge
 
 

@@ -56,7 +56,8 @@ class SuiteResults(Evaluation):
             return ExitCode.BLOCK
         if self.errors:
             return ExitCode.BAD_INPUT
-        return ExitCode.WARNING if self.unfinished else gate_code
+        is_partial = self.unfinished or (self.judge and self.judge.failed_calls)
+        return ExitCode.WARNING if is_partial else gate_code
 
     def head(self) -> dict[str, Any]:
         """Return the head of `eval`, with the keys of `gate` if there is a verdict."""

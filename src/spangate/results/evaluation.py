@@ -247,12 +247,12 @@ def evaluate(
     `jobs` processes, by default one per core, or on the Ray cluster at `ray`.
     `join_sessions` grades each session as one run.
     """
-    suite = as_suite(suite)
+    suite, judge = as_suite(suite).choose_judge(judge)
     by = [by] if isinstance(by, str) else list(by)
     similarity = None
     if semantic:
         similarity = EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
-    grader = Grader(suite, rules, by, similarity, scores, suite.choose_judge(judge))
+    grader = Grader(suite, rules, by, similarity, scores, judge)
     judge_runner = make_judge_runner(grader, judge_where)
     stores: list[Store] = []
     grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)

@@ -22,7 +22,7 @@ from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.runner.parent.trial_executor import make_scratch_folder
 from spangate.runner.task import Task
 from spangate.store import Store
-from spangate.suite import Suite, as_suite
+from spangate.suite import Judge, Suite, as_suite
 
 Agent: TypeAlias = str | Callable[[Task], Any]
 
@@ -72,6 +72,8 @@ def prepare_runner(
     suite: Suite | StrPath,
     *,
     store: StrPath = "runs",
+    judge: Judge | str | None = None,
+    judge_url: str | None = None,
     quarantine: StrPath | None = None,
     min_pass_rate: float | None = None,
     jobs: int | None = None,
@@ -89,7 +91,10 @@ def prepare_runner(
         raise InputError("--jobs takes a number above 0")
     if not 0 <= (min_pass_rate or 0) <= 1:
         raise InputError("--min-pass-rate takes a share from 0 to 1")
-    loaded, file = as_suite(suite), None if isinstance(suite, Suite) else os.fspath(suite)
+    file = None if isinstance(suite, Suite) else os.fspath(suite)
+    loaded, chosen_judge = as_suite(suite).choose_judge(judge, judge_url)
+    if chosen_judge:  # it plays the simulated users too
+        loaded = msgspec.structs.replace(loaded, judge=chosen_judge)
     policy = GatePolicy(quarantine=read_quarantine(quarantine) if quarantine else ())
     if resume:
         invocation = Invocation.resume(Store(store), loaded, given)
@@ -106,6 +111,7 @@ def prepare_runner(
         jobs=jobs,
         ray=ray,
         policy=policy,
+        judge=chosen_judge,
         min_pass_rate=min_pass_rate,
         verbose=verbose,
         case_source=case_source,

@@ -99,8 +99,9 @@ class _RecordingSuite(Suite, frozen=True, dict=True):
 def _extract_case_suite(suite: Suite, case: Case, scorers: Collection[Scorer]) -> _CaseSuite:
     plain = replace(
         extract_for_case(suite, case),
-        scores={each.name: each.score for each in scorers},  # with the limits that code declares
-        score_keys=tuple(each.digest_definition(case) for each in scorers),
+        # With the limits that code declares, and without what only its functions need.
+        scores={each.name: replace(each.score, options={}) for each in scorers},
+        definitions=tuple(each.digest_definition(case) for each in scorers),
     )
     text = plain.redacted_json()
     redacted = StoredSuite.from_json(text) or plain

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import asdict, replace
 
+from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json, as_text, digest_json
 from spangate.redaction import PSEUDONYM, get_default_redactor
@@ -47,11 +48,22 @@ class Suite(SuiteData, frozen=True, dict=True):
         judge = self.judge and Judge(self.judge.model)  # wherever it is served
         return digest_json(replace(self, folder=".", files=(), judge=judge), 6)
 
-    def choose_judge(self, judge: Judge | str | None) -> Judge | None:
-        """Return a judge that was given. A model's name takes the place of this suite's model."""
-        if not isinstance(judge, str):
-            return judge
-        return replace(self.judge, model=judge) if self.judge else Judge(judge)
+    def choose_judge(
+        self, judge: Judge | str | None, url: str | None = None
+    ) -> tuple[Suite, Judge | None]:
+        """Return the suite and the judge that `--judge` and `--judge-url` make of them.
+
+        The suite's own judge fills in what they leave open, and gets a URL that comes alone.
+        """
+        if isinstance(judge, str):
+            judge = replace(self.judge, model=judge) if self.judge else Judge(judge)
+        if not url:
+            return self, judge
+        if judge:
+            return self, replace(judge, url=url)
+        if self.judge is None:
+            raise InputError("--judge-url needs --judge MODEL, or a suite with a `judge`")
+        return replace(self, judge=replace(self.judge, url=url)), None
 
     # Cases.
 

@@ -41,7 +41,7 @@ class StoredSuite(Suite, frozen=True, dict=True):
     source: str = ""  # the fingerprint of that part, from before it was redacted
     settled: tuple[str, ...] = ()  # the codes of the rules that `findings` replaces
     findings: tuple[StoredFinding, ...] = ()
-    score_keys: tuple[str, ...] = ()  # for each of `scores`, the key of its stored result
+    definitions: tuple[str, ...] = ()  # of `scores`, as digests that find their stored results
     # What `same_args` answered, by `make_comparison_key`.
     comparisons: dict[str, bool] = field(default_factory=dict)
 

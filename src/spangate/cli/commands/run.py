@@ -46,6 +46,7 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--max-cost", type=_POSITIVE, metavar="USD", help="Cap the cost of all trials.")
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
 @options.min_pass_rate
+@options.judge
 @click.option("--jobs", type=click.IntRange(1, 128), help="Trials at one time.  [default: 4]")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @click.option("--resume", is_flag=True, help="Finish the invocation that was interrupted.")

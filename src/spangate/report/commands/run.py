@@ -42,6 +42,7 @@ def list_notices(results: SuiteResults) -> list[str]:
     notices = list(results.notices)
     if results.verdict is not None or results.variants is not None:
         notices += results.suite_notes
+        notices += results.judge.describe() if results.judge else ()
     if results.unfinished:
         trials = pluralize(results.unfinished, "trial")
         notices.append(f"--max-cost left {trials} unfinished; raise it and add --resume.")

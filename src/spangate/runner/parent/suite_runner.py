@@ -27,7 +27,7 @@ from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun
 from spangate.stored_names import COMMAND_PROCESS, RUNNER_PROCESS
-from spangate.suite import Budget, Case, Suite
+from spangate.suite import Budget, Case, Judge, Suite
 from spangate.text import pluralize
 
 DEFAULT_JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
@@ -46,13 +46,14 @@ class SuiteRunner:
         jobs: int | None = None,  # by default 4 or, on Ray, the cluster's cores if they are more
         ray: str | None = None,  # a cluster's address
         policy: GatePolicy | None = None,
+        judge: Judge | None = None,  # to decide what rules cannot, beside grading rubrics
         min_pass_rate: float | None = None,
         verbose: bool = False,  # whether to log what the agent prints
         case_source: str | None = None,  # the file that chose the cases, if no option did
         removed_cases: Sequence[Case] = (),  # those that only the baseline's checkout has
     ) -> None:
         self._suite, self._invocation, self._plan = suite, invocation, invocation.plan
-        self._jobs, self._ray, self._policy = jobs, ray, policy
+        self._jobs, self._ray, self._policy, self._judge = jobs, ray, policy, judge
         self._min_pass_rate, self._verbose = min_pass_rate, verbose
         self._case_source, self._removed_cases = case_source, removed_cases
         self._cases = {case.id: case for case in self._plan.select_cases(suite)}
@@ -79,7 +80,7 @@ class SuiteRunner:
                 connection = connect_for_trials(self._ray, suite, plan, invocation.store)
                 cluster = cleanup.enter_context(connection)
             slots = self._jobs or max(DEFAULT_JOBS, cluster.size if cluster else 0)
-            scheduler = TrialScheduler(suite, invocation, factory, slots, cleanup)
+            scheduler = TrialScheduler(suite, invocation, factory, slots, cleanup, self._judge)
             factory.start(slots, self._verbose, cluster)
             unfinished = 0
             for batch in self._plan_batches():
@@ -106,6 +107,7 @@ class SuiteRunner:
             candidate,
             chosen,
             by=list(plan.vary),
+            judge=scheduler.judge_runner.report if scheduler.judge_runner else None,
             invocation=invocation.id,
             store=str(invocation.store),
             baseline=Evaluation(baseline, chosen) if plan.against else None,
@@ -139,7 +141,7 @@ class SuiteRunner:
         """Keep a trial's card, and what the notices have to say about it."""
         request, run, output, plan = trial.request, trial.run, trial.output, self._plan
         case, is_candidate = self._cases[request.case_id], request.side == "candidate"
-        self._graded[request] = trial.graded
+        self._graded[request] = GradedRun(trial.graded.card, trial.graded.actions)
         for step in run.steps:
             if step.kind == "verifier" and step.ok is None and step.error_message:
                 self._unknown_checks.setdefault(step.name, step.error_message)

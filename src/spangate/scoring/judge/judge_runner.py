@@ -162,7 +162,7 @@ class JudgeRunner:
         evaluation = make_score_evaluation(scorer, run, result, self._judge.model)
         return result, [_add_usage(evaluation.to_span(run), usage)]
 
-    def _decide(self, key: str, run: RunContext, prompt: JudgePrompt) -> list[Span]:
+    def _decide(self, question: str, run: RunContext, prompt: JudgePrompt) -> list[Span]:
         """Return the span with a decision, or none if the call fails. The rules' verdict stands."""
         try:
             reply, usage = self._ask(prompt, run)
@@ -170,7 +170,7 @@ class JudgeRunner:
             return []
         at_span = next((step.span_id for step in run.steps if step.number == reply.step), None)
         decision = StoredEvaluation(
-            key,
+            question,
             verdict=reply.verdict,
             at_span=at_span,
             judge=self._judge.model,

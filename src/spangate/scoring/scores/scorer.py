@@ -86,7 +86,7 @@ class Scorer(Struct, frozen=True):
                 source = inspect.getsource(self.function)
         data = case.data if score.rubric or "data" in self.parameters else None
         what = [self.name, score.python, score.rubric, score.builtin, score.options, source, data]
-        return digest_json(what, 8)
+        return f"d{digest_json(what, 8)}"  # digits alone could be redacted as a card number
 
     def _read_value(self, value: Any, reason: str | None) -> ScoreResult:
         if value is None:

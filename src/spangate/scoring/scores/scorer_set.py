@@ -119,7 +119,7 @@ def make_score_evaluation(
 ) -> StoredEvaluation:
     """Return a result in the form in which it is stored."""
     return StoredEvaluation(
-        _find_key(scorer, run),
+        _find_definition(scorer, run),
         scorer.name,
         result.value,
         result.higher_is_better,
@@ -160,13 +160,13 @@ def _redact_data(case: Case, suite: Suite) -> Json:
 
 
 def _find_stored(scorer: Scorer, run: RunContext) -> StoredEvaluation | None:
-    return run.stored_evaluations.get(_find_key(scorer, run)) if run.evaluations else None
+    return run.stored_evaluations.get(_find_definition(scorer, run)) if run.evaluations else None
 
 
-def _find_key(scorer: Scorer, run: RunContext) -> str:
+def _find_definition(scorer: Scorer, run: RunContext) -> str:
     """A stored suite is redacted, so it carries the digests of the original definitions."""
     if isinstance(run.suite, StoredSuite) and scorer.function is None:
-        return dict(zip(run.suite.scores, run.suite.score_keys, strict=False)).get(scorer.name, "")
+        return dict(zip(run.suite.scores, run.suite.definitions, strict=False)).get(scorer.name, "")
     return scorer.digest_definition(run.case)
 
 
