@@ -26,7 +26,7 @@ from spangate.varied_label import parse_varied
 if TYPE_CHECKING:
     from spangate.results.evaluation import Evaluation
     from spangate.scoring.judge import JudgeReport
-    from spangate.suite import Judge, Suite
+    from spangate.suite import Suite
 
 TrialSources: TypeAlias = "StrPath | Iterable[StrPath | Trial] | Evaluation"
 LabelFilter: TypeAlias = Mapping[str, str]
