@@ -20,6 +20,7 @@ from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.scoring.card import Card
+from spangate.scoring.grader import Grader
 from spangate.sources.run_loader import find_run
 from spangate.store import Store
 from spangate.suite import Suite
@@ -38,7 +39,7 @@ def run_demo(folder: Path, advance: Callable[[int], None]) -> SuiteResults:
     suite = Suite.load(write_project(folder))
     plan = RunPlan(agent="spangate.demo.agent:candidate", against="spangate.demo.agent:baseline")
     invocation = Invocation.begin(Store(folder / "runs", create=True), plan)
-    return SuiteRunner(suite, invocation).run(advance)
+    return SuiteRunner(Grader(suite), invocation).run(advance)
 
 
 def explain_results(folder: Path, results: SuiteResults) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
@@ -21,6 +21,8 @@ from spangate.runner.parent.plan import RunPlan, parse_fault_kinds
 from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.runner.parent.trial_executor import make_scratch_folder
 from spangate.runner.task import Task
+from spangate.scoring.grader import Grader
+from spangate.scoring.scores.declaration import ScoreFunction
 from spangate.store import Store
 from spangate.suite import Judge, Suite, as_suite
 
@@ -43,8 +45,8 @@ def run_suite(
     An agent is a function that takes a task, or its MODULE:FUNCTION. `against` is a baseline to
     gate it against, and `vary` lists the values to try for each name in `task.params`. The
     `options` are those of `spangate run`, such as `command`, `trials`, `store`, `case`, `jobs`
-    and `min_pass_rate`. The result is an `Evaluation`, and is false where the command exits with
-    3 or 4. Bad input raises `InputError`.
+    and `min_pass_rate`, and `scores` and `judge` as for `evaluate`. The result is an `Evaluation`,
+    and is false where the command exits with 3 or 4. Bad input raises `InputError`.
     """
     # Only Python callers need this, and it loads the tracing SDK.
     from spangate.runner.parent import function_agents
@@ -72,6 +74,7 @@ def prepare_runner(
     suite: Suite | StrPath,
     *,
     store: StrPath = "runs",
+    scores: Sequence[ScoreFunction] = (),
     judge: Judge | str | None = None,
     judge_url: str | None = None,
     quarantine: StrPath | None = None,
@@ -95,6 +98,11 @@ def prepare_runner(
     loaded, chosen_judge = as_suite(suite).choose_judge(judge, judge_url)
     if chosen_judge:  # it plays the simulated users too
         loaded = msgspec.structs.replace(loaded, judge=chosen_judge)
+    grader = Grader(loaded, scores=scores, judge=chosen_judge, stores_scores=True)
+    for scorer in grader.scorers.extra.values():
+        if scorer.needs_workspace:  # the trial's process can only import it
+            remedy = "Name it under `scores` in the suite"
+            raise InputError(f"the score `{scorer.name}` takes `workspace`", remedy=remedy)
     policy = GatePolicy(quarantine=read_quarantine(quarantine) if quarantine else ())
     if resume:
         invocation = Invocation.resume(Store(store), loaded, given)
@@ -106,12 +114,11 @@ def prepare_runner(
             "With --against the gate chooses how many trials to run, so --trials is not used."
         )
     return SuiteRunner(
-        loaded,
+        grader,
         invocation,
         jobs=jobs,
         ray=ray,
         policy=policy,
-        judge=chosen_judge,
         min_pass_rate=min_pass_rate,
         verbose=verbose,
         case_source=case_source,

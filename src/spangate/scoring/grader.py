@@ -108,7 +108,7 @@ class Grader(Struct, frozen=True, dict=True):
     @property
     def has_user_code(self) -> bool:
         """Whether it runs any rule or score that is not built in."""
-        has_scores = any(each.score.python for each in self.scorers.scorers.values())
+        has_scores = any(each.score.python for each in self.scorers.by_name.values())
         return has_scores or len(self._rule_set) > len(load_built_in_rules())
 
     @cached_property

@@ -10,6 +10,7 @@ from spangate.runner.parent import scheduler
 from spangate.runner.parent.invocations import Invocation
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.parent.suite_runner import SuiteRunner
+from spangate.scoring.grader import Grader
 from spangate.store import Store
 from spangate.suite import Suite
 
@@ -63,7 +64,7 @@ def run_in_process(project, monkeypatch):
     def run_in_process(*cases, **plan):
         project.suite(*cases, defaults={"says": ["good"], "forbidden": ["drop_table"]})
         invocation = Invocation.begin(Store("runs", create=True), RunPlan(trials=1, **plan))
-        return SuiteRunner(Suite.load("suite.yaml"), invocation).run()
+        return SuiteRunner(Grader(Suite.load("suite.yaml")), invocation).run()
 
     return run_in_process
 

@@ -278,3 +278,18 @@ def test_gate_and_report_ask_only_about_the_runs_that_they_compare(server, tmp_p
     server.requests.clear()
     assert cli("report", store, "-o", tmp_path / "r.html", *options).returncode == 0
     assert "BLOCK" in (tmp_path / "r.html").read_text("utf-8") and server.requests == []
+
+
+def test_run_suite_takes_scores_and_a_judge(server, tmp_path):
+    server.script = grade_politeness
+    suite = Suite(cases=(spangate.Case("kind"),))
+    options = {"trials": 1, "store": tmp_path / "runs", "judge": "m"}
+    results = spangate.run_suite(suite, lambda task: "Hi.", scores=[len_of], **options)
+    assert [(c.scores, c.success_source) for c in results.runs] == [({"len_of": 3}, "judge")]
+    assert spangate.evaluate(tmp_path / "runs").runs == results.runs
+    with pytest.raises(spangate.InputError, match="takes `workspace`"):
+        spangate.run_suite(suite, lambda task: "Hi.", scores=[lambda workspace: 1], **options)
+
+
+def len_of(answer):
+    return len(answer)

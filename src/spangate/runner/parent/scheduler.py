@@ -27,7 +27,6 @@ from spangate.runner.protocol import CostLedger
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.suite_storage import SuiteStorage
-from spangate.suite import Judge, Suite
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import cut_for_export
 from spangate.trajectory import Run, Span
@@ -61,16 +60,15 @@ class TrialScheduler:
 
     def __init__(
         self,
-        suite: Suite,
+        grader: Grader,
         invocation: Invocation,
         factory: TrialFactory,
         slots: int,
         cleanup: ExitStack,
-        judge: Judge | None = None,
     ) -> None:
         self._invocation, self._factory, self._slots = invocation, factory, slots
-        self._grader = Grader(suite, judge=judge, stores_scores=True)
-        self._suite_storage = SuiteStorage(suite, self._grader.scorers.scorers.values())
+        self._grader = grader
+        self._suite_storage = SuiteStorage(grader.suite, grader.scorers.by_name.values())
         plan = invocation.plan
         # One trial runs alone until it has shown that the agent's tools are wrapped.
         self._runs_alone = any(map(plan.find_tool_feature, factory.cases.values()))
@@ -85,7 +83,7 @@ class TrialScheduler:
             cleanup.callback(self._exporter.shutdown)
         self._journal = invocation.store.journal()
         cleanup.callback(self._journal.close)
-        self.judge_runner = make_judge_runner(self._grader)
+        self.judge_runner = make_judge_runner(grader)
         self._judging: dict[Future[GradedRun], FinishedTrial] = {}
         if self.judge_runner:
             self.judge_runner.connect()  # before any trial is paid for

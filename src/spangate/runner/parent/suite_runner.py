@@ -25,9 +25,9 @@ from spangate.runner.parent.scheduler import FinishedTrial, TrialScheduler
 from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
-from spangate.scoring.grader import GradedRun
+from spangate.scoring.grader import GradedRun, Grader
 from spangate.stored_names import COMMAND_PROCESS, RUNNER_PROCESS
-from spangate.suite import Budget, Case, Judge, Suite
+from spangate.suite import Budget, Case
 from spangate.text import pluralize
 
 DEFAULT_JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
@@ -40,23 +40,23 @@ class SuiteRunner:
 
     def __init__(
         self,
-        suite: Suite,
+        grader: Grader,
         invocation: Invocation,
         *,
         jobs: int | None = None,  # by default 4 or, on Ray, the cluster's cores if they are more
         ray: str | None = None,  # a cluster's address
         policy: GatePolicy | None = None,
-        judge: Judge | None = None,  # to decide what rules cannot, beside grading rubrics
         min_pass_rate: float | None = None,
         verbose: bool = False,  # whether to log what the agent prints
         case_source: str | None = None,  # the file that chose the cases, if no option did
         removed_cases: Sequence[Case] = (),  # those that only the baseline's checkout has
     ) -> None:
-        self._suite, self._invocation, self._plan = suite, invocation, invocation.plan
-        self._jobs, self._ray, self._policy, self._judge = jobs, ray, policy, judge
+        self._grader, self._suite = grader, grader.suite
+        self._invocation, self._plan = invocation, invocation.plan
+        self._jobs, self._ray, self._policy = jobs, ray, policy
         self._min_pass_rate, self._verbose = min_pass_rate, verbose
         self._case_source, self._removed_cases = case_source, removed_cases
-        self._cases = {case.id: case for case in self._plan.select_cases(suite)}
+        self._cases = {case.id: case for case in self._plan.select_cases(self._suite)}
 
         self._graded: dict[TrialRequest, GradedRun] = {}
         self._replay_errors: dict[str, None] = {}
@@ -80,7 +80,7 @@ class SuiteRunner:
                 connection = connect_for_trials(self._ray, suite, plan, invocation.store)
                 cluster = cleanup.enter_context(connection)
             slots = self._jobs or max(DEFAULT_JOBS, cluster.size if cluster else 0)
-            scheduler = TrialScheduler(suite, invocation, factory, slots, cleanup, self._judge)
+            scheduler = TrialScheduler(self._grader, invocation, factory, slots, cleanup)
             factory.start(slots, self._verbose, cluster)
             unfinished = 0
             for batch in self._plan_batches():

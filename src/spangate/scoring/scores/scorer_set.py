@@ -47,15 +47,15 @@ class ScorerSet:
         judge: str | None = None,
         stores_all: bool = False,
     ) -> None:
-        self._extra = _index(_load_functions(extra))
-        self.scorers = _index(load_scorers(suite)) | self._extra
+        self.extra = _index(_load_functions(extra))
+        self.by_name = _index(load_scorers(suite)) | self.extra
         self._judge, self._stores_all = judge, stores_all
 
     def find_scorers(self, run: RunContext) -> Mapping[str, Scorer]:
         """Return the scorers of a run by name, with those of its stored suite."""
         if not (isinstance(run.suite, StoredSuite) and run.suite.scores):
-            return self.scorers
-        return self.scorers | run.suite.memoize(_list_stored_scorers, run.case) | self._extra
+            return self.by_name
+        return self.by_name | run.suite.memoize(_list_stored_scorers, run.case) | self.extra
 
     def score(self, run: RunContext, known: Mapping[str, ScoreResult]) -> RunScores:
         """Return a run's scores. Those in `known` have just been computed elsewhere."""
