@@ -24,7 +24,7 @@ LIMITS = {"scope": ["src/**"], "forbidden": ["erase"], "budget": {"max_steps": 1
 
 def span(trace, number, attributes, *, failed=False, together=False):
     """Span 0 is the root. Those that are `together` overlap, and so share a turn."""
-    start = corpus.START_NS + number * 1000
+    start = corpus.START_NS + trace * 2 * 10**9 + number * 1000
     return {
         "traceId": f"{trace + 1:032x}",
         "spanId": f"a{number:015x}",
@@ -36,10 +36,10 @@ def span(trace, number, attributes, *, failed=False, together=False):
     }
 
 
-def request(calls, trace=0, together=False):
+def request(calls, trace=0, together=False, session=None):
     """One run of calls, each a tool, its arguments and its result, which is None if it failed."""
     root = {"gen_ai.operation.name": "invoke_agent", "test.case.name": "extreme"}
-    spans = [span(trace, 0, root)]
+    spans = [span(trace, 0, root | ({"session.id": session} if session else {}))]
     for number, (tool, arguments, result) in enumerate(calls, 1):
         attributes = {
             "gen_ai.tool.name": tool,
@@ -85,6 +85,16 @@ def stale_approvals(folder, steps):
     return one_run(folder, calls)
 
 
+def long_session(folder, turns):
+    """Each turn writes what the one before has read and asked about."""
+    with (folder / "runs.jsonl").open("w", encoding="utf-8") as file:
+        for number in range(turns):
+            tools = [("write", number), ("read", number + 1), ("ask", number + 1)]
+            calls = [(tool, path(n), {"ok": True}) for tool, n in tools]
+            print(request(calls, trace=number, session="chat"), file=file)
+    return "runs.jsonl", {}
+
+
 def expected_calls(folder, count, *, together=False, **case):
     """The second half is expected backwards, and no arguments are spelt as expected."""
     calls = [("read", {**path(number), "line": 1}, "text") for number in range(count)]
@@ -124,6 +134,7 @@ EXTREMES = [
     expecting("`args_match: superset`", args_match="superset"),
     expecting("`match: strict`, all in parallel", match="strict", together=True),
     expecting("`match: ordered`, all in parallel", match="ordered", together=True),
+    ("one session", 25_000, "turns", long_session),
     ("a folder", 100_000, "files", small_files),
     ("one payload", 50_000_000, "bytes", large_payload),
 ]

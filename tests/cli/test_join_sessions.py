@@ -33,6 +33,7 @@ def test_eval_show_and_sql_agree(runs):
     assert run_json("eval", "runs", "--join-sessions")["summary"]["pass_rate"] == 1
     shown = run_json("show", "runs", runs[1].run_id, "--join-sessions")
     assert [step["name"] for step in shown["steps"]] == ["a", "finish", "user", "b", "finish"]
+    assert "Session: s0, after 1 turn\n" in cli("show", "runs", runs[1].run_id).stdout
     query = "SELECT count(*) AS n FROM runs WHERE passed"
     assert run_json("sql", "runs", query, "--join-sessions") == [{"n": 6}]
 

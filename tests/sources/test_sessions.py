@@ -176,7 +176,8 @@ def test_another_librarys_traces_share_a_session(tmp_path, key):
     suite = suite_with_tools()
     assert list_blind(spangate.evaluate(tmp_path, suite=suite).runs) == []
     by_attempt = replace(suite, trial_attribute="attempt")
-    assert list_blind(spangate.evaluate(tmp_path, suite=by_attempt).runs) == [f"{3:032x}"]
+    for source in (tmp_path, spangate.load(tmp_path)):
+        assert list_blind(spangate.evaluate(source, suite=by_attempt).runs) == [f"{3:032x}"]
     assert found(grade_single_run([str(tmp_path)], f"{3:032x}", by_attempt)[1], BLIND)
 
 

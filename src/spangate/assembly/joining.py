@@ -23,7 +23,7 @@ _SHARED_FACTS: Final = (PATH_UNKNOWN, MODEL_CALLS_UNKNOWN, NESTED_CALLS)
 def join_turns(turns: Sequence[Run]) -> Run:
     """Return one run for turns that are in the order in which they ended.
 
-    It has the first one's id and goal, and the last one's answer. What failed one turn fails it.
+    It has the first one's id and goal, and the last one's answer.
     """
     last, turns = turns[-1], sorted(turns, key=find_interval)
     first, steps = turns[0], _join_steps(turns)

@@ -10,6 +10,8 @@ from functools import cache
 from itertools import chain
 from typing import Final
 
+from msgspec.structs import replace
+
 from spangate.assembly.joining import join_turns
 from spangate.assembly.runs import add_evaluations, assemble_runs, group_evaluations
 from spangate.assembly.sessions import EarlierTurns, Session
@@ -68,7 +70,9 @@ class SessionGrouping:
         joined = set()
         for run in runs:
             if (session := sessions.get(key := self.find_key(run))) is None:
-                yield run
+                # It may have been linked before, without the attribute that numbers its trial.
+                was_linked = isinstance(run.earlier_turns, EarlierTurns)
+                yield replace(run, earlier_turns=()) if was_linked else run
             elif not self.join:
                 yield session.link(run)
             elif key not in joined:

@@ -147,6 +147,10 @@ def _list_introduction(run: Run, card: Card) -> Iterator[str]:
     yield _format_totals(card)
     if card.source_file:
         yield f"File: {card.source_file}"
+    if run.earlier_turns or run.joined_turns:
+        turns = pluralize(len(run.joined_turns or run.earlier_turns), "turn")
+        place = f"joined from {turns}" if run.joined_turns else f"after {turns}"
+        yield clip(f"Session: {run.session}, {place}", _MAX_WIDTH)
     if card.models:
         title = "Models" if len(card.models) > 1 else "Model"
         yield clip(f"{title}: {abbreviate(card.models, max_items=5)}", _MAX_WIDTH)
