@@ -127,3 +127,7 @@ def test_a_command_gets_the_input_as_json(project):
     project.suite({"id": "a", "input": {"customer": "Zoë"}})
     project.run("--command", 'echo "$SPANGATE_INPUT $SPANGATE_PARAMS"', agent=None)
     assert [run.answer for run in project.stored()] == ['{"customer":"Zoë"} {}']
+    project.suite({"id": "a", "input": ["é" * 64_000]})
+    assert "too long for a command's environment" in project.refusal(
+        "--command", "true", agent=None
+    )
