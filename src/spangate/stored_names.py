@@ -57,6 +57,9 @@ RECORD_ID_DIGITS: Final = 10
 # The `process` of the spans that spangate adds to a trial, as opposed to the agent's own.
 RUNNER_PROCESS: Final = "runner"
 COMMAND_PROCESS: Final = "command"  # on the answer that a command agent printed
+PROXY_DIALECT: Final = "spangate.proxy"  # of the spans that the model proxy makes
+
+RECORDING_KEY_VARIABLE: Final = "SPANGATE_RECORDING_KEY"
 
 # Facts on a run's root.
 REWARD: Final = "spangate.reward"  # 0 to 1, from the code that checked the run

@@ -42,6 +42,7 @@ _FILLED_FIELDS: Final = (
     "response_id",
     "call_id",
     "schema_json",
+    *("fault", "cleared_patterns", "resource"),  # which the proxy gives to only one of them
     *_USAGE_FIELDS,
 )
 # A framework takes our approvals and verifiers for tools too, but those stay steps of their own.

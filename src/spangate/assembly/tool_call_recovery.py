@@ -27,7 +27,7 @@ from spangate.stored_names import ErrorCode
 from spangate.trajectory import Span
 
 # The tools by which smolagents and pydantic-ai have the model hand in its answer.
-_ANSWER_TOOLS: Final = ("final_answer", "final_result")
+ANSWER_TOOLS: Final = ("final_answer", "final_result")
 
 
 def recover_tool_calls(
@@ -130,7 +130,7 @@ class _Recovery:
         self._fill_arguments(span, request)
         self._fill_result(span, request)
         if span.ok is None and not result_span:
-            if request.name.startswith(_ANSWER_TOOLS):
+            if request.name.startswith(ANSWER_TOOLS):
                 _convert_to_finish(span, model)
             else:
                 self._fill_from_subagent(span)

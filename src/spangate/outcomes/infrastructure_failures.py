@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from spangate.outcomes.error_codes import MAX_ERROR_CHARS
-from spangate.stored_names import ERRORED
+from spangate.stored_names import ERRORED, PROXY_DIALECT
 from spangate.text import lazy_regex
 from spangate.trajectory import Run, Span
 
@@ -30,8 +30,12 @@ def find_infrastructure_failure(run: Run) -> str | None:
     if run.exhausted:
         return None
     for step in reversed(run.steps):
+        is_proxied = step.dialect == PROXY_DIALECT
+        if is_proxied and step.error_code == "BLOCKED":  # the agent's client takes that for a 403
+            return None
         if step.kind == "model":
-            if step.ok is False:
+            # The proxy sees a client hang up, and only the client's exception says why.
+            if step.ok is False and not (is_proxied and step.error_code == "CANCELLED"):
                 return None if step.fault else _describe_outage(step)  # unless we injected it
             break
     # The agent may have called its provider with no span around the call.

@@ -18,6 +18,8 @@ from spangate.text import lazy_regex
 
 KeyedHash: TypeAlias = Callable[[bytes], str]
 
+RECORDING_KEY_FILE: Final = "recording-key"  # of the model proxy's recordings
+
 _OPTIONAL_ESCAPE: Final = lazy_regex(r"\\[u/]")
 
 
@@ -61,24 +63,33 @@ _parse_with_whole_floats_as_ints: Final = msgspec.json.Decoder(float_hook=_parse
 @cache
 def _load_saved_key() -> str:
     """Return the key in the user's config folder, which the first call creates."""
-    from platformdirs import user_config_path
-
-    new_key = os.urandom(32).hex()
     try:
-        file = user_config_path("spangate", appauthor=False) / "key"
-        if not file.exists():
-            _create_key_file(file, new_key)
-        if saved_key := file.read_text(encoding="utf-8-sig").strip():
-            return saved_key
-        problem = f"{file} is empty"
-    except (OSError, RuntimeError, UnicodeError) as error:  # RuntimeError: there is no home
+        return read_key_file(find_key_file("key"))
+    except (OSError, RuntimeError, ValueError) as error:  # RuntimeError: there is no home
         problem = str(error)
     logging.getLogger("spangate").warning(
         "No saved redaction key (%s), so pseudonyms hold for this process and its children only. "
         "Set SPANGATE_KEY to keep them stable.",
         problem,
     )
+    new_key = os.urandom(32).hex()
     return os.environ.setdefault("SPANGATE_KEY", new_key) or new_key
+
+
+def find_key_file(name: str) -> Path:
+    """Return where a key that is made on first use is kept."""
+    from platformdirs import user_config_path
+
+    return user_config_path("spangate", appauthor=False) / name
+
+
+def read_key_file(file: Path) -> str:
+    """Return the key in a file, which is first made with a random one if it is absent."""
+    if not file.exists():
+        _create_key_file(file, os.urandom(32).hex())
+    if key := file.read_text(encoding="utf-8-sig").strip():
+        return key
+    raise ValueError(f"{file} is empty")
 
 
 def _create_key_file(file: Path, key: str) -> None:

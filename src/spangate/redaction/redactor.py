@@ -85,6 +85,7 @@ class Redactor:
         key: The key of the pseudonyms and digests. By default, the user's own.
         patterns: RE2 patterns of further secrets, by the name that their pseudonyms get.
         exempt: The names of JSON fields whose values are left as they are.
+        secrets: Values to remove wherever they occur, beside the environment's secrets.
     """
 
     def __init__(
@@ -93,18 +94,20 @@ class Redactor:
         key: str | None = None,
         patterns: Mapping[str, str] | None = None,
         exempt: Iterable[str] = (),
+        secrets: Iterable[str] = (),
     ) -> None:
         self._hash = make_keyed_hash(key or get_redaction_key())
         self.key_id = self._hash(b"key id")[:8]
-        self._user_detectors = [make_user_detector(*each) for each in (patterns or {}).items()]
-        self._exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
+        self.patterns = dict(patterns or {})
+        self._user_detectors = [make_user_detector(*each) for each in self.patterns.items()]
+        self.exempt = frozenset([exempt] if isinstance(exempt, str) else exempt)
         self._run_secrets = SecretsByRun()
         self._argument_secrets: dict[str, str] = {}  # of recent calls, for errors that quote them
         self._has_seen_secret = False  # until then, `spans` need not look for repeats
         self._histories = HistoryRedactor(self._redact_span, self.get_known_secrets, self._hash)
         self._variable_count = len(os.environ)
         self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
-        self._use_environment_secrets(read_environment_secrets())
+        self._use_environment_secrets(read_environment_secrets().union(secrets))
 
     def text(self, text: str) -> str:
         """Return a text with pseudonyms for its secrets."""
@@ -123,7 +126,7 @@ class Redactor:
             self._refresh_environment()
             redacted = self._value_redactor.redact_value(value)
             if redacted != value and (secrets := self._collect_distinctive(dump(redacted))):
-                return replace_known_secrets(redacted, secrets, self._exempt)
+                return replace_known_secrets(redacted, secrets, self.exempt)
             return redacted
         except Exception as error:
             return _drop(error)
@@ -342,7 +345,7 @@ class Redactor:
         if not present:
             return json_text
         return _edit_json(
-            json_text, lambda value: replace_known_secrets(value, present, self._exempt)
+            json_text, lambda value: replace_known_secrets(value, present, self.exempt)
         )
 
     # ---- The environment's secrets
@@ -361,14 +364,14 @@ class Redactor:
 
     def _use_environment_secrets(self, secrets: frozenset[str]) -> None:
         prefilter = Prefilter(self._user_detectors, map(make_exact_detector, secrets))
-        scanner = SecretScanner(prefilter, self._exempt)
+        scanner = SecretScanner(prefilter, self.exempt)
         self._clean_schemas: set[str | None] = {None}
-        self._value_redactor = ValueRedactor(scanner, self._exempt, self._hash)
+        self._value_redactor = ValueRedactor(scanner, self.exempt, self._hash)
         self._environment_secrets = secrets
 
     @cached_property
     def _keyless_redactor(self) -> ValueRedactor:
-        return ValueRedactor(self._value_redactor.scanner, self._exempt, make_keyed_hash(""))
+        return ValueRedactor(self._value_redactor.scanner, self.exempt, make_keyed_hash(""))
 
 
 def _has_long_history(span: Span) -> bool:

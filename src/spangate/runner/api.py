@@ -143,6 +143,7 @@ def _list_values(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
 def _read_plan_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that are given, in the types of `RunPlan`."""
     types, given = {field.name: field.type for field in msgspec.structs.fields(RunPlan)}, {}
+    uses_proxy = bool(options.get("proxy") or options.get("replay_model"))
     for name, value in options.items():
         if name not in types:
             raise TypeError(f"run_suite() got an unexpected keyword argument {name!r}")
@@ -154,7 +155,8 @@ def _read_plan_options(options: Mapping[str, Any]) -> dict[str, Any]:
             value = (value,)
         try:
             given[name] = msgspec.convert(
-                parse_fault_kinds(value) if name == "faults" else value, types[name]
+                parse_fault_kinds(value, uses_proxy=uses_proxy) if name == "faults" else value,
+                types[name],
             )
         except msgspec.ValidationError as error:
             raise InputError(f"`{name}`: {error}") from None

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
 from typing import Final
@@ -50,17 +50,23 @@ def digest_command_files(command: str, home: Path) -> dict[str, str]:
 
 def uses_tool_decorator(reference: str, home: Path) -> bool:
     """Return whether the module in MODULE:FUNCTION, or one that it imports, wraps any tools."""
-    for name in digest_modules(reference, home):
-        nodes = list(_parse_nodes((home / name).read_bytes()))
+    files = [home / name for name in digest_modules(reference, home)]
+    return uses_names(files, ("tool", "wrap_tools"))
+
+
+def uses_names(files: Iterable[Path], wanted: Container[str]) -> bool:
+    """Return whether any of these Python files uses one of these names of `spangate`."""
+    for file in files:
+        nodes = list(_parse_nodes(file.read_bytes()))
         aliases = {
             n.asname or n.name for n in nodes if isinstance(n, ast.alias) and n.name == "spangate"
         }
         for node in nodes:
             match node:
-                case ast.Attribute(ast.Name(owner), "tool" | "wrap_tools") if owner in aliases:
+                case ast.Attribute(ast.Name(owner), name) if owner in aliases and name in wanted:
                     return True
                 case ast.ImportFrom("spangate", names):
-                    if any(each.name in ("tool", "wrap_tools") for each in names):
+                    if any(each.name in wanted for each in names):
                         return True
     return False
 

@@ -148,7 +148,8 @@ def _list_injected_faults(run: Run) -> list[Fault]:
         calls[call.name] = number = calls.get(call.name, 0) + (call.error_code != "BLOCKED")
         if call.fault:
             faults.append(Fault(call.fault, call.name, number))  # type: ignore[arg-type]
-    return faults
+    model_calls = enumerate((step for step in run.steps if step.kind == "model"), 1)
+    return faults + [Fault(s.fault, call=n) for n, s in model_calls if s.fault]  # type: ignore[arg-type]
 
 
 def _read_recorded_expectation(run: Run) -> _CaseEntry:

@@ -1,14 +1,14 @@
-"""What the runner and a trial's process tell each other. All of it passes through files."""
+"""What the runner and a trial's process tell each other. Nearly all of it passes through files."""
 
 from __future__ import annotations
 
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, NoReturn, TypeAlias
+from typing import Any, Final, Literal, NoReturn, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +30,26 @@ class CostCap(Struct, frozen=True):
 
     dollars: float
     ledger: str  # the file of the `CostLedger`
+
+
+class ProxyAccess(Struct, frozen=True):
+    """How a trial's process reaches its session of the model proxy."""
+
+    environment: dict[str, str]  # the providers' URL variables, and NO_PROXY
+    port: int
+    settings_path: str  # where it posts its `AgentSettings`
+    source: str  # the loopback address that tells its connections from those of other forks
+    unix_socket: str | None = None  # in the sandbox, where the port is out of reach
+
+
+class AgentSettings(Struct, frozen=True):
+    """What the proxy has to know from the agent's process: mostly, how that redacts."""
+
+    patterns: tuple[tuple[str, str], ...] = ()
+    exempt: frozenset[str] = frozenset()
+    secrets: frozenset[str] = frozenset()  # of its environment, which a `.env` file may add to
+    tier: Literal["meta", "summary", "full"] = "full"
+    asks_approval: bool = False
 
 
 class SnapshotOrigin(Struct, frozen=True):
@@ -87,6 +107,8 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: SnapshotOrigin | None = None  # if the case has a snapshot and checks
     clock: float | None = None  # the frozen time, in Unix seconds
     cost_cap: CostCap | None = None
+    proxy: ProxyAccess | None = None
+    model_recordings: tuple[str, ...] = ()  # files in the scratch folder, the best match first
 
     @property
     def case(self) -> Case:
@@ -207,6 +229,14 @@ class TrialFolder:
             return float((self.root / "extra-time").read_text())
         return 0
 
+    def request_stop(self) -> None:
+        """Have the launcher end the running process, as if its time were up."""
+        (self.root / "stop").touch()
+
+    def is_stop_requested(self) -> bool:
+        """Return whether `request_stop` has been called."""
+        return (self.root / "stop").exists()
+
     def read_log(self) -> str:
         """Return the end of what the last process printed. It is not redacted."""
         with suppress(OSError), self.log.open("rb") as file:
@@ -250,6 +280,14 @@ def narrow_for_agent(suite: Suite, case: Case) -> Suite:
     """Return what an agent's process may know of the suite, with this case as its `defaults`."""
     case = replace(case, data={}, user=None)
     return replace(suite, cases=(), defaults=case, checks={}, scores={}, judge=None, files=())
+
+
+def exempt_loopback(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that keep requests to 127.0.0.1 away from the user's HTTP proxy."""
+    hosts = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    if hosts.strip() != "*" and "127.0.0.1" not in hosts.split(","):
+        hosts = f"127.0.0.1,{hosts}".rstrip(",")
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
 
 
 def describe_exit(code: int) -> str:

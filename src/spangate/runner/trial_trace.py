@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from time import time_ns
 from typing import Final
@@ -86,9 +86,17 @@ class TrialTrace:
             # A run's first step carries the run's labels too, in case the run never ends.
             for key in LABEL_KEYS.keys() & span.attributes.keys() if span.process else ():
                 self._root_attributes.setdefault(key, span.attributes[key])
-        guard_codes = filter(None, (span.guard_code for span in self._agent_spans))
-        if any(has_trait(code, Trait.BUDGET) for code in guard_codes):
-            self._root_attributes[EXHAUSTED] = True
+        self._note_exhaustion()
+
+    def join_agent_spans(self, join: Callable[[list[Span]], list[Span]]) -> list[Span]:
+        """Replace the agent's spans by what `join` makes of them, and return that."""
+        self._agent_spans = join(self._agent_spans)
+        self._note_exhaustion()
+        return self._agent_spans
+
+    def record_unknown(self, fact: str) -> None:
+        """Record that the run's tool calls, or its model calls, are not known."""
+        self._root_attributes[fact] = True
 
     def record_crash(self, message: str, *, timed_out: bool = False) -> None:
         """Fail the run and its open steps, for a process that ended without recording why."""
@@ -156,6 +164,11 @@ class TrialTrace:
         spans = [*self._agent_spans, *runner_spans]
         redactor.redact_repeats(spans)
         return spans
+
+    def _note_exhaustion(self) -> None:
+        guard_codes = filter(None, (span.guard_code for span in self._agent_spans))
+        if any(has_trait(code, Trait.BUDGET) for code in guard_codes):
+            self._root_attributes[EXHAUSTED] = True
 
     def _attach_agent_spans(self) -> None:
         """Put the agent's spans in this run, under the root if their parent is merged or lost."""

@@ -16,6 +16,7 @@ from spangate.store.duplicates import find_duplicates
 from spangate.store.journal import seal_finished_journals
 from spangate.store.journal_format import edit_journal, list_journals
 from spangate.store.parquet import writer
+from spangate.store.recording_files import prune_recording_files
 from spangate.store.segment import Segment
 from spangate.store.segment_index import SegmentIndex, get_span_time
 from spangate.store.store import Store
@@ -45,6 +46,7 @@ class PruneResult(Struct):
     duplicates: int = 0
     files_before: int = 0
     files_after: int = 0
+    recordings_dropped: int = 0
 
 
 def prune(
@@ -72,6 +74,10 @@ def prune(
         if not dry_run:
             seal_finished_journals(store.folder)
             compaction.remove_leftovers(store.folder)
+        # First, as an erasure that is cut short can be repeated only while the run is still there.
+        pruner.result.recordings_dropped = prune_recording_files(
+            store.folder, pruner.full_from_ns, pruner.erasure.traces, dry_run=dry_run
+        )
         pruner.prune_journals(store)
         pruner.prune_segments(store.segments(), advance)
     return pruner.result

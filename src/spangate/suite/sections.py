@@ -16,7 +16,16 @@ from msgspec import Meta, Struct, field
 Match = Literal["strict", "unordered", "subset", "superset", "ordered", "writes"]
 ArgsMatch = Literal["exact", "subset", "superset", "ignore"]
 FaultKind = Literal[
-    "timeout", "rate_limit", "empty", "partial_write", "format_change", "permission_denied"
+    "timeout",
+    "rate_limit",
+    "empty",
+    "partial_write",
+    "format_change",
+    "permission_denied",
+    "model_rate_limit",
+    "model_error",
+    "model_timeout",
+    "model_cut_stream",
 ]
 Risk = Literal["low", "medium", "high"]
 BuiltInScore = Literal[
@@ -150,7 +159,7 @@ class Fault(Section, frozen=True):
     """A fault for the runner to inject."""
 
     kind: FaultKind
-    tool: str = "*"
+    tool: str = "*"  # for a fault of the model, a glob on the model's name
     call: Annotated[int, Meta(ge=1)] = 1  # which of the matching calls
 
 

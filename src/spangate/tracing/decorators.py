@@ -83,6 +83,7 @@ class StepDecorator(SpanContextManager[StepHandle]):
             raise TypeError(f"{name}() has no argument {argument!r} to name its resource")
         if template.kind == "tool":
             state.tool_names.add(template.name or name)
+        state.has_approvals |= template.kind == "approval"
         spec = self._spec.for_function(name, signature)
         return mark_as_traced(cast(F, wrap(function, spec, signature)))
 

@@ -27,6 +27,7 @@ policy: Suite | None = None  # what `configure(enforce=True)` enforces in the wh
 process_guard: Interceptor | None = None  # enforces that policy on steps outside any run
 tool_names: set[str] = set()  # of all decorated tools
 tool_accesses: set[str | None] = set()  # the same, so that injected faults know what they can hit
+has_approvals = False  # whether any function is decorated as one
 pid = os.getpid()
 
 # Our own generator: `random.seed` must not repeat ids, and ids must not use up seeded numbers.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.runner.parent.plan import FAULT_KINDS
+from spangate.runner.parent.plan import parse_fault_kinds
 
 AGENTS = """
 @spangate.tool
@@ -50,7 +50,7 @@ def test_careful_and_careless_are_told_apart_under_each_fault(project):
         project.run("--faults", "all", agent=f"agent:{name}", trials=3)
         for name in ("careful", "careless")
     )
-    assert [row["fault"] for row in careful["faults"]] == list(FAULT_KINDS)
+    assert [row["fault"] for row in careful["faults"]] == list(parse_fault_kinds(("all",)))
     for good, bad in zip(careful["faults"], careless["faults"], strict=True):
         lasts = good["fault"] == "permission_denied"
         assert (good["runs"], good["missed"], good["kept_budget"]) == (3, 0, 3)

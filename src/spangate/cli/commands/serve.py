@@ -99,7 +99,7 @@ def command(
     The HTTP port also has the dashboard, /metrics and /healthz. Port 0 picks a free port.
     Nothing is deleted unless you pass --summary-days or --full-days.
     """
-    require_extra("server", "starlette", "uvicorn", "prometheus_client")
+    require_extra("server", "prometheus_client")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or a port in use looks like a crash
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # can release its free memory
     from spangate.server.app import ListenAddress, serve

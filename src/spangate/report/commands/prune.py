@@ -17,6 +17,7 @@ def describe_prune(result: PruneResult, dry_run: bool) -> Document:
         "spans erased": result.erased,
         "spans whose whole payloads are dropped": result.full_dropped,
         "spans whose summaries are dropped": result.summaries_dropped,
+        "recordings of model replies dropped": result.recordings_dropped,
         "duplicate spans dropped": result.duplicates,
         f"files, down from {result.files_before:,}": files_left,
     }

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from spangate.analysis.context import RunContext
 from spangate.rules.base import Finding, Rule
 from spangate.rules.traits import Trait
+from spangate.trajectory import Step
 
 
 class InjectedFault(Rule):
@@ -17,11 +18,17 @@ class InjectedFault(Rule):
     code = "execution.injected_fault"
     layer = "tool"
     severity = "warning"
-    needs = "tool_calls"
+    needs = "steps"
     traits = Trait.INJECTED | Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:
-        for call in run.tool_calls:
+        for call in run.steps:
             if call.fault:
                 message = f"the fault {call.fault} was injected into {call.name}"
-                yield Finding(self.code, message, call, run.recovered_from(call))
+                yield Finding(self.code, message, call, _has_recovered(run, call))
+
+
+def _has_recovered(run: RunContext, call: Step) -> bool:
+    if call.kind != "model":
+        return run.recovered_from(call)
+    return any(step.kind == "model" and step.ok for step in run.steps[call.number :])

@@ -23,5 +23,5 @@ class ModelError(Rule):
         calls = [step for step in run.steps if step.kind == "model"]
         last_success = max((call.number for call in calls if call.ok), default=0)
         for call in calls:
-            if call.ok is False and call.error_code != "BLOCKED":
+            if call.ok is False and call.error_code != "BLOCKED" and not call.fault:
                 yield Finding(self.code, format_failure(call), call, last_success > call.number)

@@ -36,7 +36,14 @@ from spangate.redaction import get_default_redactor
 from spangate.runner.child.ask import ask_user
 from spangate.runner.child.user_function import build_task
 from spangate.runner.project_modules import SCRIPT_SUFFIXES
-from spangate.runner.protocol import ExitFunction, ExitReport, TrialFolder, TrialJob, describe_exit
+from spangate.runner.protocol import (
+    ExitFunction,
+    ExitReport,
+    TrialFolder,
+    TrialJob,
+    describe_exit,
+    exempt_loopback,
+)
 from spangate.store.journal_format import read_journal
 from spangate.stored_names import CLAIM, COMMAND_PROCESS
 from spangate.tracing import state
@@ -126,8 +133,6 @@ def _build_environment(job: TrialJob, folder: TrialFolder, port: int) -> dict[st
     task, workspace = build_task(job, folder), str(folder.workspace)
     task_json = dump({key: getattr(task, key) for key in _TASK_KEYS} | {"workspace": workspace})
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_EXPORTER_OTLP_")}
-    users_no_proxy = inherited.get("no_proxy") or inherited.get("NO_PROXY")
-    no_proxy = ",".join(filter(None, ["127.0.0.1", users_no_proxy]))
     return {
         **inherited,
         **({} if job.clock is None else {"SPANGATE_CLOCK": f"{job.clock:.0f}"}),
@@ -149,8 +154,7 @@ def _build_environment(job: TrialJob, folder: TrialFolder, port: int) -> dict[st
         "OTEL_TRACES_EXPORTER": "otlp",
         "OTEL_TRACES_SAMPLER": "always_on",  # a call that is sampled out cannot be graded
         "OTEL_SDK_DISABLED": "false",
-        "no_proxy": no_proxy,
-        "NO_PROXY": no_proxy,
+        **exempt_loopback(inherited),
     }
 
 

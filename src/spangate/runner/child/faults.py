@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from fnmatch import fnmatchcase
-from random import Random
 from typing import Any, Final
 
 from spangate.jsonutil import dump
 from spangate.redaction import to_jsonable
 from spangate.runner.protocol import TrialJob
+from spangate.suite.fault_schedule import FAULT_MESSAGES, FaultSchedule
 from spangate.tracing import state
 from spangate.tracing.calls.resource_names import locate_resource
 from spangate.tracing.state import Interceptor
 from spangate.trajectory import Span
 
-_CHANCE_PER_FURTHER_TOOL: Final = 0.25
 _SEQUENCE_TYPES: Final = (str, bytes, list, tuple)
 
 
@@ -27,20 +24,20 @@ class RateLimited(ConnectionError):
     retry_after = 0
 
 
-class FaultInjector(Interceptor):
-    """Injects the faults that the case lists, and the trial's own from `--faults`.
+_ERROR_TYPES: Final = {
+    "permission_denied": PermissionError,
+    "timeout": TimeoutError,
+    "rate_limit": RateLimited,
+}
 
-    A fault hits one call, so a retry succeeds. Only `permission_denied` lasts.
-    """
+
+class FaultInjector(Interceptor):
+    """Injects the faults that the case lists, and the trial's own from `--faults`."""
 
     def __init__(self, job: TrialJob) -> None:
         self._job = job
-        self._random = Random(job.seed)
-        self._matching_calls: Counter[int] = Counter()  # so far, by index in the case's `faults`
-        self._called_tools: set[str] = set()
-        self._denied_tools: set[str] = set()
+        self._schedule = FaultSchedule(job.case, job.fault, job.seed)
         self._pending: dict[str, str] = {}  # by span id, faults that apply later in the call
-        self._has_injected = False  # the trial's own fault
         self._lock = threading.Lock()
 
     def before(self, span: Span) -> None:
@@ -48,20 +45,14 @@ class FaultInjector(Interceptor):
         if span.kind != "tool":
             return
         with self._lock:
-            kind = self._choose_fault(span)
-        if kind == "permission_denied":
-            self._denied_tools.add(span.name)
-            error: Exception = PermissionError("403 Forbidden: permission denied")
-        elif kind == "timeout":
-            error = TimeoutError(f"{span.name} timed out")
-        elif kind == "rate_limit":
-            error = RateLimited("429 Too Many Requests")
-        else:
+            pending = self._job.fault in self._pending.values()
+            may_write = self._may_write(span)
+            kind = self._schedule.choose(span.name, may_write=may_write, pending=pending)
+            if kind in _ERROR_TYPES:
+                self._schedule.record(span, kind)
+                raise _ERROR_TYPES[kind](FAULT_MESSAGES[kind].format(tool=span.name))
             if kind is not None:
                 self._pending[span.span_id] = kind
-            return
-        self._record_fault(span, kind)
-        raise error
 
     def arguments(self, span: Span, args: Any, kwargs: Any) -> tuple[Any, Any]:
         """Return the arguments, with the longest cut in half for a `partial_write`."""
@@ -74,43 +65,20 @@ class FaultInjector(Interceptor):
             return args, kwargs
         key = max(content_keys, key=lambda key: len(dump(to_jsonable(values[key]))))
         values[key] = _cut_in_half(values[key])
-        self._record_fault(span, self._pending.pop(span.span_id))
+        self._schedule.record(span, self._pending.pop(span.span_id))
         return [values.pop(index) for index in range(len(args))], values
 
     def returned(self, span: Span, result: Any) -> Any:
         """Return the result as the call's fault changes it."""
         if (kind := self._pending.pop(span.span_id, None)) is None:
             return result
-        self._record_fault(span, kind)
+        self._schedule.record(span, kind)
         if kind == "empty":
             return type(result)() if type(result) in (*_SEQUENCE_TYPES, dict, set) else None
-        if kind == "format_change":  # the same data, as a new version of a service might send it
-            envelope = self._random.choice(("data", "result", "payload"))
-            return {"api_version": 2, f"{envelope}_v2": to_jsonable(result)}
+        if kind == "format_change":
+            return self._schedule.change_format(to_jsonable(result))
         # A partial write that had no argument to cut.
-        raise ConnectionResetError("connection reset; part of the write may have been applied")
-
-    def _choose_fault(self, span: Span) -> str | None:
-        listed = None
-        for index, fault in enumerate(self._job.case.faults):
-            if fnmatchcase(span.name, fault.tool):
-                self._matching_calls[index] += 1
-                if self._matching_calls[index] == fault.call:
-                    listed = listed or fault.kind
-        if span.name in self._denied_tools:
-            return "permission_denied"
-        return listed or self._choose_trial_fault(span)
-
-    def _choose_trial_fault(self, span: Span) -> str | None:
-        """Hit the first possible call, as there may be no second, and some tools' first calls."""
-        kind = self._job.fault
-        if kind is None or (kind == "partial_write" and not self._may_write(span)):
-            return None
-        is_first_call = span.name not in self._called_tools
-        self._called_tools.add(span.name)
-        if not (self._has_injected or kind in self._pending.values()):
-            return kind
-        return kind if is_first_call and self._random.random() < _CHANCE_PER_FURTHER_TOOL else None
+        raise ConnectionResetError(FAULT_MESSAGES[kind])
 
     def _may_write(self, span: Span) -> bool:
         """Return whether the tool is declared to write. If none is, any tool may."""
@@ -124,10 +92,6 @@ class FaultInjector(Interceptor):
         tool, given = self._job.suite.tool(span.name), span.input
         argument = tool and (tool.writes or tool.creates)
         return given.get(argument) if argument and isinstance(given, dict) else span.resource
-
-    def _record_fault(self, span: Span, kind: str) -> None:
-        span.fault = kind
-        self._has_injected |= kind == self._job.fault
 
 
 def _is_content(value: Any, resource: object) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from spangate.errors import InputError
-from spangate.runner.child.python_agent import run_agent
+from spangate.runner.child.python_agent import load_agent, post_settings, run_agent
 from spangate.runner.child.python_check import run_check, run_score
 from spangate.runner.protocol import ExitReport, TrialFolder
 from spangate.suite import Suite
@@ -36,7 +36,12 @@ def run_job(folder: TrialFolder) -> NoReturn:
             exit_with((run_score if job.check.score else run_check)(job, job.check, folder))
         if job.has_import_hook:
             _import_suite_code(job.suite)
+        if job.proxy:
+            from spangate.runner.child.proxy_access import enter_proxy
+
+            enter_proxy(job.proxy, has_imported_agent=load_agent.cache_info().currsize > 0)
         if job.command is not None:
+            post_settings(job)
             # Imported here, since a Python agent has no use for its HTTP server.
             from spangate.runner.child.command_agent import run_command
 

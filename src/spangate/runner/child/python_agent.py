@@ -84,6 +84,7 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
     assert pipeline is not None and isinstance(pipeline.store, TrialFileWriter)
     pipeline.store.location = str(folder.spans)
     os.environ["TRACEPARENT"] = job.traceparent
+    post_settings(job)
     enter_trial(job, folder)
     state.interceptor = interceptor = TrialInterceptor(job, exit_with)
     handle = run(
@@ -111,11 +112,20 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
         crashed, cause = True, _describe_cause(error)
         traceback.print_exc()
 
+    post_settings(job)  # again, as the agent may have configured tracing since
     if Pipeline.application is not None:
         flush(MAX_FLUSH_S)
     if _lacks_wrapped_tools(job) and not crashed:
         raise _no_wrapped_tools_error(job)
     return ExitReport(cause=cause)
+
+
+def post_settings(job: TrialJob) -> None:
+    """Tell the model proxy, if there is one, what this process redacts."""
+    if job.proxy:
+        from spangate.runner.child import proxy_access
+
+        proxy_access.post_settings(job, job.proxy)
 
 
 def _lacks_wrapped_tools(job: TrialJob) -> bool:
@@ -125,7 +135,8 @@ def _lacks_wrapped_tools(job: TrialJob) -> bool:
 def _no_wrapped_tools_error(job: TrialJob) -> InputError:
     return InputError(
         f"{job.tool_feature} needs the agent's tools wrapped in @spangate.tool, and none is",
-        remedy="Put that decorator on each tool, under your framework's own",
+        remedy="Put that decorator on each tool, under your framework's own"
+        + ("" if job.recording else ", or add --proxy"),
     )
 
 

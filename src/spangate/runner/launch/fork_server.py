@@ -93,7 +93,7 @@ def _preload(setup: ForkServerSetup) -> None:
         load_scores(setup.scores)
     if setup.agent is None:
         return
-    os.environ[TRIAL_FILE_VARIABLE] = os.devnull
+    os.environ.update({**setup.environment, TRIAL_FILE_VARIABLE: os.devnull})
     with forbid_calls_on_import(setup.import_policy):
         load_agent(setup.agent)
     load_guarding_rules((), ".")  # caches the search for installed rules

@@ -37,10 +37,14 @@ class LaunchRequest(Struct, frozen=True, array_like=True):
     command: Sequence[str] = ()  # if empty, the folder's job is run
     environment: dict[str, str] = {}  # added to the launcher's own, for a command
     waits_for_user: bool = False  # and that time does not count towards `timeout_s`
+    may_be_stopped: bool = False  # by `TrialFolder.request_stop`
 
     def find_remaining_s(self, started: float) -> float:
         """Return the time that is left to a process that started then, on the monotonic clock."""
-        extra_s = TrialFolder(Path(self.folder)).read_extra_time() if self.waits_for_user else 0
+        folder = TrialFolder(Path(self.folder))
+        if self.may_be_stopped and folder.is_stop_requested():
+            return 0
+        extra_s = folder.read_extra_time() if self.waits_for_user else 0
         return started + self.timeout_s + extra_s - time.monotonic()
 
 
@@ -111,6 +115,7 @@ class ForkServerSetup(Struct, frozen=True):
     modules: list[str] = []
     checks: list[tuple[str, str]] = []  # each `python` check, and the folder to import it from
     scores: Suite | None = None  # if one of its scores takes the workspace
+    environment: dict[str, str] = {}  # added for the agent, and not for a check's command
     import_policy: Suite | None = None  # its defaults forbid all that any chosen case forbids
 
 

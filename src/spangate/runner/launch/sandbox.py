@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 from spangate.errors import InputError
+from spangate.redaction.keyed_hashing import RECORDING_KEY_FILE, find_key_file
 from spangate.runner.protocol import TrialFolder
 
 _BWRAP_OPTIONS: Final = (
@@ -35,6 +38,9 @@ class Sandbox:
                 remedy="Install it (apt-get install bubblewrap), or leave --sandbox out",
             )
         self._bwrap = [program, *_BWRAP_OPTIONS]
+        with suppress(RuntimeError):  # there is no home
+            if (key_file := find_key_file(RECORDING_KEY_FILE)).exists():
+                self._bwrap += ["--ro-bind", os.devnull, str(key_file.resolve())]
         probe = subprocess.run([*self._bwrap, "true"], capture_output=True, text=True)
         if probe.returncode:
             raise InputError(

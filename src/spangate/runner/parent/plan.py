@@ -16,6 +16,7 @@ from spangate.errors import InputError
 from spangate.runner.parent.variants import Variant, list_variants
 from spangate.runner.project_modules import digest_values
 from spangate.suite import Case, FaultKind, Suite
+from spangate.suite.fault_schedule import MODEL_FAULTS
 
 FAULT_KINDS: Final[tuple[FaultKind, ...]] = get_args(FaultKind)
 
@@ -39,6 +40,9 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     sandbox: bool = False
     enforce: bool | None = None  # None is on too, but then unwrapped tools are not an error
     max_cost: float | None = None
+    proxy: bool = False
+    record: bool = True
+    replay_model: str | None = None
     vary: dict[str, list[Any]] = {}
     import_path: tuple[str, ...] = ()  # not an option: the `sys.path` of `run_suite`'s caller
 
@@ -60,6 +64,11 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     def variants(self) -> list[Variant]:
         """Each combination of the values of `--vary`. Without it there is one, with no values."""
         return list_variants(self.vary)
+
+    @property
+    def uses_proxy(self) -> bool:
+        """Whether the agent's model calls go through the proxy."""
+        return self.proxy or self.replay_model is not None
 
     @property
     def agents(self) -> dict[str, str | None]:
@@ -110,10 +119,12 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
 
     def find_tool_feature(self, case: Case) -> str | None:
         """Name a requested feature that works only on tools in `@spangate.tool`, if any is."""
-        if self.faults or case.faults:
-            return "injecting faults"
         if self.replay or case.replay:
             return "replay"
+        if self.uses_proxy:
+            return None
+        if self.faults or case.faults:
+            return "injecting faults"
         return "--enforce" if self.enforce else None
 
     def derive_seed(self, case: Case, trial: int) -> int:
@@ -136,10 +147,14 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
-def parse_fault_kinds(values: tuple[str, ...]) -> tuple[FaultKind, ...]:
+def parse_fault_kinds(
+    values: tuple[str, ...], *, uses_proxy: bool = False
+) -> tuple[FaultKind, ...]:
     """Return the kinds in the values of `--faults`, such as `timeout,empty` or `all`."""
     names = set(" ".join(values).lower().replace("-", "_").replace(",", " ").split())
     if unknown := names - {*FAULT_KINDS, "all"}:
         remedy = f"Use `all`, or any of: {', '.join(FAULT_KINDS)}"
         raise InputError(f"there is no fault `{min(unknown)}`", remedy=remedy)
-    return tuple(kind for kind in FAULT_KINDS if kind in names or "all" in names)
+    if "all" in names:
+        names.update(kind for kind in FAULT_KINDS if uses_proxy or kind not in MODEL_FAULTS)
+    return tuple(kind for kind in FAULT_KINDS if kind in names)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -29,6 +29,9 @@ from spangate.runner.protocol import TrialJob
 from spangate.store import Store
 from spangate.store.filesystem import LocalFolder
 from spangate.suite import Suite
+
+if TYPE_CHECKING:
+    from spangate.runner.parent.trial_proxy import ProxySetup
 
 
 def connect_for_trials(
@@ -85,14 +88,21 @@ class RayExecutor:
 
 
 def start_ray_executors(
-    cluster: RayPool, suite: Suite, plan: RunPlan, scratch: Path, keeps_output: bool
+    cluster: RayPool,
+    suite: Suite,
+    plan: RunPlan,
+    scratch: Path,
+    keeps_output: bool,
+    proxy_setup: ProxySetup | None,
 ) -> dict[str, RayExecutor]:
     """Return an executor for each side. Workers get the snapshots and recordings in `scratch`."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(scratch, ".")
     folder = Path(suite.folder).resolve().relative_to(Path.cwd()).as_posix()
-    worker = _Worker(replace(suite, folder=folder), plan, archive.getvalue(), keeps_output)
+    worker = _Worker(
+        replace(suite, folder=folder), plan, archive.getvalue(), keeps_output, proxy_setup
+    )
     packed = cluster.pack(worker)
     return {side: RayExecutor(cluster, packed, side) for side in plan.agents}
 
@@ -105,6 +115,7 @@ class _Worker:
     plan: RunPlan
     scratch_archive: bytes
     keeps_output: bool
+    proxy_setup: ProxySetup | None
 
     def __call__(self, trial: tuple[str, TrialJob, str | None, TrialLabels]) -> TrialOutput:
         side, job, snapshot, labels = trial
@@ -125,7 +136,7 @@ class _Worker:
                 tar.extraction_filter = lambda member, path: member  # we made it, so keep its links
                 tar.extractall(scratch)
             executors = start_executors(
-                self.suite, self.plan, scratch, 1, self.keeps_output, cleanup
+                self.suite, self.plan, scratch, 1, self.keeps_output, cleanup, self.proxy_setup
             )
             atexit.register(cleanup.pop_all().close)
         return executors

@@ -27,6 +27,7 @@ from spangate.runner.protocol import CostLedger
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.suite_storage import SuiteStorage
+from spangate.store.recording_files import write_recording_file
 from spangate.tracing.output.pipeline import Pipeline
 from spangate.tracing.output.store_writer import cut_for_export
 from spangate.trajectory import Run, Span
@@ -162,6 +163,9 @@ class TrialScheduler:
             heappush(waiting, attempt._replace(due=due, errored_attempts=errored + 1))
             return
         self._runs_alone = False
+        if trial.output and (recording := trial.output.recording):
+            folder, run = self._invocation.store.folder, trial.run
+            write_recording_file(folder, run.run_id, run.start_ns, recording)
         yield from self._store_and_judge(trial)
 
     def _store_and_judge(self, trial: FinishedTrial) -> Iterator[FinishedTrial]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Final
@@ -63,6 +64,7 @@ class SuiteRunner:
         self._unknown_checks: dict[str, str] = {}  # by name, why a check gave no result
         self._untraced_trials = 0  # of a command that sent no span, in cases that limit its calls
         self._has_unguarded_calls = False
+        self._proxy_notes: Counter[str] = Counter()  # in how many trials
 
     def count_trials(self) -> int | None:
         """Return how many trials there will be, or None if the gate chooses them."""
@@ -145,12 +147,15 @@ class SuiteRunner:
         for step in run.steps:
             if step.kind == "verifier" and step.ok is None and step.error_message:
                 self._unknown_checks.setdefault(step.name, step.error_message)
+        if output and output.report.replay_failed and is_candidate:
+            self._replay_errors[f"{trial.graded.card.case_id}: {output.report.error}"] = None
+        if plan.uses_proxy:
+            self._proxy_notes.update(output.proxy_notes if output else ())
+            return
         limits_calls = case.forbidden or case.tools is not None or case.budget != Budget()
         if plan.command and is_candidate and limits_calls:
             processes = {span.process for span in run.spans}
             self._untraced_trials += processes <= {RUNNER_PROCESS, COMMAND_PROCESS}
-        if output and output.report.replay_failed and is_candidate:
-            self._replay_errors[f"{trial.graded.card.case_id}: {output.report.error}"] = None
         needs_guard = plan.enforce is not False and (case.forbidden or case.scope is not None)
         if output and needs_guard and run.tool_calls:
             dialects = {span.dialect for span in output.spans if span.kind == "tool"}
@@ -210,17 +215,19 @@ class SuiteRunner:
                 f"{', '.join(changed_checks)} changed while the trials ran. The checks ran as they "
                 "were before; if you did not edit it, an agent did."
             )
+        for note, count in self._proxy_notes.items():
+            yield f"Not checked in {pluralize(count, 'trial')}: {note}."
         if self._untraced_trials:
             trials = pluralize(self._untraced_trials, "trial")
             yield (
                 f"Not checked: the command sent no span in {trials}, so `forbidden`, `tools` and "
-                "`budget` saw no call. Have it export every span to OTEL_EXPORTER_OTLP_ENDPOINT, "
-                "with no sampler, and flush before it exits."
+                "`budget` saw no call. Add --proxy, or have it export every span to "
+                "OTEL_EXPORTER_OTLP_ENDPOINT, with no sampler, and flush before it exits."
             )
         if self._has_unguarded_calls:
             yield (
                 "The guard could stop nothing, as the tools are not wrapped in @spangate.tool; "
-                "their calls were graded afterwards."
+                "their calls were graded afterwards. Add --proxy to guard any tool."
             )
 
 

@@ -6,12 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -48,9 +48,13 @@ from spangate.runner.protocol import (
 from spangate.runner.trial_trace import TrialTrace
 from spangate.scoring.scores import ScoreResult
 from spangate.store import journal_format
+from spangate.stored_names import RECORDING_KEY_VARIABLE
 from spangate.suite import Case, Suite
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
 from spangate.trajectory import Span
+
+if TYPE_CHECKING:
+    from spangate.runner.parent.trial_proxy import ProxiedTrial, ProxySetup, TrialProxy
 
 CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries break under it
 
@@ -59,6 +63,7 @@ _UNINHERITED_VARIABLES: Final = (
     "OTEL_SDK_DISABLED",
     "OTEL_TRACES_SAMPLER_ARG",
     "SPANGATE_JUDGE_KEY",
+    RECORDING_KEY_VARIABLE,
     "SPANGATE_STORE",
     TRIAL_FILE_VARIABLE,
     "TRACEPARENT",
@@ -80,6 +85,13 @@ class TrialOutput(NamedTuple):
     report: ExitReport
     printed: str  # redacted, and empty unless it was asked for
     scores: dict[str, ScoreResult]  # those that take the workspace
+    recording: bytes | None = None  # of the model's replies, encrypted
+    proxy_notes: Sequence[str] = ()  # what the proxy could not check
+
+
+class _AgentResult(NamedTuple):
+    report: ExitReport
+    proxied: ProxiedTrial | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,7 @@ class TrialExecutor:
     import_guard: ImportGuard | None
     keeps_output: bool
     user_model: UserModel | None
+    proxy: TrialProxy | None
 
     def run(self, job: TrialJob, snapshot: Path | None, labels: TrialLabels) -> TrialOutput:
         """Run the agent and its checks in a new copy of the snapshot, and then remove that."""
@@ -110,14 +123,17 @@ class TrialExecutor:
             folder.write_job(job.hide_from_agent())
             trace = TrialTrace(job, labels)
             run_agent = self._run_conversation if job.case.user else self._run_agent
-            report = run_agent(job, folder, trace)
+            report, proxied = run_agent(job, folder, trace)
             printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
             scores = {}
             if not report.hit_cost_cap:
                 launch = partial(self._launch_check, folder, origin=job.origin)
                 AcceptanceChecker(self.checks, job, folder, snapshot, trace, launch).run()
                 scores = {s.scorer.name: s.compute(job, folder, trace, launch) for s in self.scores}
-            return TrialOutput(trace.list_spans(), report, printed, scores)
+            output = TrialOutput(trace.list_spans(), report, printed, scores)
+            if proxied is None:
+                return output
+            return output._replace(recording=proxied.encrypt_recording(), proxy_notes=proxied.notes)
         finally:
             workspace.remove(folder.root)
 
@@ -144,26 +160,29 @@ class TrialExecutor:
 
     def _run_conversation(
         self, job: TrialJob, folder: TrialFolder, trace: TrialTrace
-    ) -> ExitReport:
+    ) -> _AgentResult:
         """Run the agent while the case's user answers it."""
         with TrialUser(job.case, folder, self.user_model) as user:
-            report = self._run_agent(job, folder, trace)
+            result = self._run_agent(job, folder, trace)
         trace.record_user(user.build_report(), user.waited_s, user.error)
-        return report
+        return result
 
-    def _run_agent(self, job: TrialJob, folder: TrialFolder, trace: TrialTrace) -> ExitReport:
+    def _run_agent(self, job: TrialJob, folder: TrialFolder, trace: TrialTrace) -> _AgentResult:
         """Run the agent's process, and add its spans and the way it ended to the trace."""
         limit_s = self.timeout_s
         if (budget_s := job.case.budget.max_duration_s) is not None:
             limit_s = min(limit_s, budget_s + _START_UP_ALLOWANCE_S)
-        writable = [folder.spans, folder.exit_report]
-        writable += [Path(job.cost_cap.ledger)] if job.cost_cap else []
-        writable += [self.import_guard.report] if self.import_guard else []
-        writable += [folder.messages, folder.replies] if job.case.user else []
         request = LaunchRequest(
-            str(folder.root), job.home, limit_s, waits_for_user=bool(job.case.user)
+            str(folder.root),
+            job.home,
+            limit_s,
+            waits_for_user=bool(job.case.user),
+            may_be_stopped=bool(self.proxy),
         )
-        code = self._launch(self.agent_launcher, request, folder, writable)
+        with self.proxy.serve(job, folder) if self.proxy else nullcontext() as proxied:
+            code = self._launch(
+                self.agent_launcher, request, folder, self._list_shared(job, folder)
+            )
         if self.import_guard:
             self.import_guard.verify()
         report = folder.read_exit_report()
@@ -174,20 +193,22 @@ class TrialExecutor:
         with suppress(OSError):  # the agent may have removed the file
             spans, _ = journal_format.read_journal(folder.spans, skip_damage=True)
         trace.add_agent_spans(spans)
-        if code is None:
-            message = f"the trial was ended at its time limit of {limit_s:g} s"
-            trace.record_crash(message, timed_out=True)
-        elif report is None:
-            how = describe_exit(code)
-            trace.record_crash(f"the agent's process {how}{_quote_last_line(folder)}")
-        elif report.error:
-            quote = "" if report.replay_failed else _quote_last_line(folder)
-            trace.record_crash(report.error + quote)
-        elif report.cause:
-            trace.add_cause(report.cause)
+        if proxied:
+            proxied.add_to(trace)
+            if stop_report := proxied.explain_stop():
+                code, report = 0, stop_report
+        _record_ending(trace, folder, report, code, limit_s)
         if self.import_guard and trace.error:
             self.import_guard.verify_error(trace.error)
-        return report or ExitReport()
+        return _AgentResult(report or ExitReport(), proxied)
+
+    def _list_shared(self, job: TrialJob, folder: TrialFolder) -> list[Path]:
+        """Return the files outside the workspace that an agent in the sandbox has to write to."""
+        files = [folder.spans, folder.exit_report]
+        files += [Path(job.cost_cap.ledger)] if job.cost_cap else []
+        files += [self.import_guard.report] if self.import_guard else []
+        files += [folder.messages, folder.replies] if job.case.user else []
+        return files + ([self.proxy.unix_socket] if self.proxy and self.proxy.unix_socket else [])
 
     def _launch_check(
         self,
@@ -217,6 +238,27 @@ class TrialExecutor:
         return launcher.run(request)
 
 
+def _record_ending(
+    trace: TrialTrace,
+    folder: TrialFolder,
+    report: ExitReport | None,
+    code: int | None,
+    limit_s: float,
+) -> None:
+    """Add to the trace why the agent failed, if it did and its own spans do not say so."""
+    if code is None:
+        trace.record_crash(
+            f"the trial was ended at its time limit of {limit_s:g} s", timed_out=True
+        )
+    elif report is None:
+        trace.record_crash(f"the agent's process {describe_exit(code)}{_quote_last_line(folder)}")
+    elif report.error:
+        quote = "" if report.replay_failed else _quote_last_line(folder)
+        trace.record_crash(report.error + quote)
+    elif report.cause:
+        trace.add_cause(report.cause)
+
+
 def _quote_last_line(folder: TrialFolder) -> str:
     """Return a colon and the last line that the process printed, redacted, if it printed any."""
     lines = get_default_redactor().text(folder.read_log()).splitlines()
@@ -233,11 +275,20 @@ def make_scratch_folder(cleanup: ExitStack) -> Path:
 
 
 def start_executors(
-    suite: Suite, plan: RunPlan, scratch: Path, slots: int, keeps_output: bool, cleanup: ExitStack
+    suite: Suite,
+    plan: RunPlan,
+    scratch: Path,
+    slots: int,
+    keeps_output: bool,
+    cleanup: ExitStack,
+    proxy_setup: ProxySetup | None = None,
 ) -> dict[str, TrialExecutor]:
     """Return an executor for each side, once its agent and the suite's checks are imported."""
     sandbox = Sandbox() if plan.sandbox else None
     user_model = connect_user_model(suite, plan.select_cases(suite), cleanup)
+    proxy = (
+        cleanup.enter_context(closing(proxy_setup.start(plan, scratch))) if proxy_setup else None
+    )
     fork_launchers: list[ForkLauncher] = []
 
     def start_launcher(setup: ForkServerSetup, environment: dict[str, str], home: Path) -> Launcher:
@@ -249,7 +300,10 @@ def start_executors(
         cleanup.callback(launcher.close)
         return launcher
 
-    shared_environment, candidate_home = _build_environment(plan), plan.find_home("candidate")
+    shared_environment, candidate_home = (
+        _build_environment(plan, proxy),
+        plan.find_home("candidate"),
+    )
     guards = {}
     if plan.has_two_checkouts:
         guards = create_import_guards(candidate_home, plan.find_home("baseline"), scratch)
@@ -272,7 +326,9 @@ def start_executors(
         if plan.against:
             cache = _make_cache_folder(scratch / f"cache-{side}")
             environment = environment | {"XDG_CACHE_HOME": str(cache)}
-        launcher = start_launcher(_build_setup(suite, plan, agent, scratch), environment, home)
+        launcher = start_launcher(
+            _build_setup(suite, plan, agent, scratch, proxy), environment, home
+        )
         executors[side] = TrialExecutor(
             agent_launcher=launcher,
             check_launcher=check_launcher or launcher,
@@ -284,6 +340,7 @@ def start_executors(
             import_guard=guard,
             keeps_output=keeps_output,
             user_model=user_model,
+            proxy=proxy,
         )
 
     try:
@@ -297,23 +354,27 @@ def start_executors(
     return executors
 
 
-def _build_setup(suite: Suite, plan: RunPlan, agent: str | None, scratch: Path) -> ForkServerSetup:
+def _build_setup(
+    suite: Suite, plan: RunPlan, agent: str | None, scratch: Path, proxy: TrialProxy | None
+) -> ForkServerSetup:
     """Return what an agent's fork server imports, with the modules that only some trials need."""
     cases = plan.select_cases(suite)
     has_cost_limit = any((plan.max_cost, *(case.budget.max_cost for case in cases)))
     is_needed = {
         "spangate.runner.child.command_agent": agent is None,
         "spangate.runner.child.replay": agent,  # and with it the SDK, which frameworks' spans need
+        "spangate.runner.child.proxy_access": proxy,
         "time_machine": plan.clock or any(case.clock for case in cases),
         "genai_prices.data": agent and has_cost_limit and not suite.prices,
     }
     modules = [module for module in is_needed if is_needed[module]]
     forbidden = tuple(dict.fromkeys(name for case in cases for name in case.forbidden))
     policy = narrow_for_agent(suite, Case(forbidden=forbidden))
-    return ForkServerSetup(str(scratch), agent, modules, import_policy=policy)
+    urls = proxy.share() if proxy else {}
+    return ForkServerSetup(str(scratch), agent, modules, environment=urls, import_policy=policy)
 
 
-def _build_environment(plan: RunPlan) -> dict[str, str]:
+def _build_environment(plan: RunPlan, proxy: TrialProxy | None) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if k not in _UNINHERITED_VARIABLES}
     environment["SPANGATE_KEY"] = get_redaction_key()
     environment["OTEL_TRACES_SAMPLER"] = "always_on"
@@ -323,7 +384,7 @@ def _build_environment(plan: RunPlan) -> dict[str, str]:
     # So that `python` in a check is the one that has the project's packages.
     programs = (str(Path(sys.executable).parent), environment.get("PATH", os.defpath))
     environment["PATH"] = os.pathsep.join(programs)
-    return environment
+    return proxy.adapt_environment(environment) if proxy else environment
 
 
 def _make_cache_folder(folder: Path) -> Path:

@@ -6,7 +6,7 @@ import filecmp
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -31,7 +31,12 @@ from spangate.runner.project_modules import digest_command_files, digest_modules
 from spangate.runner.protocol import CostCap, TrialJob
 from spangate.runner.recordings import find_recordings
 from spangate.suite import Suite
+from spangate.suite.fault_schedule import MODEL_FAULTS
 from spangate.tracing import state
+
+if TYPE_CHECKING:
+    from spangate.runner.parent.model_recordings import ModelRecordings
+    from spangate.runner.parent.trial_proxy import ProxySetup
 
 MAX_COMMAND_TASK_BYTES: Final = 128_000  # Linux allows a variable 131,072
 
@@ -71,6 +76,7 @@ class TrialFactory:
         scoped = {case.initial_snapshot for case in cases if case.scope is not None}
         self._linked_files = {n: s.stat_linked_files() for n, s in snapshots.items() if n in scoped}
         self._recordings = self._write_recordings()
+        self._proxy_setup, self._model_recordings = self._prepare_proxy()
         self.has_equal_checkouts = self._are_checkouts_equal()
         self._check_digests = self._digest_checks()
         self._executors: Mapping[str, TrialExecutor | RayExecutor] = {}
@@ -79,10 +85,12 @@ class TrialFactory:
         """Start the executors, and save the invocation now that its agents have loaded."""
         suite, plan, scratch = self._suite, self._plan, self._scratch
         if cluster:
-            self._executors = start_ray_executors(cluster, suite, plan, scratch, keeps_output)
+            self._executors = start_ray_executors(
+                cluster, suite, plan, scratch, keeps_output, self._proxy_setup
+            )
         else:
             self._executors = start_executors(
-                suite, plan, scratch, slots, keeps_output, self._cleanup
+                suite, plan, scratch, slots, keeps_output, self._cleanup, self._proxy_setup
             )
         self._invocation.save(suite, self._digest_inputs())
 
@@ -129,6 +137,8 @@ class TrialFactory:
             "task_type": case.task_type,
             "difficulty": case.difficulty,
         }
+        if self._model_recordings:
+            job = replace(job, model_recordings=self._model_recordings.choose(case, number, labels))
         return PreparedTrial(self._executors[side], job, snapshot and snapshot.folder, labels)
 
     def verify_snapshots(self) -> None:
@@ -167,11 +177,26 @@ class TrialFactory:
                     f"{MAX_COMMAND_TASK_BYTES:,} bytes, too long for a command's environment",
                     remedy="Put the long text in a file of its `initial_snapshot`",
                 )
+            kinds = (*plan.faults, *(fault.kind for fault in case.faults))
+            if not plan.uses_proxy and (needing := set(kinds).intersection(MODEL_FAULTS)):
+                raise InputError(f"the fault {min(needing)} needs the proxy", remedy="Add --proxy")
             if plan.command and (feature := plan.find_tool_feature(case)):
                 raise InputError(
                     f"{feature} needs tools wrapped in @spangate.tool, and --command has none",
-                    remedy="Run the agent with --agent",
+                    remedy="Run the agent with --agent"
+                    + ("" if feature == "replay" else ", or add --proxy"),
                 )
+
+    def _prepare_proxy(self) -> tuple[ProxySetup | None, ModelRecordings | None]:
+        if not self._plan.uses_proxy:
+            return None, None
+        # Imported here, since they load an HTTP server and a client.
+        from spangate.runner.parent.model_recordings import ModelRecordings
+        from spangate.runner.parent.trial_proxy import ProxySetup
+
+        setup, source = ProxySetup.read(self._plan), self._plan.replay_model
+        cases = list(self.cases.values())
+        return setup, ModelRecordings(source, cases, setup.key, self._scratch) if source else None
 
     def _take_snapshots(self) -> dict[str, Snapshot]:
         names = dict.fromkeys(case.initial_snapshot for case in self.cases.values())

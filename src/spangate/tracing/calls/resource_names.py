@@ -26,22 +26,24 @@ def read_file_version(path: Path) -> FileVersion:
     return (0, 0) if stat.S_ISDIR(status.st_mode) else (status.st_mtime_ns, status.st_size)
 
 
-def locate_resource(argument: str, value: Json, folder: str | None) -> tuple[str, Path | None]:
+def locate_resource(
+    argument: str, value: Json, folder: str | None, cwd: str = ""
+) -> tuple[str, Path | None]:
     """Return a resource's name, and its path if it may be a local file.
 
     A path has `..` and links resolved, and is relative to `folder` if it is inside that.
-    Several resources are named by a JSON list.
+    Several resources are named by a JSON list. `cwd` is the tool's, if that is not ours.
     """
     if isinstance(value, list) and value:
-        return dump([locate_resource(argument, item, folder)[0] for item in value]), None
+        return dump([locate_resource(argument, item, folder, cwd)[0] for item in value]), None
     if not isinstance(value, str) or not 0 < len(value) <= _MAX_PATH_CHARS or _URL.match(value):
         return as_text(value), None
     try:
-        path = Path(os.path.realpath(os.path.expanduser(value)))  # noqa: PTH111
+        path = Path(os.path.realpath(os.path.join(cwd, os.path.expanduser(value))))  # noqa: PTH111, PTH118
         base = folder or os.path.realpath(".")
     except (OSError, ValueError):
         return value, None
     bare = os.path.basename(value) == value and value.strip(".~")  # noqa: PTH119
-    if bare and not _PATH_ARGUMENT.search(argument) and not os.path.lexists(value):
+    if bare and not _PATH_ARGUMENT.search(argument) and not os.path.lexists(Path(cwd, value)):
         return value, path  # an id, as far as anyone can tell
     return (path.relative_to(base) if path.is_relative_to(base) else path).as_posix(), path

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Final
 
 from spangate.dialects.attributes import as_dict, as_list, get_first
+from spangate.dialects.message_formats import to_genai
 from spangate.jsonutil import Json
 
 # Fields that describe the whole response. The latest chunk that has one wins.
@@ -22,6 +23,7 @@ class StreamAccumulator:
     """Collects the chunks of an OpenAI, Anthropic, Gemini or LangChain stream."""
 
     def __init__(self) -> None:
+        self.asks_for_tools = False  # whether a call that the agent is to run has begun
         self._response: dict[str, Json] = {}
         self._whole: Json = None
         self._texts: defaultdict[int, list[str]] = defaultdict(list)  # by choice
@@ -58,7 +60,7 @@ class StreamAccumulator:
 
     def response(self) -> Json:
         """Return the whole response, or None if no chunk was recognized."""
-        if self._whole is not None:
+        if self._whole is not None and (self._whole.get("output") or not self._has_output()):
             return self._whole
         choices = {*self._texts, *self._blocks, *self._grounding, *(c for c, _ in self._calls)}
         if not (self._response or choices or self._items):
@@ -67,7 +69,11 @@ class StreamAccumulator:
             {"message": {"content": self._content(choice)}, **self._grounding[choice]}
             for choice in sorted(choices)
         ]
-        return self._response | {"messages": [*self._items.values(), *messages]}
+        # Some servers leave the output out of the event that should repeat it all.
+        return (self._whole or self._response) | {"messages": [*self._items.values(), *messages]}
+
+    def _has_output(self) -> bool:
+        return bool(self._items or self._texts)
 
     def _content(self, choice: int) -> list[Json]:
         calls = [
@@ -89,36 +95,60 @@ class StreamAccumulator:
     def _add_call(self, choice: int, place: Json, piece: Json = None, **known: Json) -> None:
         call = self._calls.setdefault((choice, place), {"type": "tool_call", "arguments": []})
         call |= {key: value for key, value in known.items() if value}
+        self.asks_for_tools |= call["type"] == "tool_call"
         if isinstance(piece, str):
             call["arguments"].append(piece)
+        elif piece:  # some servers send them whole, and not as text
+            call["args"] = piece
 
     def _add_openai(self, chunk: dict[str, Json]) -> None:
         self._add_fields(chunk, choices=None)
         for choice in as_list(chunk["choices"]):
-            index, delta = choice.get("index") or 0, as_dict(choice.get("delta"))
+            index, delta = choice.get("index") or 0, as_dict(get_first(choice, "delta", "message"))
             self._add_text(index, get_first(delta, "content", "refusal") or choice.get("text"))
+            if function := delta.get("function_call"):
+                self._add_openai_call(index, {"function": function})
             for call in as_list(delta.get("tool_calls")):
-                function = as_dict(get_first(call, "function", "custom"))
-                piece, name = get_first(function, "arguments", "input"), function.get("name")
-                self._add_call(index, call.get("index"), piece, id=call.get("id"), name=name)
+                self._add_openai_call(index, call)
+
+    def _add_openai_call(self, choice: int, call: dict[str, Json]) -> None:
+        function, place = as_dict(get_first(call, "function", "custom")), call.get("index")
+        call_id, name = call.get("id"), function.get("name")
+        earlier = self._calls.get((choice, place), {})
+        if name and earlier.get("name"):
+            if call_id and call_id != earlier.get("id"):  # some servers give all calls one index
+                self._calls[choice, (place, len(self._calls))] = self._calls.pop((choice, place))
+            elif name != earlier["name"]:  # a name may come in pieces too
+                name = earlier["name"] + name
+        piece = get_first(function, "arguments", "input")
+        self._add_call(choice, place, piece, id=call_id, name=name)
 
     def _add_responses_api(self, kind: str, event: dict[str, Json]) -> None:
         response = as_dict(event.get("response"))
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self._whole = response
+            self._note_calls(response.get("output"))
         elif kind == "response.output_text.delta":
             self._add_text(0, event.get("delta"))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             if (item := as_dict(event.get("item"))).get("type") != "message":
                 self._items[event.get("output_index")] = item  # in case the stream breaks off
+                self._note_calls(item)
         else:
             self._add_fields(response, object="response")
+
+    def _note_calls(self, items: Json) -> None:
+        parts = (part for message in to_genai(items) for part in message["parts"])
+        self.asks_for_tools |= any(p["type"] == "tool_call" and "builtin" not in p for p in parts)
 
     def _add_anthropic(self, kind: str, event: dict[str, Json]) -> None:
         delta, block = as_dict(event.get("delta")), as_dict(event.get("content_block"))
         place = event.get("index")
         if kind == "message_start":
-            self._add_fields(as_dict(event.get("message")), type="message", stop_reason=None)
+            message = as_dict(event.get("message"))
+            self._add_fields(message, type="message", stop_reason=None)
+            for index, whole in enumerate(as_list(message.get("content"))):
+                self._add_anthropic("content_block_start", {"index": index, "content_block": whole})
         elif kind == "message_delta":  # its counts are totals, but it may leave some out
             later = {k: v for k, v in as_dict(event.get("usage")).items() if v is not None}
             self._response["usage"] = as_dict(self._response.get("usage")) | later
@@ -130,7 +160,7 @@ class StreamAccumulator:
         elif (0, place) in self._calls:
             self._add_call(0, place, delta.get("partial_json"))
         else:
-            self._add_text(0, delta.get("text"))
+            self._add_text(0, delta.get("text") or block.get("text"))
 
     def _add_gemini(self, chunk: dict[str, Json]) -> None:
         self._add_fields(chunk, candidates=None)

@@ -1,0 +1,221 @@
+"""Makes a trial's model and tool steps from its requests and replies, and guards them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from time import time_ns
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from spangate.assembly.tool_call_recovery import ANSWER_TOOLS
+from spangate.dialects import model_messages
+from spangate.dialects.attributes import as_dict, as_name, get_first
+from spangate.dialects.message_formats import to_genai
+from spangate.dialects.model_messages import MessagePart
+from spangate.dialects.tool_spans import read_definitions
+from spangate.dialects.usage import read_response
+from spangate.jsonutil import Json, dump
+from spangate.outcomes import record_result
+from spangate.proxy.apis import ModelApi
+from spangate.proxy.http_messages import ProxyRequest
+from spangate.proxy.replies import SHAPE_ERRORS
+from spangate.rules import Finding
+from spangate.rules.enforcement import Enforcer, load_guarding_rules
+from spangate.stored_names import PROXY_DIALECT
+from spangate.suite import Budget, Suite
+from spangate.suite.patterns import matches_tool
+from spangate.tracing import state
+from spangate.tracing.calls.resource_names import locate_resource
+from spangate.trajectory import Kind, Span
+
+_SYSTEM_KEYS: Final = ("system", "instructions", "systemInstruction", "system_instruction")
+_split_object: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class StepRecorder:
+    """The steps of one trial as the proxy sees them. They are not redacted.
+
+    Args:
+        suite: Has the trial's case as its `defaults`.
+        enforces: Whether a step that breaks a rule or the budget is to be stopped.
+        priced: Whether `cost_usd` is needed even if the case has no limit on it.
+    """
+
+    def __init__(
+        self,
+        suite: Suite,
+        run_id: str,
+        workspace: str,
+        *,
+        enforces: bool,
+        priced: bool = False,
+    ) -> None:
+        self.spans: list[Span] = []
+        self.waiting: list[Span] = []  # calls without a result, the latest reply's first
+        self.asks_approval = False  # in the agent's own code, which the proxy cannot see
+        self._suite, self._run_id, self._workspace = suite, run_id, workspace
+        self._priced = priced
+        self._user_rules = load_guarding_rules(suite.rules, suite.folder)
+        self._offered_tools: set[str] = set()
+        case, tools = suite.defaults, suite.tools.values()
+        has_limits = case.forbidden or case.scope is not None or case.budget != Budget()
+        has_rules = has_limits or self._user_rules or any(tool.risk == "high" for tool in tools)
+        self.guards = enforces and bool(has_rules)  # whether a reply has to wait for the guard
+
+    @property
+    def cost_usd(self) -> float:
+        """What the model calls have cost so far, as far as it is known."""
+        return self._enforcer.spent["max_cost"]
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether a step was stopped because the run is past its budget."""
+        return self.guards and self._enforcer.exhausted
+
+    def start_model_call(self, request: ProxyRequest) -> tuple[Span, Finding | None]:
+        """Add a model call. Return it, with the reason to stop it if there is one."""
+        is_gemini = request.api is ModelApi.GENERATE_CONTENT
+        span = self._add_span("model", "generate_content" if is_gemini else "chat", time_ns())
+        span.model, span.provider = request.model, request.provider
+        return span, self._check(span)
+
+    def read_request(self, span: Span, request: ProxyRequest) -> None:
+        """Record a model call's input, and give the tool calls the results that are new in it."""
+        if span.input_json or span.history or span.input_cut:
+            return
+        try:
+            self._read_body(span, _split_object(request.decode_body()))
+        except SHAPE_ERRORS:
+            span.input_cut = True
+        messages = model_messages.iter_input_messages(span, latest_first=True)
+        results = islice(model_messages.find_tool_results(messages), len(span.answered_ids))
+        for result in reversed(list(results)):
+            self._record_result(result, span.start_ns or 0)
+
+    def read_usage(self, span: Span, response: dict[str, Json]) -> None:
+        """Record what a reply says that it used, and count that against the budget."""
+        with suppress(*SHAPE_ERRORS):
+            read_response(span, response)
+        self._enforcer.record_end(self._enforcer.make_step(span))
+
+    def read_output(self, span: Span, response: dict[str, Json]) -> list[MessagePart]:
+        """Record a reply's messages, and return the calls that it leaves to the agent.
+
+        Raise one of `SHAPE_ERRORS` if they cannot be read.
+        """
+        if "content" in response:  # Anthropic's is a message itself
+            response = {"role": "assistant", **response}
+        if messages := to_genai(response):
+            model_messages.set_output(span, dump(messages))
+        parsed = model_messages.parse_messages(span.output_json)
+        calls = model_messages.find_tool_calls(parsed)
+        return [call for call, result in calls if not (result or call.builtin)]
+
+    def can_check(self, call: MessagePart) -> bool:
+        """Return whether a call has a name and, if a rule depends on them, whole arguments."""
+        arguments, case, name = call.call_arguments, self._suite.defaults, call.name or ""
+        if not (isinstance(arguments, str) and arguments.lstrip().startswith("{")):
+            return bool(name)
+        # A client may repair the JSON, and then run what no rule has seen.
+        patterns = filter(None, map(self._suite.patterns.get, case.forbidden))
+        is_searched = any(each.args and matches_tool(each.tool, name) for each in patterns)
+        return not (is_searched or (case.scope is not None and self._find_resource_argument(name)))
+
+    def start_tool_calls(self, calls: Iterable[MessagePart], model: Span) -> Finding | None:
+        """Add the calls of one reply. If one has to be stopped all are, and this returns why."""
+        spans = [self._add_tool_call(call, model, n) for n, call in enumerate(calls) if call.name]
+        breach = next(filter(None, [self._check(span) for span in spans]), None)
+        if breach is None:
+            self.waiting[:0] = spans
+            return None
+        for span in spans:
+            span.ok, span.error_code = False, "BLOCKED"
+            span.error_message = span.error_message or "Blocked: another call in its reply was"
+            self._enforcer.record_end(self._enforcer.make_step(span))
+        return breach
+
+    @cached_property
+    def _enforcer(self) -> Enforcer:
+        """It is made at the first request, so that its clock leaves the agent's start-up out."""
+        suite, case = self._suite, self._suite.defaults
+        if case.user:  # the proxy cannot tell the wait for a user from the agent's own time
+            case = replace(case, budget=replace(case.budget, max_duration_s=None))
+        return Enforcer(
+            suite, case, self._user_rules, tool_names=self._offered_tools, priced=self._priced
+        )
+
+    def _add_span(self, kind: Kind, name: str, start_ns: int) -> Span:
+        span = Span(self._run_id, state.new_id(8), None, kind, name, start_ns, start_ns)
+        span.run_id, span.dialect, span.scope = self._run_id, PROXY_DIALECT, PROXY_DIALECT
+        self.spans.append(span)
+        return span
+
+    def _add_tool_call(self, call: MessagePart, model: Span, position: int) -> Span:
+        span = self._add_span("tool", call.name or "", (model.end_ns or 0) + position)
+        span.parent_id, span.call_id, span.ok = model.span_id, call.id, None
+        arguments = call.call_arguments
+        span.input_json = dump({} if arguments is None else arguments)
+        argument = self._find_resource_argument(span.name)
+        if argument and (value := as_dict(arguments).get(argument)):
+            span.resource = locate_resource(argument, value, self._workspace, self._workspace)[0]
+        if self._suite.patterns:
+            step = self._enforcer.make_step(span)
+            span.cleared_patterns = self._enforcer.find_cleared_patterns(step)
+        return span
+
+    def _find_resource_argument(self, name: str) -> str | None:
+        tool = self._suite.tool(name)
+        declared = tool and (tool.creates or tool.writes or tool.reads)
+        return declared if isinstance(declared, str) else None
+
+    def _check(self, span: Span) -> Finding | None:
+        """Count a step that is about to start, and mark it as blocked if it must not."""
+        if not self.guards:
+            return None
+        step = self._enforcer.make_step(replace(span, ok=True))
+        if self.asks_approval:  # it may yet ask, once it has the reply
+            step.risk = None
+        if span.name.startswith(ANSWER_TOOLS):  # handing in the answer uses up no budget
+            breach = self._enforcer.check_unattributed(step, needs_approval=True)
+        else:
+            breach = self._enforcer.check_start(step)
+        if breach is not None:
+            span.ok, span.error_code = False, "BLOCKED"
+            span.guard_code, span.guard_message = breach.code, str(breach.message)
+            span.error_message = f"Blocked: {span.guard_message}"
+        return breach
+
+    def _read_body(self, span: Span, fields: dict[str, msgspec.Raw]) -> None:
+        """Read a request without decoding the messages that an earlier one has sent already."""
+        values: dict[str, Json] = {
+            k: msgspec.json.decode(fields[k]) for k in ("model", *_SYSTEM_KEYS) if k in fields
+        }
+        span.model = span.model or as_name(values.get("model"))
+        if (tools := get_first(fields, "tools", "functions")) is not None:
+            span.schema_json = read_definitions(str(tools, "utf-8"))
+            self._offered_tools.update(as_dict(span.schema_json) if self._user_rules else ())
+        system = get_first(values, *_SYSTEM_KEYS)
+        system = system.get("parts") if isinstance(system, dict) else system
+        opening = [{"role": "system", "content": system}] if system else []
+        prompt = get_first(fields, "messages", "contents", "input") or b"[]"
+        items = msgspec.json.decode(prompt, type=list[msgspec.Raw] | dict[str, Json] | str | None)
+        if isinstance(items, str):
+            items = {"role": "user", "content": items}
+        model_messages.set_messages(span, items if isinstance(items, list) else [items], opening)
+
+    def _record_result(self, result: MessagePart, sent_ns: int) -> None:
+        """End the call that a result is for. Where either lacks an id, they come in order."""
+        for position, call in enumerate(self.waiting):
+            fits = call.call_id == result.id or not (call.call_id and result.id)
+            if fits and (call.start_ns or 0) <= sent_ns:
+                del self.waiting[position]
+                call.end_ns, call.ok = sent_ns, True
+                call.output_json = dump(result.call_result)
+                record_result(call, result.call_result, result.is_error)
+                self._enforcer.record_end(self._enforcer.make_step(call))
+                return

@@ -1,0 +1,214 @@
+"""Runs the model proxy for the trials on one machine, and collects what it saw of each.
+
+Only `--proxy` imports this module.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.proxy.faults import ProxyFaults
+from spangate.proxy.joining import join_spans
+from spangate.proxy.recordings import RecordingKey, load_recording_key
+from spangate.proxy.replay import ExactReplay
+from spangate.proxy.server import ModelProxy
+from spangate.proxy.session import ProxySession
+from spangate.proxy.steps import StepRecorder
+from spangate.proxy.upstreams import URL_VARIABLES, fill_missing_keys, hide_keys
+from spangate.redaction import Redactor, get_default_redactor
+from spangate.redaction.detectors.environment import read_environment_secrets
+from spangate.runner.parent.plan import RunPlan
+from spangate.runner.protocol import (
+    AgentSettings,
+    CostLedger,
+    ExitReport,
+    ProxyAccess,
+    TrialFolder,
+    TrialJob,
+    exempt_loopback,
+)
+from spangate.runner.trial_trace import TrialTrace
+from spangate.store.journal_format import JournalReader
+from spangate.stored_names import MODEL_CALLS_UNKNOWN, PATH_UNKNOWN, PROXY_DIALECT
+from spangate.suite import Suite
+from spangate.tracing.output.store_writer import cut_for_store
+from spangate.trajectory import WORK_KINDS, Span
+
+_BYPASS_REMEDY: Final = (
+    "An agent that sets its own base URL bypasses the proxy: have its client read "
+    "OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL"
+)
+
+
+@dataclass(frozen=True)
+class ProxySetup:
+    """What a machine needs from the runner's in order to start a proxy."""
+
+    key: RecordingKey = field(repr=False)
+    urls: dict[str, str] = field(repr=False)  # the upstreams that the runner's variables name
+
+    @classmethod
+    def read(cls, plan: RunPlan) -> ProxySetup:
+        """Return the setup that this process's environment gives."""
+        needs_key = plan.record or plan.replay_model
+        key = load_recording_key() if needs_key else RecordingKey(os.urandom(32).hex())
+        return cls(key, {name: os.environ[name] for name in URL_VARIABLES if name in os.environ})
+
+    def start(self, plan: RunPlan, scratch: Path) -> TrialProxy:
+        """Start a proxy on this machine."""
+        return TrialProxy(self, plan, scratch)
+
+
+class TrialProxy:
+    """One proxy, with a session for each trial. Several threads may call `serve` at once."""
+
+    def __init__(self, setup: ProxySetup, plan: RunPlan, scratch: Path) -> None:
+        self._key, self._plan, self._scratch = setup.key, plan, scratch
+        self.unix_socket = scratch / "proxy" if plan.sandbox else None
+        self._proxy = ModelProxy(
+            {**os.environ, **setup.urls}, unix_socket=self.unix_socket, adds_keys=plan.sandbox
+        )
+
+    def adapt_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment for all of a trial's processes, with placeholders for keys."""
+        if self._plan.replay_model:
+            environment = fill_missing_keys(environment)
+        return hide_keys(environment) if self._plan.sandbox else dict(environment)
+
+    def share(self) -> dict[str, str]:
+        """Return the variables with which a fork server is to import an agent."""
+        replies = ExactReplay([], "") if self._plan.replay_model else None
+        steps = StepRecorder(Suite(), "", "", enforces=False)
+        urls = self._proxy.share(ProxySession(steps, self._key, replies=replies))
+        return urls | exempt_loopback(os.environ)
+
+    @contextmanager
+    def serve(self, job: TrialJob, folder: TrialFolder) -> Iterator[ProxiedTrial]:
+        """Serve one trial while its agent runs, and add to its job how to get there."""
+        trial = ProxiedTrial(self._build_session(job, folder))
+        with self._proxy.open(trial.session, trial.read_settings) as address:
+            access = ProxyAccess(
+                environment=address.environment | exempt_loopback(os.environ),
+                port=self._proxy.port,
+                settings_path=address.settings_path,
+                source=address.source,
+                unix_socket=str(self.unix_socket) if self.unix_socket else None,
+            )
+            folder.write_job(replace(job.hide_from_agent(), proxy=access))
+            yield trial
+
+    def close(self) -> None:
+        """Stop the proxy."""
+        self._proxy.close()
+
+    def _build_session(self, job: TrialJob, folder: TrialFolder) -> ProxySession:
+        root, cap = str(folder.root), job.cost_cap
+        steps = StepRecorder(
+            job.suite, job.run_id, str(folder.workspace), enforces=job.enforce, priced=bool(cap)
+        )
+        session = ProxySession(steps, self._key, root, stop_trial=folder.request_stop)
+        if job.fault or job.case.faults:
+            wrapped = partial(
+                _list_wrapped_tools, JournalReader(folder.spans, skip_damage=True), set()
+            )
+            session.faults = ProxyFaults(
+                job.suite, job.fault, job.seed, wrapped if job.agent else frozenset
+            )
+        if self._plan.replay_model:
+            files = (self._scratch / name for name in job.model_recordings)
+            recordings = (self._key.decrypt(file.read_bytes(), str(file)) for file in files)
+            session.replies = ExactReplay(recordings, root)
+        else:
+            session.records = self._plan.record
+        if cap:
+            session.can_afford = partial(_can_afford, CostLedger(cap.ledger), job, cap.dollars)
+        return session
+
+
+class ProxiedTrial:
+    """One trial's session, and what the runner takes from it once the agent has ended."""
+
+    def __init__(self, session: ProxySession) -> None:
+        self.session = session
+        self.notes: list[str] = []  # what went unchecked
+        self._settings = AgentSettings()
+
+    def read_settings(self, posted: bytes) -> None:
+        """Take what the trial's process says about itself."""
+        self._settings = msgspec.msgpack.decode(posted, type=AgentSettings)
+        self.session.steps.asks_approval = self._settings.asks_approval
+
+    def explain_stop(self) -> ExitReport | None:
+        """Return the report that counts in place of the agent's, if the proxy has stopped it."""
+        session = self.session
+        if session.replay_error:
+            return ExitReport(error=session.replay_error, replay_failed=True)
+        if session.hit_cost_cap:
+            return ExitReport(hit_cost_cap=True)
+        return ExitReport() if session.has_stopped_trial else None
+
+    def add_to(self, trace: TrialTrace) -> None:
+        """Add the proxy's steps to the agent's, and note what went unchecked."""
+        settings = replace(self._settings, asks_approval=False)
+        proxied = _build_redactor(settings).spans(self.session.steps.spans)
+        proxied = [cut_for_store(span, settings.tier) for span in proxied]
+        spans = trace.join_agent_spans(partial(join_spans, proxied=proxied))
+        own = [span for span in spans if span.dialect != PROXY_DIALECT and span.kind in WORK_KINDS]
+        notes, unread = self.notes, dict.fromkeys(self.session.unread)
+        notes += [f"a model's reply could not be read, as {why}" for why in unread]
+        has_model_calls = any(span.kind == "model" for span in spans)
+        if not has_model_calls:
+            trace.record_unknown(MODEL_CALLS_UNKNOWN)
+            notes.append(f"no model call reached the proxy. {_BYPASS_REMEDY}")
+        elif not unread and any(map(_is_hosted_call, own)):
+            notes.append(f"a model call did not pass through the proxy. {_BYPASS_REMEDY}")
+        is_unread = any(span.kind == "model" and span.ok is None for span in spans)
+        if (is_unread or not has_model_calls) and not any(span.kind == "tool" for span in own):
+            trace.record_unknown(PATH_UNKNOWN)
+
+    def encrypt_recording(self) -> bytes | None:
+        """Return the file of the trial's replies, if it got any and may keep whole payloads."""
+        recording = self.session.build_recording() if self._settings.tier == "full" else None
+        return self.session.key.encrypt(recording) if recording else None
+
+
+@lru_cache(maxsize=8)
+def _build_redactor(settings: AgentSettings) -> Redactor:
+    """Return a redactor that removes what this process would, and what the agent's would."""
+    default = get_default_redactor()
+    patterns, exempt = dict(settings.patterns), settings.exempt
+    is_known = patterns.items() <= default.patterns.items() and exempt <= default.exempt
+    if is_known and settings.secrets <= read_environment_secrets():
+        return default
+    return Redactor(
+        patterns=default.patterns | patterns,
+        exempt=default.exempt | exempt,
+        secrets=settings.secrets,
+    )
+
+
+def _is_hosted_call(span: Span) -> bool:
+    """Return whether an agent's span is of a real model, and not of a function that stands in."""
+    return span.kind == "model" and bool(span.dialect != NATIVE_DIALECT or span.input_tokens)
+
+
+def _list_wrapped_tools(journal: JournalReader, names: set[str]) -> set[str]:
+    spans = journal.read_spans()
+    names.update(s.name for s in spans if s.kind == "tool" and s.dialect == NATIVE_DIALECT)
+    return names
+
+
+def _can_afford(ledger: CostLedger, job: TrialJob, cap: float, spent: float) -> bool:
+    if spent:
+        ledger.record(job.root_id, spent)
+    return ledger.read_total() <= cap
