@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, AnyStr, cast
+from typing import Any, AnyStr, Final, cast
+
+_WIDE_AND_NO_BREAK_SPACES: Final = "\u3000\xa0"  # harmless, though not `isprintable`
 
 
 def pluralize(amount: int, noun: str) -> str:
@@ -34,6 +36,16 @@ def format_significant(value: float, sign: str = "-") -> str:
     if value and not 0.001 <= abs(value) < 1e12:
         return f"{value:{sign}.2e}"
     return f"{value:{sign},.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 1}f}"
+
+
+def escape_controls(text: str) -> str:
+    """Return the text as one line, with control characters written out as `\\n` or `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or char in _WIDE_AND_NO_BREAK_SPACES else ascii(char)[1:-1]
+        for char in text
+    )
 
 
 def lazy_regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:

@@ -159,3 +159,14 @@ def test_scores_are_compared_and_a_variant_that_only_errors_is_no_result(project
     assert results.exit_code == 3 and "10 of 10 trials with model=down errored" in results.errors[0]
     lengths = results.to_pandas().groupby("model").length.mean()
     assert (lengths["terse"], lengths["wordy"]) == (4, 11)
+
+
+def test_a_scripts_own_redaction_reaches_its_trials(project):
+    script = """
+        spangate.configure(patterns={"ticket": "TK-[0-9]+"})
+        suite = spangate.Suite(cases=(spangate.Case("a"),))
+        spangate.run_suite(suite, lambda task: "See TK-4711.", trials=1)
+    """
+    project.agent(script, "script")
+    subprocess.run([sys.executable, "script.py"], check=True)
+    assert project.stored()[0].answer.startswith("See <ticket:")

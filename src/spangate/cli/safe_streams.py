@@ -10,7 +10,8 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any, BinaryIO, Final
 
-from spangate.report.display import STYLE_MARK, escape_controls
+from spangate.report.display import STYLE_MARK
+from spangate.text import escape_controls
 
 if TYPE_CHECKING:
     from logging import LogRecord

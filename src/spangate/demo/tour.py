@@ -11,7 +11,7 @@ from spangate.errors import InputError
 from spangate.gating.suite_results import SuiteResults
 from spangate.report.commands.gate import describe_gate
 from spangate.report.commands.timeline import describe_run
-from spangate.report.display import escape_controls, style
+from spangate.report.display import style
 from spangate.report.html import write_report
 from spangate.report.renderers import render
 from spangate.rules import Trait, has_trait
@@ -24,6 +24,7 @@ from spangate.scoring.grader import Grader
 from spangate.sources.run_loader import find_run
 from spangate.store import Store
 from spangate.suite import Suite
+from spangate.text import escape_controls
 
 INTRODUCTION: Final = (
     f"An agent fixes {len(BUGS)} bugs in real files, and real tests decide whether it did.",

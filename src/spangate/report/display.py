@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Final
 from unicodedata import east_asian_width
 
-from spangate.text import format_points, format_significant
+from spangate.text import escape_controls, format_points, format_significant
 
 if TYPE_CHECKING:
     from spangate.results.metrics import Unit
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 UNKNOWN: Final = "?"
 # Ends each of our own colour codes. It is random, so users' text cannot imitate one.
 STYLE_MARK: Final = f";{int.from_bytes(os.urandom(8), 'big')}m"
-
-_WIDE_AND_NO_BREAK_SPACES: Final = "\u3000\xa0"  # harmless, though not `isprintable`
 
 
 def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
@@ -25,16 +23,6 @@ def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
     codes = click.style("\0", fg=fg, bold=bold)  # noqa: TID251
     before, after = codes.replace("m", STYLE_MARK).split("\0")
     return before + text + after
-
-
-def escape_controls(text: str) -> str:
-    """Return the text as one line, with control characters written out as `\\n` or `\\x1b`."""
-    if text.isprintable():
-        return text
-    return "".join(
-        char if char.isprintable() or char in _WIDE_AND_NO_BREAK_SPACES else ascii(char)[1:-1]
-        for char in text
-    )
 
 
 def measure_width(text: str) -> int:

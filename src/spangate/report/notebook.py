@@ -17,7 +17,6 @@ from spangate.report.commands.evaluation import describe_evaluation
 from spangate.report.commands.gate import describe_gate
 from spangate.report.commands.run import describe_suite_results
 from spangate.report.commands.variants import describe_variants
-from spangate.report.display import escape_controls
 from spangate.report.document import (
     Document,
     Element,
@@ -31,6 +30,7 @@ from spangate.report.document import (
 from spangate.report.renderers import render
 from spangate.results.evaluation import Evaluation
 from spangate.results.slice_comparison import SliceComparison
+from spangate.text import escape_controls
 
 _MAX_RANKED_ROWS: Final = 25
 # These can be read on a light page and on a dark one.

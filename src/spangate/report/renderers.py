@@ -10,7 +10,7 @@ from textwrap import wrap
 from typing import Final
 
 from spangate.errors import ExitCode
-from spangate.report.display import clip, escape_controls, measure_width, style
+from spangate.report.display import clip, measure_width, style
 from spangate.report.document import (
     Document,
     Element,
@@ -22,7 +22,7 @@ from spangate.report.document import (
     Remark,
     Table,
 )
-from spangate.text import lazy_regex
+from spangate.text import escape_controls, lazy_regex
 
 
 def render(document: Document, output: str = "text") -> list[str]:

@@ -82,7 +82,7 @@ def promote(run: Run, card: Card, suite: Suite, file: Path, case_id: str | None)
 
 
 def _declares_success(case: Case, suite: Suite) -> bool:
-    limits_score = any((each.min, each.max) != (None, None) for each in suite.scores.values())
+    limits_score = any(each.has_limit for each in suite.scores.values())
     return bool(case.acceptance or case.expected is not None or case.says or limits_score)
 
 
@@ -184,10 +184,8 @@ def _would_fail(run: Run, entry: _CaseEntry, suite: Suite) -> bool:
     """Return whether the case fails this run without its recorded verdict, as no trial has one."""
     case = msgspec.convert(msgspec.to_builtins(suite.defaults) | entry, Case)
     bare = replace(run, case_id=None, reward=None, recorded_pass=None, expectation=None)
-    return (
-        evaluate(bare, suite=replace(suite, cases=(), defaults=case, judge=None)).runs[0].passed
-        is False
-    )
+    (card,) = evaluate(bare, suite=replace(suite, cases=(), defaults=case, judge=None)).runs
+    return card.passed is False
 
 
 def _save(file: Path, entry: _CaseEntry, recording: Path | None, calls: list[RecordedCall]) -> None:

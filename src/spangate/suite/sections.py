@@ -115,6 +115,11 @@ class Score(Section, frozen=True):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`, so no run could pass")
 
+    @property
+    def has_limit(self) -> bool:
+        """Whether it is a requirement."""
+        return self.min is not None or self.max is not None
+
 
 class Judge(Section, frozen=True):
     """A model on an OpenAI-compatible endpoint. It grades rubrics and plays simulated users."""

@@ -15,13 +15,13 @@ from spangate.assembly.session_grouping import BY_SESSION
 from spangate.files import StrPath
 from spangate.gating.path_check import find_deviations
 from spangate.report.commands.timeline import describe_run
-from spangate.report.display import escape_controls
 from spangate.report.renderers import render
 from spangate.results.evaluation import Evaluation, evaluate
 from spangate.rules.registry import load_rules
 from spangate.scoring.card import Card
 from spangate.store import Store
 from spangate.suite import ArgsMatch, Case, Expected, Match, Suite, as_suite
+from spangate.text import escape_controls
 from spangate.tracing import state
 from spangate.tracing.interop.global_provider import join_global_provider
 from spangate.tracing.lifecycle import get_redactor

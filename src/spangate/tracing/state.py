@@ -123,9 +123,7 @@ class RunState:
     def claim(self, span: Span) -> None:
         """Mark a span as belonging to this run."""
         span.run_id, span.case_id, span.trial = self.run_id, self.case_id, self.trial
-        if (
-            self.session is not None
-        ):  # on every span, so that a run without its root is still a turn
+        if self.session is not None:  # so that a run without its root is still a turn
             span.session = self.session
 
     def number(self, span: Span) -> None:

@@ -193,3 +193,13 @@ def test_a_promoted_conversation_replays_with_what_the_user_said(project):
     assert Suite.load(project.folder / "suite.yaml").cases[0].user == ("A-1004",)
     project.run(env=CLEAN)
     assert [run.answer for run in project.stored()] == ["Lost", "Lost"]
+
+
+def test_a_simulated_user_hears_its_own_details_and_none_of_the_agents_secrets(project):
+    key = "ghp_" + "a1B2c3D4e5F6" * 3
+    project.agent(f"def solve(task): task.ask('Is it ada@example.com or bob@example.com? {key}')")
+    with MockProvider(in_turn(turn("The first.", True))) as provider:
+        simulate(project, provider, {"id": "a", "user": {"persona": "You are ada@example.com."}})
+        project.run(env=CLEAN)
+    heard = str(provider.requests[0].json["messages"][-1])
+    assert "ada@example.com" in heard and "bob@" not in heard and key not in heard

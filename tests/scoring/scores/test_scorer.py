@@ -86,12 +86,18 @@ def test_an_async_scorer_works_inside_a_running_loop():
     assert grade(slow).scores == asyncio.run(in_a_notebook()) == {"it": 15}
 
 
-def test_data_is_redacted_as_the_run_is():
-    suite = suite_of(data={"owner": "ada@example.com"})
-    steps = [finish("Write to ada@example.com today.")]
-    assert (
-        grade(lambda answer, data: data["owner"] in answer, *steps, suite=suite).scores["it"] == 1
-    )
+@pytest.mark.parametrize(
+    "name, value", [("owner", "ada@example.com"), ("password", "tulip-Zebra9")]
+)
+@pytest.mark.parametrize("argument", ["text", "password"])
+def test_data_equals_the_same_value_in_the_run_and_stays_out_of_the_reason(name, value, argument):
+    def compare(run, answer, data):
+        found = data[name] in answer and run.tool_calls[0].input[argument] == data[name]
+        return found, f"looked for {data[name]}"
+
+    steps = call("send", **{argument: value}), finish(f"I used {value} today.")
+    card = grade(compare, *steps, suite=suite_of(data={name: value}))
+    assert card.scores == {"it": 1} and value not in card.score_reasons["it"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import click
 
 from spangate.cli import options
 from spangate.errors import ExitCode
-from spangate.report.display import escape_controls
+from spangate.text import escape_controls
 
 
 @click.command("demo", short_help="See the whole job in seconds, with no key or network.")

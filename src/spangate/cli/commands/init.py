@@ -10,7 +10,7 @@ import click
 from spangate.cli import options
 from spangate.errors import ExitCode, InputError
 from spangate.files import write_atomically
-from spangate.report.display import escape_controls
+from spangate.text import escape_controls
 
 _WORKFLOW = ".github/workflows/spangate.yml"
 # Where each file goes, and its name in `runner/starter`.

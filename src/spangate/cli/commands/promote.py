@@ -8,8 +8,7 @@ import click
 
 from spangate.cli import options
 from spangate.errors import ExitCode
-from spangate.report.display import escape_controls
-from spangate.text import pluralize
+from spangate.text import escape_controls, pluralize
 
 
 @click.command("promote", short_help="Turn a failed run into a case of the suite.")

@@ -32,9 +32,9 @@ from spangate.errors import ExitCode
 @options.output()
 def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> int:
     """Grade the runs in SRC and write a report. It exits 0 whatever the verdict."""
-    from spangate.report.display import escape_controls
     from spangate.report.html import write_report
     from spangate.report.overwrite_guard import guard_output_file
+    from spangate.text import escape_controls
 
     guard_output_file(out, "report", [others["suite"]])  # which `write_report` gets loaded
     chosen = others["suite"], others["judge"], others.pop("judge_url")

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 from spangate.cli import options
 from spangate.errors import ExitCode
-from spangate.report.display import escape_controls
+from spangate.text import escape_controls
 
 if TYPE_CHECKING:
     from spangate.gating.suite_results import SuiteResults

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from spangate.errors import ExitCode
-from spangate.report.display import escape_controls
 from spangate.report.document import Document, Element, Heading, Paragraph
-from spangate.text import pluralize
+from spangate.text import escape_controls, pluralize
 
 if TYPE_CHECKING:
     from spangate.alerts import Alert

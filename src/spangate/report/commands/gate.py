@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from spangate.gating.thresholds import format_score_change, is_in_doubt
 from spangate.gating.verdict_types import CaseChange, SideTotals, Verdict
+from spangate.report.commands.scores import format_score_title
 from spangate.report.display import format_percent, format_rate_change, format_score
 from spangate.report.document import Document, JUnitCase, RankedTable, describe_verdict
 from spangate.results.comparison import ScoreChange
@@ -80,7 +81,7 @@ def _format_means(score: ScoreChange) -> tuple[str, str]:
 def _tabulate_scores(verdict: Verdict) -> RankedTable:
     rows = [
         (
-            name + ("" if score.higher_is_better else " (lower is better)"),
+            format_score_title(name, score.higher_is_better),
             *_format_means(score),
             format_score_change(score),
             f"{score.p_worse:.4f}",

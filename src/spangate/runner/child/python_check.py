@@ -14,9 +14,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from spangate.analysis.known_values import KnownValues
 from spangate.errors import InputError
 from spangate.outcomes import read_declared_verdict
-from spangate.redaction import get_default_redactor, to_jsonable
+from spangate.redaction import to_jsonable
 from spangate.runner.child.check_arguments import CHECK_PARAMETERS, collect_arguments
 from spangate.runner.child.user_function import (
     enter_trial,
@@ -52,7 +53,7 @@ def run_score(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport
     own = {name: score for name, score in job.suite.scores.items() if name == check.score}
     scorer = load_scores(replace(job.suite, scores=own))[check.score or ""]
     arguments = _enter_workspace(job, check, folder)
-    return ExitReport(score=scorer.call(arguments))
+    return ExitReport(score=scorer.call(arguments, KnownValues(job.case.data).redact))
 
 
 def run_check(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport:
@@ -72,7 +73,7 @@ def run_check(job: TrialJob, check: CheckJob, folder: TrialFolder) -> ExitReport
         sys.path[:0] = job.origin.import_paths(folder.workspace)
     sys.path.insert(0, str(folder.workspace))
 
-    redact = get_default_redactor().text
+    redact = KnownValues(job.case.data).redact
     try:
         result = _call_by_name(function, arguments)
         verdict = read_declared_verdict(await_if_needed(result))

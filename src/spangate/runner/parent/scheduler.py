@@ -28,8 +28,9 @@ from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.suite_storage import SuiteStorage
 from spangate.store.recording_files import write_recording_file
+from spangate.tracing import state
 from spangate.tracing.output.pipeline import Pipeline
-from spangate.tracing.output.store_writer import cut_for_export
+from spangate.tracing.output.store_writer import cut_for_export, cut_for_store
 from spangate.trajectory import Run, Span
 
 RETRY_WAITS_S: Final = (1, 4)  # before each further attempt at a trial that errored
@@ -137,6 +138,7 @@ class TrialScheduler:
         output = run_trial()
         if output.report.hit_cost_cap:
             return None
+        output = output._replace(spans=_apply_callers_settings(output.spans))
         self._suite_storage.attach(output.spans, self._factory.cases[request.case_id])
         run = next(assemble_runs(output.spans))
         return FinishedTrial(request, run, self._grader.grade_run(run, output.scores), output)
@@ -208,3 +210,12 @@ class TrialScheduler:
                 f"--max-cost cannot be enforced, as the cost of run {run.run_id} is unknown",
                 remedy="Record each model call's usage, and give its price under `prices`",
             )
+
+
+def _apply_callers_settings(spans: list[Span]) -> list[Span]:
+    """Redact and cut as a `configure` around `run_suite` says, which no trial's process saw."""
+    if (pipeline := state.pipeline) is None:
+        return spans
+    if pipeline.redactor is not get_default_redactor():
+        pipeline.redactor.spans(spans)
+    return [cut_for_store(span, pipeline.store.tier) for span in spans] if pipeline.store else spans

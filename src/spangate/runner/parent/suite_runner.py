@@ -29,7 +29,7 @@ from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.stored_names import COMMAND_PROCESS, RUNNER_PROCESS
 from spangate.suite import Budget, Case
-from spangate.text import pluralize
+from spangate.text import escape_controls, pluralize
 
 DEFAULT_JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
 
@@ -165,7 +165,7 @@ class SuiteRunner:
         case_id, side, number, variant = trial.request
         who = side if self._plan.against else self._plan.variants[variant].label or side
         for line in trial.output.printed.splitlines() if trial.output else ():
-            _log.warning("[%s %s %d] %s", case_id, who, number, line)
+            _log.warning("[%s %s %d] %s", case_id, who, number, escape_controls(line))
 
     def _compare_variants(self, cards: Sequence[Card]) -> VariantComparison:
         """Compare the variants in the order in which they were given."""

@@ -10,8 +10,10 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
+from spangate.analysis.known_values import KnownValues
 from spangate.errors import InputError, require_extra
 from spangate.jsonutil import dump
+from spangate.redaction import get_default_redactor
 from spangate.scoring.judge.prompts import JudgeError, unwrap_reply
 from spangate.suite import Case, Judge, Price, SimulatedUser, Suite
 from spangate.trajectory import Span
@@ -60,6 +62,14 @@ class UserModel:
         self, persona: str, history: Sequence[Mapping[str, str]], calls: list[Span]
     ) -> UserTurn:
         """Return the user's next turn, or raise `JudgeError`. Add what was billed to `calls`."""
+        # The user knows the persona and its own words. Any other secret of the agent's stays here.
+        known = KnownValues([persona, *(turn.get("user") for turn in history)])
+        history = [
+            {"assistant": known.restore(get_default_redactor().text(turn["assistant"])) or ""}
+            if "assistant" in turn
+            else turn
+            for turn in history
+        ]
         messages = [
             {"role": "system", "content": _INSTRUCTIONS.format(persona=persona)},
             {"role": "user", "content": "\n".join(map(dump, history))},

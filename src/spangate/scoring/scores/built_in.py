@@ -9,7 +9,6 @@ from typing import Final, TypeAlias
 from spangate.analysis.calls.schema_validation import build_validator, find_schema_error
 from spangate.analysis.equality import is_same
 from spangate.jsonutil import Json, as_text, dump, parse
-from spangate.rules.messages import format_value
 
 _Match: TypeAlias = tuple[float | None, str | None]
 
@@ -50,7 +49,7 @@ def exact_match(
         same = is_same(_normalize(text), _normalize(expected))
     if same is None:
         return None, "redaction hides whether they are equal"
-    return same, None if same else f"expected {format_value(expected)}"
+    return same, None if same else f"expected {dump(expected)}"
 
 
 def fuzzy_match(answer: str | None, data: Mapping[str, Json], key: str | None = None) -> _Match:

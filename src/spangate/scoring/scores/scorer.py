@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from spangate.analysis.evaluations import ScoreResult
 from spangate.jsonutil import digest_json
-from spangate.redaction import get_default_redactor, to_jsonable
+from spangate.redaction import to_jsonable
 from spangate.redaction.truncation import truncate_text
 from spangate.scoring.scores.built_in import BUILT_IN_RUBRICS
 from spangate.scoring.scores.declaration import ScoreFunction, read_declaration
@@ -56,18 +56,17 @@ class Scorer(Struct, frozen=True):
         """Whether it can only be computed at the end of a trial."""
         return "workspace" in self.parameters
 
-    def call(self, values: Mapping[str, Any]) -> ScoreResult:
+    def call(self, values: Mapping[str, Any], redact: Callable[[str], str]) -> ScoreResult:
         """Call the function with the values that it takes. If it raises, the score is unknown."""
         assert self.function is not None
         try:
             arguments = {name: values[name] for name in self.parameters}
-            returned = await_if_needed(self.function(**arguments, **self.score.options))
-            is_pair = isinstance(returned, tuple | list) and len(returned) == 2
-            if is_pair and isinstance(returned[1], str | None):
-                return self._read_value(*returned)
-            return self._read_value(returned, None)
+            value, reason = _read_returned(
+                await_if_needed(self.function(**arguments, **self.score.options))
+            )
         except (Exception, SystemExit) as error:
-            return self.unknown(f"it raised {to_jsonable(error).removesuffix(': ')}")
+            value, reason = None, f"it raised {to_jsonable(error).removesuffix(': ')}"
+        return self.make_result(value, reason and truncate_text(redact(reason), MAX_REASON_CHARS))
 
     def make_result(self, value: float | None, reason: str | None) -> ScoreResult:
         """Return a value, and a reason that is redacted already, with this score's limits."""
@@ -75,8 +74,8 @@ class Scorer(Struct, frozen=True):
         return ScoreResult(value, reason, score.min, score.max, score.higher_is_better is not False)
 
     def unknown(self, reason: str) -> ScoreResult:
-        """Return the result that says why there is no value."""
-        return self.make_result(None, _clean_reason(reason))
+        """Return the result that says, in our own words, why there is no value."""
+        return self.make_result(None, reason)
 
     def digest_definition(self, case: Case) -> str:
         """Return a digest of all that decides the value, beside the run. Limits do not."""
@@ -88,15 +87,16 @@ class Scorer(Struct, frozen=True):
         what = [self.name, score.python, score.rubric, score.builtin, score.options, source, data]
         return f"d{digest_json(what, 8)}"  # digits alone could be redacted as a card number
 
-    def _read_value(self, value: Any, reason: str | None) -> ScoreResult:
-        if value is None:
-            return self.unknown(reason or "it returned None")
-        if not hasattr(value, "__float__"):  # as NumPy's scalars and `Decimal` have, but not text
-            return self.unknown(f"it returned a {type(value).__name__}; {_FORMS}")
-        if not abs(number := float(value)) <= MAX_MAGNITUDE:
-            return self.unknown(f"it returned {number}".replace("nan", "NaN"))
-        return self.make_result(number, reason and _clean_reason(reason))
 
-
-def _clean_reason(reason: str) -> str:
-    return truncate_text(get_default_redactor().text(reason), MAX_REASON_CHARS)
+def _read_returned(returned: Any) -> tuple[float | None, str | None]:
+    is_pair = isinstance(returned, tuple | list) and len(returned) == 2
+    value, reason = (
+        returned if is_pair and isinstance(returned[1], str | None) else (returned, None)
+    )
+    if value is None:
+        return None, reason or "it returned None"
+    if not hasattr(value, "__float__"):  # as NumPy's scalars and `Decimal` have, but not text
+        return None, f"it returned a {type(value).__name__}; {_FORMS}"
+    if not abs(number := float(value)) <= MAX_MAGNITUDE:
+        return None, f"it returned {number}".replace("nan", "NaN")
+    return number, reason

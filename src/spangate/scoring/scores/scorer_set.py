@@ -7,10 +7,9 @@ from typing import Final, NamedTuple
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.evaluations import ScoreResult, StoredEvaluation
+from spangate.analysis.known_values import KnownValues
 from spangate.errors import InputError
-from spangate.jsonutil import Json
 from spangate.plugins import load_plugins
-from spangate.redaction import get_default_redactor
 from spangate.scoring.scores.built_in import BUILT_IN_FUNCTIONS
 from spangate.scoring.scores.declaration import ScoreFunction, read_declaration
 from spangate.scoring.scores.scorer import Scorer
@@ -77,13 +76,11 @@ class ScorerSet:
         if stored and self._judge in (None, stored.judge):
             return scorer.make_result(stored.value, stored.reason)
         if lack := "the agent crashed" if run.crashed else _describe_lack(run, ("run", "answer")):
-            return scorer.make_result(None, lack)
+            return scorer.unknown(lack)
         if self._judge is None:
-            return scorer.make_result(
-                None, "it has no judge; give --judge, or `judge` in the suite"
-            )
+            return scorer.unknown("it has no judge; give --judge, or `judge` in the suite")
         scores.ungraded.append(scorer.name)
-        return scorer.make_result(None, "the judge has not graded it")
+        return scorer.unknown("the judge has not graded it")
 
     def _score_function(
         self, scorer: Scorer, run: RunContext, scores: RunScores, result: ScoreResult | None
@@ -94,11 +91,9 @@ class ScorerSet:
             if stored and (lack or (is_kept and stored.value is not None)):
                 return scorer.make_result(stored.value, stored.reason)
             if lack:
-                result, is_kept = scorer.make_result(None, lack), self._stores_all
+                result, is_kept = scorer.unknown(lack), self._stores_all
             else:
-                data = run.suite.memoize(_redact_data, run.case)
-                values = {"run": run, "answer": run.answer, "case": run.case, "data": data}
-                result = scorer.call(values)
+                result = _call(scorer, run)
         if is_kept and (stored is None or stored.value != result.value):
             scores.to_store.append(make_score_evaluation(scorer, run, result).to_span(run))
         return result
@@ -154,9 +149,18 @@ def _list_stored_scorers(case: Case, suite: Suite) -> dict[str, Scorer]:
     return {name: Scorer(name, score) for name, score in suite.scores.items()}
 
 
-def _redact_data(case: Case, suite: Suite) -> Json:
-    """The run is redacted, so only redacted data can be compared with it."""
-    return get_default_redactor().value(case.data)
+def _call(scorer: Scorer, run: RunContext) -> ScoreResult:
+    """A function that can see the case's `data` finds its values in plain in the run too."""
+    known, names = run.suite.memoize(_list_known_values, run.case), scorer.parameters
+    values = {"run": run, "answer": run.answer, "case": run.case, "data": run.case.data}
+    if "data" in names or "case" in names:
+        values["answer"] = known.restore(run.answer)
+        values["run"] = known.restore_run(run) if "run" in names else run
+    return scorer.call(values, known.redact)
+
+
+def _list_known_values(case: Case, suite: Suite) -> KnownValues:
+    return KnownValues(case.data)
 
 
 def _find_stored(scorer: Scorer, run: RunContext) -> StoredEvaluation | None:
@@ -202,8 +206,7 @@ def _describe_why_not_callable(scorer: Scorer, run: RunContext) -> str | None:
         return "it needs a workspace, which only `spangate run` has"
     if lack := _describe_lack(run, scorer.parameters):
         return lack
-    has_limit = scorer.score.min is not None or scorer.score.max is not None
-    if has_limit and "run" in scorer.parameters and run.first_pruned_step:
+    if scorer.score.has_limit and "run" in scorer.parameters and run.first_pruned_step:
         return f"the payloads of step {run.first_pruned_step.number} have been pruned"
     return None
 
