@@ -211,7 +211,7 @@ def test_a_spreadsheet_has_a_column_for_each_score(tmp_path):
     file = tmp_path / "results.csv"
     file.write_text(
         "Case ID;Score.BLEU;scores.safe;score.wait;lower_is_better\n"
-        "a;0,80;TRUE;-1,5;wait\nb;85%;FALSE;n/a;wait\n"
+        "a;0,80;TRUE;-1,5;wait\nb;85%;FALSE;;wait\n"
     )
     first, second = map(read_trial, read_results(file))
     assert (first.scores, first.lower_is_better) == (

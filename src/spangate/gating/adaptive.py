@@ -56,8 +56,8 @@ _MIN_Z_TO_CONTINUE: Final = 0.75  # after the opening; it rises with each furthe
 _CONTINUE_Z_PER_ROUND: Final = 0.2
 
 # Where pass rates and scores both vary, their tests share the false blocks that are allowed.
-_EXTRA_Z_WITH_SCORES: Final = 0.3
-_EARLY_BLOCKING_SCORE_P: Final = 0.005
+_EXTRA_Z_WITH_SCORES: Final = 0.4
+_EARLY_BLOCKING_SCORE_P: Final = 0.004
 _LAST_BLOCKING_SCORE_P: Final = 0.01
 _MAX_SCORE_P_TO_CONTINUE: Final = 0.25  # after the opening; it falls with each further round
 _CONTINUE_SCORE_P_PER_ROUND: Final = 0.035

@@ -75,18 +75,17 @@ class PairedSides:
         critical = {trial.case_id for trial in self._list_all_trials() if trial.critical}
         self._quarantine = check_quarantine(policy.quarantine, critical, policy.today)
         self._missing = [case_id for case_id in self._baseline if case_id not in self._candidate]
-        shared = {
+        self._shared = {
             case_id: (trials, self._candidate[case_id])
             for case_id, trials in self._baseline.items()
             if case_id in self._candidate
         }
         self._compared = {
             case_id: sides
-            for case_id, sides in shared.items()
+            for case_id, sides in self._shared.items()
             if case_id not in self._quarantine.active
         }
         self._errored = ErroredTrials(self._compared, policy)
-        self._shared = shared
         # From here on, errored trials are left out.
         self._counted = {
             case_id: sides
@@ -99,7 +98,7 @@ class PairedSides:
             if score_checks.has_only_scores(*sides)
         }
         self._all_pairs = pair_cases(
-            sides for case_id, sides in shared.items() if case_id not in self._scored_only
+            sides for case_id, sides in self._shared.items() if case_id not in self._scored_only
         )
         self._pairs = [pair for pair in self._all_pairs if pair.case_id in self._compared]
         gated = sorted([*self._scored_only, *(pair.case_id for pair in self._pairs)])
@@ -184,7 +183,7 @@ class PairedSides:
         commonest, _ = causes.most_common(1)[0]
         example = f" (mostly {commonest})" if commonest else ""
         return (
-            f"neither side passed any trial{example}, so nothing was compared. "
+            f"neither side passed any trial{example}, so no pass rate could fall. "
             "Check that the agent can run and that the suite can be passed"
         )
 

@@ -258,7 +258,7 @@ def _build_row(trial: Trial) -> dict[str, Json]:
     if trial.total_steps is not None:
         row["total_steps"] = trial.total_steps
     if trial.duration_s is not None:
-        row["duration_s"] = round(trial.duration_s, 6)
+        row["duration_s"] = trial.duration_s
     if trial.scores:
         row["scores"] = trial.scores
     if trial.lower_is_better:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Final
 
 import msgspec
 
+from spangate.errors import InputError
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json
 from spangate.readers.csv_table import (
@@ -54,12 +56,13 @@ def read_result_records(file: InputFile) -> Iterator[JsonRecord]:
     names, rows = read_table(file, header, _name_column, required=_BOOLEAN_COLUMNS)
     numbers = (text for _, row in rows for name, text in row.items() if _is_numeric(name))
     mark = find_decimal_mark(numbers, header.delimiter)
+    unknown_if_empty = [name for name in names if name == "passed" or _is_score(name)]
     for line, cells in rows:
         record = JsonRecord(file.name, line, b"")
         if _is_note_or_total(names, cells):  # it would be a case whose verdict is unknown
             problem = "this row has no verdict, and looks like a note or a total"
             raise record.error(problem, "Remove it, or write null under `passed`.")
-        row: dict[str, Json] = {"passed": None} if "passed" in names else {}
+        row: dict[str, Json] = dict.fromkeys(unknown_if_empty)
         row |= {name: _parse_cell(record, name, text, mark) for name, text in cells.items() if name}
         record.data = msgspec.json.encode(row)
         yield record
@@ -125,8 +128,8 @@ def _parse_cell(row: JsonRecord, name: str, text: str, mark: str | None) -> Json
 
 
 def _parse_score(row: JsonRecord, name: str, text: str, mark: str | None) -> float:
-    if text.isalpha():
-        return parse_boolean(row, name, text)
+    with suppress(InputError):
+        return float(parse_boolean(row, name, text))
     number = parse_number(row, name, text.removesuffix("%"), mark)
     return number / 100 if text.endswith("%") else number
 

@@ -73,7 +73,8 @@ def compare_scores(
     for column in np.flatnonzero(is_paired.any(axis=0)):
         paired, unit = is_paired[:, column], float(units[column])
         own = means[paired, :, column]
-        gains = (own[:, 1] - own[:, 0]).round(_DIGITS)
+        gains = own[:, 1] - own[:, 0]
+        gains[gains.round(_DIGITS) == 0] = 0
         gain, _, interval = estimate_paired_difference(gains.tolist(), quantile)
         if len(own) < _MIN_CASES_AS_UNIT and counts[paired, :, column].max() > 1:
             margin = _measure_margin(
