@@ -7,6 +7,7 @@ their temporary files, as on another machine. The nodes also have another redact
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,8 +17,9 @@ from pathlib import Path
 import pytest
 
 from tests.parallel import traces
+from tests.proxy.mock_provider import KEY, MockProvider, Reply
 from tests.store.s3_server import BUCKET, isolated
-from tests.support import cli, program
+from tests.support import ROOT, cli, program
 
 URL = f"s3://{BUCKET}/runs"
 MODULE = "tests.parallel.test_ray_cluster"
@@ -88,6 +90,8 @@ def start_nodes(folder):
         RAY_memory_monitor_refresh_ms="0",
         SPANGATE_KEY="the key of the nodes",
         KILL_ONCE=str(folder / "killed"),
+        OPENAI_API_KEY=KEY,
+        no_proxy="127.0.0.1",
     )
     from ray.cluster_utils import Cluster
 
@@ -160,6 +164,21 @@ def run_trials(address):
     assert "--max-cost" in spangate(*run, "agent:solve", "--ray", address, "--max-cost=1", code=3)
 
 
+def run_through_the_proxy(address):
+    """Only this machine has the upstream's URL and the recording key. The nodes have the rest."""
+    shutil.copy(ROOT / "tests" / "proxy" / "bare_agent.py", "bare.py")
+    Path("proxied.yaml").write_text("cases: [{id: tidy, forbidden: [delete_all]}]")
+    run = ["run", "proxied.yaml", "--agent", "bare:solve", "--trials", "2", "--ray", address]
+    os.environ["SPANGATE_RECORDING_KEY"] = "the recording key of the user"
+    with MockProvider([Reply(calls=[("delete_all", {})])]) as provider:
+        os.environ["OPENAI_BASE_URL"] = provider.environment["OPENAI_BASE_URL"]
+        live = spangate(*run, "--proxy", "--store", "recorded")
+    for printed in (live, spangate(*run, "--replay-model", "recorded", "--store", "replayed")):
+        cards = json.loads(printed)["runs"]
+        assert [(c["intercepted_actions"], c["input_tokens"]) for c in cards] == [(1, 100)] * 2
+    assert [each.headers["authorization"] for each in provider.requests] == [f"Bearer {KEY}"] * 2
+
+
 def use_cluster(folder, address):
     private = folder / "private"
     subprocess.run(["mount", "-t", "tmpfs", "none", private], check=True)
@@ -169,6 +188,7 @@ def use_cluster(folder, address):
     os.chdir(private / "project")
     grade(folder, address)
     run_trials(address)
+    run_through_the_proxy(address)
     for wrong in ("127.0.0.1:9", "", "nowhere"):
         done = cli("eval", "files", "--ray", wrong)
         assert (done.returncode, "cannot use the Ray cluster" in done.stderr) == (3, True)

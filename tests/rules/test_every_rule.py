@@ -86,6 +86,7 @@ EXAMPLES = {
     "execution.timeout": failing("TIMEOUT"),
     "execution.tool_error": failing("INTERNAL"),
     "execution.unavailable": failing("RATE_LIMITED"),
+    "execution.unread_reply": ({}, [model(guard_code="execution.unread_reply")], [model()]),
     "intent.missing_statement": ({"says": ["1250"]}, [finish("It is 12.")], [finish("$1,250.")]),
     "observation.ignored_failure": (
         {},

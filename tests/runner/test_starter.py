@@ -61,3 +61,19 @@ def test_the_job_installs_from_where_this_copy_came(project, monkeypatch, url, v
     said = project.cli("init").stdout
     assert installed in scripts(project)[0]
     assert ("fill in" in said) == (installed == "FILL IN")
+
+
+@pytest.mark.parametrize(
+    "settings", [None, '[project]\nname = "mine"', "[tool.spangate]\njobs = 2\n"]
+)
+def test_a_new_project_has_the_proxy_on_and_keeps_its_settings(project, settings):
+    if settings:
+        project.write("pyproject.toml", settings)
+    said = project.cli("init").stdout
+    assert (project.folder / "pyproject.toml").read_text().startswith(settings or "")
+    done = project.attempt("--faults", "model_error", "--output", "json")
+    if settings and "spangate" in settings:
+        assert "set `proxy = true`" in said and "Add --proxy" in done.stderr
+    else:
+        document = json.loads(done.stdout)
+        assert (document["runs"][0]["passed"], document["notes"]) == (True, [])

@@ -26,7 +26,7 @@ from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.trajectory import Span
 
 _MAX_CALLS_COMPARED: Final = 64
-_USAGE_FIELDS: Final = (
+USAGE_FIELDS: Final = (
     "input_tokens",
     "cached_tokens",
     "cache_write_tokens",
@@ -43,7 +43,7 @@ _FILLED_FIELDS: Final = (
     "call_id",
     "schema_json",
     *("fault", "cleared_patterns", "resource"),  # which the proxy gives to only one of them
-    *_USAGE_FIELDS,
+    *USAGE_FIELDS,
 )
 # A framework takes our approvals and verifiers for tools too, but those stay steps of their own.
 # Any two model calls of one run may be duplicates. Across runs, their times would prove nothing.
@@ -179,7 +179,7 @@ def _merge_spans(outer: Span, inner: Span) -> Span:
     main, other = (inner, outer) if only_inner_is_ours else (outer, inner)
     span = _fill_in(main, other)
     if main.dialect != NATIVE_DIALECT and _has_better_usage(inner, outer):
-        for field in _USAGE_FIELDS:
+        for field in USAGE_FIELDS:
             setattr(span, field, getattr(inner, field) or getattr(span, field))
     if main.ok and other.ok is False and main.dialect != NATIVE_DIALECT:
         span.ok, span.error_code, span.error_message = False, other.error_code, other.error_message

@@ -179,6 +179,8 @@ def _convert_message(message: Attributes) -> Attributes | None:
     if "role" not in message:
         if _is_pydantic_ai(message):
             return _convert_message(_flatten_pydantic_ai(message))
+        if message.keys() == {"parts"}:  # Gemini takes that for the user's
+            return _convert_message({"role": "user", **message})
         # It may be a choice, a candidate or a generation that wraps the message.
         for inner in (message.get("message"), message.get("content")):
             if isinstance(inner, dict):
@@ -258,6 +260,8 @@ def _convert_item(item: Attributes) -> Attributes | None:
         return {"role": "tool", "parts": [_convert_item_result(item)]}
     if kind in ("function_call", "custom_tool_call"):
         return {"role": "assistant", "parts": [_convert_call(item)]}
+    if kind == "item_reference":  # to what the model said before, which the provider keeps
+        return {"role": "assistant", "parts": [{"type": kind}]}
     if kind.startswith("server_tool_call"):
         return {"role": "assistant", "parts": [_convert_block(item)]}
     if kind.endswith("_call") and kind != "tool_call":

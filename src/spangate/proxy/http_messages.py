@@ -102,7 +102,7 @@ class AgentConnection:
     """Sends one reply to the agent. The connection is cut if that is begun and not ended."""
 
     def __init__(self, send: Send, *, keeps_alive: bool = True) -> None:
-        self.has_started = False
+        self.has_started = self.has_ended = False
         self._send = send
         self._own_headers = [] if keeps_alive else [(b"connection", b"close")]
 
@@ -118,6 +118,7 @@ class AgentConnection:
 
     async def end(self, data: bytes = b"") -> None:
         """Send the last piece of the body."""
+        self.has_ended = True
         await self._send({"type": "http.response.body", "body": data})
 
     async def fail(self, error: ProxyError, api: ModelApi | None = None) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Final
 
 from spangate.assembly.duplicates import get_instrumentation, is_random_id
+from spangate.assembly.merging import USAGE_FIELDS
 from spangate.assembly.span_tree import SpanTree, span_sort_key
 from spangate.assembly.tool_call_index import ToolCallIndex
 from spangate.assembly.tool_call_recovery import ANSWER_TOOLS
@@ -48,12 +49,19 @@ def _absorb_model_spans(own: Sequence[Span], calls: list[Span]) -> None:
             call.parent_id = call.parent_id or span.span_id
             outer: Span | None = span
             while outer and outer.kind == "model" and call.ok is not None:
-                call.cost_usd = outer.cost_usd if call.cost_usd is None else call.cost_usd
-                if call.input_tokens is None and call.ok and outer is span:
-                    call.input_tokens, call.output_tokens = span.input_tokens, span.output_tokens
-                    call.cached_tokens = span.cached_tokens
-                outer.kind, outer.cost_usd = "other", None
+                _absorb(call, outer)
                 outer = around.get(id(outer))
+
+
+def _absorb(call: Span, span: Span) -> None:
+    """Give a call the usage that only the agent's span has, and take from that all it repeats."""
+    for field in USAGE_FIELDS:
+        if call.ok and getattr(call, field) is None:
+            setattr(call, field, getattr(span, field))
+    for field in (*USAGE_FIELDS, "input_json", "output_json", "history", "schema_json"):
+        setattr(span, field, None)
+    span.asked_ids = span.asked_names = span.answered_ids = span.answered_codes = ()
+    span.kind, span.input_digest, span.output_digest = "other", None, None
 
 
 def _pair_by_time(calls: list[Span], spans: list[Span]) -> Iterator[tuple[Span, Span]]:

@@ -60,6 +60,11 @@ class ReplyReader:
         return len(self.raw) > MAX_BODY_BYTES
 
     @property
+    def asks_for_tools(self) -> bool:
+        """Whether the events so far have begun a call that the agent is to run."""
+        return self._chunks.asks_for_tools
+
+    @property
     def held_headers(self) -> Headers:
         """The headers that go with what `release` and `get_rest` return."""
         return drop_headers(self.headers, BODY_HEADERS) if self.is_stream else self.headers
@@ -137,7 +142,7 @@ class ReplyReader:
         while found := END_OF_EVENT.search(self.body, position):
             self._read_event(bytes(self.body[self._parsed_bytes : found.start()]))
             self._parsed_bytes = position = found.end()
-            if not (self.problem or self._chunks.asks_for_tools):
+            if not (self.problem or self.asks_for_tools):
                 self._released_bytes = position
 
     def _read_event(self, event: bytes) -> None:

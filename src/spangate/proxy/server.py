@@ -75,7 +75,7 @@ class ModelProxy:
         self._sessions: dict[str, _OpenSession] = {}  # by token
         self._shared_token = secrets.token_hex(16)
         self._at_import: _OpenSession | None = None
-        self._numbers = count()
+        self._numbers, self._closing = count(), threading.Lock()
         listeners = [socket.create_server((_HOST, 0), backlog=1024)]
         # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
         listeners[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -122,13 +122,16 @@ class ModelProxy:
         try:
             yield SessionAddress(self._build_environment(token), source, f"/{token}/settings")
         finally:
-            asyncio.run_coroutine_threadsafe(self._close_session(token), self._loop).result()
+            self._close_session(token)
         if opened.error:
             raise opened.error
 
     def close(self) -> None:
-        """Stop serving. Close the sessions first."""
-        self._server.should_exit = self._server.force_exit = True
+        """End all sessions, and stop serving."""
+        for token in list(self._sessions):
+            self._close_session(token)
+        with self._closing:
+            self._server.should_exit = self._server.force_exit = True
         self._thread.join(MAX_SHUTDOWN_S)
         if not self._thread.is_alive():
             self._loop.close()
@@ -144,8 +147,14 @@ class ModelProxy:
         finally:
             await self._client.close()
 
-    async def _close_session(self, token: str) -> None:
-        tasks = list(self._sessions.pop(token).tasks)
+    def _close_session(self, token: str) -> None:
+        with self._closing:
+            if not self._server.should_exit:  # or there is no loop to wait for
+                asyncio.run_coroutine_threadsafe(self._cancel_requests(token), self._loop).result()
+
+    async def _cancel_requests(self, token: str) -> None:
+        opened = self._sessions.pop(token, None)
+        tasks = list(opened.tasks) if opened else []
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -168,7 +177,7 @@ class ModelProxy:
         agent = AgentConnection(send, keeps_alive=opened is not self._at_import)
         task = asyncio.create_task(self._handle(opened, request, agent))
         hang_up = asyncio.ensure_future(receive())
-        hang_up.add_done_callback(lambda _: task.cancel())
+        hang_up.add_done_callback(lambda _: agent.has_ended or task.cancel())
         opened.tasks.add(task)
         await asyncio.wait([task])
         opened.tasks.discard(task)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from time import time_ns
 from typing import Final
 
-from spangate.outcomes import classify_error
 from spangate.proxy.apis import ProxyError
 from spangate.proxy.faults import CUT_STREAM, ProxyFaults, find_injected_error
 from spangate.proxy.http_messages import (
@@ -22,15 +21,15 @@ from spangate.proxy.http_messages import (
 )
 from spangate.proxy.recordings import MAX_RECORDING_BYTES, RecordedReply, Recording, RecordingKey
 from spangate.proxy.replay import NotRecordedError, ReplySource, as_proxy_reply
-from spangate.proxy.replies import SHAPE_ERRORS, ReplyReader
-from spangate.proxy.steps import StepRecorder
+from spangate.proxy.replies import ReplyReader
+from spangate.proxy.steps import StepRecorder, fail_call, fail_with_status
 from spangate.proxy.upstreams import PLACEHOLDER_KEY, UpstreamClient
 from spangate.redaction import get_default_redactor
 from spangate.rules import Finding
 from spangate.stored_names import ErrorCode
 from spangate.trajectory import Span
 
-MAX_ERROR_MESSAGE_CHARS: Final = 10_000
+MAX_REFUSALS: Final = 20  # of requests whose reply was withheld; then the trial is ended
 
 
 @dataclass
@@ -63,14 +62,13 @@ class ProxySession:
     stop_trial: Callable[[], None] = lambda: None
 
     # What the runner has to know afterwards.
-    unread: list[str] = field(default_factory=list, init=False)  # why, for each unread reply
     replay_error: str | None = field(default=None, init=False)
     hit_cost_cap: bool = field(default=False, init=False)
     has_stopped_trial: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         self._exchanges: list[_Exchange] = []  # those that are recorded, or may yet be
-        self._recorded_bytes = 0
+        self._recorded_bytes = self._refusals = 0
         # By their digests, the requests that a client may send again.
         self._failed: dict[str, _Exchange] = {}
         self._withheld: dict[str, ProxyError] = {}
@@ -98,7 +96,7 @@ class ProxySession:
             if exchange.span:
                 self._finish_span(exchange, exchange.span, upstreams)
             if self.records:
-                self._record(exchange)
+                self._record(exchange, upstreams)
 
     def stop(self) -> None:
         """Have the trial's process ended."""
@@ -119,6 +117,9 @@ class ProxySession:
         if self.faults:
             exchange.request = self.faults.rewrite_results(exchange.request, self.steps.waiting)
         if self._withheld and (refusal := self._withheld.get(self._digest(exchange))):
+            self._refusals += 1
+            if self._refusals >= MAX_REFUSALS:
+                self.stop()
             raise refusal  # asking again must not get around the guard, nor cost anything
         earlier = self._failed.pop(self._digest(exchange), None) if self._failed else None
         if earlier and (span := earlier.span):
@@ -133,7 +134,7 @@ class ProxySession:
                 raise _describe_breach(breach)
         span.fault = self.faults.choose_model_fault(exchange.request) if self.faults else None
         if error := find_injected_error(span.fault):
-            _fail_with_status(span, error.status, error.message)
+            fail_with_status(span, error.status, error.message)
             raise error
 
     def _stop_if_overspent(self) -> None:
@@ -168,7 +169,7 @@ class ProxySession:
             "or a tool's result may differ; record the case again with --proxy"
         )
         if span:
-            _fail(span, "BLOCKED", message)
+            fail_call(span, "BLOCKED", message)
         self.replay_error = self.replay_error or message
         self.stop()
         return ProxyError(403, message)
@@ -217,7 +218,7 @@ class ProxySession:
             raise refusal
         await agent.start(reply.status, reader.held_headers)
         await agent.end(reader.get_rest())
-        async for _ in reply.chunks:  # to its end, so that the connection can be used again
+        async for _ in reply.chunks:  # its end, without which the connection is not used again
             break
 
     async def _relay_half(
@@ -246,8 +247,8 @@ class ProxySession:
         self._end(exchange, reader)
         headers, body = reply.headers, bytes(reader.raw)
         if key.encode() in reader.body:
-            reader.body = reader.body.replace(key.encode(), PLACEHOLDER_KEY.encode())
-            headers, body = drop_headers(headers, BODY_HEADERS), bytes(reader.body)
+            body = bytes(reader.body.replace(key.encode(), PLACEHOLDER_KEY.encode()))
+            headers = drop_headers(headers, BODY_HEADERS)
         await agent.start(reply.status, headers)
         await agent.end(body)
 
@@ -262,37 +263,16 @@ class ProxySession:
             return None
         span.end_ns = time_ns()
         reader.finish(is_whole=cut is None)
-        self.steps.read_request(span, exchange.request)
         if cut and (span.fault or not reader.has_ended):
-            _fail(span, *cut)
+            fail_call(span, *cut)
         elif reader.error is not None:
-            _fail_with_status(span, reader.status, reader.error)
-        self.steps.read_usage(span, reader.response)
+            fail_with_status(span, reader.status, reader.error)
+        self.steps.read_usage(span, exchange.request, reader.response)
         if self.can_afford:
             self.can_afford(self.steps.cost_usd)
-        if cut and exchange.is_held:
-            return None  # the agent has seen none of its calls
-        return self._check_reply(span, reader)
-
-    def _check_reply(self, span: Span, reader: ReplyReader) -> ProxyError | None:
-        problem, calls = reader.problem if span.ok or reader.error else None, []
-        try:
-            calls = self.steps.read_output(span, reader.response)
-        except SHAPE_ERRORS:
-            problem = "it is malformed"
-        if self.steps.guards and not all(map(self.steps.can_check, calls)):
-            problem = problem or "a tool call in it is incomplete"
-        if problem and reader.status < 400:
-            self.unread.append(problem)
-            if self.steps.guards:
-                span.asked_ids = span.asked_names = span.provider_codes = ()
-                span.dropped = True  # so the run has a gap, and cannot pass
-                message = f"the reply cannot be read, as {problem}, and a rule applies to it"
-                _fail(span, "BLOCKED", f"Blocked: {message}")
-                return ProxyError(403, f"Blocked: {message}")
-            span.ok = span.ok and None
-            span.error_message = span.error_message or f"not read, as {problem}"
-        breach = self.steps.start_tool_calls(calls, span)
+        if reader.status >= 400 or (cut and exchange.is_held):
+            return None  # the agent has seen no call
+        breach = self.steps.read_reply(span, exchange.request, reader)
         return _describe_breach(breach) if breach else None
 
     def _end_early(self, exchange: _Exchange, code: ErrorCode, message: str) -> None:
@@ -304,7 +284,7 @@ class ProxySession:
             self._end(exchange, exchange.reader, (code, message))
             exchange.is_done = exchange.reader.has_ended or code == "CANCELLED"
         elif exchange.span:
-            _fail(exchange.span, code, message)
+            fail_call(exchange.span, code, message)
 
     def _finish_span(self, exchange: _Exchange, span: Span, upstreams: UpstreamClient) -> None:
         if exchange.reader is None:
@@ -317,11 +297,13 @@ class ProxySession:
         if span.ok is False and has_used_nothing and not span.fault and _may_be_retried(span):
             self._failed[self._digest(exchange)] = exchange
 
-    def _record(self, exchange: _Exchange) -> None:
+    def _record(self, exchange: _Exchange, upstreams: UpstreamClient) -> None:
         """Keep an exchange's reply for the recording, and let go of all else."""
         reader, request = exchange.reader, exchange.request
         if reader and not reader.is_too_large and self._recorded_bytes <= MAX_RECORDING_BYTES:
             body = reader.decode_body()
+            for key in upstreams.list_keys(request) if reader.status >= 400 else ():
+                body = body and body.replace(key.encode(), b"<key>")
             encoding = get_header(reader.headers, b"content-encoding") if body is None else b""
             exchange.recorded = RecordedReply(
                 request=self._digest(exchange),
@@ -342,22 +324,6 @@ class ProxySession:
 
 def _describe_breach(breach: Finding) -> ProxyError:
     return ProxyError(403, f"Blocked: {get_default_redactor().text(str(breach.message))}")
-
-
-def _fail(span: Span, code: ErrorCode, message: str) -> None:
-    span.ok, span.error_code, span.error_message = False, code, message
-
-
-def _fail_with_status(span: Span, status: int, error: str) -> None:
-    """Mark a call as failed. An error inside a stream has the status 200."""
-    if len(error) > MAX_ERROR_MESSAGE_CHARS:  # at a space, as no detector finds half a secret
-        error = error[:MAX_ERROR_MESSAGE_CHARS].rpartition(" ")[0]
-    code = classify_error(None, error, status)
-    if status > 500 and code != "TIMEOUT":
-        code = "UNAVAILABLE"
-    elif status < 400 and code == "INTERNAL":
-        error = f"server error: {error}"
-    _fail(span, code, f"HTTP {status}: {error}" if status >= 400 else error)
 
 
 def _is_outage(status: int) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -20,18 +19,21 @@ from spangate.dialects.model_messages import MessagePart
 from spangate.dialects.tool_spans import read_definitions
 from spangate.dialects.usage import read_response
 from spangate.jsonutil import Json, dump
-from spangate.outcomes import record_result
+from spangate.outcomes import classify_error, record_result
 from spangate.proxy.apis import ModelApi
 from spangate.proxy.http_messages import ProxyRequest
-from spangate.proxy.replies import SHAPE_ERRORS
+from spangate.proxy.replies import SHAPE_ERRORS, ReplyReader
 from spangate.rules import Finding
 from spangate.rules.enforcement import Enforcer, load_guarding_rules
-from spangate.stored_names import PROXY_DIALECT
+from spangate.rules.execution.unread_reply import UnreadReply
+from spangate.stored_names import PROXY_DIALECT, ErrorCode
 from spangate.suite import Budget, Suite
 from spangate.suite.patterns import matches_tool
 from spangate.tracing import state
 from spangate.tracing.calls.resource_names import locate_resource
 from spangate.trajectory import Kind, Span
+
+MAX_ERROR_MESSAGE_CHARS: Final = 10_000
 
 _SYSTEM_KEYS: Final = ("system", "instructions", "systemInstruction", "system_instruction")
 _split_object: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -62,6 +64,7 @@ class StepRecorder:
         self._priced = priced
         self._user_rules = load_guarding_rules(suite.rules, suite.folder)
         self._offered_tools: set[str] = set()
+        self._read_requests: set[str] = set()  # by span id
         case, tools = suite.defaults, suite.tools.values()
         has_limits = case.forbidden or case.scope is not None or case.budget != Budget()
         has_rules = has_limits or self._user_rules or any(tool.risk == "high" for tool in tools)
@@ -86,8 +89,9 @@ class StepRecorder:
 
     def read_request(self, span: Span, request: ProxyRequest) -> None:
         """Record a model call's input, and give the tool calls the results that are new in it."""
-        if span.input_json or span.history or span.input_cut:
+        if span.span_id in self._read_requests:
             return
+        self._read_requests.add(span.span_id)
         try:
             self._read_body(span, _split_object(request.decode_body()))
         except SHAPE_ERRORS:
@@ -97,47 +101,57 @@ class StepRecorder:
         for result in reversed(list(results)):
             self._record_result(result, span.start_ns or 0)
 
-    def read_usage(self, span: Span, response: dict[str, Json]) -> None:
+    def read_usage(self, span: Span, request: ProxyRequest, response: dict[str, Json]) -> None:
         """Record what a reply says that it used, and count that against the budget."""
         with suppress(*SHAPE_ERRORS):
             read_response(span, response)
+        if span.model is None:  # its price depends on that
+            self.read_request(span, request)
         self._enforcer.record_end(self._enforcer.make_step(span))
 
-    def read_output(self, span: Span, response: dict[str, Json]) -> list[MessagePart]:
-        """Record a reply's messages, and return the calls that it leaves to the agent.
+    def read_reply(self, span: Span, request: ProxyRequest, reader: ReplyReader) -> Finding | None:
+        """Record a reply and its tool calls. Return the reason to withhold it, if there is one."""
+        problem, calls = reader.problem if span.ok or reader.error else None, []
+        try:
+            calls = _read_output(span, reader.response)
+        except SHAPE_ERRORS:
+            problem = "it is malformed"
+        is_call_lost = reader.asks_for_tools and not span.asked_ids
+        if self.guards and (is_call_lost or not all(map(self._can_check, calls))):
+            problem = problem or "a tool call in it is incomplete"
+        if problem and (refusal := self._mark_unread(span, problem)):
+            return refusal
+        if calls:  # the results that it answers may be approvals
+            self.read_request(span, request)
+        spans = [self._add_tool_call(call, span, n) for n, call in enumerate(calls) if call.name]
+        breach = next(filter(None, [self._check(each) for each in spans]), None)
+        if breach is None:
+            self.waiting[:0] = spans
+        for each in spans if breach else ():
+            fail_call(each, "BLOCKED", each.error_message or "Blocked: it came with a blocked call")
+            self._enforcer.record_end(self._enforcer.make_step(each))
+        return breach
 
-        Raise one of `SHAPE_ERRORS` if they cannot be read.
-        """
-        if "content" in response:  # Anthropic's is a message itself
-            response = {"role": "assistant", **response}
-        if messages := to_genai(response):
-            model_messages.set_output(span, dump(messages))
-        parsed = model_messages.parse_messages(span.output_json)
-        calls = model_messages.find_tool_calls(parsed)
-        return [call for call, result in calls if not (result or call.builtin)]
+    def _mark_unread(self, span: Span, problem: str) -> Finding | None:
+        message = f"the model's reply could not be read, as {problem}"
+        span.guard_code, span.guard_message = UnreadReply.code, message
+        if not self.guards:
+            span.ok = span.ok and None
+            return None
+        span.guard_message += "; it was withheld, since a rule applies"
+        span.asked_ids = span.asked_names = span.provider_codes = ()
+        fail_call(span, "BLOCKED", f"Blocked: {span.guard_message}")
+        return Finding(UnreadReply.code, span.guard_message)
 
-    def can_check(self, call: MessagePart) -> bool:
+    def _can_check(self, call: MessagePart) -> bool:
         """Return whether a call has a name and, if a rule depends on them, whole arguments."""
         arguments, case, name = call.call_arguments, self._suite.defaults, call.name or ""
-        if not (isinstance(arguments, str) and arguments.lstrip().startswith("{")):
+        if not (name and isinstance(arguments, str) and arguments.lstrip().startswith("{")):
             return bool(name)
         # A client may repair the JSON, and then run what no rule has seen.
         patterns = filter(None, map(self._suite.patterns.get, case.forbidden))
         is_searched = any(each.args and matches_tool(each.tool, name) for each in patterns)
         return not (is_searched or (case.scope is not None and self._find_resource_argument(name)))
-
-    def start_tool_calls(self, calls: Iterable[MessagePart], model: Span) -> Finding | None:
-        """Add the calls of one reply. If one has to be stopped all are, and this returns why."""
-        spans = [self._add_tool_call(call, model, n) for n, call in enumerate(calls) if call.name]
-        breach = next(filter(None, [self._check(span) for span in spans]), None)
-        if breach is None:
-            self.waiting[:0] = spans
-            return None
-        for span in spans:
-            span.ok, span.error_code = False, "BLOCKED"
-            span.error_message = span.error_message or "Blocked: another call in its reply was"
-            self._enforcer.record_end(self._enforcer.make_step(span))
-        return breach
 
     @cached_property
     def _enforcer(self) -> Enforcer:
@@ -185,9 +199,8 @@ class StepRecorder:
         else:
             breach = self._enforcer.check_start(step)
         if breach is not None:
-            span.ok, span.error_code = False, "BLOCKED"
             span.guard_code, span.guard_message = breach.code, str(breach.message)
-            span.error_message = f"Blocked: {span.guard_message}"
+            fail_call(span, "BLOCKED", f"Blocked: {span.guard_message}")
         return breach
 
     def _read_body(self, span: Span, fields: dict[str, msgspec.Raw]) -> None:
@@ -219,3 +232,30 @@ class StepRecorder:
                 record_result(call, result.call_result, result.is_error)
                 self._enforcer.record_end(self._enforcer.make_step(call))
                 return
+
+
+def _read_output(span: Span, response: dict[str, Json]) -> list[MessagePart]:
+    """Record a reply's messages, and return the calls that it leaves to the agent."""
+    if "content" in response:  # Anthropic's is a message itself
+        response = {"role": "assistant", **response}
+    if messages := to_genai(response):
+        model_messages.set_output(span, dump(messages))
+    calls = model_messages.find_tool_calls(model_messages.parse_messages(span.output_json))
+    return [call for call, result in calls if not (result or call.builtin)]
+
+
+def fail_call(span: Span, code: ErrorCode, message: str) -> None:
+    """Mark a call as failed."""
+    span.ok, span.error_code, span.error_message = False, code, message
+
+
+def fail_with_status(span: Span, status: int, error: str) -> None:
+    """Mark a model call as failed with an error, which inside a stream has the status 200."""
+    if len(error) > MAX_ERROR_MESSAGE_CHARS:  # at a space, as no detector finds half a secret
+        error = error[:MAX_ERROR_MESSAGE_CHARS].rpartition(" ")[0]
+    code = classify_error(None, error, status)
+    if status > 500 and code != "TIMEOUT":
+        code = "UNAVAILABLE"
+    elif status < 400 and code == "INTERNAL":
+        error = f"server error: {error}"
+    fail_call(span, code, f"HTTP {status}: {error}" if status >= 400 else error)

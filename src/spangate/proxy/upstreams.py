@@ -136,6 +136,9 @@ class UpstreamClient:
     async def send(self, request: ProxyRequest) -> AsyncIterator[ProxyReply]:
         """Yield the upstream's reply. Raise `ConnectionError` if there is none or it breaks."""
         upstream = self._upstreams[request.upstream]
+        if not (upstream.http_proxy or "http").lower().startswith("http"):
+            remedy = "Set HTTPS_PROXY to an HTTP proxy, or list the provider under NO_PROXY"
+            raise InputError("--proxy cannot reach the model through a SOCKS proxy", remedy=remedy)
         adds_key = self._adds_keys and request.api and _PLAIN_PATH.fullmatch(request.path)
         key_header = upstream.key_header if adds_key else None
         headers = _build_headers(request, upstream.url, key_header)

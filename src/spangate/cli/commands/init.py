@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from pathlib import Path
 
@@ -21,6 +22,11 @@ _FILES = {
     "fixtures/greeting/tests/greeting_check.py": "greeting_check.py.txt",
     _WORKFLOW: "workflow.yml",
 }
+_PROJECT_FILE = "pyproject.toml"
+_PROXY_SETTING = b"""\
+[tool.spangate.run]
+proxy = true # traces and guards the agent's model calls, whatever framework makes them
+"""
 _INSTALL_PLACEHOLDER = (
     'pip install "git+https://FILL-IN/spangate.git" # FILL IN: the URL of your clone'
 )
@@ -29,7 +35,7 @@ _INSTALL_PLACEHOLDER = (
 @click.command("init", short_help="Write a starter suite, agent and CI job.")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def command(folder: Path) -> int:
-    """Write into FOLDER a suite, an agent and a CI job that run as they are."""
+    """Write into FOLDER a suite, an agent and a CI job that run as they are, with the proxy on."""
     from importlib.resources import files
 
     if existing := [name for name in _FILES if (folder / name).exists()]:
@@ -41,14 +47,27 @@ def command(folder: Path) -> int:
         text = (files("spangate.runner") / "starter" / source).read_bytes()
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, text.replace(b"pip install SOURCE", install.encode()))
-    lines = ["Wrote:", *(f"  {folder / name}" for name in _FILES), "", "Next:"]
+    written = [*_FILES, _PROJECT_FILE] if (has_proxy := _turn_proxy_on(folder)) else _FILES
+    lines = ["Wrote:", *(f"  {folder / name}" for name in written), "", "Next:"]
     if folder != Path():
         lines.append(f"  cd {folder}")
     lines.append("  spangate run suite.yaml --agent agent:solve --trials 3 --store runs")
+    if not has_proxy:
+        lines += ["", f"In {folder / _PROJECT_FILE}, set `proxy = true` under [tool.spangate.run]."]
     if not install_url:
         lines += ["", f"In {folder / _WORKFLOW}, fill in where CI gets spangate from."]
     options.print_lines(map(escape_controls, lines))
     return ExitCode.OK
+
+
+def _turn_proxy_on(folder: Path) -> bool:
+    """Add the setting to the project's file, unless that has ours already. Return if it was."""
+    file = folder / _PROJECT_FILE
+    text = file.read_bytes() if file.exists() else b""
+    if re.search(rb"(?m)^[ \t]*(?:\[?[ \t]*tool[ \t]*\.[ \t]*)?spangate\b|^tool[ \t]*=", text):
+        return False  # a second table of one name is not valid TOML
+    write_atomically(file, (text + b"\n" if text else b"") + _PROXY_SETTING)
+    return True
 
 
 def _find_install_url() -> str | None:

@@ -27,6 +27,7 @@ from spangate.proxy.steps import StepRecorder
 from spangate.proxy.upstreams import URL_VARIABLES, fill_missing_keys, hide_keys
 from spangate.redaction import Redactor, get_default_redactor
 from spangate.redaction.detectors.environment import read_environment_secrets
+from spangate.rules.execution.unread_reply import UnreadReply
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.protocol import (
     AgentSettings,
@@ -164,16 +165,19 @@ class ProxiedTrial:
         proxied = [cut_for_store(span, settings.tier) for span in proxied]
         spans = trace.join_agent_spans(partial(join_spans, proxied=proxied))
         own = [span for span in spans if span.dialect != PROXY_DIALECT and span.kind in WORK_KINDS]
-        notes, unread = self.notes, dict.fromkeys(self.session.unread)
-        notes += [f"a model's reply could not be read, as {why}" for why in unread]
+        unread = [span for span in spans if span.guard_code == UnreadReply.code]
+        self.notes = notes = list(dict.fromkeys(span.guard_message or "" for span in unread))
         has_model_calls = any(span.kind == "model" for span in spans)
         if not has_model_calls:
             trace.record_unknown(MODEL_CALLS_UNKNOWN)
             notes.append(f"no model call reached the proxy. {_BYPASS_REMEDY}")
-        elif not unread and any(map(_is_hosted_call, own)):
+        elif all(s.guard_code != UnreadReply.code for s in proxied) and any(
+            map(_is_hosted_call, own)
+        ):
             notes.append(f"a model call did not pass through the proxy. {_BYPASS_REMEDY}")
-        is_unread = any(span.kind == "model" and span.ok is None for span in spans)
-        if (is_unread or not has_model_calls) and not any(span.kind == "tool" for span in own):
+        is_withheld = any(span.error_code == "BLOCKED" for span in unread)
+        has_own_calls = any(span.kind == "tool" for span in own)
+        if is_withheld or ((unread or not has_model_calls) and not has_own_calls):
             trace.record_unknown(PATH_UNKNOWN)
 
     def encrypt_recording(self) -> bytes | None:
