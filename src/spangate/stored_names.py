@@ -37,6 +37,7 @@ LABELS: Final = (
     "retried",
     "fingerprints",
     "varied",  # see `varied_label`
+    "gate",  # see `gating.gate_label`
 )
 # Every attribute that gives a label, and so survives pruning. Our own names come last and win.
 LABEL_KEYS: Final = {

@@ -35,6 +35,12 @@ def where(flag: str) -> Decorator:
 
 def thresholds(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options that set the gate's thresholds. One that is not given is None."""
+    text = "Block if a case has fewer.  [default: 3]"
+    return adaptive_thresholds(click.option("--min-trials", type=int, help=text)(command))
+
+
+def adaptive_thresholds(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add those of the thresholds that also apply where the gate chooses the trials."""
     rise = "Warn above this rise in {}.  [default: 0.20]"
     decorators = [
         click.option(
@@ -50,7 +56,6 @@ def thresholds(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--max-cost-increase", type=float, help=rise.format("cost")),
         click.option("--max-steps-increase", type=float, help=rise.format("steps")),
         click.option("--max-latency-increase", type=float, help=rise.format("latency")),
-        click.option("--min-trials", type=int, help="Block if a case has fewer.  [default: 3]"),
         click.option(
             "--allow-missing", is_flag=True, help="Let the candidate lack baseline cases or scores."
         ),

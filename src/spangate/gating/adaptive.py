@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.gating.decision import PairedSides, SuiteCases
+from spangate.gating.gate_label import GateLabel
 from spangate.gating.quarantine import check_quarantine
 from spangate.gating.statistics import (
     CasePair,
@@ -31,6 +32,7 @@ from spangate.gating.statistics import (
     compute_statistics,
     pair_cases,
 )
+from spangate.gating.stored_baseline import FindStored
 from spangate.gating.thresholds import (
     BLOCKING_Z,
     GatePolicy,
@@ -119,11 +121,15 @@ class AdaptiveGate:
         critical: Collection[str] = (),
         seed: int = 0,
         policy: GatePolicy | None = None,
+        max_trials: int | None = None,
+        shares_replies: bool = False,
+        find_stored: FindStored | None = None,
     ) -> None:
         self._policy = policy or GatePolicy()
         self._critical = set(critical)
         self._random = Random(seed)
         self._rounds_by_case = dict.fromkeys(sorted(case_ids), 0)
+        self._label = GateLabel(max_trials or 20 * len(self._rounds_by_case), shares_replies)
         quarantine = check_quarantine(self._policy.quarantine, self._critical, self._policy.today)
         self._gated = [name for name in self._rounds_by_case if name not in quarantine.active]
         if not self._gated:
@@ -147,6 +153,10 @@ class AdaptiveGate:
     def pending(self) -> list[TrialRequest]:
         """Return the trials to run next. There are none once the verdict is final."""
         return list(self._pending)
+
+    def label(self, request: TrialRequest) -> str:
+        """Return the label `gate` of a pending trial, which its run has to keep."""
+        return str(self._label._replace(is_retest=request in self._retests))
 
     def record(self, request: TrialRequest, trial: Trial) -> None:
         """Record the trial that a pending request asked for. `build_trial` makes one of a card."""

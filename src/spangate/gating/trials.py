@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from spangate.suite import Case, Suite
 
 NO_CASE: Final = "(no case)"
+MODEL_CALLS_KEY: Final = PREFIX + "model_calls"  # in the rows of a `run --against`
 NOTHING_DECIDES: Final = (
     "nothing decides success: it takes a check, a verifier, a reward or `expected`"
 )
@@ -52,6 +53,9 @@ class Trial(Struct, frozen=True, gc=False):
     lower_is_better: Sequence[str] = ()  # the names of such scores
     total_steps: int | None = None
     duration_s: float | None = None
+    model_calls: int | None = None
+    shared_model_calls: int = 0  # those that got the reply of the paired baseline trial
+    same_requests: bool | None = None  # as that trial made; None if replies were not shared
 
     @property
     def name(self) -> str:
@@ -139,6 +143,7 @@ def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         lower_is_better=card.lower_is_better,
         total_steps=card.total_steps,
         duration_s=card.duration_s,
+        model_calls=card.model_calls,
     )
 
 
@@ -214,7 +219,10 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
         return Trial(row.case_id, row.trial, row.passed, row.cost_usd, row.critical)
     run_id, faults = extra.get("run_id"), extra.get("faults_hit")
     is_ours = row.is_ours
-    names = (*labels, *AGENT_LABELS, *((*VERSION_LABELS, "retried") if is_ours else ()))
+    calls = extra.get(MODEL_CALLS_KEY) if is_ours else None
+    calls = calls if isinstance(calls, dict) else {}
+    total, shared, same = map(calls.get, ("total", "shared", "same_requests"))
+    names = (*labels, *AGENT_LABELS, *((*VERSION_LABELS, "retried", "gate") if is_ours else ()))
     keys = {name: PREFIX + name if PREFIX + name in extra else name for name in names}
     return Trial(
         case_id=row.case_id,
@@ -232,6 +240,9 @@ def read_trial(row: ResultRow, labels: Sequence[str] = ()) -> Trial:
         lower_is_better=row.lower_is_better,
         total_steps=row.total_steps,
         duration_s=row.duration_s,
+        model_calls=total if isinstance(total, int) else None,
+        shared_model_calls=shared if isinstance(shared, int) else 0,
+        same_requests=same if isinstance(same, bool) else None,
     )
 
 
@@ -267,6 +278,12 @@ def _build_row(trial: Trial) -> dict[str, Json]:
         row["errored"] = trial.errored
     if trial.faults:
         row["faults_hit"] = list(trial.faults)
+    if "gate" in trial.labels:
+        row[MODEL_CALLS_KEY] = {
+            "total": trial.model_calls,
+            "shared": trial.shared_model_calls,
+            "same_requests": trial.same_requests,
+        }
     row.update(critical=trial.critical, run_id=trial.run_id, codes=trial.codes, setup=trial.setup)
     # In a fixed order, so that a committed baseline changes only where its runs do.
     for name in (*LABELS, *sorted(trial.labels)):

@@ -72,6 +72,22 @@ class Power(Struct, frozen=True):
     note: str
 
 
+class ModelCalls(Struct, frozen=True):
+    """How many model calls reached the provider, and how many got the baseline's reply instead."""
+
+    live: int
+    shared: int
+
+
+class StoredUse(Struct, frozen=True):
+    """What a stored baseline gave to a verdict."""
+
+    trials: int
+    cases: int
+    age_s: float  # of the oldest trial
+    drifted: bool  # fresh trials differed from the stored ones, so none of those was used
+
+
 class Verdict(Struct, Displayable, frozen=True, kw_only=True):
     """The gate's answer. Its fields are the keys of `spangate gate --output json`."""
 
@@ -97,6 +113,13 @@ class Verdict(Struct, Displayable, frozen=True, kw_only=True):
     by_code: Sequence[Cause]  # their deltas add up to the drop in the pass rate
     by_layer: Sequence[Cause]
     cases: Sequence[CaseChange]  # worst first
+
+    # Only where the gate chose the trials.
+    trials_run: int | None = None
+    max_trials: int | None = None
+    model_calls: ModelCalls | None = None
+    touched_cases: int | None = None  # None unless replies were shared
+    stored_baseline: StoredUse | None = None
 
     @property
     def blocked(self) -> bool:

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import msgspec
 
@@ -27,6 +27,11 @@ from spangate.store import Store
 from spangate.suite import Judge, Suite, as_suite
 
 Agent: TypeAlias = str | Callable[[Task], Any]
+
+_THRESHOLDS: Final = (
+    *("tolerance", "min_score_drop", "allow_missing"),
+    *("max_cost_increase", "max_steps_increase", "max_latency_increase"),
+)
 
 _log = logging.getLogger("spangate")
 
@@ -87,6 +92,7 @@ def prepare_runner(
     **plan_options: Any,
 ) -> SuiteRunner:
     """Check the options of `spangate run`, and return a runner for a new or resumed invocation."""
+    thresholds = {name: plan_options.pop(name, None) for name in _THRESHOLDS}
     given = _read_plan_options(plan_options)
     if not resume and ("agent" in given) == ("command" in given):
         raise InputError("give either an agent or a command")
@@ -103,7 +109,10 @@ def prepare_runner(
         if scorer.needs_workspace:  # the trial's process can only import it
             remedy = "Name it under `scores` in the suite"
             raise InputError(f"the score `{scorer.name}` takes `workspace`", remedy=remedy)
-    policy = GatePolicy(quarantine=read_quarantine(quarantine) if quarantine else ())
+    policy = GatePolicy(
+        quarantine=read_quarantine(quarantine) if quarantine else (),
+        **{name: value for name, value in thresholds.items() if value is not None},
+    )
     if resume:
         invocation = Invocation.resume(Store(store), loaded, given)
     else:

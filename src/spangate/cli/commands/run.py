@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from spangate.cli import options
+from spangate.cli import gating_options, options
 from spangate.errors import ExitCode
 from spangate.text import escape_controls
 
@@ -48,6 +48,13 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--enforce/--no-enforce", default=None, help="Stop forbidden calls.  [default: on]")
 @click.option("--max-cost", type=_POSITIVE, metavar="USD", help="Cap the cost of all trials.")
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
+@click.option(
+    "--max-trials",
+    type=click.IntRange(1),
+    metavar="N",
+    help="With --against: the most trials in all.  [default: 20 a case, and 100]",
+)
+@gating_options.adaptive_thresholds
 @options.min_pass_rate
 @options.judge
 @click.option("--jobs", type=click.IntRange(1, 128), help="Trials at one time.  [default: 4]")

@@ -40,6 +40,7 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     sandbox: bool = False
     enforce: bool | None = None  # None is on too, but then unwrapped tools are not an error
     max_cost: float | None = None
+    max_trials: int | None = None
     proxy: bool = False
     record: bool = True
     replay_model: str | None = None
@@ -51,6 +52,8 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
             self.trials > 0 and self.timeout > 0 and (self.max_cost is None or self.max_cost > 0)
         ):
             raise InputError("--trials, --timeout and --max-cost take a number above 0")
+        if self.max_trials is not None and not self.against:
+            raise InputError("--max-trials needs --against", remedy="Without it, give --trials")
         if self.against_in and not self.against:
             raise InputError("--against-in needs --against, to name the agent in that folder")
         if len(self.variants) > 1 and self.against:

@@ -175,7 +175,11 @@ class SuiteRunner:
     def _make_gate(self) -> AdaptiveGate:
         critical = [case.id for case in self._cases.values() if case.critical]
         return AdaptiveGate(
-            self._cases, critical=critical, seed=self._plan.seed, policy=self._policy
+            self._cases,
+            critical=critical,
+            seed=self._plan.seed,
+            policy=self._policy,
+            max_trials=self._plan.max_trials,
         )
 
     def _decide(self, cards: Sequence[Card], has_equal_checkouts: bool) -> Verdict:
