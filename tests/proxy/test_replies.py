@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 
 from spangate.errors import InputError
 from spangate.proxy import http_messages
+from spangate.proxy.http_messages import ProxyRequest
 from spangate.proxy.recordings import RecordedReply, Recording, RecordingKey
 from spangate.proxy.replay import move_reply
 from spangate.proxy.replies import ReplyReader
 from tests.proxy import mock_provider
 from tests.proxy.mock_provider import Reply, server_sent
-from tests.proxy.serving import RECORDING_KEY
+from tests.proxy.serving import CHAT, HELLO, RECORDING_KEY
+from tests.support import ROOT
 
 EVENTS = [(b"content-type", b"text/event-stream")]
 JSON_VALUES = st.recursive(
@@ -89,6 +91,14 @@ def test_a_folder_is_moved_even_if_the_stream_sent_it_in_pieces(places, new):
     reader, _ = read([moved.body])
     assert reader.response["messages"][0]["message"]["content"] == [text.replace("/tmp/old/1", new)]
     assert reader.has_ended
+
+
+def test_a_recording_of_format_1_opens_and_still_matches_its_request():
+    """Never regenerate this file: users have ones like it."""
+    content = (ROOT / "tests" / "proxy" / "format-1.recording").read_bytes()
+    request = ProxyRequest("POST", "", "openai", CHAT, "", [], json.dumps(HELLO).encode())
+    (reply,) = RECORDING_KEY.decrypt(content, "file").replies
+    assert (reply.request, reply.body) == (RECORDING_KEY.digest(request, "/a"), b'{"choices":[]}')
 
 
 def test_a_damaged_recording_and_a_wrong_key_are_told_apart():

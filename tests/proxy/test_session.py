@@ -162,6 +162,26 @@ def test_a_risky_call_needs_the_yes_of_an_earlier_call(answer, ran):
     assert seen == ran
 
 
+def test_a_rule_of_the_users_stops_a_call(tmp_path):
+    (tmp_path / "proxy_rules.py").write_text(
+        "import spangate\n"
+        "class NoLima(spangate.Rule):\n"
+        "    code, severity = 'policy.no_lima', 'error'\n"
+        "    def check(self, run):\n"
+        "        calls = (call for call in run.tool_calls if call.input.get('city') == 'Lima')\n"
+        "        return [spangate.Finding(self.code, 'not Lima', call) for call in calls]\n"
+    )
+    sections = {"rules": ["proxy_rules:NoLima"], "folder": str(tmp_path)}
+    with serving([Reply(calls=[LIMA])], make_session(sections=sections)) as trial:
+        assert b"Blocked: not Lima" in trial.send().read()
+
+
+def test_an_agent_that_keeps_asking_for_a_withheld_reply_is_stopped():
+    with serving([Reply(calls=[("delete_all", {})])], make_session(FORBIDDING)) as trial:
+        stops = [(trial.send().status, trial.session.has_stopped_trial) for _ in range(21)]
+    assert stops == [(403, False)] * 20 + [(403, True)]
+
+
 def test_conversations_at_one_time_keep_their_own_results():
     def script(request):
         return "Done." if request.turn else Reply(calls=[("weather", {"city": next(cities)})])

@@ -49,7 +49,7 @@ class SessionAddress(NamedTuple):
 class _OpenSession:
     session: ProxySession
     source: str
-    on_settings: Callable[[bytes], object] = len
+    on_settings: Callable[[bytes], None] | None = None
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
     error: BaseException | None = None  # ours or the user's, and raised when it is closed
 
@@ -114,9 +114,12 @@ class ModelProxy:
 
     @contextmanager
     def open(
-        self, session: ProxySession, on_settings: Callable[[bytes], object] = len
+        self, session: ProxySession, on_settings: Callable[[bytes], None] | None = None
     ) -> Iterator[SessionAddress]:
-        """Serve a trial's session. Afterwards all its requests have ended, and none is taken."""
+        """Serve a trial's session. Afterwards all its requests have ended, and none is taken.
+
+        `on_settings` gets each body that the trial posts to its `settings_path`.
+        """
         token, source = secrets.token_hex(16), str(_FIRST_SOURCE + next(self._numbers) % 2**23)
         self._sessions[token] = opened = _OpenSession(session, source, on_settings)
         try:
@@ -166,7 +169,7 @@ class ModelProxy:
             body = await _read_body(receive)
             if body is None or opened is not self._find_session(token, scope):
                 return None
-            if path == "settings":
+            if path == "settings" and opened.on_settings:
                 opened.on_settings(body)
                 await (agent := AgentConnection(send)).start(204, [])
                 return await agent.end()

@@ -37,6 +37,7 @@ class _Exchange:
     """One request, and what has come of it so far."""
 
     request: ProxyRequest
+    agent: AgentConnection
     span: Span | None = None  # if it calls a model
     reader: ReplyReader | None = None  # once the reply has begun
     is_held: bool = False  # the agent gets no tool call until the whole reply is read
@@ -77,12 +78,12 @@ class ProxySession:
         self, request: ProxyRequest, agent: AgentConnection, upstreams: UpstreamClient
     ) -> None:
         """Answer a request. Cancel this if the agent hangs up."""
-        exchange = _Exchange(request)
+        exchange = _Exchange(request, agent)
         try:
             if request.api:
                 self._start_model_call(exchange)
             async with self._open_reply(exchange, upstreams) as reply:
-                await self._relay(exchange, reply, agent, upstreams)
+                await self._relay(exchange, reply, upstreams.find_hidden_key(request))
         except ProxyError as error:
             await agent.fail(error, request.api)
         except ConnectionError as error:
@@ -176,36 +177,30 @@ class ProxySession:
 
     # The reply
 
-    async def _relay(
-        self,
-        exchange: _Exchange,
-        reply: ProxyReply,
-        agent: AgentConnection,
-        upstreams: UpstreamClient,
-    ) -> None:
+    async def _relay(self, exchange: _Exchange, reply: ProxyReply, hidden_key: str) -> None:
         exchange.reader = reader = ReplyReader(reply.status, reply.headers)
         span, is_error = exchange.span, reply.status >= 400
         if span and is_error:
             span.fault = None  # the provider's own error came first
         if span and span.fault == CUT_STREAM:
-            await self._relay_half(exchange, reader, reply, agent)
+            await self._relay_half(exchange, reply, reader)
         elif span and self.steps.guards and not is_error:
-            await self._relay_guarded(exchange, reader, reply, agent)
-        elif span and is_error and (key := upstreams.find_hidden_key(exchange.request)):
-            await self._relay_without_key(exchange, reader, reply, agent, key)
+            await self._relay_guarded(exchange, reply, reader)
+        elif span and is_error and hidden_key:
+            await self._relay_without_key(exchange, reply, reader, hidden_key.encode())
         else:
-            await agent.start(reply.status, reply.headers)
+            await exchange.agent.start(reply.status, reply.headers)
             async for chunk in reply.chunks:
-                await agent.write(chunk)
+                await exchange.agent.write(chunk)
                 reader.add(chunk)
-            await agent.end()
+            await exchange.agent.end()
             self._end(exchange, reader)
 
     async def _relay_guarded(
-        self, exchange: _Exchange, reader: ReplyReader, reply: ProxyReply, agent: AgentConnection
+        self, exchange: _Exchange, reply: ProxyReply, reader: ReplyReader
     ) -> None:
         """Pass a stream on up to its first tool call, and the rest only if the guard allows it."""
-        exchange.is_held = True
+        exchange.is_held, agent = True, exchange.agent
         async for chunk in reply.chunks:
             reader.add(chunk)
             if events := reader.release():
@@ -218,11 +213,10 @@ class ProxySession:
             raise refusal
         await agent.start(reply.status, reader.held_headers)
         await agent.end(reader.get_rest())
-        async for _ in reply.chunks:  # its end, without which the connection is not used again
-            break
+        await anext(reply.chunks, None)  # its end, without which the connection is not used again
 
     async def _relay_half(
-        self, exchange: _Exchange, reader: ReplyReader, reply: ProxyReply, agent: AgentConnection
+        self, exchange: _Exchange, reply: ProxyReply, reader: ReplyReader
     ) -> None:
         """Send half of the reply, with no whole tool call in it, and then cut the connection."""
         exchange.is_held = True
@@ -230,27 +224,22 @@ class ProxySession:
             reader.add(chunk)
         sendable = reader.release() if reader.is_stream else bytes(reader.raw)
         self._end(exchange, reader, ("UNAVAILABLE", "the connection closed during the reply"))
-        await agent.start(reply.status, reader.held_headers)
-        await agent.write(sendable[: len(sendable) // 2])
+        await exchange.agent.start(reply.status, reader.held_headers)
+        await exchange.agent.write(sendable[: len(sendable) // 2])
 
     async def _relay_without_key(
-        self,
-        exchange: _Exchange,
-        reader: ReplyReader,
-        reply: ProxyReply,
-        agent: AgentConnection,
-        key: str,
+        self, exchange: _Exchange, reply: ProxyReply, reader: ReplyReader, key: bytes
     ) -> None:
         """Pass on an error, with the placeholder for the real key if it quotes that."""
         async for chunk in reply.chunks:
             reader.add(chunk)
         self._end(exchange, reader)
         headers, body = reply.headers, bytes(reader.raw)
-        if key.encode() in reader.body:
-            body = bytes(reader.body.replace(key.encode(), PLACEHOLDER_KEY.encode()))
+        if key in reader.body:
+            body = bytes(reader.body.replace(key, PLACEHOLDER_KEY.encode()))
             headers = drop_headers(headers, BODY_HEADERS)
-        await agent.start(reply.status, headers)
-        await agent.end(body)
+        await exchange.agent.start(reply.status, headers)
+        await exchange.agent.end(body)
 
     # After the reply
 

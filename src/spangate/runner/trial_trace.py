@@ -50,6 +50,7 @@ class TrialTrace:
 
     def __init__(self, job: TrialJob, labels: Mapping[str, str | None]) -> None:
         self._job = job
+        self.redactor = get_default_redactor()  # it remembers the secrets that it has found
         case = job.case
         self._root = self._new_span("run", case.id, job.root_id, None)
         self._root.input_json = None if case.goal is None else dump(case.goal)
@@ -150,7 +151,7 @@ class TrialTrace:
 
         The root is last, so a stored root means a complete run.
         """
-        root, redactor = copy(self._root), get_default_redactor()
+        root, redactor = copy(self._root), self.redactor
         verifiers = [copy(span) for span in self._verifiers if span is not without]
         agent_count = sum(span.kind != "log" for span in self._agent_spans)
         self._root_attributes[SPAN_COUNT] = agent_count + len(verifiers)
@@ -182,7 +183,7 @@ class TrialTrace:
             if span.parent_id not in span_ids:
                 span.parent_id, span.remote_parent = root.span_id, False
             if span.error_message:
-                span.error_message = get_default_redactor().text(span.error_message)
+                span.error_message = self.redactor.text(span.error_message)
             # A process can die after numbering a span and before writing it, which leaves a gap.
             if self.crashed and span.process:
                 span.sequence = last_sequence.get(span.process, -1) + 1

@@ -250,6 +250,21 @@ def test_an_agent_that_bypasses_the_proxy_is_named_and_does_not_pass(project):
     assert [(c["passed"], c["tool_calls"]) for c in document["runs"]] == [(None, None)]
 
 
+def test_a_run_says_that_a_reply_went_unchecked(project):
+    project.provider.script = [RawReply(200, b"It rains.")]
+    project.agent("""
+        import bare, urllib.request
+        def solve(task):
+            return urllib.request.urlopen(bare.URL + "/responses", b"{}").read().decode()
+    """)
+    project.suite({"id": "weather", "acceptance": ["fine"]}, checks={"fine": {"run": "true"}})
+    document = project.run("--proxy")
+    (card,) = document["runs"]
+    assert (card["passed"], card["tool_calls"]) == (True, None)
+    assert [finding["code"] for finding in card["findings"]] == ["execution.unread_reply"]
+    assert "reply could not be read" in document["notes"][0]
+
+
 def test_a_shared_url_from_another_process_is_refused_rather_than_guessed(project):
     project.agent("""
         AT_IMPORT = dict(os.environ, SPANGATE_GOAL="Weather?")
@@ -331,16 +346,21 @@ def test_a_recorded_suite_replays_with_no_upstream_and_no_key(project):
 
 def test_no_planted_secret_reaches_the_store_or_the_output(project):
     own_key, customer = "only-the-agent-has-this-77c1", "CUST-481516"
+    bare = "plum-Tr0ub4dor"  # only its name, in one call, shows that it is a secret
     quoting = RawReply(400, json.dumps({"error": {"message": f"bad {KEY} {own_key}"}}).encode())
     said = f"{GITHUB_TOKEN} {own_key} {customer} {KEY}"
     project.provider.script = {
-        "Leak.": [Reply(said, calls=[("weather", {"city": said})]), said],
+        "Leak.": [
+            Reply(said, calls=[("weather", {"city": said}), ("login", {"password": bare})]),
+            f"{said} {bare}",
+        ],
         "Quote.": [quoting],
     }
     project.agent(f"""
         os.environ["OTHER_API_KEY"] = "{own_key}"
         spangate.configure(patterns={{"customer": "CUST-[0-9]+"}})
-        from bare import solve
+        from bare import TOOLS, solve
+        TOOLS["login"] = lambda password: "Welcome."
         assert "SPANGATE_RECORDING_KEY" not in os.environ
     """)
     project.suite({"id": "leak", "goal": "Leak."}, {"id": "quote", "goal": "Quote."})
@@ -350,7 +370,7 @@ def test_no_planted_secret_reaches_the_store_or_the_output(project):
     assert done.returncode == 0, done.stderr
     everything = project.read_all_stored() + (done.stdout + done.stderr).encode()
     assert b"rain in" in everything and len(project.recordings()) == 2
-    for secret in (GITHUB_TOKEN, own_key, customer, KEY, recording_key):
+    for secret in (GITHUB_TOKEN, own_key, customer, bare, KEY, recording_key):
         assert secret.encode() not in everything
     for file in project.recordings():
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
@@ -413,6 +433,7 @@ def test_messages_say_where_the_proxy_is_needed(project):
     project.suite(ASKS_WEATHER)
     assert "Add --proxy" in project.refusal("--faults", "model_error", **BARE)
     assert "add --proxy" in project.refusal("--faults", "empty", *AS_COMMAND, **COMMAND)
+    assert "takes the store" in project.refusal("--replay-model", "", **BARE)
     bad_url = {"OPENAI_BASE_URL": "localhost:8000"}
     assert "OPENAI_BASE_URL is not an http" in project.refusal("--proxy", env=bad_url, **BARE)
 

@@ -54,6 +54,8 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
             raise InputError("--trials, --timeout and --max-cost take a number above 0")
         if self.max_trials is not None and not self.against:
             raise InputError("--max-trials needs --against", remedy="Without it, give --trials")
+        if self.replay_model == "":  # as from a variable that is not set; it must not run live
+            raise InputError("--replay-model takes the store that has the recordings")
         if self.against_in and not self.against:
             raise InputError("--against-in needs --against, to name the agent in that folder")
         if len(self.variants) > 1 and self.against:

@@ -161,7 +161,8 @@ class ProxiedTrial:
     def add_to(self, trace: TrialTrace) -> None:
         """Add the proxy's steps to the agent's, and note what went unchecked."""
         settings = replace(self._settings, asks_approval=False)
-        proxied = _build_redactor(settings).spans(self.session.steps.spans)
+        trace.redactor = _build_redactor(settings)
+        proxied = trace.redactor.spans(self.session.steps.spans)
         proxied = [cut_for_store(span, settings.tier) for span in proxied]
         spans = trace.join_agent_spans(partial(join_spans, proxied=proxied))
         own = [span for span in spans if span.dialect != PROXY_DIALECT and span.kind in WORK_KINDS]
