@@ -6,6 +6,7 @@ Only `--proxy` imports this module.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -45,6 +46,9 @@ from spangate.suite import Suite
 from spangate.tracing.output.store_writer import cut_for_store
 from spangate.trajectory import WORK_KINDS, Span
 
+# While another thread redacts or grades, a model call waits this long for the GIL, several times.
+MAX_SWITCH_INTERVAL_S: Final = 0.0002
+
 _BYPASS_REMEDY: Final = (
     "An agent that sets its own base URL bypasses the proxy: have its client read "
     "OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL"
@@ -79,6 +83,8 @@ class TrialProxy:
         self._proxy = ModelProxy(
             {**os.environ, **setup.urls}, unix_socket=self.unix_socket, adds_keys=plan.sandbox
         )
+        self._switch_interval_s = sys.getswitchinterval()
+        sys.setswitchinterval(min(self._switch_interval_s, MAX_SWITCH_INTERVAL_S))
 
     def adapt_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the environment for all of a trial's processes, with placeholders for keys."""
@@ -111,6 +117,7 @@ class TrialProxy:
     def close(self) -> None:
         """Stop the proxy."""
         self._proxy.close()
+        sys.setswitchinterval(self._switch_interval_s)
 
     def _build_session(self, job: TrialJob, folder: TrialFolder) -> ProxySession:
         root, cap = str(folder.root), job.cost_cap
