@@ -77,6 +77,7 @@ GAPS: Final = "spangate.log.gaps"  # why a reader found the log incomplete, as a
 REVISION: Final = "spangate.log.revision"  # of a log that grows: a list that sorts the latest last
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 USER_REPORT: Final = "spangate.run.user"  # the turns, tokens and cost of a case's user
+SHARING_REPORT: Final = "spangate.run.sharing"  # what it took from the baseline's trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
@@ -91,6 +92,7 @@ UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 SPEAKER: Final = "spangate.log.speaker"  # on a model turn: which of several agents spoke
 EXIT_CODE: Final = "spangate.log.exit_code"  # on a tool call in a log, if the log states one
+SHARED: Final = "spangate.shared"  # on a model call: the reply is that of the baseline's trial
 EVALUATION: Final = "spangate.evaluation"  # on such a span: the score or the decision
 
 # All of the facts above. They survive pruning, and are not labels.
@@ -98,7 +100,7 @@ FACT_KEYS: Final = frozenset(
     {
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
-        TURNS_SAMPLED,
+        *(TURNS_SAMPLED, SHARING_REPORT, SHARED),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
         *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import AsyncIterator, Container
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ HOP_BY_HOP_HEADERS: Final = frozenset(
 )
 BODY_HEADERS: Final = (b"content-encoding", b"content-length")
 CREDENTIAL_HEADERS: Final = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
+
+_KEY_PARAMETER: Final = re.compile(r"(?:^|&)key=[^&]*")
 
 
 def get_header(headers: Headers, name: bytes) -> bytes:
@@ -80,6 +83,11 @@ class ProxyRequest:
     body: bytes
     api: ModelApi | None = None  # None if it does not call a model
     model: str | None = None  # if the path names it
+
+    @property
+    def query_without_key(self) -> str:
+        """The query, less the parameter in which Gemini takes a key."""
+        return _KEY_PARAMETER.sub("", self.query).lstrip("&")
 
     def decode_body(self) -> bytes:
         """Return the body uncompressed. Raise `ValueError` if it cannot be read."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hmac
 import os
-import re
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -30,7 +29,16 @@ _KEY_ID_BYTES: Final = 8
 _NONCE_BYTES: Final = 12
 # Fields of a request that say who asks, and often differ in every run.
 _CALLER_FIELDS: Final = ("metadata", "user", "prompt_cache_key", "safety_identifier")
-_KEY_PARAMETER: Final = re.compile(r"(?:^|&)key=[^&]*")
+
+
+class SharingKey(Struct, frozen=True, omit_defaults=True):
+    """What decides whether the baseline's reply can answer a request of the candidate's."""
+
+    request: str = ""  # a stricter digest than replay's; "" if it must always reach the provider
+    needs_same_folder: bool = False
+    is_error: bool = False
+    start_s: float = 0  # on the monotonic clock
+    duration_s: float = 0
 
 
 class RecordedReply(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +51,18 @@ class RecordedReply(Struct, frozen=True, omit_defaults=True):
     encoding: str = ""  # only a compression that the proxy cannot undo is kept
     is_cut: bool = False  # the connection broke after this much
     span_id: str | None = None  # of its model call; None for any other request
+    sharing: SharingKey | None = None  # in a trial of a pair
+
+
+class RecordedTurn(Struct, frozen=True):
+    """One turn of a simulated user."""
+
+    request: str  # the keyed digest of the conversation before it
+    message: str | None
+    done: bool
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
 
 
 class Recording(Struct, frozen=True):
@@ -50,6 +70,7 @@ class Recording(Struct, frozen=True):
 
     folder: str  # the trial's own, which its replies may name and the next trial's differs from
     replies: list[RecordedReply]
+    user_turns: list[RecordedTurn] = []  # in a trial of a pair
 
 
 class RecordingKey:
@@ -71,10 +92,14 @@ class RecordingKey:
         with suppress(ValueError, RecursionError):
             fields = msgspec.json.decode(request.decode_body(), type=dict[str, object])
             body = canonical_json({k: v for k, v in fields.items() if k not in _CALLER_FIELDS})
-        query = _KEY_PARAMETER.sub("", request.query).lstrip("&")
+        query = request.query_without_key
         target = dump([request.method, request.provider, request.path.removeprefix("/v1"), query])
         body = body.replace(dump(folder)[1:-1].encode(), b"\0") if folder else body
-        return hmac.digest(self._digest_key, target.encode() + body, "sha256").hex()[:32]
+        return self.sign(target.encode() + body)
+
+    def sign(self, content: bytes) -> str:
+        """Return the keyed digest of some bytes."""
+        return hmac.digest(self._digest_key, content, "sha256").hex()[:32]
 
     def encrypt(self, recording: Recording) -> bytes:
         """Return the content of a recording's file."""

@@ -6,9 +6,12 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from time import time_ns
+from time import monotonic, time_ns
 from typing import Final
 
+from msgspec.structs import replace
+
+from spangate.jsonutil import dump
 from spangate.proxy.apis import ProxyError
 from spangate.proxy.faults import CUT_STREAM, ProxyFaults, find_injected_error
 from spangate.proxy.http_messages import (
@@ -19,14 +22,21 @@ from spangate.proxy.http_messages import (
     drop_headers,
     get_header,
 )
-from spangate.proxy.recordings import MAX_RECORDING_BYTES, RecordedReply, Recording, RecordingKey
+from spangate.proxy.recordings import (
+    MAX_RECORDING_BYTES,
+    RecordedReply,
+    Recording,
+    RecordingKey,
+    SharingKey,
+)
 from spangate.proxy.replay import NotRecordedError, ReplySource, as_proxy_reply
 from spangate.proxy.replies import ReplyReader
+from spangate.proxy.sharing import SharedReplies, make_sharing_key
 from spangate.proxy.steps import StepRecorder, fail_call, fail_with_status
 from spangate.proxy.upstreams import PLACEHOLDER_KEY, UpstreamClient
 from spangate.redaction import get_default_redactor
 from spangate.rules import Finding
-from spangate.stored_names import ErrorCode
+from spangate.stored_names import SHARED, ErrorCode
 from spangate.trajectory import Span
 
 MAX_REFUSALS: Final = 20  # of requests whose reply was withheld; then the trial is ended
@@ -42,7 +52,10 @@ class _Exchange:
     reader: ReplyReader | None = None  # once the reply has begun
     is_held: bool = False  # the agent gets no tool call until the whole reply is read
     is_done: bool = False
+    is_partial: bool = False  # one side hung up before the reply's end
+    is_shared: bool = False
     digest: str = ""
+    sharing: SharingKey | None = None
     recorded: RecordedReply | None = None
 
 
@@ -59,7 +72,8 @@ class ProxySession:
     records: bool = False
     faults: ProxyFaults | None = None
     replies: ReplySource | None = None
-    can_afford: Callable[[float], bool] | None = None  # is told the trial's cost so far
+    sharing: SharedReplies | None = None  # on both sides of a pair
+    can_afford: Callable[[float], bool] | None = None  # is told what the trial has spent so far
     stop_trial: Callable[[], None] = lambda: None
 
     # What the runner has to know afterwards.
@@ -70,6 +84,7 @@ class ProxySession:
     def __post_init__(self) -> None:
         self._exchanges: list[_Exchange] = []  # those that are recorded, or may yet be
         self._recorded_bytes = self._refusals = 0
+        self._spent_usd = 0.0  # its cost, less that of shared replies
         # By their digests, the requests that a client may send again.
         self._failed: dict[str, _Exchange] = {}
         self._withheld: dict[str, ProxyError] = {}
@@ -96,6 +111,8 @@ class ProxySession:
         finally:
             if exchange.span:
                 self._finish_span(exchange, exchange.span, upstreams)
+            if self.sharing and exchange.sharing:
+                self._finish_sharing(exchange, self.sharing, exchange.sharing)
             if self.records:
                 self._record(exchange, upstreams)
 
@@ -139,7 +156,7 @@ class ProxySession:
             raise error
 
     def _stop_if_overspent(self) -> None:
-        if self.can_afford and not self.can_afford(self.steps.cost_usd):
+        if self.can_afford and not self.can_afford(self._spent_usd):
             self.hit_cost_cap = True
         if self.hit_cost_cap or self.steps.exhausted:  # of which the agent has been told once
             self.stop()
@@ -155,11 +172,24 @@ class ProxySession:
             recorded = self.replies and await self.replies.find_reply(self._digest(exchange))
         except NotRecordedError:
             raise self._refuse_unrecorded(exchange) from None
+        if self.sharing:
+            recorded = await self._find_shared_reply(exchange, self.sharing)
         if recorded:
             yield as_proxy_reply(recorded)
         else:
             async with upstreams.send(exchange.request) as reply:
                 yield reply
+
+    async def _find_shared_reply(
+        self, exchange: _Exchange, sharing: SharedReplies
+    ) -> RecordedReply | None:
+        key = make_sharing_key(exchange.request, self.folder, self.key)
+        exchange.sharing = replace(key, start_s=monotonic())
+        reply = await sharing.find_reply(key)
+        exchange.is_shared = reply is not None
+        if exchange.span:
+            exchange.span.attributes_json = dump({SHARED: True}) if reply else None
+        return reply
 
     def _refuse_unrecorded(self, exchange: _Exchange) -> ProxyError:
         request, span = exchange.request, exchange.span
@@ -256,9 +286,11 @@ class ProxySession:
             fail_call(span, *cut)
         elif reader.error is not None:
             fail_with_status(span, reader.status, reader.error)
+        cost_before = self.steps.cost_usd
         self.steps.read_usage(span, exchange.request, reader.response)
-        if self.can_afford:
-            self.can_afford(self.steps.cost_usd)
+        if self.can_afford and not exchange.is_shared:
+            self._spent_usd += self.steps.cost_usd - cost_before
+            self.can_afford(self._spent_usd)
         if reader.status >= 400 or (cut and exchange.is_held):
             return None  # the agent has seen no call
         breach = self.steps.read_reply(span, exchange.request, reader)
@@ -271,6 +303,7 @@ class ProxySession:
             exchange.span.fault = None  # it did not get to strike
         if exchange.reader:
             self._end(exchange, exchange.reader, (code, message))
+            exchange.is_partial = not exchange.reader.has_ended
             exchange.is_done = exchange.reader.has_ended or code == "CANCELLED"
         elif exchange.span:
             fail_call(exchange.span, code, message)
@@ -285,6 +318,13 @@ class ProxySession:
         has_used_nothing = not (span.billed or span.output_json)
         if span.ok is False and has_used_nothing and not span.fault and _may_be_retried(span):
             self._failed[self._digest(exchange)] = exchange
+
+    def _finish_sharing(self, exchange: _Exchange, sharing: SharedReplies, key: SharingKey) -> None:
+        reader = exchange.reader
+        is_error = not reader or reader.status >= 300 or bool(reader.error) or exchange.is_partial
+        exchange.sharing = replace(key, is_error=is_error, duration_s=monotonic() - key.start_s)
+        if not (is_error or exchange.is_shared):
+            sharing.record_live_reply()
 
     def _record(self, exchange: _Exchange, upstreams: UpstreamClient) -> None:
         """Keep an exchange's reply for the recording, and let go of all else."""
@@ -302,6 +342,7 @@ class ProxySession:
                 encoding=encoding.decode(errors="replace"),
                 is_cut=not exchange.is_done,
                 span_id=exchange.span.span_id if exchange.span else None,
+                sharing=exchange.sharing,
             )
             self._recorded_bytes += len(exchange.recorded.body)
         exchange.request, exchange.reader = request.with_body(b""), None

@@ -52,6 +52,15 @@ class AgentSettings(Struct, frozen=True):
     asks_approval: bool = False
 
 
+class Pairing(Struct, frozen=True):
+    """A trial's part in shared replies. The candidate's is made of what the baseline's left."""
+
+    is_baseline: bool = False
+    recording: bytes | None = None  # the baseline's, encrypted
+    folder: str | None = None  # the name of the baseline's, if its replies suit no other
+    keeps_pace: bool = False  # each reply takes as long as it did
+
+
 class SnapshotOrigin(Struct, frozen=True):
     """The folder that a snapshot was copied from, and the subfolders that Python imports from."""
 
@@ -109,6 +118,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost_cap: CostCap | None = None
     proxy: ProxyAccess | None = None
     model_recordings: tuple[str, ...] = ()  # files in the scratch folder, the best match first
+    pairing: Pairing | None = None
 
     @property
     def case(self) -> Case:
@@ -118,7 +128,7 @@ class TrialJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def hide_from_agent(self) -> TrialJob:
         """Return the job without what only checks, scores and the user may know."""
         suite = narrow_for_agent(self.suite, self.case)
-        return replace(self, suite=suite, has_user=bool(self.case.user))
+        return replace(self, suite=suite, has_user=bool(self.case.user), pairing=None)
 
     @property
     def traceparent(self) -> str:

@@ -14,6 +14,7 @@ from spangate.outcomes import classify_error
 from spangate.redaction import get_default_redactor
 from spangate.rules import Trait, has_trait
 from spangate.runner.protocol import TrialJob
+from spangate.scoring.sharing_report import SharingReport
 from spangate.scoring.user_report import UserReport
 from spangate.stored_names import (
     ACCEPTANCE,
@@ -24,6 +25,8 @@ from spangate.stored_names import (
     PREFIX,
     RECORDED_PASS,
     RUNNER_PROCESS,
+    SHARED,
+    SHARING_REPORT,
     SPAN_COUNT,
     SUITE_CHECK,
     USER_REPORT,
@@ -37,7 +40,7 @@ MAX_WRAPPER_ERROR_CHARS: Final = 200
 
 # These attributes decide a verdict, so an agent may not set them on its own spans.
 _RESERVED_ATTRIBUTES: Final = frozenset(
-    {SUITE_CHECK, RECORDED_PASS, ERRORED, USER_REPORT}
+    {SUITE_CHECK, RECORDED_PASS, ERRORED, USER_REPORT, SHARING_REPORT, SHARED}
     | {PREFIX + name for name in (*VERSION_LABELS, "retried")}
 )
 
@@ -121,6 +124,10 @@ class TrialTrace:
         if error:
             self._root_attributes[ERRORED] = error
             self.record_crash(error)
+
+    def record_sharing(self, report: SharingReport) -> None:
+        """Record what the trial took from the baseline's."""
+        self._numbers[SHARING_REPORT] = report
 
     def add_cause(self, cause: str) -> None:
         """Add the exception behind the agent's own to the error, unless a step has recorded it."""

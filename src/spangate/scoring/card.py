@@ -25,9 +25,10 @@ from spangate.outcomes import find_infrastructure_failure
 from spangate.redaction.truncation import truncate_text
 from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
+from spangate.scoring.sharing_report import read_sharing_report
 from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
 from spangate.scoring.user_report import read_user_report
-from spangate.stored_names import PREFIX, REPLAN, TAKEOVER
+from spangate.stored_names import PREFIX, REPLAN, SHARED, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
 MAX_GOAL_CHARS: Final = 160
@@ -97,6 +98,11 @@ class Card(Struct, kw_only=True, gc=False):
     user_input_tokens: int | None = None
     user_output_tokens: int | None = None
     user_cost_usd: float | None = None
+
+    # What a candidate's trial took from the baseline's. The figures above include it.
+    same_requests: bool | None = None  # it made no others; None if it was not paired
+    shared_model_calls: int = 0
+    shared_cost_usd: float = 0  # of those calls and of its user's shared turns
 
     # The two counts behind each rate, so that a metric can pool them over runs.
     right_tools: int | None
@@ -273,6 +279,10 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         has_conflict_correction=mechanisms["conflict_correction"],
         has_code_execution=mechanisms["code_execution"],
     )
+    if sharing := read_sharing_report(run):
+        shared = [call for call in model_calls if call.attributes.get(SHARED)]
+        card.same_requests, card.shared_model_calls = sharing.same_requests, len(shared)
+        card.shared_cost_usd = sharing.user_cost_usd + sum(call.cost_usd or 0 for call in shared)
     for name, score in run.scores.items():
         card.scores[name] = score.value
         if score.reason:

@@ -40,6 +40,9 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--replay", metavar="SRC[#RUN_ID]", help="Replay tool results from stored runs.")
 @click.option("--proxy/--no-proxy", default=None, help="Trace and guard through the model proxy.")
 @click.option("--record/--no-record", default=None, help="Keep the proxy's replies.  [default: on]")
+@click.option(
+    "--share/--no-share", default=None, help="Share the baseline's replies.  [default: on]"
+)
 @click.option("--replay-model", metavar="SRC[#RUN_ID]", help="Replay the model's recorded replies.")
 @click.option("--seed", type=int, help="The source of each trial's seed.  [default: 0]")
 @click.option("--clock", metavar="TIME", help="Freeze the agent's clock, as at 2027-01-31T09:00.")

@@ -44,6 +44,7 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     proxy: bool = False
     record: bool = True
     replay_model: str | None = None
+    share: bool = True
     vary: dict[str, list[Any]] = {}
     import_path: tuple[str, ...] = ()  # not an option: the `sys.path` of `run_suite`'s caller
 
@@ -74,6 +75,11 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     def uses_proxy(self) -> bool:
         """Whether the agent's model calls go through the proxy."""
         return self.proxy or self.replay_model is not None
+
+    @property
+    def shares_replies(self) -> bool:
+        """Whether the candidate gets the baseline's replies to equal requests."""
+        return bool(self.share and self.proxy and self.against and not self.replay_model)
 
     @property
     def agents(self) -> dict[str, str | None]:

@@ -1,7 +1,8 @@
 """Runs trials side by side, retries those that errored, keeps to `--max-cost` and stores each.
 
 A trial is graded in the thread that ran it, as a score may be slow. It is stored before the judge
-sees it, so that an interruption loses no trial and the next one need not wait.
+sees it, so that an interruption loses no trial and the next one need not wait. With shared replies,
+a candidate's trial takes no slot until the baseline's has ended, and then goes first.
 """
 
 from __future__ import annotations
@@ -21,9 +22,10 @@ from spangate.otlp.destination import find_destination
 from spangate.redaction import get_default_redactor
 from spangate.results.judging import make_judge_runner
 from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.pairs import TrialPairs, find_partner
 from spangate.runner.parent.trial_executor import TrialOutput
 from spangate.runner.parent.trial_preparation import TrialFactory
-from spangate.runner.protocol import CostLedger
+from spangate.runner.protocol import CostLedger, Pairing
 from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.suite_storage import SuiteStorage
@@ -74,6 +76,8 @@ class TrialScheduler:
         plan = invocation.plan
         # One trial runs alone until it has shown that the agent's tools are wrapped.
         self._runs_alone = any(map(plan.find_tool_feature, factory.cases.values()))
+        self._pairs = TrialPairs(invocation.store) if plan.shares_replies else None
+        self._held: set[TrialRequest] = set()  # the candidate's trials that wait for the baseline's
         self._max_cost, self._ledger = plan.max_cost, CostLedger(invocation.ledger_file)
         self._max_trial_cost: float | None = None  # so far
         if plan.max_cost is not None:
@@ -105,6 +109,10 @@ class TrialScheduler:
                 yield from self._store_and_judge(trial)
             else:
                 waiting.append(_Attempt(0, position, request))
+        if self._pairs:
+            baselines = [each.request for each in waiting if each.request.side == "baseline"]
+            self._held = set(map(find_partner, baselines)) & {each.request for each in waiting}
+            waiting = [each for each in waiting if each.request not in self._held]
 
         running: _Running = {}
         while True:
@@ -127,9 +135,14 @@ class TrialScheduler:
             if (remaining_s := waiting[0].due - time.monotonic()) > 0:
                 return remaining_s
             attempt = heappop(waiting)
-            trial = self._factory.prepare(attempt.request, attempt.errored_attempts)
+            pairing = self._find_pairing(attempt.request)
+            trial = self._factory.prepare(attempt.request, attempt.errored_attempts, pairing)
             running[self._pool.submit(self._run_and_grade, attempt.request, trial.run)] = attempt
         return None
+
+    def _find_pairing(self, request: TrialRequest) -> Pairing | None:
+        is_timed = self._factory.cases[request.case_id].budget.max_duration_s is not None
+        return self._pairs.find_pairing(request, has_time_limit=is_timed) if self._pairs else None
 
     def _run_and_grade(
         self, request: TrialRequest, run_trial: Callable[[], TrialOutput]
@@ -168,11 +181,16 @@ class TrialScheduler:
         if trial.output and (recording := trial.output.recording):
             folder, run = self._invocation.store.folder, trial.run
             write_recording_file(folder, run.run_id, run.start_ns, recording)
+        if (partner := find_partner(attempt.request)) in self._held:
+            self._held.remove(partner)
+            heappush(waiting, _Attempt(0, -1, partner))
         yield from self._store_and_judge(trial)
 
     def _store_and_judge(self, trial: FinishedTrial) -> Iterator[FinishedTrial]:
         """Store what is new of a trial, and yield it unless it has to wait for the judge."""
         spans = trial.output.spans if trial.output else []
+        if self._pairs and not build_trial(trial.graded.card).errored:
+            self._pairs.record(trial.request, trial.run, trial.output and trial.output.offer)
         if new := [*trial.graded.to_store, *spans]:  # the root stays last
             self._journal.extend(new)
         if self._exporter is not None:
@@ -193,14 +211,14 @@ class TrialScheduler:
         return trial._replace(graded=judged)
 
     def _count_cost(self, trial: FinishedTrial, answers: Sequence[Span] = ()) -> None:
-        """Count what an attempt cost, with its user and its judge, whether or not it is stored."""
+        """Count what was paid for an attempt, with its user and its judge, whether or not it is stored."""
         card, evaluations = trial.graded.card, (*trial.run.evaluations, *answers)
         costs = (card.cost_usd, card.user_cost_usd, *(span.cost_usd for span in evaluations))
         cost = sum(filter(None, costs))
         if not card.errored:
             self._max_trial_cost = max(self._max_trial_cost or 0, cost)
         if self._max_cost is not None:
-            self._ledger.record(trial.run.spans[0].span_id, cost)
+            self._ledger.record(trial.run.spans[0].span_id, max(cost - card.shared_cost_usd, 0))
 
     def _require_known_cost(self, run: Run, card: Card) -> None:
         if self._max_cost is None or card.cost_usd is not None:

@@ -33,12 +33,13 @@ from spangate.runner.launch.launchers import (
 from spangate.runner.launch.sandbox import Sandbox
 from spangate.runner.parent.plan import RunPlan
 from spangate.runner.parent.trial_user import TrialUser
-from spangate.runner.parent.user_model import UserModel, connect_user_model
+from spangate.runner.parent.user_model import TakeTurn, UserModel, connect_user_model
 from spangate.runner.project_modules import digest_modules
 from spangate.runner.protocol import (
     IMPORT_PATH_VARIABLE,
     CheckJob,
     ExitReport,
+    Pairing,
     SnapshotOrigin,
     TrialFolder,
     TrialJob,
@@ -55,6 +56,7 @@ from spangate.trajectory import Span
 
 if TYPE_CHECKING:
     from spangate.runner.parent.trial_proxy import ProxiedTrial, ProxySetup, TrialProxy
+    from spangate.runner.parent.trial_sharing import TrialSharing
 
 CAN_FORK = sys.platform == "linux"  # macOS has fork, but its system libraries break under it
 
@@ -87,6 +89,7 @@ class TrialOutput(NamedTuple):
     scores: dict[str, ScoreResult]  # those that take the workspace
     recording: bytes | None = None  # of the model's replies, encrypted
     proxy_notes: Sequence[str] = ()  # what the proxy could not check
+    offer: Pairing | None = None  # what a baseline's trial has for the candidate's
 
 
 class _AgentResult(NamedTuple):
@@ -112,7 +115,9 @@ class TrialExecutor:
 
     def run(self, job: TrialJob, snapshot: Path | None, labels: TrialLabels) -> TrialOutput:
         """Run the agent and its checks in a new copy of the snapshot, and then remove that."""
-        folder = TrialFolder(self.scratch / job.root_id)
+        name = job.pairing and job.pairing.folder
+        is_free = name and not (self.scratch / name).exists()
+        folder = TrialFolder(self.scratch / (name if name and is_free else job.root_id))
         folder.root.mkdir()
         try:
             if snapshot is None:
@@ -123,7 +128,9 @@ class TrialExecutor:
             folder.write_job(job.hide_from_agent())
             trace = TrialTrace(job, labels)
             run_agent = self._run_conversation if job.case.user else self._run_agent
-            report, proxied = run_agent(job, folder, trace)
+            report, proxied = run_agent(
+                job, folder, trace, self.proxy and self.proxy.pair(job, folder)
+            )
             printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
             scores = {}
             if not report.hit_cost_cap:
@@ -133,7 +140,8 @@ class TrialExecutor:
             output = TrialOutput(trace.list_spans(), report, printed, scores)
             if proxied is None:
                 return output
-            return output._replace(recording=proxied.encrypt_recording(), proxy_notes=proxied.notes)
+            recording, offer = proxied.encrypt_recording()
+            return output._replace(recording=recording, proxy_notes=proxied.notes, offer=offer)
         finally:
             workspace.remove(folder.root)
 
@@ -159,15 +167,20 @@ class TrialExecutor:
         self.check_launcher.close()
 
     def _run_conversation(
-        self, job: TrialJob, folder: TrialFolder, trace: TrialTrace
+        self, job: TrialJob, folder: TrialFolder, trace: TrialTrace, sharing: TrialSharing | None
     ) -> _AgentResult:
         """Run the agent while the case's user answers it."""
-        with TrialUser(job.case, folder, self.user_model) as user:
-            result = self._run_agent(job, folder, trace)
+        take_turn: TakeTurn | None = self.user_model.take_turn if self.user_model else None
+        if take_turn and sharing:
+            take_turn = partial(sharing.take_turn, take_turn)
+        with TrialUser(job.case, folder, take_turn) as user:
+            result = self._run_agent(job, folder, trace, sharing)
         trace.record_user(user.build_report(), user.waited_s, user.error)
         return result
 
-    def _run_agent(self, job: TrialJob, folder: TrialFolder, trace: TrialTrace) -> _AgentResult:
+    def _run_agent(
+        self, job: TrialJob, folder: TrialFolder, trace: TrialTrace, sharing: TrialSharing | None
+    ) -> _AgentResult:
         """Run the agent's process, and add its spans and the way it ended to the trace."""
         limit_s = self.timeout_s
         if (budget_s := job.case.budget.max_duration_s) is not None:
@@ -179,7 +192,7 @@ class TrialExecutor:
             waits_for_user=bool(job.case.user),
             may_be_stopped=bool(self.proxy),
         )
-        with self.proxy.serve(job, folder) if self.proxy else nullcontext() as proxied:
+        with self.proxy.serve(job, folder, sharing) if self.proxy else nullcontext() as proxied:
             code = self._launch(
                 self.agent_launcher, request, folder, self._list_shared(job, folder)
             )

@@ -28,7 +28,7 @@ from spangate.runner.parent.trial_executor import (
     start_executors,
 )
 from spangate.runner.project_modules import digest_command_files, digest_modules
-from spangate.runner.protocol import CostCap, TrialJob
+from spangate.runner.protocol import CostCap, Pairing, TrialJob
 from spangate.runner.recordings import find_recordings
 from spangate.suite import Suite
 from spangate.suite.fault_schedule import MODEL_FAULTS
@@ -99,7 +99,9 @@ class TrialFactory:
         for executor in self._executors.values():
             executor.close()
 
-    def prepare(self, request: TrialRequest, errored_attempts: int) -> PreparedTrial:
+    def prepare(
+        self, request: TrialRequest, errored_attempts: int, pairing: Pairing | None = None
+    ) -> PreparedTrial:
         """Return the next attempt at a trial, after so many that errored."""
         plan, invocation = self._plan, self._invocation
         case, side, number = self.cases[request.case_id], request.side, request.trial
@@ -123,6 +125,7 @@ class TrialFactory:
             origin=self._snapshot_origins.get(case.initial_snapshot or ""),
             clock=plan.parse_clock(case),
             cost_cap=cap,
+            pairing=pairing,
         )
         snapshot = self._snapshots.get(case.initial_snapshot or "")
         faults = dict.fromkeys([job.fault, *(fault.kind for fault in case.faults)])

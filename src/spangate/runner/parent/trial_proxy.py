@@ -30,10 +30,12 @@ from spangate.redaction import Redactor, get_default_redactor
 from spangate.redaction.detectors.environment import read_environment_secrets
 from spangate.rules.execution.unread_reply import UnreadReply
 from spangate.runner.parent.plan import RunPlan
+from spangate.runner.parent.trial_sharing import TrialSharing
 from spangate.runner.protocol import (
     AgentSettings,
     CostLedger,
     ExitReport,
+    Pairing,
     ProxyAccess,
     TrialFolder,
     TrialJob,
@@ -99,10 +101,18 @@ class TrialProxy:
         urls = self._proxy.share(ProxySession(steps, self._key, replies=replies))
         return urls | exempt_loopback(os.environ)
 
+    def pair(self, job: TrialJob, folder: TrialFolder) -> TrialSharing | None:
+        """Return a trial's part in shared replies, if it has one."""
+        return TrialSharing(job.pairing, self._key, str(folder.root)) if job.pairing else None
+
     @contextmanager
-    def serve(self, job: TrialJob, folder: TrialFolder) -> Iterator[ProxiedTrial]:
+    def serve(
+        self, job: TrialJob, folder: TrialFolder, sharing: TrialSharing | None
+    ) -> Iterator[ProxiedTrial]:
         """Serve one trial while its agent runs, and add to its job how to get there."""
-        trial = ProxiedTrial(self._build_session(job, folder))
+        trial = ProxiedTrial(self._build_session(job, folder), sharing)
+        if job.pairing and job.pairing.recording:  # only the proxy knows which calls are paid for
+            job = replace(job, cost_cap=None)
         with self._proxy.open(trial.session, trial.read_settings) as address:
             access = ProxyAccess(
                 environment=address.environment | exempt_loopback(os.environ),
@@ -146,8 +156,11 @@ class TrialProxy:
 class ProxiedTrial:
     """One trial's session, and what the runner takes from it once the agent has ended."""
 
-    def __init__(self, session: ProxySession) -> None:
-        self.session = session
+    def __init__(self, session: ProxySession, sharing: TrialSharing | None) -> None:
+        self.session, self._sharing, self._is_stored = session, sharing, session.records
+        if sharing:
+            session.sharing = sharing.replies
+            session.records |= sharing.is_baseline
         self.notes: list[str] = []  # what went unchecked
         self._settings = AgentSettings()
 
@@ -187,11 +200,22 @@ class ProxiedTrial:
         has_own_calls = any(span.kind == "tool" for span in own)
         if is_withheld or ((unread or not has_model_calls) and not has_own_calls):
             trace.record_unknown(PATH_UNKNOWN)
+        if self._sharing and not self._sharing.is_baseline:
+            has_proxied_calls = any(span.kind == "model" for span in proxied)
+            saw_all_calls = has_proxied_calls and not any(map(_is_hosted_call, own))
+            trace.record_sharing(self._sharing.build_report(saw_all_calls=saw_all_calls))
 
-    def encrypt_recording(self) -> bytes | None:
-        """Return the file of the trial's replies, if it got any and may keep whole payloads."""
-        recording = self.session.build_recording() if self._settings.tier == "full" else None
-        return self.session.key.encrypt(recording) if recording else None
+    def encrypt_recording(self) -> tuple[bytes | None, Pairing | None]:
+        """Return the trial's replies as a file, if they may be kept, and for the candidate's."""
+        is_stored = self._is_stored and self._settings.tier == "full"
+        is_offered = self._sharing and self._sharing.is_baseline
+        if not ((is_stored or is_offered) and (recording := self.session.build_recording())):
+            return None, None
+        turns = self._sharing.turns if self._sharing else []
+        content = self.session.key.encrypt(replace(recording, user_turns=turns))
+        is_fixed = any(r.sharing and r.sharing.needs_same_folder for r in recording.replies)
+        offer = Pairing(recording=content, folder=Path(recording.folder).name if is_fixed else None)
+        return content if is_stored else None, offer if is_offered else None
 
 
 @lru_cache(maxsize=8)

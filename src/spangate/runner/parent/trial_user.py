@@ -8,7 +8,7 @@ from contextlib import suppress
 from math import inf
 
 from spangate.runner.conversation_files import Utterance, append_utterance, follow_utterances
-from spangate.runner.parent.user_model import UserModel, UserTurn
+from spangate.runner.parent.user_model import TakeTurn, UserTurn
 from spangate.runner.protocol import TrialFolder
 from spangate.scoring.card import sum_if_known
 from spangate.scoring.judge.prompts import JudgeError
@@ -20,10 +20,10 @@ from spangate.trajectory import Span
 class TrialUser:
     """Plays a case's user in a thread, for as long as the `with` block lasts."""
 
-    def __init__(self, case: Case, folder: TrialFolder, model: UserModel | None) -> None:
+    def __init__(self, case: Case, folder: TrialFolder, take_turn: TakeTurn | None) -> None:
         self.error: str | None = None  # why the user's model gave no reply
         self.waited_s = 0.0  # for that model
-        self._user, self._folder, self._model = case.user or (), folder, model
+        self._user, self._folder, self._take_turn = case.user or (), folder, take_turn
         self._history = [{"user": case.goal}] if case.goal else []
         self._calls: list[Span] = []  # of the model
         self._turns = 0
@@ -75,14 +75,14 @@ class TrialUser:
 
     def _simulate_turn(self, user: SimulatedUser) -> UserTurn:
         """Ask the model, and meanwhile hold the trial's time limit."""
-        assert self._model is not None
+        assert self._take_turn is not None
         if self._turns == user.max_turns:
             self._is_cut_off = True
             return UserTurn(done=True)
         started = time.monotonic()
         self._folder.write_extra_time(inf)
         try:
-            return self._model.take_turn(user.persona, self._history, self._calls)
+            return self._take_turn(user.persona, self._history, self._calls)
         except Exception as error:  # of any kind, or the agent would wait for ever
             why = error if isinstance(error, JudgeError) else type(error).__name__
             self.error = f"the simulated user failed: {why}"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import Final
+from typing import Final, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -46,6 +46,9 @@ class UserTurn(Struct, frozen=True):
 
     message: str | None = None
     done: bool = False
+
+
+TakeTurn: TypeAlias = Callable[[str, Sequence[Mapping[str, str]], list[Span]], UserTurn]
 
 
 class UserModel:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from threading import Lock
 from typing import TYPE_CHECKING, Final, TypeVar
 
@@ -180,7 +181,14 @@ class JudgeRunner:
 
     def _ask(self, prompt: JudgePrompt, run: RunContext) -> tuple[JudgeReply, Span | None]:
         """Return the reply, and the call if one was paid for. Raise `JudgeError` if it fails."""
-        client, report = self.connect(), self.report
+        client = self.connect()
+        with self._cache.lock(prompt) if self._cache else nullcontext():
+            return self._look_up_or_call(client, prompt, run)
+
+    def _look_up_or_call(
+        self, client: JudgeClient, prompt: JudgePrompt, run: RunContext
+    ) -> tuple[JudgeReply, Span | None]:
+        report = self.report
         reply = self._cache.get(prompt) if self._cache else None
         with self._lock:
             if reply:
