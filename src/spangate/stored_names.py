@@ -78,11 +78,14 @@ REVISION: Final = "spangate.log.revision"  # of a log that grows: a list that so
 ERRORED: Final = "spangate.errored"  # why the infrastructure lost this trial
 USER_REPORT: Final = "spangate.run.user"  # the turns, tokens and cost of a case's user
 SHARING_REPORT: Final = "spangate.run.sharing"  # what it took from the baseline's trial
+PROVENANCE: Final = "spangate.run.provenance"  # digests of the code and settings behind a trial
 SPAN_COUNT: Final = "spangate.span_count"  # how many spans the run had, at least, beside its root
 FOREIGN_CALLS: Final = "spangate.foreign_calls"  # how many tool spans a framework made in it
 NESTED_CALLS: Final = "spangate.nested_calls"  # tools that the runs nested in it called
 STRAY_CALLS: Final = "spangate.stray_calls"  # concurrent tools that may have been its own
 TURNS_SAMPLED: Final = "spangate.turns_sampled"  # a sampler may have dropped turns of its session
+
+SEED: Final = "spangate.seed"  # a trial's; in other runs it is a label
 
 # Facts on other spans.
 CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded, or gives up
@@ -100,7 +103,7 @@ FACT_KEYS: Final = frozenset(
     {
         *(REWARD, RECORDED_PASS, CRITICAL, DURATION_S, EXHAUSTED, ACCEPTANCE, PATH_UNKNOWN),
         *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
-        *(TURNS_SAMPLED, SHARING_REPORT, SHARED),
+        *(TURNS_SAMPLED, SHARING_REPORT, PROVENANCE, SHARED),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
         *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER),
     }

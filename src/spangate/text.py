@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import Any, AnyStr, Final, cast
 
 _WIDE_AND_NO_BREAK_SPACES: Final = "\u3000\xa0"  # harmless, though not `isprintable`
+_SECONDS_PER_UNIT: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_DURATION: Final = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)"
 
 
 def pluralize(amount: int, noun: str) -> str:
@@ -60,3 +62,9 @@ class _LazyPattern:
     def __getattr__(self, name: str) -> Any:
         member = vars(self)[name] = getattr(re.compile(*self._arguments), name)
         return member
+
+
+def parse_seconds(text: str) -> float | None:
+    """Return the seconds in a duration such as "30m" or "2 days", or None if it is not one."""
+    match = re.fullmatch(_DURATION, text.strip().lower())
+    return float(match[1]) * _SECONDS_PER_UNIT[match[2][0]] if match else None

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Final
+from typing import Any
 
 import click
 
 from spangate.cli.options import NumberRange
-
-_SECONDS_PER_UNIT: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_DURATION: Final = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)"
+from spangate.text import parse_seconds
 
 
 def parse_duration(context: click.Context, option: click.Parameter, text: str) -> float:
     """Return the seconds in a duration such as "30m"."""
-    match = re.fullmatch(_DURATION, text.strip().lower())
-    if not match or (seconds := float(match[1]) * _SECONDS_PER_UNIT[match[2][0]]) < 1:
+    if (seconds := parse_seconds(text) or 0) < 1:
         raise click.BadParameter("give at least a second, with its unit: 90s, 30m, 6h or 7d")
     return seconds
 

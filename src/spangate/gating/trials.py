@@ -144,6 +144,8 @@ def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         total_steps=card.total_steps,
         duration_s=card.duration_s,
         model_calls=card.model_calls,
+        shared_model_calls=card.shared_model_calls,
+        same_requests=card.same_requests,
     )
 
 

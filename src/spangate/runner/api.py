@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -16,7 +17,7 @@ from spangate.files import StrPath
 from spangate.gating.quarantine import read_quarantine
 from spangate.gating.suite_results import SuiteResults
 from spangate.gating.thresholds import GatePolicy
-from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.invocations import Invocation, count_invocations
 from spangate.runner.parent.plan import RunPlan, parse_fault_kinds
 from spangate.runner.parent.suite_runner import SuiteRunner
 from spangate.runner.parent.trial_executor import make_scratch_folder
@@ -25,6 +26,7 @@ from spangate.scoring.grader import Grader
 from spangate.scoring.scores.declaration import ScoreFunction
 from spangate.store import Store
 from spangate.suite import Judge, Suite, as_suite
+from spangate.text import parse_seconds
 
 Agent: TypeAlias = str | Callable[[Task], Any]
 
@@ -117,7 +119,10 @@ def prepare_runner(
         invocation = Invocation.resume(Store(store), loaded, given)
     else:
         plan = RunPlan(**given)  # first, so that a bad one leaves no store behind
-        invocation = Invocation.begin(Store(store, create=True), plan)
+        opened = Store(store, create=True)
+        if plan.reuse_baseline and "seed" not in given:  # or it would repeat the stored trials
+            plan = msgspec.structs.replace(plan, seed=count_invocations(opened))
+        invocation = Invocation.begin(opened, plan)
     if "trials" in given and "against" in given:
         _log.warning(
             "With --against the gate chooses how many trials to run, so --trials is not used."
@@ -149,6 +154,13 @@ def _list_values(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
     return listed
 
 
+def _read_age(age: object) -> float:
+    seconds = age.total_seconds() if isinstance(age, timedelta) else parse_seconds(str(age))
+    if seconds is None or seconds <= 0:
+        raise InputError("--reuse-baseline takes an age with its unit, such as 12h or 7d")
+    return seconds
+
+
 def _read_plan_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that are given, in the types of `RunPlan`."""
     types, given = {field.name: field.type for field in msgspec.structs.fields(RunPlan)}, {}
@@ -160,6 +172,8 @@ def _read_plan_options(options: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if name == "reuse_baseline":
+            value = _read_age(value)
         if name in ("case", "faults") and isinstance(value, str):
             value = (value,)
         try:

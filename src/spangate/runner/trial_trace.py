@@ -23,8 +23,10 @@ from spangate.stored_names import (
     EXHAUSTED,
     LABEL_KEYS,
     PREFIX,
+    PROVENANCE,
     RECORDED_PASS,
     RUNNER_PROCESS,
+    SEED,
     SHARED,
     SHARING_REPORT,
     SPAN_COUNT,
@@ -40,7 +42,7 @@ MAX_WRAPPER_ERROR_CHARS: Final = 200
 
 # These attributes decide a verdict, so an agent may not set them on its own spans.
 _RESERVED_ATTRIBUTES: Final = frozenset(
-    {SUITE_CHECK, RECORDED_PASS, ERRORED, USER_REPORT, SHARING_REPORT, SHARED}
+    {SUITE_CHECK, RECORDED_PASS, ERRORED, USER_REPORT, SHARING_REPORT, PROVENANCE, SHARED}
     | {PREFIX + name for name in (*VERSION_LABELS, "retried")}
 )
 
@@ -61,7 +63,7 @@ class TrialTrace:
         if case.acceptance:
             self._root_attributes[ACCEPTANCE] = case.acceptance
         # Added after redaction, as a word such as "seed" would send every root down its slow path.
-        self._numbers: dict[str, Json] = {f"{PREFIX}seed": job.seed}
+        self._numbers: dict[str, Json] = {SEED: job.seed}
         self._agent_spans: list[Span] = []
         self._verifiers: list[Span] = []
 

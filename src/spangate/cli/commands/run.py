@@ -30,6 +30,7 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
     metavar="DIR",
     help="Import the baseline from this checkout.",
 )
+@click.option("--reuse-baseline", metavar="AGE", help="Count its stored trials too, as in 7d.")
 @click.option(
     "--vary", multiple=True, metavar="NAME=A,B", help="Compare these task.params. Repeatable."
 )

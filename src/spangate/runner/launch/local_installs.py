@@ -22,10 +22,17 @@ class LocalInstall(NamedTuple):
 def find_local_installs() -> Iterator[LocalInstall]:
     """Yield each package whose installer recorded a folder as its origin."""
     for distribution in distributions():
-        record = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if "dir_info" in record:
-            project = Path(unquote(urlsplit(record.get("url", "")).path)).resolve()
-            yield LocalInstall(distribution, project, bool(record["dir_info"].get("editable")))
+        if origin := read_local_origin(distribution.read_text("direct_url.json")):
+            yield LocalInstall(distribution, *origin)
+
+
+def read_local_origin(direct_url: str | None) -> tuple[Path, bool] | None:
+    """Return the folder that a `direct_url.json` names, if it does, and whether it is editable."""
+    record = json.loads(direct_url or "{}")
+    if "dir_info" not in record:
+        return None
+    project = Path(unquote(urlsplit(record.get("url", "")).path)).resolve()
+    return project, bool(record["dir_info"].get("editable"))
 
 
 def read_pth_lines() -> Iterator[str]:

@@ -37,6 +37,7 @@ class _InvocationFile(Struct, frozen=True):
     inputs: dict[str, str]  # a digest of each snapshot, and of each module of the agents
     started_ns: int
     finished: bool = False
+    drifted: bool = False  # its fresh round differed from the stored baseline
 
 
 class Invocation:
@@ -46,6 +47,7 @@ class Invocation:
         self.store, self.id, self.plan, self.is_resumed = store, name, plan, is_resumed
         self._file = _get_folder(store) / f"{name}.json"
         self.ledger_file = self._file.with_suffix(".spent")
+        self.started_ns = _read(self._file).started_ns if is_resumed else time.time_ns()
 
     @classmethod
     def begin(cls, store: Store, plan: RunPlan) -> Invocation:
@@ -107,11 +109,21 @@ class Invocation:
             )
         command, vary = _digest_command(self.plan.command), _hide_secrets(self.plan.vary)
         plan = replace(self.plan, command=command, vary=vary, import_path=())
-        self._write(_InvocationFile(plan, suite.fingerprint, inputs, time.time_ns()))
+        self._write(_InvocationFile(plan, suite.fingerprint, inputs, self.started_ns))
 
     def mark_finished(self) -> None:
         """Record that no trial is left to run."""
         self._write(replace(_read(self._file), finished=True))
+
+    def mark_drifted(self) -> None:
+        """Record that the trials from before this invocation no longer show how an agent does."""
+        self._write(replace(_read(self._file), drifted=True))
+
+    def find_last_drift(self) -> int:
+        """Return when the latest earlier invocation began that was marked as drifted, or 0."""
+        saved = map(_read, _get_folder(self.store).glob("*.json"))
+        times = (each.started_ns for each in saved if each.drifted)
+        return max((each for each in times if each < self.started_ns), default=0)
 
     def derive_run_id(self, request: TrialRequest) -> str:
         """Return a trial's run id, by which a resumption finds it in the store."""
@@ -135,6 +147,11 @@ class Invocation:
 
     def _write(self, content: _InvocationFile) -> None:
         write_atomically(self._file, msgspec.json.encode(content))
+
+
+def count_invocations(store: Store) -> int:
+    """Return how many invocations have begun in a store."""
+    return len(list(_get_folder(store).glob("*.json")))
 
 
 def _read(file: Path) -> _InvocationFile:

@@ -45,6 +45,7 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
     record: bool = True
     replay_model: str | None = None
     share: bool = True
+    reuse_baseline: float | None = None  # in seconds
     vary: dict[str, list[Any]] = {}
     import_path: tuple[str, ...] = ()  # not an option: the `sys.path` of `run_suite`'s caller
 
@@ -57,6 +58,8 @@ class RunPlan(Struct, frozen=True, kw_only=True, dict=True):
             raise InputError("--max-trials needs --against", remedy="Without it, give --trials")
         if self.replay_model == "":  # as from a variable that is not set; it must not run live
             raise InputError("--replay-model takes the store that has the recordings")
+        if self.reuse_baseline and not self.against:
+            raise InputError("--reuse-baseline needs --against, to name the baseline")
         if self.against_in and not self.against:
             raise InputError("--against-in needs --against, to name the agent in that folder")
         if len(self.variants) > 1 and self.against:

@@ -8,7 +8,7 @@ a candidate's trial takes no slot until the baseline's has ended, and then goes 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from heapq import heappop, heappush
@@ -18,6 +18,7 @@ from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
 from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_trial
+from spangate.jsonutil import Json, dump
 from spangate.otlp.destination import find_destination
 from spangate.redaction import get_default_redactor
 from spangate.results.judging import make_judge_runner
@@ -56,6 +57,8 @@ class _Attempt(NamedTuple):
     errored_attempts: int = 0
 
 
+# The trials to run, in order, each with attributes that its root is to get.
+Batch: TypeAlias = Mapping[TrialRequest, Mapping[str, Json]]
 _Running: TypeAlias = dict[Future[FinishedTrial | None], _Attempt]
 
 
@@ -77,6 +80,7 @@ class TrialScheduler:
         # One trial runs alone until it has shown that the agent's tools are wrapped.
         self._runs_alone = any(map(plan.find_tool_feature, factory.cases.values()))
         self._pairs = TrialPairs(invocation.store) if plan.shares_replies else None
+        self._batch: Batch = {}
         self._held: set[TrialRequest] = set()  # the candidate's trials that wait for the baseline's
         self._max_cost, self._ledger = plan.max_cost, CostLedger(invocation.ledger_file)
         self._max_trial_cost: float | None = None  # so far
@@ -97,8 +101,9 @@ class TrialScheduler:
         self._pool = cleanup.enter_context(ThreadPoolExecutor(slots))
         cleanup.callback(factory.stop)  # or the pool would wait for the running trials
 
-    def run(self, requests: Sequence[TrialRequest]) -> Iterator[FinishedTrial]:
+    def run(self, batch: Batch) -> Iterator[FinishedTrial]:
         """Yield each trial as it finishes, stored ones first. The cost cap may leave some out."""
+        self._batch, requests = batch, list(batch)
         run_ids = list(map(self._invocation.derive_run_id, requests))
         stored, waiting = self._invocation.load_finished_runs(run_ids), []
         for position, (request, run_id) in enumerate(zip(requests, run_ids, strict=True)):
@@ -152,6 +157,8 @@ class TrialScheduler:
         if output.report.hit_cost_cap:
             return None
         output = output._replace(spans=_apply_callers_settings(output.spans))
+        root = output.spans[-1]
+        root.attributes_json = dump({**root.attributes, **self._batch[request]})
         self._suite_storage.attach(output.spans, self._factory.cases[request.case_id])
         run = next(assemble_runs(output.spans))
         return FinishedTrial(request, run, self._grader.grade_run(run, output.scores), output)
@@ -211,7 +218,7 @@ class TrialScheduler:
         return trial._replace(graded=judged)
 
     def _count_cost(self, trial: FinishedTrial, answers: Sequence[Span] = ()) -> None:
-        """Count what was paid for an attempt, with its user and its judge, whether or not it is stored."""
+        """Count what was paid for an attempt, its user and its judge, even if it is not stored."""
         card, evaluations = trial.graded.card, (*trial.run.evaluations, *answers)
         costs = (card.cost_usd, card.user_cost_usd, *(span.cost_usd for span in evaluations))
         cost = sum(filter(None, costs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Final
 
@@ -18,16 +19,19 @@ from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import build_trial
 from spangate.gating.variant_comparison import VariantComparison, compare_variants
 from spangate.gating.verdict_types import Reasons, Verdict, format_names
+from spangate.jsonutil import Json
 from spangate.results.evaluation import Evaluation
 from spangate.runner.checks.acceptance import SCOPE_CHECK
 from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.provenance import Provenance, build_provenance
 from spangate.runner.parent.ray_executor import connect_for_trials
-from spangate.runner.parent.scheduler import FinishedTrial, TrialScheduler
+from spangate.runner.parent.scheduler import Batch, FinishedTrial, TrialScheduler
+from spangate.runner.parent.stored_trials import StoredTrials
 from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
-from spangate.stored_names import COMMAND_PROCESS, RUNNER_PROCESS
+from spangate.stored_names import COMMAND_PROCESS, PREFIX, PROVENANCE, RUNNER_PROCESS
 from spangate.suite import Budget, Case
 from spangate.text import escape_controls, pluralize
 
@@ -60,6 +64,9 @@ class SuiteRunner:
         self._cases = {case.id: case for case in self._plan.select_cases(self._suite)}
 
         self._graded: dict[TrialRequest, GradedRun] = {}
+        age_s = self._plan.reuse_baseline
+        self._stored = StoredTrials(grader, invocation, age_s) if age_s else None
+        self._provenance: dict[tuple[str, int], Provenance] = {}  # by side and variant
         self._replay_errors: dict[str, None] = {}
         self._unknown_checks: dict[str, str] = {}  # by name, why a check gave no result
         self._untraced_trials = 0  # of a command that sent no span, in cases that limit its calls
@@ -83,7 +90,12 @@ class SuiteRunner:
                 cluster = cleanup.enter_context(connection)
             slots = self._jobs or max(DEFAULT_JOBS, cluster.size if cluster else 0)
             scheduler = TrialScheduler(self._grader, invocation, factory, slots, cleanup)
-            factory.start(slots, self._verbose, cluster)
+            with ThreadPoolExecutor(1) as pool:  # while the agents are being imported
+                provenance = pool.submit(
+                    build_provenance, plan, factory.describe_checks(), is_on_ray=bool(cluster)
+                )
+                factory.start(slots, self._verbose, cluster)
+            self._provenance = provenance.result()
             unfinished = 0
             for batch in self._plan_batches():
                 for trial in scheduler.run(batch):
@@ -121,29 +133,36 @@ class SuiteRunner:
             replay_errors=list(self._replay_errors),
         )
 
-    def _plan_batches(self) -> Iterator[list[TrialRequest]]:
+    def _plan_batches(self) -> Iterator[Batch]:
         """Yield the trials to run: all at once or, with a baseline, as the gate asks for them."""
         if not self._plan.against:
             # A case's variants run next to each other, and take turns to come first.
             variants = len(self._plan.variants)
-            yield [
+            requests = (
                 TrialRequest(name, "candidate", number, (place + number + turn) % variants)
                 for number in range(1, self._plan.trials_per_case + 1)
                 for place, name in enumerate(self._cases, -1)
                 for turn in range(variants)
-            ]
+            )
+            yield {request: self._describe(request) for request in requests}
             return
         gate = self._make_gate()
         while batch := gate.pending():
-            yield batch
+            yield {r: self._describe(r) | {f"{PREFIX}gate": gate.label(r)} for r in batch}
             for request in batch:
                 gate.record(request, build_trial(self._graded[request].card))
+
+    def _describe(self, request: TrialRequest) -> dict[str, Json]:
+        provenance = self._provenance.get((request.side, request.variant))
+        return {PROVENANCE: provenance} if provenance else {}
 
     def _record(self, trial: FinishedTrial) -> None:
         """Keep a trial's card, and what the notices have to say about it."""
         request, run, output, plan = trial.request, trial.run, trial.output, self._plan
         case, is_candidate = self._cases[request.case_id], request.side == "candidate"
         self._graded[request] = GradedRun(trial.graded.card, trial.graded.actions)
+        if self._stored and not is_candidate and request.trial == 1:
+            self._stored.record_fresh(run)
         for step in run.steps:
             if step.kind == "verifier" and step.ok is None and step.error_message:
                 self._unknown_checks.setdefault(step.name, step.error_message)
@@ -180,6 +199,8 @@ class SuiteRunner:
             seed=self._plan.seed,
             policy=self._policy,
             max_trials=self._plan.max_trials,
+            shares_replies=self._plan.shares_replies,
+            find_stored=self._stored.find if self._stored else None,
         )
 
     def _decide(self, cards: Sequence[Card], has_equal_checkouts: bool) -> Verdict:
@@ -195,6 +216,8 @@ class SuiteRunner:
             invocation = self._invocation
             where = f"The runs are in {invocation.store} as invocation {invocation.id}"
             raise InputError(". ".join([str(error), *self._replay_errors]), remedy=where) from None
+        if verdict.stored_baseline and verdict.stored_baseline.drifted:
+            self._invocation.mark_drifted()
         reasons = _check_removed_cases(self._removed_cases)
         if has_equal_checkouts:
             reasons.notes.append(
@@ -204,6 +227,7 @@ class SuiteRunner:
         return verdict.with_reasons(reasons)
 
     def _list_notices(self, candidate: Sequence[Card], changed_checks: list[str]) -> Iterator[str]:
+        yield from self._stored.notices if self._stored else ()
         left_out = len(self._suite.cases) - len(self._cases)
         if self._case_source and left_out and not self._plan.against:
             cases = pluralize(left_out, "case")

@@ -128,9 +128,8 @@ class TrialExecutor:
             folder.write_job(job.hide_from_agent())
             trace = TrialTrace(job, labels)
             run_agent = self._run_conversation if job.case.user else self._run_agent
-            report, proxied = run_agent(
-                job, folder, trace, self.proxy and self.proxy.pair(job, folder)
-            )
+            sharing = self.proxy.pair(job, folder) if self.proxy else None
+            report, proxied = run_agent(job, folder, trace, sharing)
             printed = get_default_redactor().text(folder.read_log()) if self.keeps_output else ""
             scores = {}
             if not report.hit_cost_cap:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from spangate.errors import InputError
 from spangate.gating.adaptive import TrialRequest
 from spangate.gating.trials import build_fingerprint_labels
-from spangate.jsonutil import dump
+from spangate.jsonutil import Json, dump
 from spangate.parallel.ray_cluster import RayPool
 from spangate.runner import workspace
 from spangate.runner.parent.initial_snapshots import Snapshot, take_snapshot
@@ -27,7 +27,7 @@ from spangate.runner.parent.trial_executor import (
     make_scratch_folder,
     start_executors,
 )
-from spangate.runner.project_modules import digest_command_files, digest_modules
+from spangate.runner.project_modules import digest_command_files, digest_modules, digest_values
 from spangate.runner.protocol import CostCap, Pairing, TrialJob
 from spangate.runner.recordings import find_recordings
 from spangate.suite import Suite
@@ -166,6 +166,14 @@ class TrialFactory:
         """Return the modules of `python` checks that have changed since the start."""
         now = self._digest_checks()
         return [name for name, digest in self._check_digests.items() if now.get(name) != digest]
+
+    def describe_checks(self) -> Json:
+        """Return digests of the files that bear on a verdict, and that the suite only names."""
+        folder = Path(self._suite.folder).resolve()
+        commands = [check.run for check in self._suite.checks.values() if check.run]
+        scripts = [digest_command_files(command, folder) for command in commands]
+        replayed = {c: digest_values(Path(f).read_bytes()) for c, f in self._recordings.items()}
+        return [self._check_digests, scripts, replayed]
 
     def _validate_cases(self) -> None:
         plan = self._plan
