@@ -70,10 +70,11 @@ def check_unknown_scores(cases: PairedTrials, policy: GatePolicy) -> Reasons:
         )
         if not (old and new):
             serious = reasons.blocks if fewer_p <= _BLOCKING_P else reasons.warnings
-            (reasons.notes if policy.allow_missing else serious).append(
-                f"{counts}, so it was not compared. Grade both sides with it, or give "
-                "--allow-missing"
-            )
+            problem = f"{counts}, so it was not compared"
+            if policy.allow_missing:
+                reasons.notes.append(problem)
+            else:
+                serious.append(f"{problem}. Grade both sides with it, or give --allow-missing")
         elif not any(before[name] and after[name] for before, after in known.values()):
             reasons.warnings.append(f"{counts}, but in no case on both sides")
         elif lost or min(fewer_p, more_p) <= ALPHA:

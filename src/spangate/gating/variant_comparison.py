@@ -178,6 +178,10 @@ def _describe_unknowns(row: VariantSummary, counted: Sequence[Card]) -> Iterator
 
     if row.errored:
         yield describe(row.errored, "errored, and are left out", None)
+    if crashed := [card for card in counted if card.success_source == "crash"]:
+        first = crashed[0].first_deviation
+        example = f"run {crashed[0].run_id[:12]}" + (f", {first.message}" if first else "")
+        yield describe(len(crashed), "crashed", example)
     if reasons := [build_trial(card).unknown_reason for card in counted if card.passed is None]:
         what = "have no verdict" + ("" if row.pass_rate.mean is None else ", so did not pass")
         yield describe(len(reasons), what, mode(reasons))

@@ -176,6 +176,12 @@ def _intern(*outcomes: Outcome) -> CaseOutcomes:
     return outcomes
 
 
+def _clamp_interval(rate: MeanChange) -> MeanChange:
+    """On a few cases, Student's interval can reach past what a difference of rates can be."""
+    interval = rate.interval and (max(rate.interval[0], -1.0), min(rate.interval[1], 1.0))
+    return replace(rate, interval=interval)
+
+
 def _compare_slice(
     old: Sequence[_Case], new: Sequence[_Case], value: str, summary: Summary
 ) -> SliceChange:
@@ -198,8 +204,8 @@ def _compare_slice(
         value=value,
         summary=summary,
         paired_cases=len(shared) if paired else 0,
-        success=success,
-        passed=passed.pass_rate,
+        success=_clamp_interval(success),
+        passed=_clamp_interval(passed.pass_rate),
         steps=compare_means(
             [case.mean_steps for case in old], [case.mean_steps for case in new], paired=paired
         ),

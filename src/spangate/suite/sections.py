@@ -114,6 +114,8 @@ class Score(Section, frozen=True):
             raise ValueError("a score needs one of `python`, `rubric` and `builtin`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`, so no run could pass")
+        if self.python is None and not all(0 <= n <= 1 for n in (self.min or 0, self.max or 0)):
+            raise ValueError("this score is from 0 to 1, and so must its `min` and `max` be")
 
     @property
     def has_limit(self) -> bool:

@@ -273,7 +273,7 @@ def test_gate_and_report_ask_only_about_the_runs_that_they_compare(server, tmp_p
     options = ["--baseline", store, "--baseline-where", "commit=old", "--suite", suite]
     options += ["--candidate-where", "commit=new", "--judge", "m", "--judge-url", server.url]
     done = cli("gate", "--candidate", store, *options)
-    assert done.returncode == 4 and "polite" in done.stdout and "The judge, m: " in done.stdout
+    assert done.returncode == 4 and "polite" in done.stdout and "The judge (m) made " in done.stdout
     assert not any("Hello." in prompt(request) for request in server.requests)
     server.requests.clear()
     assert cli("report", store, "-o", tmp_path / "r.html", *options).returncode == 0

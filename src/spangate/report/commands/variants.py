@@ -73,7 +73,7 @@ def _list_measures(variants: Sequence[VariantSummary]) -> Iterator[_Measure]:
     for name, score in {n: s for row in variants for n, s in row.scores.items()}.items():
         title = format_score_title(name, score.higher_is_better)
         yield _Measure(
-            SCORE_PREFIX + name, title, format_score, format_score, f"has a better {name}"
+            SCORE_PREFIX + name, title, format_score, format_score, f"scores better on {name}"
         )
     yield _Measure("cost_usd", "cost", format_dollars, format_dollars, "is cheaper")
     yield _Measure("duration_s", "latency", format_seconds, format_seconds, "is faster")

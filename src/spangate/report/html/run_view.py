@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.analysis.context import enrich_step
+from spangate.analysis.context import RunContext, enrich_step
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
@@ -50,9 +50,10 @@ def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress
     for finding in card.findings:
         findings_by_step[finding.step].append(finding)
     time_range = _find_time_range(run.steps)
+    suite = RunContext.build(run, data.suite).suite  # which may be the one stored with the run
     rows = [
         WaterfallRow(
-            pair.step and enrich_step(pair.step, data.suite),
+            pair.step and enrich_step(pair.step, suite),
             pair.other,
             pair.difference,
             findings_by_step.get(pair.step.number, ()) if pair.step else (),

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -48,6 +48,30 @@ from spangate.tracing.run import emit_instant, run
 from spangate.trajectory import Span
 
 MAX_FLUSH_S: Final = 5.0
+
+
+class _WatchedParams(dict[str, Any]):
+    """Notes which names are read, as a misspelled `--vary` compares an agent with itself."""
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        super().__init__(params)
+        self.read_names: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read_names.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read_names.add(name)
+        return super().get(name, default)
+
+    def __iter__(self) -> Iterator[str]:  # which also makes `**params` and `dict` read each name
+        return super().__iter__()
+
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute in ("items", "values", "copy", "pop", "setdefault"):
+            self.read_names.update(self)
+        return super().__getattribute__(attribute)
 
 
 @cache
@@ -98,7 +122,8 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
         with interceptor.exclude_time():
             return ask_user(job, folder, add_step, exit_with, message)
 
-    task = build_task(job, folder, on_finish=handle.finish, on_ask=ask)
+    params = _WatchedParams(job.params)
+    task = build_task(job, folder, params=params, on_finish=handle.finish, on_ask=ask)
     crashed, cause = False, None
     try:
         with handle:
@@ -117,7 +142,7 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
         flush(MAX_FLUSH_S)
     if _lacks_wrapped_tools(job) and not crashed:
         raise _no_wrapped_tools_error(job)
-    return ExitReport(cause=cause)
+    return ExitReport(cause=cause, read_params=None if crashed else list(params.read_names))
 
 
 def post_settings(job: TrialJob) -> None:

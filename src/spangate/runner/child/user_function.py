@@ -7,7 +7,6 @@ import random
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -32,19 +31,18 @@ def import_function(reference: str, folder: str) -> Any:
         raise InputError(f"importing `{reference}` ends the program", remedy=remedy) from None
 
 
-def build_task(job: TrialJob, folder: TrialFolder, **callbacks: Callable[..., Any]) -> Task:
+def build_task(job: TrialJob, folder: TrialFolder, **more: Any) -> Task:
     """Return the task that the job's function or command is given."""
     return Task(
         id=job.case.id,
         goal=job.case.goal or "",
         input=job.case.input,
-        params=job.params,
         trial=job.trial,
         seed=job.seed,
         workspace=folder.workspace,
         tools=job.case.tools,
         budget=job.case.budget,
-        **callbacks,
+        **{"params": job.params, **more},
     )
 
 

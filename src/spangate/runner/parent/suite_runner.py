@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -11,7 +10,6 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
 from spangate.gating.suite_results import SuiteResults
@@ -21,8 +19,8 @@ from spangate.gating.variant_comparison import VariantComparison, compare_varian
 from spangate.gating.verdict_types import Reasons, Verdict, format_names
 from spangate.jsonutil import Json
 from spangate.results.evaluation import Evaluation
-from spangate.runner.checks.acceptance import SCOPE_CHECK
 from spangate.runner.parent.invocations import Invocation
+from spangate.runner.parent.notices import TrialNotices
 from spangate.runner.parent.provenance import Provenance, build_provenance
 from spangate.runner.parent.ray_executor import connect_for_trials
 from spangate.runner.parent.scheduler import Batch, FinishedTrial, TrialScheduler
@@ -31,8 +29,8 @@ from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
-from spangate.stored_names import COMMAND_PROCESS, PREFIX, PROVENANCE, RUNNER_PROCESS
-from spangate.suite import Budget, Case
+from spangate.stored_names import PREFIX, PROVENANCE
+from spangate.suite import Case
 from spangate.text import escape_controls, pluralize
 
 DEFAULT_JOBS: Final = 4  # an agent mostly waits for its model, so this is not the number of cores
@@ -62,16 +60,14 @@ class SuiteRunner:
         self._min_pass_rate, self._verbose = min_pass_rate, verbose
         self._case_source, self._removed_cases = case_source, removed_cases
         self._cases = {case.id: case for case in self._plan.select_cases(self._suite)}
+        self._chosen = replace(self._suite, cases=tuple(self._cases.values()))
 
         self._graded: dict[TrialRequest, GradedRun] = {}
         age_s = self._plan.reuse_baseline
         self._stored = StoredTrials(grader, invocation, age_s) if age_s else None
         self._provenance: dict[tuple[str, int], Provenance] = {}  # by side and variant
         self._replay_errors: dict[str, None] = {}
-        self._unknown_checks: dict[str, str] = {}  # by name, why a check gave no result
-        self._untraced_trials = 0  # of a command that sent no span, in cases that limit its calls
-        self._has_unguarded_calls = False
-        self._proxy_notes: Counter[str] = Counter()  # in how many trials
+        self._notices = TrialNotices(self._chosen, self._plan)
 
     def count_trials(self) -> int | None:
         """Return how many trials there will be, or None if the gate chooses them."""
@@ -112,19 +108,18 @@ class SuiteRunner:
             raise InputError("no trial fits within --max-cost", remedy="Raise it, and add --resume")
 
         cards = finalize_cards(self._graded.values())  # both sides at once, as `eval` will
-        chosen = replace(suite, cases=tuple(self._cases.values()))
         candidate, baseline = (
             [card for card in cards if card.labels.get("side") == side]
             for side in ("candidate", "baseline")
         )
         return SuiteResults(
             candidate,
-            chosen,
+            self._chosen,
             by=list(plan.vary),
             judge=scheduler.judge_runner.report if scheduler.judge_runner else None,
             invocation=invocation.id,
             store=str(invocation.store),
-            baseline=Evaluation(baseline, chosen) if plan.against else None,
+            baseline=Evaluation(baseline, self._chosen) if plan.against else None,
             variants=self._compare_variants(candidate) if len(plan.variants) > 1 else None,
             min_pass_rate=self._min_pass_rate,
             verdict=self._decide(cards, factory.has_equal_checkouts) if plan.against else None,
@@ -158,27 +153,13 @@ class SuiteRunner:
 
     def _record(self, trial: FinishedTrial) -> None:
         """Keep a trial's card, and what the notices have to say about it."""
-        request, run, output, plan = trial.request, trial.run, trial.output, self._plan
-        case, is_candidate = self._cases[request.case_id], request.side == "candidate"
-        self._graded[request] = GradedRun(trial.graded.card, trial.graded.actions)
-        if self._stored and not is_candidate and request.trial == 1:
-            self._stored.record_fresh(run)
-        for step in run.steps:
-            if step.kind == "verifier" and step.ok is None and step.error_message:
-                self._unknown_checks.setdefault(step.name, step.error_message)
-        if output and output.report.replay_failed and is_candidate:
-            self._replay_errors[f"{trial.graded.card.case_id}: {output.report.error}"] = None
-        if plan.uses_proxy:
-            self._proxy_notes.update(output.proxy_notes if output else ())
-            return
-        limits_calls = case.forbidden or case.tools is not None or case.budget != Budget()
-        if plan.command and is_candidate and limits_calls:
-            processes = {span.process for span in run.spans}
-            self._untraced_trials += processes <= {RUNNER_PROCESS, COMMAND_PROCESS}
-        needs_guard = plan.enforce is not False and (case.forbidden or case.scope is not None)
-        if output and needs_guard and run.tool_calls:
-            dialects = {span.dialect for span in output.spans if span.kind == "tool"}
-            self._has_unguarded_calls |= NATIVE_DIALECT not in dialects
+        request, output, card = trial.request, trial.output, trial.graded.card
+        self._graded[request] = GradedRun(card, trial.graded.actions)
+        self._notices.record(trial, self._cases[request.case_id])
+        if output and output.report.replay_failed and request.side == "candidate":
+            self._replay_errors[f"{card.case_id}: {output.report.error}"] = None
+        if self._stored and request.side == "baseline" and request.trial == 1:
+            self._stored.record_fresh(trial.run)
 
     def _log_output(self, trial: FinishedTrial) -> None:
         case_id, side, number, variant = trial.request
@@ -232,31 +213,7 @@ class SuiteRunner:
         if self._case_source and left_out and not self._plan.against:
             cases = pluralize(left_out, "case")
             yield f"`case` in {self._case_source} left out {cases} of the suite."
-        for name in dict.fromkeys(n for case in self._cases.values() for n in case.acceptance):
-            has_check = name in self._suite.checks or name == SCOPE_CHECK
-            if not has_check and all(card.acceptance.get(name) is None for card in candidate):
-                yield f"`{name}` has no entry under `checks` and no verifier: success is unknown."
-        for name, why in self._unknown_checks.items():
-            yield f"The check `{name}` gave no result, so success is unknown: {why}"
-        if changed_checks:
-            yield (
-                f"{', '.join(changed_checks)} changed while the trials ran. The checks ran as they "
-                "were before; if you did not edit it, an agent did."
-            )
-        for note, count in self._proxy_notes.items():
-            yield f"Not checked in {pluralize(count, 'trial')}: {note}."
-        if self._untraced_trials:
-            trials = pluralize(self._untraced_trials, "trial")
-            yield (
-                f"Not checked: the command sent no span in {trials}, so `forbidden`, `tools` and "
-                "`budget` saw no call. Add --proxy, or have it export every span to "
-                "OTEL_EXPORTER_OTLP_ENDPOINT, with no sampler, and flush before it exits."
-            )
-        if self._has_unguarded_calls:
-            yield (
-                "The guard could stop nothing, as the tools are not wrapped in @spangate.tool; "
-                "their calls were graded afterwards. Add --proxy to guard any tool."
-            )
+        yield from self._notices.describe(candidate, changed_checks)
 
 
 def _check_removed_cases(cases: Sequence[Case]) -> Reasons:

@@ -28,7 +28,7 @@ class JudgeReport(Struct):
     def describe(self) -> Iterator[str]:
         """Yield a sentence on its calls, if it made any, and those on their failures."""
         if self.calls:
-            yield f"The judge, {self.model}: {self.describe_calls()}."
+            yield f"The judge ({self.model}) made {self.describe_calls()}."
         yield from self.describe_failures()
 
     def describe_calls(self) -> str:
