@@ -5,20 +5,29 @@ branding:
   color: blue
 
 inputs:
+  agent:
+    description: MODULE:FUNCTION, to run the suite on a pull request and on its target branch.
+    default: ""
+  reuse-baseline:
+    description: With `agent`, an age such as 7d. Pushes then cache trials for pull requests to use.
+    default: ""
+  trials:
+    description: How many trials of each case such a push runs.
+    default: "20"
   baseline:
-    description: The baseline's results file, store, trace file, folder or glob.
-    required: true
+    description: Without `agent`, the baseline's results file, store, trace file, folder or glob.
+    default: ""
   candidate:
     description: The same, for the candidate.
-    required: true
+    default: ""
   suite:
-    description: The suite to grade traces by.
+    description: The suite to run, or to grade traces by.
     default: ""
   quarantine:
     description: The file of cases in quarantine.
     default: ""
   min-trials:
-    description: Block if a case has fewer trials on either side (3 if left out).
+    description: Without `agent`, block if a case has fewer trials on either side (3 if left out).
     default: ""
   tolerance:
     description: The drop in pass rate that warns though it may be noise (0.02 if left out).
@@ -49,11 +58,39 @@ runs:
       shell: bash
       run: command -v spangate || python -m pip install --quiet "$GITHUB_ACTION_PATH"
 
+    # Any pull request can read a cache, so it has no recordings.
+    - name: Run this branch, as the baseline of later pull requests
+      id: branch
+      if: inputs.agent != '' && inputs.reuse-baseline != '' && github.base_ref == ''
+      shell: bash
+      env:
+        AGENT: ${{ inputs.agent }}
+        SUITE: ${{ inputs.suite }}
+        TRIALS: ${{ inputs.trials }}
+      run: |
+        : "${SPANGATE_KEY:?set it from a secret, or no other job can use these trials}"
+        spangate run "$SUITE" --agent "$AGENT" --proxy --no-record --trials "$TRIALS" \
+          --store "$RUNNER_TEMP/spangate-runs"
+    - uses: actions/cache/save@v4
+      if: steps.branch.outcome == 'success'
+      with:
+        path: ${{ runner.temp }}/spangate-runs
+        key: spangate-${{ inputs.suite }}-${{ inputs.agent }}-${{ github.run_id }}-${{ github.run_attempt }}
+    - uses: actions/cache/restore@v4
+      if: inputs.agent != '' && inputs.reuse-baseline != '' && github.base_ref != ''
+      with:
+        path: ${{ runner.temp }}/spangate-runs
+        key: spangate-latest
+        restore-keys: spangate-${{ inputs.suite }}-${{ inputs.agent }}-
+
     - name: Gate
       id: gate
+      if: inputs.agent == '' || inputs.reuse-baseline == '' || github.base_ref != ''
       shell: bash
       # Inputs travel as variables, so that none is ever read as shell code.
       env:
+        AGENT: ${{ inputs.agent }}
+        REUSE_BASELINE: ${{ inputs.reuse-baseline }}
         BASELINE: ${{ inputs.baseline }}
         CANDIDATE: ${{ inputs.candidate }}
         SUITE: ${{ inputs.suite }}
@@ -64,17 +101,26 @@ runs:
         ALLOW_MISSING: ${{ inputs.allow-missing }}
         FAIL_ON_WARN: ${{ inputs.fail-on-warn }}
       run: |
-        options=(--baseline "$BASELINE" --candidate "$CANDIDATE" --output markdown)
-        [[ -z $SUITE ]] || options+=(--suite "$SUITE")
+        if [[ -n $AGENT ]]; then
+          base=$(mktemp -d "$RUNNER_TEMP/spangate.XXXXXX")
+          git fetch --quiet origin "${GITHUB_BASE_REF:?the input agent needs a pull request}"
+          git worktree add --quiet --detach "$base" FETCH_HEAD
+          options=(run "$SUITE" --agent "$AGENT" --against "$AGENT" --against-in "$base")
+          options+=(--proxy --no-record --store "$RUNNER_TEMP/spangate-runs")
+          [[ -z $REUSE_BASELINE ]] || options+=(--reuse-baseline "$REUSE_BASELINE")
+        else
+          options=(gate --baseline "$BASELINE" --candidate "$CANDIDATE")
+          [[ -z $SUITE ]] || options+=(--suite "$SUITE")
+          [[ -z $MIN_TRIALS ]] || options+=(--min-trials "$MIN_TRIALS")
+        fi
         [[ -z $QUARANTINE ]] || options+=(--quarantine "$QUARANTINE")
-        [[ -z $MIN_TRIALS ]] || options+=(--min-trials "$MIN_TRIALS")
         [[ -z $TOLERANCE ]] || options+=(--tolerance "$TOLERANCE")
         [[ -z $MAX_COST_INCREASE ]] || options+=(--max-cost-increase "$MAX_COST_INCREASE")
         [[ $ALLOW_MISSING != [Tt][Rr][Uu][Ee] ]] || options+=(--allow-missing)
 
         report=$(mktemp -d "$RUNNER_TEMP/spangate.XXXXXX")/gate.md
         code=0
-        spangate gate "${options[@]}" > "$report" || code=$?
+        spangate "${options[@]}" --output markdown > "$report" || code=$?
         tee -a "$GITHUB_STEP_SUMMARY" < "$report"
 
         case $code in

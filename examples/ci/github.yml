@@ -1,16 +1,22 @@
-# Copy to .github/workflows/. It expects spangate in requirements.txt, and a baseline made on the
-# main branch with: spangate eval runs --suite suite.yaml --results baseline.jsonl
+# Copy to .github/workflows/. It expects spangate in requirements.txt, and a secret SPANGATE_KEY
+# with any long random text, without which one job cannot use another's trials.
 name: Agent regression gate
 
-on: pull_request
+on:
+  pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
 
+env:
+  SPANGATE_KEY: ${{ secrets.SPANGATE_KEY }}
+
 jobs:
   gate:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
         with:
@@ -20,15 +26,31 @@ jobs:
           python-version: "3.12"
       - run: pip install -r requirements.txt
 
-      # From the target branch, so that a pull request cannot lower its own bar.
-      - name: Fetch the baseline
-        run: git show "origin/$GITHUB_BASE_REF:baseline.jsonl" > "$RUNNER_TEMP/baseline.jsonl"
+      # Main's trials are paid for once. Any pull request can read a cache, so it has no recordings.
+      - name: Run main
+        if: github.event_name == 'push'
+        run: |
+          : "${SPANGATE_KEY:?add it as a secret}"
+          spangate run suite.yaml --agent agent:solve --proxy --no-record --trials 20 \
+            --store "$RUNNER_TEMP/runs"
+      - uses: actions/cache/save@v4
+        if: github.event_name == 'push'
+        with:
+          path: ${{ runner.temp }}/runs
+          key: spangate-${{ github.run_id }}-${{ github.run_attempt }}
 
-      - name: Run the candidate
-        run: spangate run suite.yaml --agent agent:solve --trials 5 --store "$RUNNER_TEMP/runs"
-
+      # A pull request takes the latest of those, and saves none.
+      - uses: actions/cache/restore@v4
+        if: github.event_name == 'pull_request'
+        with:
+          path: ${{ runner.temp }}/runs
+          key: spangate-latest
+          restore-keys: spangate-
       # Exit 2 is a warning. Bad input (3) and a block (4) fail the job.
       - name: Gate
+        if: github.event_name == 'pull_request'
         run: |
-          spangate gate --baseline "$RUNNER_TEMP/baseline.jsonl" --candidate "$RUNNER_TEMP/runs" \
-            --suite suite.yaml --output markdown >> "$GITHUB_STEP_SUMMARY" || test $? -eq 2
+          git worktree add --detach "$RUNNER_TEMP/base" "origin/$GITHUB_BASE_REF"
+          spangate run suite.yaml --agent agent:solve --proxy --no-record \
+            --against agent:solve --against-in "$RUNNER_TEMP/base" --reuse-baseline 7d \
+            --store "$RUNNER_TEMP/runs" --output markdown >> "$GITHUB_STEP_SUMMARY" || test $? -eq 2

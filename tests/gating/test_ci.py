@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.gating.builders import STEADY, gate_files
+from tests.runner.conftest import Project
 from tests.support import ROOT, program
 
 EXAMPLES = ROOT / "examples" / "ci"
@@ -26,7 +27,9 @@ def shell(script, folder, **variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     files = {"GITHUB_STEP_SUMMARY": "summary.md", "GITHUB_OUTPUT": "outputs", "RUNNER_TEMP": "."}
     command = [program("bash"), "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
-    environment = os.environ | files | variables | {"PATH": path}
+    environment = {"PATH": path, "HOME": str(folder.parent / "home"), **files, **variables}
+    environment["OPENAI_BASE_URL"] = environment["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:9"
+    environment["GOOGLE_GEMINI_BASE_URL"] = "http://127.0.0.1:9"
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode
 
 
@@ -59,16 +62,55 @@ def test_the_action_passes_its_inputs_on_as_text(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("verdict", ["WARN", "BLOCK", "ERROR"])
-def test_the_example_jobs_fail_on_a_block_and_on_bad_input(tmp_path, verdict):
-    gate_files(tmp_path, CHANGES[verdict])
-    (tmp_path / "candidate.jsonl").rename(tmp_path / "runs")
-    (tmp_path / "suite.yaml").write_text("cases: [{id: c0}]")
-    github = shell(load("github.yml")["jobs"]["gate"]["steps"][-1]["run"], tmp_path)
-    job = load("gitlab.yml")["agent-gate"]
-    gitlab = shell("\n".join(job["script"]), tmp_path)
-    assert (github == 0) == (gitlab in job["allow_failure"]["exit_codes"]) == (verdict == "WARN")
-    assert gitlab != 0
+@pytest.fixture
+def repository(tmp_path):
+    """A project on its main branch, which is its own remote."""
+    project = Project(tmp_path / "project")
+    project.agent("def solve(task): return 'done'")
+    project.suite({"id": "a", "acceptance": ["is"]}, checks={"is": {"python": "check:is_done"}})
+    project.write("check.py", "def is_done(answer): return answer == 'done'")
+    project.write(".gitignore", "summary.md\noutputs\n")
+    commit = "git -c user.name=test -c user.email=test@example.com commit -m base"
+    script = f"git init -b main; git add .; {commit}; git remote add origin .; git fetch origin"
+    assert shell(script, project.folder) == 0
+    return project
+
+
+def list_jobs(service):
+    """The script for a push to main, and that for a pull request."""
+    if service == "gitlab":
+        return ["\n".join(load("gitlab.yml")[job]["script"]) for job in ("agent-main", "agent-gate")]
+    job = ACTION["runs"] if service == "action" else load("github.yml")["jobs"]["gate"]
+    return [step["run"] for step in job["steps"] if "run" in step][-2:]
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab", "action"])
+def test_a_pull_request_is_blocked_by_the_trials_that_main_has_stored(repository, tmp_path, service):
+    on_main, on_request = list_jobs(service)
+    variables = dict.fromkeys(["GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"], "main")
+    variables |= {"AGENT": "agent:solve", "SUITE": "suite.yaml", "REUSE_BASELINE": "7d"}
+    variables |= {"TRIALS": "20", "RUNNER_TEMP": str(tmp_path), "SPANGATE_KEY": "of all jobs"}
+    assert shell(on_main, repository.folder, **variables | {"SPANGATE_KEY": ""}) != 0
+    assert shell(on_main, repository.folder, **variables) == 0
+
+    repository.agent("def solve(task): return 'not yet'")
+    assert shell(on_request, repository.folder, **variables) != 0
+    report = (repository.folder / ("gate.xml" if service == "gitlab" else "summary.md")).read_text()
+    assert "BLOCK" in report
+    assert not list(tmp_path.rglob("*.recording"))
+
+
+@pytest.mark.parametrize("code", [2, 3, 4])
+def test_the_example_jobs_let_only_a_warning_through(repository, tmp_path, code):
+    variables = dict.fromkeys(["GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"], "main")
+    variables["RUNNER_TEMP"] = variables["TMPDIR"] = str(tmp_path)
+    github, gitlab = (
+        shell(f"spangate() {{ return {code}; }}\n{list_jobs(each)[1]}", repository.folder, **variables)
+        for each in ("github", "gitlab")
+    )
+    allowed = load("gitlab.yml")["agent-gate"]["allow_failure"]["exit_codes"]
+    assert (github == 0) == (gitlab in allowed) == (code == 2)
+    assert gitlab == code
 
 
 def test_actionlint_accepts_the_example_and_the_action(tmp_path):
@@ -89,7 +131,7 @@ def test_actionlint_accepts_the_example_and_the_action(tmp_path):
 
 
 def test_shellcheck_accepts_the_actions_scripts():
-    script = "\n".join(step["run"] for step in ACTION["runs"]["steps"])
+    script = "\n".join(step["run"] for step in ACTION["runs"]["steps"] if "run" in step)
     command = [program("shellcheck"), "--shell", "bash", "-"]
     done = subprocess.run(command, input=script, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

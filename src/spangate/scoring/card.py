@@ -283,6 +283,8 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         shared = [call for call in model_calls if call.attributes.get(SHARED)]
         card.same_requests, card.shared_model_calls = sharing.same_requests, len(shared)
         card.shared_cost_usd = sharing.user_cost_usd + sum(call.cost_usd or 0 for call in shared)
+        if shared:  # how long the model would have taken is unknown
+            card.duration_s = None
     for name, score in run.scores.items():
         card.scores[name] = score.value
         if score.reason:

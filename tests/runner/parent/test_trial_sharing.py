@@ -94,6 +94,9 @@ def test_the_candidate_stays_live_from_the_first_request_that_differs(project):
     for run in project.stored():
         marks = [step.attributes.get(SHARED) for step in run.steps if step.kind == "model"]
         assert marks == [run.labels["side"] == "candidate" or None, None, None]
+    shown = project.cli("show", "runs", document["runs"][0]["run_id"]).stdout
+    assert "Shared replies: 1 of 3 from the baseline's trial, live from step 2" in shown
+    assert {card["duration_s"] for card in document["runs"]} == {None}
 
 
 def test_a_candidate_that_stops_early_is_touched_though_it_made_no_live_call(project):

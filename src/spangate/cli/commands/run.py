@@ -30,7 +30,7 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
     metavar="DIR",
     help="Import the baseline from this checkout.",
 )
-@click.option("--reuse-baseline", metavar="AGE", help="Count its stored trials too, as in 7d.")
+@click.option("--reuse-baseline", metavar="AGE", help="Use stored trials up to this age: 7d.")
 @click.option(
     "--vary", multiple=True, metavar="NAME=A,B", help="Compare these task.params. Repeatable."
 )
@@ -65,7 +65,7 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @click.option("--resume", is_flag=True, help="Finish the invocation that was interrupted.")
 @click.option("--verbose", is_flag=True, help="Show on stderr what the agent prints, redacted.")
-@options.output("markdown")
+@options.output("markdown", "junit")
 def command(suite_file: str, vary: tuple[str, ...], output: str, **given: Any) -> ExitCode:
     """Run each case of SUITE several times, each trial in its own process and folder.
 
@@ -80,6 +80,8 @@ def command(suite_file: str, vary: tuple[str, ...], output: str, **given: Any) -
         raise click.UsageError("Give either --agent or --command.", context)
     if output == "markdown" and not (given["against"] or vary or given["resume"]):
         raise click.UsageError("--output markdown needs --against or --vary.", context)
+    if output == "junit" and not (given["against"] or given["resume"]):
+        raise click.UsageError("--output junit needs --against.", context)
     if context.get_parameter_source("case") is ParameterSource.DEFAULT_MAP:
         given["case_source"] = str(find_project_file())
     runner = prepare_runner(suite_file, vary=parse_vary(vary), **given)
@@ -101,7 +103,7 @@ def _print_results(results: SuiteResults, output: str) -> None:
 
     if output == "json":
         options.print_json(results.document())
-    elif output == "markdown":  # it is for a job summary, so the notices go to stderr
+    elif output != "text":  # it is for a job's summary or report, so the notices go to stderr
         for notice in list_notices(results):
             _warn(notice)
         options.print_lines(render(describe_outcome(results), output))

@@ -18,7 +18,7 @@ from spangate.report.document import Document, Heading, Paragraph, Table
 from spangate.results.triage import is_harmful
 from spangate.rules import CardFinding
 from spangate.scoring.card import Card
-from spangate.stored_names import EXIT_CODE, SPEAKER
+from spangate.stored_names import EXIT_CODE, SHARED, SPEAKER
 from spangate.text import abbreviate, lazy_regex, pluralize
 from spangate.trajectory import Run, Span, Step
 
@@ -79,6 +79,7 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
             "error_message": step.error_message,
             "turn": step.turn,
             "model": step.model,
+            "shared": bool(card.shared_model_calls and step.attributes.get(SHARED)),
             "subagent": subagents.get(step.number),
             "duration_s": step.duration_s,
             "input": step.input,
@@ -156,6 +157,8 @@ def _list_introduction(run: Run, card: Card) -> Iterator[str]:
         yield clip(f"{title}: {abbreviate(card.models, max_items=5)}", _MAX_WIDTH)
     if card.subagents:
         yield clip(f"Sub-agents: {format_subagents(card)}", _MAX_WIDTH)
+    if card.same_requests is not None:
+        yield f"Shared replies: {_format_sharing(run, card)}"
     if card.user_turns is not None:
         yield f"User: {_format_user_totals(card)}"
     if run.goal:
@@ -174,6 +177,13 @@ def _format_totals(card: Card) -> str:
     if card.duration_s is not None:
         totals.append(format_seconds(card.duration_s))
     return ", ".join(totals).capitalize()
+
+
+def _format_sharing(run: Run, card: Card) -> str:
+    calls = [step for step in run.steps if step.kind == "model"]
+    counts = f"{card.shared_model_calls:,} of {len(calls):,} from the baseline's trial"
+    live = [call for call in calls if not (call.attributes.get(SHARED) or call.fault)]
+    return f"{counts}, live from step {live[0].number}" if live else counts
 
 
 def _format_user_totals(card: Card) -> str:
