@@ -27,7 +27,7 @@ def shell(script, folder, **variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     files = {"GITHUB_STEP_SUMMARY": "summary.md", "GITHUB_OUTPUT": "outputs", "RUNNER_TEMP": "."}
     command = [program("bash"), "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
-    environment = {"PATH": path, "HOME": str(folder.parent / "home"), **files, **variables}
+    environment = {"PATH": path, "HOME": os.environ["HOME"], **files, **variables}
     environment["OPENAI_BASE_URL"] = environment["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:9"
     environment["GOOGLE_GEMINI_BASE_URL"] = "http://127.0.0.1:9"
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode
@@ -79,13 +79,17 @@ def repository(tmp_path):
 def list_jobs(service):
     """The script for a push to main, and that for a pull request."""
     if service == "gitlab":
-        return ["\n".join(load("gitlab.yml")[job]["script"]) for job in ("agent-main", "agent-gate")]
+        return [
+            "\n".join(load("gitlab.yml")[job]["script"]) for job in ("agent-main", "agent-gate")
+        ]
     job = ACTION["runs"] if service == "action" else load("github.yml")["jobs"]["gate"]
     return [step["run"] for step in job["steps"] if "run" in step][-2:]
 
 
 @pytest.mark.parametrize("service", ["github", "gitlab", "action"])
-def test_a_pull_request_is_blocked_by_the_trials_that_main_has_stored(repository, tmp_path, service):
+def test_a_pull_request_is_blocked_by_the_trials_that_main_has_stored(
+    repository, tmp_path, service
+):
     on_main, on_request = list_jobs(service)
     variables = dict.fromkeys(["GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"], "main")
     variables |= {"AGENT": "agent:solve", "SUITE": "suite.yaml", "REUSE_BASELINE": "7d"}
@@ -105,7 +109,9 @@ def test_the_example_jobs_let_only_a_warning_through(repository, tmp_path, code)
     variables = dict.fromkeys(["GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"], "main")
     variables["RUNNER_TEMP"] = variables["TMPDIR"] = str(tmp_path)
     github, gitlab = (
-        shell(f"spangate() {{ return {code}; }}\n{list_jobs(each)[1]}", repository.folder, **variables)
+        shell(
+            f"spangate() {{ return {code}; }}\n{list_jobs(each)[1]}", repository.folder, **variables
+        )
         for each in ("github", "gitlab")
     )
     allowed = load("gitlab.yml")["agent-gate"]["allow_failure"]["exit_codes"]

@@ -26,10 +26,7 @@ def test_init_overwrites_nothing_and_its_job_is_valid(project):
 
 
 @pytest.mark.parametrize("fix, verdict", [("Hello", "WARN"), ("Helo", "BLOCK")])
-def test_the_job_fails_when_a_module_of_the_agent_breaks(
-    project, tmp_path_factory, monkeypatch, fix, verdict
-):
-    monkeypatch.setenv("PYTHONPATH", str(project.folder / "src"))
+def test_the_job_fails_when_a_module_of_the_agent_breaks(project, tmp_path_factory, fix, verdict):
     project.cli("init")
     agent = (project.folder / "agent.py").read_text()
     project.write("agent.py", "from words import FIX\n" + agent.replace('"Hello"', "FIX"))
@@ -39,7 +36,8 @@ def test_the_job_fails_when_a_module_of_the_agent_breaks(
         subprocess.run([*git, *words.split()], cwd=project.folder, check=True)
     project.write("src/words.py", f"FIX = {fix!r}")
     scratch = str(tmp_path_factory.mktemp("runner"))
-    code = shell(scripts(project)[-1], project.folder, RUNNER_TEMP=scratch, GITHUB_BASE_REF="main")
+    variables = {"GITHUB_BASE_REF": "main", "PYTHONPATH": str(project.folder / "src")}
+    code = shell(scripts(project)[-1], project.folder, RUNNER_TEMP=scratch, **variables)
     assert f"gate: {verdict}" in (project.folder / "summary.md").read_text()
     assert (code != 0) == (verdict == "BLOCK")
 
