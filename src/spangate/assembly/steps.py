@@ -13,6 +13,7 @@ from spangate.assembly.tool_call_index import RequestedCall, ToolCallIndex
 from spangate.assembly.tool_call_recovery import recover_tool_calls
 from spangate.dialects.attributes import as_dict
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.dialects.tool_spans import is_schema
 from spangate.jsonutil import dump
 from spangate.trajectory import STEP_KINDS, Span, Step
 
@@ -110,4 +111,8 @@ def _share_turn_if_parallel(step: Step, running: dict[str | None, Step]) -> None
 @lru_cache(maxsize=64)
 def _split_schemas(tools_json: str) -> dict[str, str]:
     """Return the schema of each tool that a model was offered, by the tool's name."""
-    return {name: dump(schema) for name, schema in as_dict(tools_json).items()}
+    return {
+        name: dump(schema)
+        for name, schema in as_dict(tools_json).items()
+        if is_schema(as_dict(schema))
+    }

@@ -10,12 +10,20 @@ from typing import Final
 from spangate.dialects.attributes import (
     Attributes,
     as_count,
+    as_dict,
     as_list,
     as_name,
     get_first,
     pop_first,
 )
-from spangate.dialects.model_messages import extract_answer, extract_goal, set_input, set_output
+from spangate.dialects.model_messages import (
+    extract_answer,
+    extract_goal,
+    prepend_instructions,
+    set_input,
+    set_output,
+)
+from spangate.dialects.model_settings import read_settings
 from spangate.dialects.raw_span import RawSpan
 from spangate.dialects.tool_spans import read_definitions, read_tool_call
 from spangate.dialects.usage import EMBEDDING, read_usage
@@ -27,6 +35,7 @@ from spangate.trajectory import Kind, Span
 OPERATION: Final = "gen_ai.operation.name"
 INPUT: Final = "gen_ai.input.messages"
 OUTPUT: Final = "gen_ai.output.messages"
+INSTRUCTIONS: Final = "gen_ai.system_instructions"
 ARGUMENTS: Final = "gen_ai.tool.call.arguments"
 RESULT: Final = "gen_ai.tool.call.result"
 DEFINITIONS: Final = "gen_ai.tool.definitions"
@@ -61,7 +70,7 @@ _DISCARDED_KEYS: Final = frozenset(
         ARGUMENTS,
         RESULT,
         DEFINITIONS,
-        "gen_ai.system_instructions",
+        INSTRUCTIONS,
         "gen_ai.tool.description",
         "gen_ai.prompt",
         "gen_ai.completion",
@@ -129,6 +138,18 @@ def read_span(raw: RawSpan, attributes: Attributes, dialect: str) -> Span:
     return span
 
 
+def translate_request(attributes: Attributes, request: Attributes) -> None:
+    """Add the settings, system prompt and tools in a provider's request, unless they are known."""
+    fields = as_dict(request.get("config")) | request
+    found = read_settings(request) | {
+        INSTRUCTIONS: get_first(fields, "system", "instructions", "system_instruction"),
+        DEFINITIONS: fields.get("tools"),
+    }
+    for key, value in found.items():
+        if value is not None:
+            attributes.setdefault(key, value)
+
+
 def _infer_operation(attributes: Attributes) -> str | None:
     """Return the operation of a span in the earliest conventions, which named none."""
     if "gen_ai.tool.name" in attributes:
@@ -168,6 +189,8 @@ def _read_model_call(span: Span, attributes: Attributes) -> None:
     _read_model_usage(span, attributes)
     if (prompt := attributes.pop(INPUT, None) or attributes.get("gen_ai.prompt")) is not None:
         set_input(span, prompt)
+        if instructions := attributes.get(INSTRUCTIONS):
+            prepend_instructions(span, instructions)
     if (reply := attributes.pop(OUTPUT, None) or attributes.get("gen_ai.completion")) is not None:
         set_output(span, reply)
     if (definitions := attributes.pop(DEFINITIONS, None)) is not None:

@@ -20,13 +20,14 @@ from spangate.dialects.genai import (
     DOCUMENTS,
     FAILURE,
     INPUT,
+    INSTRUCTIONS,
     OPERATION,
     OUTPUT,
     QUERY,
     RESULT,
 )
 from spangate.dialects.message_formats import as_messages, to_genai
-from spangate.dialects.model_messages import set_input, set_output
+from spangate.dialects.model_messages import prepend_instructions, set_input, set_output
 from spangate.dialects.raw_span import RawEvent, RawLog, RawSpan
 from spangate.jsonutil import Json, dump
 from spangate.trajectory import Span
@@ -58,6 +59,7 @@ def translate_events(raw: RawSpan, attributes: Attributes) -> None:
             more_sent, more_received = _read_span_event(event)
             sent += more_sent
             received += more_received
+            set_if_known(attributes, INSTRUCTIONS, event.attributes.get(INSTRUCTIONS))
     for key, messages in ((INPUT, sent), (OUTPUT, received)):
         if key not in attributes:
             set_if_known(attributes, key, messages or None)
@@ -96,6 +98,8 @@ def read_log(log: RawLog) -> Span | None:
     span = Span(log.trace_id, span_id, log.span_id, "log", name, log.time_ns, log.time_ns)
     span.dialect = "genai"
     set_input(span, sent)
+    if instructions := log.attributes.get(INSTRUCTIONS):
+        prepend_instructions(span, instructions)
     set_output(span, received)
     return span
 

@@ -17,7 +17,6 @@ from spangate.trajectory import Span
 # OpenInference's names. Phoenix and Langfuse show the root's as the trace's own.
 _INPUT_VALUE: Final = "input.value"
 _OUTPUT_VALUE: Final = "output.value"
-_INSTRUCTIONS: Final = "gen_ai.system_instructions"
 # Every key that `to_content_attributes` may return.
 CONTENT_KEYS: Final = frozenset(
     {genai.INPUT, genai.OUTPUT, genai.QUERY, genai.DOCUMENTS, COST, _INPUT_VALUE, _OUTPUT_VALUE}
@@ -57,7 +56,7 @@ def repair_summary(key: str, summary: Json) -> Json:
         items = _to_messages(items, "user")
     elif key == genai.OUTPUT:
         items = _to_replies(items, "unknown")
-    elif key == _INSTRUCTIONS:
+    elif key == genai.INSTRUCTIONS:
         items = _to_parts(items)
     elif key == genai.DOCUMENTS:
         items = _to_documents(items)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
+from itertools import takewhile
 from typing import Any, Final
 
 import msgspec
@@ -99,6 +101,30 @@ def set_messages(span: Span, items: list[Any], opening: Iterable[Json] = ()) -> 
     is_pair = len(items) == 2 and type(items[0]) is str  # a role and its content
     messages = _object_cache.convert([items] if is_pair else items)
     return bool(messages) and _set_history(span, _object_cache.convert(opening) + messages)
+
+
+def prepend_instructions(span: Span, instructions: Json) -> None:
+    """Start a model's input with a system prompt that was recorded apart from its messages."""
+    message, text = _to_system_message(as_text(instructions))
+    messages = span.history.messages() if span.history else [span.input_json or ""]
+    if not (text and messages[0]):
+        return
+    if '"system"' in messages[0]:
+        opening = takewhile(lambda each: each.role == "system", iter_input_messages(span))
+        if text in "".join(_join_text(each.parts) for each in opening):
+            return
+    if span.history:
+        span.history = History.of([message, *messages])
+    else:
+        span.input_json = f"[{message},{messages[0].lstrip()[1:]}"
+
+
+@lru_cache(maxsize=64)  # every model call of an agent repeats the same instructions
+def _to_system_message(instructions: str) -> tuple[str, str]:
+    """Return instructions of any form as a message in JSON, and as text."""
+    parts = [part for each in as_messages(instructions, "system") for part in each["parts"]]
+    message = dump({"role": "system", "parts": parts})
+    return message, "".join(as_text(part.get("content") or "") for part in parts)
 
 
 def set_output(span: Span, value: Json) -> None:

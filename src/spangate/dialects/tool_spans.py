@@ -86,8 +86,8 @@ def read_tool_call(span: Span, attributes: Attributes, arguments: Json, result: 
     if result is not None or stated:
         _record_outcome(span, result, stated)
         attributes.update(span.attributes)  # the exit code
-    if SCHEMA in attributes and _is_schema(schema := as_dict(attributes.pop(SCHEMA))):
-        span.schema_json = dump(schema)
+    if SCHEMA in attributes and is_schema(schema := as_dict(attributes.pop(SCHEMA))):
+        span.schema_json = dump(_describe(schema, attributes.get("gen_ai.tool.description")))
 
 
 def unwrap_arguments(recorded: Json) -> Json:
@@ -102,7 +102,10 @@ def unwrap_arguments(recorded: Json) -> Json:
 
 
 def read_definitions(definitions: Json) -> str | None:
-    """Return the tools that a model was offered, as JSON that maps their names to their schemas."""
+    """Return the tools that a model was offered, as JSON that maps their names to their schemas.
+
+    A schema has its tool's `description`. What is not JSON Schema is kept under `parameters`.
+    """
     return _read_schemas(definitions if isinstance(definitions, str) else dump(definitions))
 
 
@@ -156,11 +159,17 @@ def _read_schemas(definitions: str) -> str | None:
         group = as_list(get_first(entry, "function_declarations", "functionDeclarations"))
         for tool in map(as_dict, group or [entry.get("function") or entry]):
             schema = as_dict(get_first(tool, *_SCHEMA_KEYS))
-            if (name := as_name(tool.get("name"))) and _is_schema(schema):
-                schemas[name] = schema
+            if name := as_name(tool.get("name") or tool.get("type")):  # a provider's own has none
+                schema = schema if is_schema(schema) else {"parameters": schema}
+                schemas[name] = _describe(schema, tool.get("description"))
     return dump(schemas) if schemas else None
 
 
-def _is_schema(schema: Attributes) -> bool:
+def _describe(schema: Attributes, description: Json) -> Attributes:
+    is_given = description and isinstance(description, str)
+    return schema | {"description": description} if is_given else schema
+
+
+def is_schema(schema: Attributes) -> bool:
     """Return whether this is JSON Schema. Gemini's `OBJECT` and smolagents' inputs are not."""
     return schema.get("type") == "object"

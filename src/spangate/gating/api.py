@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import date
 from typing import TYPE_CHECKING
 
 from spangate.files import StrPath
 from spangate.gating.adaptive import OPENING_ROUNDS, is_adaptive_run, replay_adaptive_run
+from spangate.gating.changes.explanation import GatedSide, explain
 from spangate.gating.decision import decide
 from spangate.gating.quarantine import read_quarantine
 from spangate.gating.thresholds import (
@@ -18,6 +21,7 @@ from spangate.gating.thresholds import (
 )
 from spangate.gating.trial_sources import (
     LabelFilter,
+    LoadedTrials,
     TrialSources,
     align_scores,
     load_suite,
@@ -66,15 +70,30 @@ def gate(
         today=today or date.today(),
     )
     suite, baseline_where = load_suite(suite), baseline_where or {}
+    show_options = ["--suite", os.path.relpath(suite.files[0])] if suite and suite.files else []
+    show_options += ["--join-sessions"] if join_sessions else []
     grading = {"join_sessions": join_sessions, "judge": judge}
-    old = load_trials(baseline, suite, baseline_where, "baseline", **grading)
-    new = load_trials(candidate, suite, candidate_where or {}, "candidate", **grading)
-    suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
+    with ExitStack() as sources:
+        old = load_trials(baseline, suite, baseline_where, "baseline", sources, **grading)
+        new = load_trials(candidate, suite, candidate_where or {}, "candidate", sources, **grading)
+        suite = suite or getattr(candidate, "suite", None)  # an `Evaluation` has its own
+        verdict = _decide(old, new, policy, suite, baseline_where)
+        before, after = (GatedSide(side.trials, side.evaluation) for side in (old, new))
+        return explain(verdict, before, after, show_options)
+
+
+def _decide(
+    old: LoadedTrials,
+    new: LoadedTrials,
+    policy: GatePolicy,
+    suite: Suite | None,
+    baseline_where: LabelFilter,
+) -> Verdict:
     suite_cases = {name: case.critical for name, case in suite.by_id.items()} if suite else {}
 
     sides = align_scores(old.trials, new.trials, suite)
     is_one_run = is_adaptive_run(*sides)
-    if is_one_run and min_trials <= OPENING_ROUNDS:
+    if is_one_run and policy.min_trials <= OPENING_ROUNDS:
         verdict = replay_adaptive_run(*sides, policy, suite_cases)
     else:
         verdict = decide(*sides, policy, suite_cases)

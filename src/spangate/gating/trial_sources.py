@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ class LoadedTrials(NamedTuple):
     regrading_notes: Sequence[str] = ()  # it is not the suite that was stored with the runs
     forbidden_notes: Sequence[str] = ()  # it forbids a name that nothing has
     judge: JudgeReport | None = None
+    evaluation: Evaluation | None = None  # of those that were graded from traces
 
     @property
     def notes(self) -> list[str]:
@@ -72,18 +74,20 @@ def load_trials(
     suite: Suite | None,
     where: LabelFilter,
     side: str | None = None,
+    keep_open: ExitStack | None = None,
     **grading: Any,
 ) -> LoadedTrials:
     """Load the trials that have the labels in `where`.
 
-    `grading` has further options for `evaluate`. An `Evaluation` is not graded again.
+    `grading` has further options for `evaluate`. An `Evaluation` is not graded again. The
+    sources stay open until `keep_open` closes, so that some runs can be read again cheaply.
     """
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
     if isinstance(sources, Iterable):
         given = list(sources)
         paths = [each for each in given if not isinstance(each, Trial)]
-        rows, evaluation = _read_paths(paths, suite, where, grading)
+        rows, evaluation = _read_paths(paths, suite, where, keep_open, grading)
         trials = [each for each in given if isinstance(each, Trial)] + rows
     else:
         trials, evaluation = [], sources
@@ -98,7 +102,7 @@ def load_trials(
     if evaluation is None:
         return LoadedTrials(trials)
     return LoadedTrials(
-        trials, evaluation.regrading_notes, evaluation.forbidden_notes, evaluation.judge
+        trials, evaluation.regrading_notes, evaluation.forbidden_notes, evaluation.judge, evaluation
     )
 
 
@@ -165,7 +169,11 @@ def select_by_labels(
 
 
 def _read_paths(
-    paths: Sequence[StrPath], suite: Suite | None, where: LabelFilter, grading: Mapping[str, Any]
+    paths: Sequence[StrPath],
+    suite: Suite | None,
+    where: LabelFilter,
+    keep_open: ExitStack | None,
+    grading: Mapping[str, Any],
 ) -> tuple[list[Trial], Evaluation | None]:
     """Return the trials in results files, and the evaluation of whatever needs grading."""
     labels = list(where)
@@ -183,9 +191,17 @@ def _read_paths(
                 _log.warning("%s has no `trajectory`, so the suite cannot check its calls.", file)
         if not ungraded:
             return trials, None
+        from spangate.parallel import ProcessPool
         from spangate.results.evaluation import evaluate
+        from spangate.sources.source_set import SourceSet, open_sources
 
-        return trials, evaluate(*ungraded, suite=suite, by=labels, judge_where=where, **grading)
+        with ProcessPool(None) as pool:
+            sources: list[str] | SourceSet = ungraded
+            if keep_open:
+                sources = keep_open.enter_context(open_sources(ungraded, pool))
+                sources.paths = paths
+            options = {"by": labels, "judge_where": where, "jobs": pool, **grading}
+            return trials, evaluate(sources, suite=suite, **options)
 
 
 def _require_verdicts(file: str, rows: Sequence[ResultRow]) -> None:

@@ -15,6 +15,17 @@ from spangate.results.comparison import Cause, ScoreChange
 from spangate.text import abbreviate
 
 Decision: TypeAlias = Literal["PASS", "WARN", "BLOCK"]
+ChangeKind: TypeAlias = Literal[
+    "system_prompt",
+    "user_prompt",
+    "prompt_version",
+    "model",
+    "setting",
+    "tool",
+    "tool_added",
+    "tool_removed",
+    "tool_result",
+]
 
 _EXIT_CODES: Final = {"PASS": ExitCode.OK, "WARN": ExitCode.WARNING, "BLOCK": ExitCode.BLOCK}
 
@@ -88,6 +99,27 @@ class StoredUse(Struct, frozen=True):
     drifted: bool  # fresh trials differed from the stored ones, so none of those was used
 
 
+class Change(Struct, frozen=True):
+    """A difference between the sides, and where a run of the candidate shows it."""
+
+    kind: ChangeKind
+    name: str  # of the tool or the setting
+    summary: str
+    diff: Sequence[str] = ()
+    case_id: str | None = None
+    run_id: str | None = None
+    step: int | None = None
+
+
+class Changes(Struct, frozen=True):
+    """What differs between the sides in a few of their runs."""
+
+    found: Sequence[Change] = ()
+    unlisted: int = 0  # how many more were found
+    not_compared: Sequence[str] = ()  # each with the reason
+    cases: Sequence[str] = ()  # those whose runs were read
+
+
 class Verdict(Struct, Displayable, frozen=True, kw_only=True):
     """The gate's answer. Its fields are the keys of `spangate gate --output json`."""
 
@@ -120,6 +152,9 @@ class Verdict(Struct, Displayable, frozen=True, kw_only=True):
     model_calls: ModelCalls | None = None
     touched_cases: int | None = None  # None unless replies were shared
     stored_baseline: StoredUse | None = None
+
+    changes: Changes = Changes()
+    next_commands: Sequence[str] = ()
 
     @property
     def blocked(self) -> bool:

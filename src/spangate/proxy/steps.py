@@ -16,6 +16,7 @@ from spangate.dialects import model_messages
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.dialects.message_formats import to_genai
 from spangate.dialects.model_messages import MessagePart
+from spangate.dialects.model_settings import SETTING_FIELDS, read_settings
 from spangate.dialects.tool_spans import read_definitions
 from spangate.dialects.usage import read_response
 from spangate.jsonutil import Json, dump
@@ -36,6 +37,7 @@ from spangate.trajectory import Kind, Span
 MAX_ERROR_MESSAGE_CHARS: Final = 10_000
 
 _SYSTEM_KEYS: Final = ("system", "instructions", "systemInstruction", "system_instruction")
+_DECODED_KEYS: Final = SETTING_FIELDS.union(["model", *_SYSTEM_KEYS])
 _split_object: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -206,9 +208,11 @@ class StepRecorder:
     def _read_body(self, span: Span, fields: dict[str, msgspec.Raw]) -> None:
         """Read a request without decoding the messages that an earlier one has sent already."""
         values: dict[str, Json] = {
-            k: msgspec.json.decode(fields[k]) for k in ("model", *_SYSTEM_KEYS) if k in fields
+            k: msgspec.json.decode(fields[k]) for k in _DECODED_KEYS.intersection(fields)
         }
         span.model = span.model or as_name(values.get("model"))
+        if settings := read_settings(values):
+            span.attributes_json = dump({**span.attributes, **settings})
         if (tools := get_first(fields, "tools", "functions")) is not None:
             span.schema_json = read_definitions(str(tools, "utf-8"))
             self._offered_tools.update(as_dict(span.schema_json) if self._user_rules else ())

@@ -30,10 +30,12 @@ class Paragraph(Struct, frozen=True):
 
 
 class Remark(Struct, frozen=True):
-    """A reason for a verdict, or a note on it."""
+    """A reason for a verdict, or a note on it. Its `code` follows it, line by line as it is."""
 
-    label: Literal["block", "warn", "note"]
+    label: str  # such as "block", "warn" or "note"
     text: str
+    code: Sequence[str] = ()
+    language: Literal["diff", "sh"] = "diff"
 
 
 class Facts(Struct, frozen=True):
@@ -103,17 +105,20 @@ def describe_verdict(
     tables: Sequence[RankedTable],
     notes: Sequence[str],
     cases: Sequence[JUnitCase],
+    summary: Sequence[Remark] = (),
 ) -> Document:
     """Return the layout that `gate`, `check` and `flakes` share, with the answer first."""
-    summary = "; ".join([verdict, *blocks, *warnings, *notes])
-    overall = JUnitCase("verdict", summary, failed=exit_code == ExitCode.BLOCK)
+    remarks = [" ".join([f"{each.label}:", each.text, *each.code]) for each in summary]
+    detail = "; ".join([verdict, *blocks, *warnings, *remarks, *notes])
+    overall = JUnitCase("verdict", detail, failed=exit_code == ExitCode.BLOCK)
     return Document(
         [
             Heading(f"{title}: {verdict}", verdict, exit_code),
             *(Remark("block", reason) for reason in blocks),
             *(Remark("warn", reason) for reason in warnings),
         ],
-        Facts(facts),
+        summary,
+        [Facts(facts)] if facts else [],
         *(table for table in tables if table.rows),
         [Remark("note", note) for note in notes],
         tests=JUnitSuite(command, overall, cases),

@@ -74,7 +74,9 @@ def _html_element(element: Element) -> str:
         case Paragraph():
             return f"<p>{_escape(element.text)}</p>"
         case Remark():
-            return f"<p><b>{element.label.capitalize()}:</b> {_escape(element.text)}</p>"
+            text = f"<p><b>{element.label.capitalize()}:</b> {_escape(element.text)}</p>"
+            code = "\n".join(map(_escape, element.code))
+            return f"{text}<pre>{code}</pre>" if code else text
         case Facts():
             return _html_table(Table(None, element.rows))
         case Table():

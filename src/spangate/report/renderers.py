@@ -48,25 +48,29 @@ _VERDICT_COLORS: Final[dict[ExitCode | None, str]] = {
     ExitCode.BLOCK: "red",
 }
 _LABEL_COLORS: Final = {"block": "red", "warn": "yellow"}
+_DIFF_COLORS: Final = {"- ": "red", "+ ": "green"}
 
 
 def _render_text(document: Document) -> list[str]:
     ranked = sum(isinstance(each, RankedTable) for section in document.sections for each in section)
     max_rows = _MAX_TEXT_ROWS // (ranked or 1)
-    return _join_with_blank_lines(
-        [line for element in section for line in _text_element(element, max_rows)]
-        for section in document.sections
-    )
+    return _join_with_blank_lines(_text_section(section, max_rows) for section in document.sections)
 
 
-def _text_element(element: Element, max_rows: int) -> Iterable[str]:
+def _text_section(section: Sequence[Element], max_rows: int) -> list[str]:
+    labels = ["block", *(each.label for each in section if isinstance(each, Remark))]
+    label_width = max(map(len, labels))
+    return [line for element in section for line in _text_element(element, max_rows, label_width)]
+
+
+def _text_element(element: Element, max_rows: int, label_width: int) -> Iterable[str]:
     match element:
         case Heading():
             return [_text_heading(element)]
         case Paragraph():
             return _text_paragraph(element)
         case Remark():
-            return _text_remark(element)
+            return _text_remark(element, label_width)
         case Facts():
             return _text_table(Table(None, element.rows))
         case Table():
@@ -89,15 +93,19 @@ def _text_paragraph(paragraph: Paragraph) -> list[str]:
     return [_INDENT * paragraph.indent + line for line in lines]
 
 
-def _text_remark(remark: Remark) -> list[str]:
-    label = remark.label.ljust(len("block"))
+def _text_remark(remark: Remark, label_width: int) -> list[str]:
+    label = remark.label.ljust(label_width)
     margin = len(_INDENT + label + _INDENT)
-    first, *rest = wrap(
+    lines = wrap(
         escape_controls(remark.text),
         _MAX_REMARK_WIDTH - margin,
         break_long_words=False,  # ids and flags stay whole, so that they can be copied
         break_on_hyphens=False,
     )
+    for line in map(escape_controls, remark.code):
+        color = _DIFF_COLORS.get(line[:2])
+        lines.append(style(line, fg=color) if color else line)
+    first, *rest = lines
     head = _INDENT + style(label, fg=_LABEL_COLORS.get(remark.label)) + _INDENT
     return [head + first, *(" " * margin + line for line in rest)]
 
@@ -163,7 +171,7 @@ def _markdown_element(element: Element) -> list[str]:
         case Paragraph():
             return [_escape_markdown(element.text.strip())]
         case Remark():
-            return [f"- **{element.label.capitalize()}:** {_escape_markdown(element.text)}"]
+            return _markdown_remark(element)
         case Facts():
             return _markdown_table(Table(("Measure", "Value"), element.rows))
         case Table():
@@ -173,6 +181,14 @@ def _markdown_element(element: Element) -> list[str]:
             lines = _markdown_table(Table(element.header, rows, element.right))
             hidden = len(element.rows) - len(rows)
             return [*lines, "", f"And {hidden:,} more."] if hidden else lines
+
+
+def _markdown_remark(remark: Remark) -> list[str]:
+    item = f"- **{remark.label.capitalize()}:** {_escape_markdown(remark.text)}".rstrip()
+    if not (code := [*map(escape_controls, remark.code)]):
+        return [item]
+    fence = "```" + max(re.findall("`+", " ".join(code)), key=len, default="")  # longer than any
+    return [item, *(_INDENT + line for line in (fence + remark.language, *code, fence))]
 
 
 def _markdown_table(table: Table) -> list[str]:

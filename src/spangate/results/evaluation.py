@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -28,6 +28,7 @@ from spangate.scoring.card import Card
 from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.judge import Judge, JudgeReport
 from spangate.scoring.scores.declaration import ScoreFunction
+from spangate.sources.lookup import RunLookup
 from spangate.sources.partition import Partition
 from spangate.sources.paths import resolve_paths
 from spangate.sources.source_set import SourceSet, open_sources
@@ -53,6 +54,7 @@ class Evaluation(Displayable):
     by: Sequence[str] = ()
     judge: JudgeReport | None = field(default=None, repr=False)
     embedder: str | None = None  # the model that compared meanings to find loops
+    sources: Sequence[StrPath | SourceSet] = field(default=(), repr=False, compare=False)
 
     @cached_property
     def table(self) -> ResultsTable:
@@ -137,6 +139,22 @@ class Evaluation(Displayable):
             ]
             for card in self.runs
         )
+
+    @property
+    def paths(self) -> list[str]:
+        """The sources as the user named them."""
+        named = (each.paths if isinstance(each, SourceSet) else [each] for each in self.sources)
+        return [fspath(path) for paths in named for path in paths]
+
+    def read_runs(self, ids: Collection[str]) -> list[Run]:
+        """Read these runs again from the sources, if they are still there."""
+        source_sets = [each for each in self.sources if isinstance(each, SourceSet)]
+        paths = [each for each in self.sources if not isinstance(each, SourceSet)]
+        with ExitStack() as cleanup, suppress(InputError, OSError):
+            if paths:
+                source_sets.append(cleanup.enter_context(open_sources(paths)))
+            return [run for each in source_sets for run in RunLookup(each).find_runs(ids)]
+        return []
 
     def to_arrow(self) -> Any:
         """Return a `pyarrow.Table` with a row for each run. Labels and scores are columns."""
@@ -254,11 +272,11 @@ def evaluate(
         similarity = EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
     grader = Grader(suite, rules, by, similarity, scores, judge)
     judge_runner = make_judge_runner(grader, judge_where)
-    stores: list[Store] = []
+    stores, read = list[Store](), list[StrPath | SourceSet]()
     grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
-        by_rules = _grade_sources(sources, grouping, grader, pool, ray, stores)
+        by_rules = _grade_sources(sources, grouping, grader, pool, ray, stores, read)
         cleanup.callback(by_rules.close)
         graded = cleanup.enter_context(closing(judge_and_store(by_rules, judge_runner, stores)))
         cards = collect_cards(_report_progress(graded, progress) if progress else graded)
@@ -266,7 +284,8 @@ def evaluate(
         remedy = "A run needs at least one model or tool call"
         raise InputError("nothing to evaluate: no run was found", remedy=remedy)
     report = judge_runner.report if judge_runner else None
-    return Evaluation(cards, suite, by, report, similarity.model if similarity else None)
+    embedder = similarity.model if similarity else None
+    return Evaluation(cards, suite, by, report, embedder, read)
 
 
 def _report_progress(
@@ -284,8 +303,9 @@ def _grade_sources(
     pool: ProcessPool,
     ray: str | None,
     stores: list[Store],
+    read: list[StrPath | SourceSet],
 ) -> Generator[GradedRun, None, None]:
-    """Grade every source, and add the stores among them to `stores`.
+    """Grade every source. Add the stores to `stores`, and all that can be read again to `read`.
 
     Paths are opened together, as one run may be spread over several of them.
     """
@@ -302,6 +322,7 @@ def _grade_sources(
                     paths.append(each)
 
     yield from grader.grade(grouping.apply(take_runs()))
+    read += [*paths, *source_sets]
     for source_set in source_sets:
         stores += source_set.stores
         yield from _grade_source_set(source_set, grader, pool, ray)

@@ -33,9 +33,15 @@ def _parse_today(_: click.Context, __: click.Parameter, text: str | None) -> dat
 @gating_options.where("--baseline-where")
 @gating_options.where("--candidate-where")
 @gating_options.sample
+@click.option("--verbose", is_flag=True, help="Add the test statistics, and every change.")
 @gating_options.output
 def command(
-    baseline: tuple[str, ...], candidate: tuple[str, ...], sample: bool, output: str, **given: Any
+    baseline: tuple[str, ...],
+    candidate: tuple[str, ...],
+    sample: bool,
+    verbose: bool,
+    output: str,
+    **given: Any,
 ) -> ExitCode:
     """Say whether a candidate is worse than its baseline.
 
@@ -57,5 +63,5 @@ def command(
         )
     else:
         verdict = gate(baseline, candidate, **settings)
-    gating_options.print_verdict(output, verdict, lambda: describe_gate(verdict))
+    gating_options.print_verdict(output, verdict, lambda: describe_gate(verdict, verbose=verbose))
     return verdict.exit_code

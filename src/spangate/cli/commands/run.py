@@ -64,7 +64,7 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--jobs", type=click.IntRange(1, 128), help="Trials at one time.  [default: 4]")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @click.option("--resume", is_flag=True, help="Finish the invocation that was interrupted.")
-@click.option("--verbose", is_flag=True, help="Show on stderr what the agent prints, redacted.")
+@click.option("--verbose", is_flag=True, help="Show what the agent prints, and the statistics.")
 @options.output("markdown", "junit")
 def command(suite_file: str, vary: tuple[str, ...], output: str, **given: Any) -> ExitCode:
     """Run each case of SUITE several times, each trial in its own process and folder.
@@ -93,11 +93,11 @@ def command(suite_file: str, vary: tuple[str, ...], output: str, **given: Any) -
         except KeyboardInterrupt:
             _warn("Interrupted. Finished trials are stored; add --resume to run the rest.")
             raise
-    _print_results(results, output)
+    _print_results(results, output, given["verbose"])
     return results.exit_code
 
 
-def _print_results(results: SuiteResults, output: str) -> None:
+def _print_results(results: SuiteResults, output: str, verbose: bool) -> None:
     from spangate.report.commands.run import describe_outcome, describe_suite_results, list_notices
     from spangate.report.renderers import render
 
@@ -106,9 +106,9 @@ def _print_results(results: SuiteResults, output: str) -> None:
     elif output != "text":  # it is for a job's summary or report, so the notices go to stderr
         for notice in list_notices(results):
             _warn(notice)
-        options.print_lines(render(describe_outcome(results), output))
+        options.print_lines(render(describe_outcome(results, verbose=verbose), output))
     else:
-        options.print_lines(render(describe_suite_results(results)))
+        options.print_lines(render(describe_suite_results(results, verbose=verbose)))
     for error in results.errors:
         _warn(f"error: {error}")
 

@@ -50,7 +50,7 @@ def _translate_tool_call(attributes: Attributes, arguments: Json, result: Json) 
 def _translate_model_call(attributes: Attributes, request: Attributes, reply: Attributes) -> None:
     attributes[genai.OPERATION] = "generate_content"
     set_if_known(attributes, genai.INPUT, request.get("contents"))
-    set_if_known(attributes, genai.DEFINITIONS, as_dict(request.get("config")).get("tools"))
+    genai.translate_request(attributes, request)
     set_if_known(attributes, genai.OUTPUT, reply.get("content"))
     counts = as_dict(reply.get("usage_metadata"))
     set_if_known(attributes, usage.CACHED_TOKENS, counts.get("cached_content_token_count"))

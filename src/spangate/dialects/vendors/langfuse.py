@@ -38,11 +38,7 @@ _NEW_KEYS: Final = {
 }
 # LangChain gives one of these to the callbacks of tools, and to no others.
 _TOOL_COLORS: Final = ("green", "blue", "yellow", "pink", "red")
-_DISCARDED_KEYS: Final = (
-    "langfuse.trace.input",
-    "langfuse.trace.output",
-    _PREFIX + "model.parameters",
-)
+_DISCARDED_KEYS: Final = ("langfuse.trace.input", "langfuse.trace.output")
 
 
 class LangfuseDialect(Dialect):
@@ -64,6 +60,7 @@ class LangfuseDialect(Dialect):
         if is_tool_or_root and genai.INPUT in attributes:
             attributes[genai.INPUT] = unwrap_arguments(attributes[genai.INPUT])
         remove_keys(attributes, *_DISCARDED_KEYS)
+        parameters = attributes.pop(_PREFIX + "model.parameters", None)
         message = attributes.pop(_PREFIX + "status_message", None)
         if attributes.pop(_PREFIX + "level", None) == "ERROR":
             attributes[genai.FAILURE] = message or "the observation's level is ERROR"
@@ -72,6 +69,7 @@ class LangfuseDialect(Dialect):
             set_if_known(attributes, "gen_ai.tool.call.id", call_id)
         elif operation == "chat":
             _separate_definitions(attributes)
+            genai.translate_request(attributes, as_dict(parameters))
             if "ai.operationId" in attributes:
                 _list_vercel_calls(attributes)
         if operation in ("chat", "invoke_agent", genai.EMBEDDINGS):
@@ -108,7 +106,7 @@ def _separate_definitions(attributes: Attributes) -> None:
     """Move tool definitions out of the input. The LangChain handler lists them as messages."""
     sent = decode_json(attributes.get(genai.INPUT))
     if isinstance(sent, dict):
-        set_if_known(attributes, genai.DEFINITIONS, sent.get("tools"))
+        genai.translate_request(attributes, sent)
     elif isinstance(sent, list):
         attributes[genai.INPUT] = [message for message in sent if not _is_definition(message)]
         definitions = [message["content"] for message in sent if _is_definition(message)]

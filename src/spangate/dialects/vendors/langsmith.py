@@ -41,7 +41,7 @@ class LangsmithDialect(Dialect):
         inputs = decode_json(attributes.pop("gen_ai.prompt", None))
         outputs = _unwrap(decode_json(attributes.pop("gen_ai.completion", None)), "output")
         if kind == "llm":
-            set_if_known(attributes, genai.DEFINITIONS, as_dict(inputs).get("tools"))
+            genai.translate_request(attributes, as_dict(inputs))
             inputs, outputs = _find_prompt(inputs), _read_response(outputs, attributes)
         elif kind == "retriever":
             inputs, outputs = _unwrap(inputs, "query"), _unwrap(outputs, "documents")

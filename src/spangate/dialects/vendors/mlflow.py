@@ -33,7 +33,7 @@ _NEW_KEYS: Final = {
     "mlflow.llm.provider": "gen_ai.provider.name",
     "tool_call_id": "gen_ai.tool.call.id",
 }
-_DISCARDED_KEYS: Final = ("invocation_params", "mlflow.chat.messages", "mlflow.traceRequestId")
+_DISCARDED_KEYS: Final = ("mlflow.chat.messages", "mlflow.traceRequestId")
 
 
 class MlflowDialect(Dialect):
@@ -46,6 +46,7 @@ class MlflowDialect(Dialect):
     def translate(self, raw: RawSpan, attributes: Attributes) -> None:
         """Decode every value, and move the type, content, usage and cost to their GenAI keys."""
         remove_keys(attributes, *_DISCARDED_KEYS)
+        parameters = attributes.pop("invocation_params", None)
         kind = decode_json(attributes.pop("mlflow.spanType"))
         operation = _OPERATIONS.get(str(kind), genai.STRUCTURE)
         if operation == genai.STRUCTURE and raw.parent_id and not raw.remote_parent:
@@ -65,6 +66,7 @@ class MlflowDialect(Dialect):
             response = as_dict(attributes.get(genai.OUTPUT))
             prompt = get_first(request, "messages", "contents", "input", "prompt")
             set_if_known(attributes, genai.INPUT, prompt)
+            genai.translate_request(attributes, as_dict(parameters) | request)
             set_if_known(attributes, "gen_ai.response.model", response.get("model"))
             set_if_known(attributes, "gen_ai.response.id", response.get("id"))
             attributes[usage.RESPONSE] = response

@@ -83,8 +83,9 @@ class OpenInferenceDialect(Dialect):
             set_if_known(attributes, genai.OUTPUT, received or output_value)
             set_if_known(attributes, genai.DEFINITIONS, definitions or None)
             set_if_known(attributes, usage.RESPONSE, output_value)
+            genai.translate_request(attributes, request := as_dict(parameters))
             if "gen_ai.response.model" not in attributes:
-                set_if_known(attributes, "gen_ai.request.model", as_dict(parameters).get("model"))
+                set_if_known(attributes, "gen_ai.request.model", request.get("model"))
             if isinstance(output_value, str) and (found := _RESPONSE_ID.search(output_value)):
                 attributes.setdefault("gen_ai.response.id", found[1])
         elif operation == "execute_tool":

@@ -15,23 +15,25 @@ from spangate.results.breakdowns import count_faults
 from spangate.text import pluralize
 
 
-def describe_suite_results(results: SuiteResults) -> Document:
+def describe_suite_results(results: SuiteResults, *, verbose: bool = False) -> Document:
     """Return the outcome, then how faults were handled, the notices and where the runs are."""
     notices = [
         *list_notices(results),
         f"Stored in {results.store} as invocation {results.invocation}.",
     ]
     faults = describe_faults(count_faults(results.runs))
-    return describe_outcome(results) + faults + Document([*map(Paragraph, notices)])
+    return (
+        describe_outcome(results, verbose=verbose) + faults + Document([*map(Paragraph, notices)])
+    )
 
 
-def describe_outcome(results: SuiteResults) -> Document:
+def describe_outcome(results: SuiteResults, *, verbose: bool = False) -> Document:
     """Return the part that suits a job summary, led by any pass rate that is too low."""
     document = Document()
     for variant, rate in results.low_pass_rates.items():
         document += describe_low_pass_rate(rate, results.min_pass_rate or 0, variant)
     if results.verdict is not None:
-        return document + describe_gate(results.verdict)
+        return document + describe_gate(results.verdict, verbose=verbose)
     if results.variants is not None:
         return document + describe_variants(results.variants)
     return document + describe_evaluation(results)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
@@ -16,7 +15,7 @@ from spangate.results.summary import Summary
 from spangate.results.table import ResultsTable
 from spangate.results.triage import Concern, RunToOpen, Tally, select_runs_to_open, tally
 from spangate.scoring.card import Card
-from spangate.store import is_store
+from spangate.sources.commands import choose_source, format_command
 from spangate.text import abbreviate, pluralize
 
 _MAX_WIDTH: Final = 96
@@ -135,7 +134,8 @@ def _describe_run(run: RunToOpen, sources: Sequence[str]) -> Iterator[Paragraph]
         step = f"step {finding.step}: " if finding.step else ""
         source = "(a model's opinion) " if finding.by_model else ""
         yield Paragraph(clip(step + source + finding.message, _MAX_WIDTH - 2), indent=2)
-    yield Paragraph(_format_show_command(card, sources), indent=2)
+    source = choose_source(card.source_file, sources)
+    yield Paragraph(format_command("show", source, card.run_id), indent=2)
 
 
 def _format_size(card: Card) -> str | None:
@@ -144,14 +144,3 @@ def _format_size(card: Card) -> str | None:
     if card.input_tokens is not None:
         return pluralize(card.input_tokens + (card.output_tokens or 0), "token")
     return None if card.total_steps is None else pluralize(card.total_steps, "step")
-
-
-def _format_show_command(card: Card, sources: Sequence[str]) -> str:
-    """Name the run's own file where it was read from there, so that `show` reads nothing else."""
-    file = card.source_file
-    if not (file and Path(file).is_file()) or any(map(is_store, sources)):
-        is_reusable = len(sources) == 1 and sources[0] != "-" and not Path(sources[0]).is_fifo()
-        file = sources[0] if is_reusable else "SRC"
-    arguments = [file, card.run_id]
-    dashes = ["--"] if any(each.startswith("-") for each in arguments) else []
-    return shlex.join(["spangate", "show", *dashes, *arguments])

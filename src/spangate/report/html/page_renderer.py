@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import Struct
 
+from spangate.report.commands import gate
 from spangate.report.html import charts, formatters
 from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress, PageLinks
 from spangate.report.html.page_queries import ReportData, Selection, Timeline
@@ -126,7 +127,11 @@ def _load_environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        charts=charts, fmt=formatters, FILTERED_VIEWS=FILTERED_VIEWS, TIME_FILTER=TIME_FILTER
+        charts=charts,
+        fmt=formatters,
+        gate_text=gate,
+        FILTERED_VIEWS=FILTERED_VIEWS,
+        TIME_FILTER=TIME_FILTER,
     )
     environment.filters.update(formatters.JINJA_FILTERS)
     return environment

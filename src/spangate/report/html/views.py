@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, Final, TypeAlias
 
 from spangate.gating.flakes import CaseStability
-from spangate.report.commands.gate import list_gate_facts
 from spangate.report.commands.scores import list_unknown_scores
 from spangate.report.commands.triage import format_concerns, name_concern
 from spangate.report.html.navigation import HOME_VIEW, RUN_LIST_KINDS, PageAddress, Pagination
@@ -48,10 +47,7 @@ def _build_overview(data: ReportData, selection: Selection, address: PageAddress
 
 def _build_changes(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
     assert data.verdict is not None
-    return {
-        "facts": list_gate_facts(data.verdict),
-        "page": Pagination(data.verdict.cases, address.get_number("page")),
-    }
+    return {"page": Pagination(data.verdict.cases, address.get_number("page"))}
 
 
 def _build_failures(data: ReportData, selection: Selection, address: PageAddress) -> _Context:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate, TrialRequest
+from spangate.gating.changes.explanation import GatedSide, explain
 from spangate.gating.suite_results import SuiteResults
 from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import build_trial
@@ -29,6 +30,7 @@ from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
+from spangate.sources.source_set import SourceSet
 from spangate.stored_names import PREFIX, PROVENANCE
 from spangate.suite import Case
 from spangate.text import escape_controls, pluralize
@@ -205,7 +207,13 @@ class SuiteRunner:
                 "not checked: both checkouts hold the same code, so no drop could show. "
                 "Give --against-in the commit from before the change"
             )
-        return verdict.with_reasons(reasons)
+        store = self._invocation.store
+        evaluation = Evaluation(cards, sources=[SourceSet([store], paths=[str(store)])])
+        before, after = (
+            GatedSide([build_trial(c) for c in cards if c.labels.get("side") == side], evaluation)
+            for side in ("baseline", "candidate")
+        )
+        return explain(verdict.with_reasons(reasons), before, after)
 
     def _list_notices(self, candidate: Sequence[Card], changed_checks: list[str]) -> Iterator[str]:
         yield from self._stored.notices if self._stored else ()

@@ -8,6 +8,8 @@ from typing import Any
 from spangate.dialects import model_messages
 from spangate.dialects.attributes import as_dict, as_name, get_first
 from spangate.dialects.message_formats import to_genai
+from spangate.dialects.model_settings import SETTING_FIELDS, read_settings
+from spangate.dialects.tool_spans import read_definitions
 from spangate.dialects.usage import read_response
 from spangate.jsonutil import Json, dump
 from spangate.redaction import to_jsonable
@@ -38,6 +40,7 @@ class ModelCall(Call):
         """Record the system prompt and messages in the arguments; return whether there were any."""
         arguments = value if isinstance(value, dict) else {"messages": value}
         self.row.model = self.row.model or as_name(to_jsonable(arguments.get("model")))
+        self._read_options(arguments)
         prompt = get_first(arguments, "messages", "contents", "input", "prompt")
         if type(prompt) is str:
             lists = [[{"role": "user", "content": prompt}]]
@@ -50,6 +53,13 @@ class ModelCall(Call):
         ).get("system_instruction")
         opening = [{"role": "system", "content": system}] if system else []
         return any(model_messages.set_messages(self.row, items, opening) for items in lists)
+
+    def _read_options(self, arguments: dict[str, Any]) -> None:
+        """Record the settings and the tools among the arguments."""
+        if fields := SETTING_FIELDS.intersection(arguments):
+            self.set_attributes(read_settings({key: to_jsonable(arguments[key]) for key in fields}))
+        if tools := arguments.get("tools"):
+            self.row.schema_json = read_definitions(to_jsonable(tools))
 
     def read_output(self, result: Any, value: Json) -> None:
         """Record the usage and messages of a response."""

@@ -18,6 +18,7 @@ from spangate.dialects.attributes import (
     is_langchain_internal,
     set_if_known,
 )
+from spangate.dialects.genai import translate_request
 from spangate.dialects.raw_span import RawSpan
 from spangate.json_record import JsonRecord
 from spangate.jsonutil import Json, as_text
@@ -177,7 +178,7 @@ def _add_content(run: _Run, kind: str, attributes: Attributes) -> None:
         model = metadata.get("ls_model_name") or get_first(parameters, "model", "model_name")
         set_if_known(attributes, "gen_ai.request.model", model)
         set_if_known(attributes, "gen_ai.provider.name", metadata.get("ls_provider"))
-        set_if_known(attributes, "gen_ai.tool.definitions", parameters.get("tools"))
+        translate_request(attributes, parameters)
     # The server fills these in, with zeros if it knows none. A root's are the trace's totals.
     totals = {
         "input_tokens": run.prompt_tokens,
