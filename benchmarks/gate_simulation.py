@@ -1,20 +1,23 @@
 """How often the gate blocks simulated changes, through the product's own decision code.
 
 `python -m benchmarks.gate_simulation [SUITES] [PART...]`, where a part is `power3` or `power5` (by
-the number of trials), `adaptive`, `unchanged`, `scores` or `score-power`. A figure from N suites
-has a standard error of at most 50/sqrt(N) points.
+the number of trials), `adaptive`, `savings`, `drift`, `critical`, `unchanged`, `scores` or
+`score-power`. A figure from N suites has a standard error of at most 50/sqrt(N) points.
 """
 
 import sys
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.harness import print_table
-from spangate.gating.adaptive import OPENING_ROUNDS, AdaptiveGate
+from spangate.gating.adaptive import AdaptiveGate
+from spangate.gating.adaptive_thresholds import OPENING_ROUNDS
 from spangate.gating.statistics import CasePair, compute_statistics
+from spangate.gating.stored_baseline import StoredBaseline
 from spangate.gating.thresholds import GatePolicy, apply_thresholds
 from spangate.gating.trials import Trial
 from spangate.results.score_comparison import compare_scores
@@ -24,7 +27,7 @@ RANGES = np.array([(0.95, 1), (0, 0.05), (0.2, 0.9)])
 MIXES = {"stable": (0.85, 0.05, 0.10), "mixed": (0.60, 0.10, 0.30), "flaky": (0.20, 0.05, 0.75)}
 EQUAL = [(3, 3), (5, 5), (10, 10)]
 UNEQUAL = [(3, 10), (10, 3), (4, 5), None]  # None draws every count from 3, 5 and 10
-ROUNDS = 8 + 15  # the most that the adaptive gate runs a case, retests included
+MAX_TRIALS = 40 + 15 + 15  # that the adaptive gate runs of a case and side, retests included
 # Each turns a standard normal value into a score.
 SHAPES = [
     lambda x: 1 / (1 + np.exp(-2 - 1.5 * x)),  # a rubric: most are near 1
@@ -67,16 +70,32 @@ class Scenario:
     collapses: int = 0
     scores: ScoreModel | None = None
     always_passes: bool = False
+    # For the adaptive gate.
+    touched: float | None = None  # the share of cases, with shared replies; the drop is all in them
+    stored: int = 0  # trials of each case
+    drift: float = 0  # how far both sides have fallen since those ran
+    critical: tuple[float, float] | None = None  # a critical case's rates, where all others pass
+    max_trials: int | None = None
+
+    @property
+    def touched_cases(self):
+        return self.cases if self.touched is None else round(self.touched * self.cases)
+
+    def lower(self, rates, points):
+        """Scale rates so that their expected mean falls by so much."""
+        return np.clip(rates * (1 - points / (RANGES.mean(axis=1) @ MIXES[self.mix])), 0, 1)
 
     def rates(self, random):
         """Each case's true pass rate: a row for the baseline and one for the candidate."""
         if self.always_passes:
-            return np.ones((2, self.cases))
+            return np.column_stack([self.critical or (1, 1), np.ones((2, self.cases - 1))])
         kinds = random.choice(3, self.cases, p=MIXES[self.mix])
         kinds[: self.collapses] = SOLID
         low, high = RANGES[kinds].T
         baseline = low + (high - low) * (random.integers(20, size=self.cases) + 0.5) / 20
-        candidate = baseline * (1 - self.drop / (RANGES.mean(axis=1) @ MIXES[self.mix]))
+        candidate = baseline.copy()
+        if touched := self.touched_cases:
+            candidate[:touched] = self.lower(baseline[:touched], self.drop * self.cases / touched)
         candidate[: self.collapses] = 0
         return np.array([baseline, candidate])
 
@@ -85,7 +104,7 @@ class Scenario:
         if self.always_passes or not self.correlation:
             return rates
         weight = 1 / self.correlation - 1
-        return random.beta(np.maximum(rates * weight, 1e-12), (1 - rates) * weight)
+        return random.beta(*np.maximum([rates * weight, (1 - rates) * weight], 1e-12))
 
 
 def original_blocks(measures):
@@ -132,25 +151,73 @@ def fixed_with_scores(scenario, suites, seed=0):
     return np.mean(outcomes, axis=0)
 
 
+class AdaptiveResult(NamedTuple):
+    """Shares of the suites, and a mean."""
+
+    blocked: float
+    warned: float
+    live_runs: float  # those that called the model
+    drifted: float
+
+    def format(self):
+        return f"{100 * self.blocked:.1f}", f"{100 * self.warned:.1f}", f"{self.live_runs:,.0f}"
+
+
+class SimulatedSuite:
+    """Draws every trial that the adaptive gate might ask for, indexed [side, case, number]."""
+
+    def __init__(self, scenario, random):
+        self.scenario, count = scenario, MAX_TRIALS + scenario.stored
+        then = scenario.rates(random)
+        now = scenario.lower(then, scenario.drift)
+        rates = np.repeat(now[..., None], count, axis=2)
+        rates[..., :OPENING_ROUNDS] = scenario.with_luck(now, random)[..., None]
+        rates[..., MAX_TRIALS:] = scenario.with_luck(then, random)[..., None]
+        self.passes = (random.random(rates.shape) < rates).tolist()
+        self.scores = scenario.scores and scenario.scores.draw(scenario.cases, count, 0, random)
+
+    def run(self, case_id, side, number):
+        case, is_candidate = int(case_id), side == "candidate"
+        is_shared = is_candidate and case >= self.scenario.touched_cases
+        source = int(is_candidate and not is_shared)
+        return Trial(
+            case_id,
+            number,
+            self.passes[source][case][number - 1],
+            scores=name_scores(self.scores[source, case, number - 1])
+            if self.scenario.scores
+            else {},
+            model_calls=1,
+            shared_model_calls=is_shared,
+            same_requests=is_shared,
+        )
+
+    def find_stored(self):
+        numbers = range(MAX_TRIALS + 1, MAX_TRIALS + self.scenario.stored + 1)
+        cases = map(str, range(self.scenario.cases))
+        return StoredBaseline([self.run(c, "baseline", n) for c in cases for n in numbers], 0)
+
+
 def adaptive(scenario, suites, seed=0):
-    """The share of suites blocked, and the mean number of runs."""
     random, outcomes = np.random.default_rng(seed), []
-    for suite in range(suites):
-        lasting = scenario.rates(random)
-        opening, lasting = scenario.with_luck(lasting, random).tolist(), lasting.tolist()
-        values = scenario.scores and scenario.scores.draw(scenario.cases, ROUNDS, 0, random)
-        gate = AdaptiveGate(map(str, range(scenario.cases)), seed=suite)
+    for number in range(suites):
+        suite = SimulatedSuite(scenario, random)
+        gate = AdaptiveGate(
+            map(str, range(scenario.cases)),
+            critical=["0"] if scenario.critical else [],
+            seed=number,
+            max_trials=scenario.max_trials,
+            shares_replies=scenario.touched is not None,
+            find_stored=suite.find_stored if scenario.stored else None,
+        )
         while batch := gate.pending():
-            for request, draw in zip(batch, random.random(len(batch)).tolist(), strict=True):
-                rates = opening if request.trial <= OPENING_ROUNDS else lasting
-                side, case = int(request.side == "candidate"), int(request.case_id)
-                scores = (
-                    name_scores(values[side, case, request.trial - 1]) if scenario.scores else {}
-                )
-                passed = draw < rates[side][case]
-                gate.record(request, Trial(request.case_id, request.trial, passed, scores=scores))
-        outcomes.append((gate.verdict().blocked, gate.trials_run))
-    return np.mean(outcomes, axis=0)
+            for request in batch:
+                gate.record(request, suite.run(*request[:3]))
+        verdict = gate.verdict()
+        has_drifted = bool(verdict.stored_baseline and verdict.stored_baseline.drifted)
+        is_warning = verdict.verdict == "WARN"
+        outcomes.append((verdict.blocked, is_warning, verdict.model_calls.live, has_drifted))
+    return AdaptiveResult(*np.mean(outcomes, axis=0))
 
 
 CHANGES = {
@@ -178,13 +245,67 @@ def power_table(suites, trials):
 
 def adaptive_table(suites):
     print(f"The adaptive gate on mixed suites; {suites:,} suites a figure (a quarter at 200)\n")
-    luck = {f"none, 50, correlation {value}": {"correlation": value} for value in (0.1, 0.3)}
+    more = {
+        "none, 50, a budget of 4,000": {"max_trials": 4000},
+        "-5 points, 50, a budget of 4,000": {"max_trials": 4000, "drop": 0.05},
+    }
     rows = []
-    for name, change in (CHANGES | luck).items():
+    for name, change in (CHANGES | more).items():
         scenario = Scenario(**change)
-        blocked, runs = adaptive(scenario, suites * 50 // scenario.cases)
-        rows.append([name, f"{100 * blocked:.1f}", f"{runs:,.0f}", f"{scenario.cases * 10:,}"])
-    print_table(["Change, cases", "% blocked", "Mean runs", "Runs with 5 fixed trials"], rows)
+        rows.append([name, *adaptive(scenario, suites * 50 // scenario.cases).format()])
+    print_table(["Change, cases", "% blocked", "% warned", "Mean runs"], rows)
+
+
+SETTINGS = {
+    "Independent trials": {},
+    **{f"Shared replies, {share:.0%} touched": {"touched": share} for share in (0.1, 0.3, 0.6)},
+    "Prompt change, 20 stored trials": {"touched": 1, "stored": 20},
+}
+
+
+def settings_table(suites, changes):
+    print(f"% blocked / % warned (live runs) on 50 mixed cases; {suites:,} suites a figure\n")
+    rows = [
+        [name]
+        + [
+            "{} / {} ({})".format(*adaptive(Scenario(**setting, **change), suites, seed).format())
+            for seed, change in enumerate(changes.values())
+        ]
+        for name, setting in SETTINGS.items()
+    ]
+    print_table(["Setting", *changes], rows)
+
+
+SAVINGS = {
+    "No change": {},
+    "Correlation 0.1": {"correlation": 0.1},
+    "Correlation 0.3": {"correlation": 0.3},
+    "-5 points": {"drop": 0.05},
+    "1 dead case": {"collapses": 1},
+}
+
+
+def drift_table(suites):
+    print(f"% blocked (live runs) once the provider has drifted; {suites:,} suites a figure\n")
+    changes = {name: SAVINGS[name] for name in ("No change", "-5 points", "1 dead case")}
+    settings = ["Shared replies, 30% touched", "Prompt change, 20 stored trials"]
+    rows = []
+    for name, drift in product(settings, (-0.05, 0.05, 0.15)):
+        scenarios = [Scenario(**SETTINGS[name], **each, drift=drift) for each in changes.values()]
+        results = [adaptive(scenario, suites) for scenario in scenarios]
+        noticed = f"{100 * results[0].drifted:.1f}" if scenarios[0].stored else ""
+        cells = ["{0} ({2})".format(*result.format()) for result in results]
+        rows.append([name, f"{-100 * drift:+.0f} points", noticed, *cells])
+    print_table(["Setting", "Drift", "% noticed", *changes], rows)
+
+
+def critical_table(suites):
+    print(f"One critical case among 12 that always pass; {suites:,} suites a figure\n")
+    rows = []
+    for rates in [(0.95, 0.95), (0.8, 0.8), (1, 0.8), (1, 0.6), (0.95, 0.3)]:
+        result = adaptive(Scenario(12, always_passes=True, critical=rates), suites)
+        rows.append(["{:.0%} -> {:.0%}".format(*rates), *result.format()])
+    print_table(["Its pass rate", "% blocked", "% warned", "Mean runs"], rows)
 
 
 def unchanged_table(suites):
@@ -240,15 +361,20 @@ def scores_table(suites, scenarios):
     rows = []
     for seed, (name, (scenario, is_adaptive)) in enumerate(scenarios.items()):
         row = [name, *(f"{100 * share:.1f}" for share in fixed_with_scores(scenario, suites, seed))]
-        blocked, runs = adaptive(scenario, suites, seed) if is_adaptive else (0, 0)
-        rows.append([*row, f"{100 * blocked:.1f}", f"{runs:,.0f}"] if runs else [*row, "", ""])
-    print_table(["Scenario", "% blocked", "% warned", "Adaptive: % blocked", "Mean runs"], rows)
+        rows.append(
+            [*row, *(adaptive(scenario, suites, seed).format() if is_adaptive else [""] * 3)]
+        )
+    header = ["Scenario", "% blocked", "% warned", "Adaptive: % blocked", "% warned", "Mean runs"]
+    print_table(header, rows)
 
 
 PARTS = {
     "power3": partial(power_table, trials=3),
     "power5": partial(power_table, trials=5),
     "adaptive": adaptive_table,
+    "savings": partial(settings_table, changes=SAVINGS),
+    "drift": drift_table,
+    "critical": critical_table,
     "unchanged": unchanged_table,
     "scores": partial(scores_table, scenarios=UNCHANGED_SCORES),
     "score-power": partial(scores_table, scenarios=CHANGED_SCORES),

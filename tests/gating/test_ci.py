@@ -27,7 +27,8 @@ def shell(script, folder, **variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     files = {"GITHUB_STEP_SUMMARY": "summary.md", "GITHUB_OUTPUT": "outputs", "RUNNER_TEMP": "."}
     command = [program("bash"), "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
-    environment = {"PATH": path, "HOME": os.environ["HOME"], **files, **variables}
+    kept = {name: os.environ[name] for name in ("HOME", "SPANGATE_KEY", "SPANGATE_RECORDING_KEY")}
+    environment = kept | files | variables | {"PATH": path}
     environment["OPENAI_BASE_URL"] = environment["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:9"
     environment["GOOGLE_GEMINI_BASE_URL"] = "http://127.0.0.1:9"
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode

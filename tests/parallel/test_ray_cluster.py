@@ -178,6 +178,14 @@ def run_through_the_proxy(address):
         assert [(c["intercepted_actions"], c["input_tokens"]) for c in cards] == [(1, 100)] * 2
     assert [each.headers["authorization"] for each in provider.requests] == [f"Bearer {KEY}"] * 2
 
+    Path("proxied.yaml").write_text("cases: [{id: where, expected: [{tool: pwd}]}]")
+    with MockProvider([Reply(calls=[("pwd", {})]), "Here."]) as provider:
+        os.environ["OPENAI_BASE_URL"] = provider.environment["OPENAI_BASE_URL"]
+        done = cli(*run, "--proxy", "--against", "bare:solve", "--no-record", "--output", "json")
+    cards = json.loads(done.stdout)["runs"]
+    assert {(card["same_requests"], card["shared_model_calls"]) for card in cards} == {(True, 2)}
+    assert len(provider.requests) == 2 * len(cards)
+
 
 def use_cluster(folder, address):
     private = folder / "private"

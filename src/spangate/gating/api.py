@@ -9,7 +9,8 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from spangate.files import StrPath
-from spangate.gating.adaptive import OPENING_ROUNDS, is_adaptive_run, replay_adaptive_run
+from spangate.gating.adaptive_replay import is_adaptive_run, replay_adaptive_run
+from spangate.gating.adaptive_thresholds import OPENING_ROUNDS
 from spangate.gating.changes.explanation import GatedSide, explain
 from spangate.gating.decision import decide
 from spangate.gating.quarantine import read_quarantine
@@ -94,7 +95,7 @@ def _decide(
     sides = align_scores(old.trials, new.trials, suite)
     is_one_run = is_adaptive_run(*sides)
     if is_one_run and policy.min_trials <= OPENING_ROUNDS:
-        verdict = replay_adaptive_run(*sides, policy, suite_cases)
+        verdict = replay_adaptive_run(*sides, policy, suite_cases, old.unselected)
     else:
         verdict = decide(*sides, policy, suite_cases)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import ceil, sqrt
 from typing import Final, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spangate import stats
 from spangate.gating.collapsed_cases import CaseCounts, compute_collapse_p, score_collapse
@@ -27,6 +28,7 @@ _MAX_T_DEGREES: Final = 30  # of freedom; beyond them the interval uses the norm
 _MIN_TRIALS_TO_DIE: Final = 3
 _DETECTABLE_Z: Final = 2.64  # the blocking z, plus the normal quantile for 80% power
 _MIN_DETECTABLE_FAILURES: Final = 5.5  # even in a suite that never varies
+_P_VALUES: Final = ("p_worse", "p_better", "p_worse_by_trial")
 
 
 class CasePair(Struct, frozen=True, gc=False):
@@ -38,6 +40,9 @@ class CasePair(Struct, frozen=True, gc=False):
     candidate_passed: int
     candidate_trials: int
     critical: bool = False
+    # Of each side's trials, those in untouched pairs.
+    untouched_passed: int = 0
+    untouched_trials: int = 0
 
     @property
     def counts(self) -> CaseCounts:
@@ -75,6 +80,18 @@ class CasePair(Struct, frozen=True, gc=False):
         fewest_trials = min(self.baseline_trials, self.candidate_trials)
         return self.delta == -1 and fewest_trials >= _MIN_TRIALS_TO_DIE
 
+    @property
+    def trial_noise(self) -> float:
+        """The variance that chance alone gives `delta`. Untouched pairs add none."""
+        passes = self.baseline_passed + self.candidate_passed - 2 * self.untouched_passed
+        old, new = (
+            n - self.untouched_trials for n in (self.baseline_trials, self.candidate_trials)
+        )
+        if not (old and new):
+            return 0.0
+        touched_share = old * new / (self.baseline_trials * self.candidate_trials)
+        return touched_share * passes * (old + new - passes) / (old * new * (old + new - 1))
+
     def __str__(self) -> str:
         return "{} ({}/{} -> {}/{})".format(self.case_id, *self.counts)
 
@@ -101,9 +118,19 @@ class SuiteStatistics(Struct, frozen=True, kw_only=True):
     scores: Mapping[str, ScoreChange]  # worst first
 
     @property
+    def z_by_trial(self) -> float:
+        """The z with the trial as the unit, which a few cases can raise. It is 0 if any case rose.
+
+        Correlated trials would raise it too, but they would also make some case rise.
+        """
+        noise = sqrt(sum(pair.trial_noise for pair in self.pairs))
+        has_only_drops = noise and all(pair.delta <= 0 for pair in self.pairs)
+        return -self.mean_delta * len(self.pairs) / noise if has_only_drops else 0.0
+
+    @property
     def has_varying_passes(self) -> bool:
         """Whether some case both passed and failed, without which no pass rate can have fallen."""
-        return any(pair.delta or 0 < pair.baseline_rate < 1 for pair in self.pairs)
+        return any(pair.trial_noise for pair in self.pairs)
 
     @property
     def has_varying_scores(self) -> bool:
@@ -138,7 +165,8 @@ def pair_cases(cases: Iterable[tuple[Sequence[Trial], Sequence[Trial]]]) -> list
         new = count_passes([trial.outcome for trial in candidate], UNKNOWN_POLICY.candidate)
         if old[1] and new[1]:
             critical = any(trial.critical for trial in baseline + candidate)
-            pairs.append(CasePair(candidate[0].case_id, *old, *new, critical))
+            untouched = count_passes([t.outcome for t in candidate if t.untouched], "dropped")
+            pairs.append(CasePair(candidate[0].case_id, *old, *new, critical, *untouched))
     return pairs
 
 
@@ -149,15 +177,26 @@ def compare_trial_scores(cases: PairedTrials) -> dict[str, ScoreChange]:
         return {}
     from spangate.results.score_comparison import compare_scores
 
-    def list_scores(side: Sequence[Trial]) -> list[Mapping[str, float | None]]:
-        in_order = sorted(side, key=lambda trial: trial.trial or 0)  # not as they finished
-        return [trial.scores for trial in in_order if not trial.errored]
+    def compare(is_left_out: Callable[[Trial], object]) -> dict[str, ScoreChange]:
+        def list_scores(side: Sequence[Trial]) -> list[Mapping[str, float | None]]:
+            in_order = sorted(side, key=lambda trial: trial.trial or 0)  # not as they finished
+            return [trial.scores for trial in in_order if not is_left_out(trial)]
 
-    return compare_scores(
-        {case_id: (list_scores(old), list_scores(new)) for case_id, (old, new) in cases.items()},
-        {name for trial in trials for name in trial.lower_is_better},
-        compute_table_quantile,
-    )
+        return compare_scores(
+            {name: (list_scores(old), list_scores(new)) for name, (old, new) in cases.items()},
+            {name for trial in trials for name in trial.lower_is_better},
+            compute_table_quantile,
+        )
+
+    changes = compare(lambda trial: trial.errored)
+    if not any(trial.untouched for trial in trials):
+        return changes
+    # Untouched pairs count in the means, but chance could not have made them differ.
+    tests = compare(lambda trial: trial.errored or trial.untouched)
+    return {
+        name: replace(change, **{p: getattr(tests.get(name), p, 1.0) for p in _P_VALUES})
+        for name, change in changes.items()
+    }
 
 
 def compute_statistics(
@@ -197,13 +236,7 @@ def compute_suite_z(pairs: Sequence[CasePair]) -> float:
 
 def _estimate_noise(pairs: Sequence[CasePair]) -> float:
     """Return the summed drop's observed deviation, or that of trial noise alone if it is more."""
-    observed = expected = 0.0
-    for pair in pairs:
-        old_passed, old_trials, new_passed, new_trials = pair.counts
-        passes, trials = old_passed + new_passed, old_trials + new_trials
-        observed += pair.delta**2
-        expected += passes * (trials - passes) / (old_trials * new_trials * (trials - 1))
-    return sqrt(max(observed, expected))
+    return sqrt(max(sum(pair.delta**2 for pair in pairs), sum(p.trial_noise for p in pairs)))
 
 
 def _compute_mcnemar(pairs: Sequence[CasePair]) -> McNemar:

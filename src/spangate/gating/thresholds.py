@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from spangate.errors import InputError
 from spangate.gating.quarantine import QuarantineEntry
-from spangate.gating.statistics import SuiteStatistics
+from spangate.gating.statistics import CasePair, SuiteStatistics
 from spangate.gating.verdict_types import Reasons, format_names
 from spangate.results.comparison import ScoreChange
 from spangate.text import format_points, format_significant, pluralize
@@ -79,7 +79,7 @@ def apply_thresholds(statistics: SuiteStatistics, policy: GatePolicy) -> Reasons
     return (
         _check_mean_drop(statistics, policy)
         + _check_collapse(statistics)
-        + check_critical_cases(statistics)
+        + _check_critical_cases(statistics)
         + check_scores(statistics, policy, _BLOCKING_SCORE_P)
     )
 
@@ -196,13 +196,17 @@ def _check_collapse(statistics: SuiteStatistics) -> Reasons:
     return Reasons()
 
 
-def check_critical_cases(statistics: SuiteStatistics) -> Reasons:
-    """Block for a critical case that failed after a perfect baseline, or fell significantly."""
-    regressed = [
+def find_regressed_critical_cases(statistics: SuiteStatistics) -> list[CasePair]:
+    """Return the critical cases that failed after a perfect baseline, or fell significantly."""
+    return [
         pair
         for pair in statistics.pairs
         if pair.critical and pair.delta < 0 and (pair.baseline_rate == 1 or pair.fisher_p <= ALPHA)
     ]
+
+
+def _check_critical_cases(statistics: SuiteStatistics) -> Reasons:
+    regressed = find_regressed_critical_cases(statistics)
     block = (
         f"critical case regressed: {format_names(regressed)}. This rule is stricter than the 5% "
         "of the other tests: one critical case that is 95% reliable blocks 17.5% of unchanged "

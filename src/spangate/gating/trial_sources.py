@@ -43,6 +43,7 @@ class LoadedTrials(NamedTuple):
     forbidden_notes: Sequence[str] = ()  # it forbids a name that nothing has
     judge: JudgeReport | None = None
     evaluation: Evaluation | None = None  # of those that were graded from traces
+    unselected: Sequence[Trial] = ()  # the sources' trials of other versions
 
     @property
     def notes(self) -> list[str]:
@@ -97,13 +98,14 @@ def load_trials(
         trials = [
             replace(t, critical=True) if suite.case(t.case_id).critical else t for t in trials
         ]
-    trials = select_by_labels(trials, where, side)
-    refuse_duplicates(trials)
+    selected = select_by_labels(trials, where, side)
+    refuse_duplicates(selected)
+    kept = set(map(id, selected))
+    unselected = [trial for trial in trials if id(trial) not in kept]
     if evaluation is None:
-        return LoadedTrials(trials)
-    return LoadedTrials(
-        trials, evaluation.regrading_notes, evaluation.forbidden_notes, evaluation.judge, evaluation
-    )
+        return LoadedTrials(selected, unselected=unselected)
+    notes = evaluation.regrading_notes, evaluation.forbidden_notes
+    return LoadedTrials(selected, *notes, evaluation.judge, evaluation, unselected)
 
 
 def align_scores(

@@ -56,6 +56,7 @@ class Trial(Struct, frozen=True, gc=False):
     model_calls: int | None = None
     shared_model_calls: int = 0  # those that got the reply of the paired baseline trial
     same_requests: bool | None = None  # as that trial made; None if replies were not shared
+    untouched: bool = False  # it and its pair agree in their requests, verdicts and scores
 
     @property
     def name(self) -> str:

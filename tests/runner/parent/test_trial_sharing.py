@@ -65,7 +65,7 @@ def test_an_unchanged_agent_makes_no_live_call_and_repeats_each_outcome(project,
     calls = sum(card["model_calls"] for card in document["baseline_runs"])
     assert len(project.provider.requests) == calls
     assert sum(card["shared_model_calls"] for card in document["runs"]) == calls
-    assert document["verdict"] == "PASS"
+    assert document["blocks"] == []
     assert all(card["same_requests"] for card in document["runs"])
     assert bool(project.recordings()) == (option != "--no-record")
 

@@ -13,11 +13,6 @@ from spangate.store.recording_files import list_recording_files
 from spangate.trajectory import Run
 
 
-def find_partner(request: TrialRequest) -> TrialRequest:
-    """Return the other side's trial in a pair."""
-    return request._replace(side="baseline" if request.side == "candidate" else "candidate")
-
-
 class TrialPairs:
     """Holds what each of the baseline's trials has to share, until the candidate's has run."""
 
@@ -32,7 +27,7 @@ class TrialPairs:
             return
         timed_out = run.spans[0].error_code == "TIMEOUT"
         offer = replace(offer or Pairing(), keeps_pace=timed_out)
-        self._offers[find_partner(request)] = run.run_id, offer
+        self._offers[request.partner] = run.run_id, offer
 
     def find_pairing(self, request: TrialRequest, *, has_time_limit: bool) -> Pairing:
         """Return what a trial is to be given. A candidate's without a baseline gets nothing."""

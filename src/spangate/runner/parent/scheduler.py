@@ -23,7 +23,7 @@ from spangate.otlp.destination import find_destination
 from spangate.redaction import get_default_redactor
 from spangate.results.judging import make_judge_runner
 from spangate.runner.parent.invocations import Invocation
-from spangate.runner.parent.pairs import TrialPairs, find_partner
+from spangate.runner.parent.pairs import TrialPairs
 from spangate.runner.parent.trial_executor import TrialOutput
 from spangate.runner.parent.trial_preparation import TrialFactory
 from spangate.runner.protocol import CostLedger, Pairing
@@ -115,8 +115,8 @@ class TrialScheduler:
             else:
                 waiting.append(_Attempt(0, position, request))
         if self._pairs:
-            baselines = [each.request for each in waiting if each.request.side == "baseline"]
-            self._held = set(map(find_partner, baselines)) & {each.request for each in waiting}
+            due = {each.request for each in waiting}
+            self._held = {each for each in due if each.side == "candidate" and each.partner in due}
             waiting = [each for each in waiting if each.request not in self._held]
 
         running: _Running = {}
@@ -188,7 +188,7 @@ class TrialScheduler:
         if trial.output and (recording := trial.output.recording):
             folder, run = self._invocation.store.folder, trial.run
             write_recording_file(folder, run.run_id, run.start_ns, recording)
-        if (partner := find_partner(attempt.request)) in self._held:
+        if (partner := attempt.request.partner) in self._held:
             self._held.remove(partner)
             heappush(waiting, _Attempt(0, -1, partner))
         yield from self._store_and_judge(trial)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Final, NamedTuple
 
 from spangate.dialects.attributes import as_dict
-from spangate.gating.adaptive import OPENING_ROUNDS
+from spangate.gating.adaptive_thresholds import OPENING_ROUNDS
 from spangate.gating.gate_label import is_retest
 from spangate.gating.stored_baseline import MAX_STORED_TRIALS, StoredBaseline
 from spangate.gating.trials import Trial, build_trial
@@ -69,7 +69,7 @@ class StoredTrials:
         """Take note of a case's first trial of the baseline, which the stored ones must match."""
         self._fresh[run.case_id] = _read_origin(run)
 
-    def find(self, first_round: Sequence[Trial]) -> StoredBaseline:
+    def find(self) -> StoredBaseline:
         """Return the trials. They are the same each time, and after a `--resume`."""
         return self._baseline
 

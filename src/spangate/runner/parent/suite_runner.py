@@ -70,6 +70,7 @@ class SuiteRunner:
         self._provenance: dict[tuple[str, int], Provenance] = {}  # by side and variant
         self._replay_errors: dict[str, None] = {}
         self._notices = TrialNotices(self._chosen, self._plan)
+        self._gate = self._make_gate() if self._plan.against else None  # now, as it may refuse
 
     def count_trials(self) -> int | None:
         """Return how many trials there will be, or None if the gate chooses them."""
@@ -132,7 +133,7 @@ class SuiteRunner:
 
     def _plan_batches(self) -> Iterator[Batch]:
         """Yield the trials to run: all at once or, with a baseline, as the gate asks for them."""
-        if not self._plan.against:
+        if not (gate := self._gate):
             # A case's variants run next to each other, and take turns to come first.
             variants = len(self._plan.variants)
             requests = (
@@ -143,7 +144,6 @@ class SuiteRunner:
             )
             yield {request: self._describe(request) for request in requests}
             return
-        gate = self._make_gate()
         while batch := gate.pending():
             yield {r: self._describe(r) | {f"{PREFIX}gate": gate.label(r)} for r in batch}
             for request in batch:
