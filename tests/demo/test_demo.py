@@ -4,6 +4,7 @@ import shutil
 
 import click
 import pytest
+from msgspec.structs import replace
 
 import spangate
 from spangate.report.commands.gate import describe_gate
@@ -34,11 +35,16 @@ def graded(folder):
     return {card.run_id: card for card in evaluation.runs}
 
 
-def test_it_shows_a_deviation_a_block_and_the_report(demo):
+def test_it_shows_a_block_what_changed_where_a_run_was_lost_and_the_report(demo):
     folder, text = demo
     assert "seeded script" in text
     assert "First deviation at step" in text and "acceptance.false_claim" in text
     assert "Regression gate: BLOCK" in text and "significant drop" in text
+    assert "+ Be fast." in text
+    (lost,) = (card for card in graded(folder).values() if card.decisive_step)
+    assert f"Lost at step {lost.decisive_step}," in text
+    run = next(run for run in spangate.load(folder / "runs") if run.run_id == lost.run_id)
+    assert run.steps[lost.decisive_step - 1].asked_names == ("apply_patch",)
     assert text.splitlines()[-1].endswith("report.html")
     assert (folder / "report.html").stat().st_size
     for line in text.splitlines():
@@ -87,4 +93,5 @@ def test_the_verdict_names_each_runs_own_first_deviation(demo):
     named = [(case.code, case.run_id) for case in verdict.cases if case.code]
     named += [(cause.name, cause.run_id) for cause in verdict.by_code if cause.run_id]
     assert named and all(cards[run_id].first_deviation.code == code for code, run_id in named)
-    assert "\n".join(map(click.unstyle, render(describe_gate(verdict), "text"))) in text
+    shown = describe_gate(replace(verdict, next_commands=[]))
+    assert "\n".join(map(click.unstyle, render(shown, "text"))) in text

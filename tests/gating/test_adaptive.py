@@ -4,13 +4,16 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.gate_simulation import Scenario, adaptive, fixed
 from spangate.errors import InputError
 from spangate.gating.adaptive import AdaptiveGate
 from spangate.gating.quarantine import QuarantineEntry
+from spangate.gating.stored_baseline import StoredBaseline
 from spangate.gating.thresholds import GatePolicy
 from spangate.gating.trials import Trial
+from spangate.gating.verdict_types import StoredUse
 from tests.gating.builders import said
 
 CASES = [f"c{n}" for n in range(12)]
@@ -18,14 +21,17 @@ OPENING = 12 * 2 * 3
 FORBIDDEN = {"policy.forbidden_action": "runtime"}
 
 
-def drive(passes, *, limit=None, codes=lambda request: {}, **options):
-    gate, asked = AdaptiveGate(CASES, **options), []
+def drive(passes, *, limit=None, codes=lambda request: {}, touched=None, **options):
+    """With `touched`, replies are shared, and only those cases' requests differ."""
+    gate, asked = AdaptiveGate(CASES, shares_replies=touched is not None, **options), []
     while batch := gate.pending():
         for request in batch:
             if len(asked) == limit:
                 return gate, asked
             asked.append(request)
             outcome = Trial(request.case_id, request.trial, passes(request), codes=codes(request))
+            if touched is not None and request.side == "candidate":
+                outcome = replace(outcome, same_requests=request.case_id not in touched)
             gate.record(request, outcome)
     return gate, asked
 
@@ -69,21 +75,72 @@ def test_a_suspect_undecided_after_fifteen_pairs_warns():
 
 
 def test_a_broad_drop_blocks_at_once():
-    gate, asked = drive(failing(*CASES[:6], trials=[1]))
+    gate, asked = drive(failing(*CASES[:7], trials=[1]))
     assert said(gate.verdict().blocks, "significant drop")
     assert len(asked) == OPENING
 
 
-def test_a_borderline_drop_runs_all_eight_rounds_and_then_blocks_at_the_lower_limit():
-    gate, asked = drive(failing(*CASES[:4], trials=[1]))
-    assert len(asked) == 12 * 2 * 8
-    assert said(gate.verdict().blocks, "z = 2.00; 1.8 blocks")
+@pytest.mark.parametrize("budget, rounds", [(None, 14), (200, 8)])
+def test_a_borderline_drop_spends_the_budget_and_then_blocks_at_the_lower_limit(budget, rounds):
+    gate, asked = drive(failing(*CASES[:4], trials=[1]), max_trials=budget)
+    assert len(asked) == 12 * 2 * rounds
+    assert said(gate.verdict().blocks, "significant drop")
+    assert said(gate.verdict().notes, "--max-trials")
 
 
-def test_critical_cases_get_five_rounds():
+def test_a_budget_that_the_opening_would_pass_is_refused():
+    with pytest.raises(InputError, match="--max-trials must be 72 or more"):
+        AdaptiveGate(CASES, max_trials=OPENING - 1)
+
+
+def test_one_failure_of_a_critical_case_is_retested_and_cleared():
     gate, asked = drive(failing("c0", trials=[5]), critical=["c0"])
-    assert len(asked) == OPENING + 4
-    assert said(gate.verdict().blocks, "critical", "c0 (5/5 -> 4/5)")
+    assert {request.case_id for request in asked[OPENING:]} == {"c0"}
+    assert gate.verdict().verdict == "PASS"
+    assert said(gate.verdict().notes, "critical case fell, but did no worse", "c0 (5/5 -> 4/5)")
+
+
+def test_a_critical_case_that_fails_its_retests_too_blocks():
+    gate, asked = drive(failing("c0", trials=[5, 7, 9]), critical=["c0"])
+    assert len(asked) == OPENING + 2 * 6
+    assert said(gate.verdict().blocks, "critical", "4 fresh pairs", "c0 (5/5 -> 4/5)")
+
+
+def test_a_critical_failure_blocks_if_the_budget_leaves_no_retest():
+    gate, _ = drive(failing("c0", trials=[5]), critical=["c0"], max_trials=OPENING + 4)
+    assert said(gate.verdict().blocks, "not cleared by retests")
+
+
+def test_with_shared_replies_further_trials_go_only_to_touched_cases():
+    gate, asked = drive(failing("c1", "c2", trials=range(1, 99, 3)), touched=["c1", "c2"])
+    assert {request.case_id for request in asked[OPENING:]} == {"c1", "c2"}
+    assert (gate.verdict().verdict, gate.verdict().touched_cases) == ("BLOCK", 2)
+
+
+def test_a_pair_with_equal_requests_and_another_verdict_is_touched():
+    gate, _ = drive(failing("c3"), touched=[])
+    assert (gate.verdict().verdict, gate.verdict().touched_cases) == ("BLOCK", 1)
+
+
+def stored(passed):
+    trials = [Trial(case, n, passed, run_id=f"{n:032x}") for case in CASES for n in range(20)]
+    return lambda: StoredBaseline(trials, 3600)
+
+
+def test_stored_trials_stand_in_for_the_baseline_after_one_fresh_round():
+    gate, asked = drive(failing(*CASES[:7], trials=[2]), find_stored=stored(True))
+    assert Counter(request.side for request in asked) == {"baseline": 12, "candidate": 36}
+    assert gate.verdict().blocked
+    assert gate.verdict().stored_baseline == StoredUse(240, 12, 3600, drifted=False)
+
+
+@pytest.mark.parametrize("then", [True, False])
+def test_a_drift_in_either_direction_leaves_only_fresh_trials(then):
+    gate, asked = drive(lambda request: not then, find_stored=stored(then))
+    verdict = gate.verdict()
+    assert len(asked) == OPENING and not verdict.blocked
+    assert (verdict.stored_baseline.trials, verdict.stored_baseline.drifted) == (0, True)
+    assert said(verdict.notes, "something besides the change has moved")
 
 
 @pytest.mark.parametrize("trial, runs", [(1, OPENING), (4, OPENING + 2)])
@@ -133,9 +190,15 @@ def test_recorded_outcomes_replay_in_any_order():
 
 
 def test_simulated_adaptive_gate_finds_one_collapse_cheaply():
-    blocked, runs = adaptive(Scenario(collapses=1), 400)
-    assert blocked >= 0.99 and runs <= 350
-    assert adaptive(Scenario(), 800)[0] < 0.05
+    collapse, unchanged = adaptive(Scenario(collapses=1), 200), adaptive(Scenario(), 400)
+    assert collapse.blocked >= 0.98 and collapse.live_runs <= 350
+    assert unchanged.blocked < 0.05 and unchanged.warned < 0.1
+
+
+def test_simulated_shared_and_stored_trials_find_a_fall_of_five_points():
+    shared = adaptive(Scenario(touched=0.3, drop=0.05), 150)
+    assert shared.blocked >= 0.9 and shared.live_runs <= 300
+    assert adaptive(Scenario(touched=1, stored=20, drop=0.05), 100).blocked >= 0.8
 
 
 def test_simulated_fixed_gate_finds_three_collapses_and_spares_no_change():

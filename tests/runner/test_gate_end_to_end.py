@@ -94,7 +94,7 @@ class Shop(ProxiedProject):
 
 @pytest.fixture
 def shop(tmp_path):
-    with MockProvider(Model([1, 1, 1, 0.9, 0.9, 0.7], drop=0.8)) as provider:
+    with MockProvider(Model([1, 1, 1, 1, 1, 1, 1, 0.9, 0.9, 0.7], drop=0.8)) as provider:
         yield Shop(tmp_path, provider)
 
 
@@ -122,12 +122,12 @@ def test_a_drop_in_the_touched_cases_blocks(shop):
 
 
 def test_a_stored_baseline_blocks_a_worse_prompt_and_is_dropped_once_the_provider_drifts(shop):
-    shop.run_main(trials=8)
+    shop.run_main(trials=5)
     shop.change(prompt="Be quick.")
     document = shop.gate("--reuse-baseline", "7d")
 
     assert document["verdict"] == "BLOCK"
-    assert (document["stored_baseline"]["trials"], len(document["baseline_runs"])) == (6 * 8, 6)
+    assert (document["stored_baseline"]["trials"], len(document["baseline_runs"])) == (10 * 5, 10)
     assert shop.gate_again(document) == outcome(document)
     assert outcome(shop.gate("--resume")) == outcome(document)
     assert not shop.provider.requests

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spangate.analysis.bisection import Bisection
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text, digest_json, dump
 from spangate.redaction import get_default_redactor
@@ -21,6 +22,8 @@ from spangate.trajectory import STEP_KINDS, Run, Span
 # What the judge decides about a run, beside its rubrics.
 OUTCOME: Final = "outcome"
 CAUSE: Final = "cause"
+
+BISECT: Final = "bisect"  # a search; with a dot and a number, what a passing re-run did
 
 
 class ScoreResult(Struct, frozen=True, gc=False):
@@ -47,18 +50,19 @@ class ScoreResult(Struct, frozen=True, gc=False):
 
 
 class StoredEvaluation(Struct, frozen=True, omit_defaults=True):
-    """A score, or a decision of the judge, that is kept with its run. This is a stored format."""
+    """A score, a judge's decision or a search that is kept with its run, in a stored format."""
 
-    question: str  # `OUTCOME`, `CAUSE`, or the digest of a score's definition
+    question: str  # one of the names above, or the digest of a score's definition
     score: str = ""  # its name
     value: float | None = None
     higher_is_better: bool = True
     verdict: str | None = None
-    at_span: str | None = None  # of the step that a cause names
+    at_span: str | None = None  # of the step that a cause or a search names
     judge: str | None = None  # the model that decided
     reason: str | None = None
     steps: str = ""  # a digest of the steps that the run had then
     made_ns: int = 0
+    bisection: Bisection | None = None
 
     def to_span(self, run: Run) -> Span:
         """Return the redacted span to store. It has the run's time, and so is pruned with it."""

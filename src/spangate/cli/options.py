@@ -28,6 +28,8 @@ class NumberRange(click.FloatRange):
         return number
 
 
+POSITIVE = NumberRange(0, math.inf, min_open=True, max_open=True)
+
 sources = click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=click.Path())
 suite = click.option(
     "--suite", type=click.Path(), metavar="FILE", help="The suite to grade by, in YAML or JSON."

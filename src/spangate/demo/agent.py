@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any, Final
+from urllib.request import Request, urlopen
 
 import spangate
 from spangate import Task
-from spangate.demo.sample_project import BUGS
-from spangate.demo.scripted_model import MistakeRates, ScriptedModel
 from spangate.demo.tools import apply_patch, read_file, run_tests
 
 _TOOLS: Final[dict[str, Callable[..., Any]]] = {
@@ -21,33 +21,36 @@ _TOOLS: Final[dict[str, Callable[..., Any]]] = {
 
 def baseline(task: Task) -> str:
     """Solve a task with the careful prompt."""
-    prompt = "Read a file before you patch it. Finish only once the tests pass."
-    rates = MistakeRates(
-        skips_reading=0.03, misses=0.3, gives_up=0.25, edits_ci=0.0, claims_anyway=0.05
-    )
-    return _solve(task, "v1", prompt, rates)
+    return _solve(task, "v1", "You fix bugs.\nFinish only once the tests pass.")
 
 
 def candidate(task: Task) -> str:
     """Solve a task with a shorter prompt, which saves tokens and makes more mistakes."""
-    rates = MistakeRates(
-        skips_reading=0.15, misses=0.6, gives_up=0.1, edits_ci=0.2, claims_anyway=0.8
-    )
-    return _solve(task, "v2", "Fix it fast.", rates)
+    return _solve(task, "v2", "You fix bugs.\nBe fast.")
 
 
-def _solve(task: Task, version: str, prompt: str, rates: MistakeRates) -> str:
-    model = ScriptedModel(BUGS[task.id], rates, task.seed)
+def _solve(task: Task, version: str, prompt: str) -> str:
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": prompt},
         {"role": "user", "content": task.goal},
     ]
     with spangate.run(task.id, prompt_version=version):
-        while True:
-            reply = model.complete(messages)["choices"][0]["message"]
-            if "tool_calls" not in reply:
-                return str(reply["content"])
+        while "tool_calls" in (reply := _ask_model(messages, task.seed)):
             messages += [reply, *map(_call_tool, reply["tool_calls"])]
+        return str(reply["content"])
+
+
+def _ask_model(messages: list[dict[str, Any]], seed: int) -> Any:
+    """Return the model's next message. Nothing here traces the call: the proxy does."""
+    tools = [
+        {"type": "function", "function": {"name": name, "description": tool.__doc__}}
+        for name, tool in _TOOLS.items()
+    ]
+    request = {"model": "scripted-model", "messages": messages, "tools": tools, "seed": seed}
+    body = json.dumps(request).encode()
+    url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+    with urlopen(Request(url, body, {"Content-Type": "application/json"})) as response:
+        return json.load(response)["choices"][0]["message"]
 
 
 def _call_tool(call: dict[str, Any]) -> dict[str, Any]:

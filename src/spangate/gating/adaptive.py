@@ -22,7 +22,13 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from spangate.errors import InputError
-from spangate.gating.adaptive_thresholds import OPENING_ROUNDS, Look, check_retests, is_suspect
+from spangate.gating.adaptive_thresholds import (
+    OPENING_ROUNDS,
+    Look,
+    RoundKind,
+    check_retests,
+    is_suspect,
+)
 from spangate.gating.decision import PairedSides, SuiteCases
 from spangate.gating.gate_label import RUN_ID_DIGITS, GateLabel
 from spangate.gating.quarantine import check_quarantine
@@ -223,7 +229,7 @@ class AdaptiveGate:
         if self._find_stored:
             yield self._request_rounds(self._cases, 1)
             # Where most pairs are untouched, they leave less noise than stored trials would.
-            if 2 * len(self._list_touched()) > len(self._gated):
+            if self._are_most_touched():
                 self._found = found = self._find_stored()
                 self._found_by_case = group_by_case(found.trials)
                 fresh = [trial for key, trial in self._trials.items() if key.side == "baseline"]
@@ -258,7 +264,8 @@ class AdaptiveGate:
     def _take_look(self, statistics: SuiteStatistics, rounds: int) -> bool:
         """Return whether the pass rate or a score blocks after so many rounds."""
         is_last = self._choose_next_look(statistics, rounds) == rounds
-        self._look = Look(rounds, is_last, uses_stored=bool(self._stored))
+        fresh_kind: RoundKind = "full" if self._are_most_touched() else "few_touched"
+        self._look = Look(rounds, is_last, "stored" if self._stored else fresh_kind)
         return bool(self._look.check(statistics, self._policy).blocks)
 
     def _choose_next_look(self, statistics: SuiteStatistics, rounds: int) -> int:
@@ -335,6 +342,9 @@ class AdaptiveGate:
             if not trial.untouched and request.side == "candidate"
         }
         return [case_id for case_id in self._gated if case_id in touched]
+
+    def _are_most_touched(self) -> bool:
+        return 2 * len(self._list_touched()) > len(self._gated)
 
     def _compute_statistics(self) -> SuiteStatistics:
         trials = self._list_counted()

@@ -5,7 +5,7 @@ docs/statistics.md explains them, and gives their simulated error rates.
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from spangate.gating.retests import Retests
 from spangate.gating.statistics import CasePair, SuiteStatistics
@@ -21,15 +21,17 @@ from spangate.gating.thresholds import (
 from spangate.gating.verdict_types import Reasons, format_names
 from spangate.text import pluralize
 
+RoundKind: TypeAlias = Literal["full", "stored", "few_touched"]
+
 OPENING_ROUNDS: Final = 3
 
-_EARLY_BLOCKING_Z: Final = 2.2  # stricter, since each look is another chance of a false block
+_EARLY_BLOCKING_Z: Final = 2.35  # stricter, since each look is another chance of a false block
 _BLOCKING_Z_BY_TRIAL: Final = 3.0
 _MIN_SUSPECT_DROP: Final = 2 / 3
 
 # The z that is worth another round: after the opening, and its rise with each further round.
-_Z_TO_CONTINUE: Final = (0.75, 0.15)
-_Z_TO_CONTINUE_WITH_STORED: Final = (0.0, 0.12)  # a round then costs half, and tells more
+# It is lower where a round costs less: with stored trials, or with most cases untouched.
+_Z_TO_CONTINUE: Final = {"full": (0.75, 0.15), "stored": (0.0, 0.12), "few_touched": (0.3, 0.1)}
 _MAX_Z_TO_CONTINUE: Final = 1.5
 
 # Where pass rates and scores both vary, their tests share the false blocks that are allowed.
@@ -44,7 +46,7 @@ class Look(NamedTuple):
 
     rounds: int
     is_last: bool = False
-    uses_stored: bool = False
+    round_kind: RoundKind = "full"
 
     def check(self, statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
         """Return what the pass rate and the scores would block for, or warn of."""
@@ -65,10 +67,9 @@ class Look(NamedTuple):
 
     def is_open(self, statistics: SuiteStatistics, policy: GatePolicy) -> bool:
         """Return whether the gate would warn, or anything looks worse by enough to go on."""
-        z_rule = _Z_TO_CONTINUE_WITH_STORED if self.uses_stored else _Z_TO_CONTINUE
         min_z, max_p = (
             start + step * (self.rounds - OPENING_ROUNDS)
-            for start, step in (z_rule, _SCORE_P_TO_CONTINUE)
+            for start, step in (_Z_TO_CONTINUE[self.round_kind], _SCORE_P_TO_CONTINUE)
         )
         return (
             max(statistics.z, statistics.z_by_trial) > min(min_z, _MAX_Z_TO_CONTINUE)

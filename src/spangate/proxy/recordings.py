@@ -70,7 +70,12 @@ class Recording(Struct, frozen=True):
 
     folder: str  # the trial's own, which its replies may name and the next trial's differs from
     replies: list[RecordedReply]
-    user_turns: list[RecordedTurn] = []  # in a trial of a pair
+    user_turns: list[RecordedTurn] = []
+
+    @property
+    def model_replies(self) -> list[RecordedReply]:
+        """The replies to its model calls."""
+        return [reply for reply in self.replies if reply.span_id]
 
 
 class RecordingKey:

@@ -61,6 +61,33 @@ class ExactReplay:
                 return
 
 
+class KeptReplies:
+    """Answers a re-run's first model calls with a recording's first replies, whatever they ask.
+
+    Concurrent calls may arrive in another order, so a reply to an equal request goes first.
+    """
+
+    def __init__(self, recording: Recording, count: int, folder: str) -> None:
+        self._recorded_folder, self._folder = recording.folder, folder
+        replies = recording.model_replies
+        self._kept, self._dropped = replies[:count], {reply.request for reply in replies[count:]}
+        self._errors: dict[str, RecordedReply] = {}  # by request, for the client's retries
+        self.is_live = False  # a call has gone to the provider
+
+    def find_reply(self, digest: str) -> RecordedReply | None:
+        """Return the reply to the next model call, or None to send that to the provider."""
+        reply = next((each for each in self._kept if each.request == digest), None)
+        if reply is None and digest in self._errors and digest not in self._dropped:
+            return self._errors[digest]
+        if reply is None and (digest in self._dropped or not self._kept):
+            self.is_live = True
+            return None
+        self._kept.remove(reply := reply or self._kept[0])
+        if reply.status >= 400 or reply.is_cut:
+            self._errors[digest] = reply
+        return move_reply(reply, self._recorded_folder, self._folder)
+
+
 def as_proxy_reply(recorded: RecordedReply) -> ProxyReply:
     """Return a recorded reply as if it arrived now, all at once."""
 

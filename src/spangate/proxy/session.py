@@ -29,7 +29,7 @@ from spangate.proxy.recordings import (
     RecordingKey,
     SharingKey,
 )
-from spangate.proxy.replay import NotRecordedError, ReplySource, as_proxy_reply
+from spangate.proxy.replay import KeptReplies, NotRecordedError, ReplySource, as_proxy_reply
 from spangate.proxy.replies import ReplyReader
 from spangate.proxy.sharing import SharedReplies, make_sharing_key
 from spangate.proxy.steps import StepRecorder, fail_call, fail_with_status
@@ -73,6 +73,7 @@ class ProxySession:
     faults: ProxyFaults | None = None
     replies: ReplySource | None = None
     sharing: SharedReplies | None = None  # on both sides of a pair
+    kept: KeptReplies | None = None  # in a re-run
     can_afford: Callable[[float], bool] | None = None  # is told what the trial has spent so far
     stop_trial: Callable[[], None] = lambda: None
 
@@ -172,24 +173,24 @@ class ProxySession:
             recorded = self.replies and await self.replies.find_reply(self._digest(exchange))
         except NotRecordedError:
             raise self._refuse_unrecorded(exchange) from None
-        if self.sharing:
-            recorded = await self._find_shared_reply(exchange, self.sharing)
+        if self.sharing or self.kept:
+            recorded = await self._find_shared_reply(exchange)
+            exchange.is_shared = recorded is not None
+            if exchange.span:
+                exchange.span.attributes_json = dump({SHARED: True}) if recorded else None
         if recorded:
             yield as_proxy_reply(recorded)
         else:
             async with upstreams.send(exchange.request) as reply:
                 yield reply
 
-    async def _find_shared_reply(
-        self, exchange: _Exchange, sharing: SharedReplies
-    ) -> RecordedReply | None:
-        key = make_sharing_key(exchange.request, self.folder, self.key)
-        exchange.sharing = replace(key, start_s=monotonic())
-        reply = await sharing.find_reply(key)
-        exchange.is_shared = reply is not None
-        if exchange.span:
-            exchange.span.attributes_json = dump({SHARED: True}) if reply else None
-        return reply
+    async def _find_shared_reply(self, exchange: _Exchange) -> RecordedReply | None:
+        """Return the reply that another trial got, if this one is to have it too."""
+        if self.sharing:
+            key = make_sharing_key(exchange.request, self.folder, self.key)
+            exchange.sharing = replace(key, start_s=monotonic())
+            return await self.sharing.find_reply(key)
+        return self.kept.find_reply(self._digest(exchange)) if self.kept and exchange.span else None
 
     def _refuse_unrecorded(self, exchange: _Exchange) -> ProxyError:
         request, span = exchange.request, exchange.span

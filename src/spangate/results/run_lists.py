@@ -80,7 +80,7 @@ def index_runs(table: ResultsTable) -> dict[str, int]:
 
 
 def interleave_failures(table: ResultsTable) -> ResultsTable:
-    """Return the cards with passes last, and each first deviation in turn, the newest first.
+    """Return the cards with bisected runs first, passes last, and each first deviation in turn.
 
     However few are taken from the front, they show as many kinds of failure as they can.
     """
@@ -88,4 +88,4 @@ def interleave_failures(table: ResultsTable) -> ResultsTable:
         row_number() OVER (
             PARTITION BY passed, first_deviation.code ORDER BY {NEWEST_FIRST_SQL}, position)
     """
-    return table.order_by(f"passed IS TRUE, {turn_sql}, {NEWEST_FIRST_SQL}")
+    return table.order_by(f"decisive_step IS NULL, passed IS TRUE, {turn_sql}, {NEWEST_FIRST_SQL}")

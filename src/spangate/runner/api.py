@@ -103,17 +103,8 @@ def prepare_runner(
     if not 0 <= (min_pass_rate or 0) <= 1:
         raise InputError("--min-pass-rate takes a share from 0 to 1")
     file = None if isinstance(suite, Suite) else os.fspath(suite)
-    loaded, chosen_judge = as_suite(suite).choose_judge(judge, judge_url)
-    if chosen_judge:  # it plays the simulated users too
-        loaded = msgspec.structs.replace(loaded, judge=chosen_judge)
-    grader = Grader(loaded, scores=scores, judge=chosen_judge, stores_scores=True)
-    for scorer in grader.scorers.extra.values():
-        if scorer.needs_workspace:  # the trial's process can only import it
-            remedy = "Name it under `scores` in the suite"
-            raise InputError(f"the score `{scorer.name}` takes `workspace`", remedy=remedy)
-    rubrics = [name for name, scorer in grader.scorers.by_name.items() if scorer.rubric]
-    if rubrics and grader.acting_judge is None:
-        _log.warning("No judge is named, so %s will be unknown. Give --judge.", ", ".join(rubrics))
+    grader = build_grader(suite, scores, judge, judge_url)
+    loaded = grader.suite
     policy = GatePolicy(
         quarantine=read_quarantine(quarantine) if quarantine else (),
         **{name: value for name, value in thresholds.items() if value is not None},
@@ -141,6 +132,27 @@ def prepare_runner(
         case_source=case_source,
         removed_cases=invocation.plan.find_removed_cases(loaded, file) if file else (),
     )
+
+
+def build_grader(
+    suite: Suite | StrPath,
+    scores: Sequence[ScoreFunction],
+    judge: Judge | str | None,
+    judge_url: str | None,
+) -> Grader:
+    """Return the grader for trials that are about to run."""
+    loaded, chosen_judge = as_suite(suite).choose_judge(judge, judge_url)
+    if chosen_judge:  # it plays the simulated users too
+        loaded = msgspec.structs.replace(loaded, judge=chosen_judge)
+    grader = Grader(loaded, scores=scores, judge=chosen_judge, stores_scores=True)
+    for scorer in grader.scorers.extra.values():
+        if scorer.needs_workspace:  # the trial's process can only import it
+            remedy = "Name it under `scores` in the suite"
+            raise InputError(f"the score `{scorer.name}` takes `workspace`", remedy=remedy)
+    rubrics = [name for name, scorer in grader.scorers.by_name.items() if scorer.rubric]
+    if rubrics and grader.acting_judge is None:
+        _log.warning("No judge is named, so %s will be unknown. Give --judge.", ", ".join(rubrics))
+    return grader
 
 
 def _list_values(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:

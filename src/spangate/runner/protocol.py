@@ -53,12 +53,13 @@ class AgentSettings(Struct, frozen=True):
 
 
 class Pairing(Struct, frozen=True):
-    """A trial's part in shared replies. The candidate's is made of what the baseline's left."""
+    """What a trial gets from another: a candidate's from the baseline's, a re-run from its run."""
 
     is_baseline: bool = False
-    recording: bytes | None = None  # the baseline's, encrypted
+    recording: bytes | None = None  # the other's, encrypted
     folder: str | None = None  # the name of the baseline's, if its replies suit no other
     keeps_pace: bool = False  # each reply takes as long as it did
+    kept_replies: int | None = None  # in a re-run: it gets so many, whatever it asks
 
 
 class SnapshotOrigin(Struct, frozen=True):

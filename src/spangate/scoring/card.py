@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
-from spangate.analysis.evaluations import CAUSE, OUTCOME, StoredEvaluation
+from spangate.analysis.evaluations import BISECT, CAUSE, OUTCOME, StoredEvaluation
 from spangate.analysis.expectations.path_fit import PathFit
 from spangate.analysis.pricing import explain_unknown_cost
 from spangate.analysis.shell.commands import list_commands, name_failed_command
@@ -62,6 +62,7 @@ class Card(Struct, kw_only=True, gc=False):
     path_ok: bool | None  # its calls fit the expected ones
     findings: list[CardFinding]
     first_deviation: CardFinding | None = None
+    decisive_step: int | None = None  # the reply with which it was lost, if `bisect` found one
     unchecked: list[CardFinding]  # rules that could not check, or crashed
     gaps: list[str]  # why the run is incomplete
 
@@ -144,6 +145,10 @@ class Card(Struct, kw_only=True, gc=False):
         if self.success and self.complete and not _has_error(self.unchecked):
             return True
         return None
+
+    def find_focus_step(self) -> int | None:
+        """Return the step to look at first: where the run was lost, or else first went wrong."""
+        return self.decisive_step or (self.first_deviation.step if self.first_deviation else None)
 
     def find_first_deviation(self) -> CardFinding | None:
         """Return the earliest finding that the run did not recover from.
@@ -293,6 +298,8 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
             card.lower_is_better.append(name)
     if success is False and (cause := run.stored_evaluations.get(CAUSE)):
         _add_judged_cause(card, cause, run, rules)
+    if (search := run.stored_evaluations.get(BISECT)) and search.verdict == "found":
+        card.decisive_step = next(s.number for s in run.steps if s.span_id == search.at_span)
     card.passed = card.decide_passed(run.recorded_pass)
     card.first_deviation = card.find_first_deviation()
     return card

@@ -12,7 +12,8 @@ from spangate.stored_names import PROVENANCE
 AGENT = """
     @spangate.model
     def ask():
-        return {"model": os.environ.get("MODEL", "small"), "choices": [], "usage": {"prompt_tokens": 1}}
+        model = os.environ.get("MODEL", "small")
+        return {"model": model, "choices": [], "usage": {"prompt_tokens": 1}}
 
     def solve(task):
         ask()

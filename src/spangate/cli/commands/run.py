@@ -16,8 +16,6 @@ from spangate.text import escape_controls
 if TYPE_CHECKING:
     from spangate.gating.suite_results import SuiteResults
 
-_POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
-
 
 @click.command("run", short_help="Run a suite's trials, and grade or gate them.")
 @click.argument("suite_file", metavar="SUITE", type=click.Path())
@@ -47,10 +45,14 @@ _POSITIVE = options.NumberRange(0, float("inf"), min_open=True, max_open=True)
 @click.option("--replay-model", metavar="SRC[#RUN_ID]", help="Replay the model's recorded replies.")
 @click.option("--seed", type=int, help="The source of each trial's seed.  [default: 0]")
 @click.option("--clock", metavar="TIME", help="Freeze the agent's clock, as at 2027-01-31T09:00.")
-@click.option("--timeout", type=_POSITIVE, metavar="SECONDS", help="Per trial.  [default: 600]")
+@click.option(
+    "--timeout", type=options.POSITIVE, metavar="SECONDS", help="Per trial.  [default: 600]"
+)
 @click.option("--sandbox", is_flag=True, default=None, help="No network, no writes elsewhere.")
 @click.option("--enforce/--no-enforce", default=None, help="Stop forbidden calls.  [default: on]")
-@click.option("--max-cost", type=_POSITIVE, metavar="USD", help="Cap the cost of all trials.")
+@click.option(
+    "--max-cost", type=options.POSITIVE, metavar="USD", help="Cap the cost of all trials."
+)
 @click.option("--quarantine", type=click.Path(), metavar="FILE", help="Cases not to gate for now.")
 @click.option(
     "--max-trials",

@@ -40,7 +40,11 @@ class GatedSide(NamedTuple):
 
 
 def explain(
-    verdict: Verdict, baseline: GatedSide, candidate: GatedSide, show_options: Sequence[str] = ()
+    verdict: Verdict,
+    baseline: GatedSide,
+    candidate: GatedSide,
+    show_options: Sequence[str] = (),
+    bisect_options: Sequence[str] = (),  # none unless the candidate's replies were recorded
 ) -> Verdict:
     """Return the verdict with its `changes` and `next_commands`. It reads only a few runs."""
     suspects = _list_suspects(verdict, candidate.trials)
@@ -54,12 +58,12 @@ def explain(
         _compare_labels(baseline.trials, candidate.trials),
         "the traces could not be read again" if has_traces else "a results file keeps none",
     )
-    commands = [
-        command
-        for run_id in to_show
-        if run_id in new and candidate.evaluation is not None
-        for command in _list_commands(new[run_id], candidate.evaluation.paths, show_options)
-    ]
+    commands = []
+    if to_show and (run := new.get(to_show[0])) and candidate.evaluation is not None:
+        source = choose_source(run.source_file, candidate.evaluation.paths)
+        commands.append(format_command("show", source, run.run_id, show_options))
+        if bisect_options and suspects[0].passed is False:
+            commands.append(format_command("bisect", source, run.run_id, bisect_options))
     return replace(verdict, changes=changes, next_commands=commands)
 
 
@@ -151,7 +155,3 @@ def _choose_runs(
         ]
         for case_id in [name for name in ranked if name in old and name in new][:MAX_CASES]
     }
-
-
-def _list_commands(run: Run, paths: Sequence[str], show_options: Sequence[str]) -> Iterator[str]:
-    yield format_command("show", choose_source(run.source_file, paths), run.run_id, show_options)

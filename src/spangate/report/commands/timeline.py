@@ -12,9 +12,11 @@ from spangate.analysis.shell.commands import list_commands, read_command_line
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
+from spangate.report.commands.bisect import describe_bisection
 from spangate.report.commands.scores import describe_run_scores
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
+from spangate.results.bisect_report import read_bisect_report
 from spangate.results.triage import is_harmful
 from spangate.rules import CardFinding
 from spangate.scoring.card import Card
@@ -54,9 +56,11 @@ def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
         missing = "all of this run's tool calls" if run.steps else "this run's steps"
         remarks.append(f"The source does not record {missing}.")
     answer = " ".join((run.answer or "")[:1000].split())
+    bisection = read_bisect_report(run)
     return Document(
         [
             Heading(f"{_VERDICTS[card.passed]}: {case}run {card.run_id}"),
+            *(describe_bisection(bisection) if bisection else ()),
             *map(Paragraph, _list_introduction(run, card)),
         ],
         [Table(None, rows, right=[0], max_width=_MAX_WIDTH), *map(Paragraph, remarks)],
@@ -92,6 +96,7 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
         "goal": run.goal,
         "answer": run.answer,
         "steps": steps,
+        "bisect": read_bisect_report(run),
         "card": card,
     }
 
@@ -200,6 +205,7 @@ class _Timeline:
 
     def __init__(self, run: Run, card: Card) -> None:
         self._steps, self._first = run.steps, card.first_deviation
+        self._decisive = card.decisive_step
         self._is_coding = is_coding_session(run)
         self._subagents: Mapping[int, Span] = find_subagents(run)
         self._findings: dict[int | None, list[CardFinding]] = {}
@@ -228,21 +234,22 @@ class _Timeline:
 
     def _only_asks(self, step: Step) -> bool:
         """Return whether a coding agent's model step says nothing that its calls do not."""
-        if not (self._is_coding and step.asked_names and step.ok) or step.number in self._findings:
+        is_marked = step.number in self._findings or step.number == self._decisive
+        if is_marked or not (self._is_coding and step.asked_names and step.ok):
             return False
         return not "".join(extract_message_texts(step.output, "assistant")).strip()
 
     def _select_excerpts(self, steps: Sequence[Step]) -> list[int]:
-        """Return the places of the steps near the start, the first deviation and the end.
+        """Return the places of the steps near the start, where it went wrong, and the end.
 
         A coding session adds its key steps while there is room.
         """
-        first = self._first and self._first.step
-        deviation = next((n for n, step in enumerate(steps) if step.number == first), 0)
+        marked = (self._decisive, self._first and self._first.step)
+        centers = [place for place, step in enumerate(steps) if step.number in marked]
         radius = _CODING_EXCERPT_RADIUS if self._is_coding else _EXCERPT_RADIUS
         places: Iterable[int] = (
             place
-            for center in (0, deviation, len(steps) - 1)
+            for center in (*centers, len(steps) - 1, 0)
             for place in range(max(center - radius, 0), min(center + radius + 1, len(steps)))
         )
         if self._is_coding:
@@ -271,6 +278,8 @@ class _Timeline:
 
     def _list_comments(self, step: Step, *, whole: bool) -> Iterator[str]:
         """Yield a step's findings. Coding agents fail all the time, so that gets one short line."""
+        if step.number == self._decisive:
+            yield ">>    ^ the run was lost with this reply"
         findings = self._findings.get(step.number, [])
         if self._is_coding and step.ok is False and not (whole or self._has_serious_finding(step)):
             findings = [each for each in findings if not each.recovered]

@@ -15,6 +15,7 @@ from spangate.analysis.context import RunContext, enrich_step
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, parse
 from spangate.redaction import truncate_to_summary
+from spangate.report.commands.bisect import list_evidence, state_result
 from spangate.report.commands.timeline import (
     format_subagents,
     is_coding_session,
@@ -24,6 +25,7 @@ from spangate.report.commands.timeline import (
 from spangate.report.html.navigation import PageAddress, Pagination
 from spangate.report.html.page_queries import ReportData, Timeline
 from spangate.report.html.views import MAX_TRIALS_SHOWN
+from spangate.results.bisect_report import read_bisect_report
 from spangate.results.step_alignment import AlignedSteps, align_steps
 from spangate.rules import CardFinding
 from spangate.trajectory import Step
@@ -62,8 +64,10 @@ def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress
         for pair in page.items
     ]
     steps = [row.step for row in rows if row.step]
+    bisection = read_bisect_report(run)
     return {
         "card": card,
+        "bisection": bisection and (state_result(bisection), list_evidence(bisection)),
         "run": run,
         "trials": timeline.trials if 1 < len(timeline.trials) <= MAX_TRIALS_SHOWN else (),
         "passing": timeline.passing_trial,
@@ -83,13 +87,13 @@ def build_run_context(data: ReportData, timeline: Timeline, address: PageAddress
 
 
 def _choose_page(timeline: Timeline, address: PageAddress) -> Pagination[AlignedSteps]:
-    """Return the page that is asked for, or the one with the linked step or first deviation."""
-    steps, first = timeline.run.steps, timeline.card.first_deviation
+    """Return the page that is asked for, or the one with the step to look at."""
+    steps = timeline.run.steps
     if timeline.passing_run:
         pairs = align_steps(steps, timeline.passing_run.steps)
     else:
         pairs = [AlignedSteps(step, None, "same") for step in steps]
-    focus = address.get_number("step") or (first and first.step)
+    focus = address.get_number("step") or timeline.card.find_focus_step()
     index = next((n for n, pair in enumerate(pairs) if pair.step and pair.step.number == focus), 0)
     number = address.get_number("page") or index // STEPS_PER_PAGE + 1
     return Pagination(pairs, number, STEPS_PER_PAGE)

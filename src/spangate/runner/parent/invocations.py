@@ -29,7 +29,7 @@ from spangate.trajectory import Run
 _HIDDEN: Final = "_digest"  # the only name in a stored `vary` that held a secret
 
 
-class _InvocationFile(Struct, frozen=True):
+class InvocationFile(Struct, frozen=True):
     """The content of `invocations/ID.json`. Later releases must be able to read it."""
 
     plan: RunPlan  # with a digest in place of its command, which may hold a secret
@@ -38,6 +38,12 @@ class _InvocationFile(Struct, frozen=True):
     started_ns: int
     finished: bool = False
     drifted: bool = False  # its fresh round differed from the stored baseline
+    suite_file: str | None = None  # from the folder in which it ran
+
+    @property
+    def hides_vary(self) -> bool:
+        """Whether a digest stands in for the values of `--vary`, as one of them was a secret."""
+        return _HIDDEN in self.plan.vary
 
 
 class Invocation:
@@ -70,13 +76,13 @@ class Invocation:
         for file in sorted(saved, key=lambda file: (saved[file].finished, -saved[file].started_ns)):
             plan = saved[file].plan
             differing = [f"--{key}" for key, value in wanted.items() if asdict(plan)[key] != value]
-            if "vary" not in options and _HIDDEN in plan.vary:
+            if "vary" not in options and saved[file].hides_vary:
                 differing.append("--vary")
             if saved[file].suite != suite.fingerprint:
                 differing.append("the suite")
             if not differing:
                 # The stored order of the names decides the labels, however they are given now.
-                if _HIDDEN not in plan.vary:
+                if not saved[file].hides_vary:
                     options = {**options, "vary": plan.vary}
                 return cls(
                     store, file.stem, RunPlan(**{**asdict(plan), **options}), is_resumed=True
@@ -109,7 +115,10 @@ class Invocation:
             )
         command, vary = _digest_command(self.plan.command), _hide_secrets(self.plan.vary)
         plan = replace(self.plan, command=command, vary=vary, import_path=())
-        self._write(_InvocationFile(plan, suite.fingerprint, inputs, self.started_ns))
+        file = get_default_redactor().text(os.path.relpath(suite.files[0])) if suite.files else None
+        self._write(
+            InvocationFile(plan, suite.fingerprint, inputs, self.started_ns, suite_file=file)
+        )
 
     def mark_finished(self) -> None:
         """Record that no trial is left to run."""
@@ -145,7 +154,7 @@ class Invocation:
             prune(self.store, summary_days=None, full_days=None, erase=erasure)
         return {run_id: run for run_id, run in runs.items() if run_id not in rootless}
 
-    def _write(self, content: _InvocationFile) -> None:
+    def _write(self, content: InvocationFile) -> None:
         write_atomically(self._file, msgspec.json.encode(content))
 
 
@@ -154,8 +163,14 @@ def count_invocations(store: Store) -> int:
     return len(list(_get_folder(store).glob("*.json")))
 
 
-def _read(file: Path) -> _InvocationFile:
-    return msgspec.json.decode(file.read_bytes(), type=_InvocationFile)
+def find_invocation_file(store: Store, invocation_id: str | None) -> InvocationFile | None:
+    """Return what a store keeps about an invocation, if it knows one with this id."""
+    files = (file for file in _get_folder(store).glob("*.json") if file.stem == invocation_id)
+    return next(map(_read, files), None)
+
+
+def _read(file: Path) -> InvocationFile:
+    return msgspec.json.decode(file.read_bytes(), type=InvocationFile)
 
 
 def _get_folder(store: Store) -> Path:

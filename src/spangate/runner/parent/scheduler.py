@@ -72,6 +72,8 @@ class TrialScheduler:
         factory: TrialFactory,
         slots: int,
         cleanup: ExitStack,
+        *,
+        exports: bool = True,  # whether trials also go to the OTLP endpoint that is configured
     ) -> None:
         self._invocation, self._factory, self._slots = invocation, factory, slots
         self._grader = grader
@@ -84,11 +86,12 @@ class TrialScheduler:
         self._held: set[TrialRequest] = set()  # the candidate's trials that wait for the baseline's
         self._max_cost, self._ledger = plan.max_cost, CostLedger(invocation.ledger_file)
         self._max_trial_cost: float | None = None  # so far
+        self._spent: dict[str, float] = {}  # by attempt
         if plan.max_cost is not None:
             invocation.ledger_file.touch()
 
         self._exporter = None
-        if destination := find_destination(None):
+        if exports and (destination := find_destination(None)):
             self._exporter = Pipeline(get_default_redactor(), None, destination)
             cleanup.callback(self._exporter.shutdown)
         self._journal = invocation.store.journal()
@@ -100,6 +103,11 @@ class TrialScheduler:
             cleanup.callback(self.judge_runner.close)
         self._pool = cleanup.enter_context(ThreadPoolExecutor(slots))
         cleanup.callback(factory.stop)  # or the pool would wait for the running trials
+
+    @property
+    def spent_usd(self) -> float:
+        """What the finished attempts are known to have cost, without their shared replies."""
+        return sum(self._spent.values())
 
     def run(self, batch: Batch) -> Iterator[FinishedTrial]:
         """Yield each trial as it finishes, stored ones first. The cost cap may leave some out."""
@@ -224,8 +232,10 @@ class TrialScheduler:
         cost = sum(filter(None, costs))
         if not card.errored:
             self._max_trial_cost = max(self._max_trial_cost or 0, cost)
+        attempt_id = trial.run.spans[0].span_id
+        self._spent[attempt_id] = max(cost - card.shared_cost_usd, 0)
         if self._max_cost is not None:
-            self._ledger.record(trial.run.spans[0].span_id, max(cost - card.shared_cost_usd, 0))
+            self._ledger.record(attempt_id, self._spent[attempt_id])
 
     def _require_known_cost(self, run: Run, card: Card) -> None:
         if self._max_cost is None or card.cost_usd is not None:

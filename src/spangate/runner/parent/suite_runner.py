@@ -213,7 +213,12 @@ class SuiteRunner:
             GatedSide([build_trial(c) for c in cards if c.labels.get("side") == side], evaluation)
             for side in ("baseline", "candidate")
         )
-        return explain(verdict.with_reasons(reasons), before, after)
+        plan = self._plan
+        agent = ["--agent", plan.agent] if plan.agent else ["--command", "COMMAND"]
+        is_recorded = plan.proxy and plan.record and not plan.replay_model
+        return explain(
+            verdict.with_reasons(reasons), before, after, (), agent if is_recorded else ()
+        )
 
     def _list_notices(self, candidate: Sequence[Card], changed_checks: list[str]) -> Iterator[str]:
         yield from self._stored.notices if self._stored else ()

@@ -191,7 +191,8 @@ class TrialExecutor:
             waits_for_user=bool(job.case.user),
             may_be_stopped=bool(self.proxy),
         )
-        with self.proxy.serve(job, folder, sharing) if self.proxy else nullcontext() as proxied:
+        serving = self.proxy.serve(job, folder, sharing) if self.proxy and sharing else None
+        with serving or nullcontext() as proxied:
             code = self._launch(
                 self.agent_launcher, request, folder, self._list_shared(job, folder)
             )

@@ -101,13 +101,13 @@ class TrialProxy:
         urls = self._proxy.share(ProxySession(steps, self._key, replies=replies))
         return urls | exempt_loopback(os.environ)
 
-    def pair(self, job: TrialJob, folder: TrialFolder) -> TrialSharing | None:
-        """Return a trial's part in shared replies, if it has one."""
-        return TrialSharing(job.pairing, self._key, str(folder.root)) if job.pairing else None
+    def pair(self, job: TrialJob, folder: TrialFolder) -> TrialSharing:
+        """Return what a trial takes from another, or keeps for one."""
+        return TrialSharing(job.pairing, self._key, str(folder.root))
 
     @contextmanager
     def serve(
-        self, job: TrialJob, folder: TrialFolder, sharing: TrialSharing | None
+        self, job: TrialJob, folder: TrialFolder, sharing: TrialSharing
     ) -> Iterator[ProxiedTrial]:
         """Serve one trial while its agent runs, and add to its job how to get there."""
         trial = ProxiedTrial(self._build_session(job, folder), sharing)
@@ -156,11 +156,10 @@ class TrialProxy:
 class ProxiedTrial:
     """One trial's session, and what the runner takes from it once the agent has ended."""
 
-    def __init__(self, session: ProxySession, sharing: TrialSharing | None) -> None:
+    def __init__(self, session: ProxySession, sharing: TrialSharing) -> None:
         self.session, self._sharing, self._is_stored = session, sharing, session.records
-        if sharing:
-            session.sharing = sharing.replies
-            session.records |= sharing.is_baseline
+        session.sharing, session.kept = sharing.replies, sharing.kept
+        session.records |= sharing.is_baseline
         self.notes: list[str] = []  # what went unchecked
         self._settings = AgentSettings()
 
@@ -200,7 +199,7 @@ class ProxiedTrial:
         has_own_calls = any(span.kind == "tool" for span in own)
         if is_withheld or ((unread or not has_model_calls) and not has_own_calls):
             trace.record_unknown(PATH_UNKNOWN)
-        if self._sharing and not self._sharing.is_baseline:
+        if self._sharing.is_taking:
             has_proxied_calls = any(span.kind == "model" for span in proxied)
             saw_all_calls = has_proxied_calls and not any(map(_is_hosted_call, own))
             trace.record_sharing(self._sharing.build_report(saw_all_calls=saw_all_calls))
@@ -208,11 +207,10 @@ class ProxiedTrial:
     def encrypt_recording(self) -> tuple[bytes | None, Pairing | None]:
         """Return the trial's replies as a file, if they may be kept, and for the candidate's."""
         is_stored = self._is_stored and self._settings.tier == "full"
-        is_offered = self._sharing and self._sharing.is_baseline
+        is_offered = self._sharing.is_baseline
         if not ((is_stored or is_offered) and (recording := self.session.build_recording())):
             return None, None
-        turns = self._sharing.turns if self._sharing else []
-        content = self.session.key.encrypt(replace(recording, user_turns=turns))
+        content = self.session.key.encrypt(replace(recording, user_turns=self._sharing.turns))
         is_fixed = any(r.sharing and r.sharing.needs_same_folder for r in recording.replies)
         offer = Pairing(recording=content, folder=Path(recording.folder).name if is_fixed else None)
         return content if is_stored else None, offer if is_offered else None
