@@ -136,7 +136,7 @@ def test_stored_trials_stand_in_for_the_baseline_after_one_fresh_round():
 
 @pytest.mark.parametrize("then", [True, False])
 def test_a_drift_in_either_direction_leaves_only_fresh_trials(then):
-    gate, asked = drive(lambda request: not then, find_stored=stored(then))
+    gate, asked = drive(lambda r: r.case_id == "c0" or not then, find_stored=stored(then))
     verdict = gate.verdict()
     assert len(asked) == OPENING and not verdict.blocked
     assert (verdict.stored_baseline.trials, verdict.stored_baseline.drifted) == (0, True)
@@ -146,7 +146,7 @@ def test_a_drift_in_either_direction_leaves_only_fresh_trials(then):
 @pytest.mark.parametrize("trial, runs", [(1, OPENING), (4, OPENING + 2)])
 def test_a_forbidden_action_blocks_and_ends_the_trials(trial, runs):
     def codes(request):
-        return FORBIDDEN if request == ("c3", "candidate", trial) else {}
+        return FORBIDDEN if request[:3] == ("c3", "candidate", trial) else {}
 
     gate, asked = drive(failing("c3"), codes=codes)
     assert said(gate.verdict().blocks, "forbidden", f"c3 trial {trial}")

@@ -4,7 +4,12 @@ python -m tests.proxy.local_model    # prints the path of the GGUF file
 """
 
 import json
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import gguf
 import numpy as np
@@ -13,6 +18,23 @@ from huggingface_hub import snapshot_download
 from platformdirs import user_cache_path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@contextmanager
+def serve_local_model(llama_server, key):
+    """Yield the loopback port of a server that answers only those who have the key."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = ["--model", model_file(), "--host", "127.0.0.1", "--port", str(port), "--offline"]
+    with subprocess.Popen([llama_server, *options, "--api-key", key, "-t", "1"], env={}) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                    break
+                time.sleep(0.1)
+            yield port
+        finally:
+            server.kill()
 
 
 def model_file():

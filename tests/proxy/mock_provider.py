@@ -49,7 +49,7 @@ class Request:
     headers: dict  # with names in lower case
     body: bytes
     turn: int = 0  # how often the model has spoken in this conversation
-    conversation: str = ""  # the body's text, after those that `previous_response_id` refers to
+    conversation: str = ""  # the body's text, after those that it continues
 
     @property
     def json(self):
@@ -258,7 +258,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(reply, RawReply):
             return self.send(reply)
         whole, events = api(body, reply, reply.input_tokens or 100 * (request.turn + 1))
-        if api is responses:
+        if api in (responses, messages):
             self.server.stored[whole["id"]] = request
         if request.streamed:
             return self.stream(events, reply.pause)
@@ -326,7 +326,9 @@ class MockProvider(ThreadingHTTPServer):
 
     def reply_to(self, request, body):
         request.turn, request.conversation = turns_in(body), request.body.decode()
-        if earlier := self.stored.get(body.get("previous_response_id")):
+        thread = body.get("thread") or {}
+        previous = body.get("previous_response_id") or thread.get("previous_message_id")
+        if earlier := self.stored.get(previous):
             request.turn += earlier.turn + 1
             request.conversation = earlier.conversation + request.conversation
         script = self.script

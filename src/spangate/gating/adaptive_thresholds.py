@@ -25,7 +25,9 @@ RoundKind: TypeAlias = Literal["full", "stored", "few_touched"]
 
 OPENING_ROUNDS: Final = 3
 
-_EARLY_BLOCKING_Z: Final = 2.35  # stricter, since each look is another chance of a false block
+# Stricter than at the end, since each look is another chance of a false block. With few cases
+# touched, z is seldom large by chance.
+_EARLY_BLOCKING_Z: Final = {"full": 2.35, "stored": 2.35, "few_touched": 2.2}
 _BLOCKING_Z_BY_TRIAL: Final = 3.0
 _MIN_SUSPECT_DROP: Final = 2 / 3
 
@@ -51,7 +53,7 @@ class Look(NamedTuple):
     def check(self, statistics: SuiteStatistics, policy: GatePolicy) -> Reasons:
         """Return what the pass rate and the scores would block for, or warn of."""
         z, by_trial = statistics.z, statistics.z_by_trial
-        limit = BLOCKING_Z if self.is_last else _EARLY_BLOCKING_Z
+        limit = BLOCKING_Z if self.is_last else _EARLY_BLOCKING_Z[self.round_kind]
         limit += _EXTRA_Z_WITH_SCORES * statistics.has_varying_scores
         if z >= limit - EPSILON:
             reasons = block_for_drop(statistics, f"z = {z:.2f}; {limit:g} blocks")

@@ -32,8 +32,9 @@ _STATELESS_PATH: Final = re.compile(
     r"(embeddings|embedContents?|completions|moderations|rerank|tokens|/(images|audio)/\w+)/*$",
     re.IGNORECASE,
 )
-# With these a model call acts on state outside the trial, as a shared reply would not.
-_STATEFUL_FIELDS: Final = ("conversation", "container", "mcp_servers")
+# With these a model call acts on state outside the trial, as a shared reply would not. A thread's
+# reply can be continued only once.
+_STATEFUL_FIELDS: Final = ("conversation", "container", "mcp_servers", "thread")
 _MESSAGE_FIELDS: Final = ("messages", "input", "contents")
 
 

@@ -267,6 +267,13 @@ def test_a_run_that_cannot_be_bisected_is_refused_with_the_reason(project):
     assert "snapshot has changed" in project.bisect(run_id, code=3)
 
 
+def test_a_provider_that_has_lost_the_kept_replies_is_not_taken_for_a_decisive_reply(project):
+    run_id, model = project.fail(), project.provider.script
+    expired = RawReply(404, b'{"error": {"message": "No such response."}}')
+    project.provider.script = lambda request: expired if request.turn else model(request)
+    assert "No such response" in project.bisect(run_id, code=3)
+
+
 def test_a_provider_that_refuses_the_key_is_not_taken_for_a_failing_case(project):
     run_id = project.fail()
     project.provider.script = [RawReply(401)]

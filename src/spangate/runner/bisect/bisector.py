@@ -37,7 +37,7 @@ from spangate.scoring.grader import Grader
 from spangate.store import Store
 from spangate.stored_names import PROXY_DIALECT, SHARED
 from spangate.suite import Suite
-from spangate.trajectory import Span
+from spangate.trajectory import Run, Span, Step
 
 MAX_UNKNOWN_IN_A_ROW: Final = 4
 
@@ -129,8 +129,8 @@ class Bisector:
             finished = 0
             for trial in scheduler.run({request: {} for request in factory.kept}):
                 finished += 1
-                if self._has_verdict(trial):
-                    yield factory.kept[trial.request], trial
+                if self._has_verdict(kept := factory.kept[trial.request], trial):
+                    yield kept, trial
             if finished < len(chosen):
                 return  # at the cost cap
 
@@ -149,20 +149,33 @@ class Bisector:
                 "Since the run, %s has changed. The re-runs use it as it is now.", changed[0]
             )
 
-    def _has_verdict(self, trial: FinishedTrial) -> bool:
+    def _has_verdict(self, kept: int, trial: FinishedTrial) -> bool:
         """Return whether a re-run counts. Raise `InputError` if re-runs cannot tell anything."""
         card = trial.graded.card
         if not (card.errored or any(step.dialect == PROXY_DIALECT for step in trial.run.steps)):
             error = trial.run.spans[0].error_message or "is it the agent that made the run?"
             raise InputError(f"a re-run made no model call through the proxy: {error}")
-        self._unknown_in_a_row = self._unknown_in_a_row + 1 if card.passed is None else 0
+        refusal = self._find_refusal(kept, trial.run)
+        has_verdict = card.passed is not None and not refusal
+        self._unknown_in_a_row = 0 if has_verdict else self._unknown_in_a_row + 1
         if self._unknown_in_a_row >= MAX_UNKNOWN_IN_A_ROW:
-            why = card.errored or next((each.message for each in card.unchecked), None)
+            why = card.errored or refusal or next((each.message for each in card.unchecked), None)
             raise InputError(
                 f"{MAX_UNKNOWN_IN_A_ROW} re-runs in a row had no verdict: "
                 f"{why or 'nothing decides whether the case succeeded'}"
             )
-        return card.passed is not None
+        return has_verdict
+
+    def _find_refusal(self, kept: int, rerun: Run) -> str | None:
+        """Return the error if the provider would not go on from the kept replies, as it once did.
+
+        A response that it stores may have expired, and that is not the kept replies' doing.
+        """
+        live, dropped = _list_live_calls(rerun), self._failed.span_ids[kept : kept + 1]
+        was_answered = any(step.ok for step in self._failed.run.steps if step.span_id in dropped)
+        errors = [call.error_message for call in live if call.error_code != "BLOCKED"]
+        is_refused = was_answered and errors and not any(call.ok for call in live)
+        return errors[0] if is_refused else None
 
     def _record(self, kept: int, trial: FinishedTrial, spent_usd: float) -> list[Span]:
         """Weigh a re-run, and return the spans that store the search so far."""
@@ -174,6 +187,11 @@ class Bisector:
         estimate = self._search.estimate()
         search = Bisection(*estimate, len(span_ids), self._search.reruns, self._setup, cost_usd)
         span_id = span_ids[estimate.reply - 1] if estimate.reply else None
-        live = [s for s in trial.run.steps if s.kind == "model" and not s.attributes.get(SHARED)]
+        live = _list_live_calls(trial.run)
         examples = [build_example_span(run, kept, s) for s in live if s.ok] if card.passed else []
         return [*examples[:1], build_search_span(run, search, span_id)]
+
+
+def _list_live_calls(rerun: Run) -> list[Step]:
+    calls = (step for step in rerun.steps if step.kind == "model" and not step.fault)
+    return [call for call in calls if not call.attributes.get(SHARED)]
