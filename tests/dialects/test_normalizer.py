@@ -120,7 +120,8 @@ def test_content_is_kept_once_and_other_attributes_stay():
     raw = model("m", "p", 0, 1, reads=[user("Hi")], more=more, resource={"service.name": "shop"})
     row = normalize_span(raw)
     assert row.attributes == {"service.name": "shop", "app.plan": "pro"}
-    assert row.input_json is raw.attributes["gen_ai.input.messages"]
+    said = [(each["role"], each["parts"][0]["content"]) for each in row.input]
+    assert said == [("system", "Be brief."), ("user", "Hi")]
 
 
 def test_messages_cut_by_a_length_limit_do_not_look_clean():

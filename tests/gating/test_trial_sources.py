@@ -5,6 +5,7 @@ from functools import cache
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 import spangate
 from spangate.errors import InputError
@@ -60,7 +61,7 @@ def test_traces_explain_the_verdict(good, worse):
     assert (case.case_id, case.code) == ("c1", code.name)
     shown = cli("show", worse, case.run_id).stdout
     assert "c1 trial" in shown and code.name in shown
-    text = cli("gate", "--baseline", good, "--candidate", worse).stdout
+    text = cli("gate", "--baseline", good, "--candidate", worse, "--verbose").stdout
     assert case.run_id in text and f"{layer.name} +40.0" in text
 
 
@@ -69,7 +70,10 @@ def test_kept_results_give_the_same_verdict_and_hold_no_payload(good, worse, tmp
     kept = [tmp_path / "baseline.jsonl", tmp_path / "candidate.jsonl"]
     write_results(evaluations[0], kept[0])
     assert cli("eval", worse, "--results", kept[1]).returncode == 0
-    assert spangate.gate(*kept) == spangate.gate(*evaluations) == spangate.gate(kept[0], worse)
+    verdicts = [spangate.gate(*sides) for sides in (kept, evaluations, (kept[0], worse))]
+    # Only traces can say what changed, and which run to open.
+    first, *others = (replace(each, changes=None, next_commands=[]) for each in verdicts)
+    assert others == [first, first]
     assert "private" not in kept[0].read_text() and "note" not in kept[0].read_text()
 
 

@@ -26,7 +26,7 @@ def test_pairing_finds_a_small_gap_between_very_different_cases():
     comparison = compare_variants(cards)
     assert real(comparison) == {("scores.cost_usd", "m=b", "m=a"), ("scores.words", "m=a", "m=b")}
     text = str(comparison)
-    assert "m=a has a better words than m=b, by 0.500 (0.500 to 0.500)." in text
+    assert "m=a scores better on words than m=b, by 0.500 (0.500 to 0.500)." in text
     assert "Unknown, so not compared: cost, latency." in text
     assert repr(comparison) == "<VariantComparison 2 variants, 2 real differences>"
 

@@ -75,6 +75,7 @@ def test_credentials_ids_spelling_and_the_folder_do_not_change_the_key():
         (request(path="/conversations"), False),
         (request(path="/files/f1", method="DELETE"), False),
         (request(HELLO | {"conversation": "conv_1"}, "/responses"), False),
+        (request(HELLO | {"thread": {"type": "create"}}, "/v1/messages"), False),
         (request(HELLO | {"tools": [{"type": "mcp"}]}, "/responses"), False),
     ],
 )

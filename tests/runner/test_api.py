@@ -155,7 +155,7 @@ def test_scores_are_compared_and_a_variant_that_only_errors_is_no_result(project
     results = spangate.run_suite(
         "suite.yaml", agent, vary={"model": ["wordy", "terse", "down"]}, trials=1
     )
-    assert "model=terse has a better length than model=wordy, by 7.00" in str(results)
+    assert "model=terse scores better on length than model=wordy, by 7.00" in str(results)
     assert results.exit_code == 3 and "10 of 10 trials with model=down errored" in results.errors[0]
     lengths = results.to_pandas().groupby("model").length.mean()
     assert (lengths["terse"], lengths["wordy"]) == (4, 11)

@@ -15,6 +15,8 @@ UNKNOWN: Final = "?"
 # Ends each of our own colour codes. It is random, so users' text cannot imitate one.
 STYLE_MARK: Final = f";{int.from_bytes(os.urandom(8), 'big')}m"
 
+MAX_SCORE_NAME_WIDTH: Final = 36
+
 
 def style(text: str, *, fg: str | None = None, bold: bool | None = None) -> str:
     """Return the text in colour, using the only escapes that a command's output lets through."""
@@ -76,6 +78,11 @@ def format_number(value: float | None, digits: int = 0) -> str:
 def format_score(value: float | None, sign: str = "-") -> str:
     """Return a score, whose scale is the user's, as "0.825" or "1,250.0". `sign` may be "+"."""
     return UNKNOWN if value is None else format_significant(value, sign)
+
+
+def format_score_title(name: str, higher_is_better: bool) -> str:
+    """Return a score's name for a table, with its direction if that is the unusual one."""
+    return clip(name, MAX_SCORE_NAME_WIDTH) + ("" if higher_is_better else " (lower is better)")
 
 
 def format_metric(value: float | None, unit: Unit) -> str:

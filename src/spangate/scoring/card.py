@@ -103,7 +103,7 @@ class Card(Struct, kw_only=True, gc=False):
     # What a candidate's trial took from the baseline's. The figures above include it.
     same_requests: bool | None = None  # it made no others; None if it was not paired
     shared_model_calls: int = 0
-    shared_cost_usd: float = 0  # of those calls and of its user's shared turns
+    shared_cost_usd: float = 0.0  # of those calls and of its user's shared turns
 
     # The two counts behind each rate, so that a metric can pool them over runs.
     right_tools: int | None
@@ -287,7 +287,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     if sharing := read_sharing_report(run):
         shared = [call for call in model_calls if call.attributes.get(SHARED)]
         card.same_requests, card.shared_model_calls = sharing.same_requests, len(shared)
-        card.shared_cost_usd = sharing.user_cost_usd + sum(call.cost_usd or 0 for call in shared)
+        card.shared_cost_usd = sharing.user_cost_usd + sum((c.cost_usd or 0 for c in shared), 0.0)
         if shared:  # how long the model would have taken is unknown
             card.duration_s = None
     for name, score in run.scores.items():

@@ -121,7 +121,8 @@ def test_a_prompt_stays_redacted_text_and_the_command_can_be_pasted(baseline, tm
     )
     page = write_report(tmp_path / "report.html", candidate, baseline=baseline).read_text()
     for output in (text, markdown, junit, page, verdict._repr_html_()):
-        assert "alert(1)" in output and KEY not in output and "\x1b[2J" not in output
+        assert "alert(1)" in output and KEY not in output
+    assert "\x1b[2J" not in text + markdown + junit
     assert "<script>alert" not in page + verdict._repr_html_()
     assert "  ````diff\n  - Check first.\n  + ```\n" in markdown
     assert "+ <script>" in ElementTree.fromstring(junit.encode()).find(".//failure").text

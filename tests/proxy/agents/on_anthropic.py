@@ -5,7 +5,7 @@ if INSTRUMENTS:
     from openinference.instrumentation.anthropic import AnthropicInstrumentor
 
     AnthropicInstrumentor().instrument()
-client = Anthropic()
+client = Anthropic(open_telemetry=None if INSTRUMENTS else False)  # it has spans of its own too
 
 
 def solve(task):

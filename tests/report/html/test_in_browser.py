@@ -57,7 +57,7 @@ def test_from_a_blocked_gate_to_the_step(tmp_path, visit):
     expect(page.locator("main > :first-child")).to_contain_text("Alert: cost cap")
 
     page.get_by_role("link", name="Changes", exact=True).click()
-    expect(page.locator(".listing")).to_contain_text(verdict["power"]["note"][-30:])
+    expect(page.locator(".panel.listing")).to_contain_text(verdict["power"]["note"][-30:])
     counts = "{baseline_passed}/{baseline_trials} → {candidate_passed}/{candidate_trials}"
     cells = page.locator(".changes td:first-of-type")
     expect(cells).to_have_text([counts.format(**case) for case in verdict["cases"]])

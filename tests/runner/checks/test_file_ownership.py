@@ -175,7 +175,7 @@ def test_an_agent_cannot_change_a_python_check(project, starts_a_thread):
         {"id": "a", "acceptance": ["right"]}, checks={"right": {"python": "checks:right"}}
     )
     if starts_a_thread:  # so each trial imports the check anew
-        assert "checks.py, which the check `checks:right` uses, changed" in project.refusal()
+        assert "checks.py, which `checks:right` uses, changed" in project.refusal()
     else:
         document = project.run()
         assert document["runs"][0]["success"] is False
@@ -409,7 +409,7 @@ def test_an_install_of_the_snapshots_source_is_found(project, monkeypatch, by_pt
         project.write("site/calc-1.dist-info/direct_url.json", json.dumps(record))
         project.write("site/calc-1.dist-info/top_level.txt", "calc")
     monkeypatch.setattr(sys, "path", [*sys.path, str(project.folder / "site")])
-    snapshot = take_snapshot("fixture:v1", project.folder, project.folder / "copy")
+    snapshot = take_snapshot("fixture:v1", project.folder, project.folder / "copy", ())
     assert snapshot.find_origin().installed == ["lib"]
 
 

@@ -57,9 +57,10 @@ def test_it_says_why_nothing_could_be_reused(project, monkeypatch):
         "No stored trial was reused: empty has no earlier trial of these cases.",
     )
     run(trials=2)
-    assert "the closest 2 are older than" in reuse("0.001s")[1]
+    assert "the closest 2 were older than" in reuse("0.001s")[1]
     assert "other options" in reuse(timeout=99)[1]
     assert "other values of --vary" in reuse(vary={"tone": ["dry"]})[1]
+    project.run("--store", "by-cli")  # whose import path is not that of these tests
     for name, reason in {
         "MODEL": "another model",
         "OPENAI_BASE_URL": "another provider's URL",
@@ -71,6 +72,8 @@ def test_it_says_why_nothing_could_be_reused(project, monkeypatch):
             "agent:solve",
             "--reuse-baseline",
             "1w",
+            "--store",
+            "by-cli",
             trials=None,
             env=os.environ | environment,
         )

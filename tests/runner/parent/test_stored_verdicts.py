@@ -60,6 +60,7 @@ def test_gate_repeats_the_verdict_of_run_against(project, seed):
     for suite in ([], ["--suite", "suite.yaml"]):
         gated = document(project, "gate", "--baseline", "runs", "--candidate", "runs", *suite)
         assert set(gated.pop("notes")) <= set(ran["notes"])
+        assert gated.pop("next_commands") == [" ".join([*ran["next_commands"], *suite])]
         assert gated == {key: ran[key] for key in gated}
     first = {card["run_id"]: card["first_deviation"] for card in ran["runs"] + ran["baseline_runs"]}
     later = document(project, "eval", "runs")["runs"]
@@ -77,7 +78,8 @@ def test_no_command_needs_the_suite_again(project):
     ):
         alone = document(project, *command)
         given = document(project, *command, "--suite", "suite.yaml")
-        assert alone | {"notes": []} == given | {"notes": []}
+        naming_the_suite = {"notes": [], "next_commands": []}
+        assert alone | naming_the_suite == given | naming_the_suite
         assert alone["verdict"] == verdict
     project.cli("report", "new", "--baseline", "old")
     assert "BLOCK" in (project.folder / "report.html").read_text()

@@ -36,7 +36,7 @@ def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> i
     from spangate.report.overwrite_guard import guard_output_file
     from spangate.text import escape_controls
 
-    guard_output_file(out, "report", [others["suite"]])  # which `write_report` gets loaded
+    guard_output_file(out, "report", [*sources, others["suite"]])  # before the suite is loaded
     chosen = others["suite"], others["judge"], others.pop("judge_url")
     others["suite"], others["judge"] = options.load_suite_and_judge(*chosen)
     given = {name: value for name, value in others.items() if value is not None}

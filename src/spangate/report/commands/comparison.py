@@ -9,7 +9,7 @@ from typing import Any, Final
 from msgspec.structs import asdict
 
 from spangate.report.commands.evaluation import format_rate, format_title, list_other_headlines
-from spangate.report.commands.scores import format_score_title, list_unknown_scores
+from spangate.report.commands.scores import list_unknown_scores
 from spangate.report.display import (
     clip,
     format_dollars,
@@ -18,6 +18,7 @@ from spangate.report.display import (
     format_percent,
     format_rate_change,
     format_score,
+    format_score_title,
 )
 from spangate.report.document import Document, Element, Heading, Paragraph, Table
 from spangate.results.comparison import Cause, MeanChange

@@ -8,8 +8,12 @@ from typing import Final
 
 from spangate.gating.thresholds import BLOCKING_Z, format_score_change, is_in_doubt
 from spangate.gating.verdict_types import CaseChange, Changes, SideTotals, Verdict
-from spangate.report.commands.scores import format_score_title
-from spangate.report.display import format_percent, format_rate_change, format_score
+from spangate.report.display import (
+    format_percent,
+    format_rate_change,
+    format_score,
+    format_score_title,
+)
 from spangate.report.document import Document, JUnitCase, RankedTable, Remark, describe_verdict
 from spangate.results.comparison import ScoreChange
 from spangate.text import escape_controls, format_points, lazy_regex, pluralize

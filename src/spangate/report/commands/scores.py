@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Final
 
-from spangate.report.display import clip, format_score
+from spangate.report.display import MAX_SCORE_NAME_WIDTH, clip, format_score, format_score_title
 from spangate.report.document import Element, Paragraph, Table
 from spangate.results.scores import ScoreSummary
 from spangate.results.summary import Summary
 from spangate.scoring.card import Card
 from spangate.text import pluralize
 
-_MAX_NAME_WIDTH: Final = 36
 _MAX_REASON_WIDTH: Final = 160
 _MAX_RUN_REASON_WIDTH: Final = 1000
 _SCORES_PER_TABLE: Final = 3  # of slices, so that a row fits a terminal
@@ -39,10 +38,13 @@ def describe_sliced_scores(dimension: str, slices: Mapping[str, Summary]) -> lis
     for start in range(0, len(names), _SCORES_PER_TABLE):
         shown = names[start : start + _SCORES_PER_TABLE]
         rows = [
-            (clip(value, _MAX_NAME_WIDTH), *(_format_cell(summary.scores.get(n)) for n in shown))
+            (
+                clip(value, MAX_SCORE_NAME_WIDTH),
+                *(_format_cell(summary.scores.get(n)) for n in shown),
+            )
             for value, summary in slices.items()
         ]
-        tables.append([Table((dimension, *(clip(n, _MAX_NAME_WIDTH) for n in shown)), rows)])
+        tables.append([Table((dimension, *(clip(n, MAX_SCORE_NAME_WIDTH) for n in shown)), rows)])
     return tables
 
 
@@ -66,12 +68,7 @@ def list_unknown_scores(scores: Mapping[str, ScoreSummary]) -> Iterator[str]:
             runs = f"{score.unknown:,} of {pluralize(score.count + score.unknown, 'run')}"
             reason = clip(score.unknown_reason or "no reason was given", _MAX_REASON_WIDTH)
             cause = f", most often: {reason}" if score.unknown > 1 else f": {reason}"
-            yield f"Score {clip(name, _MAX_NAME_WIDTH)} is unknown in {runs}{cause.rstrip('.')}."
-
-
-def format_score_title(name: str, higher_is_better: bool) -> str:
-    """Return a score's name for a table, with its direction if that is the unusual one."""
-    return clip(name, _MAX_NAME_WIDTH) + ("" if higher_is_better else " (lower is better)")
+            yield f"Score {clip(name, MAX_SCORE_NAME_WIDTH)} is unknown in {runs}{cause.rstrip('.')}."
 
 
 def _format_mean(score: ScoreSummary) -> str:

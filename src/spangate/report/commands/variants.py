@@ -12,12 +12,12 @@ from spangate.gating.variant_comparison import (
     VariantMean,
     VariantSummary,
 )
-from spangate.report.commands.scores import format_score_title
 from spangate.report.display import (
     UNKNOWN,
     format_dollars,
     format_percent,
     format_score,
+    format_score_title,
     format_seconds,
 )
 from spangate.report.document import Document, Element, Heading, Paragraph, Remark, Table

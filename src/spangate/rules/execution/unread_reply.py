@@ -17,7 +17,6 @@ class UnreadReply(Rule):
     code = "execution.unread_reply"
     layer = "runtime"
     severity = "warning"
-    needs = "has_failures"  # what the guard has recorded on any other step is recalled anyway
     traits = Trait.NOT_AGENTS_FAULT
 
     def check(self, run: RunContext) -> Iterator[Finding]:

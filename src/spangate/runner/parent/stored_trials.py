@@ -102,7 +102,9 @@ class StoredTrials:
         """Say why those trials were left out that came closest to being used."""
         for reason in reversed(_REASONS):
             if count := self._left_out[reason]:
-                return f"the closest {'is' if count == 1 else f'{count:,} are'} {_REASONS[reason]}"
+                return (
+                    f"the closest {'was' if count == 1 else f'{count:,} were'} {_REASONS[reason]}"
+                )
         return f"{self._invocation.store} has no earlier trial of these cases"
 
     def _iter_matches(self) -> Iterator[_Match]:
