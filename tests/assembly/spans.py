@@ -2,7 +2,7 @@
 
 import json
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.dialects import normalize_and_redact
 from spangate.dialects.raw_span import RawSpan
 from spangate.redaction import Redactor

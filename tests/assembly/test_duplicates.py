@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from tests.assembly.spans import (
     agent,
     asks,

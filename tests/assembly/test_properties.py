@@ -6,7 +6,7 @@ import random
 import pytest
 
 import spangate
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.readers.registry import read_spans
 from spangate.store import Store
 from tests.assembly.spans import REDACTOR

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.trajectory import Span
 from tests.assembly.spans import (
     agent,

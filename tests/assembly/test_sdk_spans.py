@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.jsonutil import dump
 from spangate.trajectory import Span
 from tests.assembly.spans import EPOCH_NS, REDACTOR, agent, asks, calls, model, models, rows, tool

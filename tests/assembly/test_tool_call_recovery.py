@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.redaction import truncate_to_summary
 from tests.assembly.spans import (
     agent,

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import asdict
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.dialects import normalize_span
 from spangate.dialects.raw_span import RawEvent
 from spangate.otlp.protobuf_decoder import decode_protobuf_traces

@@ -3,7 +3,7 @@
 import pytest
 
 import spangate
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.jsonutil import dump
 from spangate.store import Store, tiers
 from spangate.tracing import lifecycle

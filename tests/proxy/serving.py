@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.proxy.joining import join_spans
 from spangate.proxy.recordings import RecordingKey
 from spangate.proxy.server import ModelProxy

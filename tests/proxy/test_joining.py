@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.proxy.joining import join_spans
 from spangate.stored_names import PROXY_DIALECT
 from spangate.trajectory import Span

@@ -3,7 +3,7 @@
 import pytest
 
 import spangate
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.readers.run_builder import RunBuilder, fingerprint
 from spangate.redaction import get_default_redactor
 from spangate.sources.source_set import stream_spans

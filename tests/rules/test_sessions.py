@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spangate import evaluate
 from spangate.analysis.context import RunContext
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.assembly.session_grouping import BY_SESSION
 from spangate.store.tiers import keep_meta
 from tests.builders import call, finish, read, run_of, shell, step, suite_of, turn, verifier, write

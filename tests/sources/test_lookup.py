@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.errors import InputError
 from spangate.sources.lookup import RunLookup
 from spangate.sources.run_loader import find_run, load

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.assembly.session_grouping import BY_SESSION
 from spangate.errors import InputError
 from spangate.sources.run_loader import find_run, load

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.results.sql import run_query
 from spangate.sources.run_loader import find_run, load
 from spangate.sources.source_set import open_sources

@@ -3,7 +3,7 @@
 from opentelemetry import trace
 
 import spangate
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 
 CALL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "delete"}
 

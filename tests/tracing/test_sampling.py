@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import spangate
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.dialects import normalize_span
 from spangate.tracing.interop.sdk_spans import to_raw
 from tests.builders import suite_of

@@ -4,7 +4,3 @@
 `gaps` says what is missing from it, and `runs` builds the `Run` from all of that.
 `session_grouping` then gives each run the earlier turns of its session, or joins it with them.
 """
-
-from spangate.assembly.runs import assemble_runs
-
-__all__ = ["assemble_runs"]

@@ -54,6 +54,8 @@ def main() -> None:
     # Commands make many small objects and few cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Or numpy's idle threads spin for a tenth of a second on every core, as soon as it is imported.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     escape_standard_streams()
     try:
         sys.exit(spangate.main(prog_name="spangate", standalone_mode=False))

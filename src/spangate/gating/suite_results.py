@@ -72,7 +72,7 @@ class SuiteResults(Evaluation):
         return head | {
             "invocation": self.invocation,
             "unfinished": self.unfinished,
-            "faults": count_faults(self.runs),
+            "faults": count_faults(self.table),
             "notes": notes,
         }
 

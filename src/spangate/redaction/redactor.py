@@ -195,7 +195,8 @@ class Redactor:
     # ---- One span
 
     def _redact_span(self, span: Span) -> Span:
-        is_suspect = self._may_hold_secret(span, _get_all_texts(span))
+        texts = _get_all_texts(span)  # the run's id comes first
+        is_suspect = self._may_hold_secret(span, texts[span.run_id == span.trace_id :])
         if span.schema_json not in self._clean_schemas:
             is_suspect |= not self._check_schema(span.schema_json or "")
         if is_suspect:

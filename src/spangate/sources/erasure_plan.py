@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Final, TypeAlias
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.assembly.trace_links import group_by_trace
 from spangate.errors import InputError
 from spangate.jsonutil import as_text

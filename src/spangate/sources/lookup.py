@@ -11,7 +11,8 @@ from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
-from spangate.assembly import assemble_runs, session_grouping
+from spangate.assembly import session_grouping
+from spangate.assembly.runs import assemble_runs
 from spangate.assembly.trace_links import LINK_COLUMNS, group_by_trace, iter_call_ids, link_traces
 from spangate.errors import InputError
 from spangate.sources.compact_index import IdQuery, IndexView

@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple, TypeVar
 
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.parallel import ProcessPool
 from spangate.readers.registry import holds_spans

@@ -134,7 +134,8 @@ class RunState:
         span.sequence = next(self._sequence)
 
     def _restart_sequence(self) -> None:
-        self._pid, self._process, self._sequence = pid, f"{pid}-{new_id(4)}", count()
+        # With the letter, redaction never takes it for a phone number.
+        self._pid, self._process, self._sequence = pid, f"{pid}p{new_id(4)}", count()
 
 
 def _after_fork() -> None:

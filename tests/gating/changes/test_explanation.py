@@ -124,7 +124,7 @@ def test_a_prompt_stays_redacted_text_and_the_command_can_be_pasted(baseline, tm
         assert "alert(1)" in output and KEY not in output
     assert "\x1b[2J" not in text + markdown + junit
     assert "<script>alert" not in page + verdict._repr_html_()
-    assert "  ````diff\n  - Check first.\n  + ```\n" in markdown
+    assert "  ``````diff\n  - Check first.\n  + ```\n" in markdown
     assert "+ <script>" in ElementTree.fromstring(junit.encode()).find(".//failure").text
     shown = cli(*shlex.split(verdict.next_commands[0])[1:])
     assert shown.returncode == 0 and "First deviation" in shown.stdout

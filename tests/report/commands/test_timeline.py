@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from spangate import evaluate
 from spangate.analysis.subagents import find_subagents
-from spangate.assembly import assemble_runs
+from spangate.assembly.runs import assemble_runs
 from spangate.report.commands.timeline import build_timeline_json, describe_run
 from spangate.report.renderers import render
 from spangate.rules import CardFinding

@@ -21,7 +21,7 @@ def describe_suite_results(results: SuiteResults, *, verbose: bool = False) -> D
         *list_notices(results),
         f"Stored in {results.store} as invocation {results.invocation}.",
     ]
-    faults = describe_faults(count_faults(results.runs))
+    faults = describe_faults(count_faults(results.table))
     return (
         describe_outcome(results, verbose=verbose) + faults + Document([*map(Paragraph, notices)])
     )

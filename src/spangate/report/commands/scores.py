@@ -68,7 +68,8 @@ def list_unknown_scores(scores: Mapping[str, ScoreSummary]) -> Iterator[str]:
             runs = f"{score.unknown:,} of {pluralize(score.count + score.unknown, 'run')}"
             reason = clip(score.unknown_reason or "no reason was given", _MAX_REASON_WIDTH)
             cause = f", most often: {reason}" if score.unknown > 1 else f": {reason}"
-            yield f"Score {clip(name, MAX_SCORE_NAME_WIDTH)} is unknown in {runs}{cause.rstrip('.')}."
+            title = clip(name, MAX_SCORE_NAME_WIDTH)
+            yield f"Score {title} is unknown in {runs}{cause.rstrip('.')}."
 
 
 def _format_mean(score: ScoreSummary) -> str:

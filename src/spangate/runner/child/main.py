@@ -13,7 +13,6 @@ from typing import NoReturn
 
 from spangate.errors import InputError
 from spangate.runner.child.python_agent import load_agent, post_settings, run_agent
-from spangate.runner.child.python_check import run_check, run_score
 from spangate.runner.protocol import ExitReport, TrialFolder
 from spangate.suite import Suite
 from spangate.suite.user_code import import_reference
@@ -33,6 +32,9 @@ def run_job(folder: TrialFolder) -> NoReturn:
 
     try:
         if job.check is not None:
+            # Imported here, since each page that an agent's process holds makes its fork slower.
+            from spangate.runner.child.python_check import run_check, run_score
+
             exit_with((run_score if job.check.score else run_check)(job, job.check, folder))
         if job.has_import_hook:
             _import_suite_code(job.suite)

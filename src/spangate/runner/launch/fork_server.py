@@ -32,7 +32,6 @@ from spangate.runner import workspace
 from spangate.runner.child.interceptor import forbid_calls_on_import
 from spangate.runner.child.main import run_job
 from spangate.runner.child.python_agent import load_agent
-from spangate.runner.child.python_check import load_check, load_scores
 from spangate.runner.launch.launchers import (
     POLL_INTERVAL_S,
     ForkServerSetup,
@@ -87,15 +86,22 @@ def serve(channels: list[socket.socket]) -> NoReturn:
 def _preload(setup: ForkServerSetup) -> None:
     for module in setup.modules:
         import_module(module)
-    for reference, folder in setup.checks:
-        load_check(reference, folder)
-    if setup.scores:
-        load_scores(setup.scores)
+    if setup.checks or setup.scores:
+        from spangate.runner.child.python_check import load_check, load_scores
+
+        for reference, folder in setup.checks:
+            load_check(reference, folder)
+        if setup.scores:
+            load_scores(setup.scores)
     if setup.agent is None:
         return
     os.environ.update({**setup.environment, TRIAL_FILE_VARIABLE: os.devnull})
+    before = set(sys.modules)
     with forbid_calls_on_import(setup.import_policy):
         load_agent(setup.agent)
+    files = (getattr(sys.modules[name], "__file__", "") for name in sys.modules.keys() - before)
+    if any("-packages" in str(file) for file in files):  # a library may make spans of its own
+        import_module("opentelemetry.sdk.trace")
     load_guarding_rules((), ".")  # caches the search for installed rules
     if Pipeline.application is None:  # its exporters must not get made-up spans
         _warm_up()

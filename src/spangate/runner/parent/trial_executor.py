@@ -375,7 +375,7 @@ def _build_setup(
     has_cost_limit = any((plan.max_cost, *(case.budget.max_cost for case in cases)))
     is_needed = {
         "spangate.runner.child.command_agent": agent is None,
-        "spangate.runner.child.replay": agent,  # and with it the SDK, which frameworks' spans need
+        "spangate.runner.child.replay": plan.replay or any(case.replay for case in cases),
         "spangate.runner.child.proxy_access": proxy,
         "time_machine": plan.clock or any(case.clock for case in cases),
         "genai_prices.data": agent and has_cost_limit and not suite.prices,
