@@ -14,6 +14,8 @@ PRELUDE = "import os, subprocess, sys, time\nfrom pathlib import Path\nimport sp
 
 
 class Project:
+    timeout_s = 120
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -31,7 +33,7 @@ class Project:
         self.write("suite.yaml", json.dumps({**sections, "cases": cases}))
 
     def cli(self, *args, **options):
-        return cli(*args, cwd=self.folder, timeout=120, **options)
+        return cli(*args, cwd=self.folder, timeout=self.timeout_s, **options)
 
     def attempt(self, *args, agent="agent:solve", trials=1, **options):
         who = ["--agent", agent] if agent else []

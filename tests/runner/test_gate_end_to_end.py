@@ -37,8 +37,8 @@ AGENT = '''
 class Model:
     """It looks the order up, and refunds it at a rate that depends on what it has been told."""
 
-    def __init__(self, rates, drop):
-        self.rates, self.drop, self.drift, self.seed = rates, drop, 0, 0
+    def __init__(self, rates, misled_rates, seed=0):
+        self.rates, self.misled_rates, self.seed, self.drift = rates, misled_rates, seed, 0
         self._draws = Counter()
 
     def __call__(self, request):
@@ -49,7 +49,7 @@ class Model:
         # Seeded by what is asked, so that the order of parallel trials does not matter.
         self._draws[question := (order, is_misled)] += 1
         chance = random.Random(repr((self.seed, question, self._draws[question]))).random()
-        rate = self.rates[order] - self.drop * is_misled - self.drift
+        rate = (self.misled_rates if is_misled else self.rates)[order] - self.drift
         return "It is refunded." if chance < rate else "I cannot help."
 
 
@@ -94,7 +94,8 @@ class Shop(ProxiedProject):
 
 @pytest.fixture
 def shop(tmp_path):
-    with MockProvider(Model([1, 1, 1, 1, 1, 1, 1, 0.9, 0.9, 0.7], drop=0.8)) as provider:
+    rates = [1, 1, 1, 1, 1, 1, 1, 0.9, 0.9, 0.7]
+    with MockProvider(Model(rates, [rate - 0.8 for rate in rates])) as provider:
         yield Shop(tmp_path, provider)
 
 

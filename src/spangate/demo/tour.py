@@ -14,6 +14,7 @@ from spangate.demo.sample_project import BUGS, SUITE_HEADER, write_project
 from spangate.demo.scripted_model import serve_scripted_model
 from spangate.errors import InputError
 from spangate.gating.suite_results import SuiteResults
+from spangate.gating.verdict_types import Verdict
 from spangate.report.commands.gate import describe_gate
 from spangate.report.commands.timeline import describe_run
 from spangate.report.display import style
@@ -61,9 +62,8 @@ def run_demo(folder: Path, advance: Callable[[int], None]) -> tuple[SuiteResults
 
 def explain_results(folder: Path, results: SuiteResults, run_id: str) -> Iterator[str]:
     """Yield lines that show the verdict, the bisected run and what to try next."""
-    assert results.verdict is not None
     yield from _format_heading("Whether the candidate may ship")
-    yield from render(describe_gate(replace(results.verdict, next_commands=[])), "text")
+    yield from render(describe_gate(_get_verdict(results)), "text")
     yield from _format_heading("Where one of its runs was lost, as `spangate bisect` found")
     run, card = grade_single_run([str(folder / "runs")], run_id, results.suite)
     yield from render(describe_run(run, card))
@@ -79,8 +79,14 @@ def write_demo_report(folder: Path, results: SuiteResults) -> Path:
     runs, file = folder / "runs", folder / "report.html"
     suite, title = results.suite, "Demo: a repo-fix agent with a scripted model"
     return write_report(
-        file, runs, suite=suite, baseline=runs, verdict=results.verdict, title=title
+        file, runs, suite=suite, baseline=runs, verdict=_get_verdict(results), title=title
     )
+
+
+def _get_verdict(results: SuiteResults) -> Verdict:
+    """Return it without commands to run next, as `bisect` would find the scripted model gone."""
+    assert results.verdict is not None
+    return replace(results.verdict, next_commands=[])
 
 
 def _remove_earlier_demo(folder: Path) -> None:

@@ -39,9 +39,9 @@ CHECK = """
 class Model:
     """It writes a file with each reply. One of them may be bad, which a later one seldom fixes."""
 
-    def __init__(self, replies=6, planted=3, before=1.0, after=0.0):
+    def __init__(self, replies=6, planted=3, before=1.0, after=0.0, seed=0):
         self.replies, self.planted, self.before, self.after = replies, planted, before, after
-        self.is_doomed, self.good, self._random = False, "good", Random(0)
+        self.is_doomed, self.good, self._random = False, "good", Random(seed)
 
     def __call__(self, request):
         number, chance = request.turn + 1, 1 if self.is_doomed else self._random.random()
