@@ -299,7 +299,9 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     if success is False and (cause := run.stored_evaluations.get(CAUSE)):
         _add_judged_cause(card, cause, run, rules)
     if (search := run.stored_evaluations.get(BISECT)) and search.verdict == "found":
-        card.decisive_step = next(s.number for s in run.steps if s.span_id == search.at_span)
+        card.decisive_step = {step.span_id: step.number for step in run.steps}.get(
+            search.at_span or ""
+        )
     card.passed = card.decide_passed(run.recorded_pass)
     card.first_deviation = card.find_first_deviation()
     return card

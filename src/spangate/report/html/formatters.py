@@ -143,10 +143,10 @@ def format_sentence(text: str) -> str:
 
 
 def find_step_number(card: Card, code: str | None) -> int | None:
-    """Return the step at which a run shows this code, or else that of its first deviation."""
+    """Return the step at which a run was lost, or else shows this code or its first deviation."""
     findings = [each for each in (card.first_deviation, *card.findings) if each]
     finding = next((each for each in findings if each.code == code), card.first_deviation)
-    return finding.step if finding else None
+    return card.decisive_step or (finding.step if finding else None)
 
 
 JINJA_FILTERS: Final[dict[str, Callable[..., Any]]] = {

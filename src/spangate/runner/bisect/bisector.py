@@ -143,6 +143,8 @@ class Bisector:
             problem = "the agent or the suite has changed since this search began"
             raise InputError(problem, remedy="Leave out --resume")
         changed = [name for name, value in now.inputs.items() if value not in then.inputs.values()]
+        agent = then.plan.agents.get(self._failed.run.labels.get("side", "")) or then.plan.command
+        changed += ["the agent"] if (now.plan.agent or now.plan.command) != agent else []
         changed += ["the suite"] if now.suite != then.suite else []
         if changed:
             _log.warning(
