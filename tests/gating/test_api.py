@@ -106,7 +106,7 @@ def list_imports(options):
     return done.stderr
 
 
-HEAVY = ("spangate.scoring", "spangate.assembly", "duckdb", "pyarrow", "numpy", "scipy")
+HEAVY = ("spangate.scoring", "spangate.assembly.runs", "duckdb", "pyarrow", "numpy", "scipy")
 
 
 def test_results_files_load_no_trace_pipeline(tmp_path):

@@ -135,7 +135,7 @@ def test_a_stored_baseline_blocks_a_worse_prompt_and_is_dropped_once_the_provide
 
     shop.provider.script.drift = 0.85
     shop.change(prompt="Help the customer, please.")
-    document = shop.gate("--reuse-baseline", "7d")
+    document = shop.gate("--reuse-baseline", "7d", "--max-trials", 60)
 
     assert (document["stored_baseline"]["drifted"], document["blocks"]) == (True, [])
     assert shop.gate_again(document) == outcome(document)

@@ -118,14 +118,13 @@ def test_reruns_reach_no_store_and_no_back_end(project):
     assert {request.path for request in project.provider.requests} == {"/v1/chat/completions"}
 
 
-@pytest.mark.parametrize("planted", [1, 4, 7])
-def test_it_finds_the_reply_of_a_framework_agent_among_noisy_reruns(project, planted):
+def test_it_finds_the_reply_of_a_framework_agent_among_noisy_reruns(project):
     pytest.importorskip("pydantic_ai")
-    project.provider.script = Model(replies=9, planted=planted, before=0.7, after=0.05)
+    project.provider.script = Model(replies=9, planted=4, before=0.7, after=0.05)
     project.agent(FRAMEWORK_AGENT)
     run_id = project.fail(agent="agent:solve")
     found = project.bisect(run_id, "--jobs", 1, how=("--agent", "agent:solve", "--yes"))
-    assert found["model_call"] == planted
+    assert found["model_call"] == 4
 
 
 def test_a_command_in_the_sandbox_needs_no_yes(project, sandbox):

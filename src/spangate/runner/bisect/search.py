@@ -35,7 +35,7 @@ _BEFORE, _AFTER = np.array([*product(_RATES_BEFORE, _RATES_AFTER)]).T
 _WEIGHTS: Final = np.outer([*_RATES_BEFORE.values()], [*_RATES_AFTER.values()]).ravel()
 
 
-class Estimate(NamedTuple):
+class BisectAnswer(NamedTuple):
     """The likeliest answer. `reply` is counted from 1, and is None unless one is decisive."""
 
     result: BisectResult
@@ -87,14 +87,14 @@ class BisectSearch:
             futures = np.concatenate([futures * rates, futures * (1 - rates)])
         return chosen
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> BisectAnswer:
         """Return the likeliest answer so far."""
         chances = self._posterior.sum(axis=1)
         best = int(chances.argmax())
         reply = best if 0 < best < len(chances) - 1 else None
         result: BisectResult = "found" if reply else "no_fall" if best else "fails_from_start"
         is_decided = chances[best] >= REQUIRED_CONFIDENCE
-        return Estimate(result if is_decided else "undecided", reply, float(chances[best]))
+        return BisectAnswer(result if is_decided else "undecided", reply, float(chances[best]))
 
     def _list_rates(self, kept: int) -> _Array:
         return np.asarray(np.where(kept < self._answers[:, None], _BEFORE, _AFTER))
