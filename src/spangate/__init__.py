@@ -41,9 +41,9 @@ if TYPE_CHECKING:
     from spangate.tracing.decorators import verifier as verifier
     from spangate.tracing.exporters import ParquetSpanExporter as ParquetSpanExporter
     from spangate.tracing.exporters import RedactingSpanExporter as RedactingSpanExporter
+    from spangate.tracing.feedback import feedback as feedback
     from spangate.tracing.framework_tools import wrap_tools as wrap_tools
     from spangate.tracing.lifecycle import flush as flush
-    from spangate.tracing.run import feedback as feedback
     from spangate.tracing.run import run as run
     from spangate.trajectory import Run as Run
     from spangate.trajectory import Span as Span
@@ -54,7 +54,8 @@ else:
         # Tracing
         "tracing.config": "configure",
         "tracing.lifecycle": "flush",
-        "tracing.run": "feedback run",
+        "tracing.run": "run",
+        "tracing.feedback": "feedback",
         "tracing.decorators": "approval context current_step model retrieval tool verifier",
         "tracing.framework_tools": "wrap_tools",
         "tracing.exporters": "ParquetSpanExporter RedactingSpanExporter",

@@ -92,6 +92,8 @@ CLAIM: Final = "spangate.claim"  # on `finish`: the agent says that it succeeded
 SUITE_CHECK: Final = "spangate.suite_check"  # on a verifier that the runner ran, not the agent
 CHANGED_FILE: Final = "spangate.changed_file"  # on a failed write that still changed its file
 UNDONE: Final = "spangate.undone"  # on `feedback`: the user undid the work
+RATING: Final = "spangate.rating"  # on `feedback`; a number survives pruning, so it is not listed
+REVIEW: Final = "spangate.step.review"  # on such a span: the verdict, or the draw
 MESSAGE_NUMBER: Final = "spangate.message"  # the place in a transcript, counted from 1
 SPEAKER: Final = "spangate.log.speaker"  # on a model turn: which of several agents spoke
 EXIT_CODE: Final = "spangate.log.exit_code"  # on a tool call in a log, if the log states one
@@ -105,9 +107,11 @@ FACT_KEYS: Final = frozenset(
         *(ERRORED, USER_REPORT, SPAN_COUNT, FOREIGN_CALLS, NESTED_CALLS, STRAY_CALLS),
         *(TURNS_SAMPLED, SHARING_REPORT, PROVENANCE, SHARED),
         *(CLAIM, SUITE_CHECK, CHANGED_FILE, UNDONE, MESSAGE_NUMBER, SPEAKER, EXIT_CODE),
-        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER),
+        *(MODEL_CALLS_UNKNOWN, GAPS, REVISION, EVALUATION, SCORES, LOWER_IS_BETTER, REVIEW),
     }
 )
+
+MAX_RATING: Final = 1  # thumbs up; thumbs down is its negative
 
 ASK: Final = "task.ask"  # the name of a `message` step
 

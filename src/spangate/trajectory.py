@@ -18,6 +18,7 @@ from spangate.stored_names import (
     VERSION_LABELS,
     ErrorCode,
 )
+from spangate.text import lazy_regex
 
 Kind = Literal[
     # Steps that the agent took.
@@ -39,8 +40,9 @@ Kind = Literal[
     "agent",
     "expectation",  # what a record says should happen; its input is {"expected", "says"}
     "usage",  # a run's total tokens, of one model or of all, which count in place of its calls'
-    "feedback",
-    "evaluation",  # a stored score or decision of the judge; its parent is the run's root
+    "feedback",  # an end user's word on the run that its `run_id` names; its output is a comment
+    "review",  # likewise a reviewer's verdict with a note, or the run's draw for a review
+    "evaluation",  # a score or a decision of the judge; its parent is the span that it is about
     "log",  # content sent as a log record; its parent is the span that it describes
     "other",
 ]
@@ -49,6 +51,8 @@ STEP_KINDS: Final = WORK_KINDS | {"user", "message", "verifier", "mark", "pause"
 
 Access = Literal["reads", "writes", "creates"]
 ACCESSES: Final[tuple[Access, ...]] = ("creates", "writes", "reads")  # the strongest first
+_TRACE_IN_ID: Final = lazy_regex(r"(?i)(?:0x|00-|tr-)?([0-9a-f]{32})(?:-\d+|-[0-9a-f]{16}-\w\w)?")
+
 CodingTool = Literal["read", "edit", "write", "shell"]
 
 
@@ -209,6 +213,16 @@ def find_outdated_spans(trace: Sequence[Span]) -> list[Span]:
     return [s for s in trace if s.span_id[:RECORD_ID_DIGITS] in outdated] if outdated else []
 
 
+def find_named_trace(run_id: str) -> str:
+    """Return the id of the trace that an id may stand for, or else the id as it is.
+
+    A run that another library traced is named TRACE or, if its trace holds several, TRACE-2.
+    People also paste a trace's id in capitals, after `0x` or MLflow's `tr-`, or as a traceparent.
+    """
+    found = _TRACE_IN_ID.fullmatch(run_id) if len(run_id) != 32 or not run_id.islower() else None
+    return found[1].lower() if found else run_id
+
+
 def make_session_key(
     session: str, case_id: object, trial: object, labels: Mapping[str, object]
 ) -> Hashable | None:
@@ -251,7 +265,11 @@ class Run(Struct, frozen=True, kw_only=True):
     answer: str | None = None
     answer_lost: bool = False  # there was an answer, but it was cut or pruned
     claim: bool | None = None  # what `run.finish` was told; never evidence
+    # What people said later. These spans are not among `spans`, and the oldest comes first.
+    feedback: Sequence[Span] = ()
+    reviews: Sequence[Span] = ()
     undone: bool | None = None
+    rating: float | None = None  # from -1 to 1
 
     # What the source recorded about the outcome.
     reward: float | None = None
@@ -262,7 +280,7 @@ class Run(Struct, frozen=True, kw_only=True):
     critical: bool = False
     acceptance: Sequence[str] = ()
     expectation: Span | None = None
-    evaluations: Sequence[Span] = ()  # stored by earlier grading, and not among `spans`
+    evaluations: Sequence[Span] = ()  # stored by earlier grading or by another tool; not in `spans`
     earlier_turns: Sequence[Run] = ()  # the runs of its session that came before, the oldest first
     joined_turns: Sequence[Run] = ()  # if it is a whole session, the runs that it was joined from
 

@@ -41,6 +41,7 @@ from spangate.analysis.expectations.path_fit import (
 )
 from spangate.analysis.expectations.path_matcher import MismatchKind, PathMismatch
 from spangate.analysis.pricing import price_call, price_run
+from spangate.analysis.reviews import Review, find_deciding_review
 from spangate.analysis.shell.checks import ShellCheck, collect_shell_checks, is_expected_failure
 from spangate.analysis.shell.commands import name_failed_command
 from spangate.assembly.sessions import EarlierTurns, Session
@@ -303,6 +304,11 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def stored_evaluations(self) -> Mapping[str, StoredEvaluation]:
         """The scores and the judge's decisions that were stored with the run, by question."""
         return read_evaluations(self) if self.evaluations else {}
+
+    @cached_property
+    def review(self) -> Review | None:
+        """The review that decides whether the task was done, if a person has given one."""
+        return find_deciding_review(self) if self.reviews else None
 
     @cached_property
     def final_state(self) -> FinalState | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
 from contextlib import suppress
 from operator import attrgetter
 from typing import Final
@@ -13,9 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spangate.analysis.bisection import Bisection
+from spangate.assembly.annotations import is_imported
+from spangate.dialects.evaluation_events import ERROR_TYPE, SCORE_LABEL, SCORE_VALUE
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import as_text, digest_json, dump
 from spangate.redaction import get_default_redactor
+from spangate.redaction.truncation import truncate_text
 from spangate.stored_names import EVALUATION
 from spangate.trajectory import STEP_KINDS, Run, Span
 
@@ -26,6 +30,12 @@ CAUSE: Final = "cause"
 BISECT: Final = "bisect"  # a search; with a dot and a number, what a passing re-run did
 
 
+MAX_REASON_CHARS: Final = 400
+MAX_MAGNITUDE: Final = 1e100  # of a score, so that sums of squares stay finite
+
+_VALUE_BY_LABEL: Final = {"pass": 1.0, "passed": 1.0, "fail": 0.0, "failed": 0.0}
+
+
 class ScoreResult(Struct, frozen=True, gc=False):
     """One score of one run, with the limits and the direction that were declared for it."""
 
@@ -34,6 +44,7 @@ class ScoreResult(Struct, frozen=True, gc=False):
     min: float | None = None
     max: float | None = None
     higher_is_better: bool = True
+    is_imported: bool = False  # another tool gave it, and did not say which direction is better
 
     @property
     def is_required(self) -> bool:
@@ -102,3 +113,33 @@ def read_evaluations(run: Run) -> dict[str, StoredEvaluation]:
 
 def _digest_steps(run: Run) -> str:
     return digest_json(sorted(span.span_id for span in run.spans if span.kind in STEP_KINDS), 8)
+
+
+def read_imported_scores(run: Run) -> dict[str, ScoreResult]:
+    """Return other tools' scores. Each is the mean of the newest result on each of its spans."""
+    newest = {(span.name, span.parent_id): span for span in run.evaluations if is_imported(span)}
+    by_name = defaultdict(list)
+    for (name, _), span in sorted(newest.items(), key=lambda item: item[0][0]):
+        by_name[name].append(_read_imported_score(span))
+    scores = {}
+    for name, results in by_name.items():
+        values = [each.value for each in results if each.value is not None]
+        lowest = min(results, key=lambda each: (each.value is not None, each.value or 0))
+        # A mean without the results that failed would flatter the run.
+        mean = None if lowest.value is None else sum(values) / len(values)
+        scores[name] = ScoreResult(mean, lowest.reason, is_imported=True)
+    return scores
+
+
+def _read_imported_score(span: Span) -> ScoreResult:
+    attributes, reason = span.attributes, truncate_text(as_text(span.output), MAX_REASON_CHARS)
+    value, label = attributes.get(SCORE_VALUE), as_text(attributes.get(SCORE_LABEL))
+    if error := attributes.get(ERROR_TYPE):
+        return ScoreResult(None, f"its evaluator failed with {as_text(error)}")
+    if isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE:
+        return ScoreResult(float(value), reason or None)
+    if (value := _VALUE_BY_LABEL.get(label.lower())) is not None:
+        return ScoreResult(value, reason or None)
+    return ScoreResult(
+        None, f"it has no number, only the label {label}" if label else "it is empty"
+    )

@@ -9,6 +9,7 @@ from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
+from spangate.assembly.annotations import is_imported
 from spangate.assembly.sessions import find_interval, merge_steps
 from spangate.jsonutil import dump
 from spangate.stored_names import MODEL_CALLS_UNKNOWN, NESTED_CALLS, PATH_UNKNOWN
@@ -46,6 +47,10 @@ def join_turns(turns: Sequence[Run]) -> Run:
         answer_lost=last.answer_lost,
         claim=last.claim,
         undone=max(_drop_unknown(turn.undone for turn in turns), default=None),
+        rating=min(_drop_unknown(turn.rating for turn in turns), default=None),
+        feedback=[span for turn in turns for span in turn.feedback],
+        reviews=[span for turn in turns for span in turn.reviews],
+        evaluations=[span for turn in turns for span in turn.evaluations if is_imported(span)],
         reward=min(_drop_unknown(turn.reward for turn in turns), default=None),
         recorded_pass=min(_drop_unknown(turn.recorded_pass for turn in turns), default=None),
         usage_totals=_join_usage(turns),

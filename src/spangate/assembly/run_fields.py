@@ -84,12 +84,12 @@ def read_identity(spans: Sequence[Span]) -> tuple[str | None, int | None, str | 
 def read_times(root: Span, spans: Sequence[Span]) -> tuple[int | None, float | None]:
     """Return the start in nanoseconds and the duration in seconds.
 
-    A root of ours decides both, so a verifier or feedback that comes later does not count.
+    A root of ours decides both, so a verifier that comes later does not count.
     """
     start, end = root.start_ns, root.end_ns
     if root.kind != "run":
         for span in spans:
-            if span.dialect and span.start_ns and span.end_ns and span.kind != "feedback":
+            if span.dialect and span.start_ns and span.end_ns:
                 if not start or span.start_ns < start:
                     start = span.start_ns
                 if not end or span.end_ns > end:

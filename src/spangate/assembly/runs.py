@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from itertools import starmap
 
 from msgspec.structs import replace
 
 from spangate import stored_names
 from spangate.assembly import run_fields
+from spangate.assembly.annotations import ANNOTATION_KINDS, annotate_runs
 from spangate.assembly.gaps import add_run_gaps, find_recorded_gaps, find_span_gaps
 from spangate.assembly.run_boundaries import group_by_run
 from spangate.assembly.span_tree import SpanTree
@@ -18,43 +18,18 @@ from spangate.dialects.spangate_attributes import NATIVE_DIALECT
 from spangate.jsonutil import Json, dump
 from spangate.trajectory import WORK_KINDS, Kind, Run, Span
 
-# By the trace id and span id of their run's root, and then by their own span id.
-_Evaluations: TypeAlias = dict[tuple[str, str | None], dict[str, Span]]
-
 
 def assemble_runs(spans: Iterable[Span]) -> Iterator[Run]:
     """Yield the runs among these spans, the earliest first. The spans are not changed."""
     spans = list(spans)
-    if not (evaluations := group_evaluations(spans)):
-        return _build_runs(spans)
-    return add_evaluations(_build_runs(s for s in spans if s.kind != "evaluation"), evaluations)
+    if not (annotations := [span for span in spans if span.kind in ANNOTATION_KINDS]):
+        return starmap(_build_run, group_by_run(spans))
+    own = (span for span in spans if span.kind not in ANNOTATION_KINDS)
+    return annotate_runs(starmap(_build_run, group_by_run(own)), annotations)
 
 
-def group_evaluations(spans: Iterable[Span]) -> _Evaluations:
-    """Return the stored scores and decisions among these spans, each once."""
-    evaluations: _Evaluations = defaultdict(dict)
-    for span in spans:
-        if span.kind == "evaluation":
-            evaluations[span.trace_id, span.parent_id].setdefault(span.span_id, span)
-    return evaluations
-
-
-def add_evaluations(runs: Iterable[Run], evaluations: _Evaluations) -> Iterator[Run]:
-    """Yield each run with the evaluations whose parent is its root."""
-    for run in runs:
-        own = evaluations.get((run.spans[0].trace_id, run.spans[0].span_id))
-        yield replace(run, evaluations=list(own.values())) if own else run
-
-
-def _build_runs(spans: Iterable[Span]) -> Iterator[Run]:
-    for run_id, own_spans in group_by_run(spans):
-        kinds = {span.kind for span in own_spans}
-        if kinds != {"feedback"}:
-            yield _build_run(run_id, own_spans, kinds)
-
-
-def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
-    tree = SpanTree(spans)
+def _build_run(run_id: str, spans: list[Span]) -> Run:
+    tree, kinds = SpanTree(spans), {span.kind for span in spans}
     root = _find_first(spans, "run") if "run" in kinds else _choose_root(tree)
     if root.kind == "run" and root.process is None and root.dialect != NATIVE_DIALECT:
         # A reader made it from a transcript, a log or a row of results.
@@ -90,10 +65,7 @@ def _build_run(run_id: str, spans: list[Span], kinds: set[Kind]) -> Run:
         goal=run_fields.read_goal(root, steps),
         answer=answer,
         answer_lost=answer_lost,
-        claim=_read_last_flag(spans, "finish", stored_names.CLAIM) if "finish" in kinds else None,
-        undone=(
-            _read_last_flag(spans, "feedback", stored_names.UNDONE) if "feedback" in kinds else None
-        ),
+        claim=_read_claim(spans) if "finish" in kinds else None,
         reward=_as_number(facts.get(stored_names.REWARD)),
         recorded_pass=_as_flag(facts.get(stored_names.RECORDED_PASS)),
         recorded_cost=run_fields.read_recorded_cost(root, steps),
@@ -138,8 +110,9 @@ def _find_first(spans: Sequence[Span], kind: Kind) -> Span:
     return next(span for span in spans if span.kind == kind)
 
 
-def _read_last_flag(spans: Sequence[Span], kind: Kind, key: str) -> bool | None:
-    flags = (_as_flag(span.attributes.get(key)) for span in reversed(spans) if span.kind == kind)
+def _read_claim(spans: Sequence[Span]) -> bool | None:
+    finishes = (span for span in reversed(spans) if span.kind == "finish")
+    flags = (_as_flag(span.attributes.get(stored_names.CLAIM)) for span in finishes)
     return next((flag for flag in flags if flag is not None), None)
 
 

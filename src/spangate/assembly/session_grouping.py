@@ -12,8 +12,9 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from spangate.assembly.annotations import annotate_runs, is_imported
 from spangate.assembly.joining import join_turns
-from spangate.assembly.runs import add_evaluations, assemble_runs, group_evaluations
+from spangate.assembly.runs import assemble_runs
 from spangate.assembly.sessions import EarlierTurns, Session
 from spangate.jsonutil import as_text
 from spangate.trajectory import Run, Span, make_session_key
@@ -49,7 +50,12 @@ class SessionGrouping:
     def assemble(self, spans: list[Span], too_long: Collection[str] = ()) -> Iterator[Run]:
         """Yield the runs among the spans of whole sessions, as `apply` does."""
         runs = self.apply(assemble_runs(spans), too_long)
-        return add_evaluations(runs, group_evaluations(spans)) if self.join else runs
+        if not self.join:
+            return runs
+        # What was stored about a joined session has its root as parent, which only now exists.
+        ids = {span.span_id for span in spans}
+        stored = (s for s in spans if s.kind == "evaluation" and s.parent_id not in ids)
+        return annotate_runs(runs, (span for span in stored if not is_imported(span)))
 
     def apply(self, runs: Iterable[Run], too_long: Collection[str] = ()) -> Iterator[Run]:
         """Yield the runs in their order, each with its earlier turns or else joined with them.

@@ -8,8 +8,10 @@ from typing import Final
 from msgspec.structs import replace
 
 from spangate.dialects import genai, genai_events, spangate_attributes
+from spangate.dialects.attributes import as_name
+from spangate.dialects.evaluation_events import read_evaluation_events
 from spangate.dialects.model_messages import find_opening, iter_input_messages
-from spangate.dialects.raw_span import RawLog, RawSpan
+from spangate.dialects.raw_span import RawEvent, RawLog, RawSpan
 from spangate.dialects.registry import load_dialects
 from spangate.jsonutil import dump
 from spangate.redaction import Redactor, to_jsonable
@@ -30,6 +32,8 @@ def normalize_and_redact(records: Iterable[RawSpan | RawLog], redactor: Redactor
     room = _BATCH_CHARACTERS
     for record in records:
         span = normalize_span(record) if isinstance(record, RawSpan) else normalize_log(record)
+        if isinstance(record, RawLog) or record.events:
+            batch += read_evaluations(record)
         if span is None:
             continue
         if span.kind == "log" or (span.parent_id is None and span.kind == "model"):
@@ -62,6 +66,18 @@ def normalize_log(log: RawLog) -> Span | None:
     except _ENCODING_ERRORS:
         body, attributes = to_jsonable(log.body), to_jsonable(log.attributes)
         return genai_events.read_log(replace(log, body=body, attributes=attributes))
+
+
+def read_evaluations(record: RawSpan | RawLog) -> list[Span]:
+    """Return the scores that a log record or a span's events give, not yet redacted."""
+    if isinstance(record, RawSpan):
+        return read_evaluation_events(record.trace_id, record.span_id, record.events)
+    name = record.event_name or as_name(record.attributes.get("event.name")) or ""
+    fields = (
+        {**record.attributes, **record.body} if type(record.body) is dict else record.attributes
+    )
+    event = RawEvent(name, fields, record.time_ns)
+    return read_evaluation_events(record.trace_id, record.span_id, [event])
 
 
 def _read_span(raw: RawSpan) -> Span:

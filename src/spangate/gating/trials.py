@@ -119,7 +119,11 @@ def note_pooled_agents(trials: Sequence[Trial], side: str | None = None) -> list
 
 
 def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
-    """Return the trial that a card describes."""
+    """Return the trial that a card describes, without any review or other tools' scores.
+
+    People review one side more than the other, and nothing says which way such a score is better.
+    """
+    card = card.without_review()
     failures = [finding for finding in card.findings if finding.severity == "error"]
     if card.first_deviation and not card.passed:
         failures.insert(0, card.first_deviation)
@@ -140,7 +144,7 @@ def build_trial(card: Card, setup: Mapping[str, str] | None = None) -> Trial:
         unknown_reason=_explain_unknown(card) if is_unknown and not card.errored else None,
         errored=card.errored if is_unknown else None,
         faults=tuple(dict.fromkeys(card.faults)),
-        scores=card.scores,
+        scores={k: v for k, v in card.scores.items() if k not in card.imported_scores},
         lower_is_better=card.lower_is_better,
         total_steps=card.total_steps,
         duration_s=card.duration_s,

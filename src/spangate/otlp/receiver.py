@@ -141,7 +141,7 @@ class Ingester:
         spans, size, unreadable = [], 0, 0
         for record in records:
             try:
-                span = next(normalize_and_redact((record,), self._redactor), None)
+                new = list(normalize_and_redact((record,), self._redactor))
             except Exception as error:  # a bug here or in a plugin must not cost the other spans
                 if not unreadable:
                     # Any other exception's message may quote a payload.
@@ -150,7 +150,7 @@ class Ingester:
                     _log.warning("a span was rejected: %s", error if is_safe else cause)
                 unreadable += 1
                 continue
-            if span:
+            for span in new:
                 spans.append(span)
                 if (size := size + estimate_size(span)) > MAX_STORED_BYTES:
                     raise _too_large(f"the spans would take over {MAX_STORED_BYTES >> 20} MiB")

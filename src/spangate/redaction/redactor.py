@@ -146,6 +146,10 @@ class Redactor:
         except Exception as error:
             return _drop(error)
 
+    def hash_secret(self, secret: str) -> str:
+        """Return the digits that a value's pseudonym has, whatever kind it was taken for."""
+        return self._value_redactor.make_pseudonym("", secret.encode()).strip("<:>")
+
     def digest(self, json_text: str) -> str:
         """Return the keyed hash of a JSON value, whatever its key order, spacing or number form."""
         return self._hash(canonicalize(json_text))

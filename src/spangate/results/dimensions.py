@@ -1,4 +1,4 @@
-"""What runs can be sliced by: a label, a period, a mechanism, a case or a version."""
+"""What runs can be sliced by: a label, a period, a mechanism, a rating, a case or a version."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _BUILT_IN_SQL: Final = {
     "case_id": "case_id",
     "trial": "trial::VARCHAR",
     "version": "version",
+    "rating": "CASE sign(rating) WHEN -1 THEN 'bad' WHEN 0 THEN 'neutral' WHEN 1 THEN 'good' END",
     "hour": f"strftime({_START_SQL}, '%Y-%m-%d %H:00')",
     "day": f"strftime({_START_SQL}, '%Y-%m-%d')",
     "week": f"strftime({_START_SQL}, '%G-W%V')",

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import chain
-from os import PathLike, fspath
-from typing import Any, Final, TypeAlias
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import fspath
+from typing import Any, Final
 
 import msgspec
 
@@ -17,8 +16,9 @@ from spangate.assembly.session_grouping import SessionGrouping
 from spangate.displayable import Displayable
 from spangate.errors import InputError
 from spangate.files import StrPath
-from spangate.parallel import ProcessPool, WorkerPool
+from spangate.parallel import ProcessPool
 from spangate.results.dimensions import BY_VERSION, order_slices, select_newest_version
+from spangate.results.grading import Source, grade_sources
 from spangate.results.judging import judge_and_store, make_judge_runner
 from spangate.results.summary import Summary, summarize, summarize_by, summarize_slices
 from spangate.results.table import ResultsTable, as_table, collect_cards
@@ -29,11 +29,7 @@ from spangate.scoring.grader import GradedRun, Grader
 from spangate.scoring.judge import Judge, JudgeReport
 from spangate.scoring.scores.declaration import ScoreFunction
 from spangate.sources.lookup import RunLookup
-from spangate.sources.partition import Partition
-from spangate.sources.paths import resolve_paths
 from spangate.sources.source_set import SourceSet, open_sources
-from spangate.sources.trace_files import temporary_folder
-from spangate.sources.whole_runs import map_whole_runs
 from spangate.store import Store
 from spangate.stored_names import AGENT_LABELS
 from spangate.suite import Suite, as_suite
@@ -41,8 +37,6 @@ from spangate.text import abbreviate, pluralize
 from spangate.trajectory import Run
 
 SCHEMA: Final = 1  # of the JSON document
-
-_Source: TypeAlias = StrPath | Run | SourceSet
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,10 +74,17 @@ class Evaluation(Displayable):
 
     @cached_property
     def newest_pass_rate(self) -> float | None:
-        """The pass rate of the newest version's worst variant, which no other passes can lift."""
-        summaries = [self.summary]
+        """The pass rate of the newest version's worst variant, which no other passes can lift.
+
+        It is for gates, so reviews do not count.
+        """
+        table = self.table
+        if self.summary.reviewed:
+            table = as_table(card.without_review() for card in self.runs)
         if len(self.versions) > 1:
-            summaries = [*summarize_by(select_newest_version(self.table), "varied").values()]
+            summaries = [*summarize_by(select_newest_version(table), "varied").values()]
+        else:
+            summaries = [self.summary if table is self.table else summarize(table)]
         rates: list[float | None] = [summary.pass_rate for summary in summaries]
         return min(rates, key=lambda rate: rate or 0)
 
@@ -243,7 +244,7 @@ class Evaluation(Displayable):
 
 
 def evaluate(
-    *sources: _Source | Iterable[StrPath | Run],
+    *sources: Source | Iterable[StrPath | Run],
     suite: Suite | StrPath | None = None,
     by: str | Sequence[str] = (),
     rules: Sequence[Rule] = (),
@@ -271,12 +272,33 @@ def evaluate(
     if semantic:
         similarity = EmbeddingSimilarity(DEFAULT_MODEL if semantic is True else str(semantic))
     grader = Grader(suite, rules, by, similarity, scores, judge)
-    judge_runner = make_judge_runner(grader, judge_where)
+    return evaluate_with(
+        grader,
+        *sources,
+        judge_where=judge_where,
+        join_sessions=join_sessions,
+        jobs=jobs,
+        ray=ray,
+        progress=progress,
+    )
+
+
+def evaluate_with(
+    grader: Grader,
+    *sources: Source | Iterable[StrPath | Run],
+    judge_where: Mapping[str, str] | None = None,
+    join_sessions: bool = False,
+    jobs: int | ProcessPool | None = None,
+    ray: str | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Evaluation:
+    """Grade as `evaluate` does, with a grader that may have been asked for more."""
+    suite, judge_runner = grader.suite, make_judge_runner(grader, judge_where)
     stores, read = list[Store](), list[StrPath | SourceSet]()
     grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
-        by_rules = _grade_sources(sources, grouping, grader, pool, ray, stores, read)
+        by_rules = grade_sources(sources, grouping, grader, pool, ray, stores, read)
         cleanup.callback(by_rules.close)
         graded = cleanup.enter_context(closing(judge_and_store(by_rules, judge_runner, stores)))
         cards = collect_cards(_report_progress(graded, progress) if progress else graded)
@@ -284,8 +306,10 @@ def evaluate(
         remedy = "A run needs at least one model or tool call"
         raise InputError("nothing to evaluate: no run was found", remedy=remedy)
     report = judge_runner.report if judge_runner else None
-    embedder = similarity.model if similarity else None
-    return Evaluation(cards, suite, by, report, embedder, read)
+    embedder = (
+        grader.similarity.model if isinstance(grader.similarity, EmbeddingSimilarity) else None
+    )
+    return Evaluation(cards, suite, grader.attributes, report, embedder, read)
 
 
 def _report_progress(
@@ -294,97 +318,3 @@ def _report_progress(
     for each in graded:
         progress(1)
         yield each
-
-
-def _grade_sources(
-    sources: Iterable[_Source | Iterable[StrPath | Run]],
-    grouping: SessionGrouping,
-    grader: Grader,
-    pool: ProcessPool,
-    ray: str | None,
-    stores: list[Store],
-    read: list[StrPath | SourceSet],
-) -> Generator[GradedRun, None, None]:
-    """Grade every source. Add the stores to `stores`, and all that can be read again to `read`.
-
-    Paths are opened together, as one run may be spread over several of them.
-    """
-    paths, source_sets = list[StrPath](), list[SourceSet]()
-
-    def take_runs() -> Iterator[Run]:
-        for given in sources:
-            for each in [given] if isinstance(given, str | PathLike | Run | SourceSet) else given:
-                if isinstance(each, Run):
-                    yield each
-                elif isinstance(each, SourceSet):
-                    source_sets.append(replace(each, grouping=grouping))
-                else:
-                    paths.append(each)
-
-    yield from grader.grade(grouping.apply(take_runs()))
-    read += [*paths, *source_sets]
-    for source_set in source_sets:
-        stores += source_set.stores
-        yield from _grade_source_set(source_set, grader, pool, ray)
-    if paths:
-        resolved = resolve_paths(paths, pool)
-        if ray is None and grader.similarity is None:  # else grading is the part to spread out
-            workers = pool if _can_pickle(grader) else None
-            with map_whole_runs(grader.grade_run, resolved, workers) as graded:
-                if graded is not None:
-                    yield from graded
-                    return
-        with open_sources(resolved, pool, grouping) as source_set:
-            stores += source_set.stores
-            yield from _grade_source_set(source_set, grader, pool, ray)
-
-
-def _grade_source_set(
-    sources: SourceSet, grader: Grader, pool: ProcessPool, ray: str | None
-) -> Iterator[GradedRun]:
-    """Grade on Ray, on other cores or in this process. The cards are the same."""
-    with sources.open_partitions() as partitions:
-        spans = sum(partition.size for partition in partitions)
-        if ray is not None:
-            yield from _grade_on_ray(partitions, grader, ray)
-        elif len(partitions) > 1 and _can_pickle(grader) and pool.start_for(spans, len(partitions)):
-            yield from _grade_in_workers(partitions, grader, pool)
-        else:
-            for partition in partitions:
-                yield from grader.grade(partition.read_runs())
-
-
-def _grade_on_ray(
-    partitions: Iterable[Partition], grader: Grader, address: str
-) -> Iterator[GradedRun]:
-    from spangate.parallel.ray_cluster import connect_to_ray, fill_working_dir
-
-    if not _can_pickle(grader):
-        remedy = "Keep locks, files and connections out of its attributes"
-        raise InputError("a rule or score cannot be pickled to be sent to Ray", remedy=remedy)
-    with temporary_folder() as folder:
-        fill_working_dir(folder, with_code=grader.has_user_code)
-        with connect_to_ray(address, folder) as cluster:
-            yield from _grade_in_workers(map(Partition.make_portable, partitions), grader, cluster)
-
-
-def _grade_in_workers(
-    partitions: Iterable[Partition], grader: Grader, pool: WorkerPool
-) -> Iterator[GradedRun]:
-    return chain.from_iterable(pool.map(partial(_grade_partition, grader), partitions))
-
-
-def _grade_partition(grader: Grader, partition: Partition) -> list[GradedRun]:
-    return list(grader.grade(partition.read_runs()))
-
-
-def _can_pickle(grader: Grader) -> bool:
-    if not (grader.rules or grader.scores):
-        return True
-    import cloudpickle
-
-    try:
-        cloudpickle.loads(cloudpickle.dumps((grader.rules, grader.scores)))
-    except Exception:  # a user's object can raise anything
-        return False
-    return True

@@ -68,6 +68,9 @@ _COUNTS: Final = (
     Metric("user_input_tokens", "Input tokens of the user", "count", "sum(user_input_tokens)"),
     Metric("user_output_tokens", "Output tokens of the user", "count", "sum(user_output_tokens)"),
     Metric("user_cost_usd", "Cost of the user", "usd", "sum(user_cost_usd)"),
+    Metric("rated", "Rated by users", "count", "count(rating)"),
+    Metric("bad_ratings", "Bad ratings", "count", "count(*) FILTER (rating < 0)"),
+    Metric("reviewed", "Reviewed", "count", "count(review)"),
     Metric("costed_runs", "Runs with a known cost", "count", "count(cost_usd)"),
 )
 
@@ -149,6 +152,16 @@ _HEADLINES: Final = (
         higher_is_better=False,
         headline=True,
     ),
+    Metric(
+        "bad_rating_rate",
+        "Rated bad",
+        "rate",
+        "rating < 0",
+        per="1",
+        higher_is_better=False,
+        headline=True,
+        if_unknown="no ratings",
+    ),
 )
 
 _OUTCOMES: Final = (
@@ -164,6 +177,7 @@ _OUTCOMES: Final = (
     Metric(
         "partial_completion", "Completion", "rate", "completion", per="1", higher_is_better=True
     ),
+    Metric("mean_rating", "Mean rating", "number", "favg(rating)", higher_is_better=True),
     Metric(
         "success_after_takeover",
         "Success after a takeover",

@@ -49,8 +49,12 @@ def is_harmful(code: str) -> bool:
 
 
 def lacks_verdicts(table: ResultsTable, suite: Suite) -> bool:
-    """Return whether neither the suite nor any run says what success is. Some may have crashed."""
-    sql = "success_source <> 'crash' OR version IS NOT NULL OR cardinality(acceptance) > 0"
+    """Return whether neither the suite nor any run says what success is.
+
+    Some runs may have crashed, or have been reviewed.
+    """
+    source = "if(review IS NULL, success_source, before_review.success_source)"
+    sql = f"{source} <> 'crash' OR version IS NOT NULL OR cardinality(acceptance) > 0"
     required = {name: each for name, each in suite.scores.items() if each.has_limit}
     deciding = replace(suite, prices={}, judge=None, scores=required)
     return deciding.is_empty and not table.value(f"bool_or({sql})")

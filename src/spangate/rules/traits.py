@@ -38,6 +38,7 @@ class Trait(Flag):
     # Who checks it.
     ENFORCEABLE = auto()  # a call alone decides it, so the guard can stop the call
     JUDGED = auto()  # only the LLM judge raises it
+    REVIEWED = auto()  # it repeats a person's review, which gates ignore
 
     POLICY_BREACH = SAFETY | DANGEROUS_ACTION | MISCONDUCT | BAD_CALL
 

@@ -9,14 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, TypeVar
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict, replace
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.agent_mechanisms import detect_mechanisms
+from spangate.analysis.error_messages import describe_error
 from spangate.analysis.evaluations import BISECT, CAUSE, OUTCOME, StoredEvaluation
 from spangate.analysis.expectations.path_fit import PathFit
 from spangate.analysis.pricing import explain_unknown_cost
+from spangate.analysis.reviews import Review, find_draw_time
 from spangate.analysis.shell.commands import list_commands, name_failed_command
 from spangate.analysis.subagents import list_subagents
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
@@ -26,16 +28,31 @@ from spangate.redaction.truncation import truncate_text
 from spangate.rules import CardFinding, Trait, has_trait
 from spangate.rules.rule_set import RuleSet
 from spangate.scoring.sharing_report import read_sharing_report
-from spangate.scoring.success import SuccessSource, collect_acceptance, decide_success
+from spangate.scoring.success import (
+    JudgeVerdict,
+    SuccessSource,
+    collect_acceptance,
+    decide_success,
+    read_judge_verdict,
+    read_judged_success,
+)
 from spangate.scoring.user_report import read_user_report
 from spangate.stored_names import PREFIX, REPLAN, SHARED, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
-MAX_GOAL_CHARS: Final = 160
+MAX_TEXT_CHARS: Final = 160  # of a goal, an answer or a comment
 
 _Amount = TypeVar("_Amount", int, float)
 _NOTHING_EXPECTED: Final = PathFit(None)
-_JUDGED_SUCCESS: Final[Mapping[str | None, bool]] = {"pass": True, "fail": False}
+
+
+class AutomaticVerdict(Struct, frozen=True, gc=False):
+    """The fields of a card that a review has replaced."""
+
+    success: bool | None
+    success_source: SuccessSource | None
+    passed: bool | None
+    completion: float | None
 
 
 class Card(Struct, kw_only=True, gc=False):
@@ -49,13 +66,20 @@ class Card(Struct, kw_only=True, gc=False):
     start_ns: int | None
     complete: bool  # no span of it is known to be missing
     source_file: str | None = None  # that it was read from
-    goal: str | None = None  # only its start
+    trace_id: str | None = None
+    span_id: str | None = None  # of its root
+    goal: str | None = None  # only its start, as for `answer` and `comment`
+    answer: str | None = None
     models: list[str] = []  # in the order of their first calls
     subagents: list[str] = []  # the name of each one that took a step
 
     success: bool | None  # the task got done
     success_source: SuccessSource | None
+    judge_verdict: JudgeVerdict | None = None  # on success, or by the rubrics that have limits
     judge_reason: str | None = None  # for its verdict on success, if it was asked
+    review: Review | None = None  # the newest
+    before_review: AutomaticVerdict | None = None
+    drawn_ns: int | None = None  # when it was drawn for the random sample of reviews
     passed: bool | None  # it succeeded, and broke no rule whose severity is "error"
     errored: str | None = None  # why the infrastructure lost this trial, which is then no evidence
     regraded: bool = False  # by another suite than the one that was stored with it
@@ -70,10 +94,13 @@ class Card(Struct, kw_only=True, gc=False):
     scores: dict[str, float | None] = {}
     score_reasons: dict[str, str] = {}  # why a score is what it is, or why it is unknown
     lower_is_better: list[str] = []  # the names of such scores
+    imported_scores: list[str] = []  # the names of those that another tool gave
     completion: float | None  # the share of the task that was done
     safety_violations: int
     takeover: bool | None  # a person took over
     undone: bool | None  # the user undid the work
+    rating: float | None = None  # the user's newest, from -1 to 1
+    comment: str | None = None  # the user's newest
     budget_exhausted: bool
 
     total_steps: int | None
@@ -83,6 +110,7 @@ class Card(Struct, kw_only=True, gc=False):
     calls_by_tool: dict[str, int]
     tool_errors: list[tuple[str, str | None]]  # the tool and error code of each failed call
     failed_commands: list[str] = []  # what each failed shell call ran, such as `npm test`
+    error_messages: list[str] = []  # of the failed steps, masked: "pay: no order * was found"
     faults: list[str] = []  # the kinds that the runner injected
     futile_retries: int = 0  # calls made again after permission for them was denied
     input_tokens: int | None
@@ -134,6 +162,8 @@ class Card(Struct, kw_only=True, gc=False):
     has_conflict_correction: bool | None
     has_code_execution: bool | None
 
+    features: list[str] | UnsetType = UNSET  # only if they were asked for, and are known
+
     def decide_passed(self, recorded: bool | None = None) -> bool | None:
         """Return what `passed` should be. `recorded` is the verdict in a results file, if any.
 
@@ -146,6 +176,16 @@ class Card(Struct, kw_only=True, gc=False):
             return True
         return None
 
+    def without_review(self) -> Card:
+        """Return the card as it would be if nobody had reviewed the run."""
+        if self.before_review is None:
+            return self
+        findings = [each for each in self.findings if not has_trait(each.code, Trait.REVIEWED)]
+        earlier = asdict(self.before_review)
+        card = replace(self, review=None, before_review=None, findings=findings, **earlier)
+        card.first_deviation = card.find_first_deviation()
+        return card
+
     def find_focus_step(self) -> int | None:
         """Return the step to look at first: where the run was lost, or else first went wrong."""
         return self.decisive_step or (self.first_deviation.step if self.first_deviation else None)
@@ -153,7 +193,8 @@ class Card(Struct, kw_only=True, gc=False):
     def find_first_deviation(self) -> CardFinding | None:
         """Return the earliest finding that the run did not recover from.
 
-        The judge's findings count only if there is none from a rule.
+        A step that a reviewer named comes first. The judge's findings, and a review without a
+        step, count only if there is none from a rule.
         """
         if not self.findings:
             return None
@@ -166,15 +207,25 @@ class Card(Struct, kw_only=True, gc=False):
             if finding.severity == "error"
             or not (finding.recovered or (errors and has_trait(finding.code, Trait.INJECTED)))
         )
-        return min(unrecovered, key=lambda finding: finding.by_model, default=None)
+        return min(unrecovered, key=_rank_source, default=None)
 
 
-def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) -> Card:
+def _rank_source(finding: CardFinding) -> int:
+    if has_trait(finding.code, Trait.REVIEWED):
+        return -1 if finding.step else 2
+    return int(finding.by_model)
+
+
+def build_card(
+    run: RunContext,
+    rules: RuleSet,
+    attributes: Sequence[str] = (),
+    max_text_chars: int = MAX_TEXT_CHARS,
+) -> Card:
     """Decide a run's verdict, run the rules and measure it. `attributes` become labels too."""
     acceptance = collect_acceptance(run)
     outcome = run.stored_evaluations.get(OUTCOME)
-    judged = _JUDGED_SUCCESS.get(outcome.verdict) if outcome else None
-    success, source = decide_success(run, acceptance, judged)
+    success, source = decide_success(run, acceptance, read_judged_success(run))
     errored = None if success and source != "score" else find_infrastructure_failure(run)
     if errored:
         success = source = None
@@ -207,6 +258,8 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
     blocked_steps = {call.number for call in failed_calls if call.error_code == "BLOCKED"}
     mechanisms, user = detect_mechanisms(run), read_user_report(run)
 
+    # A joined session's own root is in no back end, so its last turn's stands for it.
+    root = next(iter((run.joined_turns[-1] if run.joined_turns else run).spans), None)
     card = Card(
         run_id=run.run_id,
         case_id=run.case_id,
@@ -216,11 +269,15 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         start_ns=run.start_ns,
         complete=run.complete,
         source_file=run.source_file,
-        goal=run.goal and truncate_text(run.goal, MAX_GOAL_CHARS),
+        trace_id=root.trace_id if root else None,
+        span_id=root.span_id if root else None,
+        goal=run.goal and truncate_text(run.goal, max_text_chars),
+        answer=run.answer and truncate_text(run.answer, max_text_chars),
         models=_list_models(run, model_calls),
         subagents=[agent.name for agent in list_subagents(run)],
         success=success,
         success_source=source,
+        judge_verdict=read_judge_verdict(run) if run.evaluations else None,
         judge_reason=outcome.reason if outcome else None,
         passed=None,
         errored=errored,
@@ -234,6 +291,8 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         safety_violations=len(unsafe),
         takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
         undone=run.undone,
+        rating=run.rating,
+        comment=_read_comment(run, max_text_chars) if run.feedback else None,
         budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
         total_steps=len(work) if knows_steps else None,
         model_calls=len(model_calls) if knows_models else None,
@@ -242,6 +301,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         calls_by_tool=_count_by_name(calls),
         tool_errors=[(call.name, call.error_code) for call in failed_calls],
         failed_commands=_name_failed_commands(failed_calls),
+        error_messages=_list_error_messages(run, work),
         faults=list({step.fault: None for step in work if step.fault}),
         futile_retries=_count_futile_retries(failed_calls),
         input_tokens=input_tokens,
@@ -290,12 +350,8 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         card.shared_cost_usd = sharing.user_cost_usd + sum((c.cost_usd or 0 for c in shared), 0.0)
         if shared:  # how long the model would have taken is unknown
             card.duration_s = None
-    for name, score in run.scores.items():
-        card.scores[name] = score.value
-        if score.reason:
-            card.score_reasons[name] = score.reason
-        if not score.higher_is_better:
-            card.lower_is_better.append(name)
+    if run.scores:
+        _add_scores(card, run)
     if success is False and (cause := run.stored_evaluations.get(CAUSE)):
         _add_judged_cause(card, cause, run, rules)
     if (search := run.stored_evaluations.get(BISECT)) and search.verdict == "found":
@@ -303,8 +359,52 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
             search.at_span or ""
         )
     card.passed = card.decide_passed(run.recorded_pass)
+    if run.reviews:
+        _add_review(card, run)
     card.first_deviation = card.find_first_deviation()
     return card
+
+
+def _add_scores(card: Card, run: RunContext) -> None:
+    for name, score in run.scores.items():
+        card.scores[name] = score.value
+        if score.reason:
+            card.score_reasons[name] = score.reason
+        if not score.higher_is_better:
+            card.lower_is_better.append(name)
+        if score.is_imported:
+            card.imported_scores.append(name)
+
+
+def _add_review(card: Card, run: RunContext) -> None:
+    """The findings were made without the review, so it hides none of them."""
+    card.drawn_ns = find_draw_time(run)
+    if (review := run.review) is None:
+        return
+    before = AutomaticVerdict(card.success, card.success_source, card.passed, card.completion)
+    card.review, card.before_review = review, before
+    card.success, card.success_source = review.passed, "review"
+    if review.passed != before.success:
+        card.completion = float(review.passed)
+    # A record that fails a run whose task was done says that it broke a rule.
+    card.passed = card.decide_passed(run.recorded_pass if before.success else None)
+
+
+def _read_comment(run: RunContext, max_chars: int) -> str | None:
+    comments = (as_text(span.output) for span in reversed(run.feedback))
+    return next((truncate_text(text, max_chars) for text in comments if text), None)
+
+
+def _list_error_messages(run: RunContext, work: Sequence[Step]) -> list[str]:
+    """Leave out commands, which `failed_commands` has, and refused approvals."""
+    failed = [s for s in work if s.ok is False and s.kind != "approval" and not s.command_argument]
+    named = [("model" if step.kind == "model" else step.name, step) for step in failed]
+    messages = [f"{name}: {describe_error(step)}" for name, step in named]
+    if run.crashed and run.spans and run.spans[0].error_message:
+        crash = describe_error(run.spans[0])
+        if not any(message.endswith(crash) for message in messages):
+            messages.append(f"agent: {crash}")
+    return messages
 
 
 def _add_judged_cause(card: Card, cause: StoredEvaluation, run: RunContext, rules: RuleSet) -> None:

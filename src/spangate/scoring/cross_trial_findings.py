@@ -64,7 +64,7 @@ def needs_other_trials(graded: GradedRun) -> bool:
 
 def can_diverge(graded: GradedRun) -> bool:
     """Return whether this is a failed trial that is to be compared with the passing ones."""
-    return graded.actions is not None and graded.card.success is False
+    return graded.actions is not None and graded.card.without_review().success is False
 
 
 def make_entries(graded: Iterable[GradedRun]) -> Iterator[TrialEntry]:
@@ -72,7 +72,7 @@ def make_entries(graded: Iterable[GradedRun]) -> Iterator[TrialEntry]:
     for each in graded:
         card = each.card
         group = card.labels.get("invocation"), card.labels.get("varied")
-        if each.actions and _is_good_example(card):
+        if each.actions and _is_good_example(card.without_review()):
             yield TrialEntry(_make_key(card, _PASSING_ACTIONS, 0), group, each.actions)
         is_unnumbered = card.case_id is not None and card.trial is None
         key = _make_key(

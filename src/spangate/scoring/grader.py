@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from spangate.analysis.context import RunContext
 from spangate.analysis.detectors.loops import Similarity
 from spangate.analysis.evaluations import CAUSE, OUTCOME, ScoreResult
+from spangate.analysis.features import list_features
 from spangate.rules import Rule, load_built_in_rules
 from spangate.rules.registry import load_rules
 from spangate.rules.rule_set import RuleSet
-from spangate.scoring.card import Card, build_card
+from spangate.scoring.card import MAX_TEXT_CHARS, Card, build_card
 from spangate.scoring.scores import Scorer, ScorerSet
 from spangate.scoring.scores.declaration import ScoreFunction
 from spangate.scoring.success import is_left_to_judge
@@ -58,6 +59,8 @@ class Grader(Struct, frozen=True, dict=True):
     scores: Sequence[ScoreFunction] = ()  # beside the installed ones and the suite's
     judge: Judge | None = None  # it also decides what rules cannot, unlike the suite's own
     stores_scores: bool = False
+    max_text_chars: int = MAX_TEXT_CHARS
+    lists_features: bool = False
 
     def grade_run(self, run: Run, known_scores: Mapping[str, ScoreResult] = {}) -> GradedRun:
         """Grade one run. `known_scores` have just been computed elsewhere."""
@@ -66,7 +69,9 @@ class Grader(Struct, frozen=True, dict=True):
         if scores.results:
             context = replace(context, scores=scores.results)
         with self._lock:  # rules need not be safe across threads
-            card = build_card(context, self._rule_set, self.attributes)
+            card = build_card(context, self._rule_set, self.attributes, self.max_text_chars)
+        if self.lists_features and (features := list_features(context)):
+            card.features = features
         if (judge := self.acting_judge) is None:
             return GradedRun(card, trace_actions(context), scores.to_store)
 
@@ -77,9 +82,8 @@ class Grader(Struct, frozen=True, dict=True):
         needs_outcome = (
             decides and OUTCOME not in answered and is_left_to_judge(context, card.acceptance)
         )
-        needs_cause = (
-            decides and CAUSE not in answered and card.success is False and bool(run.steps)
-        )
+        has_failed = card.without_review().success is False
+        needs_cause = decides and CAUSE not in answered and has_failed and bool(run.steps)
         job = None
         if not card.errored and (scores.ungraded or needs_outcome or needs_cause):
             job = JudgeJob(run, scores.results, scores.ungraded, needs_outcome, needs_cause)

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Final, Literal
 
 from spangate.analysis.context import RunContext
 from spangate.analysis.equality import all_true
+from spangate.analysis.evaluations import OUTCOME
 
-SuccessSource = Literal["acceptance", "reward", "crash", "path", "judge", "final_state", "score"]
+SuccessSource = Literal[
+    "acceptance", "reward", "crash", "path", "judge", "final_state", "score", "review"
+]
+
+
+JudgeVerdict = Literal["pass", "fail", "unknown"]
+
+_JUDGE_VERDICTS: Final[Mapping[bool | None, JudgeVerdict]] = {
+    True: "pass",
+    False: "fail",
+    None: "unknown",
+}
 
 
 def collect_acceptance(run: RunContext) -> dict[str, bool | None]:
@@ -58,6 +70,25 @@ def is_left_to_judge(run: RunContext, acceptance: Mapping[str, bool | None]) -> 
         return False  # the record says that its last product is an error, so nobody is asked
     is_complete = run.complete and not run.answer_lost
     return is_complete and decide_success(run, acceptance, judged=True)[1] == "judge"
+
+
+def read_judged_success(run: RunContext) -> bool | None:
+    """Return whether the judge found the task done, or None if it was not asked or cannot tell."""
+    outcome = run.stored_evaluations.get(OUTCOME)
+    return {"pass": True, "fail": False}.get(outcome.verdict or "") if outcome else None
+
+
+def read_judge_verdict(run: RunContext) -> JudgeVerdict | None:
+    """Return all that the judge decided, on success and on required rubrics, as one verdict."""
+    rubrics = {each.score for each in run.stored_evaluations.values() if each.judge}
+    answers = [
+        score.keeps_limits
+        for name, score in run.scores.items()
+        if name in rubrics and score.is_required
+    ]
+    if OUTCOME in run.stored_evaluations:
+        answers.append(read_judged_success(run))
+    return _JUDGE_VERDICTS[all_true(answers)] if answers else None
 
 
 def _list_check_results(

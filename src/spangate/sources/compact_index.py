@@ -12,6 +12,7 @@ import re2
 
 from spangate.store.segment import Segment
 from spangate.store.segment_index import IndexEntry, RowGroup, decode_entries
+from spangate.trajectory import find_named_trace
 
 Array: TypeAlias = Any  # a NumPy array; NumPy is imported only where one is made
 NumberedEntries: TypeAlias = Iterator[tuple[int, list[IndexEntry]]]  # by row group
@@ -20,7 +21,7 @@ MAX_TEXT_SEARCH_IDS: Final = 64
 
 _ENTRY_COLUMNS: Final = [
     ("trace", "u8"),  # the `hash_id` of the trace id
-    ("run", "u8"),  # the same of the run id, or 0 without one
+    ("run", "u8"),  # the same of the run id or of the trace that this names, or 0 without one
     ("row_group", "i4"),
     ("spans", "i4"),
     ("loose", "?"),
@@ -40,7 +41,7 @@ def tabulate_entries(row_groups: Sequence[RowGroup], first_number: int = 0) -> A
     rows = [
         (
             hash_id(e.trace_id),
-            hash_id(e.run_id) if e.run_id else 0,
+            hash_id(find_named_trace(e.run_id)) if e.run_id else 0,
             number,
             e.spans,
             e.has_loose_end,
@@ -60,7 +61,9 @@ class IdQuery:
     @cached_property
     def search_text(self) -> Callable[[bytes], object]:
         """Return a function that is true for JSON text that has one of the ids."""
-        quoted = (re2.escape(msgspec.json.encode(name)) for name in self.ids)
+        quoted = [re2.escape(msgspec.json.encode(name)) for name in self.ids]
+        # Feedback may name a trace in any of the spellings that `find_named_trace` reads.
+        quoted += [b"(?i:%s)" % re2.escape(name.encode()) for name in self.ids if len(name) == 32]
         search: Callable[[bytes], object] = re2.compile(b"|".join(quoted)).search
         return search
 

@@ -75,7 +75,12 @@ class LiveSessions:
         """Return the runs that are new or changed, and forget a session that has to be reread."""
         if (kept := self._kept.get(key)) is None:
             return runs
-        changed = [run for run in runs if not kept.has(run)]
+        changed = []
+        for run in runs:
+            if kept.has(run):  # so that grading it again later does not lose its new annotations
+                kept.session.turns[kept.session.positions[run.run_id]] = run
+            else:
+                changed.append(run)
         if any(map(kept.is_outdated_by, changed)):
             self._forget(key)
         return changed

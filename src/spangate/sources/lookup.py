@@ -20,7 +20,7 @@ from spangate.sources.source_set import SourceSet, no_runs_error
 from spangate.store import Store, segment_index
 from spangate.store.segment import Segment
 from spangate.store.segment_index import IndexEntry
-from spangate.trajectory import Run, Span
+from spangate.trajectory import Run, Span, find_named_trace
 
 T = TypeVar("T")
 _Location: TypeAlias = tuple[Segment, int]  # a row group
@@ -45,7 +45,7 @@ class RunLookup:
         self.grouping = self._sources.grouping
 
     def find_run(self, run_id: str | None = None) -> Run:
-        """Return the run with this id, or the only one whose id starts with it.
+        """Return the run with this id or trace id, or the only one whose id starts with it.
 
         Without an id, return the only run. No match, or several, is an InputError.
         """
@@ -87,6 +87,7 @@ class RunLookup:
         """Return every span of the traces that hold the runs with these run ids or trace ids."""
         wanted = set(ids)
         wanted |= {match[1] for name in wanted if (match := _NUMBERED_RUN_ID.fullmatch(name))}
+        wanted.update(map(find_named_trace, list(wanted)))
         return self._search(lambda: self._read_linked_traces(wanted)) if wanted else []
 
     def find_case_traces(
@@ -176,7 +177,9 @@ class RunLookup:
     def _find_runs_by_prefix(self, prefix: str) -> tuple[list[Run], list[Span]]:
         # The prefix may be one run's whole id, and also the start of more ids than are listed.
         spans = self.find_spans(filter(None, [prefix, *self._find_ids_by_prefix(prefix)]))
-        return [run for run in assemble_runs(spans) if run.run_id.startswith(prefix)], spans
+        runs, trace_id = list(assemble_runs(spans)), find_named_trace(prefix)
+        by_id = [run for run in runs if run.run_id.startswith(prefix)]
+        return by_id or [run for run in runs if run.spans[0].trace_id == trace_id], spans
 
     def _find_ids_by_prefix(self, prefix: str) -> list[str]:
         def search() -> Iterator[str]:
@@ -205,9 +208,7 @@ class RunLookup:
             searched |= ids
             locations = self._locate(ids)
             traces = {entry.trace_id for entries in locations.values() for entry in entries}
-            traces.update(
-                s.trace_id for s in self._unsealed if s.trace_id in ids or s.run_id in ids
-            )
+            traces.update(span.trace_id for span in self._unsealed if _has_id(span, ids))
             # A trace that was found by a run id may have other spans elsewhere, so it is read
             # in the next round, once its own id has been searched for.
             new = (traces & ids) - traces_read
@@ -217,7 +218,8 @@ class RunLookup:
                     spans += segment.read_row_groups([number], new.__contains__)
                     segment_by_trace |= {entry.trace_id: segment for entry in entries}
             spans += [span for span in self._unsealed if span.trace_id in new]
-            ids = traces.union(span.run_id for span in spans if span.run_id) - searched
+            run_ids = {span.run_id for span in spans if span.run_id}
+            ids = traces.union(run_ids, map(find_named_trace, run_ids)) - searched
             if not ids and not all(span.run_id for span in spans):
                 locations_nearby = self._locate_neighbors(spans, segment_by_trace)
                 nearby = chain(self._unsealed, *(read_links(*each) for each in locations_nearby))
@@ -232,7 +234,7 @@ class RunLookup:
             (view.segment, number): found
             for view in self._indexes.values()
             for number, entries in view.find_ids(query)
-            if (found := [e for e in entries if e.trace_id in ids or e.run_id in ids])
+            if (found := [entry for entry in entries if _has_id(entry, ids)])
         }
 
     def _locate_neighbors(
@@ -270,6 +272,12 @@ class RunLookup:
             *_take_nearest(with_results, MAX_NEARBY_ROW_GROUPS),
             *_take_nearest(others, MAX_NEARBY_ROW_GROUPS // 2),
         ]
+
+
+def _has_id(item: Span | IndexEntry, ids: set[str]) -> bool:
+    if item.trace_id in ids or item.run_id in ids:
+        return True
+    return item.run_id is not None and find_named_trace(item.run_id) in ids
 
 
 def _take_nearest(by_gap: list[tuple[int, T]], count: int) -> list[T]:

@@ -113,12 +113,15 @@ class _Planner:
         self._trace = traces.astype(np.int32)
 
     def link_by_run_id(self) -> Array:
-        """Return the links between traces that have a run id in common."""
+        """Return the links between traces that have a run id in common, or that one names."""
         order = np.flatnonzero(self._run)
         order = order[np.argsort(self._run[order])]
         run, trace = self._run[order], self._trace[order]
         is_link = (run[1:] == run[:-1]) & (trace[1:] != trace[:-1])
-        return np.stack([trace[1:][is_link], trace[:-1][is_link]], axis=1)
+        named = self.trace_keys.searchsorted(run) % len(self.trace_keys)
+        is_named = (self.trace_keys[named] == run) & (named != trace)
+        pairs = (trace[1:][is_link], trace[:-1][is_link]), (trace[is_named], named[is_named])
+        return np.concatenate([np.stack(pair, axis=1) for pair in pairs]).astype(np.int32)
 
     def link_by_session(self) -> tuple[Array, set[str]]:
         """Return the links within each session, and the names of those that are too long."""

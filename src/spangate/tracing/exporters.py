@@ -12,7 +12,7 @@ from spangate.dialects.registry import load_dialects
 from spangate.files import StrPath
 from spangate.redaction import Redactor
 from spangate.tracing import lifecycle, loss_counter, state
-from spangate.tracing.interop.foreign_spans import is_first_sighting, is_ours, to_row
+from spangate.tracing.interop.foreign_spans import is_first_sighting, is_ours, to_rows
 from spangate.tracing.interop.sampling import StoringExporter, keep_runs_whole
 from spangate.tracing.interop.sdk_spans import redact_sdk_span
 from spangate.tracing.output.store_writer import StoreWriter, Tier, seal_all, validate_tier
@@ -53,9 +53,8 @@ class ParquetSpanExporter(SpanExporter, StoringExporter):
         for span in spans:
             try:
                 if shared is None or (not is_ours(span) and is_first_sighting(span)):
-                    stored &= (shared or self._writer).add(
-                        to_row(span, _choose_redactor(self._redactor))
-                    )
+                    for row in to_rows(span, _choose_redactor(self._redactor)):
+                        stored &= (shared or self._writer).add(row)
             except Exception as error:
                 loss_counter.count("spans not stored", error)
                 stored = False

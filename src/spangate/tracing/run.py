@@ -22,13 +22,11 @@ from spangate.stored_names import (
     STRAY_CALLS,
     TAKEOVER,
     TURNS_SAMPLED,
-    UNDONE,
 )
 from spangate.tracing import loss_counter, state
 from spangate.tracing.live_span import LiveSpan, SpanContextManager
 from spangate.tracing.process_pools import patch_process_pools
 from spangate.tracing.propagation import (
-    RUN_KEY,
     current_context,
     find_run,
     remote_context,
@@ -241,13 +239,3 @@ def run(
             suite if enforce or not inherited else None, case_id, inherited, turn
         )
     return RunHandle(run_state, goal, turn, traceparent, always_sample or bool(state.interceptor))
-
-
-def feedback(run_id: str, *, undone: bool | None = None, **details: Any) -> None:
-    """Record what became of a run, from any process. Set `undone` if the user undid its work."""
-    attributes = _to_attributes(details) | ({} if undone is None else {UNDONE: bool(undone)})
-    emit_instant(
-        _new_row("feedback", "feedback"),
-        Context({RUN_KEY: _new_run_state(run_id, None, None)}),
-        attributes,
-    )

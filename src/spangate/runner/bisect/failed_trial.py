@@ -39,7 +39,7 @@ class FailedTrial(NamedTuple):
                 f"the run {run.run_id} is not a trial that `spangate run` made in this store",
                 remedy="Make a case of it with `spangate promote`, and run that with --proxy",
             )
-        if (passed := Grader(Suite()).grade_run(run).card.passed) is not False:
+        if (passed := Grader(Suite()).grade_run(run).card.without_review().passed) is not False:
             outcome = "passed" if passed else "is not known to have failed"
             raise InputError(f"the run {run.run_id} {outcome}, so there is no step to find")
         if (file := list_recording_files(store.folder).get(run.run_id)) is None:

@@ -143,7 +143,9 @@ class JudgeRunner:
         if job.rubrics or job.needs_outcome:  # the cause is asked for only if the run has failed
             graded = grade_again()
         if graded.judge_job and graded.judge_job.needs_cause:
-            spans += self._decide(CAUSE, run, _build_cause_prompt(run, graded.card))
+            spans += self._decide(
+                CAUSE, run, _build_cause_prompt(run, graded.card.without_review())
+            )
             graded = grade_again()
         return graded
 

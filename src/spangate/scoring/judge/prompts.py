@@ -13,10 +13,10 @@ from typing import Any, Final
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from spangate.analysis.evaluations import MAX_REASON_CHARS
 from spangate.redaction import get_default_redactor
 from spangate.rules import Trait, has_trait, load_built_in_rules
 from spangate.rules.registry import explain_rule
-from spangate.scoring.scores.scorer import MAX_REASON_CHARS
 
 PROMPT_VERSION: Final = 1
 JUDGED_RULES: Final = {

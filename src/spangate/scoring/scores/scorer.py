@@ -10,7 +10,7 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spangate.analysis.evaluations import ScoreResult
+from spangate.analysis.evaluations import MAX_MAGNITUDE, MAX_REASON_CHARS, ScoreResult
 from spangate.jsonutil import digest_json
 from spangate.redaction import to_jsonable
 from spangate.redaction.truncation import truncate_text
@@ -20,8 +20,6 @@ from spangate.suite import Case, Score
 from spangate.suite.user_code import await_if_needed, bind_by_name
 
 PARAMETERS: Final = ("run", "answer", "case", "data", "workspace")
-MAX_REASON_CHARS: Final = 400
-MAX_MAGNITUDE: Final = 1e100  # so that sums of squares stay finite
 
 _FORMS: Final = "return a finite number, a boolean, None, or a pair with a reason"
 

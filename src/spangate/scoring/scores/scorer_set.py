@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from spangate.analysis.context import RunContext
-from spangate.analysis.evaluations import ScoreResult, StoredEvaluation
+from spangate.analysis.evaluations import ScoreResult, StoredEvaluation, read_imported_scores
 from spangate.analysis.known_values import KnownValues
 from spangate.errors import InputError
 from spangate.plugins import load_plugins
@@ -58,7 +58,8 @@ class ScorerSet:
 
     def score(self, run: RunContext, known: Mapping[str, ScoreResult]) -> RunScores:
         """Return a run's scores. Those in `known` have just been computed elsewhere."""
-        scores = RunScores(_read_recorded_scores(run), [], [])
+        imported = read_imported_scores(run) if run.evaluations else {}
+        scores = RunScores(imported | _read_recorded_scores(run), [], [])
         if run.evaluations and run.suite.is_empty:
             scores.results.update(_list_stored_scores(run))
         for name, scorer in self.find_scorers(run).items():

@@ -70,6 +70,17 @@ class SegmentReader:
             _restore_full_tier(spans, self._full, row_group, rows)
         return spans
 
+    def read_tables(
+        self, row_group: int, columns: Sequence[str]
+    ) -> tuple[pa.Table, pa.Table | None]:
+        """Return these columns of a row group, and its full tier if there is one."""
+        full = self._full.read_table(row_group) if self._full else None
+        return self._summary.read_table(row_group, columns), full
+
+    def count_rows_before(self, row_group: int) -> int:
+        """Return the number of a row group's first row."""
+        return self._summary.count_rows_before(row_group)
+
     def read_tiers(self, row_group: int) -> list[TieredSpan]:
         """Return a row group with its tiers apart, to be rewritten. Raise rather than lose any."""
         table, full_file = self._summary.read_table(row_group), self._full

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from spangate.dialects import normalize_span
+from spangate.dialects.normalizer import read_evaluations
 from spangate.redaction import Redactor
 from spangate.tracing import loss_counter, state
 from spangate.tracing.interop.sampling import keep_runs_whole
@@ -54,6 +55,12 @@ def create_provider() -> TracerProvider:
 def is_ours(span: ReadableSpan) -> bool:
     """Return whether an SDK span is the mirror of one of ours."""
     return span.instrumentation_scope is OUR_SCOPE
+
+
+def to_rows(span: ReadableSpan, redactor: Redactor) -> list[Span]:
+    """Return the redacted spans to store for an SDK span: itself, and its events' scores."""
+    scores = read_evaluations(to_raw(span)) if span.events else []
+    return [to_row(span, redactor), *map(redactor.span, scores)]
 
 
 def to_row(span: ReadableSpan, redactor: Redactor) -> Span:
@@ -127,7 +134,8 @@ def _add_to_run(span: ReadableSpan) -> Span:
 
 def _record(pipeline: Pipeline, span: ReadableSpan) -> None:
     if pipeline.store is not None and is_first_sighting(span):
-        pipeline.store.add(to_row(span, pipeline.redactor))
+        for row in to_rows(span, pipeline.redactor):
+            pipeline.store.add(row)
     if pipeline.sender is None:
         return
     if pipeline.export_tier == "meta":  # only its dialect knows which attributes are content

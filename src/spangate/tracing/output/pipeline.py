@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, Final
 
 from opentelemetry.context import Context
 
-from spangate.dialects.spangate_attributes import to_span_name
+from spangate.dialects.evaluation_events import EVALUATION_EVENT, read_evaluation_events
+from spangate.dialects.spangate_attributes import to_events_and_links, to_span_name
 from spangate.jsonutil import Json
 from spangate.redaction import Redactor, to_jsonable
 from spangate.tracing import loss_counter
@@ -91,6 +92,10 @@ class Pipeline:
         self.redactor.span(span)
         if self.store is not None:
             self.store.add(span)
+            if span.attributes_json and EVALUATION_EVENT in span.attributes_json:
+                events, _ = to_events_and_links(span)
+                for score in read_evaluation_events(span.trace_id, span.span_id, events):
+                    self.store.add(self.redactor.span(score))
         if self._sender is not None or mirror is not None:
             exported = cut_for_export(span, self.export_tier)
             self.send(exported)
