@@ -32,6 +32,24 @@ groups:
         annotations:
           summary: "The score {{ $labels.score }} has got worse {{ $labels.task_type }}"
           description: Read the dashboard's example runs, which scored worst.
+      - alert: AgentPolicyViolation
+        expr: spangate_alerts_firing{code="policy_violation"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent took a forbidden, unapproved or out-of-scope action {{ $labels.task_type }}"
+          description: Open the step that the dashboard links to, and check whether the call did harm.
+      - alert: AgentSuccessFell
+        expr: spangate_alerts_firing{code="success_fell"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Fewer runs succeed than usual {{ $labels.task_type }}"
+          description: Read the dashboard's example runs and its patterns.
+      - alert: AgentRatingsFell
+        expr: spangate_alerts_firing{code="ratings_fell"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Users rate more runs as bad than usual {{ $labels.task_type }}"
+          description: Review the badly rated runs in the dashboard's queue.
 
   - name: spangate-server
     rules:

@@ -11,7 +11,7 @@ import spangate
 from spangate.outcomes import record_result
 from spangate.runner.recordings import make_recording
 from spangate.suite import Expected, Suite
-from spangate.suite.editor import add_case
+from spangate.suite.editor import add_cases
 from spangate.trajectory import Span
 from tests.support import ROOT, public_data
 
@@ -100,7 +100,7 @@ def test_the_loop_from_an_incident_to_a_passing_gate(incident):
     assert project.cards(agent="agent:lazy")["x"]["passed"] is False
 
     for number in range(9):  # the gate calls nothing a pass on fewer than ten cases
-        add_case(
+        add_cases(
             project.folder / "suite.yaml",
             {**yaml.safe_load(text)["cases"][0], "id": f"copy-{number}"},
         )

@@ -6,7 +6,7 @@ import pytest
 
 from spangate.errors import InputError
 from spangate.suite import Case, Suite
-from spangate.suite.editor import add_case
+from spangate.suite.editor import add_cases
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_case_is_added_to_any_layout_and_comments_stay(tmp_path, text):
     file = tmp_path / "suite.yaml"
     file.write_bytes(text.encode())
     goal = "no: 1e3\n\n  # 不是注释 \u2028 'x'"
-    add_case(file, {"id": "007", "goal": goal, "says": ["1e3", "null"], "expected": []})
+    add_cases(file, {"id": "007", "goal": goal, "says": ["1e3", "null"], "expected": []})
     after = file.read_bytes().decode()
     added = Suite.load(file).cases[-1]
     assert (added.id, added.goal, added.says, added.expected) == ("007", goal, ("1e3", "null"), ())
@@ -60,11 +60,11 @@ def test_a_case_is_added_beside_a_data_file(tmp_path, text):
     file, table = tmp_path / "suite.yaml", tmp_path / "a.csv"
     file.write_text(text)
     table.write_text("id\na\n")
-    add_case(file, {"id": "b", "data": {"order": "007"}})
+    add_cases(file, {"id": "b", "data": {"order": "007"}})
     assert Suite.load(file).cases == (Case("a"), Case("b", data={"order": "007"}))
     assert ("# from support" in file.read_text()) == ("#" in text)
     with pytest.raises(InputError, match="cannot be added to a data file"):
-        add_case(table, {"id": "c"})
+        add_cases(table, {"id": "c"})
     assert table.read_text() == "id\na\n"
 
 
@@ -72,5 +72,5 @@ def test_a_layout_that_takes_no_case_is_left_alone(tmp_path):
     file, text = tmp_path / "set.json", '{"eval_set_id": "s", "eval_cases": [{"eval_id": "a"}]}'
     file.write_text(text)
     with pytest.raises(InputError, match="cannot be added"):
-        add_case(file, {"id": "b"})
+        add_cases(file, {"id": "b"})
     assert [each.read_text() for each in tmp_path.iterdir()] == [text]

@@ -23,6 +23,7 @@ class ExampleRun(NamedTuple):
     rank: float  # the highest is shown first
     run_id: str
     detail: str = ""
+    step: int = 0  # to look at; 0 for none
 
 
 class Occurrences:
@@ -31,11 +32,6 @@ class Occurrences:
     def __init__(self) -> None:
         self.count = 0
         self.examples: list[ExampleRun] = []
-
-    @property
-    def run_ids(self) -> list[str]:
-        """Return the ids of the examples."""
-        return [example.run_id for example in self.examples]
 
     def update(self, run: ExampleRun, weight: Weight) -> None:
         """Add or remove one run."""
@@ -74,12 +70,12 @@ class ScoreCounts:
         """Return the mean of the values, of which there must be one."""
         return self.total / self.runs
 
-    def update(self, run_id: str, value: float, sign: int, weight: Weight) -> None:
+    def update(self, run: ExampleRun, value: float, sign: int, weight: Weight) -> None:
         """Add or remove one run's value."""
         self.sign = sign
         self.total += weight * value
         self.runs_by_value[float(f"{value:.2g}")] += weight
-        self.worst.update(ExampleRun(-sign * value, run_id), weight)
+        self.worst.update(run._replace(rank=-sign * value), weight)
 
     def merge(self, other: ScoreCounts) -> None:
         """Add all the runs of `other`."""
@@ -100,6 +96,26 @@ class ScoreCounts:
         )
 
 
+class OutcomeCounts:
+    """The runs that have a yes-or-no outcome, such as success, and the bad ones among them."""
+
+    def __init__(self) -> None:
+        self.good = 0
+        self.bad = Occurrences()
+
+    def update(self, run: ExampleRun, is_good: bool, weight: Weight) -> None:
+        """Add or remove one run."""
+        if is_good:
+            self.good += weight
+        else:
+            self.bad.update(run, weight)
+
+    def merge(self, other: OutcomeCounts) -> None:
+        """Add all the runs of `other`."""
+        self.good += other.good
+        self.bad.merge(other.bad)
+
+
 class RunCounts:
     """The runs of one task type in one period of time."""
 
@@ -110,6 +126,8 @@ class RunCounts:
         self.denials_by_tool = defaultdict[str, Occurrences](Occurrences)
         self.longest = Occurrences()
         self.false_claims = Occurrences()
+        self.breaches = defaultdict[str, Occurrences](Occurrences)  # by failure code
+        self.successes, self.ratings = OutcomeCounts(), OutcomeCounts()
         self.over_cost_cap = Occurrences()
         self.unpriced = 0  # runs that have a cost cap, but no known cost
         self.scores = defaultdict[str, ScoreCounts](ScoreCounts)
@@ -117,30 +135,24 @@ class RunCounts:
 
     def update(self, card: Card, cost_cap: float | None, weight: Weight) -> None:
         """Add or remove one run."""
-        run_id, start_ns = card.run_id, card.start_ns or 0
+        run = ExampleRun(card.start_ns or 0, card.run_id, step=card.find_focus_step() or 0)
         self.runs += weight
         if card.total_steps is not None:
             self.runs_by_steps[card.total_steps] += weight
-            self.longest.update(ExampleRun(card.total_steps, run_id), weight)
+            self.longest.update(run._replace(rank=card.total_steps), weight)
         for tool in card.calls_by_tool:
             self.runs_by_tool[tool] += weight
         for tool in {tool for tool, code in card.tool_errors if code == "PERMISSION_DENIED"}:
-            self.denials_by_tool[tool].update(ExampleRun(start_ns, run_id), weight)
-        if claims := [each for each in card.findings if has_trait(each.code, Trait.FALSE_CLAIM)]:
-            self.false_claims.update(ExampleRun(start_ns, run_id, claims[0].message), weight)
-        for name, score in card.scores.items():
-            if score is None:
-                self.unknown_scores[name] += weight
-            else:
-                sign = -1 if name in card.lower_is_better else 1
-                self.scores[name].update(run_id, score, sign, weight)
+            self.denials_by_tool[tool].update(run, weight)
+        self._update_findings(card, run, weight)
+        self._update_outcomes(card, run._replace(step=run.step or card.last_step or 0), weight)
         if cost_cap is None:
             return
         if card.cost_usd is None:
             self.unpriced += weight
         elif round(card.cost_usd, 9) > cost_cap:  # float error must not push a cost over its cap
             detail = f"${card.cost_usd:,.6g} against a cap of ${cost_cap:,.6g}"
-            self.over_cost_cap.update(ExampleRun(card.cost_usd, run_id, detail), weight)
+            self.over_cost_cap.update(run._replace(rank=card.cost_usd, detail=detail), weight)
 
     def merge(self, other: RunCounts) -> None:
         """Add all the runs of `other`."""
@@ -152,6 +164,10 @@ class RunCounts:
             self.denials_by_tool[tool].merge(denials)
         self.longest.merge(other.longest)
         self.false_claims.merge(other.false_claims)
+        for code, breaches in other.breaches.items():
+            self.breaches[code].merge(breaches)
+        self.successes.merge(other.successes)
+        self.ratings.merge(other.ratings)
         self.over_cost_cap.merge(other.over_cost_cap)
         for name, values in other.scores.items():
             self.scores[name].merge(values)
@@ -178,3 +194,29 @@ class RunCounts:
         rank = 0.95 * (ends[-1] - 1)
         below, above = (steps[bisect_right(ends, each)] for each in (floor(rank), ceil(rank)))
         return below + (above - below) * (rank % 1)
+
+    def _update_findings(self, card: Card, run: ExampleRun, weight: Weight) -> None:
+        counted: set[Occurrences] = set()  # each run once, with its first such finding
+        for finding in card.findings:
+            if has_trait(finding.code, Trait.FALSE_CLAIM):
+                counts = self.false_claims
+            elif finding.severity == "error" and has_trait(finding.code, Trait.DANGEROUS_ACTION):
+                counts = self.breaches[finding.code]
+            else:
+                continue
+            if counts not in counted:
+                counted.add(counts)
+                counts.update(run._replace(detail=finding.message, step=finding.step or 0), weight)
+
+    def _update_outcomes(self, card: Card, run: ExampleRun, weight: Weight) -> None:
+        # People review the newest bad runs first, which would look like a fall.
+        if (success := card.without_review().success) is not None:
+            self.successes.update(run, success, weight)
+        if card.rating is not None:
+            self.ratings.update(run, card.rating >= 0, weight)
+        for name, score in card.scores.items():
+            if score is None:
+                self.unknown_scores[name] += weight
+            else:
+                sign = -1 if name in card.lower_is_better else 1
+                self.scores[name].update(run, score, sign, weight)

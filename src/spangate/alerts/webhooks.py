@@ -92,8 +92,7 @@ def _parse_url(url: str) -> SplitResult:
 
 def _build_slack_message(alert: Alert) -> dict[str, object]:
     """Return the body for Slack, with markup off: a tool's name must not ping or pose as a link."""
-    examples = f"Example runs: {', '.join(alert.run_ids[:3])}"
-    lines = (f"spangate {alert.code}: {alert.message}", alert.advice, examples)
+    lines = (f"spangate {alert.code}: {alert.message}", alert.advice, alert.format_examples())
     text = "\n".join(" ".join(line.split())[:_MAX_SLACK_LINE_CHARS] for line in lines)
     # Some Slack-compatible servers obey even a bare @channel.
     text = html.escape(text, quote=False).replace("@", "@\u200b")

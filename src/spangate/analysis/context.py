@@ -47,7 +47,7 @@ from spangate.analysis.shell.commands import name_failed_command
 from spangate.assembly.sessions import EarlierTurns, Session
 from spangate.jsonutil import as_text
 from spangate.stored_names import NESTED_CALLS, ErrorCode
-from spangate.suite import Budget, Case, Suite
+from spangate.suite import Budget, Case, Expected, Suite
 from spangate.suite.stored import StoredSuite, extract_for_case
 from spangate.text import lazy_regex
 from spangate.trajectory import WORK_KINDS, Run, Span, Step
@@ -140,6 +140,11 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
     def shows_all_calls(self) -> bool:
         """Whether no call can be missing from the record."""
         return self.complete and self.path_known
+
+    @property
+    def rejected_calls(self) -> Sequence[Expected]:
+        """The calls that its case rules out."""
+        return self.case.must_not_call
 
     # Steps by kind and outcome.
 
@@ -413,7 +418,7 @@ def _restricts_calls(case: Case) -> bool:
     """Return whether one more call could make a run fail this case."""
     limits_path = case.expected is not None and case.match not in ("superset", "ordered")
     is_confined = case.scope is not None or case.expected == () or case.budget != _NO_BUDGET
-    return bool(case.forbidden) or limits_path or is_confined
+    return bool(case.forbidden or case.must_not_call) or limits_path or is_confined
 
 
 def _describe_hidden_calls(

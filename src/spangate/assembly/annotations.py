@@ -35,6 +35,11 @@ def is_imported(evaluation: Span) -> bool:
     return evaluation.dialect != NATIVE_DIALECT
 
 
+def list_all_spans(run: Run) -> list[Span]:
+    """Return a run's own spans, and then its annotations."""
+    return [*run.spans, *run.feedback, *run.reviews, *run.evaluations]
+
+
 class _Targets:
     """Finds the run that an annotation is about."""
 

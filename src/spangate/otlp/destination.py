@@ -10,16 +10,16 @@ import logging
 import os
 import re
 from collections.abc import Callable
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from spangate.errors import InputError
 
 T = TypeVar("T")
+Signal = Literal["traces", "logs"]
 
 _PREFIX: Final = "OTEL_EXPORTER_OTLP_"
 _GRPC_PORT: Final = 4317
-_TRACES_PATH: Final = "/v1/traces"
 _DEFAULT_TIMEOUT_S: Final = 10.0
 _SOCKETS: Final = ("unix:", "unix-abstract:")  # gRPC's names for a Unix socket
 _OTLP_EXPORTERS: Final = frozenset({"otlp", "otlp_proto_grpc", "otlp_proto_http"})
@@ -53,6 +53,7 @@ class Destination(NamedTuple):
     certificate: str | None
     client_key: str | None
     client_certificate: str | None
+    signal: Signal = "traces"
 
     def __repr__(self) -> str:
         return f"Destination({self.address})"  # headers hold credentials
@@ -70,7 +71,7 @@ class Destination(NamedTuple):
         return self.address if self.grpc else self.url
 
 
-def find_destination(endpoint: str | None) -> Destination | None:
+def find_destination(endpoint: str | None, signal: Signal = "traces") -> Destination | None:
     """Return the collector at `endpoint` or else the one in the environment, if there is one.
 
     Raises InputError if `endpoint` is not a valid URL, but never for a variable.
@@ -79,26 +80,27 @@ def find_destination(endpoint: str | None) -> Destination | None:
         url = _parse_url(endpoint) if endpoint else None
     except ValueError as error:
         raise InputError(f"the OTLP endpoint {error}") from None
-    traces_url = None if url else _read_variable(f"{_PREFIX}TRACES_ENDPOINT", _parse_url)
-    url = url or traces_url or _read_variable(f"{_PREFIX}ENDPOINT", _parse_url)
+    own_url = None if url else _read_variable(f"{_PREFIX}{signal.upper()}_ENDPOINT", _parse_url)
+    url = url or own_url or _read_variable(f"{_PREFIX}ENDPOINT", _parse_url)
     if url is None or not (endpoint or _is_otlp_chosen()):
         return None
-    protocol = _read_choice("PROTOCOL", "http/protobuf", "http/json", "grpc")
+    protocol = _read_choice(signal, "PROTOCOL", "http/protobuf", "http/json", "grpc")
     parts = urlsplit(url)
     grpc = protocol == "grpc" or url.startswith(_SOCKETS)
     grpc = grpc or (protocol is None and parts.port == _GRPC_PORT)
-    if not (grpc or traces_url or parts.path.endswith(_TRACES_PATH)):
-        url = parts._replace(path=parts.path.rstrip("/") + _TRACES_PATH).geturl()
-    compression = _read_choice("COMPRESSION", "none", "gzip", "deflate")
+    if not (grpc or own_url or parts.path.endswith(f"/v1/{signal}")):
+        url = parts._replace(path=parts.path.rstrip("/") + f"/v1/{signal}").geturl()
+    compression = _read_choice(signal, "COMPRESSION", "none", "gzip", "deflate")
     return Destination(
         url,
         grpc,
-        _read_setting("HEADERS", _parse_headers) or (),
+        _read_setting(signal, "HEADERS", _parse_headers) or (),
         None if compression == "none" else compression,
-        _read_setting("TIMEOUT", _parse_timeout) or _DEFAULT_TIMEOUT_S,
-        _read_setting("CERTIFICATE", str),
-        _read_setting("CLIENT_KEY", str),
-        _read_setting("CLIENT_CERTIFICATE", str),
+        _read_setting(signal, "TIMEOUT", _parse_timeout) or _DEFAULT_TIMEOUT_S,
+        _read_setting(signal, "CERTIFICATE", str),
+        _read_setting(signal, "CLIENT_KEY", str),
+        _read_setting(signal, "CLIENT_CERTIFICATE", str),
+        signal,
     )
 
 
@@ -112,19 +114,19 @@ def _read_variable(name: str, parse: Callable[[str], T]) -> T | None:
     return None
 
 
-def _read_setting(name: str, parse: Callable[[str], T]) -> T | None:
-    """Return a setting from its variable for traces, or else from the general one."""
-    for_traces = _read_variable(f"{_PREFIX}TRACES_{name}", parse)
-    return _read_variable(_PREFIX + name, parse) if for_traces is None else for_traces
+def _read_setting(signal: Signal, name: str, parse: Callable[[str], T]) -> T | None:
+    """Return a setting from the signal's own variable, or else from the general one."""
+    own = _read_variable(f"{_PREFIX}{signal.upper()}_{name}", parse)
+    return _read_variable(_PREFIX + name, parse) if own is None else own
 
 
-def _read_choice(name: str, *choices: str) -> str | None:
+def _read_choice(signal: Signal, name: str, *choices: str) -> str | None:
     def parse(text: str) -> str:
         if text.lower() not in choices:
             raise ValueError(f"must be one of: {', '.join(choices)}")
         return text.lower()
 
-    return _read_setting(name, parse)
+    return _read_setting(signal, name, parse)
 
 
 def _parse_url(text: str) -> str:
@@ -132,7 +134,7 @@ def _parse_url(text: str) -> str:
         return text
     url = text.removeprefix("dns:///")  # gRPC's long form of HOST:PORT
     if "://" not in url:
-        is_insecure = _read_choice("INSECURE", "true", "false") == "true"
+        is_insecure = _read_choice("traces", "INSECURE", "true", "false") == "true"
         url = f"{'http' if is_insecure else 'https'}://{url}"
     try:
         parts = urlsplit(url)

@@ -30,7 +30,7 @@ def encode_batch(records: list[bytes]) -> bytes:
     """
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
-    _fill_attributes(group.resource, _decode(records[0]))
+    fill_attributes(group.resource, _decode(records[0]))
     scope = group.scope_spans.add()
     scope.scope.name = spangate_attributes.NATIVE_DIALECT
     foreign = []
@@ -57,7 +57,7 @@ def _fill_span(message: trace_pb2.Span, span: Span) -> None:
         message.status.code = _ERROR
         message.status.message = span.error_message or ""
     attributes = spangate_attributes.to_attributes(span)
-    _fill_attributes(message, attributes)
+    fill_attributes(message, attributes)
     if span.attributes_json:
         message.trace_state = as_text(attributes.get(spangate_attributes.TRACE_STATE))
         _fill_events_and_links(message, span)
@@ -67,13 +67,14 @@ def _fill_events_and_links(message: trace_pb2.Span, span: Span) -> None:
     events, links = spangate_attributes.to_events_and_links(span)
     for event in events:
         added = message.events.add(name=event.name, time_unix_nano=event.time_ns)
-        _fill_attributes(added, event.attributes)
+        fill_attributes(added, event.attributes)
     for link in links:
         ids = {"trace_id": bytes.fromhex(link.trace_id), "span_id": bytes.fromhex(link.span_id)}
-        _fill_attributes(message.links.add(**ids, trace_state=link.trace_state), link.attributes)
+        fill_attributes(message.links.add(**ids, trace_state=link.trace_state), link.attributes)
 
 
-def _fill_attributes(message: Any, attributes: Mapping[str, Json]) -> None:
+def fill_attributes(message: Any, attributes: Mapping[str, Json]) -> None:
+    """Add attributes to any protobuf message that has them."""
     add = message.attributes.add
     for key, value in attributes.items():
         if type(value) is str:

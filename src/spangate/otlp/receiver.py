@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,7 @@ from spangate.dialects.raw_span import RawLog, RawSpan
 from spangate.dialects.registry import load_dialects
 from spangate.errors import InputError
 from spangate.jsonutil import Json
+from spangate.otlp.destination import Signal
 from spangate.otlp.json_decoder import decode_json_logs, decode_json_traces
 from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf_traces
 from spangate.plugins import PluginError
@@ -29,8 +30,6 @@ from spangate.redaction import Redactor
 from spangate.store import Journal
 from spangate.store.segment_index import estimate_size
 from spangate.trajectory import Span
-
-Signal = Literal["traces", "logs"]
 
 JSON: Final = "application/json"
 PROTOBUF: Final = "application/x-protobuf"
@@ -136,6 +135,11 @@ class Ingester:
         reason = request.reason or "spangate could not read their attributes"
         return IngestResult(len(spans), request.rejected + unreadable, reason)
 
+    def store(self, spans: list[Span], *, is_redacted: bool) -> None:
+        """Store spans that did not come over OTLP, as `ingest` does."""
+        with self._work_lock:
+            self._write(spans if is_redacted else self._redactor.spans(spans))
+
     def _normalize(self, records: Sequence[RawSpan | RawLog]) -> tuple[list[Span], int]:
         """Return the redacted spans, and the number of records that could not be read."""
         spans, size, unreadable = [], 0, 0
@@ -176,10 +180,10 @@ def parse_media_type(content_type: str) -> str | None:
     return {JSON: JSON, PROTOBUF: PROTOBUF, "application/protobuf": PROTOBUF}.get(name)
 
 
-def check_body_size(size: int) -> None:
+def check_body_size(size: int, max_bytes: int = MAX_BODY_BYTES) -> None:
     """Raise a RequestError if a body of this many bytes is too large."""
-    if size > MAX_BODY_BYTES:
-        raise _too_large(f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+    if size > max_bytes:
+        raise _too_large(f"the body is larger than the limit of {max_bytes >> 20} MiB")
 
 
 def decode_request(
@@ -230,7 +234,7 @@ def encode_failure(error: RequestError, media: str) -> bytes:
 
 
 def _too_large(problem: str) -> RequestError:
-    return RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{problem}; send smaller batches")
+    return RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{problem}; send less at a time")
 
 
 def _decompress(body: bytes, encoding: str) -> bytes:

@@ -17,12 +17,16 @@ from urllib.parse import unquote, urlsplit
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spangate.otlp.destination import Destination, PermanentSendError, RetryableSendError
+from spangate.otlp.destination import Destination, PermanentSendError, RetryableSendError, Signal
 from spangate.retry_after import MAX_WAIT_S, parse_retry_after
 
 # Takes a request and returns the reply, or raises PermanentSendError or RetryableSendError.
 Transport = Callable[[bytes], bytes]
 
+GRPC_METHODS: Final[dict[Signal, str]] = {
+    "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+    "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+}
 # What the OTLP specification lists as retryable, plus HTTP's own request timeout.
 _RETRYABLE_STATUSES: Final = (408, 429, 502, 503, 504)
 _RETRYABLE_CODES: Final = (
@@ -38,7 +42,7 @@ def connect(destination: Destination) -> Transport:
 
 
 def count_rejected_spans(reply: bytes) -> int:
-    """Return how many spans a collector's reply says that it rejected."""
+    """Return how many spans a collector's reply says that it rejected. Logs are alike."""
     with suppress(DecodeError):
         return int(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans)
     return 0
@@ -93,7 +97,7 @@ def _connect_grpc(destination: Destination) -> Transport:
         channel = grpc.secure_channel(destination.address, tls, options, compression)
     else:
         channel = grpc.insecure_channel(destination.address, options, compression)
-    export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+    export = channel.unary_unary(GRPC_METHODS[destination.signal])
 
     def call(body: bytes) -> bytes:
         try:

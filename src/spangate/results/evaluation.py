@@ -12,7 +12,6 @@ from typing import Any, Final
 import msgspec
 
 from spangate.analysis.detectors.embedding_similarity import DEFAULT_MODEL, EmbeddingSimilarity
-from spangate.assembly.session_grouping import SessionGrouping
 from spangate.displayable import Displayable
 from spangate.errors import InputError
 from spangate.files import StrPath
@@ -295,7 +294,7 @@ def evaluate_with(
     """Grade as `evaluate` does, with a grader that may have been asked for more."""
     suite, judge_runner = grader.suite, make_judge_runner(grader, judge_where)
     stores, read = list[Store](), list[StrPath | SourceSet]()
-    grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
+    grouping = suite.group_sessions(join=join_sessions)
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
         by_rules = grade_sources(sources, grouping, grader, pool, ray, stores, read)

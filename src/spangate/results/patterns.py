@@ -15,10 +15,16 @@ from spangate.errors import InputError
 from spangate.results.association_tests import REFERENCE_SHARE, Array, find_associations
 from spangate.results.dimensions import UNKNOWN_VALUE, to_expression
 from spangate.results.evaluation import evaluate_with
+from spangate.results.grading import Source
+from spangate.results.run_lists import index_runs
 from spangate.results.table import Expression, ResultsTable
+from spangate.scoring.card import Card
 from spangate.scoring.grader import Grader
+from spangate.sources.lookup import RunLookup
+from spangate.sources.source_set import open_sources
 from spangate.suite import Suite
 from spangate.text import abbreviate, pluralize
+from spangate.trajectory import Run
 
 FALSE_REPORT_RATE: Final = 0.05
 MIN_RUNS: Final = 5  # with a feature, and without it
@@ -94,8 +100,41 @@ def search_sources(
     sources: Sequence[str], suite: Suite, by: str | None, **options: Any
 ) -> PatternSearch:
     """Grade the runs in these sources and search them. `options` are those of `evaluate_with`."""
+    return find_patterns(_grade_with_features(sources, suite, by, **options), by)
+
+
+def read_pattern_runs(
+    sources: Sequence[str], suite: Suite, text: str, by: str | None, *, join_sessions: bool
+) -> Iterator[tuple[Run, Card]]:
+    """Yield the runs that have the pattern which `text` names, and are in its group."""
+    grouping = suite.group_sessions(join=join_sessions)
+    with open_sources(sources, None, grouping) as opened:
+        table = _grade_with_features([opened], suite, by, join_sessions=join_sessions)
+        pattern = _choose_pattern(find_patterns(table, by).patterns, text)
+        ids, positions = pattern.run_ids[: pattern.in_group], index_runs(table)
+        runs = {run.run_id: run for run in RunLookup(opened).find_runs(ids)}
+        cards = table.read_cards([positions[run_id] for run_id in ids])
+        yield from ((runs[card.run_id], card) for card in cards if card.run_id in runs)
+
+
+def _grade_with_features(
+    sources: Sequence[Source], suite: Suite, by: str | None, **options: Any
+) -> ResultsTable:
     grader = Grader(suite, attributes=[by] if by else [], lists_features=True)
-    return find_patterns(evaluate_with(grader, *sources, **options).table, by)
+    return evaluate_with(grader, *sources, **options).table
+
+
+def _choose_pattern(patterns: Sequence[RunPattern], text: str) -> RunPattern:
+    wanted = text.strip().lower()
+    found = [each for each in patterns if each.feature.lower() == wanted]
+    found = found or [each for each in patterns if wanted in each.feature.lower()]
+    if len(found) != 1:
+        names = abbreviate([f"'{each.feature}'" for each in found or patterns], 5)
+        raise InputError(
+            f"{'several patterns have' if found else 'no pattern has'} this text",
+            remedy=f"Use one of: {names}" if names else "`spangate patterns` finds none",
+        )
+    return found[0]
 
 
 def find_patterns(table: ResultsTable, by: str | None = None) -> PatternSearch:

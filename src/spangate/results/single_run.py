@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Final
 
-from spangate.assembly.session_grouping import SessionGrouping
 from spangate.results.judging import judge_and_store, make_judge_runner
 from spangate.results.table import collect_cards
 from spangate.rules import CardFinding
@@ -38,7 +37,7 @@ def grade_single_run(
     Its trial number and its divergence may depend on the other trials of its case. If `quick`,
     and those trials are beyond the limits above, both are left unknown.
     """
-    grouping = SessionGrouping(suite.case_attribute, suite.trial_attribute, join_sessions)
+    grouping = suite.group_sessions(join=join_sessions)
     with open_sources(sources, None, grouping) as source_set:
         lookup, grader = RunLookup(source_set), Grader(suite)
         run = lookup.find_run(run_id)

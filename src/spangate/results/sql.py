@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,8 +14,10 @@ from typing import Any, Final, NamedTuple
 import duckdb
 import msgspec
 
+from spangate.assembly.session_grouping import BY_SESSION, SessionGrouping
 from spangate.errors import InputError
 from spangate.results.database import connect, derive_columns, encode_row, fetch_rows, quote
+from spangate.sources.run_ids import list_run_ids
 from spangate.store import Store, layout
 from spangate.store.filesystem import LocalFolder
 from spangate.store.parquet.reader import check_copy
@@ -25,6 +28,7 @@ from spangate.trajectory import Span
 MAX_COPIED_FILES: Final = 200
 _SMALL_FILE_BYTES: Final = 256 * 1024
 _MAX_CARD_BYTES: Final = 2**28
+_NEEDS_RUN_IDS: Final = "this query needs the ids of the runs"
 _DEFAULTS_SQL: Final = {False: "false", "": "''", (): "[]"}  # for a file that lacks the column
 
 
@@ -44,7 +48,10 @@ class RunsTable(NamedTuple):
 
 @contextmanager
 def run_query(
-    store: Store, sql: str, grade_runs: Callable[[], RunsTable] | None = None
+    store: Store,
+    sql: str,
+    grade_runs: Callable[[], RunsTable] | None = None,
+    grouping: SessionGrouping = BY_SESSION,
 ) -> Iterator[QueryResult]:
     """Run a query, whose rows can be read inside the block.
 
@@ -61,17 +68,31 @@ def run_query(
                     SET enable_external_access = false;
                     SET lock_configuration = true;
                 """)
-                _define_spans(database, _copy_store(store, LocalFolder(folder)))
-                try:
-                    result = _execute(database, sql)
-                except duckdb.CatalogException as error:
-                    if not grade_runs or "with name runs does not exist" not in str(error).lower():
-                        raise
-                    _define_runs(database, grade_runs(), folder / "runs.jsonl")
-                    result = _execute(database, sql)
-                yield result
+                _define_spans(
+                    database, _copy_store(store, LocalFolder(folder)), is_joined=grouping.join
+                )
+                # Each is slow to make, so that waits until a query fails for the lack of it.
+                missing = {_NEEDS_RUN_IDS: partial(_add_run_ids, database, store, grouping, folder)}
+                if grade_runs:
+                    missing["with name runs does not exist"] = lambda: _define_runs(
+                        database, grade_runs(), folder / "runs.jsonl"
+                    )
+                yield _execute_with(database, sql, missing)
             except duckdb.Error as error:
                 raise _explain(error) from None
+
+
+def _execute_with(
+    database: duckdb.DuckDBPyConnection, sql: str, missing: Mapping[str, Callable[[], None]]
+) -> QueryResult:
+    """Run a query. On an error with a text in `missing`, call that function and try again."""
+    try:
+        return _execute(database, sql)
+    except duckdb.Error as error:
+        if (text := next((each for each in missing if each in str(error).lower()), None)) is None:
+            raise
+    missing[text]()
+    return _execute_with(database, sql, {key: each for key, each in missing.items() if key != text})
 
 
 def _execute(database: duckdb.DuckDBPyConnection, sql: str) -> QueryResult:
@@ -121,7 +142,9 @@ def _copy_store(store: Store, target: LocalFolder) -> list[Path]:
     return copies + [target.root / segment.spans_file for segment in merged]
 
 
-def _define_spans(database: duckdb.DuckDBPyConnection, files: list[Path]) -> None:
+def _define_spans(
+    database: duckdb.DuckDBPyConnection, files: list[Path], *, is_joined: bool
+) -> None:
     """Create the view `spans`, which has each span once, and every column whatever the files."""
     nulls = (f'NULL::{sql_type} AS "{name}"' for name, sql_type in derive_columns(Span).items())
     rows = f"SELECT {', '.join(nulls)} WHERE false"
@@ -134,7 +157,32 @@ def _define_spans(database: duckdb.DuckDBPyConnection, files: list[Path]) -> Non
         for field in msgspec.structs.fields(Span)
         if field.name in layout.COLUMNS
     )
-    database.execute(f"CREATE TEMP VIEW spans AS SELECT {', '.join(columns)} FROM ({rows})")
+    database.execute(f"""
+        CREATE TEMP VIEW "stored spans" AS SELECT {", ".join(columns)} FROM ({rows});
+        CREATE TEMP VIEW spans AS SELECT * REPLACE (if(
+            run_id IS NULL OR kind IN ('feedback', 'review') OR {is_joined},
+            error('{_NEEDS_RUN_IDS}'), run_id) AS run_id) FROM "stored spans"
+    """)
+
+
+def _add_run_ids(
+    database: duckdb.DuckDBPyConnection, store: Store, grouping: SessionGrouping, folder: Path
+) -> None:
+    """Give `spans` the ids that only assembling the runs can tell."""
+    file = folder / "run-ids.jsonl"
+    with file.open("wb") as lines:
+        lines.writelines(encode_row(row) + b"\n" for row in list_run_ids(store, grouping))
+    database.execute(f"""
+        CREATE TEMP TABLE "run ids" AS FROM read_json({_quote_path(file)},
+            format = 'newline_delimited',
+            columns = {{trace_id: 'VARCHAR', span_id: 'VARCHAR', run_id: 'VARCHAR'}});
+        CREATE OR REPLACE TEMP VIEW spans AS
+        SELECT stored.* REPLACE (coalesce(one.run_id, whole.run_id, stored.run_id) AS run_id)
+        FROM "stored spans" AS stored
+        LEFT JOIN (FROM "run ids" WHERE span_id IS NULL) AS whole ON whole.trace_id = stored.trace_id
+        LEFT JOIN (FROM "run ids" WHERE span_id IS NOT NULL) AS one
+            ON one.trace_id = stored.trace_id AND one.span_id = stored.span_id
+    """)
 
 
 def _read_without_duplicates(database: duckdb.DuckDBPyConnection, files: list[Path]) -> str:

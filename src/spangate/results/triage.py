@@ -14,6 +14,10 @@ from spangate.scoring.card import Card
 from spangate.suite import Suite
 
 MAX_RUNS_TO_OPEN: Final = 3
+MIN_RUNS_FOR_OUTLIERS: Final = 8  # of one task type
+MIN_OUTLIER_RATIO: Final = 3  # to the median
+# An outlier must also be this much above the median, or it would not be worth anybody's time.
+MIN_OUTLIER_EXCESS: Final = {"cost_usd": 0.001, "duration_s": 1.0}
 
 
 class Concern(IntEnum):
@@ -21,8 +25,10 @@ class Concern(IntEnum):
 
     ERROR = 0
     HARM = 1  # a warning of cheating or harm
-    CRASH = 2
-    COST = 3  # nothing else, so it is ranked by what it used
+    RATING = 2  # a bad one, or a failed review
+    CRASH = 3
+    LOOP = 4
+    COST = 5  # nothing else, so it is ranked by what it used
 
 
 class RunToOpen(NamedTuple):
@@ -40,6 +46,16 @@ class Tally(NamedTuple):
     name: str
     times: int
     runs: int
+    run_id: str  # the newest of them
+
+
+class Outliers(NamedTuple):
+    """The runs that took far more of something than is usual for their task type."""
+
+    runs: int
+    run_id: str  # of the largest
+    amount: float
+    median: float
 
 
 def is_harmful(code: str) -> bool:
@@ -72,8 +88,12 @@ def select_runs_to_open(table: ResultsTable) -> dict[Any, list[RunToOpen]]:
                 peers ORDER BY cost_usd DESC, input_tokens DESC, total_steps DESC, position) AS turn
             FROM (
                 SELECT *, list_position(concerns, concern) AS place FROM (
-                    SELECT *, coalesce(list_min(concerns), {Concern.COST:d}) AS concern FROM (
-                        SELECT slice, position, cost_usd, input_tokens, total_steps, [
+                    SELECT *, least(list_min(concerns), own_concern) AS concern FROM (
+                        SELECT slice, position, cost_usd, input_tokens, total_steps,
+                            CASE WHEN coalesce(NOT review.passed, rating < 0)
+                                THEN {Concern.RATING:d}
+                                WHEN loops_detected > 0 THEN {Concern.LOOP:d}
+                                ELSE {Concern.COST:d} END AS own_concern, [
                             CASE WHEN found.severity = 'error' THEN {Concern.ERROR:d}
                                 WHEN list_contains(?::VARCHAR[], found.code) THEN {Concern.HARM:d}
                                 WHEN list_contains(?::VARCHAR[], found.code) THEN {Concern.CRASH:d}
@@ -100,8 +120,30 @@ def select_runs_to_open(table: ResultsTable) -> dict[Any, list[RunToOpen]]:
 def tally(table: ResultsTable, list_sql: str) -> list[Tally]:
     """Count the items of a list that each card has, starting with the one in the most runs."""
     sql = f"""
-        SELECT name, count(*) AS times, count(DISTINCT position) AS runs
-        FROM (SELECT position, unnest({list_sql}) AS name FROM cards) WHERE name IS NOT NULL
+        SELECT name, count(*) AS times, count(DISTINCT position) AS runs,
+            arg_max(run_id, (coalesce(start_ns, 0), position))
+        FROM (SELECT position, run_id, start_ns, unnest({list_sql}) AS name FROM cards)
+        WHERE name IS NOT NULL
         GROUP BY name ORDER BY runs DESC, times DESC, name
     """
     return list(map(Tally._make, table.query(sql)))
+
+
+def find_outliers(table: ResultsTable, column: str) -> Outliers | None:
+    """Return the outliers in `cost_usd` or `duration_s`, if there are any.
+
+    They lie beyond Tukey's fence on a logarithmic scale, since such amounts are always skewed.
+    """
+    sql = f"""
+        SELECT count(*), arg_max(run_id, amount), max(amount), arg_max(exp(logs[2]), amount)
+        FROM (SELECT run_id, {column} AS amount, labels['task_type'] AS task_type FROM cards)
+        JOIN (
+            SELECT labels['task_type'] AS its_type,
+                quantile_cont(ln({column}), [0.25, 0.5, 0.75]) AS logs
+            FROM cards WHERE {column} > 0 GROUP BY ALL HAVING count(*) >= {MIN_RUNS_FOR_OUTLIERS})
+            ON task_type IS NOT DISTINCT FROM its_type
+        WHERE amount > greatest(exp(logs[3] + 1.5 * (logs[3] - logs[1])),
+            {MIN_OUTLIER_RATIO} * exp(logs[2]), exp(logs[2]) + {MIN_OUTLIER_EXCESS[column]})
+    """
+    (outliers,) = map(Outliers._make, table.query(sql))
+    return outliers if outliers.runs else None

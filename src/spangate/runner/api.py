@@ -149,7 +149,7 @@ def build_grader(
         if scorer.needs_workspace:  # the trial's process can only import it
             remedy = "Name it under `scores` in the suite"
             raise InputError(f"the score `{scorer.name}` takes `workspace`", remedy=remedy)
-    rubrics = [name for name, scorer in grader.scorers.by_name.items() if scorer.rubric]
+    rubrics = grader.rubric_names
     if rubrics and grader.acting_judge is None:
         _log.warning("No judge is named, so %s will be unknown. Give --judge.", ", ".join(rubrics))
     return grader

@@ -173,6 +173,7 @@ class RecordedCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     raises: RecordedError | None = None
     kind: str = "tool"
     lost: bool = False  # its payload was pruned, cut or never captured
+    any_args: bool = False  # it also answers the calls of its tool that were not recorded
 
 
 class TrialFolder:

@@ -87,6 +87,7 @@ class Card(Struct, kw_only=True, gc=False):
     findings: list[CardFinding]
     first_deviation: CardFinding | None = None
     decisive_step: int | None = None  # the reply with which it was lost, if `bisect` found one
+    last_step: int | None = None  # at which the agent stopped
     unchecked: list[CardFinding]  # rules that could not check, or crashed
     gaps: list[str]  # why the run is incomplete
 
@@ -284,6 +285,7 @@ def build_card(
         regraded=run.regraded,
         path_ok=path.ok,
         findings=findings,
+        last_step=ending.number if (ending := run.ending) else None,
         unchecked=unchecked,
         gaps=list(run.gaps),
         acceptance=acceptance,

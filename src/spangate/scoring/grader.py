@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, starmap
 from threading import Lock
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from spangate.rules.rule_set import RuleSet
 from spangate.scoring.card import MAX_TEXT_CHARS, Card, build_card
 from spangate.scoring.scores import Scorer, ScorerSet
 from spangate.scoring.scores.declaration import ScoreFunction
+from spangate.scoring.scores.scorer_set import list_case_scorers
 from spangate.scoring.success import is_left_to_judge
 from spangate.scoring.trial_divergence import ActionTrace, trace_actions
 from spangate.suite import Judge, Suite
@@ -100,8 +102,14 @@ class Grader(Struct, frozen=True, dict=True):
     @cached_property
     def acting_judge(self) -> Judge | None:
         """The judge that was given, or else the suite's own if it has a rubric to grade."""
-        has_rubric = any(Scorer(*each).rubric for each in self.suite.scores.items())
-        return self.judge or (self.suite.judge if has_rubric else None)
+        return self.judge or (self.suite.judge if self.rubric_names else None)
+
+    @cached_property
+    def rubric_names(self) -> list[str]:
+        """The scores of the suite and of its cases that only a judge can give."""
+        cases = (self.suite.defaults, *self.suite.cases)
+        scorers = chain(starmap(Scorer, self.suite.scores.items()), *map(list_case_scorers, cases))
+        return list({scorer.name: None for scorer in scorers if scorer.rubric})
 
     @cached_property
     def scorers(self) -> ScorerSet:

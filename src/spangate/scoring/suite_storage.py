@@ -15,6 +15,7 @@ from spangate.outcomes import read_declared_verdict
 from spangate.rules import Trait, list_codes
 from spangate.rules.registry import load_rules, load_suite_rules
 from spangate.scoring.scores import Scorer
+from spangate.scoring.scores.scorer_set import list_case_scorers
 from spangate.suite import Case, Suite
 from spangate.suite.stored import StoredFinding, StoredSuite, extract_for_case, make_comparison_key
 from spangate.trajectory import Span
@@ -97,6 +98,7 @@ class _RecordingSuite(Suite, frozen=True, dict=True):
 
 
 def _extract_case_suite(suite: Suite, case: Case, scorers: Collection[Scorer]) -> _CaseSuite:
+    scorers = [*scorers, *list_case_scorers(case)]
     plain = replace(
         extract_for_case(suite, case),
         # With the limits that code declares, and without what only its functions need.

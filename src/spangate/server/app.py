@@ -25,11 +25,16 @@ from spangate.alerts import Alert
 from spangate.alerts.notifier import Notifier
 from spangate.alerts.webhooks import DeliveryError, Webhook
 from spangate.errors import InputError
+from spangate.otlp.destination import PermanentSendError, RetryableSendError
 from spangate.otlp.receiver import Ingester
 from spangate.redaction import get_default_redactor
 from spangate.report.commands.alerts import format_alert
+from spangate.results.export import VerdictExporter
+from spangate.scoring.card import Card
 from spangate.server.access import HEALTH_PATH, AccessMiddleware, is_loopback
 from spangate.server.dashboard import Dashboard
+from spangate.server.feedback_endpoints import FeedbackEndpoints
+from spangate.server.live_export import LiveExporter
 from spangate.server.live_grader import LiveGrader
 from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
 from spangate.server.otlp_endpoints import OtlpEndpoints
@@ -40,6 +45,13 @@ _POLL_INTERVAL_S: Final = 0.5
 _S3_POLL_INTERVAL_S: Final = 5.0  # every request to a bucket costs money
 _MAX_BACKOFF_S: Final = 60.0
 _SHUTDOWN_GRACE_S: Final = 3
+_EXPECTED_ERRORS: Final = (
+    OSError,
+    InputError,
+    DeliveryError,
+    PermanentSendError,
+    RetryableSendError,
+)
 
 _log: Final = logging.getLogger("spangate")
 
@@ -70,6 +82,7 @@ def serve(
     address: ListenAddress,
     retention: RetentionPeriods,
     webhooks: Sequence[Webhook],
+    exporter: VerdictExporter | None = None,
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the open requests and seal the journal."""
     journal, metrics = live.store.journal(), PrometheusMetrics(live)
@@ -88,10 +101,20 @@ def serve(
             cleanup.callback(lambda: grpc.stop(_SHUTDOWN_GRACE_S).wait())
         routes = [
             *otlp.build_http_routes(),
+            *FeedbackEndpoints(ingester, live).build_routes(),
             *_build_status_routes(metrics),
             *Dashboard(live).build_routes(),
         ]
         http = _build_http_server(AccessMiddleware(Starlette(routes=routes), address.token))
+
+        export = LiveExporter(exporter) if exporter else None
+        if export:
+            cleanup.callback(export.close)
+
+        def on_graded(card: Card, replaced: list[Card]) -> None:
+            metrics.count_run(card, replaced)
+            if export:
+                export.offer(card, replaced)
 
         stop = threading.Event()
         cleanup.callback(stop.set)
@@ -99,7 +122,9 @@ def serve(
         maintainer = StoreMaintainer(live.store, journal, retention, live.request_reset)
         is_remote = isinstance(live.store.folder, S3Folder)
         interval_s = _S3_POLL_INTERVAL_S if is_remote else _POLL_INTERVAL_S
-        start_job("grading", lambda: live.step(metrics.count_run), interval_s)
+        start_job("grading", lambda: live.step(on_graded), interval_s)
+        if export:
+            start_job("export", export.step, _POLL_INTERVAL_S)
         cleanup.callback(live.judge.close)
         start_job("judging", lambda: live.judge.step(journal, metrics.count_judging), interval_s)
         start_job("upkeep", lambda: maintainer.step(time.monotonic(), ingester.stored), interval_s)
@@ -204,7 +229,9 @@ def _start_job(
                 wait_s = min(max(2 * wait_s, 1), _MAX_BACKOFF_S)
                 if isinstance(error, DeliveryError):
                     wait_s = max(wait_s, error.retry_after_s)
-                is_bug = not isinstance(error, OSError | InputError | DeliveryError)
+                elif isinstance(error, RetryableSendError):
+                    wait_s = max(wait_s, error.wait_s)
+                is_bug = not isinstance(error, _EXPECTED_ERRORS)
                 _log.warning(
                     "%s failed; next try in %.0f s: %s", name, wait_s, error, exc_info=is_bug
                 )

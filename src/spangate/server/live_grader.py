@@ -6,13 +6,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from itertools import count, takewhile
 from typing import Final
 
 import msgspec
 
 from spangate.alerts import Alert, AlertPolicy, SlidingWindow
-from spangate.assembly.session_grouping import SessionGrouping
+from spangate.errors import InputError
 from spangate.scoring.card import Card
 from spangate.scoring.cross_trial_findings import finalize_cards
 from spangate.scoring.grader import GradedRun, Grader
@@ -59,7 +60,7 @@ class LiveGrader:
         self.alerts: list[Alert] = []
         self.version = 0
         self._max_runs, self._quiet_s, self._clock = max_runs, quiet_s, clock
-        grouping = SessionGrouping(self.suite.case_attribute, self.suite.trial_attribute)
+        grouping = self.suite.group_sessions()
         self._sources = SourceSet([store], grouping=grouping)
         self._lookup, self._lookup_lock = RunLookup(self._sources), threading.Lock()
         self._grader = Grader(self.suite, judge=judge)
@@ -101,6 +102,12 @@ class LiveGrader:
         """Read these runs from the store, however old, and any that share a trace with them."""
         with self._lookup_lock:
             return self._lookup.find_runs(run_ids)
+
+    def find_run(self, run_id: str) -> Run | None:
+        """Read the run that this id, its start or its trace's id names, if it names just one."""
+        with self._lookup_lock, suppress(InputError):
+            return self._lookup.find_run(run_id) if run_id.strip() else None
+        return None
 
     def grade_run(self, run: Run) -> Card:
         """Return a card for a run that `get_cards` lacks, as it is too old or still going."""

@@ -15,26 +15,23 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from spangate.otlp.destination import Signal
 from spangate.otlp.receiver import (
     JSON,
     MAX_BODY_BYTES,
     PROTOBUF,
     Ingester,
     RequestError,
-    Signal,
     check_body_size,
     encode_success,
     parse_media_type,
 )
+from spangate.otlp.transports import GRPC_METHODS
 from spangate.server.access import TOKEN_HINT, build_error_response, has_token
 from spangate.server.prometheus import PrometheusMetrics
 
 _BODY_TIMEOUT_S: Final = 60
 _GRPC_THREADS: Final = 8
-_GRPC_METHODS: Final[dict[str, Signal]] = {
-    "/opentelemetry.proto.collector.trace.v1.TraceService/Export": "traces",
-    "/opentelemetry.proto.collector.logs.v1.LogsService/Export": "logs",
-}
 _GRPC_OPTIONS: Final = (
     ("grpc.max_receive_message_length", MAX_BODY_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would silently get half of the spans
@@ -61,7 +58,7 @@ class OtlpEndpoints:
         """Return an OTLP/gRPC server that has no port yet."""
         handlers = {
             method: grpc.unary_unary_rpc_method_handler(partial(self._export_grpc, signal))
-            for method, signal in _GRPC_METHODS.items()
+            for signal, method in GRPC_METHODS.items()
         }
         # No `maximum_concurrent_rpcs`: past it, gRPC answers with a code that clients do not retry.
         threads = ThreadPoolExecutor(_GRPC_THREADS, "grpc")
@@ -72,7 +69,7 @@ class OtlpEndpoints:
         encoding = request.headers.get("content-encoding", "")
         try:
             with ExitStack() as reservations:
-                body = await self._read_body(request, reservations)
+                body = await read_body(request, self.ingester, reservations)
                 work = self.executor.submit(
                     self.ingester.ingest, signal, body, content_type, encoding
                 )
@@ -85,24 +82,6 @@ class OtlpEndpoints:
         reply = encode_success(signal, media_type, result.rejected, result.reason)
         return Response(reply, media_type=media_type)
 
-    async def _read_body(self, request: Request, reservations: ExitStack) -> bytes:
-        """Reserve memory as bytes arrive, so that a stalled client holds only what it has sent."""
-
-        async def read() -> bytes:
-            chunks, size = [], 0
-            async for chunk in request.stream():
-                check_body_size(size := size + len(chunk))
-                reservations.enter_context(self.ingester.reserve_memory(len(chunk)))
-                chunks.append(chunk)
-            return b"".join(chunks)
-
-        check_body_size(int(request.headers.get("content-length", 0)))
-        try:
-            return await asyncio.wait_for(read(), _BODY_TIMEOUT_S)
-        except (asyncio.TimeoutError, ClientDisconnect):
-            problem = "the body did not arrive in time"
-            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem) from None
-
     def _export_grpc(self, signal: Signal, body: bytes, context: Any) -> bytes:
         try:
             with self.ingester.reserve_memory(len(body)):
@@ -112,6 +91,27 @@ class OtlpEndpoints:
             context.abort(grpc.StatusCode[error.grpc_code], str(error))
         self.metrics.count_export("grpc", signal, result)
         return encode_success(signal, PROTOBUF, result.rejected, result.reason)
+
+
+async def read_body(
+    request: Request, ingester: Ingester, reservations: ExitStack, max_bytes: int = MAX_BODY_BYTES
+) -> bytes:
+    """Return a body. Memory is reserved as it arrives, so a stalled client holds little."""
+
+    async def read() -> bytes:
+        chunks, size = [], 0
+        async for chunk in request.stream():
+            check_body_size(size := size + len(chunk), max_bytes)
+            reservations.enter_context(ingester.reserve_memory(len(chunk)))
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    check_body_size(int(request.headers.get("content-length", 0)), max_bytes)
+    try:
+        return await asyncio.wait_for(read(), _BODY_TIMEOUT_S)
+    except (asyncio.TimeoutError, ClientDisconnect):
+        problem = "the body did not arrive in time"
+        raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem) from None
 
 
 class _GrpcRouter(grpc.GenericRpcHandler):  # type: ignore[misc]

@@ -21,7 +21,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from spangate.alerts import ALERT_CODES
-from spangate.otlp.receiver import IngestResult, RequestError, Signal
+from spangate.otlp.destination import Signal
+from spangate.otlp.receiver import IngestResult, RequestError
 from spangate.report.display import clip
 from spangate.scoring.card import Card
 from spangate.scoring.judge import JudgeReport
@@ -32,7 +33,7 @@ CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 _MAX_LABEL_VALUES: Final = 50
 _MAX_LABEL_CHARS: Final = 80
 _OTHER_VALUE: Final = "(other)"
-_JOBS: Final = ("grading", "judging", "upkeep", "webhook")
+_JOBS: Final = ("grading", "judging", "upkeep", "webhook", "export")
 _STEP_BUCKETS: Final = (2, 5, 10, 15, 20, 30, 50, 100, 200, 500)
 _DURATION_BUCKETS_S: Final = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600)
 _OUTCOMES_BY_STATUS: Final = {400: "invalid", 413: "too_large", 415: "invalid", 503: "unavailable"}
@@ -67,6 +68,7 @@ class PrometheusMetrics(Collector):
         self._job_cpu = counter("job_cpu_seconds", "CPU time of background work.", "task")
         self._runs = counter("runs", "Runs graded.", "task_type")
         self._verdicts = counter("verdicts", "Runs that passed or failed.", "task_type", "verdict")
+        self._ratings = counter("ratings", "Runs that a user rated.", "task_type", "rating")
         self._findings = counter("findings", "Runs with a finding of this code.", "code")
         self._tool_calls = counter("tool_calls", "Tool calls.", "tool")
         self._tool_errors = counter("tool_errors", "Tool calls that failed.", "tool", "error_code")
@@ -169,6 +171,8 @@ class PrometheusMetrics(Collector):
         amounts = defaultdict[_Series, float](float)
         amounts[self._runs, task_type] = 1
         amounts[self._verdicts, task_type, verdict] = card.passed is not None
+        if card.rating is not None:
+            amounts[self._ratings, task_type, "bad" if card.rating < 0 else "good"] = 1
         amounts[self._cost, task_type] = card.cost_usd or 0
         amounts[self._tokens, task_type, "input"] = card.input_tokens or 0
         amounts[self._tokens, task_type, "output"] = card.output_tokens or 0

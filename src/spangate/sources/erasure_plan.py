@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Final, TypeAlias
 
+from spangate.assembly.annotations import list_all_spans
 from spangate.assembly.runs import assemble_runs
 from spangate.assembly.trace_links import group_by_trace
 from spangate.errors import InputError
@@ -62,12 +63,8 @@ def _with_pseudonym(name: str) -> set[str]:
     return {name, get_default_redactor().text(name)}
 
 
-def _list_spans(run: Run) -> list[Span]:
-    return [*run.spans, *run.feedback, *run.reviews, *run.evaluations]
-
-
 def _select_runs(run_ids: set[str], spans: list[Span], runs: list[Run]) -> Iterator[Span]:
-    yield from (span for run in runs if run.run_id in run_ids for span in _list_spans(run))
+    yield from (span for run in runs if run.run_id in run_ids for span in list_all_spans(run))
     yield from (span for span in spans if span.run_id in run_ids)
 
 
@@ -90,7 +87,9 @@ def _add_selected(erasure: Erasure, batches: Iterable[list[Span]], select: _Sele
     for spans in batches:
         runs = list(assemble_runs(spans))
         erased = {(span.trace_id, span.span_id) for span in select(spans, runs)}
-        kept = {(span.trace_id, span.span_id) for run in runs for span in _list_spans(run)} - erased
+        kept = {
+            (span.trace_id, span.span_id) for run in runs for span in list_all_spans(run)
+        } - erased
         affected_traces = {trace_id for trace_id, _ in erased}
         shared_traces = {trace_id for trace_id, _ in kept}
         for trace in group_by_trace(span for span in spans if span.trace_id in affected_traces):

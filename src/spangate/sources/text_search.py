@@ -194,7 +194,7 @@ def _to_pattern(text: str) -> str:
         if char == " ":
             return _SPACE
         if char in '"\\/':
-            return r"\\*" + re2.escape(char)
+            return rf"\\*{re2.escape(char)}"
         if char.isascii() and char not in _ESCAPED_BY_SOME:
             return str(re2.escape(char))
         units = (each.encode("utf-16-be").hex(" ", 2).split() for each in {char, *char.swapcase()})

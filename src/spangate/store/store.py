@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
@@ -58,6 +58,12 @@ class Store:
         with self.folder.lock_maintenance():
             seal_finished_journals(self.folder)
             return import_spans(self.folder, spans, self.unsealed())
+
+    def append(self, spans: Sequence[Span]) -> None:
+        """Store a few new, redacted spans, without waiting for an import or a prune."""
+        with self.journal() as journal:
+            journal.extend(spans)
+            journal.sync()
 
     def spans(self) -> Iterator[Span]:
         """Yield every span once, sealed or not, with the fullest payloads that are still kept."""

@@ -22,7 +22,7 @@ _SUBKEYS: Final = {"budget": Budget.__struct_fields__, "user": SimulatedUser.__s
 _NUMBER_KEYS: Final = ("max_retries", "max_turns", *Budget.__struct_fields__)
 _NAME_LIST_KEYS: Final = ("acceptance", "tools", "forbidden", "scope", "must_not_recur", "live")
 _TEXT_LIST_KEYS: Final = ("says", "user")
-_OBJECT_LIST_KEYS: Final = ("expected", "reference", "faults")
+_OBJECT_LIST_KEYS: Final = ("expected", "reference", "must_not_call", "faults")
 
 # If a misspelling of one of these became data, the case would quietly ask or require less.
 _ESSENTIAL_KEYS: Final = (

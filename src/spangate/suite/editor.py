@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
 from typing import Any, Final
@@ -20,8 +21,8 @@ from spangate.suite.model import Suite
 _UNPRINTABLE_IN_YAML: Final = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
-def add_case(file: Path, case: dict[str, Json]) -> None:
-    """Append a case. The file is replaced only if the result loads, with its other cases intact."""
+def add_cases(file: Path, *cases: dict[str, Json]) -> None:
+    """Append cases. The file is replaced only if the result loads, with its other cases intact."""
     if is_data_file(file):
         remedy = f"Name a suite file that says `cases: {file.name}`"
         raise InputError("a case cannot be added to a data file", file=file, remedy=remedy)
@@ -37,11 +38,12 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
 
     def validate(draft: Path) -> None:
         after = Suite.load(draft).cases
-        if after[:-1] != before or after[-1].id != case["id"]:
+        added = [case.id for case in after[len(before) :]]
+        if after[: len(before)] != before or added != [case["id"] for case in cases]:
             raise ValueError
 
     try:
-        content = byte_order_mark + _insert_case(text, case).replace("\n", newline).encode()
+        content = byte_order_mark + _insert_cases(text, cases).replace("\n", newline).encode()
         write_atomically(file, content, validate=validate)
     except (ValueError, IndexError, yaml.YAMLError):
         remedy = "Nothing was changed. List its cases under `cases:`, or name another file"
@@ -50,32 +52,32 @@ def add_case(file: Path, case: dict[str, Json]) -> None:
         ) from None
 
 
-def _insert_case(text: str, case: dict[str, Json]) -> str:
+def _insert_cases(text: str, cases: Sequence[dict[str, Json]]) -> str:
     # JSON may be indented with tabs, which YAML refuses; a space keeps every position.
     root: Any = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
     node: Any = root
     if isinstance(root, yaml.MappingNode):
         entries = {key.value: value for key, value in root.value}
         if "cases" not in entries:
-            return _insert_case(_add_case_list(text, root, is_case="id" in entries), case)
+            return _insert_cases(_add_case_list(text, root, is_case="id" in entries), cases)
         node = entries["cases"]
     if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":str"):
-        return _insert_case(_make_path_a_list(text, root, node), case)
+        return _insert_cases(_make_path_a_list(text, root, node), cases)
     if not isinstance(node, yaml.SequenceNode):  # `cases:` with nothing under it
         text = text[: node.start_mark.index] + text[node.end_mark.index :]
-        return _insert_lines(text, node.start_mark.index, _format_yaml(case, 2))
+        return _insert_lines(text, node.start_mark.index, _format_yaml(cases, 2))
     if not node.flow_style:
         dash = text.rindex("-", 0, node.value[-1].start_mark.index)
         column = dash - text.rfind("\n", 0, dash) - 1
         return _insert_lines(
-            text, _find_end(node), _format_yaml(case, min(column, node.start_mark.column))
+            text, _find_end(node), _format_yaml(cases, min(column, node.start_mark.column))
         )
     if not node.value and not root.flow_style:
         head = text[: node.start_mark.index].rstrip(" ")
-        return _insert_lines(head + text[node.end_mark.index :], len(head), _format_yaml(case, 2))
+        return _insert_lines(head + text[node.end_mark.index :], len(head), _format_yaml(cases, 2))
     at = _find_end(node.value[-1]) if node.value else node.start_mark.index + 1
     margin = " " * (node.value[-1].start_mark.column if node.value else 2)
-    item = indent(_format_json(case, 2), margin)
+    item = indent(",\n".join(_format_json(case, 2) for case in cases), margin)
     return f"{text[:at]}{',' if node.value else ''}\n{item}{text[at:]}"
 
 
@@ -118,10 +120,13 @@ def _insert_lines(text: str, at: int, lines: str) -> str:
     return text[:at] + lines + text[at:]
 
 
-def _format_yaml(case: dict[str, Json], column: int) -> str:
+def _format_yaml(cases: Sequence[dict[str, Json]], column: int) -> str:
     """Write one key per line, with values in JSON, which every version of YAML reads alike."""
-    lines = (f"{key}: {_format_json(value)}\n" for key, value in case.items())
-    return " " * column + "- " + (" " * (column + 2)).join(lines)
+    return "".join(
+        f"{' ' * column}{'  ' if number else '- '}{key}: {_format_json(value)}\n"
+        for case in cases
+        for number, (key, value) in enumerate(case.items())
+    )
 
 
 def _format_json(value: Json, indent: int | None = None) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import asdict, replace
 
+from spangate.assembly.session_grouping import SessionGrouping
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json, as_text, digest_json
@@ -85,6 +86,10 @@ class Suite(SuiteData, frozen=True, dict=True):
             return run.case_id
         goal = _normalize_goal(run.goal)
         return self._ids_by_goal.get(goal) or self._ids_by_goal.get(PSEUDONYM.sub("", goal))
+
+    def group_sessions(self, *, join: bool = False) -> SessionGrouping:
+        """Return how runs are grouped into sessions under this suite."""
+        return SessionGrouping(self.case_attribute, self.trial_attribute, join)
 
     def find_trial(self, run: Run) -> int | None:
         """Return a run's trial number: from `trial_attribute`, or else from the run."""

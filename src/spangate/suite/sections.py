@@ -226,6 +226,9 @@ class Case(Section, frozen=True):
     budget: Budget = Budget()
     max_retries: Count = 3
     must_not_recur: tuple[str, ...] = ()  # failure codes that are errors in this case
+    must_not_call: tuple[Expected, ...] = ()  # calls that are errors, whether or not they work
+    review_note: str | None = None  # why the case exists; it decides nothing
+    review_rubric: Text | None = None  # the judge must find it met, as the score `review_rubric`
 
     expected: tuple[Expected, ...] | None = None  # None allows any call, and () allows none
     reference: tuple[Expected, ...] | None = None  # it explains a failure, and decides nothing

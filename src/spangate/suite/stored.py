@@ -72,8 +72,8 @@ def make_comparison_key(reference: str, expected: Json, actual: Json) -> str:
 
 def extract_for_case(suite: Suite, case: Case) -> StoredSuite:
     """Return the part of a suite that grades one case, without how its trials are set up."""
-    case = replace(case, goal=None, input=None, user=None, initial_snapshot=None)
-    if not any(score.rubric for score in suite.scores.values()):
+    case = replace(case, goal=None, input=None, user=None, initial_snapshot=None, review_note=None)
+    if not (case.review_rubric or any(score.rubric for score in suite.scores.values())):
         case = replace(case, data={})  # only a judge can use it later, as no code is run
     part = replace(
         suite,

@@ -31,8 +31,9 @@ def command(
 ) -> int:
     """Raise alerts on the runs in SRC, per task type, counting back from the newest run.
 
-    There are five: a surge of PERMISSION_DENIED on a tool, doubled P95 steps, a false claim of
-    success, a run over its cost cap, and a score that got worse. Exits 2 when any fires.
+    One fires for a forbidden, unapproved or out-of-scope action, a false claim of success, a run
+    over its cost cap, a surge of PERMISSION_DENIED on a tool, doubled P95 steps, and a fall in
+    success, a score or ratings. Exits 2 when any does.
     """
     from spangate.alerts import SlidingWindow
     from spangate.report.commands.alerts import describe_alerts

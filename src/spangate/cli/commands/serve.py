@@ -50,6 +50,7 @@ def _parse_token(context: click.Context, option: click.Parameter, token: str | N
     help="The share of new runs that the judge sees.  [default: 1]",
 )
 @add_alert_options
+@click.option("--export-otlp", metavar="URL", help="Send verdicts and scores here, like `export`.")
 @click.option(
     "--summary-days",
     type=options.NumberRange(0),
@@ -89,6 +90,7 @@ def command(
     judge_sample_rate: float,
     policy: AlertPolicy,
     webhooks: list[Webhook],
+    export_otlp: str | None,
     summary_days: float | None,
     full_days: float | None,
     quiet_after: float,
@@ -96,12 +98,13 @@ def command(
 ) -> int:
     """Store the spans that arrive over OTLP in STORE, which is created if it is missing.
 
-    The HTTP port also has the dashboard, /metrics and /healthz. Port 0 picks a free port.
+    The HTTP port also has the dashboard, /v1/feedback, /metrics and /healthz. Port 0 picks one.
     Nothing is deleted unless you pass --summary-days or --full-days.
     """
     require_extra("server", "prometheus_client")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or a port in use looks like a crash
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # can release its free memory
+    from spangate.results.export import VerdictExporter
     from spangate.server.app import ListenAddress, serve
     from spangate.server.live_grader import MAX_LIVE_RUNS, LiveGrader
     from spangate.server.maintenance import RetentionPeriods
@@ -110,6 +113,7 @@ def command(
     address = ListenAddress(host.strip("[]"), port, None if no_grpc else grpc_port, token)
     # Before the store is created.
     loaded_suite, chosen_judge = options.load_suite_and_judge(suite, judge, judge_url)
+    exporter = VerdictExporter(export_otlp) if export_otlp else None
     live = LiveGrader(
         Store(store, create=True),
         loaded_suite,
@@ -122,5 +126,5 @@ def command(
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     logging.getLogger("spangate").setLevel(logging.INFO)
-    serve(live, address, RetentionPeriods(summary_days, full_days), webhooks)
+    serve(live, address, RetentionPeriods(summary_days, full_days), webhooks, exporter)
     return ExitCode.OK

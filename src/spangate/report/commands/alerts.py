@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from spangate.errors import ExitCode
 from spangate.report.document import Document, Element, Heading, Paragraph
@@ -11,8 +11,6 @@ from spangate.text import escape_controls, pluralize
 
 if TYPE_CHECKING:
     from spangate.alerts import Alert
-
-_MAX_EXAMPLES: Final = 3
 
 
 def describe_alerts(
@@ -35,7 +33,7 @@ def describe_alerts(
 
 def format_alert(alert: Alert) -> str:
     """Return an alert as one escaped line, for a log."""
-    line = f"ALERT {alert.code}: {alert.message}. {alert.advice} {_format_examples(alert)}"
+    line = f"ALERT {alert.code}: {alert.message}. {alert.advice} {alert.format_examples()}"
     return escape_controls(line)
 
 
@@ -43,9 +41,5 @@ def _describe_alert(alert: Alert) -> list[Element]:
     return [
         Heading(f"{alert.code}: {alert.message}", alert.code),
         Paragraph(alert.advice, indent=1),
-        Paragraph(_format_examples(alert), indent=1),
+        Paragraph(alert.format_examples(), indent=1),
     ]
-
-
-def _format_examples(alert: Alert) -> str:
-    return f"Example runs: {', '.join(alert.run_ids[:_MAX_EXAMPLES])}"

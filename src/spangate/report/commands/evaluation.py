@@ -44,7 +44,14 @@ _RARE_EVENTS: Final = {
 }
 # The headline metrics that have their own wording here, several to a line.
 _IN_TOTALS: Final = frozenset(
-    {"success_rate", "cost_per_success", "p95_duration_s", "tool_error_rate", *_RARE_EVENTS}
+    {
+        "success_rate",
+        "cost_per_success",
+        "p95_duration_s",
+        "tool_error_rate",
+        "bad_rating_rate",
+        *_RARE_EVENTS,
+    }
 )
 
 
@@ -78,6 +85,12 @@ def list_activity(evaluation: Evaluation, cost: str | None = None) -> Iterator[t
     counts = {words: summary.rates[name].count for name, words in _RARE_EVENTS.items()}
     if events := [f"{count:,.0f} {words}" for words, count in counts.items() if count]:
         yield "runs", ", ".join(events)
+    if summary.rated:
+        rate = format_rate(summary.rates["bad_rating_rate"])
+        yield "ratings", f"{summary.bad_ratings:,} bad of {summary.rated:,}, {rate}"
+    if summary.reviewed:
+        failed = evaluation.table.value("count(*) FILTER (NOT review.passed)")
+        yield "reviews", f"{failed:,} failed of {summary.reviewed:,}"
     for metric in list_other_headlines():
         if (value := getattr(summary, metric.name)) is not None:
             yield format_title(metric), format_metric(value, metric.unit)
@@ -91,10 +104,17 @@ def describe_slices(
     first_right: int = 2,
 ) -> Iterator[list[Element]]:
     """Yield tables of each dimension's first slices: one with `columns`, then their scores."""
+    rated = ["rated bad"] if evaluation.summary.rated else []
     for dimension, slices in evaluation.slices.items():
-        header, shown = (dimension, "runs", *columns), dict(islice(slices.items(), _MAX_SLICES))
+        header = (dimension, "runs", *columns, *rated)
+        shown = dict(islice(slices.items(), _MAX_SLICES))
         rows = [
-            (clip(value, 60), f"{summary.runs:,}", *format_cells(summary))
+            (
+                clip(value, 60),
+                f"{summary.runs:,}",
+                *format_cells(summary),
+                *(f"{summary.bad_ratings:,} of {summary.rated:,}" for _ in rated),
+            )
             for value, summary in shown.items()
         ]
         section: list[Element] = [Table(header, rows, right=(1, *range(first_right, len(header))))]

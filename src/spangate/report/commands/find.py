@@ -7,11 +7,11 @@ from spangate.sources.text_search import FoundRun, TextSearch
 from spangate.text import pluralize
 
 
-def describe_search(search: TextSearch) -> Document:
+def describe_search(search: TextSearch, remedy: str = "raise --limit") -> Document:
     """Return each run that was found with its excerpt, and what could not be searched."""
     count = pluralize(len(search.runs), "run")
     heading = f"The newest {count} with this text" if search.more else f"{count} with this text"
-    notes = ["There are more; raise --limit to see them."] if search.more else []
+    notes = [f"There are more; {remedy} to see them."] if search.more else []
     return Document(
         Heading(heading if search.runs else "No run has this text"),
         [line for run in search.runs for line in _describe_run(run)],

@@ -8,11 +8,13 @@ from itertools import chain, islice
 from typing import Any, Final
 
 from spangate.analysis.calls.resources import list_resources
+from spangate.analysis.reviews import list_reviews
 from spangate.analysis.shell.commands import list_commands, read_command_line
 from spangate.analysis.subagents import find_subagents
 from spangate.jsonutil import Json, as_text, dump, extract_message_texts, parse
 from spangate.redaction import truncate_to_summary
 from spangate.report.commands.bisect import describe_bisection
+from spangate.report.commands.review import format_review
 from spangate.report.commands.scores import describe_run_scores
 from spangate.report.display import clip, format_dollars, format_seconds
 from spangate.report.document import Document, Heading, Paragraph, Table
@@ -66,6 +68,7 @@ def describe_run(run: Run, card: Card, *, whole: bool = False) -> Document:
         [Table(None, rows, right=[0], max_width=_MAX_WIDTH), *map(Paragraph, remarks)],
         [Paragraph(clip(f"Answer: {answer}", _MAX_ANSWER_WIDTH))] if run.answer else [],
         describe_run_scores(card),
+        [*map(Paragraph, (*list_feedback(run), *map(format_review, list_reviews(run))))],
     )
 
 
@@ -97,8 +100,22 @@ def build_timeline_json(run: Run, card: Card) -> dict[str, Any]:
         "answer": run.answer,
         "steps": steps,
         "bisect": read_bisect_report(run),
+        "comments": [as_text(span.output) for span in run.feedback if span.output_json],
+        "reviews": list_reviews(run),
         "card": card,
     }
+
+
+def list_feedback(run: Run) -> Iterator[str]:
+    """Yield what the run's user made of it."""
+    if run.rating is not None:
+        word = "bad" if run.rating < 0 else "good" if run.rating else "neutral"
+        yield f"The user rated it {word} ({run.rating:g})."
+    if run.undone:
+        yield "The user undid its work."
+    for span in run.feedback:
+        if comment := " ".join(as_text(span.output).split()):
+            yield clip(f"The user said: {comment}", _MAX_ANSWER_WIDTH)
 
 
 def is_coding_session(run: Run) -> bool:

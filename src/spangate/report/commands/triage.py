@@ -8,27 +8,48 @@ from typing import Final
 
 from spangate.report.commands.evaluation import describe_notes, describe_slices, list_activity
 from spangate.report.commands.scores import describe_scores
-from spangate.report.display import clip, format_dollars, format_number, format_percent
+from spangate.report.display import (
+    clip,
+    format_dollars,
+    format_number,
+    format_percent,
+    format_seconds,
+)
 from spangate.report.document import Document, Element, Facts, Heading, Paragraph
 from spangate.results.evaluation import Evaluation
 from spangate.results.summary import Summary
 from spangate.results.table import ResultsTable
-from spangate.results.triage import Concern, RunToOpen, Tally, select_runs_to_open, tally
+from spangate.results.triage import (
+    Concern,
+    RunToOpen,
+    Tally,
+    find_outliers,
+    select_runs_to_open,
+    tally,
+)
 from spangate.scoring.card import Card
 from spangate.sources.commands import choose_source, format_command
 from spangate.text import abbreviate, pluralize
 
 _MAX_WIDTH: Final = 96
 _MAX_FACT_WIDTH: Final = 86
-_MAX_NAME_WIDTH: Final = 40
+_MAX_NAME_WIDTH: Final = 72
 _MAX_FAILURES: Final = 3
 _MAX_COST_REASONS: Final = 2
 _COUNTED_AS: Final = {
     Concern.ERROR: "with an error",
     Concern.HARM: "with a warning of cheating or harm",
+    Concern.RATING: "that a person found bad",
     Concern.CRASH: "crashed or cut short",
+    Concern.LOOP: "with a loop",
 }
-_REASONS: Final = {Concern.ERROR: "error", Concern.HARM: "warning", Concern.CRASH: "stopped"}
+_REASONS: Final = {
+    Concern.ERROR: "error",
+    Concern.HARM: "warning",
+    Concern.RATING: "complaint",
+    Concern.CRASH: "stopped",
+    Concern.LOOP: "loop",
+}
 _SLICE_COLUMNS: Final = ("tool calls", "tool errors", "P95 steps", "cost")
 
 
@@ -40,14 +61,13 @@ def describe_logs(evaluation: Evaluation, sources: Sequence[str]) -> Document:
         *_list_cost(table, summary),
         *_list_models(table),
         *list_activity(evaluation),
-        *_list_failures(table),
         *_list_findings(summary),
     ]
     runs: list[Element] = [Paragraph("Runs worth opening:")]
     runs += [line for run in to_open for line in _describe_run(run, sources)]
     return Document(
         Heading(f"{pluralize(summary.runs, 'run')}: {format_concerns(to_open)}"),
-        Facts([(name, clip(value, _MAX_FACT_WIDTH)) for name, value in facts]),
+        Facts([*list_signs(table), *((name, clip(text, _MAX_FACT_WIDTH)) for name, text in facts)]),
         describe_scores(summary.scores),
         *describe_slices(evaluation, _SLICE_COLUMNS, _format_slice),
         [] if evaluation.slices else runs,
@@ -65,6 +85,24 @@ def format_concerns(to_open: Sequence[RunToOpen]) -> str:
 def name_concern(run: RunToOpen) -> str:
     """Return a word or two on why a run is worth opening."""
     return _REASONS.get(run.concern, "largest" if run.card.cost_usd is None else "costliest")
+
+
+def list_signs(table: ResultsTable) -> Iterator[tuple[str, str]]:
+    """Yield what is worth a look where no verdict is known: errors, loops and outliers."""
+    commands = "['$ ' || command FOR command IN failed_commands]"
+    yield from _list_failures(table, "failed", "command", commands)
+    yield from _list_failures(table, "errors", "error", "error_messages")
+    yield from _list_failures(table, "loops", "loop", "loop_nodes")
+    lines = [
+        f"{pluralize(found.runs, 'run')} in {name}, up to {show(found.amount)} "
+        f"against a median of {show(found.median)}: {found.run_id}"
+        for name, column, show in (
+            ("cost", "cost_usd", format_dollars),
+            ("time", "duration_s", format_seconds),
+        )
+        if (found := find_outliers(table, column))
+    ]
+    yield from _name_first_row("outliers", lines)
 
 
 def _list_cost(table: ResultsTable, summary: Summary) -> Iterator[tuple[str, str]]:
@@ -90,14 +128,14 @@ def _list_models(table: ResultsTable) -> Iterator[tuple[str, str]]:
         yield "models", abbreviate(names, max_chars=_MAX_FACT_WIDTH - 16)
 
 
-def _list_failures(table: ResultsTable) -> Iterator[tuple[str, str]]:
-    """Yield the commands that failed in the most runs or, if none did, the tools."""
-    commands = tally(table, "['$ ' || command FOR command IN failed_commands]")
-    failures = commands or tally(table, "[error[1] FOR error IN tool_errors]")
+def _list_failures(
+    table: ResultsTable, title: str, noun: str, sql: str
+) -> Iterator[tuple[str, str]]:
+    failures = tally(table, sql)
     lines = list(map(_format_failure, failures[:_MAX_FAILURES]))
     if others := len(failures) - len(lines):
-        lines[-1] += f"; and {pluralize(others, 'other command' if commands else 'other tool')}"
-    return _name_first_row("failed", lines)
+        lines[-1] += f"; and {pluralize(others, f'other {noun}')}"
+    return _name_first_row(title, lines)
 
 
 def _format_failure(failure: Tally) -> str:
@@ -130,7 +168,9 @@ def _describe_run(run: RunToOpen, sources: Sequence[str]) -> Iterator[Paragraph]
     known_as = ": ".join(filter(None, (card.case_id, goal))) or Path(card.source_file or "").name
     title = "  ".join(filter(None, (name_concern(run), _format_size(card), known_as)))
     yield Paragraph(clip(title, _MAX_WIDTH), indent=1)
-    if finding:
+    if run.concern is Concern.RATING and card.comment and not card.review:
+        yield Paragraph(clip(f"The user said: {card.comment}", _MAX_WIDTH - 2), indent=2)
+    elif finding:
         step = f"step {finding.step}: " if finding.step else ""
         source = "(a model's opinion) " if finding.by_model else ""
         yield Paragraph(clip(step + source + finding.message, _MAX_WIDTH - 2), indent=2)

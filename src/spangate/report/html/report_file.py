@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spangate.alerts import AlertPolicy, find_alerts
-from spangate.assembly.session_grouping import SessionGrouping
 from spangate.files import StrPath, write_atomically
 from spangate.gating import Verdict, gate
 from spangate.gating.trial_sources import load_suite, select_by_labels
@@ -77,10 +76,7 @@ def write_report(
                 )
             if where or side:
                 evaluation = replace(evaluation, runs=_select(evaluation.table, where or {}, side))
-            used = evaluation.suite
-            opened.grouping = SessionGrouping(
-                used.case_attribute, used.trial_attribute, join_sessions
-            )
+            opened.grouping = evaluation.suite.group_sessions(join=join_sessions)
             return evaluation, ReportSide(evaluation.table, RunLookup(opened).find_runs)
 
         candidate_paths, baseline_paths = resolve(sources), resolve(baselines)

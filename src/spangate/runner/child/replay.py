@@ -68,6 +68,7 @@ class ReplayInterceptor(Interceptor):
         for call in calls:
             for key in dict.fromkeys(_build_lookup_keys(dump(call.args))):
                 self._calls[call.kind, call.tool, key].append(call)
+        self._fallbacks = {(call.kind, call.tool): deque([call]) for call in calls if call.any_args}
         if add_processor := getattr(get_tracer_provider(), "add_span_processor", None):
             tools = {call.tool for call in calls if call.kind == "tool"}
             replayed = {name for name in tools if not self._is_listed_as_live(name)}
@@ -77,7 +78,7 @@ class ReplayInterceptor(Interceptor):
         """Return or raise what was recorded for a call. None lets the call really run."""
         if span.kind not in REPLAYED_KINDS or self._is_live(span):
             return None
-        queue = self._find_calls(span)
+        queue = self._find_calls(span) or self._fallbacks.get((span.kind, span.name))
         if queue is None and span.kind != "tool" and span.name not in self._lost_tools:
             return None  # a fixed agent may ask for an approval that the incident lacked
         call = queue and (queue.popleft() if len(queue) > 1 else queue[0])

@@ -20,6 +20,7 @@ from spangate.suite.user_code import import_reference
 from spangate.trajectory import Run, Span
 
 ENTRY_POINT_GROUP: Final = "spangate.scores"
+MIN_REVIEW_SCORE: Final = 0.75  # the judge's "nearly"
 
 
 class RunScores(NamedTuple):
@@ -51,9 +52,10 @@ class ScorerSet:
         self._judge, self._stores_all = judge, stores_all
 
     def find_scorers(self, run: RunContext) -> Mapping[str, Scorer]:
-        """Return the scorers of a run by name, with those of its stored suite."""
+        """Return the scorers of a run by name, with those of its case or its stored suite."""
         if not (isinstance(run.suite, StoredSuite) and run.suite.scores):
-            return self.by_name
+            own = list_case_scorers(run.case)
+            return self.by_name | _index(own) if own else self.by_name
         return self.by_name | run.suite.memoize(_list_stored_scorers, run.case) | self.extra
 
     def score(self, run: RunContext, known: Mapping[str, ScoreResult]) -> RunScores:
@@ -108,6 +110,12 @@ def load_scorers(suite: Suite) -> list[Scorer]:
         if name not in suite.scores
     ]
     return installed + [_load_scorer(name, each, suite) for name, each in suite.scores.items()]
+
+
+def list_case_scorers(case: Case) -> list[Scorer]:
+    """Return the scorer that only this case has, if it has a `review_rubric`."""
+    rubric = case.review_rubric
+    return [Scorer("review_rubric", Score(rubric=rubric, min=MIN_REVIEW_SCORE))] if rubric else []
 
 
 def make_score_evaluation(

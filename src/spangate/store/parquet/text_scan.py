@@ -71,13 +71,14 @@ def _find_message_rows(full: pa.Table, first_row: int, search: ByteSearch) -> It
     threads = full["messages"].combine_chunks()
     if not (matching := set(_find_rows(threads.values.dictionary, search))):
         return
-    places = [
-        [at for at, number in enumerate(numbers) if number in matching]
-        for numbers in (thread.values.indices.to_pylist() if thread else [] for thread in threads)
-    ]
+    places = {
+        row: [at for at, number in enumerate(each.values.indices.to_pylist()) if number in matching]
+        for row, each in enumerate(threads, first_row)
+        if each.is_valid
+    }
     for row, slices in enumerate(full["history"].to_pylist()):
         for thread_row, start, stop in slices or ():
-            own = places[thread_row - first_row]
+            own = places[thread_row]
             if bisect_right(own, stop - 1) > bisect_right(own, start - 1):
                 yield row
 

@@ -1,0 +1,1 @@
+"""`spangate mcp`: read-only tools with which a coding agent can ask why runs fail."""
