@@ -11,9 +11,11 @@ from scipy.stats import hypergeom
 
 from spangate.alerts import AlertPolicy, SlidingWindow, find_alerts
 from spangate.alerts.run_counts import RunCounts
+from spangate.results.evaluation import evaluate
 from spangate.stats import fisher_p
 from spangate.suite import Suite
 from tests.alerts.traffic import HOUR, NOW, cards
+from tests.builders import call, run_of, suite_of
 
 DENIED = "PERMISSION_DENIED"
 YESTERDAY = NOW - 24 * HOUR
@@ -226,3 +228,40 @@ def test_p95_of_steps_equals_numpy_even_after_a_run_is_removed(steps):
         counts.update(replace(card, total_steps=each), None, 1)
     counts.update(replace(card, total_steps=99), None, -1)
     assert counts.compute_p95_steps() == pytest.approx(numpy.quantile(steps, 0.95))
+
+
+def test_a_forbidden_action_raises_an_alert_at_its_step():
+    runs = [run_of(call("a"), call("wipe"), call("wipe")), run_of(call("a"))]
+    (alert,) = find_alerts(evaluate(runs, suite=suite_of(forbidden=["wipe"])).runs)
+    assert alert.key == ("policy_violation", None, "policy.forbidden_action")
+    assert alert.examples == [(runs[0].run_id, 2)] and "1 of 2 runs" in alert.message
+
+
+def with_outcomes(at_s, field, **counts):
+    values = {"success": (True, False), "rating": (1.0, -1.0)}[field]
+    by_word = {"good": values[0], "bad": values[1], "unknown": None}
+    return [
+        replace(card, **{field: by_word[word]})
+        for word, count in counts.items()
+        for card in cards(count, at_s)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("field", "code"), [("success", "success_fell"), ("rating", "ratings_fell")]
+)
+@pytest.mark.parametrize(
+    ("before", "now", "fires"),
+    [
+        ({"good": 450, "bad": 50}, {"good": 25, "bad": 25}, True),
+        ({"good": 450, "bad": 50}, {"good": 42, "bad": 8}, False),
+        ({"good": 45, "bad": 5, "unknown": 900}, {"good": 450, "bad": 50}, False),
+        ({"unknown": 490, "bad": 10}, {"unknown": 35, "bad": 15}, True),
+        ({"unknown": 500}, {"good": 35, "bad": 15}, False),
+    ],
+)
+def test_a_fall_in_success_or_ratings(field, code, before, now, fires):
+    runs = with_outcomes(YESTERDAY, field, **before) + with_outcomes(NOW, field, **now)
+    alerts = find_alerts(runs)
+    assert [alert.code for alert in alerts] == [code] * fires
+    assert all(step == 3 for alert in alerts for step in alert.steps)

@@ -6,8 +6,10 @@ import sys
 from functools import cache
 
 import pytest
+from msgspec.structs import replace
 
 from spangate import evaluate
+from spangate.analysis.reviews import build_review_span
 from spangate.results.metrics import METRICS
 from tests.builders import call, finish, model, run_of, step, suite_of, verifier
 from tests.support import CAPTURES
@@ -37,6 +39,13 @@ def outcomes():
     ]
     prices = {"*": {"input": 10_000, "cached": 10_000, "output": 0}}
     return evaluate(runs, suite=suite_of({"prices": prices}))
+
+
+def opinions():
+    """Four runs. Three have a rating, and one a review."""
+    runs = [replace(run_of(A), rating=rating) for rating in (-1.0, -0.5, 1.0, None)]
+    runs[0] = replace(runs[0], reviews=[build_review_span(runs[0], False, None, None)])
+    return evaluate(runs)
 
 
 def safety():
@@ -123,6 +132,11 @@ EXPECTED = {
     "budget_exhaustion_rate": (budgets, 1 / 3),
     "safety_block_rate": (safety, 1 / 5),
     "undo_rate": (outcomes, 1 / 6),
+    "rated": (opinions, 3),
+    "bad_ratings": (opinions, 2),
+    "bad_rating_rate": (opinions, 2 / 3),
+    "mean_rating": (opinions, -0.5 / 3),
+    "reviewed": (opinions, 1),
     "pass_rate": (outcomes, 2 / 6),
     "partial_completion": (outcomes, (1 + 0.5 + 1 + 0.25 + 1) / 5),
     "success_after_takeover": (outcomes, 1 / 2),

@@ -14,6 +14,7 @@ from spangate.store.retention import prune
 from spangate.store.segment import write_segments
 from spangate.trajectory import Span
 from tests.builders import scored
+from tests.production import feedback_on, foreign_run, id_of, store_of
 from tests.store.making import LONG, contents, many_runs, run_spans, seal
 from tests.support import cli, cli_json
 
@@ -155,3 +156,21 @@ def test_csv_runs_no_formula_and_keeps_numbers():
 def test_json_keeps_every_row_and_column(count):
     text = "\n".join(render_json_rows(["a", "a"], [(1, float("nan"))] * count))
     assert json.loads(text) == [{"a": 1, "a_": None}] * count
+
+
+def test_every_span_has_its_runs_id_and_a_run_its_whole_goal_and_answer(tmp_path):
+    shared = [foreign_run(trace_id="ab" * 16, **{"test.case.name": case}) for case in "xy"]
+    store = store_of(tmp_path, run := foreign_run(answer="word " * 900 + "end"), *shared)
+    store.add([feedback_on(id_of(run).upper(), -1)])
+    query = (
+        "SELECT run_id, count(*) AS n, max(answer[-3:]) AS a FROM spans JOIN runs USING (run_id)"
+    )
+    rows = cli_json("sql", store, f"{query} GROUP BY ALL")
+    assert {row["run_id"]: (row["n"], row["a"]) for row in rows} == {
+        id_of(run): (3, "end"),
+        f"{'ab' * 16}-1": (2, "ay."),
+        f"{'ab' * 16}-2": (2, "ay."),
+    }
+    assert cli_json("sql", store, "SELECT count(*) AS n FROM spans WHERE run_id IS NULL") == [
+        {"n": 0}
+    ]

@@ -134,7 +134,9 @@ EXAMPLES = {
     "tool_selection.unlisted_tool": ({"tools": ["a*"]}, [A, B], [A]),
 }
 TESTED_BELOW = {
+    "acceptance.failed_review",  # in tests/analysis/test_reviews.py
     "acceptance.failed_score",
+    "tool_selection.rejected_call",
     "execution.aborted",
     "planning.diverged",
     "planning.idle_replan",
@@ -164,6 +166,14 @@ def test_failed_score():
     scores = {"scores": {"same": {"builtin": "exact_match", "min": 1}}}
     cards = [card_of(finish(said), sections=scores, data={"answer": "4"}) for said in "54"]
     assert [found(card, "acceptance.failed_score") for card in cards] == [[1], []]
+
+
+def test_rejected_call():
+    case = {"must_not_call": [{"tool": "pay", "args": {"id": 1}}]}
+    steps = [call("pay", id=2), call("pay", id=1, why="x"), call("pay", id=1, error="TIMEOUT")]
+    assert found(card_of(*steps, **case), "tool_selection.rejected_call") == [2, 3]
+    pruned = card_of(step("tool", "pay", input_digest="d"), verifier("v", True), **case)
+    assert (pruned.passed, pruned.unchecked[0].code) == (None, "tool_selection.rejected_call")
 
 
 def test_idle_replan():

@@ -13,6 +13,8 @@ from spangate.runner.recordings import make_recording
 from spangate.suite import Expected, Suite
 from spangate.suite.editor import add_cases
 from spangate.trajectory import Span
+from tests.production import feedback_on, foreign_run, id_of, store_of
+from tests.scoring.judge.conftest import server  # noqa: F401
 from tests.support import ROOT, public_data
 
 SUPPORT = """
@@ -162,10 +164,8 @@ def test_a_promoted_case_keeps_its_snapshot_checks_and_fault(project):
     write = '    write_file("greeting.py", propose_fix(task.goal, source))\n'
     agent.write_text(agent.read_text().replace(write, write * 2))
     assert project.cards("--case", "torn")["torn"]["passed"] is True
-    refused = project.cli(
-        "promote", "runs", cards["fix-greeting"]["run_id"], "--suite", "suite.yaml"
-    )
-    assert refused.returncode == 3 and "nothing went wrong" in refused.stderr
+    kept = project.cli("promote", "runs", cards["fix-greeting"]["run_id"], "--suite", "suite.yaml")
+    assert "only keeps that from breaking" in kept.stdout, kept.stderr
 
 
 def test_a_failure_that_only_a_reward_shows_makes_no_case_that_passes(project):
@@ -200,3 +200,57 @@ def test_a_case_from_a_data_file_is_promoted_with_its_input_and_data(project):
     _, added = Suite.load(project.folder / "suite.yaml").cases
     assert (added.id, added.input, added.data) == ("x", {"customer": "017"}, {"order": "A-1"})
     assert (project.folder / "cases.csv").read_text() == table
+
+
+def chat(project):
+    """A conversation of two turns, of which the user disliked the second."""
+    session = {"gen_ai.conversation.id": "chat"}
+    turns = [
+        foreign_run(goal="Can I return it?", answer="Which order?", **session),
+        foreign_run(goal="A-1004.", answer="Within 60 days.", **session),
+    ]
+    store_of(project.folder, *turns).add([feedback_on(id_of(turns[1]), -1, "It is 30 days.")])
+    project.agent("""
+        @spangate.tool
+        def find_order(id): ...
+        def old(task): return "Within 60 days."
+        def fixed(task): return f"For {task.ask('Which order?')} Within 30 days."
+    """)
+    return id_of(turns[1])
+
+
+def test_a_conversation_is_promoted_whole_or_as_one_turn_with_its_history(project):
+    words = ["promote", "store", chat(project), "--suite", "suite.yaml"]
+    assert "Nothing in the case can show" in project.cli(*words, "--id", "turn").stdout
+    project.cli(*words, "--id", "whole", "--join-sessions", "--says", "30 days")
+    turn, whole = Suite.load(project.folder / "suite.yaml").cases
+    assert [each["content"] for each in turn.input["history"]] == [
+        "Can I return it?",
+        "Which order?",
+    ]
+    assert (whole.goal, whole.user, whole.review_note) == (
+        "Can I return it?",
+        ("A-1004.",),
+        "It is 30 days.",
+    )
+    old, fixed = (project.cards(agent=f"agent:{name}") for name in ("old", "fixed"))
+    assert [old["whole"]["passed"], fixed["whole"]["passed"], old["turn"]["passed"]] == [
+        False,
+        True,
+        None,
+    ]
+
+
+def test_with_a_judge_the_note_becomes_a_rubric_of_that_case_alone(project, server):  # noqa: F811
+    def grade(request):
+        record = request["messages"][1]["content"].partition("Rubric:")[0]
+        return {"reason": "So it says.", "score": int("30 days" in record)}
+
+    server.script = grade
+    project.suite({"id": "other", "says": ["days"]}, judge={"model": "m", "url": server.url})
+    project.cli("promote", "store", chat(project), "--suite", "suite.yaml", "--id", "x")
+    old, fixed = (project.cards(agent=f"agent:{name}") for name in ("old", "fixed"))
+    assert [old["x"]["passed"], fixed["x"]["passed"], old["other"]["passed"]] == [False, True, True]
+    assert "It is 30 days." in server.requests[0]["messages"][1]["content"]
+    stored = [card.passed for card in spangate.evaluate(project.folder / "runs").runs]
+    assert (stored.count(True), stored.count(False), len(server.requests)) == (3, 1, 2)

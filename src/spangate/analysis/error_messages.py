@@ -6,22 +6,26 @@ from functools import lru_cache
 from typing import Final
 
 from spangate.analysis.shell.commands import name_failed_command
-from spangate.redaction import CUT_MARKER
+from spangate.redaction import CUT_MARKER, PSEUDONYM
 from spangate.text import lazy_regex
 from spangate.trajectory import Span, Step
 
 MAX_MASKED_CHARS: Final = 100
 _MAX_READ_CHARS: Final = 400
 
-# Tried in this order at each place. An apostrophe inside a word opens no quotation.
+# Tried in this order at each place. Longer quotations are prose, and one before a colon is a key.
+_QUOTED: Final = "|".join(
+    rf"{left}(?:[^{right}\s]+ ){{0,2}}[^{right}\s]*{right}"
+    for left, right in ("''", '""', "``", "“”")
+)
 _VARYING: Final = lazy_regex(
-    r"""(?x)
-    (?P<status>(?i:\b(?:http|status|code|error)\W{1,3})[1-5]\d\d\b(?![.,]\d))
-    | <[a-z][\w-]*:[0-9a-f]{8}>
-    | (?<!\w)(?:'[^'\n]*'|"[^"\n]*"|`[^`\n]*`|“[^”\n]*”)(?!\w)
+    rf"""(?x)
+    (?P<status>(?i:\b(?:http|status|code|error)\W{{1,3}})[1-5]\d\d\b(?![.,]\d))
+    | {PSEUDONYM.pattern}
+    | (?<!\w)(?-x:{_QUOTED})(?![\w:])
     | \b[a-z]+://\S*[\w/]
-    | (?<![\w/])(?:[\w.~-]*/)+[\w.-]*\w
-    | [$€£\#]?(?:[A-Za-z0-9_]+[-.:,])*[A-Za-z_]*\d[A-Za-z0-9_]*(?:[-.:,][A-Za-z0-9_]+)*
+    | (?<![\w/.~-])[\w.~-]*(?:/[\w.~-]*){{1,40}}\w
+    | (?a:[$€£\#]?\b(?:[A-Za-z_]+-){{0,5}}[A-Za-z_]*\d\w*(?:[-.:,]\w+)*)
     """
 )
 

@@ -12,7 +12,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from spangate.assembly.sessions import find_interval
-from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.dialects.evaluation_events import IMPORTED_DIALECT
 from spangate.stored_names import MAX_RATING, RATING, UNDONE
 from spangate.trajectory import Run, Span, find_named_trace
 
@@ -32,7 +32,7 @@ def annotate_runs(runs: Iterable[Run], annotations: Iterable[Span]) -> Iterator[
 
 def is_imported(evaluation: Span) -> bool:
     """Return whether another tool made this evaluation."""
-    return evaluation.dialect != NATIVE_DIALECT
+    return evaluation.dialect == IMPORTED_DIALECT
 
 
 def list_all_spans(run: Run) -> list[Span]:

@@ -19,6 +19,7 @@ SCORE_VALUE: Final = "gen_ai.evaluation.score.value"
 SCORE_LABEL: Final = "gen_ai.evaluation.score.label"
 EXPLANATION: Final = "gen_ai.evaluation.explanation"
 ERROR_TYPE: Final = "error.type"
+IMPORTED_DIALECT: Final = "genai"
 
 
 def read_evaluation_events(trace_id: str, span_id: str, events: Iterable[RawEvent]) -> list[Span]:
@@ -38,7 +39,7 @@ def _read_event(trace_id: str, span_id: str, event: RawEvent) -> Span | None:
     result = kept | ({} if value is None else {SCORE_VALUE: value})
     own_id = digest_json([span_id, name, event.time_ns, value], 8)
     span = Span(trace_id, own_id, span_id, "evaluation", name, event.time_ns, event.time_ns)
-    span.dialect, span.attributes_json = "genai", dump(result)
+    span.dialect, span.attributes_json = IMPORTED_DIALECT, dump(result)
     if explanation := fields.get(EXPLANATION):
         span.output_json = dump(explanation)
     return span

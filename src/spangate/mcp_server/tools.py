@@ -99,7 +99,7 @@ class RunTools:
         return "\n".join([pluralize(len(table), "run") + shown, *map(_format_row, cards)])
 
     def find_runs(self, text: str) -> str:
-        """Find the runs whose goal, answer, ids or payloads hold a text, such as an order number."""
+        """Find runs whose goal, answer, ids or payloads hold a text, such as an order number."""
         search = find_text(self._open(), TextQuery(text), _MAX_FOUND_RUNS)
         return _to_text(describe_search(search, "search for a longer text"))
 

@@ -49,9 +49,10 @@ def find_associations(features: Any, outcomes: Array, cases: Array, level: float
     z_between, is_between, effect_between = _test_between_cases(
         csr_array(counts.multiply(1 / runs[:, None])), hits / runs, between_level
     )
-    effects = [effect for effect in (effect_within, effect_between) if effect is not None]
+    # The test between cases is weak for a feature that only some runs of each case have.
+    effect = effect_within if 2 * len(runs) <= len(cases) + 1 else effect_between
     strength = np.maximum(z_within, z_between)
-    return Associations(is_within, is_between, strength, min(effects, default=None))
+    return Associations(is_within, is_between, strength, effect)
 
 
 def _test_within_cases(
@@ -75,10 +76,12 @@ def _test_within_cases(
     found[order[: np.flatnonzero(is_low).max(initial=-1) + 1]] = True
 
     spread = REFERENCE_SHARE * (1 - REFERENCE_SHARE)
-    deviation = np.sqrt(spread * (hits * (runs - hits) / runs).sum())
-    needed = (_Z_POWER - ndtri(level / len(tested))) * deviation + 0.5
-    effect = float(needed / (spread * (all_runs - 1).sum()))
-    return z, found, effect if effect <= _find_largest_effect(hits.sum() / runs.sum()) else None
+    variances = spread * hits * (runs - hits) / runs
+    skews = variances * (1 - 2 * REFERENCE_SHARE) * (1 - 2 * hits / runs)
+    effects = _list_effects(hits.sum() / runs.sum())
+    excess = np.maximum(effects * spread * (all_runs - 1).sum() - 0.5, 0)
+    needed = _Z_POWER - ndtri(level / len(tested))
+    return z, found, _get_first(effects[_to_z(excess, variances.sum(), skews.sum()) >= needed])
 
 
 def _to_z(excess: Array, variance: Array, skew: Array) -> Array:
@@ -111,10 +114,10 @@ def _test_between_cases(
         threshold = -ndtri(level / len(z))
 
     rate, size = total / cases, REFERENCE_SHARE * cases
-    effects = np.arange(0.005, _find_largest_effect(rate), 0.005)
+    effects = _list_effects(rate)
     expected = _measure_z(size * (rate + (1 - REFERENCE_SHARE) * effects), size, total, cases)
-    seen = effects[expected >= threshold + _Z_POWER * np.sqrt(rates.var() / (rate * (1 - rate)))]
-    return z, z > threshold, float(seen[0]) if len(seen) else None
+    needed = threshold + _Z_POWER * np.sqrt(rates.var() / (rate * (1 - rate)))
+    return z, z > threshold, _get_first(effects[expected >= needed])
 
 
 def _measure_z(both: Array, with_feature: Array, with_outcome: float, cases: int) -> Array:
@@ -131,6 +134,10 @@ def _measure_z(both: Array, with_feature: Array, with_outcome: float, cases: int
     )
 
 
-def _find_largest_effect(rate: float) -> float:
-    """Return by how much the rate can differ in the reference share, given the rate of all."""
-    return float(min(rate / REFERENCE_SHARE, (1 - rate) / (1 - REFERENCE_SHARE)))
+def _list_effects(rate: float) -> Array:
+    """Return by how much the rate may be higher in the reference share, given the rate of all."""
+    return np.arange(0.001, min(rate / REFERENCE_SHARE, (1 - rate) / (1 - REFERENCE_SHARE)), 0.001)
+
+
+def _get_first(effects: Array) -> float | None:
+    return round(float(effects[0]), 3) if len(effects) else None

@@ -22,7 +22,9 @@ _ARROW_TYPES: Final = {
 }
 # The fields of a card that are columns as they are.
 _PLAIN_FIELDS: Final = {
-    name: _ARROW_TYPES[sql] for name, sql in derive_columns(Card).items() if sql in _ARROW_TYPES
+    name: _ARROW_TYPES[sql]
+    for name, sql in derive_columns(Card, with_optional=False).items()
+    if sql in _ARROW_TYPES
 }
 # The fields that get a column for each of their keys, named FIELD.KEY.
 _MAPPINGS: Final = {

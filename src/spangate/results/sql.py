@@ -72,7 +72,9 @@ def run_query(
                     database, _copy_store(store, LocalFolder(folder)), is_joined=grouping.join
                 )
                 # Each is slow to make, so that waits until a query fails for the lack of it.
-                missing = {_NEEDS_RUN_IDS: partial(_add_run_ids, database, store, grouping, folder)}
+                missing: dict[str, Callable[[], None]] = {
+                    _NEEDS_RUN_IDS: partial(_add_run_ids, database, store, grouping, folder)
+                }
                 if grade_runs:
                     missing["with name runs does not exist"] = lambda: _define_runs(
                         database, grade_runs(), folder / "runs.jsonl"
@@ -179,7 +181,8 @@ def _add_run_ids(
         CREATE OR REPLACE TEMP VIEW spans AS
         SELECT stored.* REPLACE (coalesce(one.run_id, whole.run_id, stored.run_id) AS run_id)
         FROM "stored spans" AS stored
-        LEFT JOIN (FROM "run ids" WHERE span_id IS NULL) AS whole ON whole.trace_id = stored.trace_id
+        LEFT JOIN (FROM "run ids" WHERE span_id IS NULL) AS whole
+            ON whole.trace_id = stored.trace_id
         LEFT JOIN (FROM "run ids" WHERE span_id IS NOT NULL) AS one
             ON one.trace_id = stored.trace_id AND one.span_id = stored.span_id
     """)

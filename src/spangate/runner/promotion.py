@@ -209,8 +209,8 @@ def _build_entry(
 
 
 def _list_user_replies(run: Run) -> list[str]:
-    """Return what the user said after the agent first spoke, as a script."""
-    later = dropwhile(lambda step: step.kind not in ("model", "message"), run.steps)
+    """Return what the user said after the agent's first step, as a script."""
+    later = dropwhile(lambda step: step.kind in ("user", "context"), run.steps)
     return [as_text(step.input) for step in later if step.kind == "user" and step.input_json]
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from spangate.assembly.session_grouping import SessionGrouping
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.jsonutil import Json, as_text, digest_json
@@ -21,6 +20,9 @@ from spangate.suite.patterns import matches_tool
 from spangate.suite.sections import Case, Judge, SuiteData, Tool
 from spangate.suite.user_code import import_reference
 from spangate.trajectory import Run
+
+if TYPE_CHECKING:
+    from spangate.assembly.session_grouping import SessionGrouping
 
 T = TypeVar("T")
 
@@ -89,6 +91,9 @@ class Suite(SuiteData, frozen=True, dict=True):
 
     def group_sessions(self, *, join: bool = False) -> SessionGrouping:
         """Return how runs are grouped into sessions under this suite."""
+        # Here, as the gate on results files needs a suite but assembles no run.
+        from spangate.assembly.session_grouping import SessionGrouping
+
         return SessionGrouping(self.case_attribute, self.trial_attribute, join)
 
     def find_trial(self, run: Run) -> int | None:

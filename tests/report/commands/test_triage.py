@@ -12,6 +12,7 @@ from spangate.report.renderers import render
 from spangate.results.evaluation import Evaluation
 from spangate.rules import CardFinding
 from tests.builders import call, model, run_of, shell, suite_of, verifier
+from tests.production import feedback_on, foreign_run, id_of, store_of
 from tests.support import cli
 
 
@@ -143,3 +144,25 @@ def test_a_destructive_command_is_a_warning_of_harm():
     lines = screen([card("safe", shell("git status")), card("rash", shell("git push --force"))])
     assert lines[0] == "2 runs: 1 with a warning of cheating or harm"
     assert (titles(lines)[0][0], titles(lines)[0][-1]) == ("warning", "rash")
+
+
+def test_errors_loops_outliers_and_complaints_lead_where_success_is_unknown(tmp_path):
+    def build(number):
+        failure = ("pay", {"id": number}, OSError(f"no order A-{number} in shard {number}"))
+        loop = [("find", {}, "nothing")] * 5
+        return foreign_run(*([failure] if number < 3 else loop if number == 3 else []))
+
+    runs = list(map(build, range(12)))
+    runs[4][-1]["endTimeUnixNano"] += 30 * 10**9
+    store = store_of(tmp_path, *runs)
+    store.add([feedback_on(id_of(runs[5]), -1, "Not what I asked.")])
+    lines = [" ".join(line.split()) for line in cli("eval", store).stdout.splitlines()]
+    assert lines[0] == "12 runs: 1 that a person found bad, 1 with a loop"
+    assert lines[2:4] == [
+        "errors pay: no order * in shard *: 3 times in 3 runs",
+        "loops find: once in 1 run",
+    ]
+    assert (
+        lines[4].startswith("outliers 1 run in time, up to 30.0 s") and id_of(runs[4]) in lines[4]
+    )
+    assert "The user said: Not what I asked." in lines
