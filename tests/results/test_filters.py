@@ -1,7 +1,6 @@
 """The report's filters, and the figures and lists of runs under several of them at once."""
 
 from functools import partial
-from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -53,19 +52,13 @@ def test_labels_with_few_values_are_offered_after_the_usual_ones(cards):
     assert "page" not in filters.names
 
 
-def test_every_combination_that_has_runs_is_listed_once_with_its_size(cards):
+def test_each_choice_lists_the_runs_that_pass_it(cards):
     filters, newest_ns = TableFilters(ResultsTable(cards)), max(card.start_ns for card in cards)
-    listed = list(filters.list_selections())
-    expected = set()
-    for card in cards:
-        own = [(name, value) for name, values in filters.choices.items() for value in values]
-        own = [pair for pair in own if passes(card, dict([pair]), newest_ns)]
-        for size in range(1, len(filters.choices) + 1):
-            expected |= {each for each in combinations(own, size) if len(dict(each)) == size}
-    assert sorted(tuple(choice.items()) for choice, _ in listed) == sorted(expected)
-    assert [len(choice) for choice, _ in listed] == sorted(len(choice) for choice, _ in listed)
-    for choice, runs in listed[:200]:
-        assert runs == sum(passes(card, choice, newest_ns) for card in cards)
+    assert {key: sorted(each) for key, each in filters.list_passing_runs().items()} == {
+        (name, value): [n for n, card in enumerate(cards) if passes(card, {name: value}, newest_ns)]
+        for name, values in filters.choices.items()
+        for value in values
+    }
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
 from typing import Final, TypeAlias
 
 from spangate.results.dimensions import UNKNOWN_VALUE
@@ -17,23 +16,25 @@ TIME_WINDOWS_S: Final = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month":
 MAX_CHOICES_PER_FILTER: Final = 100
 MAX_VALUES_OF_OWN_LABEL: Final = 20  # a label with more is probably an id
 MAX_OWN_LABELS: Final = 10
+_MAX_CLOCK_SKEW_S: Final = 600  # a run from further in the future has a wrong time
 
 # The usual labels are offered however many values they have. Our other labels never are.
 _OUR_LABELS: Final = frozenset({*LABELS, "session"})
 
 Filters: TypeAlias = Mapping[str, str]  # the chosen value, by the name of the filter
 
-# The values of each filter that some runs pass, and how many such runs there are.
-_Profile: TypeAlias = tuple[dict[str, Sequence[str]], int]
-
 
 class TableFilters:
     """The filters that can narrow one table. A label with a `reserved` name is not among them.
 
-    Time counts back from the newest run, so that an old file reads as it did when it was new.
+    Time counts back from `now_ns` or, without it, from the newest run, so that an old file reads
+    as it did when it was new.
     """
 
-    def __init__(self, table: ResultsTable, reserved: Collection[str] = ()) -> None:
+    def __init__(
+        self, table: ResultsTable, reserved: Collection[str] = (), now_ns: int | None = None
+    ) -> None:
+        self._now_ns = now_ns
         self._table, self._reserved = table, {*reserved, TIME_FILTER}
 
     @cached_property
@@ -56,8 +57,14 @@ class TableFilters:
         ]
         labels = [*filter(varied.get, USUAL_LABELS), *own[:MAX_OWN_LABELS]]
         choices = {name: varied[name] for name in labels}
-        oldest_ns, _ = self._time_range_ns
-        if windows := [name for name in TIME_WINDOWS_S if self._get_start_ns(name) > oldest_ns]:
+        oldest_ns, newest_ns = self._time_range_ns
+        windows = [
+            name
+            for name in TIME_WINDOWS_S
+            for start_ns, end_ns in [self._get_window_ns(name)]
+            if newest_ns and (start_ns > oldest_ns or end_ns < newest_ns)
+        ]
+        if windows:
             choices[TIME_FILTER] = windows
         return choices
 
@@ -65,26 +72,14 @@ class TableFilters:
         """Return the table with a numbered slice for each selection: the runs that pass it."""
         return self._table.slice_into([self._to_condition(filters) for filters in selections])
 
-    def list_selections(self) -> Iterator[tuple[Filters, int]]:
-        """Yield each combination of `choices` that some run passes, with its number of runs.
-
-        Single filters come first, then pairs, and so on. Among those, commoner values come first.
-        """
-        names = list(self.choices)
-        level: list[tuple[Filters, list[_Profile]]] = [({}, self._count_profiles())]
-        while level:
-            ranked = [
-                (rank, {**filters, name: value}, passing[value])
-                for filters, profiles in level
-                for name in names[max(map(names.index, filters), default=-1) + 1 :]
-                for passing in [_group_profiles(profiles, name)]
-                for rank, value in enumerate(self.choices[name])
-                if value in passing
-            ]
-            ranked.sort(key=lambda each: each[0])
-            level = [(filters, profiles) for _, filters, profiles in ranked]
-            for filters, profiles in level:
-                yield filters, sum(runs for _, runs in profiles)
+    def list_passing_runs(self) -> dict[tuple[str, str], list[int]]:
+        """Return the positions of the runs that pass each of `choices`, by name and value."""
+        passing: dict[tuple[str, str], list[int]] = {}
+        for name, values in self.choices.items():
+            slices = self.select([{name: value} for value in values])
+            found = dict(slices.query("SELECT slice, list(position) FROM cards GROUP BY slice"))
+            passing |= {(name, value): found.get(n, []) for n, value in enumerate(values)}
+        return passing
 
     @cached_property
     def _label_values(self) -> dict[str, list[str]]:
@@ -110,9 +105,9 @@ class TableFilters:
         oldest_ns, newest_ns = self._table.value("[min(start_ns), max(start_ns)]")
         return oldest_ns or 0, newest_ns or 0
 
-    def _get_start_ns(self, window: str) -> int:
-        _, newest_ns = self._time_range_ns
-        return newest_ns - TIME_WINDOWS_S[window] * 10**9
+    def _get_window_ns(self, window: str) -> tuple[int, int]:
+        now_ns = self._now_ns or self._time_range_ns[1]
+        return now_ns - TIME_WINDOWS_S[window] * 10**9, now_ns + _MAX_CLOCK_SKEW_S * 10**9
 
     def _to_condition(self, filters: Filters) -> Expression:
         parts, values = ["true"], list[object]()
@@ -122,40 +117,12 @@ class TableFilters:
                 parts.append(f"{label.sql} = ?")
                 values += [*label.values, value]
             elif value in TIME_WINDOWS_S:
-                parts.append(f"start_ns >= {self._get_start_ns(value)}")
+                parts.append("start_ns BETWEEN {} AND {}".format(*self._get_window_ns(value)))
             else:
                 parts.append("false")
         return Expression(" AND ".join(parts), tuple(values))
-
-    def _count_profiles(self) -> list[_Profile]:
-        """Group the runs that no offered filter tells apart."""
-        labels = [name for name in self.choices if name != TIME_FILTER]
-        windows = self.choices.get(TIME_FILTER, [])
-        columns = [
-            *map(select_label, labels),
-            *(self._to_condition({TIME_FILTER: window}) for window in windows),
-        ]
-        sql = f"SELECT {''.join(f'{each.sql}, ' for each in columns)} count(*) FROM cards"
-        values = [value for each in columns for value in each.values]
-        profiles: list[_Profile] = []
-        for *row, runs in self._table.query(f"{sql} GROUP BY ALL", *values):
-            passed: dict[str, Sequence[str]] = {
-                label: [value] for label, value in zip(labels, row, strict=False)
-            }
-            passed[TIME_FILTER] = list(compress(windows, row[len(labels) :]))
-            profiles.append((passed, runs))
-        return profiles
 
 
 def select_label(name: str) -> Expression:
     """Return the SQL for a card's value of exactly this label."""
     return Expression(f"coalesce(labels[?], '{UNKNOWN_VALUE}')", (name,))
-
-
-def _group_profiles(profiles: list[_Profile], name: str) -> dict[str, list[_Profile]]:
-    """Return the profiles that pass each value of one filter."""
-    passing = defaultdict(list)
-    for profile in profiles:
-        for value in profile[0][name]:
-            passing[value].append(profile)
-    return passing

@@ -78,6 +78,18 @@ def summarize_scores(table: ResultsTable) -> defaultdict[Any, dict[str, ScoreSum
     return summaries
 
 
+def find_score_quartiles(table: ResultsTable) -> dict[Any, dict[str, list[float]]]:
+    """Return the lowest value, the three quartiles and the highest of each slice's scores."""
+    sql = f"""
+        SELECT slice, name, quantile_cont(value, [0, 0.25, 0.5, 0.75, 1]) FROM ({SCORE_ROWS_SQL})
+        WHERE value IS NOT NULL GROUP BY slice, name
+    """
+    quartiles: defaultdict[Any, dict[str, list[float]]] = defaultdict(dict)
+    for key, name, values in table.query(sql) if table.may_have_scores else ():
+        quartiles[key][name] = values
+    return dict(quartiles)
+
+
 def _find_unknown_reasons(table: ResultsTable) -> dict[tuple[Any, str], str]:
     """Return the commonest reason why a score is unknown, by slice and name."""
     sql = f"""

@@ -63,6 +63,15 @@ class Headlines(Struct, frozen=True):
     scores: dict[str, ScoreSeries]
 
 
+class LatestPeriod(Struct, frozen=True):
+    """The runs of a trend's last period, against all before them."""
+
+    runs: int
+    passed: int
+    earlier_runs: int
+    earlier_passed: int
+
+
 class Overview(Struct, frozen=True):
     """The headline metrics of all runs and, if there are several task types, of the commonest."""
 
@@ -70,11 +79,16 @@ class Overview(Struct, frozen=True):
     overall: Headlines
     by_task_type: dict[str, Headlines]
     task_type_count: int
+    time_range_ns: tuple[int, int] | None  # the first start and the last
+    latest: LatestPeriod | None
 
 
 def build_overviews(table: ResultsTable) -> dict[int, Overview]:
     """Return the overview of each numbered slice that has runs, in one set of queries."""
-    periods, task_types = _choose_periods_by_slice(table), _list_task_types(table)
+    sql = "SELECT slice, count(start_ns), min(start_ns), max(start_ns) FROM cards GROUP BY slice"
+    times = {key: row for key, *row in table.query(sql) if row[0]}
+    periods = {key: found for key, row in times.items() if (found := _choose_periods(*row))}
+    task_types, latest = _list_task_types(table), _count_latest(table, periods)
     shown = {key: names[:MAX_TASK_TYPES] for key, names in task_types.items() if len(names) > 1}
     # Each card counts twice: among all the runs of its slice, and under its task type.
     task_type, is_shown = (
@@ -91,6 +105,8 @@ def build_overviews(table: ResultsTable) -> dict[int, Overview]:
             headlines[key, None],
             {name: headlines[key, name] for name in shown.get(key, ())},
             len(names),
+            (times[key][1], times[key][2]) if key in times else None,
+            latest.get(key),
         )
         for key, names in task_types.items()
     }
@@ -109,9 +125,16 @@ def _list_task_types(table: ResultsTable) -> dict[int, list[str]]:
     return names
 
 
-def _choose_periods_by_slice(table: ResultsTable) -> dict[int, Periods]:
-    sql = "SELECT slice, count(start_ns), min(start_ns), max(start_ns) FROM cards GROUP BY slice"
-    return {key: found for key, *row in table.query(sql) if (found := _choose_periods(*row))}
+def _count_latest(table: ResultsTable, periods: Mapping[int, Periods]) -> dict[int, LatestPeriod]:
+    start = look_up_by_slice({key: each.starts_ns[-1] for key, each in periods.items()}, "BIGINT")
+    sql = f"""
+        SELECT slice, count(*) FILTER (is_latest), count(*) FILTER (is_latest AND passed),
+            count(*) FILTER (NOT is_latest), count(*) FILTER (NOT is_latest AND passed)
+        FROM (SELECT slice, passed, start_ns >= {start.sql} AS is_latest FROM cards)
+        WHERE is_latest IS NOT NULL GROUP BY slice
+    """
+    rows = table.query(sql, *start.values) if periods else ()
+    return {key: LatestPeriod(*counts) for key, *counts in rows}
 
 
 def _choose_periods(runs: int, first_ns: int, last_ns: int) -> Periods | None:

@@ -40,7 +40,7 @@ from spangate.scoring.user_report import read_user_report
 from spangate.stored_names import PREFIX, REPLAN, SHARED, TAKEOVER
 from spangate.trajectory import WORK_KINDS, Span, Step
 
-MAX_TEXT_CHARS: Final = 160  # of a goal, an answer or a comment
+MAX_TEXT_CHARS: Final = 1000  # of a goal, an answer or a comment
 
 _Amount = TypeVar("_Amount", int, float)
 _NOTHING_EXPECTED: Final = PathFit(None)

@@ -9,14 +9,23 @@ from http import HTTPStatus
 from typing import Final
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spangate.otlp.receiver import JSON, RequestError, encode_failure, parse_media_type
+from spangate.report.html.page_renderer import render_message_page
 
 HEALTH_PATH: Final = "/healthz"  # the only path that needs no token
 TOKEN_HINT: Final = "send the token as `Authorization: Bearer TOKEN`, or as a browser's password"
 
+_PAGES: Final = {
+    HTTPStatus.UNAUTHORIZED: (
+        "This dashboard needs its token",
+        "Reload the page, and give the token of `spangate serve` as the password. "
+        "The user name does not matter.",
+    ),
+    HTTPStatus.NOT_FOUND: ("There is no page at this address", "Check the link."),
+}
 _SECURITY_HEADERS: Final = {
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -91,9 +100,15 @@ def has_token(authorization: str, token: str) -> bool:
 
 
 def build_error_response(error: RequestError, request_headers: Headers) -> Response:
-    """Return the OTLP error response, in the media type of the request."""
-    media_type = parse_media_type(request_headers.get("content-type", "")) or JSON
-    response = Response(encode_failure(error, media_type), error.status, error.headers, media_type)
+    """Return a page for a browser, and else OTLP's error in the media type of the request."""
+    if "text/html" in request_headers.get("accept", ""):
+        title, text = _PAGES.get(error.status, ("This request is not allowed", f"{error}."))
+        response: Response = HTMLResponse(render_message_page(title, text), error.status)
+    else:
+        media_type = parse_media_type(request_headers.get("content-type", "")) or JSON
+        response = Response(
+            encode_failure(error, media_type), error.status, error.headers, media_type
+        )
     if error.status is HTTPStatus.UNAUTHORIZED:
         # Unlike a cookie, a browser sends this password to no other port of the host.
         response.headers.append("WWW-Authenticate", 'Basic realm="spangate", charset="UTF-8"')

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import gc
 import logging
-import signal
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
-import uvicorn
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -31,11 +26,13 @@ from spangate.redaction import get_default_redactor
 from spangate.report.commands.alerts import format_alert
 from spangate.results.export import VerdictExporter
 from spangate.scoring.card import Card
-from spangate.server.access import HEALTH_PATH, AccessMiddleware, is_loopback
+from spangate.server.access import HEALTH_PATH
 from spangate.server.dashboard import Dashboard
 from spangate.server.feedback_endpoints import FeedbackEndpoints
+from spangate.server.listener import SHUTDOWN_GRACE_S, ListenAddress, build_http_server, listen
 from spangate.server.live_export import LiveExporter
 from spangate.server.live_grader import LiveGrader
+from spangate.server.live_pages import LivePages
 from spangate.server.maintenance import RetentionPeriods, StoreMaintainer
 from spangate.server.otlp_endpoints import OtlpEndpoints
 from spangate.server.prometheus import CONTENT_TYPE, PrometheusMetrics
@@ -44,7 +41,6 @@ from spangate.store.filesystem import S3Folder
 _POLL_INTERVAL_S: Final = 0.5
 _S3_POLL_INTERVAL_S: Final = 5.0  # every request to a bucket costs money
 _MAX_BACKOFF_S: Final = 60.0
-_SHUTDOWN_GRACE_S: Final = 3
 _EXPECTED_ERRORS: Final = (
     OSError,
     InputError,
@@ -56,39 +52,20 @@ _EXPECTED_ERRORS: Final = (
 _log: Final = logging.getLogger("spangate")
 
 
-@dataclass(frozen=True)
-class ListenAddress:
-    """Where the server listens, and its token, which any host but loopback requires."""
-
-    host: str
-    port: int
-    grpc_port: int | None
-    token: str | None
-
-    def __post_init__(self) -> None:
-        if self.token is None and not is_loopback(self.host):
-            raise InputError(
-                f"listening on '{self.host}' would open the store to the network without a token",
-                remedy="Set SPANGATE_TOKEN, for example from: openssl rand -hex 32",
-            )
-
-    def format(self, port: int) -> str:
-        """Return "host:port", with brackets around an IPv6 host."""
-        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
-
-
 def serve(
     live: LiveGrader,
     address: ListenAddress,
     retention: RetentionPeriods,
     webhooks: Sequence[Webhook],
     exporter: VerdictExporter | None = None,
+    *,
+    full_payloads: bool = False,
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the open requests and seal the journal."""
     journal, metrics = live.store.journal(), PrometheusMetrics(live)
     ingester = Ingester(journal, get_default_redactor())
     with ExitStack() as cleanup:
-        listener = cleanup.enter_context(_listen(address))
+        listener = cleanup.enter_context(listen(address))
         cleanup.enter_context(journal)
         # One thread ingests for both protocols: each further one would keep a heap of its own.
         executor = cleanup.enter_context(ThreadPoolExecutor(1, "ingest"))
@@ -98,14 +75,15 @@ def serve(
         if address.grpc_port is not None:
             grpc = otlp.build_grpc_server(address.token)
             urls.append(f"{_start_grpc(grpc, address, address.grpc_port)} (OTLP/gRPC)")
-            cleanup.callback(lambda: grpc.stop(_SHUTDOWN_GRACE_S).wait())
+            cleanup.callback(lambda: grpc.stop(SHUTDOWN_GRACE_S).wait())
+        pages = LivePages(live, ingester, full_payloads=full_payloads)
         routes = [
             *otlp.build_http_routes(),
             *FeedbackEndpoints(ingester, live).build_routes(),
             *_build_status_routes(metrics),
-            *Dashboard(live).build_routes(),
+            *Dashboard(pages.get_version, pages.build_data).build_routes(),
         ]
-        http = _build_http_server(AccessMiddleware(Starlette(routes=routes), address.token))
+        http = build_http_server(routes, address.token)
 
         export = LiveExporter(exporter) if exporter else None
         if export:
@@ -138,20 +116,6 @@ def serve(
         http.run([listener])
 
 
-def _listen(address: ListenAddress) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        listener = socket.create_server((address.host, address.port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {address.format(address.port)}: {error.strerror}",
-            remedy="Choose another --port or --host",
-        ) from None
-    # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def _start_grpc(server: Any, address: ListenAddress, port: int) -> str:
     """Start the gRPC server, and return the "host:port" that it got."""
     try:
@@ -163,24 +127,6 @@ def _start_grpc(server: Any, address: ListenAddress, port: int) -> str:
         ) from None
     server.start()
     return address.format(port)
-
-
-def _build_http_server(app: AccessMiddleware) -> uvicorn.Server:
-    server = uvicorn.Server(
-        uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_level="error",
-            server_header=False,
-            timeout_keep_alive=120,  # longer than a Collector keeps an idle connection
-            timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
-        )
-    )
-    # uvicorn raises the signal again once it has stopped, which must not cut our cleanup short.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)
-    return server
 
 
 def _build_status_routes(metrics: PrometheusMetrics) -> list[Route]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from itertools import count, takewhile
 from typing import Final
@@ -55,6 +56,7 @@ class LiveGrader:
         clock: Callable[[], float] = time.time,
         judge: Judge | None = None,
         judge_sample_rate: float = 1.0,
+        lists_features: bool = False,
     ) -> None:
         self.store, self.suite, self.policy = store, suite or Suite(), policy or AlertPolicy()
         self.alerts: list[Alert] = []
@@ -63,7 +65,7 @@ class LiveGrader:
         grouping = self.suite.group_sessions()
         self._sources = SourceSet([store], grouping=grouping)
         self._lookup, self._lookup_lock = RunLookup(self._sources), threading.Lock()
-        self._grader = Grader(self.suite, judge=judge)
+        self._grader = Grader(self.suite, judge=judge, lists_features=lists_features)
         self._grader.load_code()
         self.judge = LiveJudge(self._grader, store, judge_sample_rate)
         self._lock = threading.Lock()  # guards `_newest`
@@ -87,6 +89,11 @@ class LiveGrader:
         """Return how many traces belong to runs that are still going."""
         return self._queue.pending_traces
 
+    @property
+    def unfinished(self) -> Mapping[str, str]:
+        """Return the names of the latest runs that are still going, by their ids."""
+        return self._queue.unfinished
+
     def get_cards(self) -> list[Card]:
         """Return the newest runs' cards as `evaluate` would. Callers must not change them."""
         with self._lock:
@@ -94,7 +101,8 @@ class LiveGrader:
             if version == self.version:
                 return cards
             version, newest = self.version, list(self._newest.values())
-        cards = finalize_cards(newest)
+            older = self._evicted.count_unnumbered()
+        cards = _continue_trial_numbers(finalize_cards(newest), newest, older)
         self._cached_cards = version, cards
         return cards
 
@@ -181,6 +189,7 @@ class LiveGrader:
             replaced = {run_id: self._pop_cards({run_id, *old_ids[run_id]}) for run_id in graded}
             self._newest.update(graded)
             evicted = self._evict_oldest()
+            self._evicted.unnumbered.update(_list_unnumbered_cases(evicted))
             self.version += 1
         for run_id, each in graded.items():
             if on_graded and self._evicted.may_have_forgotten(each.card):
@@ -239,6 +248,7 @@ class _EvictedCards:
 
     def __init__(self) -> None:
         self._count = self._forgotten_until_ns = 0
+        self.unnumbered = Counter[str]()  # the trials without a number of their own, by case
         # With no file name, SQLite keeps a small cache in memory and the rest in a deleted file.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE TABLE cards (run_id TEXT PRIMARY KEY, start_ns INT, card BLOB)")
@@ -267,7 +277,13 @@ class _EvictedCards:
             query = "SELECT card FROM cards WHERE run_id = ?"
             (card,) = self._db.execute(query, [run_id]).fetchone()
             self._delete("run_id = ?", run_id)
-        return msgspec.msgpack.decode(card, type=Card)
+        decoded = msgspec.msgpack.decode(card, type=Card)
+        self.unnumbered.subtract(_list_unnumbered_cases([decoded]))
+        return decoded
+
+    def count_unnumbered(self) -> Counter[str] | None:
+        """Return a copy of `unnumbered`, or None if there are older runs that it lacks."""
+        return None if self._forgotten_until_ns else self.unnumbered.copy()
 
     def forget_until(self, start_ns: int) -> None:
         """Record that runs which started up to this time may be missing."""
@@ -283,6 +299,22 @@ class _EvictedCards:
 
     def _delete(self, condition: str, value: object) -> None:
         self._count -= self._db.execute(f"DELETE FROM cards WHERE {condition}", [value]).rowcount
+
+
+def _list_unnumbered_cases(cards: Iterable[Card]) -> list[str]:
+    return [card.case_id for card in cards if card.case_id is not None and card.trial is None]
+
+
+def _continue_trial_numbers(
+    cards: list[Card], graded: Iterable[GradedRun], older: Counter[str] | None
+) -> list[Card]:
+    """Number trials on from those that have left memory, or not at all if that count is unknown."""
+    if older is None or older:
+        unnumbered = {each.card.run_id for each in graded if each.card.trial is None}
+        for card in cards:  # `finalize_cards` has made copies of these
+            if card.run_id in unnumbered and card.case_id is not None and card.trial:
+                card.trial = None if older is None else card.trial + older[card.case_id]
+    return cards
 
 
 def _read_newest_first(sources: SourceSet) -> Generator[Partition]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Final
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from spangate.store import Store, StoreTail
 from spangate.trajectory import WORK_KINDS, Run
 
 _MAX_TRACES_PER_POLL: Final = 2000
+_MAX_UNFINISHED_LISTED: Final = 10
 _MAX_QUIET_PERIODS: Final = 5  # a run that never goes quiet is graded after this many
 # The pause before an unfinished run is assembled again, so that a long one costs linear time.
 _BACKOFF_S_PER_SPAN: Final = 0.002
@@ -26,12 +28,14 @@ class _PendingTrace(Struct, gc=False):
     last_seen: float
     backoff_until: float = 0.0
     has_new_spans: bool = True  # since its run was last assembled
+    run: tuple[str, str] | None = None  # that run's id and a name for it
 
 
 class RunQueue:
     """The traces whose runs are yet to be graded. Those that the store starts with are left out.
 
-    `has_more` is true if the last poll left traces that were already due.
+    `has_more` is true if the last poll left traces that were already due. `unfinished` has the
+    names of the latest runs that are still going, by their ids; any thread may read it.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class RunQueue:
         self._tail.read_new_traces()
         self._pending: dict[str, _PendingTrace] = {}
         self.has_more = False
+        self.unfinished: dict[str, str] = {}
 
     @property
     def pending_traces(self) -> int:
@@ -83,10 +88,13 @@ class RunQueue:
             else:
                 unfinished |= trace_ids
                 for pending in traces:
+                    pending.run = _name(run)
                     pending.has_new_spans = False
                     pending.backoff_until = now + len(run.spans) * _BACKOFF_S_PER_SPAN
         ready = self._sessions.link(ready, was_graded)
         self._drop(done - unfinished)
+        going = (each.run for each in reversed(self._pending.values()) if each.run)
+        self.unfinished = dict(islice(going, _MAX_UNFINISHED_LISTED))
         return ready
 
     def defer(self, run: Run, now: float) -> bool:
@@ -97,7 +105,7 @@ class RunQueue:
         if _has_finished(run) or self._has_timed_out(now, last_seen, now):
             return False
         for span in run.spans:
-            pending = _PendingTrace(now, min(last_seen, now), has_new_spans=False)
+            pending = _PendingTrace(now, min(last_seen, now), has_new_spans=False, run=_name(run))
             self._pending.setdefault(span.trace_id, pending)
         return True
 
@@ -121,6 +129,10 @@ class RunQueue:
     def _has_timed_out(self, first_seen: float, last_seen: float, now: float) -> bool:
         is_quiet = now - last_seen >= self._quiet_s
         return is_quiet or now - first_seen >= self._quiet_s * _MAX_QUIET_PERIODS
+
+
+def _name(run: Run) -> tuple[str, str]:
+    return run.run_id, run.case_id or (run.goal or run.run_id)[:200]
 
 
 def _has_finished(run: Run) -> bool:

@@ -105,6 +105,11 @@ def find_text(sources: SourceSet, query: TextQuery, max_runs: int) -> TextSearch
     return TextSearch(runs[:max_runs], len(runs) > max_runs, scanner.list_notes())
 
 
+def list_runs_with_text(sources: SourceSet, text: str, max_runs: int = 200) -> list[str]:
+    """Return the ids of the newest runs that hold a text."""
+    return [run.run_id for run in find_text(sources, TextQuery(text), max_runs).runs]
+
+
 class _Scanner:
     """Finds the traces that may match, and notes what it could not search."""
 

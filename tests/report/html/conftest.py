@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -32,11 +33,12 @@ def visit(browser):
     """Open an address in a new tab."""
     problems = []
 
-    def open_tab(address, **options):
+    def open_tab(address, *, expects_failures=False, **options):
         page = cleanup.enter_context(browser.new_context(**options)).new_page()
         own = ("data:", re.match(r"http://[^/]+/|file:[^#]+", address)[0])
         page.set_default_timeout(TIMEOUT_MS)
-        page.on("console", lambda message: problems.append(message.text))
+        ignored = "Failed to load resource" if expects_failures else ()
+        page.on("console", lambda said: said.text.startswith(ignored) or problems.append(said.text))
         page.on("pageerror", problems.append)
         page.on("request", lambda asked: asked.url.startswith(own) or problems.append(asked.url))
         page.goto(address)
@@ -49,7 +51,14 @@ def visit(browser):
 
 @contextmanager
 def serving(store, *options):
-    command = [sys.executable, "-m", "spangate", "serve", store, "--port", "0", "--no-grpc"]
+    with listening("serve", store, "--port", "0", "--no-grpc", *options) as (address, _):
+        yield address
+
+
+@contextmanager
+def listening(*options):
+    """Run a command that serves pages, and yield its address and its process."""
+    command = [sys.executable, "-m", "spangate"]
     with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, encoding="utf-8") as server:
         try:
             log = ""
@@ -57,7 +66,7 @@ def serving(store, *options):
                 line = server.stderr.readline()
                 assert line, log
                 log += line
-            yield found[0] + "/"
+            yield found[0] + "/", server
         finally:
             server.kill()
 
@@ -71,8 +80,9 @@ def run_report_command(folder, *arguments, **options):
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    astray = run_spans("astray", "lookup-002", 6, fault="argument", labels=LABELS)
-    spans = [*traffic(broken=(0, 3), seed=1), *astray]
+    now = time.time_ns()
+    astray = run_spans("astray", "lookup-002", 6, fault="argument", labels=LABELS, start=now)
+    spans = [*traffic(broken=(0, 3), seed=1, end=now), *astray]
     return stored(tmp_path_factory.mktemp("pages") / "runs", spans)
 
 

@@ -33,7 +33,8 @@ def test_text_stays_text(kind, tmp_path, visit, monkeypatch):
         expect(page.locator(".runs tbody tr")).to_have_count(2)
         page.get_by_label("Tenant").select_option(value=f"={LABEL}")
         expect(page.locator("h1")).to_have_text("0 of 1 run passed")
-        expect(page.locator(".runs tbody th")).to_have_text(f"{CASE} trial 1")
+        expect(page.locator(".runs tbody th > a")).to_have_text(f"{CASE} trial 1")
+        expect(page.locator(".runs .goal")).to_have_text(LABEL)
         expect(page.locator(".runs tbody td")).to_have_count(6)
         for view, shown in (("Runs", ".runs"), ("Cases", ".grid")):
             page.get_by_role("link", name=view, exact=True).click()
@@ -45,6 +46,10 @@ def test_text_stays_text(kind, tmp_path, visit, monkeypatch):
         expect(page.locator("#step-2 pre").last).to_have_text(OUTPUT)
         expect(page.locator(".deviation")).to_contain_text(OUTPUT)
         expect(page.locator("i")).to_have_count(0)
+        for layout, shown in (("Timeline", ".waterfall"), ("Beside a passing", ".comparison")):
+            page.get_by_role("link", name=layout).click()
+            expect(page.locator(shown)).to_contain_text(OUTPUT)
+            expect(page.locator("i")).to_have_count(0)
         page.close()
 
 
@@ -65,14 +70,15 @@ def test_from_a_blocked_gate_to_the_step(tmp_path, visit):
 
     page.locator(".changes a.go").first.click()
     expect(page.locator(".first .deviation")).to_be_in_viewport()
-    expect(page.locator(".first .what .name")).to_have_text("修改订单")
-    expect(page.locator(".head .other")).to_contain_text("Baseline's passing trial")
+    expect(page.locator(".first .name")).to_have_text("修改订单")
+    page.get_by_role("link", name="Beside a passing trial").click()
+    expect(page.locator(".sides.head")).to_contain_text("The baseline's passing trial")
     expect(page.locator(".missing .name", has_text="读取订单")).to_have_count(1)
 
 
 def test_the_file_says_what_it_left_out(store, evaluation, tmp_path, visit, monkeypatch):
     monkeypatch.setattr(saved_pages, "MAX_TIMELINE_STEPS", 400)
-    monkeypatch.setattr(saved_pages, "MAX_SELECTIONS", 2)
+    monkeypatch.setattr(saved_pages, "MAX_FILTER_VALUES", 2)
     home = write_report(tmp_path / "report.html", store).as_uri()
     page = visit(home + "#/runs")
     expect(page.locator(".runs tbody tr")).to_have_count(len(evaluation["runs"]))
@@ -80,13 +86,14 @@ def test_the_file_says_what_it_left_out(store, evaluation, tmp_path, visit, monk
     expect(page.locator("footer")).to_contain_text(f"({marked.count()} passed)")
     expect(marked.filter(has_text="Failed")).to_have_count(0)
     marked.first.get_by_role("link").click()
-    expect(page.locator("pre")).to_contain_text("spangate show SRC")
+    expect(page.locator(".lead")).to_contain_text("spangate view SRC")
     expect(page.locator(".runs tbody tr")).to_have_count(1)
 
-    expect(page.locator("footer")).to_contain_text("2 choices of filters")
-    expect(page.locator("#filters option:not([value=''], [disabled])")).to_have_count(2)
     page.goto(home + "#/?tenant=tenant-1&model=small")
-    expect(page.locator("h1")).to_have_text("This file has no such page")
+    labels = [card["labels"] for card in evaluation["runs"]]
+    count = sum((each["tenant"], each["model"]) == ("tenant-1", "small") for each in labels)
+    expect(page.locator("h1")).to_have_text(f"{count} runs with these filters")
+    expect(page.locator(".runs tbody tr")).to_have_count(count)
 
 
 def test_unknown_is_not_zero(tmp_path, visit):
@@ -94,6 +101,8 @@ def test_unknown_is_not_zero(tmp_path, visit):
     expect(page.locator("h1")).to_have_text("84 of 200 runs passed")
     expect(page.locator("[data-figure=cost_per_success]")).to_have_text("unknown")
     expect(page.locator("[data-figure=takeover_rate]")).to_have_text("unknown")
+    expect(page.locator(".tiles .figure")).to_have_count(8)
+    expect(page.locator(".tiles")).not_to_contain_text("unknown")
     page.get_by_role("link", name="All runs").click()
     page.get_by_role("link", name="Next").click()
     expect(page.locator(".pager")).to_contain_text("Runs 101 to 200 of 200")
@@ -139,8 +148,8 @@ def test_a_users_own_label_is_a_filter_whatever_its_name(kind, tmp_path, visit):
         page.get_by_label("Region").select_option(label="eu")
         expect(page.locator("h1")).to_have_text("2 of 2 runs passed")
         page.get_by_label("Hidden").select_option(label="2")
-        expect(page.locator("h1")).to_have_text("1 of 1 run passed")
-        page.locator(".runs tbody a").click()
+        expect(page.locator("h1")).to_contain_text("1 run")
+        page.locator(".runs tbody th > a").click()
         expect(page.locator(".facts")).to_contain_text("Regioneu")
         expect(page.locator("#filters")).to_be_hidden()
         page.close()
@@ -162,8 +171,8 @@ def test_from_logs_without_verdicts_to_a_sub_agents_step(tmp_path, visit):
     expect(page.locator("main")).not_to_contain_text("0 passed")
     page.locator(".to-open").get_by_role("link", name=OUTPUT).click()
     expect(page.locator(".facts")).to_contain_text("model of main, model of <i>helper")
-    expect(page.locator(".goal-and-answer")).to_contain_text(str(log))
+    expect(page.locator(".facts")).to_contain_text(str(log))
     expect(page.locator(".step")).to_have_count(3)
-    expect(page.locator("#step-3.delegated .subagent")).to_have_text("<i>helper")
-    expect(page.locator(".delegated")).to_have_count(1)
+    expect(page.locator(".subagent > summary .name")).to_have_text("<i>helper")
+    expect(page.locator(".subagent .step")).to_have_id("step-3")
     expect(page.locator("i")).to_have_count(0)

@@ -8,7 +8,6 @@ from urllib.request import urlopen
 import pytest
 
 from spangate.report.html import write_report
-from spangate.report.html.run_view import STEPS_PER_PAGE
 from spangate.results.metrics import HEADLINE_METRICS, Metric
 from tests.report.html.conftest import serving
 from tests.report.html.traffic import ENGLISH, run_spans, stored, traffic
@@ -75,14 +74,6 @@ def test_injected_faults_get_their_table(tmp_path):
     assert "How the agent handles" not in report_html(
         tmp_path, stored(tmp_path / "no", traffic(1, 1))
     )
-
-
-def test_a_long_run_is_cut_to_the_page_of_its_first_deviation(tmp_path):
-    spans = run_spans("long", "c", 1, fault="blind", searches=STEPS_PER_PAGE + 10)
-    html = report_html(tmp_path, stored(tmp_path / "runs", spans))
-    assert f'id="step-{len(spans) - 2}"' in html
-    assert 'id="step-1"' not in html
-    assert "left out this run's other steps" in html
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """What a saved report holds when there are very many runs."""
 
+import gzip
+import json
 import re
+from base64 import b64decode
 
 import pytest
 
@@ -20,7 +23,7 @@ def runs(tmp_path_factory):
 def report(runs, tmp_path, monkeypatch):
     monkeypatch.setattr("spangate.report.html.saved_pages.MAX_PLAIN_BYTES", 10**9)
     monkeypatch.setattr("spangate.report.html.saved_pages.MAX_TIMELINE_STEPS", 200)
-    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_SELECTIONS", 4)
+    monkeypatch.setattr("spangate.report.html.saved_pages.MAX_FILTER_VALUES", 4)
     return lambda: write_report(tmp_path / "report.html", runs).read_text(encoding="utf-8")
 
 
@@ -41,10 +44,11 @@ def test_beyond_its_rows_a_report_still_counts_every_run(report, request, monkey
     capped = report()
     assert headline(capped) == headline(whole)
     assert ("The figures count all" in capped, "The figures count all" in whole) == (True, False)
-    block = re.search(r"(\d+)/rows\b", capped)[1]
-    rows = re.search(rf'id="block-{block}">(.*?)</template>', capped, re.DOTALL)[1].count("<tr>")
-    listed = {int(n) for each in re.findall(r'data-rows="([\d ]+)"', capped) for n in each.split()}
-    assert listed == set(range(rows))
+    block, place = re.search(r"(\d+):(\d+)/listing\b", capped).groups()
+    packed = re.search(rf'id="block-{block}">(.*?)</script>', capped)[1]
+    listing = json.loads(gzip.decompress(b64decode(packed)))[int(place)]
+    assert len(listing["rows"]) == 20
+    assert {row for _, _, rows in listing["lists"] for row in rows} == set(range(20))
 
 
 def test_a_folder_of_stores_is_a_source(tmp_path):

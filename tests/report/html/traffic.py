@@ -72,7 +72,9 @@ def run_spans(run_id, case, trial, *, fault=None, start=END_NS, labels=(), words
     return [*spans, Span(span_id="f" * 16, kind="run", sequence=0, **about, **times, **shared)]
 
 
-def traffic(cases=12, trials=5, *, seed=0, broken=(), words=ENGLISH, tenants=2, days=10):
+def traffic(
+    cases=12, trials=5, *, seed=0, broken=(), words=ENGLISH, tenants=2, days=10, end=END_NS
+):
     """Every trial of a `broken` case fails; a third of the other cases are flaky."""
     chance = random.Random(seed)
     for case in range(cases):
@@ -94,7 +96,7 @@ def traffic(cases=12, trials=5, *, seed=0, broken=(), words=ENGLISH, tenants=2, 
                 f"{task}-{case:03d}",
                 trial,
                 fault="blind" if case in broken else chance.choice(faults) if flaky else None,
-                start=END_NS - chance.randrange(days * 86400) * SECOND,
+                start=end - chance.randrange(days * 86400) * SECOND,
                 labels=labels,
                 words=words,
                 critical=case < 2,

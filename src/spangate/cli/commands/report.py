@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from spangate.cli import gating_options, options
+from spangate.cli import options, report_options
 from spangate.errors import ExitCode
 
 
@@ -15,20 +15,8 @@ from spangate.errors import ExitCode
 @click.option(
     "-o", "--out", default="report.html", show_default=True, metavar="FILE", help="Where to write."
 )
-@options.suite
-@options.join_sessions
-@options.judge
-@click.option(
-    "--baseline", multiple=True, metavar="SRC", help="Lead with the gate's verdict against this."
-)
-@gating_options.where("--baseline-where")
-@gating_options.where("--candidate-where")
-@click.option("--quarantine", type=click.Path(), metavar="FILE", help="As for `gate`.")
-@gating_options.thresholds
-@click.option("--max-cost", type=options.NumberRange(0), help="As for `alerts`.")
-@click.option("--title", help="What to call these runs.  [default: the names of SRC]")
+@report_options.add_report_options
 @click.option("--full-payloads", is_flag=True, help="Include full payloads, not summaries.")
-@options.jobs
 @options.output()
 def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> int:
     """Grade the runs in SRC and write a report. It exits 0 whatever the verdict."""
@@ -37,9 +25,7 @@ def command(sources: tuple[str, ...], out: str, output: str, **others: Any) -> i
     from spangate.text import escape_controls
 
     guard_output_file(out, "report", [*sources, others["suite"]])  # before the suite is loaded
-    chosen = others["suite"], others["judge"], others.pop("judge_url")
-    others["suite"], others["judge"] = options.load_suite_and_judge(*chosen)
-    given = {name: value for name, value in others.items() if value is not None}
+    given = report_options.read_report_options(others)
     with options.progress("runs graded") as advance:
         path = write_report(out, *sources, progress=advance, **given)
     size = path.stat().st_size

@@ -21,10 +21,13 @@ _PORT = click.IntRange(0, 65535)
 
 
 def _parse_token(context: click.Context, option: click.Parameter, token: str | None) -> str | None:
-    token = (token or "").strip()
+    if token is None:
+        return None
+    if not (token := token.strip()):
+        raise InputError("the token is empty", remedy="Give one, or leave --token out to need none")
     if not (token.isascii() and token.isprintable()):
         raise InputError("the token is not valid in an HTTP header", remedy="Use printable ASCII")
-    return token or None
+    return token
 
 
 @click.command("serve", short_help="Receive OTLP, grade runs live, and raise alerts.")
@@ -77,6 +80,7 @@ def _parse_token(context: click.Context, option: click.Parameter, token: str | N
     metavar="N",
     help="How many of the newest runs the dashboard covers.  [default: 10000]",
 )
+@click.option("--full-payloads", is_flag=True, help="Show full payloads, not summaries.")
 def command(
     store: str,
     host: str,
@@ -95,6 +99,7 @@ def command(
     full_days: float | None,
     quiet_after: float,
     live_runs: int | None,
+    full_payloads: bool,
 ) -> int:
     """Store the spans that arrive over OTLP in STORE, which is created if it is missing.
 
@@ -105,7 +110,8 @@ def command(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or a port in use looks like a crash
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # can release its free memory
     from spangate.results.export import VerdictExporter
-    from spangate.server.app import ListenAddress, serve
+    from spangate.server.app import serve
+    from spangate.server.listener import ListenAddress
     from spangate.server.live_grader import MAX_LIVE_RUNS, LiveGrader
     from spangate.server.maintenance import RetentionPeriods
     from spangate.store import Store
@@ -122,9 +128,11 @@ def command(
         quiet_s=quiet_after,
         judge=chosen_judge,
         judge_sample_rate=judge_sample_rate,
+        lists_features=True,
     )
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     logging.getLogger("spangate").setLevel(logging.INFO)
-    serve(live, address, RetentionPeriods(summary_days, full_days), webhooks, exporter)
+    retention = RetentionPeriods(summary_days, full_days)
+    serve(live, address, retention, webhooks, exporter, full_payloads=full_payloads)
     return ExitCode.OK

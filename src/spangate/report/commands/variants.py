@@ -20,7 +20,7 @@ from spangate.report.display import (
     format_score_title,
     format_seconds,
 )
-from spangate.report.document import Document, Element, Heading, Paragraph, Remark, Table
+from spangate.report.document import Document, Heading, Paragraph, Remark, Table
 from spangate.results.scores import ScoreSummary
 from spangate.text import format_points, pluralize
 from spangate.varied_label import parse_varied
@@ -31,7 +31,7 @@ _MAX_NOTES: Final = 10
 _Format = Callable[[float], str]
 
 
-class _Measure(NamedTuple):
+class VariantMeasure(NamedTuple):
     """A column of the table, and the words for a difference in it."""
 
     name: str
@@ -45,13 +45,13 @@ class _Measure(NamedTuple):
 def describe_variants(comparison: VariantComparison) -> Document:
     """Return the table, a sentence for each real difference, and notes on what is unknown."""
     variants, notes = comparison.variants, comparison.notes
-    measures = list(_list_measures(variants))
+    measures = list(list_measures(variants))
     names = list(variants[0].params)
     rows = [
         [
             *(row.params.get(name, UNKNOWN) for name in names),
             f"{row.runs:,}",
-            *(_format_cell(_get_mean(row, each.name), each.format) for each in measures),
+            *(_format_cell(get_mean(row, each.name), each.format) for each in measures),
         ]
         for row in variants
     ]
@@ -61,25 +61,27 @@ def describe_variants(comparison: VariantComparison) -> Document:
     return Document(
         Heading(f"{pluralize(len(variants), 'variant')}: means per run, with 95% intervals"),
         Table(header, rows, right=[len(names)]),
-        _describe_differences(comparison.differences, measures),
+        describe_differences(comparison.differences, measures),
         [Remark("note", note) for note in notes],
     )
 
 
-def _list_measures(variants: Sequence[VariantSummary]) -> Iterator[_Measure]:
-    yield _Measure(
+def list_measures(variants: Sequence[VariantSummary]) -> Iterator[VariantMeasure]:
+    """Yield the pass rate, each score, the cost and the latency."""
+    yield VariantMeasure(
         "pass_rate", "pass rate", format_percent, format_points, "passes more often", " points"
     )
     for name, score in {n: s for row in variants for n, s in row.scores.items()}.items():
         title = format_score_title(name, score.higher_is_better)
-        yield _Measure(
+        yield VariantMeasure(
             SCORE_PREFIX + name, title, format_score, format_score, f"scores better on {name}"
         )
-    yield _Measure("cost_usd", "cost", format_dollars, format_dollars, "is cheaper")
-    yield _Measure("duration_s", "latency", format_seconds, format_seconds, "is faster")
+    yield VariantMeasure("cost_usd", "cost", format_dollars, format_dollars, "is cheaper")
+    yield VariantMeasure("duration_s", "latency", format_seconds, format_seconds, "is faster")
 
 
-def _get_mean(row: VariantSummary, measure: str) -> VariantMean | ScoreSummary | None:
+def get_mean(row: VariantSummary, measure: str) -> VariantMean | ScoreSummary | None:
+    """Return a variant's figure for the measure of this name."""
     if measure.startswith(SCORE_PREFIX):
         return row.scores.get(measure.removeprefix(SCORE_PREFIX))
     mean: VariantMean = getattr(row, measure)
@@ -93,9 +95,9 @@ def _format_cell(value: VariantMean | ScoreSummary | None, format_value: _Format
     return format_value(value.mean) + interval
 
 
-def _describe_differences(
-    differences: Sequence[VariantDifference], measures: Sequence[_Measure]
-) -> list[Element]:
+def describe_differences(
+    differences: Sequence[VariantDifference], measures: Sequence[VariantMeasure]
+) -> list[Paragraph]:
     """Return the real differences, the largest of each measure first, and then what showed none."""
     sentences, uncompared = [], []
     for measure in measures:
@@ -107,7 +109,7 @@ def _describe_differences(
         if not own:
             uncompared.append(measure.title)
     title = "Real differences" if sentences else "No difference is real"
-    section: list[Element] = [
+    section = [
         Paragraph(
             f"{title}, paired by case and corrected for {pluralize(len(differences), 'comparison')}"
             + (":" if sentences else ".")
@@ -122,15 +124,16 @@ def _describe_differences(
     return section
 
 
-def _word_difference(difference: VariantDifference, measure: _Measure) -> str:
+def _word_difference(difference: VariantDifference, measure: VariantMeasure) -> str:
     gap = measure.format_gap(abs(difference.delta)) + measure.gap_unit
     if interval := difference.ci95:
         low, high = sorted(end if difference.delta > 0 else -end for end in interval)
         # The test assumes less than the interval does, so the two can disagree at the edge.
         gap += f" ({measure.format_gap(low)} to {measure.format_gap(high)})" if low >= 0 else ""
-    better, worse = _name_variant(difference.better), _name_variant(difference.worse)
+    better, worse = name_variant(difference.better), name_variant(difference.worse)
     return f"{better} {measure.wins} than {worse}, by {gap}."
 
 
-def _name_variant(label: str) -> str:
+def name_variant(label: str) -> str:
+    """Return a variant's parameters, such as "model=small prompt=v2"."""
     return " ".join(f"{name}={value}" for name, value in parse_varied(label).items())

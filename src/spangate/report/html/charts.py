@@ -14,13 +14,18 @@ from spangate.report.html.formatters import format_metric, format_score, format_
 from spangate.results.breakdowns import Histogram
 from spangate.results.metrics import Metric
 from spangate.results.trends import Periods
+from spangate.text import pluralize
 
 _COLOR: Final = "currentColor"
 _PLOT_SIZE: Final = (300, 150)
 _PLOT_VIEW_BOX: Final = (-44, -10, 360, 188)  # the plot, and margins for the labels of its axes
-_TILE_TREND_SIZE: Final = (240, 32)
+_TILE_TREND_SIZE: Final = (200, 40)
 _CELL_TREND_SIZE: Final = (84, 14)
 _MIN_BINS: Final = 8
+_TREND_WITH_AXES: Final = Markup(
+    '<div class="axes"><p class="y"><span>{}</span> <span>{}</span></p>{}'
+    '<p class="x"><span>{}</span> <span>{}</span></p></div>'
+)
 
 
 def draw_trend(
@@ -67,13 +72,51 @@ def _draw_sparkline(
         svg, "path", {"class": "floor", "d": f"M0 {scales[1].project(0, height, 0):g}H{width}"}
     )
     svg.append(_draw_shape(Line(_COLOR), list(enumerate(values)), size, scales))
-    padded = [None, *values, None]
-    if large:
-        starts_ns = periods.starts_ns
-        tooltips = [f"{format_time(starts_ns[x])}: {format_value(y)}" for x, y in known]
-        svg.append(_draw_shape(Dots(_COLOR, 1.5), known, size, scales, tooltips))
-    elif isolated := [(x, y) for x, y in known if padded[x] is padded[x + 2] is None]:
-        svg.append(_draw_shape(Dots(_COLOR, 1), isolated, size, scales))  # no line shows these
+    if not large:
+        padded = [None, *values, None]
+        if isolated := [(x, y) for x, y in known if padded[x] is padded[x + 2] is None]:
+            svg.append(_draw_shape(Dots(_COLOR, 1), isolated, size, scales))  # no line shows these
+        return _to_markup(svg)
+    dates = format_period_starts(periods)
+    tooltips = [f"{dates[x]}: {format_value(y)}" for x, y in known]
+    svg.append(_draw_shape(Dots(_COLOR, 1.5), known, size, scales, tooltips))
+    high = format_value(top or max(heights)) if any(heights) or top else ""
+    return _TREND_WITH_AXES.format(
+        high, format_value(min(heights)), _to_markup(svg), dates[0], dates[-1]
+    )
+
+
+def format_period_starts(periods: Periods) -> list[str]:
+    """Return a short label for each period: its date, its time or both."""
+    days = {format_time(each, "%Y-%m-%d") for each in periods.starts_ns}
+    pattern = "%H:%M" if len(days) == 1 else "%b %d %H:%M"
+    if periods.width_s >= 86400:
+        pattern = "%b %d" if periods.width_s * periods.count < 300 * 86400 else "%Y-%m-%d"
+    return [format_time(each, pattern) for each in periods.starts_ns]
+
+
+def draw_scatter(
+    xs: Sequence[float | None],
+    ys: Sequence[float | None],
+    formats: tuple[Callable[[float], str], Callable[[float], str]],
+    label: str,
+) -> Markup:
+    """Return a plot of numbered points. Both axes take in 0, and an unknown point is left out."""
+    pairs = enumerate(zip(xs, ys, strict=True), 1)
+    points = {number: (x, y) for number, (x, y) in pairs if x is not None and y is not None}
+    ranges = [(min(0, *side), max(0, *side)) for side in zip((0, 0), *points.values(), strict=True)]
+    scales = _LinearScale(*ranges[0]), _LinearScale(*ranges[1])
+    x_axis, y_axis = (
+        _create_axis(sorted({low, (low + high) / 2, high}), format_tick)
+        for (low, high), format_tick in zip(ranges, formats, strict=True)
+    )
+    svg, (width, height) = _create_plot(label, x_axis, y_axis, scales), _PLOT_SIZE
+    svg.set("viewBox", "-64 -16 396 196")
+    for number, (x, y) in points.items():
+        left, down = scales[0].project(x, 0, width), scales[1].project(y, height, 0)
+        group = SubElement(svg, "g", {"class": "point", "transform": f"translate({left} {down})"})
+        SubElement(group, "circle", r="9")
+        SubElement(group, "text", y="4").text = str(number)
     return _to_markup(svg)
 
 
@@ -98,11 +141,7 @@ def draw_histogram(histogram: Histogram, format_tick: Callable[[float], str], la
     """Return a column chart of the runs in each bin."""
     counts = [*histogram.counts, *[0] * (_MIN_BINS - len(histogram.counts))]
     edges = [format_tick(number * histogram.width) for number in range(len(counts) + 1)]
-    tooltips = []
-    for number, count in enumerate(counts):
-        is_open = histogram.open_ended and number == len(histogram.counts) - 1
-        upper = "and above" if is_open else f"to under {edges[number + 1]}"
-        tooltips.append(f"{edges[number]} {upper}: {count:,} of {histogram.known:,} runs")
+    tooltips = [f"{name}: {runs}" for name, runs in list_bins(histogram, format_tick, counts)]
     bins = list(map(str, range(len(counts))))  # leather needs text for an ordinal scale
     scales = _BinScale(bins), _LinearScale(0, max(counts))
     x_axis = _create_axis(bins[:: 5 if len(bins) > 10 else 2], lambda name: edges[int(name)])
@@ -111,6 +150,20 @@ def draw_histogram(histogram: Histogram, format_tick: Callable[[float], str], la
     points = list(zip(bins, counts, strict=True))
     svg.append(_draw_shape(Columns(_COLOR), points, _PLOT_SIZE, scales, tooltips))
     return _to_markup(svg)
+
+
+def list_bins(
+    histogram: Histogram, format_tick: Callable[[float], str], counts: Sequence[int] = ()
+) -> list[tuple[str, str]]:
+    """Return each bin's range and its runs, in words."""
+    bins = []
+    for number, count in enumerate(counts or histogram.counts):
+        low, high = (format_tick(edge * histogram.width) for edge in (number, number + 1))
+        is_open = histogram.open_ended and number == len(histogram.counts) - 1
+        bins.append(
+            (f"{low} {'and above' if is_open else f'to under {high}'}", pluralize(count, "run"))
+        )
+    return bins
 
 
 class _LinearScale(Scale):  # type: ignore[misc]

@@ -5,19 +5,20 @@ An unknown figure reads "unknown", and never looks like a number.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any, Final, TypeAlias
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from spangate.report import display
 from spangate.results.estimates import Estimate
 from spangate.results.metrics import Metric, Unit
 from spangate.results.scores import ScoreSummary
 from spangate.scoring.card import Card
-from spangate.text import pluralize
+from spangate.text import escape_controls, pluralize
 
 Formatter: TypeAlias = Callable[[float | None], str]
 
@@ -30,11 +31,16 @@ TIME_WINDOWS: Final = {
     "month": "Latest 30 days",
 }
 STEP_DIFFERENCES: Final = {
+    "same": "the same",
+    "words": "other words",
     "arguments": "other arguments",
+    "result": "other result",
     "outcome": "other outcome",
-    "extra": "no such step",
-    "missing": "only here",
+    "extra": "only in this run",
+    "missing": "only in the passing trial",
 }
+
+_BACKTICKS: Final = re.compile(r"`([^`\n]+)`")
 _EPOCH: Final = datetime.fromtimestamp(0, timezone.utc)
 
 
@@ -52,7 +58,10 @@ format_score: Final = _or_unknown(display.format_score)
 
 def format_metric(value: float | None, metric: Metric) -> str:
     """Return a metric's value in its unit."""
-    return UNKNOWN if value is None else display.format_metric(value, metric.unit)
+    if value is None:
+        return UNKNOWN
+    is_whole = metric.unit == "number" and metric.percentile is not None
+    return display.format_metric(value, "count" if is_whole else metric.unit)
 
 
 def format_interval(interval: tuple[float, float] | None, unit: Unit) -> str:
@@ -127,9 +136,31 @@ def format_period(width_s: int) -> str:
     return unit if width_s == unit_s else pluralize(width_s // unit_s, unit)
 
 
-def format_case(case_id: str, max_width: int = 60) -> str:
+def format_time_range(first_ns: int, last_ns: int) -> str:
+    """Return "2026-05-18 09:00 to 17:30", with the second date only if it is another."""
+    first, last = (format_time(each, "%Y-%m-%d %H:%M") for each in (first_ns, last_ns))
+    return first if first == last else f"{first} to {last.removeprefix(first[:11])}"
+
+
+def format_case(case_id: str) -> str:
     """Return a case's id, with "Case" before one that is only a number."""
-    return display.clip(f"Case {case_id}" if case_id.isdecimal() else case_id, max_width)
+    return shorten(f"Case {case_id}" if case_id.isdecimal() else case_id, 200)
+
+
+def shorten(name: str, max_chars: int) -> str:
+    """Return a name without its middle, since long names often differ only at one end."""
+    half = max_chars // 2
+    return escape_controls(name if len(name) <= max_chars else f"{name[:half]}…{name[-half:]}")
+
+
+def format_line(text: str | None, max_width: int) -> str:
+    """Return the start of a text as one line."""
+    return display.clip(" ".join((text or "").split()), max_width)
+
+
+def format_code(text: str) -> Markup:
+    """Return one of our messages, with what is between backticks as code."""
+    return Markup(_BACKTICKS.sub(r"<code>\1</code>", str(escape(text))))
 
 
 def format_title(name: str) -> str:
@@ -153,8 +184,10 @@ JINJA_FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "basis": format_basis,
     "case": format_case,
     "clip": display.clip,
+    "code": format_code,
     "dollars": format_dollars,
     "interval": format_interval,
+    "line": format_line,
     "metric": format_metric,
     "number": format_number,
     "percent": format_percent,
@@ -163,6 +196,7 @@ JINJA_FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "score": format_score,
     "seconds": format_seconds,
     "sentence": format_sentence,
+    "shorten": shorten,
     "signed": format_signed,
     "time": format_time,
     "title": format_title,

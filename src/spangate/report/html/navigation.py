@@ -8,18 +8,23 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Struct
 
+from spangate.results.run_lists import LIST_KINDS
+
 T = TypeVar("T")
 
 HOME_VIEW: Final = "overview"
 FILTERED_VIEWS: Final = (HOME_VIEW, "failures", "cases", "runs")
-RUN_LIST_KINDS: Final = ("case", "code", "layer", "verdict")  # the runs view takes one at most
+RUN_LIST_KINDS: Final = tuple(kind for kind in LIST_KINDS if kind != "all")  # one at a time
+RUNS_PER_PAGE: Final = 100
+STEPS_PER_PAGE: Final = 500
 
 _OPTIONS_BY_VIEW: Final = {
     "failures": ("sort",),
     "cases": ("page",),
-    "runs": (*RUN_LIST_KINDS, "page"),
+    "runs": (*RUN_LIST_KINDS, "q", "sort", "page"),
     "changes": ("page",),
-    "run": ("id", "step", "page"),
+    "patterns": ("by",),
+    "run": ("id", "show", "step", "page", "in_queue"),
 }
 # Options and filters share the query string, so a label with one of these names is not a filter.
 OPTION_NAMES: Final = frozenset(name for names in _OPTIONS_BY_VIEW.values() for name in names)
@@ -64,7 +69,10 @@ class PageAddress(Struct, frozen=True):
 
 
 class PageLinks:
-    """Makes the links of one page, and records them so that a saved report can follow them."""
+    """Makes the links of one page, and records them so that a saved report can follow them.
+
+    The script adds the filters to those that lack them, so that they outlast a visit to a run.
+    """
 
     def __init__(self, address: PageAddress, prefix: str) -> None:
         self._address, self._prefix = address, prefix
@@ -81,8 +89,11 @@ class PageLinks:
         """Return the link to another page of this list."""
         view = self._address.view
         is_default = number == 1 and view != "run"  # a run opens at its first deviation
-        changes = {"page": None if is_default else number, "step": None}
-        return self.to_view(view, {}, **{**dict(self._address.options), **changes})
+        return self.with_options(page=None if is_default else number, step=None)
+
+    def with_options(self, **changes: object) -> str:
+        """Return the link to this view with some options changed, or removed by None."""
+        return self.to_view(self._address.view, {}, **{**dict(self._address.options), **changes})
 
     def to_run(self, run_id: str, step: int | None = None) -> str:
         """Return the link to a run, or to one of its steps."""
@@ -93,7 +104,7 @@ class PageLinks:
 class Pagination(Generic[T]):
     """One page of a list. A page number that is out of range gives the nearest page."""
 
-    def __init__(self, items: Sequence[T], number: int | None, size: int = 100) -> None:
+    def __init__(self, items: Sequence[T], number: int | None, size: int = RUNS_PER_PAGE) -> None:
         self.total = len(items)
         self.page_count = max(-(-self.total // size), 1)
         self.number = min(number or 1, self.page_count)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 
 from spangate.alerts import Alert
+from spangate.errors import InputError
 from spangate.gating.flakes import FlakeReport, find_flakes
 from spangate.gating.trials import Trial
+from spangate.gating.variant_comparison import VariantComparison, compare_variants
 from spangate.gating.verdict_types import Verdict
 from spangate.report.html.navigation import OPTION_NAMES
+from spangate.results.agreement import Agreement, measure_agreement
 from spangate.results.breakdowns import (
     FaultRow,
     Histogram,
@@ -20,9 +23,21 @@ from spangate.results.breakdowns import (
     count_faults,
     count_layers_by_slice,
 )
-from spangate.results.dimensions import list_varied_mechanisms
+from spangate.results.dimensions import list_varied_mechanisms, select_newest_version
+from spangate.results.estimates import Estimate, estimate_metrics
 from spangate.results.filters import Filters, TableFilters
-from spangate.results.run_lists import index_runs, list_runs, list_trials
+from spangate.results.metrics import METRICS
+from spangate.results.review_queue import QueuedRun, build_queue
+from spangate.results.run_lists import (
+    SORT_SQL,
+    index_runs,
+    list_runs,
+    list_sessions,
+    list_trials,
+    rank_runs,
+    search_runs,
+)
+from spangate.results.scores import find_score_quartiles
 from spangate.results.step_alignment import find_closest_pass
 from spangate.results.summary import Summary, summarize_slices
 from spangate.results.table import ResultsTable
@@ -30,9 +45,21 @@ from spangate.results.trends import Overview, build_overviews
 from spangate.results.triage import RunToOpen, lacks_verdicts, select_runs_to_open
 from spangate.scoring.card import Card
 from spangate.suite import Suite
-from spangate.trajectory import Run
+from spangate.trajectory import Run, Span
+
+if TYPE_CHECKING:
+    from spangate.results.patterns import PatternSearch
 
 T = TypeVar("T")
+
+# They take the tiles of the headline metrics that a source cannot fill, in this order.
+SPARE_METRICS: Final = tuple(
+    next(metric for metric in METRICS if metric.name == name)
+    for name in (
+        *("p95_cost_usd", "p50_steps", "p95_steps", "tool_selection_accuracy", "loop_rate"),
+        *("repeated_action_rate", "argument_validity", "evidence_coverage", "p50_duration_s"),
+    )
+)
 
 _MAX_CACHED_SELECTIONS: Final = 16
 _MAX_TRIALS_READ: Final = 200  # the latest of a case; it may have thousands
@@ -44,6 +71,22 @@ class ReportSide:
 
     table: ResultsTable
     find_runs: Callable[[Sequence[str]], Iterable[Run]]  # by id; it may find fewer, or more
+
+    find_text: Callable[[str], Iterable[str]] = lambda text: ()  # the runs whose payloads hold it
+
+    def complete_id(self, start: str) -> str:
+        """Return the id of the only run whose id starts like this, or else the text as it is."""
+        if start in self._positions_by_run:
+            return start
+        found = [each for each in self._positions_by_run if each.startswith(start)]
+        return found[0] if start and len(found) == 1 else start
+
+    def search(self, text: str) -> set[int]:
+        """Return the positions of the runs whose cards hold a text or, if none do, payloads."""
+        positions = self._positions_by_run
+        return search_runs(self.table, text) or {
+            positions[run_id] for run_id in self.find_text(text) if run_id in positions
+        }
 
     def find_card(self, run_id: str | None) -> Card | None:
         """Return the card of this run, if it is in the table."""
@@ -69,6 +112,13 @@ class PassingTrial(NamedTuple):
 
     card: Card
     is_baseline: bool
+
+
+class SessionTurn(NamedTuple):
+    """A run's place in its session."""
+
+    number: int  # from 1
+    run_ids: Sequence[str]  # of all the session's turns
 
 
 class Timeline(NamedTuple):
@@ -103,6 +153,16 @@ class Selection:
         return overview
 
     @property
+    def spare_estimates(self) -> dict[str, Estimate]:
+        """The values of `SPARE_METRICS`, by name."""
+        return self._get(_estimate_spare_metrics) or {}
+
+    @property
+    def score_quartiles(self) -> dict[str, list[float]]:
+        """How each score is spread over the runs."""
+        return self._get(find_score_quartiles) or {}
+
+    @property
     def layers(self) -> list[LayerRow]:
         """The layers in which runs first went wrong."""
         return self._get(count_layers_by_slice) or []
@@ -132,8 +192,12 @@ class Selection:
         return find_flakes(trials) if trials else None
 
     def list_runs(self, kind: str = "all", name: str = "") -> Sequence[int]:
-        """Return the positions of the runs of one case, code, layer or verdict, or else of all."""
-        return (self._get(list_runs, kind) or {}).get(name, ())
+        """Return the positions of the runs in one list, such as that of a case or a code."""
+        return self.get_lists(kind).get(name, ())
+
+    def get_lists(self, kind: str) -> dict[str, Sequence[int]]:
+        """Return every list of one kind, by name."""
+        return self._get(list_runs, kind) or {}
 
     def _get(self, function: Callable[..., Mapping[int, T]], *args: str) -> T | None:
         return self._query(function, *args).get(self._number)
@@ -152,11 +216,16 @@ class ReportData:
     verdict: Verdict | None = None
     full_payloads: bool = False
     scope_note: str = ""  # shown on top, if these are not all the runs
+    # Only a live dashboard has these.
     is_loading: bool = False  # the server is still grading the store
+    now_ns: int | None = None
+    unfinished: Mapping[str, str] = field(default_factory=dict)  # the name of each run, by its id
+    grade_unlisted: Callable[[Run], Card] | None = None  # a run that is too old, or still going
+    store_draws: Callable[[list[Span]], object] | None = None  # for the review queue
 
     def __post_init__(self) -> None:
         self.table = self.candidate.table
-        self.filters = TableFilters(self.table, reserved=OPTION_NAMES)
+        self.filters = TableFilters(self.table, OPTION_NAMES, self.now_ns)
         self._select_cached = lru_cache(_MAX_CACHED_SELECTIONS)(
             lambda *filters: self.select_together([dict(filters)])[0]
         )
@@ -178,10 +247,74 @@ class ReportData:
 
     @cached_property
     def known_columns(self) -> set[str]:
-        """The optional columns of a list of runs in which some run has a value."""
-        names = ("cost_usd", "duration_s", "start_ns")
-        counts = self.table.value(f"[{', '.join(f'count({name})' for name in names)}]")
-        return {name for name, count in zip(names, counts, strict=True) if count}
+        """The columns of a list of runs in which some run has a value."""
+        counts = self.table.value(f"[{', '.join(f'count({sql})' for sql in SORT_SQL.values())}]")
+        return {name for name, count in zip(SORT_SQL, counts, strict=True) if count}
+
+    @cached_property
+    def has_several_sources(self) -> bool:
+        """Whether the file that a run was read from tells it from others."""
+        return bool(self.table.value("count(DISTINCT coalesce(source_file, '')) > 1"))
+
+    @cached_property
+    def turns(self) -> dict[str, SessionTurn]:
+        """The place of each run that is one of several in a session, by run id."""
+        return {
+            run_id: SessionTurn(number, run_ids)
+            for run_ids in list_sessions(self.table)
+            for number, run_id in enumerate(run_ids, 1)
+        }
+
+    @cached_property
+    def varied_runs(self) -> ResultsTable:
+        """The runs of the newest `run --vary`."""
+        varied = self.table.where("labels['varied'] IS NOT NULL")
+        return select_newest_version(varied) if varied else varied
+
+    @cached_property
+    def variants(self) -> VariantComparison:
+        """The variants of the newest `run --vary`, compared."""
+        return compare_variants(self.varied_runs)
+
+    @cached_property
+    def queue(self) -> list[QueuedRun]:
+        """The runs to review next, where reviews can be stored."""
+        if self.store_draws is None or self.is_loading:  # a sample needs all runs to draw from
+            return []
+        return build_queue(self.table, self.store_draws)
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        """How far the judge agrees with the reviews."""
+        return measure_agreement(self.table)
+
+    def find_patterns(self, by: str | None) -> PatternSearch | InputError:
+        """Return what the runs of one outcome or version have in common, or why nothing can."""
+        from spangate.results.patterns import find_patterns  # it needs SciPy
+
+        try:
+            return find_patterns(self.table, by)
+        except InputError as error:
+            return error
+
+    def sort(self, positions: Sequence[int], order: str) -> Sequence[int]:
+        """Return runs by a column, such as "cost" or "-cost". Unknown values come last."""
+        if (column := order.removeprefix("-")) not in SORT_SQL:
+            return positions
+        ranks, sign = rank_runs(self.table, column), 1 if column == order else -1
+        return sorted(positions, key=lambda each: (each not in ranks, sign * ranks.get(each, 0)))
+
+    def read_timeline(self, run_id: str) -> Timeline | None:
+        """Return the timeline of the run that an id, its start or its trace's id names."""
+        run_id = self.candidate.complete_id(run_id)
+        runs = list(self.candidate.find_runs([run_id])) if run_id else []
+        named = [run for run in runs if run.run_id == run_id] or runs
+        if len(named) != 1:
+            return None
+        card = self.candidate.find_card(named[0].run_id)
+        if card is None and self.grade_unlisted:
+            card = self.grade_unlisted(named[0])
+        return next(self.read_timelines([card], known=named)) if card else None
 
     def select(self, filters: Filters) -> Selection:
         """Return the runs that pass these filters. The latest few selections are cached."""
@@ -222,6 +355,10 @@ class ReportData:
         earlier = self.baseline.read_latest_trials(card.case_id) if self.baseline else []
         closest = find_closest_pass(card, earlier)
         return PassingTrial(closest, is_baseline=True) if closest else None
+
+
+def _estimate_spare_metrics(table: ResultsTable) -> Mapping[int, dict[str, Estimate]]:
+    return estimate_metrics(table, SPARE_METRICS)
 
 
 def _read_runs(side: ReportSide | None, cards: Sequence[Card]) -> dict[str, Run]:

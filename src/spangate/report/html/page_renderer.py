@@ -14,13 +14,14 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from spangate.report.commands import gate
-from spangate.report.html import charts, formatters
+from spangate.report.html import charts, formatters, navigation
 from spangate.report.html.navigation import FILTERED_VIEWS, PageAddress, PageLinks
 from spangate.report.html.page_queries import ReportData, Selection, Timeline
 from spangate.report.html.run_view import build_run_context
 from spangate.report.html.views import VIEWS, list_views
 from spangate.results.filters import TIME_FILTER
 from spangate.rules.registry import RuleDoc, load_rules
+from spangate.stored_names import EXIT_CODE
 
 
 class HtmlPage(Struct, frozen=True):
@@ -38,8 +39,6 @@ class Site:
         self.data, self.is_saved = data, is_saved
         self.link_prefix = "#/" if is_saved else "./"
         self.has_timeline: Callable[[str], bool] = lambda run_id: True
-        # A file holds each run's row once, and its lists refer to rows by number.
-        self.row_numbers: dict[int, int] = {}  # by position in the table
 
     @cached_property
     def views(self) -> list[str]:
@@ -51,16 +50,11 @@ class Site:
         """The documentation of each rule, by code."""
         return {code: RuleDoc.from_rule(rule) for code, rule in load_rules(self.data.suite).items()}
 
-    def number_rows(self, positions: Sequence[int]) -> list[int]:
-        """Return the number of each run's row in the file, which from now on must hold it."""
-        numbers = self.row_numbers
-        return [numbers.setdefault(position, len(numbers)) for position in positions]
-
     def render_view(self, address: PageAddress, selection: Selection) -> HtmlPage:
         """Return a page of one of `VIEWS`. `selection` holds the runs that pass its filters."""
         if address.view not in self.views:
             return self.render_not_found(address)
-        if not selection.list_runs():
+        if not (selection.list_runs() if address.view in FILTERED_VIEWS else self.data.table):
             return self.render("no-runs", address)
         context = VIEWS[address.view](self.data, selection, address)
         return self.render(address.view, address, selection=selection, **context)
@@ -85,7 +79,7 @@ class Site:
             notes=[*self.data.notes, *notes],
             bundle=Markup(bundle),
             style=_read_asset("style.css"),
-            script=_read_asset("script.js"),
+            script=_read_script(is_saved=self.is_saved),
             policy=build_content_security_policy(is_saved=self.is_saved),
         ).html
 
@@ -97,18 +91,30 @@ class Site:
         return HtmlPage(Markup(html), links)
 
 
+def render_message_page(title: str, text: str) -> str:
+    """Return a document that says why there is no page, and holds no data."""
+    template = _load_environment().get_template("message.html")
+    policy = build_content_security_policy(is_saved=False)
+    return template.render(title=title, text=text, style=_read_asset("style.css"), policy=policy)
+
+
 @cache
 def build_content_security_policy(*, is_saved: bool) -> str:
-    """Return a policy that allows our style sheet and script, and a live page to reload itself."""
+    """Return a policy that allows our style sheet and script, and a page to call its own server."""
     style, script = (
-        b64encode(sha256(_read_asset(name).encode()).digest()).decode()
-        for name in ("style.css", "script.js")
+        b64encode(sha256(text.encode()).digest()).decode()
+        for text in (_read_asset("style.css"), _read_script(is_saved=is_saved))
     )
     policy = (
         f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     return policy if is_saved else f"{policy}; connect-src 'self'"
+
+
+def _read_script(*, is_saved: bool) -> Markup:
+    own = "saved_report.js" if is_saved else "dashboard.js"
+    return _read_asset("navigation.js") + _read_asset(own)
 
 
 @cache
@@ -130,7 +136,8 @@ def _load_environment() -> Environment:
         charts=charts,
         fmt=formatters,
         gate_text=gate,
-        FILTERED_VIEWS=FILTERED_VIEWS,
+        navigation=navigation,
+        EXIT_CODE=EXIT_CODE,
         TIME_FILTER=TIME_FILTER,
     )
     environment.filters.update(formatters.JINJA_FILTERS)
