@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import ceil, log10
 from typing import Any, Final
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -104,7 +105,8 @@ def draw_scatter(
     """Return a plot of numbered points. Both axes take in 0, and an unknown point is left out."""
     pairs = enumerate(zip(xs, ys, strict=True), 1)
     points = {number: (x, y) for number, (x, y) in pairs if x is not None and y is not None}
-    ranges = [(min(0, *side), max(0, *side)) for side in zip((0, 0), *points.values(), strict=True)]
+    sides = zip((0, 0), *points.values(), strict=True)
+    ranges = [(0 - _round_up(-min(side)), _round_up(max(side))) for side in sides]
     scales = _LinearScale(*ranges[0]), _LinearScale(*ranges[1])
     x_axis, y_axis = (
         _create_axis(sorted({low, (low + high) / 2, high}), format_tick)
@@ -184,6 +186,12 @@ class _BinScale(Ordinal):  # type: ignore[misc]
 
     def project_interval(self, value: str, range_min: float, range_max: float) -> list[float]:
         return [round(float(x), 1) for x in super().project_interval(value, range_min, range_max)]
+
+
+def _round_up(amount: float) -> float:
+    """Return the next amount whose half is round too, for the end of an axis."""
+    unit = 2 * 10.0 ** (ceil(log10(amount)) - 1) if amount else 1
+    return ceil(amount / unit) * unit
 
 
 def _create_svg(css_class: str, view_box: Sequence[int], label: str) -> Element:

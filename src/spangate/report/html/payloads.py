@@ -32,7 +32,7 @@ _HIDDEN: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 _JSON_KEY: Final = re.compile(r"(?m)^( +)(&#34;.{0,200}?&#34;): ")
 _WORD: Final = re.compile(r"[a-zA-Z0-9_À-ԯ]+|\s+|.", re.DOTALL)
 _PATCH_START: Final = re.compile(r"\*\*\* Begin Patch|diff --git |--- \S.*\n\+\+\+ ")
-_OLD_TEXT_ARGUMENT: Final = re.compile(r"old(_?(?:str|string|text|source))", re.IGNORECASE)
+_OLD_TEXT_ARGUMENT: Final = re.compile(r"old(|_?(?:str|string|text|source))", re.IGNORECASE)
 _LINE_CLASSES: Final = {"+": "added", "-": "removed"}
 
 
