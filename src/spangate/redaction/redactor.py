@@ -367,6 +367,11 @@ class Redactor:
             self._variable_count = variable_count
             self._environment_expires = monotonic() + MAX_ENVIRONMENT_AGE_S
 
+    def digest_settings(self) -> str:
+        """Return a digest of all that decides how a value is redacted, the key included."""
+        settings = [self.patterns, sorted(self.exempt), sorted(self._environment_secrets)]
+        return self._hash(ascii(settings).encode())
+
     def _use_environment_secrets(self, secrets: frozenset[str]) -> None:
         prefilter = Prefilter(self._user_detectors, map(make_exact_detector, secrets))
         scanner = SecretScanner(prefilter, self.exempt)

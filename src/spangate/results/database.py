@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
@@ -72,6 +74,7 @@ class Database:
             weakref.finalize(self, _remove_folder, folder, os.getpid())
             settings["temp_directory"] = folder
         self._connection, self._spills = connect(**settings), spills
+        self._folder = Path(str(settings["temp_directory"]))  # the only one that DuckDB may use
 
     def load(
         self, table: str, columns: Mapping[str, str], rows: Iterable[object], select: str = "*"
@@ -100,6 +103,29 @@ class Database:
                 )
                 statement, loaded = f"INSERT INTO {table}", loaded + len(lines)
         return loaded
+
+    def write_parquet(self, table: str) -> bytes:
+        """Return a table of a database that spills as a Parquet file."""
+        file = self._folder / "written.parquet"
+        with self._open_cursor() as cursor:
+            cursor.execute(f"""
+                COPY {table} TO {quote(str(file))}
+                (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 4096)
+            """)
+        content = file.read_bytes()
+        file.unlink()
+        return content
+
+    def attach_parquet(self, table: str, content: bytes | memoryview) -> None:
+        """Make a Parquet file a table, which cannot be changed, of a database that spills."""
+        file = self._folder / f"{table}.parquet"
+        file.write_bytes(content)
+        with self._open_cursor() as cursor:
+            cursor.execute(f"""
+                SET GLOBAL parquet_metadata_cache = true;
+                CREATE VIEW {table} AS
+                FROM read_parquet({quote(glob.escape(str(file)))}, hive_partitioning = false)
+            """)
 
     def drop(self, table: str) -> None:
         """Delete a table, to free its memory and disk."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import fspath
 from typing import Any, Final
@@ -16,6 +16,7 @@ from spangate.displayable import Displayable
 from spangate.errors import InputError
 from spangate.files import StrPath
 from spangate.parallel import ProcessPool
+from spangate.results.card_cache import find_cached_store, grade_store
 from spangate.results.dimensions import BY_VERSION, order_slices, select_newest_version
 from spangate.results.grading import Source, grade_sources
 from spangate.results.judging import judge_and_store, make_judge_runner
@@ -297,10 +298,20 @@ def evaluate_with(
     grouping = suite.group_sessions(join=join_sessions)
     with ExitStack() as cleanup:
         pool = jobs if isinstance(jobs, ProcessPool) else cleanup.enter_context(ProcessPool(jobs))
-        by_rules = grade_sources(sources, grouping, grader, pool, ray, stores, read)
-        cleanup.callback(by_rules.close)
-        graded = cleanup.enter_context(closing(judge_and_store(by_rules, judge_runner, stores)))
-        cards = collect_cards(_report_progress(graded, progress) if progress else graded)
+
+        def judge(by_rules: Iterable[GradedRun]) -> Iterable[GradedRun]:
+            graded = cleanup.enter_context(closing(judge_and_store(by_rules, judge_runner, stores)))
+            return _report_progress(graded, progress) if progress else graded
+
+        if ray is None and (cached := find_cached_store(sources, grader)):
+            cached = replace(cached, grouping=grouping)
+            stores, read = cached.stores, [cached]
+            cards, table = grade_store(cached, grader, pool, judge)
+        else:
+            by_rules = grade_sources(sources, grouping, grader, pool, ray, stores, read)
+            cleanup.callback(by_rules.close)
+            cards = collect_cards(judge(by_rules))
+            table = None
     if not cards:
         remedy = "A run needs at least one model or tool call"
         raise InputError("nothing to evaluate: no run was found", remedy=remedy)
@@ -308,7 +319,10 @@ def evaluate_with(
     embedder = (
         grader.similarity.model if isinstance(grader.similarity, EmbeddingSimilarity) else None
     )
-    return Evaluation(cards, suite, grader.attributes, report, embedder, read)
+    evaluation = Evaluation(cards, suite, grader.attributes, report, embedder, read)
+    if table is not None:
+        vars(evaluation)["table"] = table  # or the cards would be loaded into one again
+    return evaluation
 
 
 def _report_progress(

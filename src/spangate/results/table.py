@@ -30,8 +30,10 @@ MAX_CARDS_IN_MEMORY: Final = 50_000  # about 100 MB
 CARDS_PER_READ: Final = 2000
 
 _ORIGIN_SQL: Final = ", ".join(f"labels['{label}']" for label in VERSION_LABELS)
+# A card's features are only a column, so one table serves those who need them and those who do not.
 _COLUMNS_SQL: Final = f"""
-    *,
+    * REPLACE (
+        if(ends_with(json, ']}}'), split_part(json, ',"features":[', 1) || '}}', json) AS json),
     coalesce('case ' || case_id, 'run ' || position) AS case_key,
     nullif(concat_ws(' ', {_ORIGIN_SQL}), '') AS version
 """
@@ -73,6 +75,17 @@ class ResultsTable(Sequence[Card]):
     def may_have_scores(self) -> bool:
         """Whether some card of the whole table has a score. If not, no query need look for one."""
         return self._rows.has_scores
+
+    @classmethod
+    def from_parquet(cls, content: bytes | memoryview) -> ResultsTable:
+        """Return the table that `to_parquet` wrote, without loading its rows."""
+        database = Database(spills=True)
+        database.attach_parquet("all_cards", content)
+        return cls(_Rows(None, database))
+
+    def to_parquet(self) -> bytes:
+        """Return all cards of the whole table as a file."""
+        return self._rows.database.write_parquet("all_cards")
 
     def with_cards(self, cards: Sequence[Card]) -> ResultsTable:
         """Return a table of other cards, quickly if most of them are in this one.
@@ -214,17 +227,25 @@ def look_up_by_slice(values: Mapping[int, object], sql_type: str, key: str = "sl
     return Expression(f"(?::JSON::{sql_type}[])[{key} + 1]", (json.dumps(listed),))
 
 
-def collect_cards(graded: Iterable[GradedRun]) -> Sequence[Card]:
+def collect_cards(graded: Iterable[GradedRun], *, on_disk: bool = False) -> Sequence[Card]:
     """Return the finalized cards of runs that come in any order.
 
-    Up to `MAX_CARDS_IN_MEMORY` are a list. More are sorted by DuckDB, and are a table on disk.
+    Up to `MAX_CARDS_IN_MEMORY` are a list. More are sorted by DuckDB, and are a table on disk,
+    as any number are with `on_disk`.
     """
     remaining = iter(graded)
     first = list(islice(remaining, MAX_CARDS_IN_MEMORY + 1))
-    if len(first) <= MAX_CARDS_IN_MEMORY:
+    cards: Iterable[Card]
+    if len(first) > MAX_CARDS_IN_MEMORY:
+        entries = make_entries(chain((first.pop() for _ in range(len(first))), remaining))
+        cards = finalize_entries(_sort_on_disk(entries))
+    elif on_disk:
+        cards = finalize_cards(first)
+    else:
         return finalize_cards(first)
-    entries = make_entries(chain((first.pop() for _ in range(len(first))), remaining))
-    return ResultsTable(_Rows(finalize_entries(_sort_on_disk(entries)), Database(spills=True)))
+    database = Database(spills=True)
+    _load_cards(cards, database)
+    return ResultsTable(_Rows(None, database))
 
 
 def _sort_on_disk(entries: Iterable[TrialEntry]) -> Iterator[TrialEntry]:
@@ -248,11 +269,12 @@ def _sort_on_disk(entries: Iterable[TrialEntry]) -> Iterator[TrialEntry]:
 class _Rows:
     """The cards that a table shares with every selection from it."""
 
-    def __init__(self, cards: Iterable[Card], database: Database | None = None) -> None:
-        """Move the cards into `database` or, without one, keep them as a list."""
-        self._cards = None if database else list(cards)
-        self._database, self._lock = database, Lock()
-        self.count = _load_cards(cards, database) if database else len(self._cards or ())
+    def __init__(self, cards: list[Card] | None, database: Database | None = None) -> None:
+        """Take cards that are in a list, or else in a database."""
+        self._cards, self._database, self._lock = cards, database, Lock()
+        self.count: int = len(cards or ())
+        if database:
+            ((self.count,),) = database.query("SELECT count(*) FROM all_cards")
 
     @property
     def database(self) -> Database:
@@ -275,7 +297,7 @@ class _Rows:
 
     def hand_over(self, cards: Sequence[Card]) -> _Rows:
         """Return rows for other cards, which reuse this database and the cards loaded into it."""
-        rows = _Rows(cards)
+        rows = _Rows(list(cards))
         if self._cards is not None and self._database is not None:
             database, self._database = self._database, None
             _reload_cards(self._cards, cards, database)
@@ -302,8 +324,8 @@ class _Rows:
         return [found[position] for position in positions]
 
 
-def _load_cards(cards: Iterable[Card], database: Database) -> int:
-    return database.load("all_cards", derive_columns(Card), cards, _COLUMNS_SQL)
+def _load_cards(cards: Iterable[Card], database: Database) -> None:
+    database.load("all_cards", derive_columns(Card), cards, _COLUMNS_SQL)
 
 
 def _reload_cards(old: Sequence[Card], new: Sequence[Card], database: Database) -> None:

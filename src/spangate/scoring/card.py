@@ -163,7 +163,8 @@ class Card(Struct, kw_only=True, gc=False):
     has_conflict_correction: bool | None
     has_code_execution: bool | None
 
-    features: list[str] | UnsetType = UNSET  # only if they were asked for, and are known
+    # Only if they were asked for, and are known. The results table needs this field to be last.
+    features: list[str] | UnsetType = UNSET
 
     def decide_passed(self, recorded: bool | None = None) -> bool | None:
         """Return what `passed` should be. `recorded` is the verdict in a results file, if any.
@@ -186,6 +187,16 @@ class Card(Struct, kw_only=True, gc=False):
         card = replace(self, review=None, before_review=None, findings=findings, **earlier)
         card.first_deviation = card.find_first_deviation()
         return card
+
+    def measure_longest_text(self) -> int:
+        """Return the length of the longest text that `cut_texts` would cut."""
+        return max(len(self.goal or ""), len(self.answer or ""), len(self.comment or ""))
+
+    def cut_texts(self, max_chars: int) -> None:
+        """Keep only the start of the goal, the answer and the comment."""
+        self.goal = self.goal and truncate_text(self.goal, max_chars)
+        self.answer = self.answer and truncate_text(self.answer, max_chars)
+        self.comment = self.comment and truncate_text(self.comment, max_chars)
 
     def find_focus_step(self) -> int | None:
         """Return the step to look at first: where the run was lost, or else first went wrong."""
@@ -217,12 +228,7 @@ def _rank_source(finding: CardFinding) -> int:
     return int(finding.by_model)
 
 
-def build_card(
-    run: RunContext,
-    rules: RuleSet,
-    attributes: Sequence[str] = (),
-    max_text_chars: int = MAX_TEXT_CHARS,
-) -> Card:
+def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) -> Card:
     """Decide a run's verdict, run the rules and measure it. `attributes` become labels too."""
     acceptance = collect_acceptance(run)
     outcome = run.stored_evaluations.get(OUTCOME)
@@ -272,8 +278,8 @@ def build_card(
         source_file=run.source_file,
         trace_id=root.trace_id if root else None,
         span_id=root.span_id if root else None,
-        goal=run.goal and truncate_text(run.goal, max_text_chars),
-        answer=run.answer and truncate_text(run.answer, max_text_chars),
+        goal=run.goal,
+        answer=run.answer,
         models=_list_models(run, model_calls),
         subagents=[agent.name for agent in list_subagents(run)],
         success=success,
@@ -294,7 +300,7 @@ def build_card(
         takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
         undone=run.undone,
         rating=run.rating,
-        comment=_read_comment(run, max_text_chars) if run.feedback else None,
+        comment=_read_comment(run) if run.feedback else None,
         budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
         total_steps=len(work) if knows_steps else None,
         model_calls=len(model_calls) if knows_models else None,
@@ -392,9 +398,9 @@ def _add_review(card: Card, run: RunContext) -> None:
     card.passed = card.decide_passed(run.recorded_pass if before.success else None)
 
 
-def _read_comment(run: RunContext, max_chars: int) -> str | None:
+def _read_comment(run: RunContext) -> str | None:
     comments = (as_text(span.output) for span in reversed(run.feedback))
-    return next((truncate_text(text, max_chars) for text in comments if text), None)
+    return next(filter(None, comments), None)
 
 
 def _list_error_messages(run: RunContext, work: Sequence[Step]) -> list[str]:

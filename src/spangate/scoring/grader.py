@@ -71,7 +71,8 @@ class Grader(Struct, frozen=True, dict=True):
         if scores.results:
             context = replace(context, scores=scores.results)
         with self._lock:  # rules need not be safe across threads
-            card = build_card(context, self._rule_set, self.attributes, self.max_text_chars)
+            card = build_card(context, self._rule_set, self.attributes)
+        card.cut_texts(self.max_text_chars)
         if self.lists_features and (features := list_features(context)):
             card.features = features
         if (judge := self.acting_judge) is None:
@@ -119,9 +120,10 @@ class Grader(Struct, frozen=True, dict=True):
 
     @property
     def has_user_code(self) -> bool:
-        """Whether it runs any rule or score that is not built in."""
+        """Whether it runs any rule, score or comparison that is not built in."""
         has_scores = any(each.score.python for each in self.scorers.by_name.values())
-        return has_scores or len(self._rule_set) > len(load_built_in_rules())
+        has_comparators = any(tool.same_args for tool in self.suite.tools.values())
+        return has_scores or has_comparators or len(self._rule_set) > len(load_built_in_rules())
 
     @cached_property
     def _lock(self) -> Lock:

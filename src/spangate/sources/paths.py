@@ -41,7 +41,13 @@ SPANS_PER_FILE: Final = 10  # opening a file takes as long as grading this many 
 
 _FIRST_BYTES: Final = 4096  # files of one size nearly always differ within these
 _STORE_INTERNALS: Final = frozenset(
-    {layout.MARKER, layout.FULL_FOLDER, layout.INDEX_FOLDER, layout.WORK_FOLDER}
+    {
+        layout.MARKER,
+        layout.FULL_FOLDER,
+        layout.INDEX_FOLDER,
+        layout.WORK_FOLDER,
+        layout.CACHE_FOLDER,
+    }
 )
 
 

@@ -13,6 +13,7 @@ from itertools import compress
 from typing import Final
 
 from spangate.store import layout
+from spangate.store.cache_files import remove_outdated_cache
 from spangate.store.duplicates import find_duplicates
 from spangate.store.filesystem import Folder, LocalFolder
 from spangate.store.parquet import writer
@@ -75,6 +76,7 @@ def replace_segments(
         segment_writer.publish()
     for segment in old:
         segment.delete()
+    remove_outdated_cache(folder)
     marker.unlink()
     return bool(index.row_groups)
 
@@ -113,6 +115,7 @@ def remove_leftovers(folder: Folder) -> None:
     for segment in segments:
         if segment.name in replaced:
             segment.delete()
+    remove_outdated_cache(folder)
     for staging in folder.work_dir.glob(f"*{layout.PARTIAL_SUFFIX}"):
         shutil.rmtree(staging)
     # Writers on other machines share no lock with us, so in a bucket a recent file may be in use.
