@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.harness import PeerNotInstalled
+
 SHORT_NAMES = {"logs": "agent_logs"}
 
 names = sys.argv[1:] or [
@@ -16,4 +18,7 @@ sys.argv[1:] = []
 for name in names:
     if main := getattr(import_module(f"benchmarks.{SHORT_NAMES.get(name, name)}"), "main", None):
         print(f"## {name}\n", flush=True)
-        main()
+        try:
+            main()
+        except PeerNotInstalled as error:
+            print(error, flush=True)

@@ -14,10 +14,14 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.harness import SPANGATE, cost, environment, print_table
+from benchmarks.harness import SPANGATE, PeerNotInstalled, cost, environment, print_table
 
 SMALL, LARGE, STORED = 100, 2000, 20_000
 ROUNDS = 5
+PEERS = {
+    "agentevals-cli": ("agentevals-cli", "agentevals-cli==0.11.0", "google-adk==2.17.1"),
+    "LangChain agentevals": ("langchain-agentevals", "agentevals==0.0.9", "openevals==0.2.2"),
+}
 # No peer may look anything up or report anything: a proxy that refuses stands in the way, too.
 OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -88,10 +92,14 @@ def eval_set():
 class Bench:
     def __init__(self, folder):
         self.folder = folder
-        self.cli = environment("agentevals-cli", "agentevals-cli==0.11.0", "google-adk==2.17.1")
-        self.langchain = environment(
-            "langchain-agentevals", "agentevals==0.0.9", "openevals==0.2.2"
-        )
+        self.peers = {}
+        for name, arguments in PEERS.items():
+            try:
+                self.peers[name] = environment(*arguments)
+            except PeerNotInstalled as error:
+                print(error, flush=True)
+        self.cli = self.peers.get("agentevals-cli", folder)
+        self.langchain = self.peers.get("LangChain agentevals", folder)
         self.env = {**OFFLINE, "SPANGATE_KEY": "a key for the benchmark"}
         for name, content in (("suite", strict_suite()), ("cases", eval_set())):
             (folder / f"{name}.json").write_text(json.dumps(content), encoding="utf-8")
@@ -154,11 +162,13 @@ def main():
             (0, "spangate"): [SPANGATE, "--help"],
             (0, "agentevals-cli"): [bench.cli / "agentevals", "--help"],
         }
+        commands = {k: c for k, c in commands.items() if k[1] in ("spangate", *bench.peers)}
         outputs = {key: bench.run(command, f"{key}.out") for key, command in commands.items()}
         costs = bench.costs(commands)
         flagged = {
             key: _flagged(*key, verdicts_in(json.loads(outputs[key].read_bytes())))
             for key, (_, verdicts_in) in graders.items()
+            if key in commands
         }
     _print(costs, flagged)
 
@@ -195,6 +205,8 @@ def _print(costs, flagged):
     def row(traces, peer, target):
         # No peer reads a store, so that row compares spans a second with the peer's largest file.
         scale, theirs = (STORED / LARGE, LARGE) if traces == STORED else (1, traces)
+        if (theirs, peer) not in costs:
+            return works[traces], peer, "", target, "not measured"
         times = scale * costs[theirs, peer][0] / costs[traces, "spangate"][0]
         return works[traces], peer, f"{times:.1f}", target, "met" if times >= target else "missed"
 

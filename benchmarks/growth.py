@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.harness import SPANGATE, cost, print_table
+from benchmarks.harness import SPANGATE, cost, forget_cards, print_table
 
 SPANS = 1_200_000
 TILE = 1000  # traces that are made once, and then repeated under new ids, times and cases
@@ -75,6 +75,7 @@ def commands(folder):
 
 
 def wall_s(*arguments):
+    forget_cards(arguments)
     started = time.monotonic()
     subprocess.run([SPANGATE, *arguments], check=True, capture_output=True)
     return time.monotonic() - started

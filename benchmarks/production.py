@@ -4,10 +4,6 @@
 """
 
 import random
-import subprocess
-import sys
-import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,8 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.sparse import csc_array
 
-from benchmarks import corpus, growth
-from benchmarks.harness import SPANGATE, print_table
+from benchmarks.harness import print_table
 from spangate.results.agreement import Stratum, correct_rate
 from spangate.results.association_tests import REFERENCE_SHARE, find_associations
 from spangate.results.evaluation import evaluate_with
@@ -82,25 +77,6 @@ def measure_coverage(truth, on_good, on_bad, *, simulations, runs=5000, reviews=
     return covered / simulations, width / simulations
 
 
-def time_command(*words):
-    started = time.perf_counter()
-    subprocess.run([SPANGATE, *map(str, words)], check=True, capture_output=True)
-    return f"{time.perf_counter() - started:.2f}"
-
-
-def time_commands(spans):
-    def write_long(file, spans):
-        corpus.write(file, spans // corpus.SPANS_PER_TRACE)
-
-    for name, write in (("20 words a call", growth.write), ("1 KB a call", write_long)):
-        with tempfile.TemporaryDirectory() as folder:
-            file, store = Path(folder, "traces.jsonl"), Path(folder, "store")
-            write(file, spans)
-            time_command("import", file, "--into", store)
-            finds = [time_command("find", store, text) for text in ("A-1004", "module7.py")]
-            yield name, *finds, time_command("patterns", store), time_command("patterns", store)
-
-
 def main():
     rows = [
         (
@@ -125,9 +101,6 @@ def main():
         for j, (share, width) in zip(JUDGES, covers, strict=True)
     ]
     print_table(("True rate", "Passes good", "Passes bad", "Covered", "Width"), rows)
-    if spans := int(sys.argv[1]) if sys.argv[1:] else 1_000_000:
-        header = ("Seconds", "find, no match", "find, 100 runs", "patterns", "again")
-        print_table(header, list(time_commands(spans)))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import environment
+from benchmarks.harness import PeerNotInstalled, environment
 from benchmarks.sdk import peers
 from benchmarks.sdk.sink import Collector, StoreSink
 
@@ -44,8 +44,8 @@ def contenders():
         title = f"{name} {requirements[0].partition('==')[2]}"
         try:
             python = environment(f"sdk-{name}", *requirements) / "python"
-        except subprocess.CalledProcessError:
-            print(f"{title} could not be installed, so it has no column.\n", flush=True)
+        except PeerNotInstalled as error:
+            print(error, flush=True)
         else:
             yield Contender(title, name, str(python))
 

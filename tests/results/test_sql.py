@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spangate.errors import InputError
+from spangate.jsonutil import dump
 from spangate.report.commands.sql import render_csv_rows, render_json_rows
 from spangate.results.sql import RunsTable, run_query
 from spangate.scoring.card import Card
@@ -53,7 +54,7 @@ def test_a_column_that_a_file_lacks_is_its_default(store, folder):
 def test_the_store_is_graded_only_for_a_query_that_reads_runs(store):
     def grade_runs():
         asked.append(prune(store))  # and the files move while it is
-        return RunsTable(Span, [Span("t", "s")])
+        return RunsTable(Span, [dump({"trace_id": "t", "span_id": "s"})])
 
     asked = []
     for number in range(2):
@@ -72,7 +73,7 @@ def test_a_score_is_looked_up_by_its_name(store):
         scored({}),
     ]
     sql = "SELECT avg(scores['it''s']), count(scores['it''s']), max(scores['It''s']) FROM runs"
-    assert rows(store, sql, lambda: RunsTable(Card, cards)) == [(1.5, 2, 5)]
+    assert rows(store, sql, lambda: RunsTable(Card, map(dump, cards))) == [(1.5, 2, 5)]
 
 
 def test_runs_holds_the_cards(store, folder):

@@ -8,7 +8,7 @@ cards it no longer holds.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from spangate.alerts.conditions import (
@@ -19,6 +19,7 @@ from spangate.alerts.conditions import (
     check_conditions,
 )
 from spangate.alerts.run_counts import RunCounts, Weight
+from spangate.results.table import ResultsTable
 from spangate.scoring.card import Card
 from spangate.suite import Suite
 
@@ -50,7 +51,12 @@ class SlidingWindow:
     @classmethod
     def from_cards(cls, cards: Sequence[Card], policy: AlertPolicy, suite: Suite) -> SlidingWindow:
         """Return a window that holds these runs and ends with the newest of them."""
-        window = cls(policy, suite, max(filter(None, map(_get_end_ns, cards)), default=0))
+        last: Iterable[Card] = cards
+        if isinstance(cards, ResultsTable):  # which is slow to read twice
+            last = cards.order_by("start_ns + trunc(coalesce(duration_s, 0) * 1e9)::HUGEINT DESC")[
+                :1
+            ]
+        window = cls(policy, suite, max(filter(None, map(_get_end_ns, last)), default=0))
         for card in cards:
             window.add(card)
         return window

@@ -8,12 +8,21 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from typing import Final
 
 import click
 
 from spangate.cli import commands
 from spangate.cli.safe_streams import escape_log_record, escape_standard_streams
 from spangate.errors import ExitCode, InputError
+
+COMMANDS_BY_JOB: Final = {
+    "Start": ("demo", "init"),
+    "Grade and read runs": ("eval", "show", "view", "report", "compare", "explain"),
+    "Block a worse change": ("run", "gate", "bisect", "check", "flakes", "schema"),
+    "Learn from production": ("serve", "alerts", "find", "review", "patterns", "promote"),
+    "Store and share runs": ("import", "sql", "prune", "export", "mcp"),
+}
 
 
 class LazyCommandGroup(click.Group):
@@ -30,6 +39,16 @@ class LazyCommandGroup(click.Group):
                 command: click.Command = import_module(f"{commands.__name__}.{module.name}").command
                 return command
         return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands by job. One that has no job yet comes last."""
+        names = self.list_commands(ctx)
+        others = [name for name in names if not any(name in v for v in COMMANDS_BY_JOB.values())]
+        for job, own in {**COMMANDS_BY_JOB, "Other": others}.items():
+            found = [command for name in own if (command := self.get_command(ctx, name))]
+            if rows := [(f"{each.name:<8}", each.get_short_help_str(70)) for each in found]:
+                with formatter.section(job):
+                    formatter.write_dl(rows)
 
 
 @click.group(cls=LazyCommandGroup, context_settings={"help_option_names": ["-h", "--help"]})

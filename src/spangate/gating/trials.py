@@ -159,7 +159,7 @@ def build_trials(cards: Sequence[Card], suite: Suite) -> list[Trial]:
 
     A run without a case pairs with nothing, so it is kept only if it did something forbidden.
     """
-    runs_by_case = Counter(card.case_id for card in cards)
+    runs_by_case = Counter(_list_case_ids(cards))
     if runs_by_case[None] == len(cards):
         raise InputError(
             "no case was evaluated: no run has a case id",
@@ -183,6 +183,14 @@ def build_fingerprint_labels(suite: Suite, cases: Sequence[Case]) -> dict[str, s
     """Return each case's `fingerprints` label, which gives a run's setup without its suite."""
     setups = zip(cases, _fingerprint_setups(suite, cases), strict=True)
     return {case.id: ",".join(setup.values()) for case, setup in setups}
+
+
+def _list_case_ids(cards: Sequence[Card]) -> Iterable[str | None]:
+    if isinstance(cards, list):
+        return (card.case_id for card in cards)
+    from spangate.results.table import as_table
+
+    return (case_id for (case_id,) in as_table(cards).query("SELECT case_id FROM cards"))
 
 
 def _explain_unknown(card: Card) -> str:

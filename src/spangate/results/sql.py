@@ -43,7 +43,7 @@ class RunsTable(NamedTuple):
     """The contents of `runs`. The type comes with them, so that `spans` needs no grading code."""
 
     card_type: type[msgspec.Struct]
-    cards: Iterable[msgspec.Struct]
+    cards_json: Iterable[str]
 
 
 @contextmanager
@@ -207,7 +207,7 @@ def _read_without_duplicates(database: duckdb.DuckDBPyConnection, files: list[Pa
 def _define_runs(database: duckdb.DuckDBPyConnection, runs: RunsTable, file: Path) -> None:
     """Create the view `runs` on a file, since this database has no limit on its memory."""
     with file.open("wb") as lines:
-        lines.writelines(encode_row(card) + b"\n" for card in runs.cards)
+        lines.writelines(f"{card}\n".encode() for card in runs.cards_json)
     columns = derive_columns(runs.card_type, with_optional=False)
     listed = ", ".join(f"{quote(name)}: {quote(sql_type)}" for name, sql_type in columns.items())
     database.execute(f"""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from itertools import chain
 
 import click
 
@@ -44,7 +45,7 @@ def command(location: str, query: str, suite: str | None, join_sessions: bool, o
         grader = Grader(as_suite(suite), max_text_chars=sys.maxsize)
         with options.progress("runs") as advance:
             graded = evaluate_with(grader, location, join_sessions=join_sessions, progress=advance)
-        return RunsTable(Card, graded.runs)
+        return RunsTable(Card, chain.from_iterable(graded.table.read_json()))
 
     grouping = SessionGrouping()
     if join_sessions:

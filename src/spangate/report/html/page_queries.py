@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 
 from spangate.alerts import Alert
 from spangate.errors import InputError
-from spangate.gating.flakes import FlakeReport, find_flakes
+from spangate.gating.flakes import CaseStability, FlakeReport, find_flakes
 from spangate.gating.trials import Trial
 from spangate.gating.variant_comparison import VariantComparison, compare_variants
 from spangate.gating.verdict_types import Verdict
@@ -61,6 +62,7 @@ SPARE_METRICS: Final = tuple(
     )
 )
 
+_WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PASS")
 _MAX_CACHED_SELECTIONS: Final = 16
 _MAX_TRIALS_READ: Final = 200  # the latest of a case; it may have thousands
 
@@ -93,10 +95,16 @@ class ReportSide:
         position = self._positions_by_run.get(run_id or "")
         return None if position is None else self.table.read_cards([position])[0]
 
-    def read_latest_trials(self, case_id: str | None) -> list[Card]:
-        """Return the cards of a case, or only the latest if it has very many."""
-        positions = self._positions_by_case.get(case_id or "", ())
-        return self.table.read_cards(positions[-_MAX_TRIALS_READ:])
+    def read_latest_trials(self, cards: Sequence[Card]) -> list[list[Card]]:
+        """Return the trials of each card's case, or only the latest if it has very many."""
+        cases = [self._positions_by_case.get(card.case_id or "", ()) for card in cards]
+        return self.read_groups([each[-_MAX_TRIALS_READ:] for each in cases])
+
+    def read_groups(self, groups: Sequence[Sequence[int]]) -> list[list[Card]]:
+        """Return the cards of each group of positions, in one read, as they may be on disk."""
+        positions = list(set(chain.from_iterable(groups)))
+        cards = dict(zip(positions, self.table.read_cards(positions), strict=True))
+        return [[cards[position] for position in group] for group in groups]
 
     @cached_property
     def _positions_by_run(self) -> dict[str, int]:
@@ -191,6 +199,18 @@ class Selection:
         ]
         return find_flakes(trials) if trials else None
 
+    @cached_property
+    def ranked_cases(self) -> list[CaseStability]:
+        """The cases, the worst first."""
+        positions = self.get_lists("case")
+
+        def rank(case: CaseStability) -> tuple[bool, int, float, int]:
+            is_urgent = case.critical and case.passed < case.trials
+            stability = _WORST_FIRST.index(case.stability)
+            return not is_urgent, stability, case.pass_rate, positions[case.case_id][0]
+
+        return sorted(self.flakes.cases if self.flakes else (), key=rank)
+
     def list_runs(self, kind: str = "all", name: str = "") -> Sequence[int]:
         """Return the positions of the runs in one list, such as that of a case or a code."""
         return self.get_lists(kind).get(name, ())
@@ -226,6 +246,7 @@ class ReportData:
     def __post_init__(self) -> None:
         self.table = self.candidate.table
         self.filters = TableFilters(self.table, OPTION_NAMES, self.now_ns)
+        self._patterns: dict[str | None, PatternSearch | InputError] = {}
         self._select_cached = lru_cache(_MAX_CACHED_SELECTIONS)(
             lambda *filters: self.select_together([dict(filters)])[0]
         )
@@ -292,10 +313,12 @@ class ReportData:
         """Return what the runs of one outcome or version have in common, or why nothing can."""
         from spangate.results.patterns import find_patterns  # it needs SciPy
 
-        try:
-            return find_patterns(self.table, by)
-        except InputError as error:
-            return error
+        if by not in self._patterns:
+            try:
+                self._patterns[by] = find_patterns(self.table, by)
+            except InputError as error:
+                self._patterns[by] = error
+        return self._patterns[by]
 
     def sort(self, positions: Sequence[int], order: str) -> Sequence[int]:
         """Return runs by a column, such as "cost" or "-cost". Unknown values come last."""
@@ -333,8 +356,9 @@ class ReportData:
 
         Each side is searched once, for these runs and their passing trials together.
         """
-        trials = [self.candidate.read_latest_trials(card.case_id) for card in cards]
-        passing = list(map(self._find_passing_trial, cards, trials))
+        trials = self.candidate.read_latest_trials(cards)
+        earlier = self.baseline.read_latest_trials(cards) if self.baseline else repeat(())
+        passing = list(map(_find_passing_trial, cards, trials, earlier))
         runs = {run.run_id: run for run in known}
         wanted = [*cards, *(each.card for each in passing if each and not each.is_baseline)]
         runs |= _read_runs(self.candidate, [card for card in wanted if card.run_id not in runs])
@@ -346,15 +370,15 @@ class ReportData:
                 other_run = side.get(other.card.run_id) if other and run.steps else None
                 yield Timeline(card, run, own_trials, other if other_run else None, other_run)
 
-    def _find_passing_trial(self, card: Card, trials: Sequence[Card]) -> PassingTrial | None:
-        """Prefer the candidate's trials, and use the baseline's if none passes now."""
-        if card.passed:
-            return None
-        if closest := find_closest_pass(card, trials):
-            return PassingTrial(closest, is_baseline=False)
-        earlier = self.baseline.read_latest_trials(card.case_id) if self.baseline else []
-        closest = find_closest_pass(card, earlier)
-        return PassingTrial(closest, is_baseline=True) if closest else None
+
+def _find_passing_trial(
+    card: Card, trials: Sequence[Card], baseline_trials: Sequence[Card]
+) -> PassingTrial | None:
+    """Prefer the candidate's trials, and use the baseline's if none passes now."""
+    for side, is_baseline in () if card.passed else ((trials, False), (baseline_trials, True)):
+        if closest := find_closest_pass(card, side):
+            return PassingTrial(closest, is_baseline)
+    return None
 
 
 def _estimate_spare_metrics(table: ResultsTable) -> Mapping[int, dict[str, Estimate]]:

@@ -39,6 +39,7 @@ MAX_TIMELINE_BYTES: Final = 4_500_000
 MAX_TIMELINE_STEPS: Final = 12_000  # over all timelines
 MAX_FILTER_VALUES: Final = 60  # that get figures of their own
 MAX_VIEW_BYTES: Final = 2_000_000  # over all pages but those of runs
+MAX_PAGES_PER_VIEW: Final = 10  # of cases, the worst first
 MAX_LISTED_RUNS: Final = 100_000
 MAX_PLAIN_BYTES: Final = 1_000_000  # left uncompressed, so that a small report can be searched
 
@@ -197,7 +198,8 @@ class _ReportRenderer:
             page = self._site.render_view(address, selection)
             self._bundle.add(str(address), page.html)
             for link in page.links.addresses if self._bundle.size <= self._max_size else ():
-                if link not in seen and link.filters == filters:
+                is_too_deep = (link.get_number("page") or 1) > MAX_PAGES_PER_VIEW
+                if link not in seen and link.filters == filters and not is_too_deep:
                     seen.add(link)
                     queue.append(link)
 

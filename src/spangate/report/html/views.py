@@ -7,11 +7,9 @@ A view's template has the view's name. It also gets `site`, `data`, `address`, `
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any, Final, TypeAlias
 
 from spangate.errors import InputError
-from spangate.gating.flakes import CaseStability
 from spangate.report.commands import patterns as pattern_text
 from spangate.report.commands import variants as variant_text
 from spangate.report.commands.review import QUEUE_REASONS, list_agreement
@@ -35,7 +33,6 @@ _MIN_RUNS_FOR_PATTERNS: Final = 20
 _MAX_DISAGREEMENTS: Final = 50
 _CASES_PER_PAGE: Final = 60
 MAX_TRIALS_SHOWN: Final = 30  # of one case
-_WORST_FIRST: Final = ("FLAKY", "STABLE_FAIL", "INSUFFICIENT_TRIALS", "STABLE_PASS")
 
 
 def _build_overview(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
@@ -79,19 +76,12 @@ def _build_failures(data: ReportData, selection: Selection, address: PageAddress
 
 
 def _build_cases(data: ReportData, selection: Selection, address: PageAddress) -> _Context:
-    def rank(case: CaseStability) -> tuple[bool, int, float, int]:
-        is_urgent = case.critical and case.passed < case.trials
-        position = selection.list_runs("case", case.case_id)[0]
-        return not is_urgent, _WORST_FIRST.index(case.stability), case.pass_rate, position
-
-    cases = sorted(selection.flakes.cases if selection.flakes else (), key=rank)
+    cases = selection.ranked_cases
     page = Pagination(cases, address.get_number("page"), _CASES_PER_PAGE)
     shown = [selection.list_runs("case", case.case_id)[-MAX_TRIALS_SHOWN:] for case in page.items]
-    # One read for the whole page, as the cards may be on disk.
-    cards = iter(data.table.read_cards([position for each in shown for position in each]))
     return {
         "page": page,
-        "trials_by_row": [list(islice(cards, len(each))) for each in shown],
+        "trials_by_row": data.candidate.read_groups(shown),
         "runs_without_case": selection.summary.runs - sum(case.trials for case in cases),
     }
 
