@@ -183,6 +183,7 @@ def test_another_process_uses_the_cache(store, folder, tmp_path):
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
         seen.append([(file, file.stat().st_mtime_ns) for file in list_cache(folder)])
     assert seen[0] == seen[1] != []
+    assert {file.stat().st_mode & 0o777 for file in list_cache(folder)} == {0o600}
 
 
 def test_an_erased_run_leaves_nothing_in_the_cache(store, folder):

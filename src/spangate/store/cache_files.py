@@ -61,12 +61,11 @@ class CacheFiles:
         return checked[whole.index(b"\n") + 1 :] if is_intact else None
 
     def write(self, name: str, header: CacheHeader, content: bytes) -> None:
-        """Write a file, if the store allows it."""
+        """Write a file, if the store allows it. Like the full tier, it is its owner's alone."""
         checked = msgspec.json.encode(header) + b"\n" + content
         with suppress(OSError):
-            self.folder.write(
-                f"{layout.CACHE_FOLDER}/{name}", checked + _compute_checksum(name, checked)
-            )
+            whole = checked + _compute_checksum(name, checked)
+            self.folder.write(f"{layout.CACHE_FOLDER}/{name}", whole, private=True)
             if not self._is_current(header):  # an erasure may have cleaned up just before
                 self._to_path(name).unlink()
 
