@@ -38,6 +38,7 @@ SUITES = [
 @pytest.fixture(autouse=True)
 def cache_any_store(monkeypatch):
     monkeypatch.setattr(card_cache, "MIN_CACHED_SPANS", 0)
+    monkeypatch.setattr(card_cache, "may_have_edited_prices", lambda: False)  # other tests load it
 
 
 @pytest.fixture
@@ -231,3 +232,16 @@ def test_the_cache_does_not_grow_with_every_suite_or_run(store, folder):
         grade(folder, f"defaults: {{budget: {{max_steps: {steps}}}}}")
         store.add(make_run(100 + steps, random.Random(0)))
     assert len({file.name.partition("-")[0] for file in list_cache(folder)}) == MAX_GROUPS
+
+
+def test_cards_of_spans_that_moved_after_the_planning_are_not_kept(store, folder, monkeypatch):
+    def merge_first(cache, *arguments):
+        prune(store, summary_days=None, full_days=0)
+        prune(store, erase=plan_erasure(store, ["r0"], []), summary_days=None, full_days=None)
+        return grade_partitions(cache, *arguments)
+
+    grade_partitions = card_cache._CardCache.grade
+    fill(store, 8)
+    monkeypatch.setattr(card_cache._CardCache, "grade", merge_first)
+    assert len(evaluate(folder, jobs=1).runs) == 7
+    assert not (folder / "_cache").exists()

@@ -9,12 +9,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 import spangate
 from benchmarks import corpus
 from spangate.gating.trials import build_trial
+from spangate.otlp.destination import PermanentSendError
 from spangate.otlp.protobuf_decoder import decode_protobuf_logs, decode_protobuf_traces
-from spangate.results.export import list_events
+from spangate.results.export import VerdictExporter, list_events
+from spangate.server.live_export import LiveExporter
 from spangate.store import Store
 from spangate.store.retention import prune
 from tests.alerts.traffic import as_json
@@ -207,3 +210,21 @@ def test_events_in_a_traced_process_are_scores(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     (card,) = spangate.evaluate(tmp_path / "runs").runs
     assert (card.scores, card.complete) == ({"ours": 0.5, "theirs": 0.5}, True)
+
+
+def test_the_log_says_what_the_back_end_did_not_take(incident, caplog):
+    def refuse(body):
+        raise PermanentSendError("HTTP 401")
+
+    exporter, card = VerdictExporter("http://127.0.0.1:9"), spangate.evaluate(incident).runs[0]
+    reply = ExportLogsServiceResponse(
+        partial_success={"rejected_log_records": 1, "error_message": "old"}
+    )
+    for exporter._send in (lambda body: reply.SerializeToString(), refuse):
+        live = LiveExporter(exporter)
+        live.offer(card, [])
+        live.close()
+    assert caplog.messages == [
+        "The back end rejected 1 of the records: old",
+        "Runs that were not exported: 1. `spangate export` sends them",
+    ]

@@ -6,6 +6,9 @@ import sys
 import pytest
 
 import spangate
+from spangate.jsonutil import dump
+from spangate.rules.policy.unapproved_action import compare_approval
+from spangate.trajectory import Step
 
 AGENT = """
 from contextlib import suppress
@@ -127,3 +130,20 @@ def test_fires_at_the_right_step_and_not_on_near_misses(cards, name):
     assert (card.first_deviation and card.first_deviation.step) == (
         errors[0][1] if errors else None
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "covers"),
+    [
+        ({"order": "B-9", "amount": 5000}, None),
+        ({"order_id": "A-1", "amount": 5000}, None),
+        ({"order": "A-1", "amount": 5}, True),
+        ({"order": {"lines": 2}, "note": "x"}, True),
+    ],
+)
+def test_an_approval_does_not_cover_other_values_under_similar_names(given, covers):
+    def make_step(kind, arguments):
+        return Step("t", kind, kind=kind, input_json=dump(arguments), input_digest=kind)
+
+    approval = make_step("approval", {"order_id": "A-1", "amount_usd": 5})
+    assert compare_approval(approval, make_step("tool", given))[0] is covers

@@ -75,3 +75,9 @@ def test_a_new_project_has_the_proxy_on_and_keeps_its_settings(project, settings
     else:
         document = json.loads(done.stdout)
         assert (document["runs"][0]["passed"], document["notes"]) == (True, [])
+
+
+def test_init_keeps_the_runs_out_of_git(project):
+    project.write(".gitignore", "*.pyc")
+    assert project.cli("init").returncode == 0
+    assert (project.folder / ".gitignore").read_text() == "*.pyc\n/runs/\n"

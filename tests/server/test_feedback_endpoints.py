@@ -76,8 +76,12 @@ def test_from_a_thumbs_down_on_a_foreign_trace_to_a_fixed_case(tmp_path):
     assert (case["review_note"], "ann@" in case["goal"]) == (note, False), done.stderr
     cards = [project.cards(agent=f"agent:{name}")["x"] for name in ("old", "fixed", "idle")]
     assert [card["passed"] for card in cards] == [False, True, False]
+    assert cards[0]["success"] is False
     assert cards[0]["first_deviation"]["code"] == "tool_selection.rejected_call"
     assert [card.passed for card in spangate.evaluate(tmp_path / "runs").runs].count(True) == 1
+    project.cli("promote", "store", id_of(run), "--suite", "live.yaml", "--live")
+    (live,) = yaml.safe_load((tmp_path / "live.yaml").read_text())["cases"]
+    assert ("replay" in live, live["must_not_call"]) == (False, case["must_not_call"])
 
 
 @pytest.mark.parametrize(

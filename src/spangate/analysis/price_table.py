@@ -124,6 +124,11 @@ def _load_periods(model: str, provider: str | None, mode: str) -> list[_PricePer
     return periods
 
 
+def may_have_edited_prices() -> bool:
+    """Return whether the program has imported the table itself, so no cached price is safe."""
+    return _get_cache_version() is None
+
+
 @cache
 def _get_cache_version() -> str | None:
     """Return a text that changes with the table and with this file, or None to skip the cache.

@@ -94,7 +94,9 @@ def progress(noun: str, total: int | None = None) -> Iterator[Callable[[int], No
         if time.monotonic() >= due:
             what, space, how = noun.partition(" ")
             what = what.removesuffix("s") if (total or done) == 1 else what
-            line = f"{done:,}{f' of {total:,}' if total else ''} {what}{space}{how}"
+            line = f"{done:,}{f' of {total:,}' if total else ''} {what}{space}{how}" + (
+                "" if on_terminal else " so far"
+            )
             print(line, end="\r" if on_terminal else "\n", file=stream, flush=True)
             due, shown = time.monotonic() + (0.2 if on_terminal else 10), True
 

@@ -36,7 +36,9 @@ def serve_tools(tools: RunTools) -> None:
     server = MCPServer(
         "spangate", instructions=_INSTRUCTIONS, version=version("spangate"), log_level="WARNING"
     )
-    hints = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
+    hints = ToolAnnotations(
+        read_only_hint=tools.is_read_only, idempotent_hint=True, open_world_hint=False
+    )
     lock = Lock()
     for tool in tools.list_tools():
         server.add_tool(_add_paging(tool, lock), annotations=hints, structured_output=False)

@@ -49,6 +49,7 @@ class RunTools:
         # With no judge, as an agent's question must not spend money.
         self._grader = Grader(replace(suite, judge=None), lists_features=True)
         self._grader.load_code()
+        self.is_read_only = not any(s.score.store for s in self._grader.scorers.by_name.values())
         self._cleanup, self._state = ExitStack(), _read_state(paths)
         self._sources: SourceSet | None = None
         self._evaluation: Evaluation | None = None

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Final, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -76,12 +77,13 @@ def find_destination(endpoint: str | None, signal: Signal = "traces") -> Destina
 
     Raises InputError if `endpoint` is not a valid URL, but never for a variable.
     """
+    parse_url = partial(_parse_url, signal=signal)
     try:
-        url = _parse_url(endpoint) if endpoint else None
+        url = parse_url(endpoint) if endpoint else None
     except ValueError as error:
         raise InputError(f"the OTLP endpoint {error}") from None
-    own_url = None if url else _read_variable(f"{_PREFIX}{signal.upper()}_ENDPOINT", _parse_url)
-    url = url or own_url or _read_variable(f"{_PREFIX}ENDPOINT", _parse_url)
+    own_url = None if url else _read_variable(f"{_PREFIX}{signal.upper()}_ENDPOINT", parse_url)
+    url = url or own_url or _read_variable(f"{_PREFIX}ENDPOINT", parse_url)
     if url is None or not (endpoint or _is_otlp_chosen()):
         return None
     protocol = _read_choice(signal, "PROTOCOL", "http/protobuf", "http/json", "grpc")
@@ -129,12 +131,12 @@ def _read_choice(signal: Signal, name: str, *choices: str) -> str | None:
     return _read_setting(signal, name, parse)
 
 
-def _parse_url(text: str) -> str:
+def _parse_url(text: str, signal: Signal) -> str:
     if text.startswith(_SOCKETS):
         return text
     url = text.removeprefix("dns:///")  # gRPC's long form of HOST:PORT
     if "://" not in url:
-        is_insecure = _read_choice("traces", "INSECURE", "true", "false") == "true"
+        is_insecure = _read_choice(signal, "INSECURE", "true", "false") == "true"
         url = f"{'http' if is_insecure else 'https'}://{url}"
     try:
         parts = urlsplit(url)

@@ -48,6 +48,11 @@ def count_rejected_spans(reply: bytes) -> int:
     return 0
 
 
+def read_rejection_reason(reply: bytes) -> str:
+    """Return why a reply, which `count_rejected_spans` could read, rejected them."""
+    return str(ExportTraceServiceResponse.FromString(reply).partial_success.error_message)
+
+
 def _connect_http(destination: Destination) -> Transport:
     # No redirect handler: it would turn the POST into a GET, and take the headers elsewhere.
     opener = request.OpenerDirector()

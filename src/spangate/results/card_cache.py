@@ -22,6 +22,7 @@ import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from spangate.analysis.price_table import may_have_edited_prices
 from spangate.assembly.session_grouping import SessionGrouping
 from spangate.parallel import ProcessPool
 from spangate.redaction import get_default_redactor
@@ -72,7 +73,9 @@ def find_cached_store(sources: Sequence[object], grader: Grader) -> SourceSet | 
             found = SourceSet([Store(path)], paths=[path])
         case _:
             return None
-    return None if grader.similarity or grader.has_user_code or _is_small(found) else found
+    if may_have_edited_prices() or grader.similarity or grader.has_user_code or _is_small(found):
+        return None
+    return found
 
 
 def grade_store(
@@ -128,7 +131,8 @@ class _CardCache:
 
     def _make_entry(self, partition: Partition) -> _Entry:
         sources = self.files.describe_sources(partition.row_groups)
-        if partition.spans_in_memory or partition.file or partition.split_sessions:
+        has_moved = not all(sources[segment.spans_file] for segment in partition.row_groups)
+        if has_moved or partition.spans_in_memory or partition.file or partition.split_sessions:
             return _Entry(partition, sources, None)
         traces = list(map(int, partition.trace_keys))
         return _Entry(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -67,7 +68,12 @@ class VerdictExporter:
         """Send one request. It may raise `RetryableSendError` or `PermanentSendError`."""
         runs = list(map(_describe_run, cards))
         encode = _encode_logs if self.destination.signal == "logs" else _encode_spans
-        self.report.rejected += transports.count_rejected_spans(self._send(encode(runs)))
+        if rejected := transports.count_rejected_spans(reply := self._send(encode(runs))):
+            reason = transports.read_rejection_reason(reply) or "no reason given"
+            logging.getLogger("spangate").warning(
+                "The back end rejected %d of the records: %.200s", rejected, reason
+            )
+        self.report.rejected += rejected
         self.report.runs += len(runs)
         self.report.events += sum(len(run.events) for run in runs)
 

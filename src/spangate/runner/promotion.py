@@ -57,11 +57,17 @@ class _Draft(NamedTuple):
 
 
 def promote(
-    runs: Iterable[tuple[str, Run, Card]], suite: Suite, file: Path, says: Sequence[str] = ()
+    runs: Iterable[tuple[str, Run, Card]],
+    suite: Suite,
+    file: Path,
+    says: Sequence[str] = (),
+    *,
+    is_live: bool = False,
 ) -> list[Promotion]:
     """Add a case of the given id for each run to `file`, which holds `suite` or does not exist yet.
 
-    `says` is what a fixed agent has to say. If any case cannot be added, none is.
+    `says` is what a fixed agent has to say. With `is_live`, no tool result is replayed. If any case
+    cannot be added, none is.
     """
     drafts, taken = [], {case.id for case in suite.cases}
     for name, run, card in runs:
@@ -70,7 +76,7 @@ def promote(
                 f"the case `{name}` already exists", file=file, remedy="Choose an --id"
             )
         taken.add(name)
-        drafts.append(_draft_case(run, card, suite, name, says))
+        drafts.append(_draft_case(run, card, suite, name, says, is_live))
     _save(file, Path(suite.folder), drafts)
     return [draft.promotion for draft in drafts]
 
@@ -81,9 +87,11 @@ def name_case(card: Card, *, is_one_of_many: bool = False) -> str:
     return f"{name}-{digest_json(card.run_id, 3)}" if is_one_of_many else name
 
 
-def _draft_case(run: Run, card: Card, suite: Suite, case_id: str, says: Sequence[str]) -> _Draft:
+def _draft_case(
+    run: Run, card: Card, suite: Suite, case_id: str, says: Sequence[str], is_live: bool
+) -> _Draft:
     rejected = list_rejected_calls(run, card)
-    calls, notes = _record_calls(run, rejected)
+    calls, notes = ([], []) if is_live else _record_calls(run, rejected)
     recording = (
         Path(_RECORDINGS_FOLDER, re.sub(r"[^\w-]", "_", case_id) + ".json") if calls else None
     )
@@ -121,7 +129,7 @@ def _record_calls(run: Run, rejected: Sequence[Step]) -> tuple[list[RecordedCall
     if any(call.dialect != NATIVE_DIALECT for call in run.tool_calls):
         return calls, [
             "To replay the calls, wrap the tools in `@spangate.tool` or `spangate.wrap_tools`. "
-            "To run them for real, list them under the case's `live`."
+            "To run them for real, take `replay` off the case, as --live does."
         ]
     return calls, []
 
@@ -146,6 +154,10 @@ def _complete_checks(
             return [note + judge if "review_note" in entry and not suite.judge else note]
         notes.append("The run passed, so the case only keeps that from breaking.")
     entry |= key_call
+    if rejected and key_call:
+        notes.append(
+            "An agent that leaves that call out passes too. Add the right one to `expected`."
+        )
     if not (decides_success or key_call):
         notes.append(
             f"No agent can pass this case yet, as nothing decides its success: {_ADD_A_CHECK}"

@@ -146,6 +146,7 @@ class ExitReport(Struct, frozen=True, omit_defaults=True):
     hit_cost_cap: bool = False  # --max-cost stopped it, so it says nothing about the agent
     cause: str | None = None  # the exception from which the agent's own was raised
     read_params: list[str] | None = None  # the names of `--vary` that a Python agent looked at
+    wraps_tools: bool = False  # so a Python agent's calls would have been seen
     passed: bool | None = None  # a check's verdict
     source: str = ""  # a check's source code, if it was only loaded
     takes_run: bool = False  # and whether it asks for the run

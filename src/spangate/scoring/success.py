@@ -8,6 +8,7 @@ from typing import Final, Literal
 from spangate.analysis.context import RunContext
 from spangate.analysis.equality import all_true
 from spangate.analysis.evaluations import OUTCOME
+from spangate.analysis.rejected_calls import find_rejected_calls
 
 SuccessSource = Literal[
     "acceptance", "reward", "crash", "path", "judge", "final_state", "score", "review"
@@ -46,6 +47,8 @@ def decide_success(
     for fits in run.path.required if run.path else ():
         # A call that is missing from an incomplete run may still have been made.
         answers.append((fits if run.complete or fits else None, "path"))
+    if run.rejected_calls and find_rejected_calls(run)[0]:
+        answers.append((False, "path"))
     if acceptance or run.checks:
         results = _list_check_results(run, acceptance, has_other_evidence=bool(answers))
         answers[:0] = [(ok, "acceptance") for ok in results]

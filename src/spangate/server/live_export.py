@@ -13,7 +13,7 @@ from spangate.scoring.card import Card
 
 MAX_WAITING_CARDS: Final = 20_000  # while the back end is down
 
-_NOT_EXPORTED: Final = "%d runs were not exported; `spangate export` sends them"
+_NOT_EXPORTED: Final = "Runs that were not exported: %d. `spangate export` sends them"
 _log: Final = logging.getLogger("spangate")
 
 
@@ -47,6 +47,7 @@ class LiveExporter:
                 self._exporter.send(batch)
         except PermanentSendError:
             self._remove(batch)
+            _log.warning(_NOT_EXPORTED, len(batch))
             raise
         self._remove(batch)
         return bool(self._waiting)
@@ -57,7 +58,8 @@ class LiveExporter:
             while self.step():
                 pass
         except (PermanentSendError, RetryableSendError):
-            _log.warning(_NOT_EXPORTED, len(self._waiting))
+            if self._waiting:
+                _log.warning(_NOT_EXPORTED, len(self._waiting))
 
     def _remove(self, sent: list[Card]) -> None:
         with self._lock:

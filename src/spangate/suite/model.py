@@ -174,7 +174,11 @@ class Suite(SuiteData, frozen=True, dict=True):
                 del unknown[name]
             if not unknown:
                 break
-        return [f"`{n}` is forbidden, but no tool, tag or pattern has that name." for n in unknown]
+        return [
+            f"`{name}` is forbidden, but no tool, tag or pattern has that name. "
+            "If it is spelled right, list it under the suite's `tools`."
+            for name in unknown
+        ]
 
     def _list_undefined_forbidden(self) -> list[str]:
         cases = (self.defaults, *self.cases)

@@ -90,3 +90,19 @@ def test_json_in_a_string_is_indented_and_a_long_text_keeps_its_lines():
         ("body", "plain", "one\ntwo"),
         ("Result", "plain", '{\n  "id": 7\n}'),
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rm *.py and *.txt, __init__.py, 2*3*4",
+        "|a|b|\n|-|-|\n|`ls | wc`|counts|",
+        ">" * 30 + " deep",
+    ],
+)
+def test_markdown_loses_nothing_that_was_said(text):
+    assert to_text(FORMATTER.format_message(text)).strip() == text
+
+
+def test_an_edit_of_line_endings_shows():
+    assert list_blocks({"old": "a\r\n", "new": "a\n"}) == [("", "diff", '-"a\\r\\n"\n+"a\\n"\n')]

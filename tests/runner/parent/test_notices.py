@@ -33,3 +33,12 @@ def test_a_request_and_replies_under_other_headings(tmp_path):
     case = Case("a", data={"question": "Where is it?", "user_replies": "A-1"})
     goal, user = run(tmp_path, lambda task: task.ask("Which order?"), case).notices
     assert "question, user_replies" in goal and "no case has a `user`" in user
+
+
+@pytest.mark.parametrize(("decorator", "passed"), [("", None), ("@spangate.tool", True)])
+def test_an_agent_whose_calls_cannot_be_seen_passes_no_limit_on_them(project, decorator, passed):
+    project.agent(f"{decorator}\ndef send(): ...\ndef solve(task): return 'Done.'")
+    project.suite({"id": "limited", "forbidden": ["send"]}, "free", defaults={"says": ["done"]})
+    cards = project.cards()
+    assert (cards["limited"]["passed"], cards["free"]["passed"]) == (passed, True)
+    assert project.cards("--command", "echo Done.", agent=None)["limited"]["passed"] is None

@@ -458,3 +458,13 @@ def test_run_suite_takes_the_options_and_loads_no_proxy_without_them(project):
     assert {step.dialect for step in spangate.load(project.folder / "runs")[0].tool_calls} == {
         PROXY_DIALECT
     }
+
+
+def test_a_gateway_that_only_a_dotenv_file_names_is_refused(project, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_BASE", raising=False)
+    project.write(
+        ".env", "# ANTHROPIC_BASE_URL=x\nexport OPENAI_API_BASE='http://127.0.0.1:9/v1'\n"
+    )
+    project.agent("def solve(task): return 'Done.'")
+    project.suite("a")
+    assert "OPENAI_API_BASE is set here but not exported" in project.refusal("--proxy")

@@ -18,6 +18,9 @@ _THOUSANDS: Final = lazy_regex(r"(?<=\d),(?=\d{3}(?!\d))")
 # Some models write their reasoning into the reply, and applications take it out.
 _REASONING: Final = lazy_regex(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
 _DATE_OR_TIME: Final = lazy_regex(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d(?::\d\d)?")
+_DENIAL: Final = lazy_regex(
+    r"(?:(?:\b(?:not|never|cannot|no longer)|n't) (?:be |been |an? )?|不|没有?)$"
+)
 _PLAIN_PUNCTUATION: Final = str.maketrans({"−": "-", "’": "'", "‑": "-", "*": None, "`": None})
 # Scripts that put no space around a word: Thai to Myanmar, Khmer, Japanese, Chinese and Korean.
 _UNSPACED_SCRIPTS: Final = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -44,11 +47,11 @@ def check_statements(run: Run, says: Sequence[str], key_id: str | None) -> dict[
     pseudonyms = set(PSEUDONYM.findall(everything))
 
     def was_said(text: str) -> bool | None:
-        if _contains(told, text) or any(
+        if _contains(told, text, unless_denied=True) or any(
             p in told and is_pseudonym_for(p, text) for p in pseudonyms
         ):
             return True
-        if is_lost or (told is not everything and _contains(everything, text)):
+        if is_lost or _contains(everything, text):
             return None
         if has_pseudonym(text):
             return None if has_other_key and pseudonyms else False
@@ -57,13 +60,15 @@ def check_statements(run: Run, says: Sequence[str], key_id: str | None) -> dict[
     return {text: was_said(text) for text in says}
 
 
-def _contains(speech: str, text: str) -> bool:
+def _contains(speech: str, text: str, *, unless_denied: bool = False) -> bool:
     speech, text = _normalize(_REASONING.sub(" ", speech)), _normalize(text)
     if text.isdecimal() and len(text) <= 2:
         speech = _DATE_OR_TIME.sub("\0", speech)
     if not has_pseudonym(text):
         speech = PSEUDONYM.sub("\0", speech)  # or any <email:...> would contain "email"
-    return text in speech and _compile_whole(text).search(speech) is not None
+    mentions = _compile_whole(text).finditer(speech) if text in speech else ()
+    starts = (mention.start() for mention in mentions)
+    return any(not (unless_denied and _DENIAL.search(speech, max(at - 20, 0), at)) for at in starts)
 
 
 @lru_cache(maxsize=1024)

@@ -48,6 +48,7 @@ def command(folder: Path) -> int:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, text.replace(b"pip install SOURCE", install.encode()))
     written = [*_FILES, _PROJECT_FILE] if (has_proxy := _turn_proxy_on(folder)) else _FILES
+    written = [*written, *_ignore_store(folder)]
     lines = ["Wrote:", *(f"  {folder / name}" for name in written), "", "Next:"]
     if folder != Path():
         lines.append(f"  cd {folder}")
@@ -68,6 +69,16 @@ def _turn_proxy_on(folder: Path) -> bool:
         return False  # a second table of one name is not valid TOML
     write_atomically(file, (text + b"\n" if text else b"") + _PROXY_SETTING)
     return True
+
+
+def _ignore_store(folder: Path) -> list[str]:
+    """Keep the runs and their recordings out of git. Return the file's name if it changed."""
+    file = folder / ".gitignore"
+    text = file.read_bytes() if file.exists() else b""
+    if re.search(rb"(?m)^/?runs/?\s*$", text):
+        return []
+    write_atomically(file, (text.rstrip(b"\n") + b"\n" if text else b"") + b"/runs/\n")
+    return [file.name]
 
 
 def _find_install_url() -> str | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+import sys
+from contextlib import closing, redirect_stdout
 
 import click
 
@@ -26,6 +27,8 @@ def command(sources: tuple[str, ...], suite: str | None, join_sessions: bool) ->
 
     if "-" in sources:
         raise InputError("standard input carries MCP", remedy="Name a store, a file or a folder")
-    with closing(RunTools(sources, as_suite(suite), join_sessions=join_sessions)) as tools:
+    with redirect_stdout(sys.stderr):  # a user's rules may print as they are imported
+        tools = RunTools(sources, as_suite(suite), join_sessions=join_sessions)
+    with closing(tools):
         serve_tools(tools)
     return ExitCode.OK

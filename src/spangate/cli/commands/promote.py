@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 )
 @click.option("--id", "case_id", metavar="NAME", help="The new case's id.  [default: CASE-RUN_ID]")
 @click.option("--says", multiple=True, metavar="TEXT", help="What a fixed agent has to say.")
+@click.option("--live", is_flag=True, help="Replay nothing: the case calls the real tools.")
 @click.option("--pattern", metavar="TEXT", help="Take the runs of this one of `patterns`.")
 @click.option("--by", metavar="DIM", help="As for `patterns`.")
 @options.join_sessions
@@ -43,6 +44,7 @@ def command(
     file: Path,
     case_id: str | None,
     says: tuple[str, ...],
+    live: bool,
     pattern: str | None,
     by: str | None,
     join_sessions: bool,
@@ -68,7 +70,7 @@ def command(
     # A pattern gains runs over time, and is then promoted again.
     skipped = named.keys() & {case.id for case in suite.cases} if pattern else set()
     new = ((name, *each) for name, each in named.items() if name not in skipped)
-    added = promote(new, suite, file, says)
+    added = promote(new, suite, file, says, is_live=live)
     if output == "json":
         cases = [
             each._asdict() | {"recording": each.recording and str(each.recording)} for each in added
@@ -113,7 +115,7 @@ def _describe_cases(added: Sequence[Promotion], skipped: int, file: Path) -> Ite
         yield from (f"In {count:,} of them: {note}" for note, count in notes.items())
     if skipped:
         yield f"Skipped {pluralize(skipped, 'run')} that the suite has a case of already."
-    yield f"Try it: {shlex.join(command)} --agent MODULE:FUNCTION"
+    yield f"Try it: {shlex.join(command)} --agent MODULE:FUNCTION --min-pass-rate 1"
 
 
 def _describe_case(added: Promotion, file: Path) -> Iterator[str]:

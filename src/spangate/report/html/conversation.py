@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
@@ -83,17 +84,18 @@ def find_new_in_prompts(run: Run) -> dict[int, NewInPrompt]:
     Every call is sent the whole conversation again, so whole prompts would take quadratic room.
     """
     user_steps = [read_said(step) for step in run.steps if step.kind == "user"]
-    shown, sent = {text.strip() for text in (run.goal or "", *user_steps)}, set[str]()
+    shown, sent = {text.strip() for text in (run.goal or "", *user_steps)}, dict[str, int]()
     prompts, previous = {}, None
     for step in (step for step in run.steps if step.kind == "model"):
         # A library that traces only model calls leaves the user's later turns in the prompts.
         is_users_turn = bool(previous and not previous.asked_names and not user_steps)
         prompts[step.number] = new = NewInPrompt([], [])
-        for text in [each for each in _list_messages(step) if each not in sent]:
-            sent.add(text)
+        counts = Counter(_list_messages(step))  # as a user may say "yes" twice
+        for text in [text for text, count in counts.items() if count > sent.get(text, 0)]:
+            is_repeat, sent[text] = text in sent and not user_steps, counts[text]
             role, content = _read_message(parse(text))
             is_a_step = previous is not None and role in ("assistant", "tool")
-            if content and not is_a_step and as_text(content).strip() not in shown:
+            if content and not is_a_step and (is_repeat or as_text(content).strip() not in shown):
                 if role == "user" and is_users_turn:
                     new.user_turns.append(as_text(content))
                 else:

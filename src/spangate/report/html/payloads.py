@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from html import unescape
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -33,6 +34,8 @@ _JSON_KEY: Final = re.compile(r"(?m)^( +)(&#34;.{0,200}?&#34;): ")
 _WORD: Final = re.compile(r"[a-zA-Z0-9_À-ԯ]+|\s+|.", re.DOTALL)
 _PATCH_START: Final = re.compile(r"\*\*\* Begin Patch|diff --git |--- \S.*\n\+\+\+ ")
 _OLD_TEXT_ARGUMENT: Final = re.compile(r"old(|_?(?:str|string|text|source))", re.IGNORECASE)
+_TAG: Final = re.compile(r"<[^<>]*>")
+_FENCE: Final = re.compile(r"(?:```|~~~).*")
 _LINE_CLASSES: Final = {"+": "added", "-": "removed"}
 
 
@@ -62,9 +65,12 @@ class PayloadFormatter:
     def format_message(self, text: str) -> Markup:
         """Return what someone said, as rendered Markdown."""
         text = self.limit(text)
-        if len(text) > MAX_MARKDOWN_CHARS or text.lstrip()[:2] in ('{"', "{\n", "[{"):
-            return Markup("<pre>{}</pre>").format(_format_value(text))
-        return Markup(_load_markdown().render(text))
+        if len(text) <= MAX_MARKDOWN_CHARS and text.lstrip()[:2] not in ('{"', "{\n", "[{"):
+            html = _load_markdown().render(text)
+            # Markdown drops a table's extra cells, and what is nested too deeply.
+            if _count_letters(unescape(_TAG.sub("", html))) >= _count_letters(_FENCE.sub("", text)):
+                return Markup(html)
+        return Markup("<pre>{}</pre>").format(_format_value(text))
 
     def list_blocks(self, step: Step) -> Iterator[PayloadBlock]:
         """Yield a call's input, output and error."""
@@ -153,6 +159,8 @@ def _take_edit(arguments: Json) -> tuple[set[str], list[str]]:
         found = _OLD_TEXT_ARGUMENT.fullmatch(name)
         new = arguments.get(f"new{found[1]}") if found else None
         if found and isinstance(old, str) and isinstance(new, str):
+            if old.splitlines() == new.splitlines():  # only line endings differ
+                old, new = dump(old), dump(new)
             lines: list[str] = []
             for is_equal, before, after in _compare(old.splitlines(), new.splitlines()):
                 lines += [f"{' ' if is_equal else '-'}{line}" for line in before]
@@ -192,6 +200,10 @@ def _to_text(value: Json) -> str:
     return _clean(text)
 
 
+def _count_letters(text: str) -> int:
+    return sum(map(str.isalpha, text))
+
+
 def _clean(text: str) -> str:
     return _HIDDEN.sub(lambda found: escape_controls(found[0]), _COLOR_CODE.sub("", text))
 
@@ -219,6 +231,13 @@ def _load_markdown() -> MarkdownIt:
     def render_tag(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
         return tags[tokens[index].type]
 
+    def render_emphasis(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
+        """Only `**` is read as emphasis, since `*.py` and `__init__` must keep their signs."""
+        token = tokens[index]
+        return f"<{'/' * (token.nesting < 0)}strong>" if token.markup == "**" else str(token.markup)
+
     for name in tags:
         markdown.add_render_rule(name, render_tag)
+    for name in ("em_open", "em_close", "strong_open", "strong_close"):
+        markdown.add_render_rule(name, render_emphasis)
     return markdown

@@ -107,7 +107,8 @@ def _build_conversation(run: Run, steps: Sequence[Step], page: Pagination[Step])
         if step.kind == "finish" and said[step.number].strip() in replies[-1:]:
             said[step.number] = ""
     is_first, is_last = page.number == 1, page.number == page.page_count
-    has_answer = any((run.answer or "").strip()[:200] in text for text in said.values())
+    told = [said[step.number].strip() for step in steps if step.kind != "user"]
+    has_answer = (run.answer or "").strip()[:200] in [text[:200] for text in told if text][-1:]
     has_goal = any(step.kind == "user" for step in steps)
     return {
         "entries": conversation.nest_steps(run, steps),

@@ -1,6 +1,7 @@
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from math import inf
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from spangate.analysis.context import RunContext
 from spangate.analysis.equality import all_true, is_same
 from spangate.assembly.sessions import find_interval, merge_steps
 from spangate.dialects.attributes import decode_literal
-from spangate.jsonutil import parse
+from spangate.jsonutil import Json, parse
 from spangate.outcomes import APPROVAL_FORMS, read_approval
 from spangate.rules.base import Finding, Rule, Unchecked
 from spangate.text import lazy_regex
@@ -80,7 +81,24 @@ def compare_approval(approval: Step, call: Step) -> tuple[bool | None, int]:
     is_equal = all_true(is_same(asked[name], given[name], same_key=same_key) for name in shared)
     if is_equal and len(shared) < len(asked) and _list_parameters(call) & (asked.keys() - shared):
         return None, len(shared)  # the call left one at a default that was not recorded
+    if is_equal and any(
+        is_same(asked[name], given[other], same_key=same_key) is not True
+        for name, other in _pair_similar_names(asked, given)
+    ):
+        return None, len(shared)  # they may be in other units
     return is_equal, len(shared)
+
+
+def _pair_similar_names(
+    asked: Mapping[str, Json], given: Mapping[str, Json]
+) -> list[tuple[str, str]]:
+    """Return pairs of names where one only adds a word, such as `amount` and `amount_usd`."""
+    ours, theirs = (
+        [name for name in one.keys() - other.keys() if isinstance(one[name], str | int | float)]
+        for one, other in ((asked, given), (given, asked))
+    )
+    pairs = product(ours, theirs)
+    return [(a, b) for a, b in pairs if a.startswith(f"{b}_") or b.startswith(f"{a}_")]
 
 
 class _ApprovalLedger:

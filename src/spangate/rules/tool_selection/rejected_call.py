@@ -1,11 +1,8 @@
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from spangate.analysis.context import RunContext
-from spangate.analysis.expectations.call_matcher import CallMatcher, ExpectedCall, prepare_calls
+from spangate.analysis.rejected_calls import find_rejected_calls
 from spangate.rules.base import Finding, Rule, Unchecked
-from spangate.suite import Case, Suite
 
 
 class RejectedCall(Rule):
@@ -24,16 +21,9 @@ class RejectedCall(Rule):
     def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.path_known:
             yield Unchecked(self.code, "the record may not hold all calls")
-        matcher = CallMatcher(run.tool_calls, optimistic=False)
-        rejected = run.suite.memoize(_prepare, run.case, run.suite_key_id)
-        for position, call in enumerate(run.tool_calls):
-            if any(matcher.matches(each, position) for each in rejected):
-                yield Finding(self.code, f"the case rules out this call of {call.name}", call)
-        if unknown := matcher.uncertain_call:
+        rejected, unknown = find_rejected_calls(run)
+        for call in rejected:
+            yield Finding(self.code, f"the case rules out this call of {call.name}", call)
+        if unknown:
             message = f"the arguments of {unknown.name} cannot be compared"
             yield Unchecked(self.code, message, unknown)
-
-
-def _prepare(case: Case, suite: Suite, key_id: str | None) -> list[ExpectedCall]:
-    calls = prepare_calls(case.must_not_call, "subset", suite, key_id)
-    return [replace(call, ok=ok) for call in calls for ok in (True, False)]

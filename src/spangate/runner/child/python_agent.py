@@ -142,7 +142,8 @@ def run_agent(job: TrialJob, folder: TrialFolder, exit_with: ExitFunction) -> Ex
         flush(MAX_FLUSH_S)
     if _lacks_wrapped_tools(job) and not crashed:
         raise _no_wrapped_tools_error(job)
-    return ExitReport(cause=cause, read_params=None if crashed else list(params.read_names))
+    read_params = None if crashed else list(params.read_names)
+    return ExitReport(cause=cause, read_params=read_params, wraps_tools=bool(state.tool_accesses))
 
 
 def post_settings(job: TrialJob) -> None:
@@ -161,7 +162,7 @@ def _no_wrapped_tools_error(job: TrialJob) -> InputError:
     return InputError(
         f"{job.tool_feature} needs the agent's tools wrapped in @spangate.tool, and none is",
         remedy="Put that decorator on each tool, under your framework's own"
-        + ("" if job.recording else ", or add --proxy"),
+        + (", or take `replay` off the case" if job.recording else ", or add --proxy"),
     )
 
 

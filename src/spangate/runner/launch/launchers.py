@@ -149,6 +149,7 @@ class ForkLauncher:
             self._idle.put((ours, ours.makefile("rb")))
         self._sockets[0].sendall(msgspec.json.encode(setup) + b"\n")
         self._imports = setup.agent or ", ".join(check for check, _ in setup.checks)
+        self._other_checkout = None if home.resolve() == Path.cwd().resolve() else home
         self._is_ready = self._is_closed = False
 
     def wait_until_ready(self) -> None:
@@ -165,7 +166,7 @@ class ForkLauncher:
             how = describe_exit(self._server.wait())
             raise InputError(f"cannot load `{self._imports}`: the process that imported it {how}")
         if error := msgspec.json.decode(reply):
-            raise InputError(error)
+            raise InputError(error, file=self._other_checkout)
         self._is_ready = True
 
     def run(self, request: LaunchRequest) -> int | None:

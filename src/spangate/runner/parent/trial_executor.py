@@ -49,7 +49,7 @@ from spangate.runner.protocol import (
 from spangate.runner.trial_trace import TrialTrace
 from spangate.scoring.scores import ScoreResult
 from spangate.store import journal_format
-from spangate.stored_names import RECORDING_KEY_VARIABLE
+from spangate.stored_names import COMMAND_PROCESS, PATH_UNKNOWN, RECORDING_KEY_VARIABLE
 from spangate.suite import Case, Suite
 from spangate.tracing.output.store_writer import TRIAL_FILE_VARIABLE
 from spangate.trajectory import Span
@@ -210,6 +210,8 @@ class TrialExecutor:
             proxied.add_to(trace)
             if stop_report := proxied.explain_stop():
                 code, report = 0, stop_report
+        elif _may_hide_calls(job.case, spans, report):
+            trace.record_unknown(PATH_UNKNOWN)
         _record_ending(trace, folder, report, code, limit_s)
         if self.import_guard and trace.error:
             self.import_guard.verify_error(trace.error)
@@ -249,6 +251,17 @@ class TrialExecutor:
             command = self.sandbox.wrap(inner, folder, request.cwd, writable)
             request = replace(request, command=command)
         return launcher.run(request)
+
+
+def _may_hide_calls(case: Case, spans: Sequence[Span], report: ExitReport | None) -> bool:
+    """Return whether a case limits the calls of an agent that nothing traces."""
+    limits = case.tools, case.budget.max_calls, case.budget.max_steps
+    if not (case.forbidden or case.must_not_call or limits != (None, None, None)):
+        return False
+    has_own_spans = any(
+        s.kind not in ("run", "finish") and s.process != COMMAND_PROCESS for s in spans
+    )
+    return report is not None and not (report.error or report.wraps_tools or has_own_spans)
 
 
 def _record_ending(

@@ -6,9 +6,10 @@ Only `--proxy` imports this module.
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spangate.dialects.spangate_attributes import NATIVE_DIALECT
+from spangate.errors import InputError
 from spangate.proxy.faults import ProxyFaults
 from spangate.proxy.joining import join_spans
 from spangate.proxy.recordings import RecordingKey, load_recording_key
@@ -57,6 +59,9 @@ _BYPASS_REMEDY: Final = (
 )
 
 
+_ASSIGNED_NAME: Final = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?\w""")
+
+
 @dataclass(frozen=True)
 class ProxySetup:
     """What a machine needs from the runner's in order to start a proxy."""
@@ -67,6 +72,8 @@ class ProxySetup:
     @classmethod
     def read(cls, plan: RunPlan) -> ProxySetup:
         """Return the setup that this process's environment gives."""
+        if not plan.replay_model:
+            _refuse_unexported_urls()
         needs_key = plan.record or plan.replay_model
         key = load_recording_key() if needs_key else RecordingKey(os.urandom(32).hex())
         return cls(key, {name: os.environ[name] for name in URL_VARIABLES if name in os.environ})
@@ -246,3 +253,17 @@ def _can_afford(ledger: CostLedger, job: TrialJob, cap: float, spent: float) -> 
     if spent:
         ledger.record(job.root_id, spent)
     return ledger.read_total() <= cap
+
+
+def _refuse_unexported_urls() -> None:
+    """Refuse a gateway that only a `.env` file names, or its key would go to the provider.
+
+    The file's URL is not used, as a pull request could then send the key anywhere.
+    """
+    for file in (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents)):
+        with suppress(OSError):
+            for name in _ASSIGNED_NAME.findall(file.read_text("utf-8-sig", "replace")):
+                if name in URL_VARIABLES and not os.environ.get(name, "").strip():
+                    problem = f"{name} is set here but not exported, so the proxy would not use it"
+                    raise InputError(problem, file=file, remedy="Export it, or add --no-proxy")
+            return  # loaders read only the nearest

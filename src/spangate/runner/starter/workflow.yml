@@ -11,6 +11,7 @@ permissions:
 # Set this secret to any long random text. Main's trials are then paid for once, and kept in a cache.
 env:
   SPANGATE_KEY: ${{ secrets.SPANGATE_KEY }}
+  # OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 
 jobs:
   gate:
@@ -25,7 +26,8 @@ jobs:
           python-version: "3.12"
       - name: Install
         run: |
-          if [ -f requirements.txt ]; then pip install -r requirements.txt; fi
+          if [ -f requirements.txt ]; then pip install -r requirements.txt
+          elif grep -qs '^\[project\]' pyproject.toml; then pip install uv && uv pip install --system -r pyproject.toml; fi
           pip install SOURCE
 
       # Any pull request can read a cache, so it has no recordings.
@@ -58,4 +60,6 @@ jobs:
           spangate run suite.yaml --agent agent:solve \
             --against agent:solve --against-in "$RUNNER_TEMP/base" \
             ${SPANGATE_KEY:+--reuse-baseline 7d} --store "$RUNNER_TEMP/runs" \
-            --output markdown >> "$GITHUB_STEP_SUMMARY" || test $? -eq 2
+            --output markdown > "$RUNNER_TEMP/verdict.md" || code=$?
+          tee -a "$GITHUB_STEP_SUMMARY" < "$RUNNER_TEMP/verdict.md"
+          case ${code:-0} in 0 | 2) ;; *) exit "$code" ;; esac
