@@ -117,3 +117,10 @@ def test_a_bad_request_changes_nothing(server, path, body, headers, status, mess
     reply = ask(server.port, "POST", f"/v1/{path}", text, server.headers | JSON | headers)
     assert (reply.status, message in json.loads(reply.body)["message"]) == (status, True)
     assert {span.kind for span in Store(server.store).spans()} == {"agent", "tool"}
+
+
+def test_feedback_takes_the_start_of_an_id(server):
+    server.send(run := foreign_run(trace_id="41fbed3f" + "0" * 24))
+    reply = post(server, "/v1/feedback", run_id="41fbed3f", rating=-1)
+    assert reply.status == 200
+    assert cli_json("show", server.store, id_of(run))["card"]["rating"] == -1

@@ -41,7 +41,12 @@ def describe_complaint(
     if calls := [
         _describe_call(call) for call in rejected if call.input_json and not call.input_cut
     ]:
-        keys["must_not_call"] = [*msgspec.to_builtins(original.must_not_call), *calls]
+        earlier = msgspec.to_builtins(original.must_not_call)
+        known = [(each["tool"], each.get("args")) for each in earlier]
+        keys["must_not_call"] = [
+            *earlier,
+            *(c for c in calls if (c["tool"], c["args"]) not in known),
+        ]
     return keys
 
 

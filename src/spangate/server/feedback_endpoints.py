@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -30,6 +31,9 @@ from spangate.tracing.feedback import RATING_FORMS, build_feedback, read_rating
 T = TypeVar("T")
 
 MAX_REQUEST_BYTES: Final = 2**20
+
+# Any other id may be the whole id of a run that is yet to arrive.
+_START_OF_ID: Final = re.compile(r"(?=.*[a-f])[0-9a-f]{8,31}")
 
 _Id = Annotated[str, Meta(pattern=r"\S", max_length=512)]
 _Prose = Annotated[str, Meta(max_length=MAX_NOTE_CHARS)]
@@ -91,6 +95,8 @@ class FeedbackEndpoints:
         span, attributes = build_feedback(read_rating(given.rating), given.comment, given.undone)
         span.trace_id, span.span_id = os.urandom(16).hex(), os.urandom(8).hex()
         span.run_id = (given.run_id or given.trace_id or "").strip()
+        if _START_OF_ID.fullmatch(span.run_id) and (run := self.live.find_run(span.run_id)):
+            span.run_id = run.run_id
         span.start_ns = span.end_ns = time.time_ns()
         span.attributes_json = dump(attributes)
         self.ingester.store([span], is_redacted=False)

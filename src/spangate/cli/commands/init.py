@@ -77,7 +77,9 @@ def _ignore_store(folder: Path) -> list[str]:
     text = file.read_bytes() if file.exists() else b""
     if re.search(rb"(?m)^/?runs/?\s*$", text):
         return []
-    write_atomically(file, (text.rstrip(b"\n") + b"\n" if text else b"") + b"/runs/\n")
+    write_atomically(
+        file, (text.rstrip(b"\n") + b"\n" if text else b"__pycache__/\n") + b"/runs/\n"
+    )
     return [file.name]
 
 

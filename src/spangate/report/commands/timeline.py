@@ -336,6 +336,7 @@ class _Timeline:
 def _pick_error_line(message: str) -> str:
     """Return the last line that names an error, as a traceback's does, or else the first line."""
     lines = [" ".join(line.split()) for line in message.splitlines() if line.strip()]
+    lines = [line for line in lines if not line.endswith(": (none)")]  # an empty field
     return next(filter(_NAMES_ERROR.search, reversed(lines)), lines[0] if lines else "")
 
 
