@@ -60,4 +60,4 @@ def test_progress_counts_one_in_the_singular(monkeypatch, capsys, noun, total, l
     monkeypatch.setattr(options, "time", SimpleNamespace(monotonic=count(step=60).__next__))
     with options.progress(noun, total) as advance:
         advance(1)
-    assert capsys.readouterr().err == line + "\n"
+    assert capsys.readouterr().err == line + " so far\n"

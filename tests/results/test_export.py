@@ -216,7 +216,10 @@ def test_the_log_says_what_the_back_end_did_not_take(incident, caplog):
     def refuse(body):
         raise PermanentSendError("HTTP 401")
 
-    exporter, card = VerdictExporter("http://127.0.0.1:9"), spangate.evaluate(incident).runs[0]
+    exporter, card = (
+        VerdictExporter("http://127.0.0.1:9"),
+        spangate.evaluate(incident.location).runs[0],
+    )
     reply = ExportLogsServiceResponse(
         partial_success={"rejected_log_records": 1, "error_message": "old"}
     )

@@ -24,7 +24,9 @@ def _parse_token(context: click.Context, option: click.Parameter, token: str | N
     if token is None:
         return None
     if not (token := token.strip()):
-        raise InputError("the token is empty", remedy="Give one, or leave --token out to need none")
+        raise InputError(
+            "the token is empty", remedy="Set SPANGATE_TOKEN, or give no --token on loopback"
+        )
     if not (token.isascii() and token.isprintable()):
         raise InputError("the token is not valid in an HTTP header", remedy="Use printable ASCII")
     return token

@@ -122,7 +122,7 @@ class PassingTrial(NamedTuple):
     is_baseline: bool
 
 
-class SessionTurn(NamedTuple):
+class TurnPlace(NamedTuple):
     """A run's place in its session."""
 
     number: int  # from 1
@@ -278,10 +278,10 @@ class ReportData:
         return bool(self.table.value("count(DISTINCT coalesce(source_file, '')) > 1"))
 
     @cached_property
-    def turns(self) -> dict[str, SessionTurn]:
+    def turns(self) -> dict[str, TurnPlace]:
         """The place of each run that is one of several in a session, by run id."""
         return {
-            run_id: SessionTurn(number, run_ids)
+            run_id: TurnPlace(number, run_ids)
             for run_ids in list_sessions(self.table)
             for number, run_id in enumerate(run_ids, 1)
         }

@@ -75,7 +75,8 @@ def compare_approval(approval: Step, call: Step) -> tuple[bool | None, int]:
     if asked is None or given is None:
         return (True if asked == {} else None), 0
     if asked.keys().isdisjoint(given):  # the tool may take them as one object
-        given = {k: v for each in given.values() if isinstance(each, dict) for k, v in each.items()}
+        records = [each for each in given.values() if isinstance(each, dict)]
+        given = {**given, **{name: value for each in records for name, value in each.items()}}
     shared = asked.keys() & given.keys()
     same_key = approval.key_id == call.key_id
     is_equal = all_true(is_same(asked[name], given[name], same_key=same_key) for name in shared)
