@@ -218,7 +218,7 @@ def test_the_log_says_what_the_back_end_did_not_take(incident, caplog):
 
     exporter, card = (
         VerdictExporter("http://127.0.0.1:9"),
-        spangate.evaluate(incident.location).runs[0],
+        spangate.evaluate(incident[0].location).runs[0],
     )
     reply = ExportLogsServiceResponse(
         partial_success={"rejected_log_records": 1, "error_message": "old"}
