@@ -38,23 +38,21 @@ def time_command(name, store, *words):
 
 @contextmanager
 def start_server(*words):
-    """Yield a function that returns a page's text."""
+    """Yield the server's address."""
     with subprocess.Popen([SPANGATE, *words], stderr=subprocess.PIPE, text=True) as server:
         try:
-            home = next(filter(None, (re.search(r"http://[\d.:]+", x) for x in server.stderr)))[0]
-
-            def read_page(path):
-                with urlopen(f"{home}/{path}") as reply:
-                    return reply.read().decode()
-
-            yield read_page
+            yield next(filter(None, (re.search(r"http://[\d.:]+", x) for x in server.stderr)))[0]
         finally:
             server.terminate()
 
 
 def time_pages(name, *words):
+    def read_page(path):
+        with urlopen(f"{home}/{path}") as reply:
+            return reply.read().decode()
+
     started = time.perf_counter()
-    with start_server(*words) as read_page:
+    with start_server(*words) as home:
         while "Latest runs" not in (page := read_page("")) or "still being graded" in page:
             time.sleep(0.1)
         yield f"`{name}`, until its overview shows", time.perf_counter() - started

@@ -10,8 +10,10 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
+import spangate
 from benchmarks import corpus
 from benchmarks.harness import SPANGATE, cost, print_table
+from benchmarks.large_store import start_server
 
 RUNS = 10_000
 QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
@@ -33,15 +35,16 @@ def gate(folder, cases, trials):
     return f"`gate`, {cases:,} cases of {trials} trials", f"{spent.cpu_s:.2f} CPU s"
 
 
-def seconds_to_open(file):
+def seconds_to_open(addresses, selector):
     flags = [f"--disable-{name}" for name in QUIET]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        for _ in range(5):
+        for address in addresses:
             page = browser.new_page()
             started = time.perf_counter()
-            page.goto(file.as_uri())
-            page.wait_for_selector("h1")
+            page.goto(address)
+            page.wait_for_selector(selector)
+            page.evaluate("new Promise(requestAnimationFrame)")
             yield time.perf_counter() - started
             page.close()
 
@@ -53,14 +56,44 @@ def report(folder):
     spent = cost([SPANGATE, "report", traces, "--suite", suite, "-o", page], repeats=1)
     yield f"`report`, {RUNS:,} runs", f"{spent.cpu_s:.1f} CPU s, {page.stat().st_size / 1e6:.1f} MB"
     if shutil.which("chromium"):
-        yield "opening it in Chromium", f"{statistics.median(seconds_to_open(page)):.2f} s"
+        times = seconds_to_open([page.as_uri()] * 5, "h1")
+        yield "opening it in Chromium", f"{statistics.median(times):.2f} s"
+
+
+def long_run(folder):
+    """A chat of 2,000 steps: Markdown replies, each with a call that returns 1 KB."""
+    messages = []
+    for number in range(667):
+        call = {
+            "id": f"c{number}",
+            "function": {"name": "look_up", "arguments": f'{{"n": {number}}}'},
+        }
+        reply = f"About **item {number}**:\n\n" + "- a point that is worth making\n" * 8
+        messages += [
+            {"role": "user", "content": f"And item {number}?"},
+            {"role": "assistant", "content": reply, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": json.dumps([number] * 200)},
+        ]
+    log, page = folder / "chat.json", folder / "chat.html"
+    log.write_text(json.dumps({"run_id": "long", "messages": messages}), encoding="utf-8")
+    (run,) = spangate.load(log)
+    cost([SPANGATE, "report", log, "-o", page], repeats=1)
+    with start_server("view", log, "--no-browser") as home:
+        for name, start in (("the file", f"{page.as_uri()}#"), ("`view`", home)):
+            pages = [f"{start}/run?id={run.run_id}&step={step}" for step in (9, 600, 1200, 1800)]
+            slowest = max(seconds_to_open(pages, "[data-current]"))
+            yield (
+                f"a run of {len(run.steps):,} steps in {name}, the slowest page",
+                f"{slowest:.2f} s",
+            )
 
 
 def main():
     with TemporaryDirectory() as name:
         folder = Path(name)
         gates = [gate(folder, *size) for size in ((20, 5), (50, 5), (5000, 10))]
-        print_table(("Work", "Takes"), [*gates, *report(folder)])
+        pages = long_run(folder) if shutil.which("chromium") else ()
+        print_table(("Work", "Takes"), [*gates, *report(folder), *pages])
 
 
 if __name__ == "__main__":
