@@ -153,7 +153,7 @@ class _CardCache:
         is_cut = longest > self.grader.max_text_chars
         groups = sorted({name.partition("-")[0] for name, _ in found})
         group = _digest("table", groups, is_cut and self.grader.max_text_chars)
-        return f"{group}-{_digest([name for name, _ in found])}"
+        return f"{group}-{_digest(found)}"  # with the headers, which no checksum has covered yet
 
     def _read_table(self, entries: Sequence[_Entry]) -> ResultsTable | None:
         found = [each for each in map(self._find, entries) if each]

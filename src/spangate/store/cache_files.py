@@ -78,6 +78,7 @@ class CacheFiles:
     def remove_unused(self, used: Collection[str]) -> None:
         """Delete the other files of these files' groups, and the groups that are too many."""
         with suppress(OSError):
+            self.remove_outdated()
             names = sorted(
                 self._list_names(), key=lambda each: -self._to_path(each).stat().st_mtime
             )
