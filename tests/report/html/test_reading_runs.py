@@ -182,3 +182,11 @@ def test_variants_stand_side_by_side(visit, tmp_path):
     page.get_by_role("link", name="Patterns").click()
     page.locator(".pattern[open] tbody th > a").first.click()
     expect(page.locator(".overline .verdict")).to_have_text("Failed")
+
+
+def test_a_long_payload_leaves_the_finding_in_view(visit, tmp_path):
+    spans = run_spans("tall", "c", 1, fault="blind", output=list(range(300)))
+    file = write_report(tmp_path / "report.html", stored(tmp_path / "runs", spans))
+    expect(
+        visit(f"{file.as_uri()}#/run?id=tall").locator(".deviation .message")
+    ).to_be_in_viewport()
