@@ -60,6 +60,8 @@ def test_from_a_blocked_gate_to_the_step(tmp_path, visit):
     page = visit(run_report_command(tmp_path, after, "--baseline", before, "--max-cost", "0.001"))
     expect(page.locator("h1")).to_have_text("The gate blocked this change")
     expect(page.locator("main > :first-child")).to_contain_text("Alert: cost cap")
+    expect(page.locator(".reasons")).to_contain_text("Blocks")
+    expect(page.locator("main")).not_to_contain_text("z =")
 
     page.get_by_role("link", name="Changes", exact=True).click()
     expect(page.locator(".panel.listing")).to_contain_text(verdict["power"]["note"][-30:])
