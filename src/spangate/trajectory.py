@@ -290,6 +290,11 @@ class Run(Struct, frozen=True, kw_only=True):
         return not self.gaps
 
     @property
+    def comment(self) -> str | None:
+        """The newest comment that an end user made on the run."""
+        return next(filter(None, (as_text(span.output) for span in reversed(self.feedback))), None)
+
+    @property
     def rewarded(self) -> bool | None:
         """Whether the recorded reward is a full one, rounding aside."""
         return None if self.reward is None else self.reward >= 1 - 1e-6

@@ -56,7 +56,7 @@ class SlidingWindow:
             last = cards.order_by("start_ns + trunc(coalesce(duration_s, 0) * 1e9)::HUGEINT DESC")[
                 :1
             ]
-        window = cls(policy, suite, max(filter(None, map(_get_end_ns, last)), default=0))
+        window = cls(policy, suite, max(filter(None, map(Card.compute_end_ns, last)), default=0))
         for card in cards:
             window.add(card)
         return window
@@ -123,7 +123,8 @@ class SlidingWindow:
         return notes
 
     def _update(self, card: Card, weight: Weight) -> None:
-        ended_ns = _get_end_ns(card) or self._origin_ns
+        # A long run counts from its end, as it cannot be graded earlier.
+        ended_ns = card.compute_end_ns() or self._origin_ns
         if ended_ns <= self.baseline_start_ns:
             return
         task_type = card.labels.get("task_type")
@@ -148,11 +149,6 @@ class SlidingWindow:
             _sum_by_task_type(self._recent, until_ns),
             _sum_by_task_type(self._baseline, until_ns + self._baseline_ns),
         )
-
-
-def _get_end_ns(card: Card) -> int | None:
-    """Return when a run ended. A long run counts from then, as it cannot be graded earlier."""
-    return card.start_ns and card.start_ns + int((card.duration_s or 0) * 1e9)
 
 
 def _round_up(time_ns: int, origin_ns: int, width_ns: int) -> int:

@@ -142,7 +142,7 @@ class RunContext(Run, frozen=True, kw_only=True, dict=True):
         return self.complete and self.path_known
 
     @property
-    def rejected_calls(self) -> Sequence[Expected]:
+    def must_not_call(self) -> Sequence[Expected]:
         """The calls that its case rules out."""
         return self.case.must_not_call
 

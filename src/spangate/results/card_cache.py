@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
 
     partition: Partition
     sources: FileStates
-    key: str | None  # None if some of its spans are not in segments yet
+    key: str | None  # None unless its cards depend on these segments alone
 
 
 def find_cached_store(sources: Sequence[object], grader: Grader) -> SourceSet | None:

@@ -142,7 +142,7 @@ def _build_event(name: str, value: float | None, explanation: str | None) -> dic
 
 def _describe_run(card: Card) -> _RunEvents:
     """The events have the time of the run's end, as back ends look for a trace's logs near it."""
-    end_ns = card.start_ns and card.start_ns + int((card.duration_s or 0) * 1e9)
+    end_ns = card.compute_end_ns()
     trace_id = _to_bytes(card.trace_id or card.run_id, TRACE_DIGITS)
     span_id = _to_bytes((card.span_id or card.run_id).removesuffix(PARTIAL_SUFFIX), SPAN_DIGITS)
     return _RunEvents(trace_id, span_id, end_ns or time.time_ns(), list_events(card))

@@ -8,7 +8,7 @@ from typing import Final
 
 import msgspec
 
-from spangate.jsonutil import Json, as_text, extract_message_texts
+from spangate.jsonutil import Json, extract_message_texts
 from spangate.scoring.card import Card
 from spangate.suite import Case
 from spangate.trajectory import Run, Step
@@ -32,8 +32,7 @@ def describe_complaint(
     run: Run, card: Card, rejected: Sequence[Step], original: Case, *, has_judge: bool
 ) -> dict[str, Json]:
     """Return the keys of a case that hold what a reviewer, or else the user, found wrong."""
-    comments = (as_text(span.output) for span in reversed(run.feedback))
-    note = (card.review and card.review.note) or next(filter(None, comments), None)
+    note = (card.review and card.review.note) or run.comment
     is_complaint = not card.review.passed if card.review else (card.rating or 0) < 0 or card.undone
     keys: dict[str, Json] = {"review_note": note} if note else {}
     if note and is_complaint and has_judge:

@@ -198,6 +198,10 @@ class Card(Struct, kw_only=True, gc=False):
         self.answer = self.answer and truncate_text(self.answer, max_chars)
         self.comment = self.comment and truncate_text(self.comment, max_chars)
 
+    def compute_end_ns(self) -> int | None:
+        """Return when the run ended, if its start is known."""
+        return self.start_ns and self.start_ns + int((self.duration_s or 0) * 1e9)
+
     def find_focus_step(self) -> int | None:
         """Return the step to look at first: where the run was lost, or else first went wrong."""
         return self.decisive_step or (self.first_deviation.step if self.first_deviation else None)
@@ -300,7 +304,7 @@ def build_card(run: RunContext, rules: RuleSet, attributes: Sequence[str] = ()) 
         takeover=TAKEOVER in marks or (False if is_from_our_sdk else None),
         undone=run.undone,
         rating=run.rating,
-        comment=_read_comment(run) if run.feedback else None,
+        comment=run.comment,
         budget_exhausted=run.exhausted or any(has_trait(f.code, Trait.BUDGET) for f in findings),
         total_steps=len(work) if knows_steps else None,
         model_calls=len(model_calls) if knows_models else None,
@@ -396,11 +400,6 @@ def _add_review(card: Card, run: RunContext) -> None:
         card.completion = float(review.passed)
     # A record that fails a run whose task was done says that it broke a rule.
     card.passed = card.decide_passed(run.recorded_pass if before.success else None)
-
-
-def _read_comment(run: RunContext) -> str | None:
-    comments = (as_text(span.output) for span in reversed(run.feedback))
-    return next(filter(None, comments), None)
 
 
 def _list_error_messages(run: RunContext, work: Sequence[Step]) -> list[str]:

@@ -47,7 +47,7 @@ def decide_success(
     for fits in run.path.required if run.path else ():
         # A call that is missing from an incomplete run may still have been made.
         answers.append((fits if run.complete or fits else None, "path"))
-    if run.rejected_calls and find_rejected_calls(run)[0]:
+    if run.must_not_call and find_rejected_calls(run)[0]:
         answers.append((False, "path"))
     if acceptance or run.checks:
         results = _list_check_results(run, acceptance, has_other_evidence=bool(answers))

@@ -130,10 +130,10 @@ def _word_difference(difference: VariantDifference, measure: VariantMeasure) -> 
         low, high = sorted(end if difference.delta > 0 else -end for end in interval)
         # The test assumes less than the interval does, so the two can disagree at the edge.
         gap += f" ({measure.format_gap(low)} to {measure.format_gap(high)})" if low >= 0 else ""
-    better, worse = name_variant(difference.better), name_variant(difference.worse)
+    better, worse = _name_variant(difference.better), _name_variant(difference.worse)
     return f"{better} {measure.wins} than {worse}, by {gap}."
 
 
-def name_variant(label: str) -> str:
+def _name_variant(label: str) -> str:
     """Return a variant's parameters, such as "model=small prompt=v2"."""
     return " ".join(f"{name}={value}" for name, value in parse_varied(label).items())

@@ -16,7 +16,7 @@ class RejectedCall(Rule):
     code = "tool_selection.rejected_call"
     layer = "model"
     severity = "error"
-    needs = "rejected_calls"
+    needs = "must_not_call"
 
     def check(self, run: RunContext) -> Iterator[Finding]:
         if not run.path_known:
